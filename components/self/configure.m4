@@ -1,0 +1,1 @@
+dnl self needs nothing beyond the C library.

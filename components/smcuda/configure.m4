@@ -1,0 +1,1 @@
+dnl smcuda needs nothing beyond the C library.

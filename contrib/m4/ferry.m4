@@ -1,0 +1,47 @@
+dnl FERRY_SUMMARY(WHAT, STATE) adds a line to the summary that closes configure.
+AC_DEFUN([FERRY_SUMMARY], [ferry_summary="$ferry_summary
+$(printf '  %-22s %s' "$1" "$2")"])
+
+dnl FERRY_COMPONENT(NAME, CHECKS) runs a component's configure.m4, which may set ferry_missing to the
+dnl reason why it cannot be built, and defines the conditional BUILD_<NAME>.
+AC_DEFUN([FERRY_COMPONENT], [
+  AC_ARG_WITH([$1], [AS_HELP_STRING([--without-$1], [do not build the $1 component])])
+  ferry_missing=
+  AS_IF([test "$with_$1" = no], [ferry_missing="--without-$1"], [
+    :
+    $2
+  ])
+  AS_IF([test -n "$ferry_missing" && test "${with_$1:-no}" != no],
+        [AC_MSG_ERROR([--with-$1 cannot be met: $ferry_missing])])
+  AM_CONDITIONAL([BUILD_]m4_toupper([$1]), [test -z "$ferry_missing"])
+  AS_IF([test -z "$ferry_missing"],
+        [FERRY_SUMMARY([component $1], [yes])],
+        [FERRY_SUMMARY([component $1], [no ($ferry_missing)])])
+])
+
+AC_DEFUN([FERRY_REQUIRE_CXX20], [
+  CXX="$CXX -std=c++20"
+  AC_MSG_CHECKING([whether $CXX has C++20])
+  AC_COMPILE_IFELSE(
+    [AC_LANG_PROGRAM([[#include <atomic>]], [[int word = 0; return std::atomic_ref{word}.load();]])],
+    [AC_MSG_RESULT([yes])],
+    [AC_MSG_RESULT([no])
+     AC_MSG_ERROR([ferry needs a C++20 compiler, such as g++ 12])])
+])
+
+dnl FERRY_REQUIRE_PACKAGE(PREFIX, MODULE, DEBIAN-PACKAGE)
+AC_DEFUN([FERRY_REQUIRE_PACKAGE],
+  [PKG_CHECK_MODULES([$1], [$2], [], [AC_MSG_ERROR([ferry needs $2; on Debian, install $3 and pkg-config])])])
+
+dnl FERRY_REQUIRE_HEADER(HEADER, DEBIAN-PACKAGE)
+AC_DEFUN([FERRY_REQUIRE_HEADER],
+  [AC_CHECK_HEADER([$1], [], [AC_MSG_ERROR([ferry needs <$1>; on Debian, install $2])], [ ])])
+
+dnl Only the tests need Catch2, and either version 2 or 3 will do.
+AC_DEFUN([FERRY_FIND_CATCH2], [
+  PKG_CHECK_MODULES([CATCH2], [catch2], [have_catch2=yes], [have_catch2=no])
+  AM_CONDITIONAL([HAVE_CATCH2], [test $have_catch2 = yes])
+  AS_IF([test $have_catch2 = yes],
+        [FERRY_SUMMARY([tests], [yes (Catch2 $($PKG_CONFIG --modversion catch2))])],
+        [FERRY_SUMMARY([tests], [no (Catch2 is missing)])])
+])

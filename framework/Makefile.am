@@ -1,0 +1,72 @@
+pkginclude_HEADERS = \
+	%D%/include/ferry/accelerator.h \
+	%D%/include/ferry/btl.h \
+	%D%/include/ferry/ferry.h \
+	%D%/include/ferry/ferry.hpp \
+	%D%/include/ferry/plugin.h \
+	%D%/include/ferry/types.h
+
+cppincludedir = $(pkgincludedir)/cpp
+cppinclude_HEADERS = \
+	%D%/include/ferry/cpp/call.hpp \
+	%D%/include/ferry/cpp/completion.hpp \
+	%D%/include/ferry/cpp/context.hpp \
+	%D%/include/ferry/cpp/error.hpp \
+	%D%/include/ferry/cpp/flags.hpp \
+	%D%/include/ferry/cpp/memory.hpp \
+	%D%/include/ferry/cpp/message.hpp \
+	%D%/include/ferry/cpp/values.hpp \
+	%D%/include/ferry/cpp/worker.hpp
+
+kitincludedir = $(pkgincludedir)/kit
+kitinclude_HEADERS = \
+	%D%/include/ferry/kit/access.hpp \
+	%D%/include/ferry/kit/btl.hpp \
+	%D%/include/ferry/kit/plugin.hpp \
+	%D%/include/ferry/kit/posix.hpp \
+	%D%/include/ferry/kit/ring.hpp \
+	%D%/include/ferry/kit/shared_file.hpp
+
+# ferry_info, ferry_run and the unit tests link this too, to reach what libferry hides.
+noinst_LTLIBRARIES += lib/libframework.la
+lib_libframework_la_LIBADD = $(FMT_LIBS) $(HWLOC_LIBS) -lltdl
+lib_libframework_la_SOURCES = \
+	%D%/support/clock.hpp \
+	%D%/support/copy.cpp %D%/support/copy.hpp \
+	%D%/support/error.cpp %D%/support/error.hpp \
+	%D%/support/host.cpp %D%/support/host.hpp \
+	%D%/support/installation.cpp %D%/support/installation.hpp \
+	%D%/support/log.cpp %D%/support/log.hpp \
+	%D%/support/packing.hpp \
+	%D%/support/process_wide.cpp %D%/support/process_wide.hpp \
+	%D%/support/random.hpp \
+	%D%/support/text.cpp %D%/support/text.hpp \
+	%D%/support/topology.cpp %D%/support/topology.hpp \
+	%D%/mca/parameter_file.cpp %D%/mca/parameter_file.hpp \
+	%D%/mca/registry.cpp %D%/mca/registry.hpp \
+	%D%/mca/repository.cpp %D%/mca/repository.hpp \
+	%D%/mca/selection.cpp %D%/mca/selection.hpp \
+	%D%/mca/setting.hpp \
+	%D%/mca/sources.cpp %D%/mca/sources.hpp \
+	%D%/mca/text_file.cpp %D%/mca/text_file.hpp \
+	%D%/mca/value.cpp %D%/mca/value.hpp \
+	%D%/bootstrap/bootstrap.cpp %D%/bootstrap/bootstrap.hpp \
+	%D%/bootstrap/launched.cpp %D%/bootstrap/launched.hpp \
+	%D%/bootstrap/launcher_protocol.hpp \
+	%D%/memory/heap.cpp %D%/memory/heap.hpp \
+	%D%/memory/regions.cpp %D%/memory/regions.hpp
+
+lib_LTLIBRARIES = lib/libferry.la
+lib_libferry_la_SOURCES =
+nodist_EXTRA_lib_libferry_la_SOURCES = link-as-cxx.cpp
+lib_libferry_la_LIBADD = lib/libframework.la
+lib_libferry_la_LDFLAGS = -version-info 1:0:0 -Wl,--version-script=$(srcdir)/%D%/api/exports.map
+EXTRA_DIST += %D%/api/exports.map
+
+BUILT_SOURCES = configured.h
+CLEANFILES += configured.h
+configured.h: Makefile
+	$(AM_V_GEN)printf '#define FERRY_%s "%s"\n' \
+	    VERSION '$(VERSION)' PREFIX '$(prefix)' BINDIR '$(bindir)' LIBDIR '$(libdir)' \
+	    INCLUDEDIR '$(includedir)' MANDIR '$(mandir)' SYSCONFDIR '$(sysconfdir)' HOST '$(host)' \
+	    CXX '$(CXX)' CXXFLAGS '$(CXXFLAGS)' CONFIGURE_ARGUMENTS '$(CONFIGURE_ARGUMENTS)' >$@

@@ -1,0 +1,90 @@
+#include "bootstrap/bootstrap.hpp"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "bootstrap/launched.hpp"
+#include "support/error.hpp"
+#include "support/packing.hpp"
+
+namespace ferry::bootstrap {
+namespace {
+
+using support::error;
+
+constexpr std::uint32_t largest_job = 1U << 24U;
+constexpr std::uint64_t longest_text = 1U << 20U;
+
+class Embedded final : public Bootstrap {
+public:
+    explicit Embedded(const ferry_bootstrap& given) : Bootstrap{{given.rank, given.size, 0, given.job}}, given_{given} {
+        if (given.rank >= given.size || given.size > largest_job) {
+            throw error(FERRY_ERR_ARGUMENT,
+                        "the bootstrap gives rank {} in a job of {}; a job has 1 to {} ranks, counted from 0",
+                        given.rank, given.size, largest_job);
+        }
+    }
+
+    [[nodiscard]] bool has_collectives() const override { return given_.allgather != nullptr || given_.size == 1; }
+
+    void allgather(std::span<const std::byte> mine, std::byte* all, const Idle& idle) override {
+        if (!has_collectives()) {
+            throw error(FERRY_ERR_UNSUPPORTED,
+                        "this context has no collectives, because its bootstrap has no allgather");
+        }
+        if (given_.allgather == nullptr) {
+            std::memmove(all, mine.data(), mine.size());
+        } else if (const int result = given_.allgather(given_.arg, mine.data(), all, mine.size(), idle.poll, idle.arg);
+                   result != 0) {
+            throw error(FERRY_ERR_PEER_FAILED, "the bootstrap's allgather failed with result {}", result);
+        }
+    }
+
+private:
+    ferry_bootstrap given_;
+};
+
+}  // namespace
+
+Idle do_nothing() {
+    const auto wait_for = [](void*, int descriptor) {
+        pollfd watched{descriptor, POLLIN, 0};
+        poll(&watched, 1, -1);
+    };
+    return {[](void*) {}, wait_for, nullptr};
+}
+
+std::unique_ptr<Bootstrap> join_job(const ferry_bootstrap* embedder) {
+    if (embedder != nullptr) {
+        return std::make_unique<Embedded>(support::widen(embedder, embedder->struct_size));
+    }
+    if (auto launched = join_ferry_run()) {
+        return launched;
+    }
+    return std::make_unique<Embedded>(ferry_bootstrap{sizeof(ferry_bootstrap), 0, 1, 0, nullptr, nullptr});
+}
+
+std::vector<std::string> gather_texts(Bootstrap& bootstrap, const std::string& mine, const Idle& idle) {
+    const std::uint64_t length = mine.size();
+    std::vector<std::uint64_t> lengths(bootstrap.job().size);
+    bootstrap.allgather(std::as_bytes(std::span{&length, 1}), reinterpret_cast<std::byte*>(lengths.data()), idle);
+    const std::uint64_t longest = std::ranges::max(lengths);
+    if (longest > longest_text || lengths[bootstrap.job().rank] != length) {
+        throw error(FERRY_ERR_PROTOCOL, "the bootstrap's allgather did not return what the ranks gave it");
+    }
+
+    std::string padded = mine;
+    padded.resize(longest);
+    std::string all(longest * lengths.size(), '\0');
+    bootstrap.allgather(std::as_bytes(std::span{padded}), reinterpret_cast<std::byte*>(all.data()), idle);
+    std::vector<std::string> texts;
+    texts.reserve(lengths.size());
+    for (const std::uint64_t own : lengths) {
+        texts.push_back(all.substr(texts.size() * longest, own));
+    }
+    return texts;
+}
+
+}  // namespace ferry::bootstrap

@@ -1,0 +1,37 @@
+// What ferry_run and its ranks say to each other, over one stream socket per context.
+//
+// A context sends Hello, then any number of Contributions, each answered by a Result. The n-th contexts
+// of all ranks form a group, so a rank may hold several, one after another or at once.
+#pragma once
+
+#include <cstdint>
+
+namespace ferry::bootstrap::launcher {
+
+inline constexpr const char* rank_variable = "FERRY_RANK";
+inline constexpr const char* size_variable = "FERRY_SIZE";
+inline constexpr const char* socket_variable = "FERRY_RUN_SOCKET";
+// Anyone can list socket names, but not read a rank's environment.
+inline constexpr const char* token_variable = "FERRY_RUN_TOKEN";
+
+inline constexpr std::uint32_t version = 1;
+inline constexpr std::uint64_t largest_result = std::uint64_t{1} << 30U;
+
+struct Hello {
+    std::uint32_t version;
+    std::uint32_t rank;
+    std::uint64_t token;
+};
+
+/// Followed by `size` bytes.
+struct Contribution {
+    std::uint64_t size;
+};
+
+/// Followed by `size` bytes: the gathered data, or the text of an error.
+struct Result {
+    std::int64_t status;
+    std::uint64_t size;
+};
+
+}  // namespace ferry::bootstrap::launcher

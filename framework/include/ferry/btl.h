@@ -1,0 +1,190 @@
+/* The ABI of a transport plugin. ferry_component(7) is the manual; <ferry/kit/btl.hpp> fills the table
+ * from a C++ class.
+ *
+ *   module    one device, in one context        port      a module's share of one worker
+ *   remote    a module's view of one process    endpoint  a port's way to one worker of a remote
+ *
+ * Calls on a port and its endpoints come from one thread at a time; others may come from any. A component
+ * never queues for lack of room (it answers FERRY_RETRY), never chooses a protocol and never emulates. */
+#ifndef FERRY_BTL_H
+#define FERRY_BTL_H
+
+#include <ferry/plugin.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Both flag sets have Open MPI's values. */
+enum ferry_btl_flag {
+    FERRY_BTL_SEND = 0x1,
+    FERRY_BTL_PUT = 0x2,
+    FERRY_BTL_GET = 0x4,
+    FERRY_BTL_ATOMICS = 0x8000,
+    FERRY_BTL_FETCHING_ATOMICS = 0x10000,
+    FERRY_BTL_RDMA_FLUSH = 0x80000,
+    FERRY_BTL_RDMA_REMOTE_COMPLETION = 0x800000
+};
+
+enum ferry_btl_atomic_flag {
+    FERRY_BTL_ATOMIC_ADD = 0x1,
+    FERRY_BTL_ATOMIC_AND = 0x200,
+    FERRY_BTL_ATOMIC_OR = 0x400,
+    FERRY_BTL_ATOMIC_XOR = 0x800,
+    FERRY_BTL_ATOMIC_LAND = 0x1000,
+    FERRY_BTL_ATOMIC_LOR = 0x2000,
+    FERRY_BTL_ATOMIC_LXOR = 0x4000,
+    FERRY_BTL_ATOMIC_SWAP = 0x10000,
+    FERRY_BTL_ATOMIC_MIN = 0x100000,
+    FERRY_BTL_ATOMIC_MAX = 0x200000,
+    FERRY_BTL_ATOMIC_32BIT = 0x1000000,
+    FERRY_BTL_ATOMIC_FLOAT = 0x2000000,
+    FERRY_BTL_ATOMIC_CSWAP = 0x10000000,
+    FERRY_BTL_ATOMIC_GLOBAL = 0x20000000, /* atomic with respect to the CPU's own atomics */
+    FERRY_BTL_ATOMIC_ALL = 0x33317e01
+};
+
+/* What takes effect only after the earlier puts of the same endpoint. */
+enum ferry_btl_ordering { FERRY_BTL_PUT_AFTER_PUT = 1, FERRY_BTL_GET_AFTER_PUT = 2, FERRY_BTL_SEND_AFTER_PUT = 4 };
+
+enum ferry_btl_reach { FERRY_BTL_PROCESS = 0, FERRY_BTL_NODE = 1, FERRY_BTL_NETWORK = 2 };
+
+enum { FERRY_BTL_MIN_SEND_SIZE = 64, FERRY_BTL_KEY_DATA = 80 };
+
+typedef struct ferry_btl_capabilities {
+    size_t struct_size;
+    uint32_t flags;
+    uint32_t atomic_flags;
+    uint16_t atomic_gaps[FERRY_ATOMIC_TYPES]; /* per type, 1 << op for each that the flags promise wrongly */
+    uint32_t orderings;
+    uint32_t put_memory; /* 1 << ferry_memory_kind for each kind of target */
+    uint32_t get_memory;
+    uint32_t atomic_memory;
+    uint32_t key_size;      /* bytes that register_memory adds to a key */
+    uint64_t eager_limit;   /* a longer message is sent in pieces */
+    uint64_t max_send_size; /* of one piece */
+    uint64_t put_limit;     /* of one operation; 0 means none */
+    uint64_t get_limit;
+    uint32_t put_alignment; /* of both addresses and the size; 0 means none */
+    uint32_t get_alignment;
+    uint32_t exclusivity; /* the highest that reaches a peer wins */
+    uint32_t latency;     /* microseconds */
+    uint32_t bandwidth;   /* Mbit/s */
+} ferry_btl_capabilities;
+
+/* What a ferry_key holds. It comes from a peer, so nothing in it can be trusted. */
+typedef struct __attribute__((may_alias)) ferry_btl_key {
+    uint64_t owner; /* the id of the owner's context */
+    uint64_t stamp; /* never 0, and different for each region that has had this slot */
+    uint64_t address;
+    uint64_t size;
+    uint32_t slot; /* small, and unique among the owner's live regions */
+    uint32_t rank;
+    uint16_t worker;
+    uint16_t atomic_ops;
+    uint8_t atomic_types;
+    uint8_t atomic_domain; /* 0 for the CPU; otherwise 1 + the index of one of the owner's modules */
+    uint8_t access;
+    uint8_t memory_kind;
+    uint8_t module_data[FERRY_BTL_KEY_DATA];
+} ferry_btl_key;
+
+typedef struct ferry_btl_region {
+    const ferry_btl_key* key;
+    /* Heap memory lies in a shared file, in one of a few arenas that last as long as the context. */
+    int32_t file; /* -1 for other memory */
+    uint32_t arena;
+    uint64_t arena_offset; /* in the file */
+    uint64_t arena_size;
+    uint64_t offset; /* of the region in the arena */
+} ferry_btl_region;
+
+typedef struct ferry_btl_access {
+    const ferry_btl_key* key;
+    const void* key_data; /* what the owner's register_memory wrote */
+    uint64_t offset;
+    void* local;
+    uint64_t size;
+    uint32_t flags; /* a ferry_completion_level */
+    void* token;    /* for the `completed` upcall, if the answer is FERRY_POSTED */
+} ferry_btl_access;
+
+/* A port calls these from its progress or check, and from nowhere else. */
+typedef struct ferry_btl_upcalls {
+    size_t struct_size;
+    void* port;
+    /* First contact from a worker, with the whole address of its context. Sets `link` unless the address
+     * is refused; FERRY_ERR_PEER_FAILED means that the sender is gone. It may call connect. */
+    ferry_status (*accept)(void* port, const void* address, size_t size, uint32_t worker, void** link);
+    /* `data` is 8-byte aligned. It may call any function of an endpoint. */
+    void (*deliver)(void* link, uint32_t tag, const void* data, size_t size);
+    void (*completed)(void* token, ferry_status status);
+    /* After the peer's last message and the last completion. `finished`: it closed in good order. */
+    void (*failed)(void* link, int finished, const char* reason);
+} ferry_btl_upcalls;
+
+typedef struct ferry_btl_setup {
+    size_t struct_size;
+    ferry_scope* scope;
+    uint64_t context_id; /* random, and never 0 */
+    uint32_t workers;
+    uint32_t local_processes;                   /* on this node; 0 if unknown */
+    const ferry_btl_capabilities* capabilities; /* the component's, after the user's parameters */
+    void (*add_module)(const struct ferry_btl_setup* setup, void* module, const char* device,
+                       const ferry_btl_capabilities* capabilities);
+} ferry_btl_setup;
+
+typedef struct ferry_btl_operations {
+    size_t struct_size;
+    uint32_t reach;                             /* ferry_btl_reach */
+    uint32_t named_only;                        /* used only when the btl parameter includes it by name */
+    const ferry_btl_capabilities* capabilities; /* the most that a module may have */
+
+    /* Adds a module per device. With none, it returns an error whose text ferry_info shows. */
+    ferry_status (*open)(const ferry_btl_setup* setup);
+    void (*close)(void* module);
+    /* Asked once all ports are open; the bytes live as long as the module. */
+    void (*address)(void* module, const void** address, size_t* size);
+    /* Confirms that a process is in reach, and may lower `capabilities` for it. */
+    ferry_status (*attach)(void* module, const void* address, size_t size, ferry_btl_capabilities* capabilities,
+                           void** remote);
+    void (*detach)(void* remote);
+
+    ferry_status (*open_port)(void* module, uint32_t worker, const ferry_btl_upcalls* upcalls, void** port);
+    void (*close_port)(void* port); /* and its endpoints */
+    ferry_status (*connect)(void* port, void* remote, uint32_t worker, void* link, void** endpoint);
+    /* Returns how many things happened; room after a FERRY_RETRY is one. */
+    int (*progress)(void* port);
+
+    /* All that follows is optional, unless a flag promises it. */
+
+    /* Slow work, such as looking for dead peers: called after a sleep and every few milliseconds. */
+    int (*check)(void* port);
+    /* After arm has answered FERRY_DONE, the descriptor turns readable when there is work. A port
+     * without them is polled at intervals. */
+    int (*descriptor)(void* port);
+    ferry_status (*arm)(void* port);
+
+    /* Messages are reliable, and ordered per endpoint. A reservation that is not committed lapses with the
+     * endpoint's next one or next send. */
+    ferry_status (*send)(void* endpoint, uint32_t tag, const void* data, size_t size);
+    ferry_status (*reserve)(void* endpoint, size_t size, void** buffer);
+    void (*commit)(void* endpoint, uint32_t tag, size_t size);
+
+    ferry_status (*register_memory)(void* module, const ferry_btl_region* region, void* key_data);
+    void (*deregister_memory)(void* module, const ferry_btl_key* key, const void* key_data);
+    /* FERRY_DONE, FERRY_POSTED, FERRY_RETRY, or an error. */
+    ferry_status (*put)(void* endpoint, const ferry_btl_access* access);
+    ferry_status (*get)(void* endpoint, const ferry_btl_access* access);
+    ferry_status (*atomic)(void* endpoint, const ferry_btl_access* access, const ferry_atomic_args* atomic);
+    /* Makes the endpoint's completed puts and atomics remotely complete. */
+    ferry_status (*flush)(void* endpoint, void* token);
+    /* Where a region lies in this process; NULL if nowhere. */
+    ferry_status (*map)(void* endpoint, const ferry_btl_key* key, void** pointer);
+} ferry_btl_operations;
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

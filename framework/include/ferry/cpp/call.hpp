@@ -1,0 +1,64 @@
+// How statuses and exceptions cross the C boundary.
+#pragma once
+
+#include <exception>
+#include <utility>
+
+#include <ferry/cpp/error.hpp>
+#include <ferry/ferry.h>
+
+namespace ferry {
+
+/// The answer of a call that does not wait. Errors are thrown.
+enum class [[nodiscard]] Post { done = FERRY_DONE, posted = FERRY_POSTED, retry = FERRY_RETRY };
+
+namespace detail {
+
+[[noreturn, gnu::cold, gnu::noinline]] inline void throw_last_error(ferry_status status) {
+    throw Error{status, ferry_last_error()};
+}
+
+inline ferry_status check(ferry_status status) {
+    if (status < 0) [[unlikely]] {
+        throw_last_error(status);
+    }
+    return status;
+}
+
+inline Post post(ferry_status status) { return static_cast<Post>(check(status)); }
+
+// An exception cannot unwind through the library, so it waits here until the call into it has returned.
+inline thread_local std::exception_ptr* parked_exception = nullptr;
+
+template <class Function>
+void call_from_c(Function&& function) noexcept {
+    try {
+        std::forward<Function>(function)();
+    } catch (...) {
+        if (parked_exception == nullptr) {
+            parked_exception = new (std::nothrow) std::exception_ptr{std::current_exception()};
+        }
+    }
+}
+
+inline std::exception_ptr take_parked() noexcept {
+    std::exception_ptr* parked = std::exchange(parked_exception, nullptr);
+    std::exception_ptr exception = parked != nullptr ? std::move(*parked) : nullptr;
+    delete parked;
+    return exception;
+}
+
+inline void rethrow_parked() {
+    if (parked_exception != nullptr) [[unlikely]] {
+        std::rethrow_exception(take_parked());
+    }
+}
+
+/// For calls that may have run handlers.
+inline ferry_status check_progress(ferry_status status) {
+    rethrow_parked();
+    return check(status);
+}
+
+}  // namespace detail
+}  // namespace ferry

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <functional>
+
+#include <ferry/cpp/call.hpp>
+#include <ferry/cpp/values.hpp>
+
+namespace ferry {
+
+/// Follows one posted operation, or counts many of one worker. Its destructor waits for them, so a handler
+/// must not destroy one that has any outstanding.
+class Completion : private ferry_completion {
+public:
+    Completion() : ferry_completion{} {}
+    /// `on_each` runs inside progress, once for every posted operation.
+    explicit Completion(std::function<void(ferry_status)> on_each)
+        : ferry_completion{notify, 0, FERRY_DONE}, on_each_{std::move(on_each)} {}
+    Completion(const Completion&) = delete;
+    Completion& operator=(const Completion&) = delete;
+    ~Completion() {
+        if (pending != 0) {
+            ferry_wait(worker_, this, FERRY_FOREVER);
+        }
+    }
+
+    [[nodiscard]] std::uint32_t outstanding() const { return pending; }
+
+    /// The C record, for an operation that `worker` is about to post.
+    [[nodiscard]] ferry_completion* native(ferry_worker* worker) {
+        worker_ = worker;
+        return this;
+    }
+
+private:
+    static void notify(ferry_completion* completion, ferry_status result) {
+        detail::call_from_c([&] { static_cast<Completion*>(completion)->on_each_(result); });
+    }
+
+    ferry_worker* worker_ = nullptr;
+    std::function<void(ferry_status)> on_each_;
+};
+
+/// One operation under way, for Worker::wait(). It cannot move, and its destructor waits.
+template <class Result = void>
+class [[nodiscard]] Pending {
+public:
+    Pending(const Pending&) = delete;
+    Pending& operator=(const Pending&) = delete;
+    ~Pending() {
+        if (!ready()) {
+            ferry_wait(worker_, &completion_, FERRY_FOREVER);
+        }
+    }
+
+    [[nodiscard]] bool ready() const { return completion_.pending == 0; }
+
+private:
+    friend class Worker;
+
+    template <class Start>
+    Pending(ferry_worker* worker, Start start) : worker_{worker} {
+        start(&completion_, &result_);
+    }
+
+    ferry_worker* worker_;
+    ferry_completion completion_{};
+    std::conditional_t<std::is_void_v<Result>, char, Result> result_{};
+};
+
+}  // namespace ferry

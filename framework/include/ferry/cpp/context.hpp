@@ -1,0 +1,146 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <ferry/cpp/call.hpp>
+#include <ferry/cpp/values.hpp>
+
+namespace ferry {
+
+/// How an embedder describes its job. The default is a job of one that ignores any launcher.
+struct Bootstrap {
+    Rank rank = 0;
+    std::uint32_t size = 1;
+    std::uint64_t job = 0;
+    /// Fills `all` in rank order, calling `idle` while it waits. Without it, peers come from add_peer().
+    std::function<void(Bytes mine, std::span<std::byte> all, const std::function<void()>& idle)> allgather{};
+};
+
+struct Options {
+    std::vector<std::pair<std::string, std::string>> parameters{};
+    std::vector<std::string> tune_files{};
+    std::uint32_t workers = 1;
+    std::optional<Bootstrap> bootstrap{};
+    std::function<void(LogLevel, std::string_view)> log{};
+};
+
+struct ParameterValue {
+    std::string_view value;
+    std::string_view source;
+};
+
+/// A shared handle: the context ends with its last copy, worker, region and buffer.
+class Context {
+public:
+    Context() : Context{Options{}} {}
+    explicit Context(Options options) : state_{std::make_shared<State>(std::move(options))} {}
+
+    [[nodiscard]] ferry_context* native() const { return state_->handle; }
+    [[nodiscard]] Rank rank() const { return ferry_rank(native()); }
+    [[nodiscard]] std::uint32_t size() const { return ferry_size(native()); }
+
+    [[nodiscard]] Bytes address() const {
+        const void* data = nullptr;
+        std::size_t length = 0;
+        detail::check(ferry_address(native(), &data, &length));
+        return {static_cast<const std::byte*>(data), length};
+    }
+
+    Rank add_peer(Bytes address) {
+        Rank added = 0;
+        detail::check(ferry_add_peer(native(), address.data(), address.size(), &added));
+        return added;
+    }
+
+    /// Like exchange(), it progresses worker 0 if this thread was the last to create or progress it.
+    void barrier() { detail::check_progress(ferry_barrier(native())); }
+
+    /// Every rank's value, in rank order.
+    template <Plain T>
+    [[nodiscard]] std::vector<T> exchange(const T& mine) {
+        static_assert(!std::is_same_v<T, bool>, "std::vector<bool> is not contiguous: exchange an int");
+        std::vector<T> all(size(), mine);
+        detail::check_progress(ferry_allgather(native(), &mine, all.data(), sizeof(T)));
+        return all;
+    }
+
+    [[nodiscard]] ParameterValue parameter(const std::string& name) const {
+        const char* value = nullptr;
+        const char* source = nullptr;
+        detail::check(ferry_parameter_query(native(), name.c_str(), &value, &source));
+        return {value, source};
+    }
+
+    [[nodiscard]] Route route(Rank to, Operation operation = Operation::send, Memory memory = Memory::host) const {
+        ferry_route found{};
+        found.struct_size = sizeof found;
+        detail::check(ferry_route_query(native(), to, static_cast<std::uint32_t>(operation),
+                                        static_cast<std::uint32_t>(memory), &found));
+        return {Path{found.path}, Locality{found.locality}, found.component, found.explanation};
+    }
+
+private:
+    struct State {
+        explicit State(Options given) : options{std::move(given)} {
+            std::vector<ferry_setting> settings;
+            settings.reserve(options.parameters.size());
+            for (const auto& [name, value] : options.parameters) {
+                settings.push_back({name.c_str(), value.c_str()});
+            }
+            std::vector<const char*> files;
+            files.reserve(options.tune_files.size());
+            for (const std::string& file : options.tune_files) {
+                files.push_back(file.c_str());
+            }
+            ferry_bootstrap job{};
+            if (options.bootstrap) {
+                Bootstrap& own = *options.bootstrap;
+                job = {sizeof job, own.rank, own.size, own.job, own.allgather ? gather : nullptr, &own};
+            }
+            const ferry_context_options native{sizeof native,
+                                               options.workers,
+                                               options.bootstrap ? &job : nullptr,
+                                               settings.data(),
+                                               settings.size(),
+                                               files.data(),
+                                               files.size(),
+                                               options.log ? log : nullptr,
+                                               this};
+            const ferry_status status = ferry_context_create(&native, &handle);
+            if (detail::parked_exception != nullptr) {
+                ferry_context_destroy(handle);
+            }
+            detail::check_progress(status);
+        }
+        State(const State&) = delete;
+        State& operator=(const State&) = delete;
+        ~State() { ferry_context_destroy(handle); }
+
+        static int gather(void* arg, const void* mine, void* all, std::size_t size, void (*idle)(void*),
+                          void* idle_arg) {
+            int failed = 1;
+            detail::call_from_c([&] {
+                const auto& own = *static_cast<const Bootstrap*>(arg);
+                own.allgather({static_cast<const std::byte*>(mine), size},
+                              {static_cast<std::byte*>(all), size * own.size}, [=] { idle(idle_arg); });
+                failed = 0;
+            });
+            return failed;
+        }
+
+        static void log(void* arg, std::uint32_t level, const char* text) {
+            detail::call_from_c([&] { static_cast<State*>(arg)->options.log(LogLevel{level}, text); });
+        }
+
+        Options options;
+        ferry_context* handle = nullptr;
+    };
+
+    std::shared_ptr<State> state_;
+};
+
+}  // namespace ferry

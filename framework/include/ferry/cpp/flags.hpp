@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+
+namespace ferry {
+
+/// A set of one enum's bits. A flag of another enum does not compile against it.
+template <class Enum>
+class Flags {
+public:
+    constexpr Flags() = default;
+    constexpr Flags(Enum flag) : bits_{static_cast<std::uint32_t>(flag)} {}
+    constexpr Flags(std::initializer_list<Enum> flags) {
+        for (const Enum flag : flags) {
+            bits_ |= static_cast<std::uint32_t>(flag);
+        }
+    }
+
+    [[nodiscard]] static constexpr Flags from_bits(std::uint32_t bits) {
+        Flags flags;
+        flags.bits_ = bits;
+        return flags;
+    }
+
+    [[nodiscard]] constexpr std::uint32_t bits() const { return bits_; }
+    [[nodiscard]] constexpr bool has(Flags all) const { return (bits_ & all.bits_) == all.bits_; }
+    [[nodiscard]] constexpr Flags without(Flags other) const { return from_bits(bits_ & ~other.bits_); }
+    [[nodiscard]] constexpr bool empty() const { return bits_ == 0; }
+
+    friend constexpr Flags operator|(Flags a, Flags b) { return from_bits(a.bits_ | b.bits_); }
+    friend constexpr Flags operator&(Flags a, Flags b) { return from_bits(a.bits_ & b.bits_); }
+    friend constexpr bool operator==(Flags, Flags) = default;
+
+private:
+    std::uint32_t bits_ = 0;
+};
+
+}  // namespace ferry

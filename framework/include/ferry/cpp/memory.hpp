@@ -1,0 +1,116 @@
+#pragma once
+
+#include <ranges>
+
+#include <ferry/cpp/context.hpp>
+#include <ferry/cpp/flags.hpp>
+
+namespace ferry {
+
+/// Where a T lies in some rank's region. A plain value: copy it, and send it as bytes.
+template <Plain T = std::byte>
+struct Remote {
+    ferry_key key{};
+    std::uint64_t offset = 0;  // in bytes
+
+    /// How many elements lie between here and the region's end.
+    [[nodiscard]] std::uint64_t size() const {
+        const std::uint64_t length = ferry_key_length(&key);
+        return offset < length ? (length - offset) / sizeof(T) : 0;
+    }
+
+    template <Plain U>
+    [[nodiscard]] Remote<U> as() const {
+        return {key, offset};
+    }
+
+    friend Remote operator+(Remote remote, std::uint64_t elements) {
+        // Saturating, so that a wild index is out of bounds and never wraps into them.
+        std::uint64_t bytes = 0;
+        if (__builtin_mul_overflow(elements, sizeof(T), &bytes) ||
+            __builtin_add_overflow(remote.offset, bytes, &remote.offset)) {
+            remote.offset = UINT64_MAX;
+        }
+        return remote;
+    }
+};
+
+/// Zeroed elements on the registered heap, which neighbours reach with plain loads and stores.
+template <Plain T = std::byte>
+class Buffer {
+public:
+    Buffer(const Context& context, std::size_t count, std::size_t alignment = alignof(T))
+        : data_{nullptr, Free{context}}, count_{count} {
+        if (count > SIZE_MAX / sizeof(T)) {
+            throw Error{FERRY_ERR_ARGUMENT, "a buffer of " + std::to_string(count) + " elements is too large"};
+        }
+        void* memory = nullptr;
+        detail::check(ferry_allocate(context.native(), count * sizeof(T), alignment, &memory));
+        data_.reset(static_cast<T*>(memory));
+        std::uninitialized_value_construct_n(data(), count);
+    }
+
+    [[nodiscard]] T* data() const { return data_.get(); }
+    [[nodiscard]] std::size_t size() const { return data_ ? count_ : 0; }
+    [[nodiscard]] T* begin() const { return data(); }
+    [[nodiscard]] T* end() const { return data() + size(); }
+    T& operator[](std::size_t index) const { return data()[index]; }
+
+private:
+    struct Free {
+        Context context;
+        void operator()(T* memory) const { ferry_free(context.native(), memory); }
+    };
+
+    std::unique_ptr<T, Free> data_;
+    std::size_t count_;
+};
+
+struct RegionOptions {
+    Flags<Access> access{Access::read, Access::write, Access::atomic};
+    std::uint32_t worker = 0;                       ///< receives the region's notices
+    std::vector<AtomicOp> atomic_ops{};             ///< those that will be used; empty means all
+    std::vector<ferry_atomic_type> atomic_types{};  ///< likewise; see atomic_type_of
+};
+
+/// Opens memory to peers for as long as it lives. The memory must outlive it.
+template <Plain T = std::byte>
+class Region {
+public:
+    Region(const Context& context, std::span<T> memory, const RegionOptions& options = {})
+        : handle_{nullptr, Deregister{context}} {
+        if (options.access.empty()) {
+            throw Error{FERRY_ERR_ARGUMENT, "a region must grant at least one kind of access"};
+        }
+        const ferry_region_options native{sizeof native, options.access.bits(), options.worker,
+                                          mask(options.atomic_ops), mask(options.atomic_types)};
+        ferry_region* region = nullptr;
+        detail::check(ferry_register(context.native(), memory.data(), memory.size_bytes(), &native, &region));
+        handle_.reset(region);
+    }
+
+    [[nodiscard]] Remote<T> remote() const {
+        return handle_ ? Remote<T>{*ferry_region_key(handle_.get()), 0} : Remote<T>{};
+    }
+
+private:
+    struct Deregister {
+        Context context;
+        void operator()(ferry_region* region) const { ferry_deregister(region); }
+    };
+
+    static std::uint32_t mask(const auto& members) {
+        std::uint32_t bits = 0;
+        for (const auto member : members) {
+            bits |= 1U << static_cast<std::uint32_t>(member);
+        }
+        return bits;
+    }
+
+    std::unique_ptr<ferry_region, Deregister> handle_;
+};
+
+template <std::ranges::contiguous_range Range>
+Region(const Context&, Range&&, const RegionOptions& = {}) -> Region<std::ranges::range_value_t<Range>>;
+
+}  // namespace ferry

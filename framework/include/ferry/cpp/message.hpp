@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cstring>
+#include <string>
+
+#include <ferry/cpp/completion.hpp>
+
+namespace ferry {
+
+/// What a handler receives; it and its data are lent until the handler returns.
+class Message {
+public:
+    Message(ferry_worker* worker, const ferry_message& message) : worker_{worker}, message_{&message} {}
+
+    [[nodiscard]] Peer source() const { return message_->source; }
+    [[nodiscard]] HandlerId handler() const { return HandlerId{message_->handler}; }
+    [[nodiscard]] MessageKind kind() const { return MessageKind{message_->kind}; }
+    [[nodiscard]] Bytes data() const { return {static_cast<const std::byte*>(message_->data), message_->size}; }
+
+    /// The payload, which must be exactly one T.
+    template <Plain T>
+    [[nodiscard]] T as() const {
+        if (message_->size != sizeof(T)) [[unlikely]] {
+            throw_wrong_size(sizeof(T));
+        }
+        T value;
+        std::memcpy(&value, message_->data, sizeof(T));
+        return value;
+    }
+
+    /// Answers a request, at most once. The data is copied.
+    void reply(HandlerId id, Bytes payload = {}) const {
+        detail::check(ferry_reply(worker_, static_cast<std::uint32_t>(id), payload.data(), payload.size(), nullptr));
+    }
+
+    /// The same, but a large payload may be posted, and is then borrowed until it completes.
+    Post reply(HandlerId id, Bytes payload, Completion& completion) const {
+        return detail::post(ferry_reply(worker_, static_cast<std::uint32_t>(id), payload.data(), payload.size(),
+                                        completion.native(worker_)));
+    }
+
+private:
+    [[noreturn, gnu::cold, gnu::noinline]] void throw_wrong_size(std::size_t wanted) const {
+        throw Error{FERRY_ERR_ARGUMENT, "a message of " + std::to_string(message_->size) +
+                                            " bytes was read as a value of " + std::to_string(wanted)};
+    }
+
+    ferry_worker* worker_;
+    const ferry_message* message_;
+};
+
+/// Room for a message that is built in place; abandoned unless committed. False if there was none.
+class [[nodiscard]] Reservation {
+public:
+    Reservation() = default;
+    Reservation(ferry_worker* worker, std::span<std::byte> room) : worker_{worker}, room_{room} {}
+    Reservation(Reservation&& other) noexcept : worker_{std::exchange(other.worker_, nullptr)}, room_{other.room_} {}
+    Reservation& operator=(Reservation&& other) noexcept {
+        std::swap(worker_, other.worker_);
+        std::swap(room_, other.room_);
+        return *this;
+    }
+    ~Reservation() {
+        if (worker_ != nullptr) {
+            ferry_abandon(worker_);
+        }
+    }
+
+    explicit operator bool() const { return worker_ != nullptr; }
+    [[nodiscard]] std::span<std::byte> data() const { return room_; }
+
+    /// Sends the first `size` bytes. `completion` is for a request.
+    void commit(HandlerId id, std::size_t size, Completion* completion = nullptr) {
+        detail::check(ferry_commit(worker_, static_cast<std::uint32_t>(id), size,
+                                   completion != nullptr ? completion->native(worker_) : nullptr));
+        worker_ = nullptr;
+    }
+    void commit(HandlerId id) { commit(id, room_.size()); }
+
+private:
+    ferry_worker* worker_ = nullptr;
+    std::span<std::byte> room_;
+};
+
+/// The message that follows a put.
+struct Notice {
+    HandlerId handler;
+    Bytes data{};
+
+    [[nodiscard]] ferry_notice native() const {
+        return {static_cast<std::uint32_t>(handler), data.data(), data.size()};
+    }
+};
+
+}  // namespace ferry

@@ -1,0 +1,364 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include <ferry/cpp/memory.hpp>
+#include <ferry/cpp/message.hpp>
+
+namespace ferry {
+
+template <class T>
+using Source = std::type_identity_t<std::span<const T>>;
+template <class T>
+using Destination = std::type_identity_t<std::span<T>>;
+template <class T>
+using Operand = std::type_identity_t<T>;
+
+/// An atomic operation on a T; with `result`, it fetches the old value.
+template <AtomicWord T>
+struct Atomic {
+    AtomicOp op;
+    T operand;
+    T compare{};
+    T* result = nullptr;
+
+    [[nodiscard]] ferry_atomic_args native() const {
+        ferry_atomic_args args{static_cast<std::uint32_t>(op), atomic_type_of<T>, {}, {}, result};
+        std::memcpy(&args.operand, &operand, sizeof(T));
+        std::memcpy(&args.compare, &compare, sizeof(T));
+        return args;
+    }
+};
+
+/// Communicates for one thread at a time.
+///
+/// Calls named try_ never wait, and are the ones for handlers. The others progress until there is room.
+/// An exception from a handler is thrown again by the call that ran it.
+class Worker {
+public:
+    explicit Worker(const Context& context) : state_{std::make_unique<State>(context)}, handle_{state_->handle} {}
+
+    [[nodiscard]] ferry_worker* native() const { return handle_; }
+    [[nodiscard]] std::uint32_t index() const { return ferry_worker_index(handle_); }
+    void connect(Peer peer) { detail::check(ferry_connect(handle_, peer.native())); }
+
+    // ---- Handlers ----
+
+    template <std::invocable<const Message&> Function>
+    void on(HandlerId id, Function function) {
+        struct Bound {
+            ferry_worker* worker;
+            Function function;
+        };
+        auto bound = std::make_shared<Bound>(Bound{handle_, std::move(function)});
+        const ferry_handler run = [](void* arg, const ferry_message* message) {
+            auto& self = *static_cast<Bound*>(arg);
+            detail::call_from_c([&] { self.function(Message{self.worker, *message}); });
+        };
+        detail::check(ferry_set_handler(handle_, number(id), run, bound.get()));
+        replace(state_->handlers.at(number(id)), std::move(bound));
+    }
+
+    void remove_handler(HandlerId id) {
+        detail::check(ferry_set_handler(handle_, number(id), nullptr, nullptr));
+        replace(state_->handlers.at(number(id)), nullptr);
+    }
+
+    /// Hears of errors that belong to no completion. Without it, wait_until() throws them.
+    template <std::invocable<Peer, const Error&> Function>
+    void on_error(Function function) {
+        auto bound = std::make_shared<Function>(std::move(function));
+        const ferry_error_handler run = [](void* arg, ferry_peer peer, ferry_status status, const char* text) {
+            detail::call_from_c([&] { (*static_cast<Function*>(arg))(Peer{peer}, Error{status, text}); });
+        };
+        detail::check(ferry_set_error_handler(handle_, run, bound.get()));
+        replace(state_->error_handler, std::move(bound));
+    }
+
+    // ---- Progress and waiting ----
+
+    int progress() {
+        const int events = ferry_progress(handle_);
+        detail::rethrow_parked();
+        return events;
+    }
+
+    /// False if nothing happened in time.
+    bool wait_any(Timeout timeout = forever) {
+        const ferry_status status = ferry_wait_any(handle_, timeout.count());
+        return detail::check_progress(status == FERRY_ERR_TIMEOUT ? FERRY_RETRY : status) == FERRY_DONE;
+    }
+
+    template <std::predicate Condition>
+    void wait_until(Condition condition) {
+        while (!condition()) {
+            wait_any();
+        }
+    }
+
+    /// False if the condition did not come true in time.
+    template <std::predicate Condition>
+    [[nodiscard]] bool wait_until(Condition condition, Timeout timeout) {
+        using Clock = std::chrono::steady_clock;
+        const Clock::time_point start = Clock::now();
+        for (bool late = false; !condition();) {
+            if (late) {
+                return false;
+            }
+            const Timeout left = timeout == forever ? forever : std::max(Timeout{0}, timeout - (Clock::now() - start));
+            wait_any(left);
+            late = left == Timeout{0};
+        }
+        return true;
+    }
+
+    /// Throws the first error among its operations, or FERRY_ERR_TIMEOUT while they go on.
+    void wait(Completion& completion, Timeout timeout = forever) {
+        detail::check_progress(ferry_wait(handle_, completion.native(handle_), timeout.count()));
+    }
+
+    template <class Result>
+    Result wait(Pending<Result>& pending, Timeout timeout = forever) {
+        detail::check_progress(ferry_wait(handle_, &pending.completion_, timeout.count()));
+        return static_cast<Result>(pending.result_);
+    }
+
+    template <class Result>
+    Result wait(Pending<Result>&& pending) {
+        return wait(pending);
+    }
+
+    /// For event loops: once arm() is true, the descriptor turns readable when there is work.
+    [[nodiscard]] int descriptor() const { return ferry_worker_descriptor(handle_); }
+    [[nodiscard]] bool arm() { return detail::check(ferry_worker_arm(handle_)) == FERRY_DONE; }
+    /// Any thread may call this.
+    void wake() const { ferry_worker_wake(handle_); }
+
+    // ---- Active messages ----
+
+    Post try_send(Peer to, HandlerId id, Bytes data = {}) {
+        return detail::post(ferry_send(handle_, to.native(), number(id), data.data(), data.size()));
+    }
+
+    void send(Peer to, HandlerId id, Bytes data = {}) {
+        admit([&] { return ferry_send(handle_, to.native(), number(id), data.data(), data.size()); });
+    }
+
+    Post try_request(Peer to, HandlerId id, Bytes data, Completion& completion) {
+        return detail::post(
+            ferry_request(handle_, to.native(), number(id), data.data(), data.size(), completion.native(handle_)));
+    }
+
+    Pending<> request(Peer to, HandlerId id, Bytes data = {}) {
+        return start<void>([&](ferry_completion* completion, void*) {
+            return ferry_request(handle_, to.native(), number(id), data.data(), data.size(), completion);
+        });
+    }
+
+    Reservation try_reserve(Peer to, std::size_t size, MessageKind kind = MessageKind::one_way) {
+        void* room = nullptr;
+        if (detail::check(ferry_reserve(handle_, to.native(), number(kind), size, &room)) == FERRY_RETRY) {
+            return {};
+        }
+        return {handle_, {static_cast<std::byte*>(room), size}};
+    }
+
+    Reservation reserve(Peer to, std::size_t size, MessageKind kind = MessageKind::one_way) {
+        void* room = nullptr;
+        admit([&] { return ferry_reserve(handle_, to.native(), number(kind), size, &room); });
+        return {handle_, {static_cast<std::byte*>(room), size}};
+    }
+
+    // ---- One-sided operations ----
+
+    template <Plain T>
+    Post try_put(const Remote<T>& to, Source<T> source, Completion& completion, Complete level = Complete::remote) {
+        return detail::post(ferry_put(handle_, &to.key, to.offset, source.data(), source.size_bytes(), number(level),
+                                      completion.native(handle_)));
+    }
+
+    template <Plain T>
+    Pending<> put(const Remote<T>& to, Source<T> source, Complete level = Complete::remote) {
+        return start<void>([&](ferry_completion* completion, void*) {
+            return ferry_put(handle_, &to.key, to.offset, source.data(), source.size_bytes(), number(level),
+                             completion);
+        });
+    }
+
+    template <Plain T>
+    Post try_put_notify(const Remote<T>& to, Source<T> source, Notice notice, Completion& completion) {
+        const ferry_notice message = notice.native();
+        return detail::post(ferry_put_notify(handle_, &to.key, to.offset, source.data(), source.size_bytes(), &message,
+                                             completion.native(handle_)));
+    }
+
+    template <Plain T>
+    Pending<> put_notify(const Remote<T>& to, Source<T> source, Notice notice) {
+        const ferry_notice message = notice.native();
+        return start<void>([&](ferry_completion* completion, void*) {
+            return ferry_put_notify(handle_, &to.key, to.offset, source.data(), source.size_bytes(), &message,
+                                    completion);
+        });
+    }
+
+    template <Plain T>
+    Post try_get(const Remote<T>& from, Destination<T> destination, Completion& completion) {
+        return detail::post(ferry_get(handle_, &from.key, from.offset, destination.data(), destination.size_bytes(), 0,
+                                      completion.native(handle_)));
+    }
+
+    template <Plain T>
+    Pending<> get(const Remote<T>& from, Destination<T> destination) {
+        return start<void>([&](ferry_completion* completion, void*) {
+            return ferry_get(handle_, &from.key, from.offset, destination.data(), destination.size_bytes(), 0,
+                             completion);
+        });
+    }
+
+    template <Plain T>
+    Pending<T> get(const Remote<T>& from) {
+        return start<T>([&](ferry_completion* completion, T* result) {
+            return ferry_get(handle_, &from.key, from.offset, result, sizeof(T), 0, completion);
+        });
+    }
+
+    template <AtomicWord T>
+    Post try_atomic(const Remote<T>& word, const Atomic<Operand<T>>& atomic, Completion& completion,
+                    Complete level = Complete::remote) {
+        return detail::post(post_atomic(word, atomic, level, completion.native(handle_)));
+    }
+
+    /// Applies an operation and fetches nothing.
+    template <AtomicWord T>
+    Pending<> update(const Remote<T>& word, AtomicOp op, Operand<T> operand, Complete level = Complete::remote) {
+        return start<void>(
+            [&](ferry_completion* completion, void*) { return post_atomic(word, {op, operand}, level, completion); });
+    }
+
+    /// Applies an operation; the result is the old value.
+    template <AtomicWord T>
+    Pending<T> fetch(const Remote<T>& word, AtomicOp op, Operand<T> operand, Operand<T> compare = {}) {
+        return start<T>([&](ferry_completion* completion, T* result) {
+            return post_atomic(word, {op, operand, compare, result}, Complete::remote, completion);
+        });
+    }
+
+    template <AtomicWord T>
+    Pending<T> fetch_add(const Remote<T>& word, Operand<T> operand) {
+        return fetch(word, AtomicOp::add, operand);
+    }
+
+    template <AtomicWord T>
+    Pending<T> compare_swap(const Remote<T>& word, Operand<T> expected, Operand<T> desired) {
+        return fetch(word, AtomicOp::compare_swap, desired, expected);
+    }
+
+    Post try_flush(Rank rank, Completion& completion) {
+        return detail::post(ferry_flush(handle_, rank, completion.native(handle_)));
+    }
+    Post try_flush(Completion& completion) {
+        return detail::post(ferry_flush_all(handle_, completion.native(handle_)));
+    }
+
+    Pending<> flush(Rank rank) {
+        return start<void>([&](ferry_completion* completion, void*) { return ferry_flush(handle_, rank, completion); });
+    }
+
+    Pending<> flush() {
+        return start<void>([&](ferry_completion* completion, void*) { return ferry_flush_all(handle_, completion); });
+    }
+
+    /// Where the element lies in this process; null if its region cannot be mapped here.
+    template <Plain T>
+    [[nodiscard]] T* direct_pointer(const Remote<T>& remote) {
+        void* base = nullptr;
+        detail::check(ferry_direct_pointer(handle_, &remote.key, &base));
+        if (remote.offset > ferry_key_length(&remote.key)) {
+            throw Error{FERRY_ERR_OUT_OF_BOUNDS,
+                        "offset " + std::to_string(remote.offset) + " lies outside the region"};
+        }
+        return base != nullptr ? reinterpret_cast<T*>(static_cast<std::byte*>(base) + remote.offset) : nullptr;
+    }
+
+    [[nodiscard]] std::vector<Counter> counters() const {
+        std::vector<Counter> all;
+        const auto collect = [](void* arg, const ferry_counter* one) {
+            detail::call_from_c([&] {
+                static_cast<std::vector<Counter>*>(arg)->push_back(
+                    {one->component, one->operation, one->protocol, one->count, one->bytes, one->staged_bytes});
+            });
+        };
+        detail::check_progress(ferry_counters(handle_, collect, &all));
+        return all;
+    }
+
+private:
+    struct State {
+        explicit State(Context owner) : context{std::move(owner)} {
+            detail::check(ferry_worker_create(context.native(), &handle));
+        }
+        State(const State&) = delete;
+        State& operator=(const State&) = delete;
+        ~State() {
+            // What the handlers capture is usually declared after the worker, and so is gone by now.
+            for (std::uint32_t id = 0; id < handlers.size(); ++id) {
+                ferry_set_handler(handle, id, nullptr, nullptr);
+            }
+            ferry_set_error_handler(handle, nullptr, nullptr);
+            ferry_worker_destroy(handle);
+            detail::take_parked();
+        }
+
+        Context context;
+        ferry_worker* handle = nullptr;
+        std::array<std::shared_ptr<void>, FERRY_HANDLERS> handlers;
+        std::shared_ptr<void> error_handler;
+        std::vector<std::shared_ptr<void>> replaced;
+    };
+
+    template <class Enum>
+    static std::uint32_t number(Enum value) {
+        return static_cast<std::uint32_t>(value);
+    }
+
+    [[nodiscard]] ferry_status may_wait() const {
+        ferry_completion nothing{};
+        return ferry_wait(handle_, &nothing, 0);
+    }
+
+    // A handler may replace itself, so the old one lives on while any is running.
+    void replace(std::shared_ptr<void>& slot, std::shared_ptr<void> next) {
+        state_->replaced.push_back(std::exchange(slot, std::move(next)));
+        if (may_wait() == FERRY_DONE) {
+            state_->replaced.clear();
+        }
+    }
+
+    template <class Attempt>
+    void admit(Attempt attempt) {
+        while (detail::check(attempt()) == FERRY_RETRY) [[unlikely]] {
+            detail::check_progress(ferry_wait_room(handle_, FERRY_FOREVER));
+        }
+    }
+
+    template <class Result, class Attempt>
+    Pending<Result> start(Attempt attempt) {
+        detail::check(may_wait());  // a Pending that could not wait would leave the library a dangling record
+        return {handle_, [&](ferry_completion* completion, auto* result) {
+                    admit([&] { return attempt(completion, result); });
+                }};
+    }
+
+    template <AtomicWord T>
+    ferry_status post_atomic(const Remote<T>& word, const Atomic<Operand<T>>& atomic, Complete level,
+                             ferry_completion* completion) {
+        const ferry_atomic_args args = atomic.native();
+        return ferry_atomic(handle_, &word.key, word.offset, &args, number(level), completion);
+    }
+
+    std::unique_ptr<State> state_;
+    ferry_worker* handle_;
+};
+
+}  // namespace ferry

@@ -1,0 +1,266 @@
+/* ferry's C API. ferry(3) is its manual.
+ *
+ * A context, its heap and its regions may be used from any thread. A worker has one owner at a time.
+ * Structs that begin with struct_size may grow: zero them, then set that field to their size. */
+#ifndef FERRY_FERRY_H
+#define FERRY_FERRY_H
+
+#include <ferry/types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct ferry_context ferry_context;
+typedef struct ferry_worker ferry_worker;
+typedef struct ferry_region ferry_region;
+
+enum {
+    FERRY_HANDLERS = 256,            /* handler ids run from 0 to 255 */
+    FERRY_MAX_MESSAGE = 1024 * 1024, /* bytes in an active message, on every component */
+    FERRY_MAX_WORKERS = 256,
+    FERRY_FOREVER = -1 /* a time-out that never ends */
+};
+
+FERRY_EXPORT const char* ferry_version(void);
+FERRY_EXPORT const char* ferry_status_name(ferry_status status);
+/* Explains this thread's latest error; valid until its next call into ferry. */
+FERRY_EXPORT const char* ferry_last_error(void);
+
+/* ---- Contexts and jobs ---- */
+
+/* How an embedder describes its job. */
+typedef struct ferry_bootstrap {
+    size_t struct_size;
+    uint32_t rank;
+    uint32_t size;
+    uint64_t job; /* equal on all ranks; keeps the ranks of two jobs apart in ferry_add_peer() */
+    /* Gathers `size` bytes from every rank into `all`, in rank order, and returns 0 on success. While it
+     * waits it should call idle(idle_arg). If NULL, peers come from ferry_add_peer() alone. */
+    int (*allgather)(void* arg, const void* mine, void* all, size_t size, void (*idle)(void*), void* idle_arg);
+    void* arg;
+} ferry_bootstrap;
+
+typedef struct ferry_setting {
+    const char* name;
+    const char* value;
+} ferry_setting;
+
+typedef struct ferry_context_options {
+    size_t struct_size;
+    uint32_t workers;                 /* how many may exist at once; 0 means 1 */
+    const ferry_bootstrap* bootstrap; /* NULL: join ferry_run's job, or else be a job of one */
+    const ferry_setting* settings;    /* MCA parameters */
+    size_t setting_count;
+    const char* const* tune_files;
+    size_t tune_file_count;
+    void (*log)(void* arg, uint32_t level, const char* text); /* NULL: standard error */
+    void* log_arg;
+} ferry_context_options;
+
+/* Collective over the job, unless its bootstrap has no allgather. `options` may be NULL. */
+FERRY_EXPORT ferry_status ferry_context_create(const ferry_context_options* options, ferry_context** context);
+/* Not collective. Releases the regions and heap blocks that remain; refused while a worker exists. */
+FERRY_EXPORT ferry_status ferry_context_destroy(ferry_context* context);
+FERRY_EXPORT uint32_t ferry_rank(const ferry_context* context);
+FERRY_EXPORT uint32_t ferry_size(const ferry_context* context);
+
+/* The bytes by which others reach this context; they live as long as it does. */
+FERRY_EXPORT ferry_status ferry_address(const ferry_context* context, const void** address, size_t* size);
+/* Makes a process known. One of this job keeps its own rank; any other gets the next free one from
+ * ferry_size() on. Adding an address twice gives the same rank. */
+FERRY_EXPORT ferry_status ferry_add_peer(ferry_context* context, const void* address, size_t size, uint32_t* rank);
+
+/* Collectives for set-up. They progress worker 0 if this thread was the last to create or progress it. */
+FERRY_EXPORT ferry_status ferry_barrier(ferry_context* context);
+FERRY_EXPORT ferry_status ferry_allgather(ferry_context* context, const void* mine, void* all, size_t size);
+
+/* An MCA parameter's value in force, and where it came from; both live as long as the context. */
+FERRY_EXPORT ferry_status ferry_parameter_query(const ferry_context* context, const char* name, const char** value,
+                                                const char** source);
+
+/* ---- Memory ---- */
+
+/* Memory on the registered heap. `alignment` is a power of two, or 0 for a cache line. */
+FERRY_EXPORT ferry_status ferry_allocate(ferry_context* context, size_t size, size_t alignment, void** memory);
+FERRY_EXPORT ferry_status ferry_free(ferry_context* context, void* memory);
+
+typedef struct ferry_region_options {
+    size_t struct_size;
+    uint32_t access;       /* ferry_access bits; 0 means all */
+    uint32_t worker;       /* the worker that receives this region's notices */
+    uint32_t atomic_ops;   /* 1 << ferry_atomic_op for each that will be used; 0 means all */
+    uint32_t atomic_types; /* the same for ferry_atomic_type */
+} ferry_region_options;
+
+/* Opens memory to holders of the region's key. It must stay valid until deregistered. */
+FERRY_EXPORT ferry_status ferry_register(ferry_context* context, void* memory, size_t size,
+                                         const ferry_region_options* options, ferry_region** region);
+/* Accesses that begin afterwards are refused. */
+FERRY_EXPORT void ferry_deregister(ferry_region* region);
+FERRY_EXPORT const ferry_key* ferry_region_key(const ferry_region* region);
+/* The length of the region that a key names. */
+FERRY_EXPORT uint64_t ferry_key_length(const ferry_key* key);
+
+/* ---- Workers and completion ---- */
+
+/* Follows one posted operation, or counts many. The caller owns it, starts it zeroed but for the
+ * callback, and keeps it until `pending` is 0. Wherever one is asked for it may be NULL: failures then
+ * go to the error handler. */
+typedef struct ferry_completion {
+    void (*callback)(struct ferry_completion* completion, ferry_status status); /* once per operation */
+    uint32_t pending;                                                           /* posted and not yet finished */
+    ferry_status status; /* the first error since ferry_wait() last reported one */
+} ferry_completion;
+
+/* Takes the lowest free worker index. Messages sent to an index wait until a worker holds it. */
+FERRY_EXPORT ferry_status ferry_worker_create(ferry_context* context, ferry_worker** worker);
+/* Flushes, for at most btl_base_peer_timeout, then cancels what is left and the unanswered requests. */
+FERRY_EXPORT ferry_status ferry_worker_destroy(ferry_worker* worker);
+FERRY_EXPORT uint32_t ferry_worker_index(const ferry_worker* worker);
+
+/* Runs handlers and callbacks, which run nowhere else; returns how many things happened. */
+FERRY_EXPORT int ferry_progress(ferry_worker* worker);
+/* Progresses until nothing is pending on `completion`, and returns its status. */
+FERRY_EXPORT ferry_status ferry_wait(ferry_worker* worker, ferry_completion* completion, int64_t timeout_ns);
+/* After FERRY_RETRY: progresses until another attempt may succeed. */
+FERRY_EXPORT ferry_status ferry_wait_room(ferry_worker* worker, int64_t timeout_ns);
+/* Progresses until something happens: a message, a completion, room after FERRY_RETRY, or a wake-up.
+ * Without an error handler, it also returns each error that belongs to no completion, once. */
+FERRY_EXPORT ferry_status ferry_wait_any(ferry_worker* worker, int64_t timeout_ns);
+
+/* For event loops: once ferry_worker_arm() has returned FERRY_DONE, the descriptor turns readable when
+ * there is work. FERRY_RETRY means: progress first, and arm again. */
+FERRY_EXPORT int ferry_worker_descriptor(const ferry_worker* worker);
+FERRY_EXPORT ferry_status ferry_worker_arm(ferry_worker* worker);
+/* Ends the current or next ferry_wait_any(). The one worker call that any thread may make. */
+FERRY_EXPORT void ferry_worker_wake(ferry_worker* worker);
+
+/* Hears of errors that belong to no completion: a peer's death, a message that found no handler. */
+typedef void (*ferry_error_handler)(void* arg, ferry_peer peer, ferry_status status, const char* text);
+FERRY_EXPORT ferry_status ferry_set_error_handler(ferry_worker* worker, ferry_error_handler handler, void* arg);
+
+/* Makes first contact now, as any operation would; from then on the peer's death is noticed. */
+FERRY_EXPORT ferry_status ferry_connect(ferry_worker* worker, ferry_peer peer);
+
+/* ---- Active messages: reliable, and ordered between two workers ---- */
+
+enum ferry_message_kind { FERRY_ONE_WAY = 0, FERRY_REQUEST = 1, FERRY_REPLY = 2 };
+
+typedef struct ferry_message {
+    const void* data; /* 8-byte aligned; lent until the handler returns */
+    size_t size;
+    ferry_peer source;
+    uint32_t handler;
+    uint32_t kind; /* ferry_message_kind */
+} ferry_message;
+
+/* A handler may send, but never waits. */
+typedef void (*ferry_handler)(void* arg, const ferry_message* message);
+/* NULL removes the handler. */
+FERRY_EXPORT ferry_status ferry_set_handler(ferry_worker* worker, uint32_t id, ferry_handler handler, void* arg);
+
+/* Copies the data: FERRY_DONE or FERRY_RETRY. */
+FERRY_EXPORT ferry_status ferry_send(ferry_worker* worker, ferry_peer peer, uint32_t handler, const void* data,
+                                     size_t size);
+/* Copies the data and spends a credit: FERRY_POSTED or FERRY_RETRY. It completes once the target's
+ * handler has run, and after it the handler of the reply, if there is one. */
+FERRY_EXPORT ferry_status ferry_request(ferry_worker* worker, ferry_peer peer, uint32_t handler, const void* data,
+                                        size_t size, ferry_completion* completion);
+/* Answers the request being handled, at most once; never FERRY_RETRY. Given a completion, a large reply
+ * may be FERRY_POSTED and borrow `data` until then; given none, it is always copied. */
+FERRY_EXPORT ferry_status ferry_reply(ferry_worker* worker, uint32_t handler, const void* data, size_t size,
+                                      ferry_completion* completion);
+
+/* Gives room to build a message in place. Until it is committed or abandoned, the worker neither
+ * progresses, reserves again nor sends to this peer. */
+FERRY_EXPORT ferry_status ferry_reserve(ferry_worker* worker, ferry_peer peer, uint32_t kind, size_t size,
+                                        void** buffer);
+/* Sends the first `size` reserved bytes. `completion` is for a request. */
+FERRY_EXPORT ferry_status ferry_commit(ferry_worker* worker, uint32_t handler, size_t size,
+                                       ferry_completion* completion);
+FERRY_EXPORT void ferry_abandon(ferry_worker* worker);
+
+/* ---- One-sided operations. The key names the target; `flags` holds a ferry_completion_level. ---- */
+
+FERRY_EXPORT ferry_status ferry_put(ferry_worker* worker, const ferry_key* key, uint64_t offset, const void* source,
+                                    size_t size, uint32_t flags, ferry_completion* completion);
+FERRY_EXPORT ferry_status ferry_get(ferry_worker* worker, const ferry_key* key, uint64_t offset, void* destination,
+                                    size_t size, uint32_t flags, ferry_completion* completion);
+/* The word is aligned to its width. */
+FERRY_EXPORT ferry_status ferry_atomic(ferry_worker* worker, const ferry_key* key, uint64_t offset,
+                                       const ferry_atomic_args* atomic, uint32_t flags, ferry_completion* completion);
+
+typedef struct ferry_notice {
+    uint32_t handler;
+    const void* data; /* copied */
+    size_t size;
+} ferry_notice;
+
+/* A put, then a one-way message to the region's worker that arrives after the put's last byte. */
+FERRY_EXPORT ferry_status ferry_put_notify(ferry_worker* worker, const ferry_key* key, uint64_t offset,
+                                           const void* source, size_t size, const ferry_notice* notice,
+                                           ferry_completion* completion);
+
+/* Completes when this worker's earlier one-sided operations to a rank are remotely complete, and its
+ * earlier messages to that rank need no more of its progress. */
+FERRY_EXPORT ferry_status ferry_flush(ferry_worker* worker, uint32_t rank, ferry_completion* completion);
+FERRY_EXPORT ferry_status ferry_flush_all(ferry_worker* worker, ferry_completion* completion);
+
+/* Sets `pointer` to where the region lies in this process, or to NULL if it cannot be mapped here.
+ * Loads and stores through it are unchecked, and valid while the region is registered. */
+FERRY_EXPORT ferry_status ferry_direct_pointer(ferry_worker* worker, const ferry_key* key, void** pointer);
+
+/* ---- Routes and counters ---- */
+
+enum ferry_operation {
+    FERRY_OP_SEND = 0,
+    FERRY_OP_PUT = 1,
+    FERRY_OP_GET = 2,
+    FERRY_OP_ATOMIC = 3,
+    FERRY_OP_FETCHING_ATOMIC = 4,
+    FERRY_OPERATIONS = 5
+};
+
+enum ferry_path { FERRY_PATH_UNAVAILABLE = 0, FERRY_PATH_NATIVE = 1, FERRY_PATH_EMULATED = 2 };
+
+/* The smallest part of a machine that holds all the processors on which two processes may run. */
+enum ferry_locality {
+    FERRY_OTHER_NODE = 0,
+    FERRY_SAME_NODE = 1,
+    FERRY_SAME_PACKAGE = 2,
+    FERRY_SAME_CACHE = 3,
+    FERRY_SAME_CORE = 4
+};
+
+typedef struct ferry_route {
+    size_t struct_size;
+    uint32_t path;           /* ferry_path */
+    uint32_t locality;       /* ferry_locality */
+    const char* component;   /* both strings live as long as the context */
+    const char* explanation; /* a line per component: why it won or lost */
+} ferry_route;
+
+/* How an operation on a rank's memory of the given kind travels. */
+FERRY_EXPORT ferry_status ferry_route_query(ferry_context* context, uint32_t rank, uint32_t operation,
+                                            uint32_t memory_kind, ferry_route* route);
+
+/* What a worker has carried, per component, operation and protocol. Strings live as long as the context. */
+typedef struct ferry_counter {
+    const char* component;
+    const char* operation; /* send, receive, put, get or atomic */
+    const char* protocol;  /* eager or streamed for messages; otherwise native */
+    uint64_t count;
+    uint64_t bytes;
+    uint64_t staged_bytes; /* those that passed through a buffer of ferry's */
+} ferry_counter;
+
+/* Calls `visit` for each counter that is not zero. */
+FERRY_EXPORT ferry_status ferry_counters(const ferry_worker* worker,
+                                         void (*visit)(void* arg, const ferry_counter* counter), void* arg);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

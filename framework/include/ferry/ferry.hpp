@@ -1,0 +1,6 @@
+// ferry's C++20 API: inline code over <ferry/ferry.h>. ferry_cxx(3) is its manual.
+#pragma once
+
+#include <ferry/cpp/context.hpp>
+#include <ferry/cpp/memory.hpp>
+#include <ferry/cpp/worker.hpp>

@@ -1,0 +1,231 @@
+// Fills the table of <ferry/btl.h> from an ordinary class. ferry_component(7) is the manual.
+#pragma once
+
+#include <concepts>
+#include <memory>
+
+#include <ferry/btl.h>
+#include <ferry/cpp/flags.hpp>
+#include <ferry/kit/plugin.hpp>
+
+namespace ferry::kit {
+
+using BtlFlags = Flags<ferry_btl_flag>;
+using AtomicFlags = Flags<ferry_btl_atomic_flag>;
+
+constexpr BtlFlags flags_of(const ferry_btl_capabilities& capabilities) {
+    return BtlFlags::from_bits(capabilities.flags);
+}
+constexpr AtomicFlags atomic_flags_of(const ferry_btl_capabilities& capabilities) {
+    return AtomicFlags::from_bits(capabilities.atomic_flags);
+}
+
+constexpr std::uint32_t memory_bit(std::uint32_t kind) { return 1U << kind; }
+inline constexpr std::uint32_t host_and_heap = memory_bit(FERRY_MEMORY_HOST) | memory_bit(FERRY_MEMORY_HEAP);
+
+/// Capabilities, to be written with designated initializers.
+struct Capabilities {
+    BtlFlags flags;
+    AtomicFlags atomic_flags{};
+    Flags<ferry_btl_ordering> orderings{};
+    std::uint32_t put_memory = host_and_heap;
+    std::uint32_t get_memory = host_and_heap;
+    std::uint32_t atomic_memory = host_and_heap;
+    std::uint32_t key_size = 0;
+    std::uint64_t eager_limit = 4096;
+    std::uint64_t max_send_size = 4096;
+    std::uint64_t put_limit = 0;
+    std::uint64_t get_limit = 0;
+    std::uint32_t put_alignment = 0;
+    std::uint32_t get_alignment = 0;
+    std::uint32_t exclusivity = 1024;
+    std::uint32_t latency = 0;
+    std::uint32_t bandwidth = 0;
+
+    constexpr operator ferry_btl_capabilities() const {
+        return {sizeof(ferry_btl_capabilities),
+                flags.bits(),
+                atomic_flags.bits(),
+                {},
+                orderings.bits(),
+                put_memory,
+                get_memory,
+                atomic_memory,
+                key_size,
+                eager_limit,
+                max_send_size,
+                put_limit,
+                get_limit,
+                put_alignment,
+                get_alignment,
+                exclusivity,
+                latency,
+                bandwidth};
+    }
+};
+
+template <class Module>
+void add_module(const ferry_btl_setup& setup, std::unique_ptr<Module> module, const char* device,
+                const ferry_btl_capabilities& capabilities) {
+    setup.add_module(&setup, module.release(), device, &capabilities);
+}
+
+template <class M>
+concept BtlModule = requires(M module, typename M::Port port, typename M::Remote remote, const ferry_btl_setup setup,
+                             const ferry_btl_upcalls upcalls, ferry_btl_capabilities capabilities, Bytes address,
+                             std::uint32_t worker, void* link) {
+    { M::about } -> std::convertible_to<About>;
+    { M::reach } -> std::convertible_to<ferry_btl_reach>;
+    { M::capabilities } -> std::convertible_to<ferry_btl_capabilities>;
+    M::open(setup);
+    { module.address() } -> std::same_as<Bytes>;
+    { module.attach(address, capabilities) } -> std::same_as<std::unique_ptr<typename M::Remote>>;
+    { module.open_port(worker, upcalls) } -> std::same_as<std::unique_ptr<typename M::Port>>;
+    { port.connect(remote, worker, link) } -> std::same_as<typename M::Endpoint&>;
+    { port.progress() } noexcept -> std::same_as<int>;
+};
+
+namespace detail {
+
+template <class T>
+T& as(void* handle) {
+    return *static_cast<T*>(handle);
+}
+
+template <class T>
+void destroy(void* handle) {
+    delete static_cast<T*>(handle);
+}
+
+template <class Function>
+ferry_status run(Function function) noexcept {
+    return guard([&] {
+        function();
+        return FERRY_DONE;
+    });
+}
+
+// A member that cannot throw is reached by a jump, with no frame in between.
+template <auto Member, class Object, class... Args>
+ferry_status call(void* object, Args&&... args) noexcept {
+    if constexpr (noexcept((as<Object>(object).*Member)(args...))) {
+        return (as<Object>(object).*Member)(args...);
+    } else {
+        return guard([&] { return (as<Object>(object).*Member)(args...); });
+    }
+}
+
+template <class M>
+constexpr void fill_module(ferry_btl_operations& table) {
+    table.open = [](const ferry_btl_setup* setup) { return run([&] { M::open(*setup); }); };
+    table.close = destroy<M>;
+    table.address = [](void* module, const void** data, std::size_t* size) {
+        const Bytes address = as<M>(module).address();
+        *data = address.data();
+        *size = address.size();
+    };
+    table.attach = [](void* module, const void* address, std::size_t size, ferry_btl_capabilities* capabilities,
+                      void** remote) {
+        return run([&] {
+            *remote = as<M>(module).attach({static_cast<const std::byte*>(address), size}, *capabilities).release();
+        });
+    };
+    table.detach = destroy<typename M::Remote>;
+    table.open_port = [](void* module, std::uint32_t worker, const ferry_btl_upcalls* upcalls, void** port) {
+        return run([&] { *port = as<M>(module).open_port(worker, *upcalls).release(); });
+    };
+    if constexpr (requires { &M::register_memory; }) {
+        table.register_memory = [](void* module, const ferry_btl_region* region, void* key_data) {
+            return run([&] { as<M>(module).register_memory(*region, key_data); });
+        };
+        table.deregister_memory = [](void* module, const ferry_btl_key* key, const void* key_data) {
+            as<M>(module).deregister_memory(*key, key_data);
+        };
+    }
+}
+
+template <class Port, class Remote>
+constexpr void fill_port(ferry_btl_operations& table) {
+    table.close_port = destroy<Port>;
+    table.connect = [](void* port, void* remote, std::uint32_t worker, void* link, void** endpoint) {
+        return run([&] { *endpoint = &as<Port>(port).connect(as<Remote>(remote), worker, link); });
+    };
+    table.progress = [](void* port) { return as<Port>(port).progress(); };
+    if constexpr (requires { &Port::check; }) {
+        table.check = [](void* port) { return as<Port>(port).check(); };
+    }
+    if constexpr (requires { &Port::arm; }) {
+        table.descriptor = [](void* port) { return as<Port>(port).descriptor(); };
+        table.arm = [](void* port) { return as<Port>(port).arm() ? FERRY_DONE : FERRY_RETRY; };
+    }
+}
+
+template <class E>
+constexpr void fill_endpoint(ferry_btl_operations& table) {
+    if constexpr (requires { &E::reserve; }) {
+        table.reserve = [](void* endpoint, std::size_t size, void** buffer) {
+            return call<&E::reserve, E>(endpoint, size, *buffer);
+        };
+        table.commit = [](void* endpoint, std::uint32_t tag, std::size_t size) { as<E>(endpoint).commit(tag, size); };
+        table.send = [](void* endpoint, std::uint32_t tag, const void* data, std::size_t size) {
+            if constexpr (requires { &E::send; }) {
+                return call<&E::send, E>(endpoint, tag, data, size);
+            } else {
+                void* buffer = nullptr;
+                const ferry_status status = call<&E::reserve, E>(endpoint, size, buffer);
+                if (status == FERRY_DONE) {
+                    copy(buffer, data, size);
+                    as<E>(endpoint).commit(tag, size);
+                }
+                return status;
+            }
+        };
+    }
+    if constexpr (requires { &E::put; }) {
+        table.put = [](void* endpoint, const ferry_btl_access* access) { return call<&E::put, E>(endpoint, *access); };
+    }
+    if constexpr (requires { &E::get; }) {
+        table.get = [](void* endpoint, const ferry_btl_access* access) { return call<&E::get, E>(endpoint, *access); };
+    }
+    if constexpr (requires { &E::atomic; }) {
+        table.atomic = [](void* endpoint, const ferry_btl_access* access, const ferry_atomic_args* atomic) {
+            return call<&E::atomic, E>(endpoint, *access, *atomic);
+        };
+    }
+    if constexpr (requires { &E::flush; }) {
+        table.flush = [](void* endpoint, void* token) { return call<&E::flush, E>(endpoint, token); };
+    }
+    if constexpr (requires { &E::map; }) {
+        table.map = [](void* endpoint, const ferry_btl_key* key, void** pointer) {
+            return call<&E::map, E>(endpoint, *key, *pointer);
+        };
+    }
+}
+
+}  // namespace detail
+
+template <BtlModule M>
+constexpr ferry_btl_operations btl_operations() {
+    ferry_btl_operations table{};
+    table.struct_size = sizeof table;
+    table.reach = M::reach;
+    if constexpr (requires { M::named_only; }) {
+        table.named_only = M::named_only;
+    }
+    table.capabilities = &M::capabilities;
+    detail::fill_module<M>(table);
+    detail::fill_port<typename M::Port, typename M::Remote>(table);
+    detail::fill_endpoint<typename M::Endpoint>(table);
+    return table;
+}
+
+/// The body of a component's entry function.
+template <BtlModule M>
+const ferry_plugin* export_btl(const ferry_host* services) {
+    static constexpr ferry_btl_operations operations = btl_operations<M>();
+    static constexpr ferry_plugin plugin = describe_plugin("btl", M::about, &operations);
+    detail::host.store(services, std::memory_order_relaxed);
+    return &plugin;
+}
+
+}  // namespace ferry::kit

@@ -1,0 +1,135 @@
+// The host's services and parameter tables, for a plugin written in C++.
+#pragma once
+
+#include <atomic>
+#include <new>
+#include <span>
+#include <string>
+
+#include <ferry/cpp/error.hpp>
+#include <ferry/kit/access.hpp>
+#include <ferry/plugin.h>
+
+namespace ferry::kit {
+
+using Bytes = std::span<const std::byte>;
+
+namespace detail {
+[[gnu::visibility("hidden")]] inline std::atomic<const ferry_host*> host{nullptr};
+}
+
+inline const ferry_host& host() { return *detail::host.load(std::memory_order_relaxed); }
+
+/// Gives the reason for an error that is returned and not thrown.
+[[gnu::cold]] inline ferry_status fail(ferry_status status, const char* reason) {
+    host().set_error(reason);
+    return status;
+}
+
+/// Turns an exception into a status and its reason.
+template <class Function>
+[[gnu::always_inline]] inline ferry_status guard(Function function) noexcept {
+    try {
+        return function();
+    } catch (const Error& error) {
+        return fail(error.status(), error.what());
+    } catch (const std::bad_alloc&) {
+        return fail(FERRY_ERR_RESOURCE, "out of memory");
+    } catch (const std::exception& error) {
+        return fail(FERRY_ERR_SYSTEM, error.what());
+    }
+}
+
+/// Like memmove.
+[[gnu::always_inline]] inline void copy(void* destination, const void* source, std::size_t size) {
+    if (size <= short_copy_limit) {
+        copy_short(destination, source, size);
+    } else {
+        host().copy(destination, source, size);
+    }
+}
+
+/// One plugin's place in one context.
+class Scope {
+public:
+    explicit Scope(ferry_scope* scope) : scope_{scope} {}
+
+    [[nodiscard]] ferry_scope* native() const { return scope_; }
+    void warn(const std::string& text) const { host().log(scope_, FERRY_LOG_WARNING, text.c_str()); }
+    void note(const std::string& text) const { host().log(scope_, FERRY_LOG_INFO, text.c_str()); }
+
+    [[nodiscard]] ferry_value value(const ferry_parameter& parameter) const {
+        ferry_value found{};
+        if (host().parameter(scope_, parameter.name, &found) != FERRY_DONE) {
+            throw Error{FERRY_ERR_ARGUMENT,
+                        std::string{"parameter "} + parameter.name + " is not in the plugin's table"};
+        }
+        return found;
+    }
+
+    template <class Integer>
+    [[nodiscard]] Integer get(const ferry_parameter& parameter) const {
+        return static_cast<Integer>(value(parameter).integer);
+    }
+
+    [[nodiscard]] Bytes context_address() const {
+        const void* data = nullptr;
+        std::size_t size = 0;
+        host().address(scope_, &data, &size);
+        return {static_cast<const std::byte*>(data), size};
+    }
+
+private:
+    ferry_scope* scope_;
+};
+
+/// A row of a parameter table, to be written with designated initializers.
+struct Parameter {
+    const char* name;
+    ferry_parameter_type type = FERRY_PARAMETER_STRING;
+    std::uint32_t level = 5;
+    const char* default_value = "";
+    std::int64_t minimum = 0;
+    std::int64_t maximum = 0;
+    std::span<const ferry_enumerator> enumerators{};
+    const char* synonym_of = nullptr;
+    bool deprecated = false;
+    const char* help = "";
+
+    constexpr operator ferry_parameter() const {
+        return {name,
+                type,
+                level,
+                default_value,
+                help,
+                minimum,
+                maximum,
+                enumerators.data(),
+                enumerators.size(),
+                synonym_of,
+                deprecated ? 1U : 0U};
+    }
+};
+
+struct About {
+    const char* name;
+    const char* version;
+    const char* description;
+    std::span<const ferry_parameter> parameters{};
+};
+
+constexpr ferry_plugin describe_plugin(const char* kind, const About& about, const void* operations) {
+    return {FERRY_PLUGIN_ABI_MAJOR,
+            FERRY_PLUGIN_ABI_MINOR,
+            sizeof(ferry_plugin),
+            kind,
+            about.name,
+            about.version,
+            about.description,
+            about.parameters.data(),
+            about.parameters.size(),
+            sizeof(ferry_parameter),
+            operations};
+}
+
+}  // namespace ferry::kit

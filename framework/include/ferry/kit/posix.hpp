@@ -1,0 +1,154 @@
+// Owners of descriptors and mappings, and errors that name the limit behind them.
+#pragma once
+
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstddef>
+#include <string>
+#include <system_error>
+#include <utility>
+
+#include <ferry/cpp/error.hpp>
+
+namespace ferry::kit {
+
+inline std::string errno_text(int code) { return std::generic_category().message(code); }
+
+[[noreturn]] inline void throw_errno(const std::string& what, int code = errno) {
+    std::string text = what + ": " + errno_text(code);
+    if (rlimit limit{}; code == EMFILE && getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        text += " (the limit is " + std::to_string(limit.rlim_cur) + "; raise it with ulimit -n)";
+    } else if (code == ENOMEM && getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
+        text += " (address space is limited to " + std::to_string(limit.rlim_cur) + " bytes; raise it with ulimit -v)";
+    }
+    const bool exhausted = code == EMFILE || code == ENFILE || code == ENOMEM || code == ENOSPC;
+    throw Error{exhausted ? FERRY_ERR_RESOURCE : FERRY_ERR_SYSTEM, text};
+}
+
+class Descriptor {
+public:
+    Descriptor() = default;
+    explicit Descriptor(int fd) : fd_{fd} {}
+    /// Takes the result of a system call, and throws if that failed.
+    Descriptor(int fd, const char* what) : fd_{fd} {
+        if (fd < 0) {
+            const int code = errno;
+            throw_errno(what, code);
+        }
+    }
+    Descriptor(Descriptor&& other) noexcept : fd_{std::exchange(other.fd_, -1)} {}
+    Descriptor& operator=(Descriptor&& other) noexcept {
+        std::swap(fd_, other.fd_);
+        return *this;
+    }
+    ~Descriptor() {
+        if (fd_ >= 0) {
+            close(fd_);
+        }
+    }
+
+    [[nodiscard]] int get() const { return fd_; }
+    explicit operator bool() const { return fd_ >= 0; }
+
+private:
+    int fd_ = -1;
+};
+
+class Mapping {
+public:
+    Mapping() = default;
+    /// Shares `size` bytes of a file; with file -1, gives private zeroed pages.
+    Mapping(int file, std::uint64_t offset, std::size_t size, int extra_flags = 0) : size_{size} {
+        const int sharing = file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
+        void* data =
+            mmap(nullptr, size, PROT_READ | PROT_WRITE, sharing | extra_flags, file, static_cast<off_t>(offset));
+        if (data == MAP_FAILED) {
+            const int code = errno;
+            throw_errno("cannot map " + std::to_string(size) + " bytes", code);
+        }
+        data_ = static_cast<std::byte*>(data);
+    }
+    Mapping(Mapping&& other) noexcept : data_{std::exchange(other.data_, nullptr)}, size_{other.size_} {}
+    Mapping& operator=(Mapping&& other) noexcept {
+        std::swap(data_, other.data_);
+        std::swap(size_, other.size_);
+        return *this;
+    }
+    ~Mapping() {
+        if (data_ != nullptr) {
+            munmap(data_, size_);
+        }
+    }
+
+    [[nodiscard]] std::byte* data() const { return data_; }
+    [[nodiscard]] std::size_t size() const { return size_; }
+    explicit operator bool() const { return data_ != nullptr; }
+
+    template <class T>
+    [[nodiscard]] T* at(std::size_t offset = 0) const {
+        return reinterpret_cast<T*>(data_ + offset);
+    }
+
+private:
+    std::byte* data_ = nullptr;
+    std::size_t size_ = 0;
+};
+
+/// A descriptor that one thread makes readable for another.
+class Bell {
+public:
+    [[nodiscard]] int descriptor() const { return fd_.get(); }
+    void ring() const { eventfd_write(fd_.get(), 1); }
+    void silence() const {
+        eventfd_t count = 0;
+        eventfd_read(fd_.get(), &count);
+    }
+
+private:
+    Descriptor fd_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd"};
+};
+
+/// A descriptor that is readable while any that it watches is.
+class Poller {
+public:
+    [[nodiscard]] int descriptor() const { return fd_.get(); }
+    void watch(int fd, void* cookie = nullptr) const {
+        epoll_event event{EPOLLIN, {cookie}};
+        if (epoll_ctl(fd_.get(), EPOLL_CTL_ADD, fd, &event) != 0 && errno != EEXIST) {
+            const int code = errno;
+            throw_errno("cannot watch a descriptor", code);
+        }
+    }
+    void forget(int fd) const { epoll_ctl(fd_.get(), EPOLL_CTL_DEL, fd, nullptr); }
+
+private:
+    Descriptor fd_{epoll_create1(EPOLL_CLOEXEC), "cannot create an epoll descriptor"};
+};
+
+/// A Unix socket's name in the abstract namespace, which vanishes with its socket.
+struct SocketName {
+    explicit SocketName(std::string_view name)
+        : length{static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 +
+                                        name.copy(address.sun_path + 1, sizeof address.sun_path - 1))} {}
+
+    [[nodiscard]] const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address); }
+
+    sockaddr_un address{AF_UNIX, {}};
+    socklen_t length;
+};
+
+inline std::size_t page_size() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
+
+/// `alignment` is a power of two.
+constexpr std::uint64_t round_up(std::uint64_t value, std::uint64_t alignment) {
+    return (value + alignment - 1) & ~(alignment - 1);
+}
+
+}  // namespace ferry::kit

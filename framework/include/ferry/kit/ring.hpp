@@ -1,0 +1,269 @@
+// A ring of messages with one writer and one reader, who may be in different processes.
+//
+// A record starts on a cache line with an 8-byte header that is stored last, so up to 56 bytes travel as
+// one line. The header names the lap, which lets the reader tell it from the previous lap's header without
+// ever writing to the ring. A line that begins with anything else is cleared by the writer before the reader
+// can come to it. The reader reports its position four times a lap. There is no read-modify-write.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <span>
+#include <vector>
+
+#include <ferry/kit/access.hpp>
+#include <ferry/kit/posix.hpp>
+
+namespace ferry::kit {
+
+/// The part of a ring that is not records. It starts zeroed, as they do.
+struct alignas(128) RingControl {
+    std::atomic<std::uint64_t> consumed;       // bytes, over all laps
+    std::atomic<std::uint32_t> writer_sleeps;  // until `consumed` moves
+};
+
+namespace ring {
+
+inline constexpr std::size_t line = 64;
+inline constexpr std::size_t header_size = 8;
+inline constexpr std::size_t one_line_payload = line - header_size;
+inline constexpr std::size_t min_size = 1024;
+
+// Header: lap (2 bits; 1 and 2 in turn, 0 for a cleared line), size (30), tag (32).
+inline constexpr unsigned size_shift = 32;
+inline constexpr unsigned lap_shift = 62;
+inline constexpr std::uint64_t first_lap = std::uint64_t{1} << lap_shift;
+inline constexpr std::uint64_t lap_mask = std::uint64_t{3} << lap_shift;
+inline constexpr std::uint64_t skip_to_start = (1U << 30U) - 1;  // in place of a size
+
+constexpr std::size_t record_size(std::size_t payload) { return round_up(header_size + payload, line); }
+
+/// So large a record always finds room, though the reader may owe a quarter of a lap.
+constexpr std::size_t max_payload(std::size_t ring_size) { return ring_size / 2 - header_size; }
+
+inline std::atomic_ref<std::uint64_t> header_at(std::byte* record) {
+    return std::atomic_ref{*reinterpret_cast<std::uint64_t*>(record)};
+}
+
+}  // namespace ring
+
+class RingWriter {
+public:
+    RingWriter() = default;
+    /// The size of `records` is a power of two, and at least ring::min_size.
+    RingWriter(RingControl& control, std::span<std::byte> records)
+        : cursor_{records.data()},
+          clear_until_{cursor_},
+          control_{&control},
+          records_{records},
+          stale_(records.size() / ring::line) {}
+
+    explicit operator bool() const { return control_ != nullptr; }
+
+    /// The common case: a one-line record, in a stretch that is known to be free and clean. False otherwise.
+    [[gnu::always_inline]] bool try_write_line(std::uint32_t tag, const void* data, std::size_t size) {
+        std::byte* const record = cursor_;
+        if (size > ring::one_line_payload || record >= clear_until_) [[unlikely]] {
+            return false;
+        }
+        const std::uint64_t word = header(tag, size);
+        cursor_ = record + ring::line;
+        copy_short(record + ring::header_size, data, size);
+        ring::header_at(record).store(word, std::memory_order_release);
+        return true;
+    }
+
+    /// Room for a payload, or null. Even then it may have written a record that the reader must see.
+    std::byte* reserve(std::size_t size) {
+        const std::size_t needed = ring::record_size(size);
+        if (const std::size_t left = records_.size() - offset(); needed > left) {
+            if (!has_room(left)) {
+                return nullptr;
+            }
+            publish(header(0, ring::skip_to_start), left);
+        }
+        if (!has_room(needed)) {
+            return nullptr;
+        }
+        // Marked now, because the caller may fill all of it and commit less, or nothing.
+        mark_stale_after_cursor(needed);
+        return cursor_ + ring::header_size;
+    }
+
+    void commit(std::uint32_t tag, std::size_t size) {
+        publish(header(tag, size), ring::record_size(size));
+        if (size <= ring::one_line_payload) {
+            look_ahead();
+        }
+    }
+
+    /// Whether the reader has moved since the last refusal.
+    [[nodiscard]] bool reader_moved() const { return control_->consumed.load(std::memory_order_acquire) != consumed_; }
+
+    /// Asks to be woken when the reader moves; false if it already has.
+    [[nodiscard]] bool prepare_to_sleep() const {
+        control_->writer_sleeps.store(1);
+        return control_->consumed.load() == consumed_;
+    }
+
+private:
+    [[nodiscard]] std::uint64_t header(std::uint32_t tag, std::uint64_t size) const {
+        return lap_ | size << ring::size_shift | tag;
+    }
+    [[nodiscard]] std::size_t offset() const { return static_cast<std::size_t>(cursor_ - records_.data()); }
+
+    // One line always stays free, so that the line after a record may be cleared.
+    [[nodiscard]] std::size_t room() const {
+        return records_.size() - ring::line - (lap_start_ + offset() - consumed_);
+    }
+
+    bool has_room(std::size_t needed) {
+        if (room() < needed) {
+            consumed_ = control_->consumed.load(std::memory_order_acquire);
+        }
+        return room() >= needed;
+    }
+
+    void mark_stale_after_cursor(std::size_t length) {
+        if (length > ring::line) {
+            std::memset(stale_.data() + offset() / ring::line + 1, 1, length / ring::line - 1);
+            clear_until_ = records_.data();
+        }
+    }
+
+    void publish(std::uint64_t word, std::size_t length) {
+        std::byte* const record = cursor_;
+        mark_stale_after_cursor(length);
+        cursor_ += length;
+        if (offset() == records_.size()) {
+            cursor_ = clear_until_ = records_.data();
+            lap_start_ += records_.size();
+            lap_ ^= ring::lap_mask;
+        }
+        if (std::exchange(stale_[offset() / ring::line], 0) != 0) {
+            ring::header_at(cursor_).store(0, std::memory_order_relaxed);
+        }
+        ring::header_at(record).store(word, std::memory_order_release);
+    }
+
+    // Finds how far one-line records can go with no check: each needs room, and a clean line after it.
+    void look_ahead() {
+        constexpr std::size_t most_lines = 256;
+        const std::size_t next = offset() / ring::line + 1;
+        std::size_t lines = std::min({most_lines, room() / ring::line, stale_.size() - next});
+        if (const void* stale = std::memchr(stale_.data() + next, 1, lines)) {
+            lines = static_cast<std::size_t>(static_cast<const std::uint8_t*>(stale) - (stale_.data() + next));
+        }
+        clear_until_ = cursor_ + lines * ring::line;
+    }
+
+    std::byte* cursor_ = nullptr;
+    std::byte* clear_until_ = nullptr;
+    std::uint64_t lap_ = ring::first_lap;
+    RingControl* control_ = nullptr;
+    std::span<std::byte> records_;
+    std::uint64_t lap_start_ = 0;
+    std::uint64_t consumed_ = 0;
+    std::vector<std::uint8_t> stale_;  // per line: its first word could pass for a header
+};
+
+class RingReader {
+public:
+    RingReader(RingControl& control, std::span<std::byte> records)
+        : cursor_{records.data()}, report_at_{cursor_ + records.size() / 4}, control_{&control}, records_{records} {}
+
+    [[nodiscard]] bool ready() const {
+        return (ring::header_at(cursor_).load(std::memory_order_acquire) & ring::lap_mask) == lap_;
+    }
+
+    /// Whether it has stopped for good at a header that no writer would store.
+    [[nodiscard]] bool corrupt() const { return lap_ == no_lap; }
+
+    /// Hands at most `limit` records to deliver(tag, data, size), and returns how many it consumed.
+    template <class Deliver, class WakeWriter>
+    [[gnu::always_inline]] int drain(int limit, Deliver deliver, WakeWriter wake_writer) {
+        int count = 0;
+        for (; count < limit; ++count) {
+            std::byte* const record = cursor_;
+            const std::uint64_t word = ring::header_at(record).load(std::memory_order_acquire);
+            if ((word & ring::lap_mask) != lap_) {
+                break;
+            }
+            const std::size_t size = (word & ~ring::lap_mask) >> ring::size_shift;
+            if (size <= ring::one_line_payload) [[likely]] {
+                cursor_ = record + ring::line;
+            } else if (!step_over_long(size)) {
+                break;
+            }
+            if (size != ring::skip_to_start) [[likely]] {
+                deliver(static_cast<std::uint32_t>(word), record + ring::header_size, size);
+            }
+            if (cursor_ >= report_at_ && report()) [[unlikely]] {
+                wake_writer();
+            }
+        }
+        return count;
+    }
+
+private:
+    static constexpr std::uint64_t no_lap = 1;
+
+    bool step_over_long(std::size_t size) {
+        const auto left = static_cast<std::size_t>(records_.data() + records_.size() - cursor_);
+        const std::size_t length = size == ring::skip_to_start ? left : ring::record_size(size);
+        if (length > left) {
+            lap_ = no_lap;
+            return false;
+        }
+        cursor_ += length;
+        return true;
+    }
+
+    // True if the writer sleeps until this moment.
+    [[gnu::noinline]] bool report() {
+        auto offset = static_cast<std::size_t>(cursor_ - records_.data());
+        if (offset == records_.size()) {
+            offset = 0;
+            cursor_ = records_.data();
+            lap_start_ += records_.size();
+            lap_ ^= ring::lap_mask;
+        }
+        report_at_ = records_.data() + round_up(offset + 1, records_.size() / 4);
+        control_->consumed.store(lap_start_ + offset);
+        return control_->writer_sleeps.load() != 0 && control_->writer_sleeps.exchange(0) != 0;
+    }
+
+    std::byte* cursor_;
+    std::uint64_t lap_ = ring::first_lap;
+    std::byte* report_at_;
+    RingControl* control_;
+    std::span<std::byte> records_;
+    std::uint64_t lap_start_ = 0;
+};
+
+/// The writers of one thread that were refused, and whose owners wait to hear of room.
+class RefusedWriters {
+public:
+    [[nodiscard]] bool empty() const { return writers_.empty(); }
+
+    void add(const RingWriter& writer) {
+        if (std::ranges::find(writers_, &writer) == writers_.end()) {
+            writers_.push_back(&writer);
+        }
+    }
+    void remove(const RingWriter& writer) { std::erase(writers_, &writer); }
+
+    /// Forgets those that have room again, and returns their number.
+    int poll() {
+        return static_cast<int>(
+            std::erase_if(writers_, [](const RingWriter* writer) { return writer->reader_moved(); }));
+    }
+
+    [[nodiscard]] bool prepare_to_sleep() const { return std::ranges::all_of(writers_, &RingWriter::prepare_to_sleep); }
+
+private:
+    std::vector<const RingWriter*> writers_;
+};
+
+}  // namespace ferry::kit

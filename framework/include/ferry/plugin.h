@@ -1,0 +1,94 @@
+/* What every kind of plugin has in common. ferry_component(7) is the manual.
+ *
+ * mca_<kind>_<name>.so exports one ferry_plugin_entry, called mca_<kind>_<name>_component. */
+#ifndef FERRY_PLUGIN_H
+#define FERRY_PLUGIN_H
+
+#include <ferry/types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A minor version only appends to the size-prefixed tables; another major version is refused. */
+enum { FERRY_PLUGIN_ABI_MAJOR = 1, FERRY_PLUGIN_ABI_MINOR = 0 };
+
+enum ferry_parameter_type {
+    FERRY_PARAMETER_BOOL = 0,
+    FERRY_PARAMETER_INT = 1,
+    FERRY_PARAMETER_SIZE = 2, /* unsigned, in bytes */
+    FERRY_PARAMETER_DOUBLE = 3,
+    FERRY_PARAMETER_STRING = 4,
+    FERRY_PARAMETER_ENUM = 5,
+    FERRY_PARAMETER_FLAGS = 6
+};
+
+typedef struct ferry_enumerator {
+    const char* name;
+    int64_t value;
+} ferry_enumerator;
+
+typedef struct ferry_parameter {
+    const char* name; /* without "<kind>_<plugin>_" */
+    uint32_t type;    /* ferry_parameter_type */
+    uint32_t level;   /* 1-3 for users, 4-6 for tuners, 7-9 for developers */
+    const char* default_value;
+    const char* help;
+    int64_t minimum; /* of a number; both 0 means no limits */
+    int64_t maximum;
+    const ferry_enumerator* enumerators; /* of an enum or flag set */
+    size_t enumerator_count;
+    const char* synonym_of; /* an earlier row; then only `name` and `deprecated` count */
+    uint32_t deprecated;
+} ferry_parameter;
+
+typedef struct ferry_value {
+    int64_t integer; /* bool, int, enum and flags; a size is cast */
+    double real;
+    const char* text; /* lives as long as the scope */
+} ferry_value;
+
+/* One plugin's place in one context. */
+typedef struct ferry_scope ferry_scope;
+
+/* Services of the host. The table lives as long as the process, and any thread may call it. */
+typedef struct ferry_host {
+    size_t struct_size;
+    /* Gives the reason for the error that this thread is about to return. */
+    void (*set_error)(const char* text);
+    /* A warning is printed once per process, and should name its remedy. */
+    void (*log)(ferry_scope* scope, uint32_t level, const char* text);
+    ferry_status (*parameter)(ferry_scope* scope, const char* name, ferry_value* value);
+    /* Like memmove, tuned for this processor. */
+    void (*copy)(void* destination, const void* source, size_t size);
+    /* The context's whole address, for a first contact to carry; empty until all ports are open. */
+    void (*address)(ferry_scope* scope, const void** address, size_t* size);
+    /* Checks an access to a region of this context, and says where it lands. */
+    ferry_status (*resolve)(ferry_scope* scope, const void* btl_key, uint64_t offset, uint64_t size, uint32_t access,
+                            void** memory);
+    /* The ferry_accelerator_operations in use and their instance, opened on first demand. */
+    ferry_status (*accelerator)(ferry_scope* scope, const void** operations, void** instance);
+} ferry_host;
+
+typedef struct ferry_plugin {
+    uint32_t abi_major; /* these two stay first in every version */
+    uint32_t abi_minor;
+    size_t struct_size;
+    const char* kind; /* "btl" or "accelerator" */
+    const char* name;
+    const char* version;
+    const char* description;
+    const ferry_parameter* parameters;
+    size_t parameter_count;
+    size_t parameter_size;  /* sizeof(ferry_parameter) */
+    const void* operations; /* the kind's own table */
+} ferry_plugin;
+
+/* Must be cheap and silent, and must not use `host` if the major version is not its own. */
+typedef const ferry_plugin* (*ferry_plugin_entry)(uint32_t abi_major, uint32_t abi_minor, const ferry_host* host);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "mca/registry.hpp"
+
+namespace ferry::mca {
+
+/// What the caller of the library, or a tool's command line, has said.
+struct Inputs {
+    std::vector<Setting> settings{};
+    std::vector<std::string> tune_files{};
+};
+
+/// Reads every source, and declares the parameters of mca_base.
+Registry read_sources(const Inputs& inputs, const std::string& sysconfdir, support::Log& log);
+
+}  // namespace ferry::mca

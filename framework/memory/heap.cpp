@@ -1,0 +1,136 @@
+#include "memory/heap.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include <ferry/kit/shared_file.hpp>
+
+#include "support/error.hpp"
+
+namespace ferry::memory {
+namespace {
+
+using support::error;
+
+constexpr std::size_t granule = 64;
+constexpr std::size_t first_arena = std::size_t{16} << 20U;
+constexpr std::size_t largest_block = std::size_t{1} << 46U;
+// Smaller blocks keep their pages when freed, since they are likely to be wanted again.
+constexpr std::size_t released_from = std::size_t{1} << 20U;
+
+}  // namespace
+
+void* Heap::allocate(std::size_t size, std::size_t alignment) {
+    if (alignment != 0 && !std::has_single_bit(alignment)) {
+        throw error(FERRY_ERR_ARGUMENT, "an alignment of {} is not a power of two", alignment);
+    }
+    if (size > largest_block || alignment > largest_block) {
+        throw error(FERRY_ERR_RESOURCE, "cannot allocate {} bytes aligned to {}: the limit is {}", size, alignment,
+                    largest_block);
+    }
+    size = kit::round_up(std::max(size, granule), granule);
+    alignment = std::max(alignment, size >= released_from ? kit::page_size() : granule);
+    const std::size_t padded = size + alignment - granule;
+
+    const std::scoped_lock lock{mutex_};
+    if (gaps_by_size_.lower_bound({padded, 0}) == gaps_by_size_.end()) {
+        add_arena(padded);
+    }
+    const auto [gap_size, gap] = *gaps_by_size_.lower_bound({padded, 0});
+    const Address start = kit::round_up(gap, alignment);
+    try {
+        kit::reserve_shared(file_.get(), file_offset_of(start), size);
+    } catch (const Error&) {
+        if (size >= released_from) {
+            kit::release_shared(file_.get(), file_offset_of(start), size);
+        }
+        throw;
+    }
+    blocks_[start] = size;
+    remove_gap(gap);
+    add_gap(gap, start - gap);
+    add_gap(start + size, gap + gap_size - start - size);
+    return reinterpret_cast<void*>(start);  // NOLINT(performance-no-int-to-ptr)
+}
+
+void Heap::free(void* memory) {
+    const std::scoped_lock lock{mutex_};
+    const auto block = blocks_.find(reinterpret_cast<Address>(memory));
+    if (block == blocks_.end()) {
+        throw error(FERRY_ERR_ARGUMENT, "{} is not a block of this context's heap, or was freed before", memory);
+    }
+    auto [start, size] = std::pair<Address, std::size_t>{*block};
+    blocks_.erase(block);
+    if (size >= released_from) {
+        kit::release_shared(file_.get(), file_offset_of(start), size);
+    }
+
+    const Arena* arena = arena_of(start);
+    if (const auto after = gaps_.find(start + size); after != gaps_.end() && arena_of(after->first) == arena) {
+        size += after->second;
+        remove_gap(after->first);
+    }
+    if (auto before = gaps_.lower_bound(start); before != gaps_.begin()) {
+        --before;
+        if (before->first + before->second == start && arena_of(before->first) == arena) {
+            start = before->first;
+            size += before->second;
+            remove_gap(start);
+        }
+    }
+    add_gap(start, size);
+}
+
+void Heap::locate(const void* memory, std::size_t size, ferry_btl_region& region) const {
+    const auto start = reinterpret_cast<Address>(memory);
+    const std::scoped_lock lock{mutex_};
+    const Arena* arena = arena_of(start);
+    region.file = -1;
+    if (arena == nullptr) {
+        return;
+    }
+    auto block = blocks_.upper_bound(start);
+    if (block == blocks_.begin() || start + size > std::prev(block)->first + std::prev(block)->second) {
+        throw error(FERRY_ERR_OUT_OF_BOUNDS, "{} bytes at {} lie in ferry's heap, but not within one allocated block",
+                    size, memory);
+    }
+    region.file = file_.get();
+    region.arena = static_cast<std::uint32_t>(arena - arenas_.data());
+    region.arena_offset = arena->file_offset;
+    region.arena_size = arena->mapping.size();
+    region.offset = file_offset_of(start) - arena->file_offset;
+}
+
+void Heap::add_arena(std::size_t at_least) {
+    if (!file_) {
+        file_ = kit::create_shared_file("ferry-heap");
+    }
+    const std::size_t size = std::max(first_arena << arenas_.size(), std::bit_ceil(at_least));
+    const Arena& arena =
+        arenas_.emplace_back(Arena{kit::Mapping{file_.get(), file_end_, size, MAP_NORESERVE}, file_end_});
+    file_end_ += size;
+    add_gap(reinterpret_cast<Address>(arena.mapping.data()), size);
+}
+
+const Heap::Arena* Heap::arena_of(Address address) const {
+    const auto found = std::ranges::find_if(arenas_, [&](const Arena& arena) {
+        return address - reinterpret_cast<Address>(arena.mapping.data()) < arena.mapping.size();
+    });
+    return found != arenas_.end() ? &*found : nullptr;
+}
+
+std::uint64_t Heap::file_offset_of(Address address) const {
+    const Arena& arena = *arena_of(address);
+    return arena.file_offset + (address - reinterpret_cast<Address>(arena.mapping.data()));
+}
+
+void Heap::add_gap(Address start, std::size_t size) {
+    if (size != 0) {
+        gaps_[start] = size;
+        gaps_by_size_.emplace(size, start);
+    }
+}
+
+void Heap::remove_gap(Address start) { gaps_by_size_.erase({gaps_.extract(start).mapped(), start}); }
+
+}  // namespace ferry::memory

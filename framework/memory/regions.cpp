@@ -1,0 +1,121 @@
+#include "memory/regions.hpp"
+
+#include <span>
+
+#include "support/error.hpp"
+#include "support/random.hpp"
+
+namespace ferry::memory {
+namespace {
+
+using support::error;
+
+constexpr std::uint32_t all_ops = (1U << FERRY_ATOMIC_OPS) - 1;
+constexpr std::uint32_t all_types = (1U << FERRY_ATOMIC_TYPES) - 1;
+
+std::uint32_t bits_or_all(std::uint32_t bits, std::uint32_t all, const char* field) {
+    if ((bits & ~all) != 0) {
+        throw error(FERRY_ERR_ARGUMENT, "the region option {} has the unknown bits {:#x}", field, bits & ~all);
+    }
+    return bits != 0 ? bits : all;
+}
+
+// Otherwise the mistake would show as a fault in whoever first uses the key.
+void check_mapped(void* memory, std::size_t size) {
+    const auto start = reinterpret_cast<std::uintptr_t>(memory);
+    const std::size_t slack = start % kit::page_size();
+    if (size != 0 &&
+        (memory == nullptr || size > UINTPTR_MAX - start ||
+         (msync(static_cast<std::byte*>(memory) - slack, size + slack, MS_ASYNC) != 0 && errno == ENOMEM))) {
+        throw error(FERRY_ERR_ARGUMENT, "cannot register {} bytes at {}: this process does not have that memory", size,
+                    memory);
+    }
+}
+
+}  // namespace
+
+Regions::Regions(std::uint64_t owner, std::uint32_t rank, const Heap& heap)
+    : owner_{owner}, rank_{rank}, heap_{heap}, last_stamp_{support::random_id() / 2} {}
+
+Regions::~Regions() {
+    for (std::uint32_t slot = 0; slot < slots_; ++slot) {
+        if (at(slot).stamp != 0) {
+            withdraw(at(slot), registrars_.size());
+        }
+    }
+}
+
+Region& Regions::add(void* memory, std::size_t size, const ferry_region_options& options) {
+    ferry_btl_key key{};
+    key.owner = owner_;
+    key.rank = rank_;
+    key.address = reinterpret_cast<std::uintptr_t>(memory);
+    key.size = size;
+    key.worker = static_cast<std::uint16_t>(options.worker);
+    key.access = static_cast<std::uint8_t>(bits_or_all(options.access, FERRY_ACCESS_ALL, "access"));
+    key.atomic_ops = static_cast<std::uint16_t>(bits_or_all(options.atomic_ops, all_ops, "atomic_ops"));
+    key.atomic_types = static_cast<std::uint8_t>(bits_or_all(options.atomic_types, all_types, "atomic_types"));
+    check_mapped(memory, size);
+    ferry_btl_region description{};
+    heap_.locate(memory, size, description);
+    key.memory_kind = description.file >= 0 ? FERRY_MEMORY_HEAP : FERRY_MEMORY_HOST;
+
+    const std::scoped_lock lock{mutex_};
+    key.slot = take_slot();
+    key.stamp = ++last_stamp_;
+    Region& region = at(key.slot);
+    region.key = key;
+    region.table = this;
+    description.key = &region.key;
+    for (std::size_t done = 0; done < registrars_.size(); ++done) {
+        const Registrar& registrar = registrars_[done];
+        if (const ferry_status status = registrar.operations->register_memory(
+                registrar.module, &description, region.key.module_data + registrar.key_offset);
+            status < 0) {
+            const std::string reason = support::last_error();
+            withdraw(region, done);
+            free_slots_.push_back(key.slot);
+            throw error(status, "cannot register {} bytes: {}", size, reason);
+        }
+    }
+    region.memory = static_cast<std::byte*>(memory);
+    region.size = size;
+    region.access = key.access;
+    region.stamp = key.stamp;
+    return region;
+}
+
+void Regions::remove(Region& region) {
+    const std::scoped_lock lock{mutex_};
+    if (region.stamp.exchange(0) != 0) {
+        withdraw(region, registrars_.size());
+        free_slots_.push_back(region.key.slot);
+    }
+}
+
+std::uint32_t Regions::take_slot() {
+    if (!free_slots_.empty()) {
+        const std::uint32_t slot = free_slots_.back();
+        free_slots_.pop_back();
+        return slot;
+    }
+    const std::uint32_t slot = slots_;
+    if (slot == capacity) {
+        throw error(FERRY_ERR_RESOURCE, "a context holds at most {} regions; deregister some", capacity);
+    }
+    if (slot % chunk_size == 0) {
+        free_slots_.reserve(slot + chunk_size);  // so that remove() cannot fail
+        chunks_[slot / chunk_size] = std::make_unique<Chunk>();
+    }
+    ++slots_;
+    return slot;
+}
+
+void Regions::withdraw(const Region& region, std::size_t registrars) const {
+    for (const Registrar& registrar : std::span{registrars_}.first(registrars)) {
+        registrar.operations->deregister_memory(registrar.module, &region.key,
+                                                region.key.module_data + registrar.key_offset);
+    }
+}
+
+}  // namespace ferry::memory

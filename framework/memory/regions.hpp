@@ -1,0 +1,96 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+
+#include <ferry/ferry.h>
+#include <ferry/kit/access.hpp>
+
+#include "memory/heap.hpp"
+
+namespace ferry::memory {
+
+static_assert(sizeof(ferry_btl_key) == sizeof(ferry_key));
+
+inline const ferry_btl_key& open_key(const ferry_key& key) { return reinterpret_cast<const ferry_btl_key&>(key); }
+
+/// A module that must hear of each region, and where its bytes go in a key.
+struct Registrar {
+    const ferry_btl_operations* operations;
+    void* module;
+    std::uint32_t key_offset;
+};
+
+class Regions;
+
+struct Region {
+    // Read without a lock; `stamp` is stored last, cleared first, and 0 while the slot is free.
+    std::atomic<std::uint64_t> stamp{0};
+    std::atomic<std::byte*> memory{nullptr};
+    std::atomic<std::uint64_t> size{0};
+    std::atomic<std::uint32_t> access{0};
+
+    ferry_btl_key key{};
+    Regions* table = nullptr;
+};
+
+/// The live regions of one context. Thread-safe; resolve() takes no lock.
+class Regions {
+public:
+    static constexpr std::size_t chunk_size = 256;
+    static constexpr std::size_t capacity = 1024 * chunk_size;
+
+    Regions(std::uint64_t owner, std::uint32_t rank, const Heap& heap);
+    Regions(const Regions&) = delete;
+    Regions& operator=(const Regions&) = delete;
+    ~Regions();
+
+    /// Before the first region.
+    void add_registrar(const Registrar& registrar) { registrars_.push_back(registrar); }
+
+    Region& add(void* memory, std::size_t size, const ferry_region_options& options);
+    void remove(Region& region);
+
+    /// Checks an access against the region itself, whatever its key claims, and says where it lands.
+    ferry_status resolve(std::uint32_t slot, std::uint64_t stamp, std::uint64_t offset, std::uint64_t size,
+                         std::uint32_t needed, void*& memory) const {
+        if (slot >= slots_.load(std::memory_order_acquire) || stamp == 0) [[unlikely]] {
+            return FERRY_ERR_BAD_KEY;
+        }
+        const Region& region = at(slot);
+        if (region.stamp.load(std::memory_order_acquire) != stamp) [[unlikely]] {
+            return FERRY_ERR_BAD_KEY;
+        }
+        std::byte* const start = region.memory.load(std::memory_order_acquire);
+        const ferry_status status =
+            kit::check_access(region.size.load(std::memory_order_acquire),
+                              region.access.load(std::memory_order_acquire), offset, size, needed);
+        if (region.stamp.load(std::memory_order_relaxed) != stamp) [[unlikely]] {
+            return FERRY_ERR_BAD_KEY;
+        }
+        if (status == FERRY_DONE) {
+            memory = start + offset;
+        }
+        return status;
+    }
+
+private:
+    using Chunk = std::array<Region, chunk_size>;
+
+    [[nodiscard]] Region& at(std::uint32_t slot) const { return (*chunks_[slot / chunk_size])[slot % chunk_size]; }
+    std::uint32_t take_slot();
+    void withdraw(const Region& region, std::size_t registrars) const;
+
+    std::uint64_t owner_;
+    std::uint32_t rank_;
+    const Heap& heap_;
+    std::vector<Registrar> registrars_;
+    std::mutex mutex_;
+    std::uint64_t last_stamp_;
+    std::vector<std::uint32_t> free_slots_;
+    std::atomic<std::uint32_t> slots_{0};
+    std::array<std::unique_ptr<Chunk>, capacity / chunk_size> chunks_;
+};
+
+}  // namespace ferry::memory

@@ -1,0 +1,56 @@
+// Cold paths throw; hot paths return a status and leave its explanation with the thread.
+#pragma once
+
+#include <new>
+#include <string_view>
+
+#include <ferry/cpp/error.hpp>
+#include <fmt/core.h>
+
+namespace ferry::support {
+
+void set_last_error(std::string_view text) noexcept;
+const char* last_error() noexcept;
+const char* status_name(ferry_status status) noexcept;
+
+template <class... Args>
+[[gnu::cold, gnu::noinline]] ferry_status fail(ferry_status status, fmt::format_string<Args...> format,
+                                               Args... args) noexcept {
+    try {
+        set_last_error(fmt::format(format, std::move(args)...));
+    } catch (const std::exception&) {
+        set_last_error(status_name(status));
+    }
+    return status;
+}
+
+template <class... Args>
+[[nodiscard]] Error error(ferry_status status, fmt::format_string<Args...> format, Args&&... args) {
+    return {status, fmt::format(format, std::forward<Args>(args)...)};
+}
+
+/// Throws the error that a call has just returned.
+inline void check(ferry_status status) {
+    if (status < 0) {
+        throw Error{status, last_error()};
+    }
+}
+
+/// For a catch block: records the exception, and gives its status.
+[[gnu::cold]] ferry_status status_of_exception() noexcept;
+
+template <class Function>
+[[gnu::always_inline]] inline ferry_status guard(Function function) noexcept {
+    try {
+        if constexpr (std::is_void_v<decltype(function())>) {
+            function();
+            return FERRY_DONE;
+        } else {
+            return function();
+        }
+    } catch (const std::exception&) {
+        return status_of_exception();
+    }
+}
+
+}  // namespace ferry::support

@@ -1,0 +1,30 @@
+// What this machine is, and how much of it this process may use.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <string>
+
+namespace ferry::support {
+
+/// Operating-system numbers of processors.
+using Processors = std::set<unsigned>;
+
+std::string host_name();
+
+/// Equal for processes under one running kernel.
+std::uint64_t node_id();
+
+/// Where the calling thread may run.
+Processors allowed_processors();
+
+/// A list such as "0-3,8", and back.
+std::string format_processors(const Processors& processors);
+Processors parse_processors(const std::string& list);
+
+/// The tightest CPU quota on this process's control groups, in processors.
+std::optional<double> cpu_quota(const std::string& membership = "/proc/self/cgroup",
+                                const std::string& root = "/sys/fs/cgroup");
+
+}  // namespace ferry::support

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ferry::support {
+
+std::string_view trim(std::string_view text);
+std::string lower_case(std::string_view text);
+
+/// The trimmed, non-empty pieces between any of the separators.
+std::vector<std::string> split(std::string_view text, std::string_view separators);
+std::string join(std::span<const std::string> pieces, std::string_view separator);
+
+/// The candidate that takes the fewest edits to reach; empty if there are none.
+std::string nearest(std::string_view word, std::span<const std::string> candidates);
+
+/// FNV-1a: tells accidents apart, not attacks.
+std::uint64_t digest(std::string_view bytes);
+
+/// The first line of a file; empty if it cannot be read.
+std::string first_line_of(const std::string& path);
+
+}  // namespace ferry::support

@@ -1,0 +1,90 @@
+#include "support/topology.hpp"
+
+#include <hwloc.h>
+
+#include <array>
+
+#include <ferry/kit/posix.hpp>
+
+namespace ferry::support {
+namespace {
+
+using Bitmap = std::unique_ptr<hwloc_bitmap_s, void (*)(hwloc_bitmap_t)>;
+
+Bitmap bitmap_of(const Processors& processors) {
+    Bitmap bitmap{hwloc_bitmap_alloc(), hwloc_bitmap_free};
+    if (!bitmap) {
+        throw std::bad_alloc{};
+    }
+    for (const unsigned processor : processors) {
+        hwloc_bitmap_set(bitmap.get(), processor);
+    }
+    return bitmap;
+}
+
+}  // namespace
+
+Topology::Topology(const char* synthetic) : topology_{nullptr, hwloc_topology_destroy} {
+    hwloc_topology_t topology = nullptr;
+    if (hwloc_topology_init(&topology) != 0) {
+        kit::throw_errno("hwloc cannot start");
+    }
+    topology_.reset(topology);
+    // Peers may run where this process may not; and hwloc's x86 probe would move the calling thread.
+    hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
+    hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "x86");
+    if ((synthetic != nullptr && hwloc_topology_set_synthetic(topology, synthetic) != 0) ||
+        hwloc_topology_load(topology) != 0) {
+        kit::throw_errno("hwloc cannot read this machine's topology");
+    }
+}
+
+std::vector<Processors> Topology::cores(const Processors& allowed) const {
+    std::vector<Processors> found;
+    const int depth = hwloc_get_type_or_below_depth(topology_.get(), HWLOC_OBJ_CORE);
+    for (hwloc_obj_t core = hwloc_get_obj_by_depth(topology_.get(), depth, 0); core != nullptr;
+         core = core->next_cousin) {
+        Processors mine;
+        for (const unsigned processor : allowed) {
+            if (hwloc_bitmap_isset(core->cpuset, processor) != 0) {
+                mine.insert(processor);
+            }
+        }
+        if (!mine.empty()) {
+            found.push_back(std::move(mine));
+        }
+    }
+    return found;
+}
+
+ferry_locality Topology::locality(const Processors& a, const Processors& b) const {
+    Processors both = a;
+    both.insert(b.begin(), b.end());
+    for (hwloc_obj_t part = hwloc_get_obj_covering_cpuset(topology_.get(), bitmap_of(both).get()); part != nullptr;
+         part = part->parent) {
+        if (part->type == HWLOC_OBJ_PU || part->type == HWLOC_OBJ_CORE) {
+            return FERRY_SAME_CORE;
+        }
+        if (hwloc_obj_type_is_cache(part->type) != 0) {
+            return FERRY_SAME_CACHE;
+        }
+        if (part->type == HWLOC_OBJ_PACKAGE) {
+            return FERRY_SAME_PACKAGE;
+        }
+    }
+    return FERRY_SAME_NODE;
+}
+
+void Topology::bind(const Processors& processors) const {
+    if (hwloc_set_cpubind(topology_.get(), bitmap_of(processors).get(), 0) != 0) {
+        const int code = errno;
+        kit::throw_errno("cannot bind to processors " + format_processors(processors), code);
+    }
+}
+
+const char* locality_name(std::uint32_t locality) {
+    constexpr std::array names{"other node", "same node", "same package", "same cache", "same core"};
+    return names.at(locality);
+}
+
+}  // namespace ferry::support

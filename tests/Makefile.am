@@ -1,0 +1,25 @@
+test_cppflags = $(AM_CPPFLAGS) -I$(srcdir)/%D% $(CATCH2_CFLAGS)
+# Unoptimised, since compiling the tests takes far longer than running them.
+%D%/%.o %D%/%.lo: override CXXFLAGS += -O0 -g1
+%D%/%.o %D%/%.lo: WARNINGS = -Wall -Wextra
+
+EXTRA_DIST += %D%/run %D%/harness/cases.bash %D%/tools
+
+if HAVE_CATCH2
+check_LTLIBRARIES += %D%/libharness.la
+%C%_libharness_la_SOURCES = %D%/harness/catch.hpp %D%/harness/main.cpp
+%C%_libharness_la_CPPFLAGS = $(test_cppflags)
+%C%_libharness_la_LIBADD = $(CATCH2_LIBS)
+
+include %D%/unit/Makefile.am
+
+.PHONY: tests
+tests: all
+	$(MAKE) $(AM_MAKEFLAGS) $(check_LTLIBRARIES) $(check_PROGRAMS)
+
+check-local: $(check_LTLIBRARIES) $(check_PROGRAMS)
+	$(srcdir)/%D%/run . $(TEST_ARGUMENTS)
+else
+tests check-local:
+	@echo "The tests need Catch2; on Debian, install catch2 and run configure again." >&2; exit 1
+endif
