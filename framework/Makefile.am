@@ -15,6 +15,7 @@ cppinclude_HEADERS = \
 	%D%/include/ferry/cpp/flags.hpp \
 	%D%/include/ferry/cpp/memory.hpp \
 	%D%/include/ferry/cpp/message.hpp \
+	%D%/include/ferry/cpp/shape.hpp \
 	%D%/include/ferry/cpp/values.hpp \
 	%D%/include/ferry/cpp/worker.hpp
 
@@ -22,6 +23,7 @@ kitincludedir = $(pkgincludedir)/kit
 kitinclude_HEADERS = \
 	%D%/include/ferry/kit/access.hpp \
 	%D%/include/ferry/kit/btl.hpp \
+	%D%/include/ferry/kit/neighbour.hpp \
 	%D%/include/ferry/kit/plugin.hpp \
 	%D%/include/ferry/kit/posix.hpp \
 	%D%/include/ferry/kit/ring.hpp \
@@ -36,8 +38,10 @@ lib_libframework_la_SOURCES = \
 	%D%/support/error.cpp %D%/support/error.hpp \
 	%D%/support/host.cpp %D%/support/host.hpp \
 	%D%/support/installation.cpp %D%/support/installation.hpp \
+	%D%/support/list.hpp \
 	%D%/support/log.cpp %D%/support/log.hpp \
 	%D%/support/packing.hpp \
+	%D%/support/pool.hpp \
 	%D%/support/process_wide.cpp %D%/support/process_wide.hpp \
 	%D%/support/random.hpp \
 	%D%/support/text.cpp %D%/support/text.hpp \
@@ -54,7 +58,43 @@ lib_libframework_la_SOURCES = \
 	%D%/bootstrap/launched.cpp %D%/bootstrap/launched.hpp \
 	%D%/bootstrap/launcher_protocol.hpp \
 	%D%/memory/heap.cpp %D%/memory/heap.hpp \
-	%D%/memory/regions.cpp %D%/memory/regions.hpp
+	%D%/memory/regions.cpp %D%/memory/regions.hpp \
+	%D%/base/address.cpp %D%/base/address.hpp \
+	%D%/base/capabilities.cpp %D%/base/capabilities.hpp \
+	%D%/base/directory.cpp %D%/base/directory.hpp \
+	%D%/base/inbox.cpp %D%/base/inbox.hpp \
+	%D%/base/link.hpp \
+	%D%/base/links.cpp %D%/base/links.hpp \
+	%D%/base/messenger.cpp %D%/base/messenger.hpp \
+	%D%/base/modules.cpp %D%/base/modules.hpp \
+	%D%/base/one_sided.cpp %D%/base/one_sided.hpp \
+	%D%/base/outbox.cpp %D%/base/outbox.hpp \
+	%D%/base/plan.cpp %D%/base/plan.hpp \
+	%D%/base/ports.cpp %D%/base/ports.hpp \
+	%D%/base/progress_thread.cpp %D%/base/progress_thread.hpp \
+	%D%/base/reporter.cpp %D%/base/reporter.hpp \
+	%D%/base/settings.cpp %D%/base/settings.hpp \
+	%D%/base/tag.hpp \
+	%D%/base/tallies.hpp \
+	%D%/base/transfer.cpp %D%/base/transfer.hpp \
+	%D%/base/transfer_steps.cpp \
+	%D%/base/transfers.cpp %D%/base/transfers.hpp \
+	%D%/base/waiter.cpp %D%/base/waiter.hpp \
+	%D%/base/worker.cpp %D%/base/worker.hpp \
+	%D%/base/worker_lock.hpp \
+	%D%/emulation/initiator.cpp %D%/emulation/initiator.hpp \
+	%D%/emulation/mailbox.cpp %D%/emulation/mailbox.hpp \
+	%D%/emulation/mailboxes.cpp %D%/emulation/mailboxes.hpp \
+	%D%/emulation/requests.hpp \
+	%D%/emulation/sealed_record.cpp %D%/emulation/sealed_record.hpp \
+	%D%/emulation/target.cpp %D%/emulation/target.hpp \
+	%D%/api/arguments.hpp \
+	%D%/api/context.cpp %D%/api/context.hpp \
+	%D%/api/context_calls.cpp \
+	%D%/api/host_services.cpp %D%/api/host_services.hpp \
+	%D%/api/plugins.cpp %D%/api/plugins.hpp \
+	%D%/api/worker.cpp %D%/api/worker.hpp \
+	%D%/api/worker_calls.cpp
 
 lib_LTLIBRARIES = lib/libferry.la
 lib_libferry_la_SOURCES =

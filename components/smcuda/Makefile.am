@@ -1,0 +1,15 @@
+if BUILD_SMCUDA
+pkglib_LTLIBRARIES += lib/ferry/mca_btl_smcuda.la
+lib_ferry_mca_btl_smcuda_la_CPPFLAGS = $(component_cppflags)
+lib_ferry_mca_btl_smcuda_la_LDFLAGS = $(component_ldflags)
+lib_ferry_mca_btl_smcuda_la_SOURCES = \
+	%D%/component.cpp \
+	%D%/cross_memory.cpp %D%/cross_memory.hpp \
+	%D%/endpoint.cpp %D%/endpoint.hpp \
+	%D%/layout.hpp \
+	%D%/port.cpp %D%/port.hpp \
+	%D%/receiver.cpp %D%/receiver.hpp \
+	%D%/remote.cpp %D%/remote.hpp \
+	%D%/segment.cpp %D%/segment.hpp \
+	%D%/wake_socket.hpp
+endif

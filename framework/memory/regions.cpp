@@ -20,6 +20,10 @@ std::uint32_t bits_or_all(std::uint32_t bits, std::uint32_t all, const char* fie
     return bits != 0 ? bits : all;
 }
 
+std::uint8_t kind_of(const ferry_btl_region& region) {
+    return region.file >= 0 ? FERRY_MEMORY_HEAP : FERRY_MEMORY_HOST;
+}
+
 // Otherwise the mistake would show as a fault in whoever first uses the key.
 void check_mapped(void* memory, std::size_t size) {
     const auto start = reinterpret_cast<std::uintptr_t>(memory);
@@ -45,10 +49,8 @@ Regions::~Regions() {
     }
 }
 
-Region& Regions::add(void* memory, std::size_t size, const ferry_region_options& options) {
+ferry_btl_key Regions::draft(void* memory, std::size_t size, const ferry_region_options& options) const {
     ferry_btl_key key{};
-    key.owner = owner_;
-    key.rank = rank_;
     key.address = reinterpret_cast<std::uintptr_t>(memory);
     key.size = size;
     key.worker = static_cast<std::uint16_t>(options.worker);
@@ -58,7 +60,28 @@ Region& Regions::add(void* memory, std::size_t size, const ferry_region_options&
     check_mapped(memory, size);
     ferry_btl_region description{};
     heap_.locate(memory, size, description);
-    key.memory_kind = description.file >= 0 ? FERRY_MEMORY_HEAP : FERRY_MEMORY_HOST;
+    key.memory_kind = kind_of(description);
+    return key;
+}
+
+Region& Regions::borrow(void* memory, std::size_t size, std::uint32_t access, std::uint32_t worker) {
+    ferry_btl_key key{};
+    key.address = reinterpret_cast<std::uintptr_t>(memory);
+    key.size = size;
+    key.worker = static_cast<std::uint16_t>(worker);
+    key.access = static_cast<std::uint8_t>(access);
+    return add(key);
+}
+
+Region& Regions::add(const ferry_btl_key& draft) {
+    ferry_btl_key key = draft;
+    key.owner = owner_;
+    key.rank = rank_;
+    void* const memory = reinterpret_cast<void*>(key.address);  // NOLINT(performance-no-int-to-ptr)
+    const std::size_t size = key.size;
+    ferry_btl_region description{};
+    heap_.locate(memory, size, description);
+    key.memory_kind = kind_of(description);
 
     const std::scoped_lock lock{mutex_};
     key.slot = take_slot();
@@ -69,8 +92,8 @@ Region& Regions::add(void* memory, std::size_t size, const ferry_region_options&
     description.key = &region.key;
     for (std::size_t done = 0; done < registrars_.size(); ++done) {
         const Registrar& registrar = registrars_[done];
-        if (const ferry_status status = registrar.operations->register_memory(
-                registrar.module, &description, region.key.module_data + registrar.key_offset);
+        if (const ferry_status status =
+                registrar.add(registrar.module, &description, region.key.module_data + registrar.key_offset);
             status < 0) {
             const std::string reason = support::last_error();
             withdraw(region, done);
@@ -113,8 +136,7 @@ std::uint32_t Regions::take_slot() {
 
 void Regions::withdraw(const Region& region, std::size_t registrars) const {
     for (const Registrar& registrar : std::span{registrars_}.first(registrars)) {
-        registrar.operations->deregister_memory(registrar.module, &region.key,
-                                                region.key.module_data + registrar.key_offset);
+        registrar.remove(registrar.module, &region.key, region.key.module_data + registrar.key_offset);
     }
 }
 

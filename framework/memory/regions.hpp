@@ -17,7 +17,8 @@ inline const ferry_btl_key& open_key(const ferry_key& key) { return reinterpret_
 
 /// A module that must hear of each region, and where its bytes go in a key.
 struct Registrar {
-    const ferry_btl_operations* operations;
+    decltype(ferry_btl_operations::register_memory) add;
+    decltype(ferry_btl_operations::deregister_memory) remove;
     void* module;
     std::uint32_t key_offset;
 };
@@ -49,7 +50,14 @@ public:
     /// Before the first region.
     void add_registrar(const Registrar& registrar) { registrars_.push_back(registrar); }
 
-    Region& add(void* memory, std::size_t size, const ferry_region_options& options);
+    /// The key that add() would complete. Throws if the options or the memory are not valid.
+    [[nodiscard]] ferry_btl_key draft(void* memory, std::size_t size, const ferry_region_options& options) const;
+    Region& add(const ferry_btl_key& draft);
+    Region& add(void* memory, std::size_t size, const ferry_region_options& options) {
+        return add(draft(memory, size, options));
+    }
+    /// For ferry's own use of a caller's buffer: `access` is taken as it is, even 0.
+    Region& borrow(void* memory, std::size_t size, std::uint32_t access, std::uint32_t worker);
     void remove(Region& region);
 
     /// Checks an access against the region itself, whatever its key claims, and says where it lands.
@@ -92,5 +100,10 @@ private:
     std::atomic<std::uint32_t> slots_{0};
     std::array<std::unique_ptr<Chunk>, capacity / chunk_size> chunks_;
 };
+
+struct Withdraw {
+    void operator()(Region* region) const { region->table->remove(*region); }
+};
+using OwnedRegion = std::unique_ptr<Region, Withdraw>;
 
 }  // namespace ferry::memory

@@ -83,4 +83,9 @@ std::vector<CopyRoutine> copy_routines() {
     return routines;
 }
 
+void copy_long(void* destination, const void* source, std::size_t size) {
+    static const CopyFunction best = copy_routines().front().run;
+    best(destination, source, size);
+}
+
 }  // namespace ferry::support

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <vector>
 
+#include <ferry/kit/access.hpp>
+
 namespace ferry::support {
 
 using CopyFunction = void (*)(void* destination, const void* source, std::size_t size);
@@ -15,5 +17,16 @@ struct CopyRoutine {
 
 /// Those that this processor can run, the best first and the C library's last.
 std::vector<CopyRoutine> copy_routines();
+
+/// With the best of them.
+void copy_long(void* destination, const void* source, std::size_t size);
+
+[[gnu::always_inline]] inline void copy(void* destination, const void* source, std::size_t size) {
+    if (size <= kit::short_copy_limit) {
+        kit::copy_short(destination, source, size);
+    } else {
+        copy_long(destination, source, size);
+    }
+}
 
 }  // namespace ferry::support

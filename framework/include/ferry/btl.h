@@ -44,10 +44,15 @@ enum ferry_btl_atomic_flag {
     FERRY_BTL_ATOMIC_ALL = 0x33317e01
 };
 
-/* What takes effect only after the earlier puts of the same endpoint. */
+/* What takes effect only after the completed puts and atomics of the same endpoint. */
 enum ferry_btl_ordering { FERRY_BTL_PUT_AFTER_PUT = 1, FERRY_BTL_GET_AFTER_PUT = 2, FERRY_BTL_SEND_AFTER_PUT = 4 };
 
 enum ferry_btl_reach { FERRY_BTL_PROCESS = 0, FERRY_BTL_NODE = 1, FERRY_BTL_NETWORK = 2 };
+
+/* Joins the ferry_access bits of a region that ferry registers as the destination of a get. */
+enum { FERRY_BTL_ACCESS_LOCAL_WRITE = 8 };
+
+enum { FERRY_BTL_MAX_ADDRESS = 3584 }; /* bytes in a context's whole address */
 
 enum { FERRY_BTL_MIN_SEND_SIZE = 64, FERRY_BTL_KEY_DATA = 80 };
 
@@ -65,11 +70,14 @@ typedef struct ferry_btl_capabilities {
     uint64_t max_send_size; /* of one piece */
     uint64_t put_limit;     /* of one operation; 0 means none */
     uint64_t get_limit;
+    uint64_t put_registers_from; /* the size from which local memory must be registered; 0 means never */
+    uint64_t get_registers_from;
     uint32_t put_alignment; /* of both addresses and the size; 0 means none */
     uint32_t get_alignment;
-    uint32_t exclusivity; /* the highest that reaches a peer wins */
-    uint32_t latency;     /* microseconds */
-    uint32_t bandwidth;   /* Mbit/s */
+    uint32_t exclusivity;  /* the highest that reaches a peer wins */
+    uint32_t latency;      /* microseconds */
+    uint32_t bandwidth;    /* Mbit/s */
+    uint32_t needs_target; /* not 0 if its puts, gets and atomics finish only while the target progresses */
 } ferry_btl_capabilities;
 
 /* What a ferry_key holds. It comes from a peer, so nothing in it can be trusted. */
@@ -105,18 +113,21 @@ typedef struct ferry_btl_access {
     uint64_t offset;
     void* local;
     uint64_t size;
-    uint32_t flags; /* a ferry_completion_level */
-    void* token;    /* for the `completed` upcall, if the answer is FERRY_POSTED */
+    uint32_t flags;                 /* a ferry_completion_level */
+    void* token;                    /* for the `completed` upcall, if the answer is FERRY_POSTED */
+    const ferry_btl_key* local_key; /* of a region that holds `local`, where the capabilities ask for one */
+    const void* local_key_data;
 } ferry_btl_access;
 
 /* A port calls these from its progress or check, and from nowhere else. */
 typedef struct ferry_btl_upcalls {
     size_t struct_size;
     void* port;
-    /* First contact from a worker, with the whole address of its context. Sets `link` unless the address
-     * is refused; FERRY_ERR_PEER_FAILED means that the sender is gone. It may call connect. */
+    /* First contact from a worker, with the whole address of its context. It connects back.
+     * FERRY_ERR_PEER_FAILED sets `link` too: the sender is gone, but its messages are wanted. After any other
+     * error the sender should be told, so that it does not wait in vain. */
     ferry_status (*accept)(void* port, const void* address, size_t size, uint32_t worker, void** link);
-    /* `data` is 8-byte aligned. It may call any function of an endpoint. */
+    /* These two may call any function of any endpoint, and connect. `data` is 8-byte aligned. */
     void (*deliver)(void* link, uint32_t tag, const void* data, size_t size);
     void (*completed)(void* token, ferry_status status);
     /* After the peer's last message and the last completion. `finished`: it closed in good order. */
@@ -170,10 +181,13 @@ typedef struct ferry_btl_operations {
     ferry_status (*send)(void* endpoint, uint32_t tag, const void* data, size_t size);
     ferry_status (*reserve)(void* endpoint, size_t size, void** buffer);
     void (*commit)(void* endpoint, uint32_t tag, size_t size);
+    /* Completes when the messages and puts so far will arrive even if this port is never progressed again. */
+    ferry_status (*drain)(void* endpoint, void* token);
 
     ferry_status (*register_memory)(void* module, const ferry_btl_region* region, void* key_data);
     void (*deregister_memory)(void* module, const ferry_btl_key* key, const void* key_data);
-    /* FERRY_DONE, FERRY_POSTED, FERRY_RETRY, or an error. */
+    /* FERRY_DONE, FERRY_POSTED, FERRY_RETRY, or an error. After FERRY_ERR_UNSUPPORTED, ferry emulates.
+     * FERRY_ERR_BAD_KEY, _OUT_OF_BOUNDS and _ACCESS need no text. */
     ferry_status (*put)(void* endpoint, const ferry_btl_access* access);
     ferry_status (*get)(void* endpoint, const ferry_btl_access* access);
     ferry_status (*atomic)(void* endpoint, const ferry_btl_access* access, const ferry_atomic_args* atomic);

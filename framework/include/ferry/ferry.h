@@ -19,6 +19,7 @@ enum {
     FERRY_HANDLERS = 256,            /* handler ids run from 0 to 255 */
     FERRY_MAX_MESSAGE = 1024 * 1024, /* bytes in an active message, on every component */
     FERRY_MAX_WORKERS = 256,
+    FERRY_MAX_DIMENSIONS = 16,
     FERRY_FOREVER = -1 /* a time-out that never ends */
 };
 
@@ -113,8 +114,12 @@ typedef struct ferry_completion {
     ferry_status status; /* the first error since ferry_wait() last reported one */
 } ferry_completion;
 
+enum ferry_worker_flag {
+    FERRY_WORKER_LOCKED = 1 /* any thread may call it at any time; handlers run in whichever progresses */
+};
+
 /* Takes the lowest free worker index. Messages sent to an index wait until a worker holds it. */
-FERRY_EXPORT ferry_status ferry_worker_create(ferry_context* context, ferry_worker** worker);
+FERRY_EXPORT ferry_status ferry_worker_create(ferry_context* context, uint32_t flags, ferry_worker** worker);
 /* Flushes, for at most btl_base_peer_timeout, then cancels what is left and the unanswered requests. */
 FERRY_EXPORT ferry_status ferry_worker_destroy(ferry_worker* worker);
 FERRY_EXPORT uint32_t ferry_worker_index(const ferry_worker* worker);
@@ -191,6 +196,27 @@ FERRY_EXPORT ferry_status ferry_get(ferry_worker* worker, const ferry_key* key, 
 FERRY_EXPORT ferry_status ferry_atomic(ferry_worker* worker, const ferry_key* key, uint64_t offset,
                                        const ferry_atomic_args* atomic, uint32_t flags, ferry_completion* completion);
 
+/* One dimension of a strided transfer. Strides are in bytes. */
+typedef struct ferry_stride {
+    uint64_t count;
+    int64_t local;
+    int64_t remote;
+} ferry_stride;
+
+typedef struct ferry_shape {
+    size_t block_size;           /* contiguous bytes */
+    const ferry_stride* strides; /* the innermost first; copied */
+    size_t dimensions;           /* at most FERRY_MAX_DIMENSIONS */
+} ferry_shape;
+
+/* `offset` and the local pointer name the first block. If any block is out of bounds, none is moved. */
+FERRY_EXPORT ferry_status ferry_put_strided(ferry_worker* worker, const ferry_key* key, uint64_t offset,
+                                            const void* source, const ferry_shape* shape, uint32_t flags,
+                                            ferry_completion* completion);
+FERRY_EXPORT ferry_status ferry_get_strided(ferry_worker* worker, const ferry_key* key, uint64_t offset,
+                                            void* destination, const ferry_shape* shape, uint32_t flags,
+                                            ferry_completion* completion);
+
 typedef struct ferry_notice {
     uint32_t handler;
     const void* data; /* copied */
@@ -233,23 +259,39 @@ enum ferry_locality {
     FERRY_SAME_CORE = 4
 };
 
+/* How a put becomes remotely complete. */
+enum ferry_remote_completion {
+    FERRY_REMOTE_NATIVE = 0,
+    FERRY_REMOTE_BY_CONSTRUCTION = 1, /* nothing is native, so all is acknowledged */
+    FERRY_REMOTE_BY_FLUSH = 2,        /* this and the rest: when the caller asks */
+    FERRY_REMOTE_BY_GET = 3,
+    FERRY_REMOTE_BY_ACKNOWLEDGEMENT = 4,
+    FERRY_REMOTE_BY_MESSAGES = 5
+};
+
 typedef struct ferry_route {
     size_t struct_size;
-    uint32_t path;           /* ferry_path */
-    uint32_t locality;       /* ferry_locality */
-    const char* component;   /* both strings live as long as the context */
-    const char* explanation; /* a line per component: why it won or lost */
+    uint32_t path;              /* ferry_path */
+    uint32_t locality;          /* ferry_locality */
+    const char* component;      /* both strings live as long as the context */
+    const char* explanation;    /* a line per component: why it won or lost */
+    uint32_t remote_completion; /* ferry_remote_completion */
+    uint32_t needs_target;      /* not 0 if the operation may stall until the target progresses */
 } ferry_route;
 
 /* How an operation on a rank's memory of the given kind travels. */
 FERRY_EXPORT ferry_status ferry_route_query(ferry_context* context, uint32_t rank, uint32_t operation,
                                             uint32_t memory_kind, ferry_route* route);
 
+/* The same for the region that a key names, which decides how atomics travel. */
+FERRY_EXPORT ferry_status ferry_key_route_query(ferry_context* context, const ferry_key* key, uint32_t operation,
+                                                ferry_route* route);
+
 /* What a worker has carried, per component, operation and protocol. Strings live as long as the context. */
 typedef struct ferry_counter {
     const char* component;
     const char* operation; /* send, receive, put, get or atomic */
-    const char* protocol;  /* eager or streamed for messages; otherwise native */
+    const char* protocol;  /* eager or streamed for messages; otherwise native or emulated */
     uint64_t count;
     uint64_t bytes;
     uint64_t staged_bytes; /* those that passed through a buffer of ferry's */

@@ -18,16 +18,16 @@ public:
     Completion(const Completion&) = delete;
     Completion& operator=(const Completion&) = delete;
     ~Completion() {
-        if (pending != 0) {
+        if (outstanding() != 0) {
             ferry_wait(worker_, this, FERRY_FOREVER);
         }
     }
 
-    [[nodiscard]] std::uint32_t outstanding() const { return pending; }
+    [[nodiscard]] std::uint32_t outstanding() const { return __atomic_load_n(&pending, __ATOMIC_ACQUIRE); }
 
     /// The C record, for an operation that `worker` is about to post.
     [[nodiscard]] ferry_completion* native(ferry_worker* worker) {
-        worker_ = worker;
+        __atomic_store_n(&worker_, worker, __ATOMIC_RELAXED);  // threads may share it, on a locked worker
         return this;
     }
 
@@ -52,7 +52,7 @@ public:
         }
     }
 
-    [[nodiscard]] bool ready() const { return completion_.pending == 0; }
+    [[nodiscard]] bool ready() const { return __atomic_load_n(&completion_.pending, __ATOMIC_ACQUIRE) == 0; }
 
 private:
     friend class Worker;

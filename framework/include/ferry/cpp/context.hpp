@@ -76,14 +76,33 @@ public:
     }
 
     [[nodiscard]] Route route(Rank to, Operation operation = Operation::send, Memory memory = Memory::host) const {
-        ferry_route found{};
-        found.struct_size = sizeof found;
-        detail::check(ferry_route_query(native(), to, static_cast<std::uint32_t>(operation),
-                                        static_cast<std::uint32_t>(memory), &found));
-        return {Path{found.path}, Locality{found.locality}, found.component, found.explanation};
+        return query([&](ferry_route* found) {
+            return ferry_route_query(native(), to, static_cast<std::uint32_t>(operation),
+                                     static_cast<std::uint32_t>(memory), found);
+        });
+    }
+
+    /// The same for one region, such as `remote.key`.
+    [[nodiscard]] Route route(const ferry_key& key, Operation operation) const {
+        return query([&](ferry_route* found) {
+            return ferry_key_route_query(native(), &key, static_cast<std::uint32_t>(operation), found);
+        });
     }
 
 private:
+    template <class Ask>
+    static Route query(Ask ask) {
+        ferry_route found{};
+        found.struct_size = sizeof found;
+        detail::check(ask(&found));
+        return {Path{found.path},
+                Locality{found.locality},
+                found.component,
+                found.explanation,
+                RemoteCompletion{found.remote_completion},
+                found.needs_target != 0};
+    }
+
     struct State {
         explicit State(Options given) : options{std::move(given)} {
             std::vector<ferry_setting> settings;

@@ -40,6 +40,7 @@ enum class Access : std::uint32_t {
     atomic = FERRY_ACCESS_ATOMIC
 };
 enum class Memory : std::uint32_t { host = FERRY_MEMORY_HOST, heap = FERRY_MEMORY_HEAP, device = FERRY_MEMORY_DEVICE };
+enum class Threads : std::uint32_t { one_at_a_time = 0, any = FERRY_WORKER_LOCKED };
 enum class LogLevel : std::uint32_t { warning = FERRY_LOG_WARNING, info = FERRY_LOG_INFO };
 enum class Path : std::uint32_t {
     unavailable = FERRY_PATH_UNAVAILABLE,
@@ -100,11 +101,22 @@ Bytes bytes_of(const T& value) {
     return std::as_bytes(std::span<const T, 1>{&value, 1});
 }
 
+enum class RemoteCompletion : std::uint32_t {
+    native = FERRY_REMOTE_NATIVE,
+    by_construction = FERRY_REMOTE_BY_CONSTRUCTION,
+    by_flush = FERRY_REMOTE_BY_FLUSH,
+    by_get = FERRY_REMOTE_BY_GET,
+    by_acknowledgement = FERRY_REMOTE_BY_ACKNOWLEDGEMENT,
+    by_messages = FERRY_REMOTE_BY_MESSAGES,
+};
+
 struct Route {
     Path path;
     Locality locality;
     std::string_view component;
     std::string_view explanation;
+    RemoteCompletion remote_completion;
+    bool needs_target;  ///< it may stall until the target progresses
 };
 
 struct Counter {

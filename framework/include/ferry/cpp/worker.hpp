@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <mutex>
 
 #include <ferry/cpp/memory.hpp>
 #include <ferry/cpp/message.hpp>
+#include <ferry/cpp/shape.hpp>
 
 namespace ferry {
 
@@ -31,13 +33,14 @@ struct Atomic {
     }
 };
 
-/// Communicates for one thread at a time.
+/// Communicates for one thread at a time; with Threads::any, for many.
 ///
 /// Calls named try_ never wait, and are the ones for handlers. The others progress until there is room.
 /// An exception from a handler is thrown again by the call that ran it.
 class Worker {
 public:
-    explicit Worker(const Context& context) : state_{std::make_unique<State>(context)}, handle_{state_->handle} {}
+    explicit Worker(const Context& context, Threads threads = Threads::one_at_a_time)
+        : state_{std::make_unique<State>(context, threads)}, handle_{state_->handle} {}
 
     [[nodiscard]] ferry_worker* native() const { return handle_; }
     [[nodiscard]] std::uint32_t index() const { return ferry_worker_index(handle_); }
@@ -223,6 +226,39 @@ public:
         });
     }
 
+    /// The blocks of `shape`, of which the first begins at `source` and lands at `to`.
+    template <Plain T>
+    Post try_put(const Remote<T>& to, const Operand<T>* source, const Shape& shape, Completion& completion,
+                 Complete level = Complete::remote) {
+        return detail::post(ferry_put_strided(handle_, &to.key, to.offset, source,
+                                              detail::ShapeInBytes{shape, sizeof(T)}.native(), number(level),
+                                              completion.native(handle_)));
+    }
+
+    template <Plain T>
+    Pending<> put(const Remote<T>& to, const Operand<T>* source, const Shape& shape,
+                  Complete level = Complete::remote) {
+        const detail::ShapeInBytes bytes{shape, sizeof(T)};
+        return start<void>([&](ferry_completion* completion, void*) {
+            return ferry_put_strided(handle_, &to.key, to.offset, source, bytes.native(), number(level), completion);
+        });
+    }
+
+    template <Plain T>
+    Post try_get(const Remote<T>& from, Operand<T>* destination, const Shape& shape, Completion& completion) {
+        return detail::post(ferry_get_strided(handle_, &from.key, from.offset, destination,
+                                              detail::ShapeInBytes{shape, sizeof(T)}.native(), 0,
+                                              completion.native(handle_)));
+    }
+
+    template <Plain T>
+    Pending<> get(const Remote<T>& from, Operand<T>* destination, const Shape& shape) {
+        const detail::ShapeInBytes bytes{shape, sizeof(T)};
+        return start<void>([&](ferry_completion* completion, void*) {
+            return ferry_get_strided(handle_, &from.key, from.offset, destination, bytes.native(), 0, completion);
+        });
+    }
+
     template <AtomicWord T>
     Post try_atomic(const Remote<T>& word, const Atomic<Operand<T>>& atomic, Completion& completion,
                     Complete level = Complete::remote) {
@@ -295,8 +331,8 @@ public:
 
 private:
     struct State {
-        explicit State(Context owner) : context{std::move(owner)} {
-            detail::check(ferry_worker_create(context.native(), &handle));
+        State(Context owner, Threads sharing) : context{std::move(owner)}, threads{sharing} {
+            detail::check(ferry_worker_create(context.native(), number(threads), &handle));
         }
         State(const State&) = delete;
         State& operator=(const State&) = delete;
@@ -311,6 +347,8 @@ private:
         }
 
         Context context;
+        Threads threads;
+        std::mutex replacing;
         ferry_worker* handle = nullptr;
         std::array<std::shared_ptr<void>, FERRY_HANDLERS> handlers;
         std::shared_ptr<void> error_handler;
@@ -329,9 +367,13 @@ private:
 
     // A handler may replace itself, so the old one lives on while any is running.
     void replace(std::shared_ptr<void>& slot, std::shared_ptr<void> next) {
-        state_->replaced.push_back(std::exchange(slot, std::move(next)));
-        if (may_wait() == FERRY_DONE) {
+        const bool in_handler = may_wait() != FERRY_DONE;
+        const std::scoped_lock lock{state_->replacing};
+        if (!in_handler && state_->threads == Threads::one_at_a_time) {
             state_->replaced.clear();
+        }
+        if (auto old = std::exchange(slot, std::move(next)); old && in_handler) {
+            state_->replaced.push_back(std::move(old));
         }
     }
 

@@ -36,11 +36,14 @@ struct Capabilities {
     std::uint64_t max_send_size = 4096;
     std::uint64_t put_limit = 0;
     std::uint64_t get_limit = 0;
+    std::uint64_t put_registers_from = 0;
+    std::uint64_t get_registers_from = 0;
     std::uint32_t put_alignment = 0;
     std::uint32_t get_alignment = 0;
     std::uint32_t exclusivity = 1024;
     std::uint32_t latency = 0;
     std::uint32_t bandwidth = 0;
+    bool needs_target = false;
 
     constexpr operator ferry_btl_capabilities() const {
         return {sizeof(ferry_btl_capabilities),
@@ -56,11 +59,14 @@ struct Capabilities {
                 max_send_size,
                 put_limit,
                 get_limit,
+                put_registers_from,
+                get_registers_from,
                 put_alignment,
                 get_alignment,
                 exclusivity,
                 latency,
-                bandwidth};
+                bandwidth,
+                needs_target ? 1U : 0U};
     }
 };
 
@@ -191,6 +197,9 @@ constexpr void fill_endpoint(ferry_btl_operations& table) {
         table.atomic = [](void* endpoint, const ferry_btl_access* access, const ferry_atomic_args* atomic) {
             return call<&E::atomic, E>(endpoint, *access, *atomic);
         };
+    }
+    if constexpr (requires { &E::drain; }) {
+        table.drain = [](void* endpoint, void* token) { return call<&E::drain, E>(endpoint, token); };
     }
     if constexpr (requires { &E::flush; }) {
         table.flush = [](void* endpoint, void* token) { return call<&E::flush, E>(endpoint, token); };

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cstring>
 #include <span>
 #include <vector>
@@ -41,6 +42,14 @@ constexpr std::size_t record_size(std::size_t payload) { return round_up(header_
 
 /// So large a record always finds room, though the reader may owe a quarter of a lap.
 constexpr std::size_t max_payload(std::size_t ring_size) { return ring_size / 2 - header_size; }
+
+/// The size for each ring of a reader who may hear from so many writers (0 if unknown). It falls as they grow in
+/// number, since the total is quadratic. `wanted` overrides that, unless it is 0.
+constexpr std::size_t size_for(std::size_t writers, std::size_t wanted) {
+    constexpr std::size_t budget = std::size_t{2} << 20U;
+    return std::bit_floor(wanted != 0 ? std::max(wanted, min_size)
+                                      : std::clamp<std::size_t>(budget / (writers != 0 ? writers : 32), 4096, 131072));
+}
 
 inline std::atomic_ref<std::uint64_t> header_at(std::byte* record) {
     return std::atomic_ref{*reinterpret_cast<std::uint64_t*>(record)};

@@ -1,0 +1,126 @@
+#pragma once
+
+#include <deque>
+#include <mutex>
+
+#include <ferry/kit/btl.hpp>
+#include <ferry/kit/ring.hpp>
+
+namespace ferry::self {
+
+/// The messages from one worker to another, or to itself.
+struct Channel {
+    Channel(std::uint32_t from, std::size_t size) : records{-1, 0, size}, sender{from} {}
+
+    [[nodiscard]] std::span<std::byte> span() const { return {records.data(), records.size()}; }
+
+    kit::RingControl control{};
+    kit::Mapping records;
+    std::uint32_t sender;
+};
+
+/// The part of a worker that the others touch.
+struct Door {
+    void wake() {
+        if (sleeps.load(std::memory_order_relaxed) && sleeps.exchange(false)) [[unlikely]] {
+            bell.ring();
+        }
+    }
+
+    std::atomic<std::size_t> channel_count{0};
+    std::atomic<bool> sleeps{false};
+    kit::Bell bell;
+    std::mutex mutex;
+    std::deque<Channel> channels;
+};
+
+class Endpoint {
+public:
+    Endpoint(kit::Scope scope, Door& door, std::uint32_t sender, bool same_worker, std::size_t ring_size,
+             kit::RefusedWriters& refused)
+        : door_{door},
+          same_worker_{same_worker},
+          scope_{scope},
+          sender_{sender},
+          ring_size_{ring_size},
+          refused_{refused} {}
+
+    ferry_status reserve(std::size_t size, void*& buffer) {
+        if (!writer_) [[unlikely]] {
+            open_channel();
+        }
+        buffer = writer_.reserve(size);
+        if (buffer == nullptr) [[unlikely]] {
+            refused_.add(writer_);
+            notify();
+        }
+        return buffer != nullptr ? FERRY_DONE : FERRY_RETRY;
+    }
+
+    void commit(std::uint32_t tag, std::size_t size) noexcept {
+        writer_.commit(tag, size);
+        notify();
+    }
+
+    [[nodiscard]] ferry_status put(const ferry_btl_access& access) const noexcept {
+        return at(access, FERRY_ACCESS_WRITE, [&](void* target) {
+            kit::copy(target, access.local, access.size);
+            kit::complete_stores(access.flags);
+            return FERRY_DONE;
+        });
+    }
+
+    [[nodiscard]] ferry_status get(const ferry_btl_access& access) const noexcept {
+        return at(access, FERRY_ACCESS_READ, [&](const void* target) {
+            kit::copy(access.local, target, access.size);
+            return FERRY_DONE;
+        });
+    }
+
+    [[nodiscard]] ferry_status atomic(const ferry_btl_access& access, const ferry_atomic_args& atomic) const noexcept {
+        return at(access, FERRY_ACCESS_ATOMIC, [&](void* word) { return kit::apply_atomic(word, atomic); });
+    }
+
+    ferry_status flush(void*) const noexcept {  // NOLINT(readability-convert-member-functions-to-static)
+        kit::complete_stores(FERRY_COMPLETE_REMOTE);
+        return FERRY_DONE;
+    }
+
+    ferry_status map(const ferry_btl_key& key, void*& pointer) const noexcept {
+        return kit::host().resolve(scope_.native(), &key, 0, key.size, 0, &pointer);
+    }
+
+private:
+    template <class Action>
+    ferry_status at(const ferry_btl_access& access, std::uint32_t right, Action action) const {
+        void* target = nullptr;
+        const ferry_status status =
+            kit::host().resolve(scope_.native(), access.key, access.offset, access.size, right, &target);
+        return status == FERRY_DONE ? action(target) : status;
+    }
+
+    void notify() {
+        // Pairs with the store in Port::arm(), so that one of the two sees the other.
+        if (!same_worker_) {
+            std::atomic_thread_fence(std::memory_order_seq_cst);
+        }
+        door_.wake();
+    }
+
+    void open_channel() {
+        const std::scoped_lock lock{door_.mutex};
+        Channel& channel = door_.channels.emplace_back(sender_, ring_size_);
+        door_.channel_count = door_.channels.size();
+        writer_ = {channel.control, channel.span()};
+    }
+
+    kit::RingWriter writer_;
+    Door& door_;
+    bool same_worker_;
+    kit::Scope scope_;
+    std::uint32_t sender_;
+    std::size_t ring_size_;
+    kit::RefusedWriters& refused_;
+};
+
+}  // namespace ferry::self

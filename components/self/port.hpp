@@ -1,0 +1,93 @@
+#pragma once
+
+#include "endpoint.hpp"
+
+namespace ferry::self {
+
+/// The one process in reach needs no description.
+struct Remote {};
+
+class Port {
+public:
+    Port(kit::Scope scope, std::span<Door> doors, std::uint32_t worker, std::size_t ring_size,
+         const ferry_btl_upcalls& upcalls)
+        : door_{doors[worker]},
+          upcalls_{upcalls},
+          scope_{scope},
+          doors_{doors},
+          worker_{worker},
+          ring_size_{ring_size} {}
+
+    Endpoint& connect(Remote&, std::uint32_t worker, void*) {
+        return endpoints_.emplace_back(scope_, doors_[worker], worker_, worker == worker_, ring_size_, refused_);
+    }
+
+    int progress() noexcept {
+        return door_.channel_count.load(std::memory_order_relaxed) == 0 && refused_.empty() ? 0 : poll_channels();
+    }
+
+    [[nodiscard]] int check() const noexcept {
+        door_.bell.silence();
+        return 0;
+    }
+
+    [[nodiscard]] int descriptor() const { return door_.bell.descriptor(); }
+
+    bool arm() noexcept {
+        door_.sleeps = true;
+        std::atomic_thread_fence(std::memory_order_seq_cst);
+        return door_.channel_count == channels_seen_ && refused_.prepare_to_sleep() &&
+               std::ranges::none_of(inlets_, [](const Inlet& inlet) { return inlet.reader.ready(); });
+    }
+
+private:
+    static constexpr int most_per_poll = 64;
+
+    struct Inlet {
+        kit::RingReader reader;
+        Door* sender;
+        void* link;
+    };
+
+    [[gnu::noinline]] int poll_channels() noexcept {
+        while (channels_seen_ != door_.channel_count.load(std::memory_order_relaxed)) [[unlikely]] {
+            kit::guard([&] { return accept_channel(); });
+        }
+        int events = refused_.empty() ? 0 : refused_.poll();
+        for (Inlet& inlet : inlets_) {
+            const auto deliver = [&](std::uint32_t tag, const void* data, std::size_t size) {
+                upcalls_.deliver(inlet.link, tag, data, size);
+            };
+            events += inlet.reader.drain(most_per_poll, deliver, [&] { inlet.sender->bell.ring(); });
+        }
+        return events;
+    }
+
+    ferry_status accept_channel() {
+        std::unique_lock lock{door_.mutex};
+        Channel& channel = door_.channels[channels_seen_++];
+        lock.unlock();
+        const kit::Bytes address = scope_.context_address();
+        void* link = nullptr;
+        const ferry_status status =
+            upcalls_.accept(upcalls_.port, address.data(), address.size(), channel.sender, &link);
+        if (link != nullptr) {
+            inlets_.push_back({{channel.control, channel.span()}, &doors_[channel.sender], link});
+        }
+        return status;
+    }
+
+    Door& door_;
+    kit::RefusedWriters refused_;
+    std::size_t channels_seen_ = 0;
+    std::vector<Inlet> inlets_;
+    const ferry_btl_upcalls& upcalls_;
+    kit::Scope scope_;
+    std::span<Door> doors_;
+    std::uint32_t worker_;
+    std::size_t ring_size_;
+
+    std::deque<Endpoint> endpoints_;
+};
+
+}  // namespace ferry::self

@@ -1,0 +1,118 @@
+// smcuda: the processes of this node, through shared memory.
+#include <sys/prctl.h>
+
+#include "port.hpp"
+
+namespace ferry::smcuda {
+namespace {
+
+enum SingleCopy : std::int64_t { none, cma };
+constexpr auto mechanisms = std::to_array<ferry_enumerator>({{"none", none}, {"cma", cma}});
+
+constexpr ferry_parameter single_copy_mechanism = kit::Parameter{
+    .name = "single_copy_mechanism",
+    .type = FERRY_PARAMETER_ENUM,
+    .level = 3,
+    .default_value = "cma",
+    .enumerators = mechanisms,
+    .help =
+        "How puts and gets reach memory outside ferry's heap: by the kernel's cross-memory attach, or else emulated"};
+constexpr ferry_parameter allow_ptrace = kit::Parameter{
+    .name = "allow_ptrace",
+    .type = FERRY_PARAMETER_BOOL,
+    .level = 3,
+    .default_value = "false",
+    .help =
+        "Let any process of this user trace this one, so that Yama permits CMA under a launcher other than ferry_run"};
+constexpr ferry_parameter ring_size =
+    kit::Parameter{.name = "ring_size",
+                   .type = FERRY_PARAMETER_SIZE,
+                   .level = 5,
+                   .default_value = "0",
+                   .maximum = 1 << 28,
+                   .help =
+                       "Bytes in each ring into this process, rounded down to a power of two and at least 1k; 0 "
+                       "chooses by the number of workers on the node"};
+
+constexpr std::array parameters{single_copy_mechanism, allow_ptrace, ring_size};
+
+constexpr std::uint32_t heap_only = kit::memory_bit(FERRY_MEMORY_HEAP);
+
+class Module {
+public:
+    using Remote = smcuda::Remote;
+    using Port = smcuda::Port;
+    using Endpoint = smcuda::Endpoint;
+
+    static constexpr kit::About about{"smcuda", "0.1.0", "Shared memory between the processes of this node",
+                                      parameters};
+    static constexpr ferry_btl_reach reach = FERRY_BTL_NODE;
+    static constexpr ferry_btl_capabilities capabilities = kit::Capabilities{
+        .flags = {FERRY_BTL_SEND, FERRY_BTL_PUT, FERRY_BTL_GET, FERRY_BTL_ATOMICS, FERRY_BTL_FETCHING_ATOMICS,
+                  FERRY_BTL_RDMA_FLUSH, FERRY_BTL_RDMA_REMOTE_COMPLETION},
+        .atomic_flags = FERRY_BTL_ATOMIC_ALL,
+        .orderings = {FERRY_BTL_PUT_AFTER_PUT, FERRY_BTL_GET_AFTER_PUT, FERRY_BTL_SEND_AFTER_PUT},
+        .atomic_memory = heap_only,
+        .eager_limit = 32768,
+        .max_send_size = 32768,
+        .exclusivity = 65535,
+        .latency = 1,
+        .bandwidth = 100000,
+    };
+
+    Module(const ferry_btl_setup& setup, std::size_t own_ring_size, bool uses_cma)
+        : segment_{setup, own_ring_size, uses_cma} {}
+
+    static void open(const ferry_btl_setup& setup) {
+        const kit::Scope scope{setup.scope};
+        const bool uses_cma = scope.get<SingleCopy>(single_copy_mechanism) == cma;
+        const std::size_t size =
+            kit::ring::size_for(std::size_t{setup.local_processes} * setup.workers, scope.get<std::size_t>(ring_size));
+        if (scope.get<bool>(allow_ptrace)) {
+            prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
+        }
+        ferry_btl_capabilities own = *setup.capabilities;
+        own.max_send_size = size / 4;
+        if (!uses_cma) {
+            own.put_memory = own.get_memory = heap_only;
+        }
+        kit::add_module(setup, std::make_unique<Module>(setup, size, uses_cma), "", own);
+    }
+
+    [[nodiscard]] kit::Bytes address() const { return std::as_bytes(std::span{&segment_.address(), 1}); }
+
+    [[nodiscard]] std::unique_ptr<Remote> attach(kit::Bytes bytes, ferry_btl_capabilities& shared) const {
+        Address peer{};
+        if (bytes.size() == sizeof peer) {
+            std::memcpy(&peer, bytes.data(), sizeof peer);
+        }
+        if (peer.version != layout_version || !std::has_single_bit(peer.ring_size) ||
+            peer.ring_size < std::max(kit::ring::min_size, 4 * shared.max_send_size)) {
+            throw Error{FERRY_ERR_UNREACHABLE, "the peer has another version of it"};
+        }
+        auto remote = std::make_unique<Remote>(segment_, peer);
+        if (segment_.address().header_address == 0 || peer.header_address == 0 ||
+            !remote->cross_memory().probe(peer.header_address, peer.id)) {
+            shared.put_memory = shared.get_memory = heap_only;
+        }
+        return remote;
+    }
+
+    [[nodiscard]] std::unique_ptr<Port> open_port(std::uint32_t worker, const ferry_btl_upcalls& upcalls) const {
+        return std::make_unique<Port>(segment_, worker, upcalls);
+    }
+
+    void register_memory(const ferry_btl_region& region, void*) { segment_.publish(region); }
+    void deregister_memory(const ferry_btl_key& key, const void*) const { segment_.withdraw(key); }
+
+private:
+    Segment segment_;
+};
+
+}  // namespace
+}  // namespace ferry::smcuda
+
+extern "C" FERRY_EXPORT const ferry_plugin* mca_btl_smcuda_component(std::uint32_t, std::uint32_t,
+                                                                     const ferry_host* host) {
+    return ferry::kit::export_btl<ferry::smcuda::Module>(host);
+}

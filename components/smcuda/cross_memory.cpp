@@ -1,0 +1,67 @@
+#include "cross_memory.hpp"
+
+#include <sys/uio.h>
+
+#include <ctime>
+
+namespace ferry::smcuda {
+
+bool CrossMemory::probe(std::uint64_t address, std::uint64_t expected) {
+    std::uint64_t found = ~expected;
+    allowed_ = true;
+    allowed_ = copy(Direction::from_peer, address, &found, sizeof found) == FERRY_DONE && found == expected;
+    return allowed_;
+}
+
+// After a long silence the number might belong to another process, which a put would damage.
+bool CrossMemory::pid_still_valid() {
+    timespec clock{};
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &clock);
+    const std::int64_t now = clock.tv_sec * 1000 + clock.tv_nsec / 1000000;
+    if (now - verified_at_ms_.load(std::memory_order_relaxed) > 10) {
+        if (peer_.ended()) {
+            return false;
+        }
+        verified_at_ms_.store(now, std::memory_order_relaxed);
+    }
+    return true;
+}
+
+ferry_status CrossMemory::deny(int code) {
+    if (allowed_.exchange(false)) {
+        scope_.note("CMA to process " + std::to_string(peer_.pid()) + " is denied (" + kit::errno_text(code) +
+                    "), so memory outside ferry's heap is reached through messages");
+    }
+    return FERRY_ERR_UNSUPPORTED;
+}
+
+ferry_status CrossMemory::copy(Direction direction, std::uint64_t remote, void* local, std::size_t size) {
+    if (!allowed_.load(std::memory_order_relaxed)) {
+        return FERRY_ERR_UNSUPPORTED;
+    }
+    // One call moves a little under 2 GiB at most.
+    for (std::size_t done = 0; done < size;) {
+        const iovec here{static_cast<std::byte*>(local) + done, size - done};
+        const iovec there{reinterpret_cast<void*>(remote + done), size - done};  // NOLINT(performance-no-int-to-ptr)
+        if (!pid_still_valid()) {
+            return kit::fail(FERRY_ERR_PEER_FAILED, "its process has ended");
+        }
+        const ssize_t count = (direction == Direction::to_peer ? process_vm_writev : process_vm_readv)(
+            peer_.pid(), &here, 1, &there, 1, 0);
+        const int code = count < 0 ? errno : EFAULT;
+        if (count > 0) {
+            done += static_cast<std::size_t>(count);
+        } else if (code == ESRCH) {
+            return kit::fail(FERRY_ERR_PEER_FAILED, "its process has ended");
+        } else if (code == EFAULT) {
+            return kit::fail(FERRY_ERR_ARGUMENT, "the local buffer or the region is not mapped, or is read-only");
+        } else if (code == ENOMEM) {
+            return kit::fail(FERRY_ERR_RESOURCE, "the kernel is out of memory");
+        } else if (code != EINTR) {
+            return deny(code);
+        }
+    }
+    return FERRY_DONE;
+}
+
+}  // namespace ferry::smcuda

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <atomic>
+
+#include <ferry/kit/neighbour.hpp>
+#include <ferry/kit/plugin.hpp>
+
+namespace ferry::smcuda {
+
+/// Copies to and from a neighbour's ordinary memory by cross-memory attach (CMA). Thread-safe.
+class CrossMemory {
+public:
+    enum class Direction { to_peer, from_peer };
+
+    CrossMemory(const kit::Neighbour& peer, kit::Scope scope) : peer_{peer}, scope_{scope} {}
+
+    /// Finds out whether the kernel allows it, by reading a word whose value is known.
+    bool probe(std::uint64_t address, std::uint64_t expected);
+
+    /// FERRY_ERR_UNSUPPORTED if it is denied, which may begin at any time.
+    ferry_status copy(Direction direction, std::uint64_t remote, void* local, std::size_t size);
+
+private:
+    bool pid_still_valid();
+    ferry_status deny(int code);
+
+    const kit::Neighbour& peer_;
+    kit::Scope scope_;
+    std::atomic<bool> allowed_{false};
+    std::atomic<std::int64_t> verified_at_ms_{0};
+};
+
+}  // namespace ferry::smcuda

@@ -1,0 +1,77 @@
+#include "endpoint.hpp"
+
+namespace ferry::smcuda {
+
+Endpoint::~Endpoint() {
+    if (ring_ != nullptr) {
+        ring_->sender_closed = 1;
+    }
+}
+
+void* Endpoint::retire() {
+    sender_.refused.remove(writer_);
+    return link_;
+}
+
+void Endpoint::open_ring() {
+    claimed_ = remote_.claim_ring();
+    RingHeader& ring = *claimed_.slot.at<RingHeader>();
+    const kit::Bytes address = sender_.segment.scope().context_address();
+    ring.sender_id = sender_.segment.address().id;
+    ring.sender_worker = sender_.worker;
+    ring.sender_obeys_barriers = sender_.segment.has_barriers() ? 1 : 0;
+    ring.address_size = static_cast<std::uint32_t>(address.size());
+    std::ranges::copy(address, ring.address.begin());
+    writer_ = {ring.control, remote_.layout().records(claimed_.slot)};
+    ring_ = &ring;
+
+    std::atomic<std::uint64_t>& newest = remote_.door(worker_).newest_ring;
+    std::uint64_t older = newest;
+    do {
+        ring.older_ring = older;
+    } while (!newest.compare_exchange_weak(older, claimed_.number + 1));
+}
+
+ferry_status Endpoint::ring_bell() noexcept {
+    Door& door = remote_.door(worker_);
+    door.bell |= bell_bit(claimed_.number);
+    if (std::uint64_t nap = door.nap; nap != 0) {
+        // In this order, so that being killed in between does not silence the other senders.
+        sender_.socket.wake(remote_.address().id, worker_);
+        door.nap.compare_exchange_strong(nap, 0);
+    }
+    return FERRY_DONE;
+}
+
+ferry_status Endpoint::send_slowly(std::uint32_t tag, const void* data, std::size_t size) noexcept {
+    void* buffer = nullptr;
+    const ferry_status status = reserve(size, buffer);
+    if (status == FERRY_DONE) {
+        kit::copy(buffer, data, size);
+        commit(tag, size);
+    }
+    return status;
+}
+
+ferry_status Endpoint::reserve_slowly(std::size_t size, void*& buffer) noexcept {
+    return kit::guard([&] {
+        if (!writer_) {
+            open_ring();
+            buffer = writer_.reserve(size);
+            return FERRY_DONE;
+        }
+        sender_.refused.add(writer_);
+        notify();
+        return FERRY_RETRY;
+    });
+}
+
+ferry_status Endpoint::copy_across(CrossMemory::Direction direction, std::uint64_t address,
+                                   const ferry_btl_access& access) noexcept {
+    const ferry_status status =
+        kit::guard([&] { return remote_.cross_memory().copy(direction, address, access.local, access.size); });
+    kit::complete_stores(access.flags);
+    return status;
+}
+
+}  // namespace ferry::smcuda

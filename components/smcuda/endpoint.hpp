@@ -1,0 +1,117 @@
+#pragma once
+
+#include "remote.hpp"
+#include "wake_socket.hpp"
+
+namespace ferry::smcuda {
+
+/// What the endpoints of one port share.
+struct Sender {
+    const Segment& segment;
+    std::uint32_t worker;
+    WakeSocket socket;
+    kit::RefusedWriters refused{};
+};
+
+class Endpoint {
+public:
+    Endpoint(Sender& sender, Remote& remote, std::uint32_t worker, void* link)
+        : remote_{remote}, sender_{sender}, worker_{worker}, link_{link} {}
+    Endpoint(const Endpoint&) = delete;
+    Endpoint& operator=(const Endpoint&) = delete;
+    ~Endpoint();
+
+    ferry_status send(std::uint32_t tag, const void* data, std::size_t size) noexcept {
+        return writer_.try_write_line(tag, data, size) ? notify() : send_slowly(tag, data, size);
+    }
+
+    ferry_status reserve(std::size_t size, void*& buffer) noexcept {
+        buffer = writer_ ? writer_.reserve(size) : nullptr;
+        return buffer != nullptr ? FERRY_DONE : reserve_slowly(size, buffer);
+    }
+
+    void commit(std::uint32_t tag, std::size_t size) noexcept {
+        writer_.commit(tag, size);
+        notify();
+    }
+
+    ferry_status put(const ferry_btl_access& access) noexcept {
+        Remote::Place place{};
+        if (const ferry_status status =
+                remote_.locate(*access.key, access.offset, access.size, FERRY_ACCESS_WRITE, place);
+            status < 0) [[unlikely]] {
+            return status;
+        }
+        if (place.mapped == nullptr) {
+            return copy_across(CrossMemory::Direction::to_peer, place.address, access);
+        }
+        kit::copy(place.mapped, access.local, access.size);
+        kit::complete_stores(access.flags);
+        return FERRY_DONE;
+    }
+
+    ferry_status get(const ferry_btl_access& access) noexcept {
+        Remote::Place place{};
+        if (const ferry_status status =
+                remote_.locate(*access.key, access.offset, access.size, FERRY_ACCESS_READ, place);
+            status < 0) [[unlikely]] {
+            return status;
+        }
+        if (place.mapped == nullptr) {
+            return copy_across(CrossMemory::Direction::from_peer, place.address, access);
+        }
+        kit::copy(access.local, place.mapped, access.size);
+        return FERRY_DONE;
+    }
+
+    ferry_status atomic(const ferry_btl_access& access, const ferry_atomic_args& atomic) noexcept {
+        Remote::Place place{};
+        if (const ferry_status status =
+                remote_.locate(*access.key, access.offset, access.size, FERRY_ACCESS_ATOMIC, place);
+            status < 0) [[unlikely]] {
+            return status;
+        }
+        return place.mapped != nullptr ? kit::apply_atomic(place.mapped, atomic) : FERRY_ERR_UNSUPPORTED;
+    }
+
+    ferry_status flush(void*) noexcept {  // NOLINT(readability-convert-member-functions-to-static)
+        kit::complete_stores(FERRY_COMPLETE_REMOTE);
+        return FERRY_DONE;
+    }
+
+    ferry_status map(const ferry_btl_key& key, void*& pointer) noexcept {
+        Remote::Place place{};
+        const ferry_status status = remote_.locate(key, 0, key.size, 0, place);
+        pointer = place.mapped;
+        return status;
+    }
+
+    [[nodiscard]] Remote& remote() const { return remote_; }
+    [[nodiscard]] bool refused_by_peer() const { return ring_ != nullptr && ring_->refused != 0; }
+    /// Gives its link, and takes no more interest in room.
+    void* retire();
+
+private:
+    // No fence: a receiver that stops polling this ring forces one on us, see Receiver::cool().
+    ferry_status notify() noexcept {
+        std::atomic_signal_fence(std::memory_order_seq_cst);
+        return ring_->polled.load(std::memory_order_relaxed) != 0 ? FERRY_DONE : ring_bell();
+    }
+
+    ferry_status ring_bell() noexcept;
+    ferry_status send_slowly(std::uint32_t tag, const void* data, std::size_t size) noexcept;
+    ferry_status reserve_slowly(std::size_t size, void*& buffer) noexcept;
+    ferry_status copy_across(CrossMemory::Direction direction, std::uint64_t address,
+                             const ferry_btl_access& access) noexcept;
+    void open_ring();
+
+    RingHeader* ring_ = nullptr;
+    kit::RingWriter writer_;
+    Remote& remote_;
+    Sender& sender_;
+    std::uint32_t worker_;
+    void* link_;
+    Remote::Ring claimed_{};
+};
+
+}  // namespace ferry::smcuda

@@ -1,0 +1,107 @@
+// A context's segment: the one shared file through which its neighbours reach it. All of it starts zeroed.
+//
+//   Header | a Door per worker | the table of regions | rings, each a RingHeader and its records
+//
+// A sender adds its ring to the receiver's segment by itself, so a message outlives its sender.
+#pragma once
+
+#include <array>
+
+#include <ferry/kit/neighbour.hpp>
+#include <ferry/kit/ring.hpp>
+
+namespace ferry::smcuda {
+
+inline constexpr std::uint32_t layout_version = 1;
+
+struct Address {
+    std::uint32_t version;
+    std::uint32_t workers;
+    std::uint64_t id;
+    kit::ProcessName process;
+    kit::FileName segment;
+    std::uint64_t ring_size;
+    std::uint64_t header_address;  // in the owner, for trying CMA; 0 if it does not want CMA
+};
+
+struct Arena {
+    std::uint64_t file_offset;
+    std::uint64_t size;
+};
+
+inline constexpr std::uint32_t most_arenas = 32;
+inline constexpr std::uint32_t most_regions = 1U << 18U;
+
+struct alignas(128) Header {
+    std::uint64_t id;
+    std::atomic<std::uint32_t> closed;
+    std::atomic<std::uint32_t> region_slots;  // so many have pages
+    std::atomic<std::uint64_t> rings;         // claimed so far
+    // Both are written before the first region that needs them.
+    kit::FileName heap;
+    std::array<Arena, most_arenas> arenas;
+};
+
+struct alignas(128) Door {
+    std::atomic<std::uint64_t> bell;         // a bit for each 64th ring that may have news
+    std::atomic<std::uint64_t> newest_ring;  // 1 + its number; each links to the one before
+    std::atomic<std::uint64_t> nap;          // not 0 while the worker wants waking; differs for each sleep
+};
+
+/// `stamp` is stored last and cleared first.
+struct RegionEntry {
+    static constexpr std::uint32_t no_arena = UINT32_MAX;
+
+    std::atomic<std::uint64_t> stamp;
+    std::atomic<std::uint64_t> start;  // an offset in the arena, or else an address in the owner
+    std::atomic<std::uint64_t> size;
+    std::atomic<std::uint32_t> access;
+    std::atomic<std::uint32_t> arena;
+};
+
+struct alignas(4096) RingHeader {
+    kit::RingControl control;
+
+    // Written by the receiver.
+    alignas(128) std::atomic<std::uint32_t> polled;  // it reads this ring unasked, so the bell need not ring
+    std::atomic<std::uint32_t> refused;
+
+    // Written by the sender.
+    alignas(128) std::uint64_t older_ring;
+    std::uint64_t sender_id;
+    std::uint32_t sender_worker;
+    std::uint32_t sender_obeys_barriers;
+    std::atomic<std::uint32_t> sender_closed;
+    std::uint32_t address_size;
+    std::array<std::byte, FERRY_BTL_MAX_ADDRESS> address;
+};
+
+static_assert(sizeof(RingHeader) == 4096);
+
+/// Where the parts of a segment lie.
+struct Layout {
+    explicit Layout(const Address& address)
+        : front_size{kit::round_up(sizeof(Header) + address.workers * sizeof(Door), kit::page_size())},
+          slot_size{kit::round_up(sizeof(RingHeader) + address.ring_size, kit::page_size())},
+          ring_size{address.ring_size} {}
+
+    static constexpr std::size_t table_size = most_regions * sizeof(RegionEntry);
+
+    static Door& door(const kit::Mapping& front, std::uint32_t worker) {
+        return front.at<Door>(sizeof(Header))[worker];
+    }
+    [[nodiscard]] std::span<std::byte> records(const kit::Mapping& slot) const {
+        return {slot.data() + sizeof(RingHeader), ring_size};
+    }
+    [[nodiscard]] std::uint64_t ring_offset(std::uint64_t ring) const {
+        return front_size + table_size + ring * slot_size;
+    }
+
+    std::size_t front_size;  // also the offset of the table
+    std::size_t slot_size;
+    std::size_t ring_size;
+};
+
+constexpr std::uint64_t bell_bit(std::uint64_t ring) { return std::uint64_t{1} << ring % 64; }
+
+}  // namespace ferry::smcuda

@@ -1,0 +1,88 @@
+#include "port.hpp"
+
+#include <sys/timerfd.h>
+
+namespace ferry::smcuda {
+
+Port::Port(const Segment& segment, std::uint32_t worker, const ferry_btl_upcalls& upcalls)
+    : sender_{segment, worker, {segment.address().id, worker}},
+      receiver_{segment, worker, upcalls, sender_.socket},
+      upcalls_{upcalls} {
+    poller_.watch(sender_.socket.descriptor(), &sender_);
+}
+
+Endpoint& Port::connect(Remote& remote, std::uint32_t worker, void* link) {
+    if (worker >= remote.address().workers) {
+        throw Error{FERRY_ERR_PROTOCOL, "the peer's segment has no door for that worker"};
+    }
+    if (remote.process().descriptor() >= 0) {
+        poller_.watch(remote.process().descriptor(), &remote);
+    } else if (!remote.process().is_self() && !timer_) {
+        constexpr itimerspec twice_a_second{{0, 500'000'000}, {0, 500'000'000}};
+        timer_ = {timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "cannot create a timer"};
+        timerfd_settime(timer_.get(), 0, &twice_a_second, nullptr);
+        poller_.watch(timer_.get(), &timer_);
+    }
+    return *live_.emplace_back(&endpoints_.emplace_back(sender_, remote, worker, link));
+}
+
+int Port::check() noexcept {
+    int events = 0;
+    kit::guard([&] {
+        events += receiver_.check();
+        events += look_for_ended_peers();
+        return FERRY_DONE;
+    });
+    return events;
+}
+
+int Port::look_for_ended_peers() {
+    std::array<epoll_event, 64> ready{};
+    const int count = epoll_wait(poller_.descriptor(), ready.data(), ready.size(), 0);
+    const auto signalled = [&](const void* cookie) {
+        return std::ranges::any_of(std::span{ready}.first(static_cast<std::size_t>(std::max(count, 0))),
+                                   [&](const epoll_event& event) { return event.data.ptr == cookie; });
+    };
+    if (signalled(&sender_)) {
+        sender_.socket.silence();
+    }
+    std::uint64_t ticks = 0;
+    const bool timer_fired = signalled(&timer_) && read(timer_.get(), &ticks, sizeof ticks) > 0;
+
+    int events = 0;
+    // By index, because delivering a peer's last messages may connect.
+    for (std::size_t index = 0; index < live_.size();) {
+        Endpoint& endpoint = *live_[index];
+        const Remote& remote = endpoint.remote();
+        if (remote.closed() || signalled(&remote) || (timer_fired && remote.process().ended())) {
+            events += bury(endpoint, "its process has ended");
+        } else if (endpoint.refused_by_peer()) {
+            events += bury(endpoint, "it takes no messages from this process; its own log says why");
+        } else {
+            ++index;
+        }
+    }
+    return events;
+}
+
+int Port::bury(Endpoint& endpoint, const char* reason) {
+    const Remote& remote = endpoint.remote();
+    const bool finished = remote.closed() && !endpoint.refused_by_peer();
+    const int events = receiver_.read_last_of(remote.address().id);
+    std::erase(live_, &endpoint);
+    if (std::ranges::none_of(live_, [&](const Endpoint* other) { return &other->remote() == &remote; })) {
+        poller_.forget(remote.process().descriptor());
+    }
+    upcalls_.failed(endpoint.retire(), finished ? 1 : 0, reason);
+    return events + 1;
+}
+
+bool Port::arm() noexcept {
+    // The wake-up that goes with either of the last two may have come before we asked for one.
+    return receiver_.prepare_to_sleep() && sender_.refused.prepare_to_sleep() &&
+           std::ranges::none_of(live_, [](const Endpoint* endpoint) {
+               return endpoint->remote().closed() || endpoint->refused_by_peer();
+           });
+}
+
+}  // namespace ferry::smcuda

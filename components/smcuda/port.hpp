@@ -1,0 +1,36 @@
+#pragma once
+
+#include "endpoint.hpp"
+#include "receiver.hpp"
+
+namespace ferry::smcuda {
+
+class Port {
+public:
+    Port(const Segment& segment, std::uint32_t worker, const ferry_btl_upcalls& upcalls);
+
+    Endpoint& connect(Remote& remote, std::uint32_t worker, void* link);
+
+    int progress() noexcept {
+        const int events = receiver_.poll();
+        return sender_.refused.empty() ? events : events + sender_.refused.poll();
+    }
+
+    int check() noexcept;
+    [[nodiscard]] int descriptor() const { return poller_.descriptor(); }
+    bool arm() noexcept;
+
+private:
+    int look_for_ended_peers();
+    int bury(Endpoint& endpoint, const char* reason);
+
+    Sender sender_;
+    Receiver receiver_;
+    const ferry_btl_upcalls& upcalls_;
+    kit::Poller poller_;
+    kit::Descriptor timer_;  // for peers whose end no descriptor tells
+    std::deque<Endpoint> endpoints_;
+    std::vector<Endpoint*> live_;
+};
+
+}  // namespace ferry::smcuda

@@ -1,0 +1,183 @@
+#include "receiver.hpp"
+
+#include <linux/membarrier.h>
+
+namespace ferry::smcuda {
+namespace {
+
+constexpr int most_per_poll = 128;
+constexpr std::size_t most_hot = 16;
+// Going to sleep with a hot ring costs a system call that interrupts other processors, so a ring must earn it.
+constexpr std::uint64_t messages_to_heat = 32;
+
+}  // namespace
+
+Receiver::~Receiver() {
+    segment_.header().closed = 1;
+    for (const Inlet& inlet : inlets_) {
+        socket_.wake(inlet.sender_id, inlet.sender_worker);
+    }
+    kit::guard([&] {
+        for (std::uint64_t next : {next_to_admit_, door_.newest_ring.exchange(0)}) {
+            while (next != 0) {
+                const kit::Mapping slot = segment_.map_ring(next - 1);
+                const RingHeader& ring = *slot.at<RingHeader>();
+                socket_.wake(ring.sender_id, ring.sender_worker);
+                next = ring.older_ring;
+            }
+        }
+        return FERRY_DONE;
+    });
+}
+
+int Receiver::read(Inlet& inlet) noexcept {
+    const auto deliver = [function = upcalls_.deliver, link = inlet.link](std::uint32_t tag, const void* data,
+                                                                          std::size_t size) {
+        function(link, tag, data, size);
+    };
+    const int count =
+        inlet.reader.drain(most_per_poll, deliver, [&] { socket_.wake(inlet.sender_id, inlet.sender_worker); });
+    inlet.recent += static_cast<std::uint64_t>(count);
+    return count;
+}
+
+int Receiver::read_all(Inlet& inlet) {
+    int events = 0;
+    while (const int count = read(inlet)) {
+        events += count;
+    }
+    return events;
+}
+
+int Receiver::answer_bell() noexcept {
+    std::uint64_t bits = door_.bell.exchange(0);
+    int events = admit_new_rings();
+    for (; bits != 0; bits &= bits - 1) {
+        for (Inlet* inlet : by_bell_bit_[static_cast<std::size_t>(std::countr_zero(bits))]) {
+            const int count = read(*inlet);
+            if (count == most_per_poll) {
+                door_.bell |= bell_bit(inlet->number);
+            }
+            if (inlet->recent >= messages_to_heat && !inlet->hot) {
+                heat(*inlet);
+            }
+            events += count;
+        }
+    }
+    return events;
+}
+
+int Receiver::admit_new_rings() {
+    int events = 0;
+    try {
+        while (next_to_admit_ != 0 ||
+               (door_.newest_ring != 0 && (next_to_admit_ = door_.newest_ring.exchange(0)) !=
+                                              0)) {  // NOLINT(bugprone-assignment-in-if-condition)
+            hot_.reserve(most_hot);
+            const std::uint64_t number = next_to_admit_ - 1;
+            kit::Mapping slot = segment_.map_ring(number);
+            next_to_admit_ = slot.at<RingHeader>()->older_ring;
+            events += admit(std::move(slot), number);
+        }
+    } catch (const std::exception& problem) {
+        // check() tries again.
+        kit::guard([&] {
+            segment_.scope().warn(std::string{"a peer's messages have to wait: "} + problem.what());
+            return FERRY_DONE;
+        });
+    }
+    return events;
+}
+
+int Receiver::admit(kit::Mapping slot, std::uint64_t number) {
+    RingHeader& ring = *slot.at<RingHeader>();
+    void* link = nullptr;
+    const ferry_status status =
+        upcalls_.accept(upcalls_.port, ring.address.data(),
+                        std::min<std::size_t>(ring.address_size, ring.address.size()), ring.sender_worker, &link);
+    if (link == nullptr) {
+        ring.refused = 1;
+        socket_.wake(ring.sender_id, ring.sender_worker);
+        return 0;
+    }
+    const kit::RingReader reader{ring.control, segment_.layout().records(slot)};
+    Inlet& inlet =
+        inlets_.emplace_back(Inlet{reader, link, 0, std::move(slot), number, ring.sender_id, ring.sender_worker});
+    by_bell_bit_.at(number % by_bell_bit_.size()).push_back(&inlet);
+    if (status != FERRY_ERR_PEER_FAILED) {
+        door_.bell |= bell_bit(number);  // its own may have been answered while it was still unknown
+        return 0;
+    }
+    const int events = read_all(inlet);
+    upcalls_.failed(link, static_cast<int>(ring.sender_closed), "its process has ended");
+    return events + 1;
+}
+
+void Receiver::heat(Inlet& inlet) {
+    if (hot_.size() < most_hot && barriers_work_ && segment_.has_barriers() &&
+        inlet.header().sender_obeys_barriers != 0) {
+        hot_.push_back(&inlet);
+        inlet.hot = true;
+        inlet.header().polled.store(1, std::memory_order_relaxed);
+    }
+}
+
+// A sender writes a record and then reads `polled`, with no fence between. The barrier runs one on its processor, so
+// that afterwards either its record shows here or it has seen that it must ring.
+void Receiver::cool(bool all) {
+    const auto quiet = std::ranges::partition(hot_, [&](const Inlet* inlet) { return !all && inlet->recent != 0; });
+    if (quiet.empty()) {
+        return;
+    }
+    for (Inlet* inlet : quiet) {
+        inlet->header().polled = 0;
+    }
+    if (syscall(SYS_membarrier, MEMBARRIER_CMD_GLOBAL_EXPEDITED, 0, 0) != 0) {
+        // Denied since the start. No store stays in a processor's buffer for this long.
+        barriers_work_ = false;
+        usleep(1000);
+    }
+    for (Inlet* inlet : quiet) {
+        inlet->hot = false;
+        inlet->recent = 0;
+        if (inlet->reader.ready()) {
+            door_.bell |= bell_bit(inlet->number);
+        }
+    }
+    hot_.erase(quiet.begin(), quiet.end());
+}
+
+int Receiver::check() {
+    // Two cost an idle poll next to nothing, and are what a pair of neighbours needs.
+    if (hot_.size() > 2) {
+        cool(false);
+    }
+    for (Inlet* inlet : hot_) {
+        inlet->recent = 0;
+    }
+    int events = next_to_admit_ != 0 ? admit_new_rings() : 0;
+    for (Inlet& inlet : inlets_) {
+        if (inlet.reader.corrupt() && !std::exchange(inlet.reported, true)) {
+            inlet.header().refused = 1;
+            upcalls_.failed(inlet.link, 0, "the ring that carries its messages has been overwritten");
+            ++events;
+        }
+    }
+    return events;
+}
+
+bool Receiver::prepare_to_sleep() {
+    cool(true);
+    door_.nap = ++naps_;
+    return door_.bell == 0 && next_to_admit_ == 0;
+}
+
+int Receiver::read_last_of(std::uint64_t sender_id) {
+    int events = admit_new_rings();
+    for (Inlet& inlet : inlets_) {
+        events += inlet.sender_id == sender_id ? read_all(inlet) : 0;
+    }
+    return events;
+}
+
+}  // namespace ferry::smcuda

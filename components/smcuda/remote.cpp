@@ -1,0 +1,59 @@
+#include "remote.hpp"
+
+#include <ferry/kit/shared_file.hpp>
+
+namespace ferry::smcuda {
+
+Remote::Remote(const Segment& own, const Address& address)
+    : address_{address},
+      layout_{address},
+      process_{own.address().process, address.process, address.segment},
+      cross_memory_{process_, own.scope()},
+      front_{process_.open_file(address.segment).get(), 0, layout_.front_size} {
+    if (header().id != address.id) {
+        throw Error{FERRY_ERR_PEER_FAILED, "it has destroyed its context"};
+    }
+}
+
+Remote::Ring Remote::claim_ring() const {
+    const kit::Descriptor file = process_.open_file(address_.segment);
+    const std::uint64_t number = header().rings++;
+    kit::reserve_shared(file.get(), layout_.ring_offset(number), layout_.slot_size);
+    return {{file.get(), layout_.ring_offset(number), layout_.slot_size}, number};
+}
+
+ferry_status Remote::no_such_region() const noexcept {
+    return closed() ? kit::fail(FERRY_ERR_PEER_FAILED, "it has destroyed its context") : FERRY_ERR_BAD_KEY;
+}
+
+ferry_status Remote::learn_slot(std::uint32_t slot) noexcept {
+    return kit::guard([&] {
+        const std::scoped_lock lock{mutex_};
+        const std::uint32_t slots = std::min(header().region_slots.load(), most_regions);
+        if (slot >= slots) {
+            return no_such_region();
+        }
+        if (!table_) {
+            table_ = {process_.open_file(address_.segment).get(), layout_.front_size, Layout::table_size,
+                      MAP_NORESERVE};
+        }
+        known_slots_ = slots;
+        return FERRY_DONE;
+    });
+}
+
+ferry_status Remote::map_arena(std::uint32_t arena, std::uint64_t needed) noexcept {
+    return kit::guard([&] {
+        const std::scoped_lock lock{mutex_};
+        MappedArena& mapped = arenas_.at(arena);
+        if (!mapped.mapping) {
+            const Arena where = header().arenas.at(arena);
+            mapped.mapping = {process_.open_file(header().heap).get(), where.file_offset, where.size, MAP_NORESERVE};
+            mapped.end = where.size + 1;
+        }
+        return needed < mapped.end ? FERRY_DONE
+                                   : kit::fail(FERRY_ERR_PROTOCOL, "the peer's table of regions is damaged");
+    });
+}
+
+}  // namespace ferry::smcuda

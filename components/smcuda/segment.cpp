@@ -1,0 +1,68 @@
+#include "segment.hpp"
+
+#include <linux/membarrier.h>
+
+#include <ferry/kit/shared_file.hpp>
+
+namespace ferry::smcuda {
+
+Segment::Segment(const ferry_btl_setup& setup, std::size_t ring_size, bool offers_cma)
+    : scope_{setup.scope},
+      file_{kit::create_shared_file("ferry-smcuda")},
+      address_{layout_version,
+               setup.workers,
+               setup.context_id,
+               kit::ProcessName::own(),
+               kit::FileName::of(file_.get()),
+               ring_size,
+               0},
+      layout_{address_},
+      has_barriers_{syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED, 0, 0) == 0} {
+    if (address_.process.pid_namespace == 0) {
+        throw Error{FERRY_ERR_UNSUPPORTED, "it needs /proc to be mounted"};
+    }
+    kit::reserve_shared(file_.get(), 0, layout_.front_size);
+    front_ = {file_.get(), 0, layout_.front_size};
+    header().id = address_.id;
+    address_.header_address = offers_cma ? reinterpret_cast<std::uintptr_t>(front_.data()) : 0;
+}
+
+kit::Mapping Segment::map_ring(std::uint64_t ring) const {
+    struct stat status{};
+    if (ring >= header().rings || fstat(file_.get(), &status) != 0 ||
+        std::cmp_less(status.st_size, layout_.ring_offset(ring + 1))) {
+        throw Error{FERRY_ERR_PROTOCOL, "a peer announced a ring that does not exist"};
+    }
+    return {file_.get(), layout_.ring_offset(ring), layout_.slot_size};
+}
+
+void Segment::publish(const ferry_btl_region& region) {
+    const ferry_btl_key& key = *region.key;
+    const bool on_heap = region.file >= 0;
+    if (key.slot >= most_regions || (on_heap && region.arena >= most_arenas)) {
+        throw Error{FERRY_ERR_RESOURCE, "smcuda's table of regions is full"};
+    }
+    if (!table_) {
+        table_ = {file_.get(), layout_.front_size, Layout::table_size, MAP_NORESERVE};
+    }
+    if (const std::uint32_t reserved = header().region_slots; key.slot >= reserved) {
+        const std::uint64_t size = kit::round_up((key.slot + 1) * sizeof(RegionEntry), kit::page_size());
+        kit::reserve_shared(file_.get(), layout_.front_size + reserved * sizeof(RegionEntry),
+                            size - reserved * sizeof(RegionEntry));
+        header().region_slots = static_cast<std::uint32_t>(size / sizeof(RegionEntry));
+    }
+    if (on_heap && header().arenas.at(region.arena).size == 0) {
+        if (header().heap.inode == 0) {
+            header().heap = kit::FileName::of(region.file);
+        }
+        header().arenas.at(region.arena) = {region.arena_offset, region.arena_size};
+    }
+    RegionEntry& entry = table_.at<RegionEntry>()[key.slot];
+    entry.start.store(on_heap ? region.offset : key.address, std::memory_order_release);
+    entry.size.store(key.size, std::memory_order_release);
+    entry.access.store(key.access, std::memory_order_release);
+    entry.arena.store(on_heap ? region.arena : RegionEntry::no_arena, std::memory_order_release);
+    entry.stamp.store(key.stamp, std::memory_order_release);
+}
+
+}  // namespace ferry::smcuda

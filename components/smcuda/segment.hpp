@@ -1,0 +1,39 @@
+#pragma once
+
+#include <ferry/kit/btl.hpp>
+
+#include "layout.hpp"
+
+namespace ferry::smcuda {
+
+/// This context's own segment.
+class Segment {
+public:
+    Segment(const ferry_btl_setup& setup, std::size_t ring_size, bool offers_cma);
+
+    [[nodiscard]] const Address& address() const { return address_; }
+    [[nodiscard]] const Layout& layout() const { return layout_; }
+    [[nodiscard]] Header& header() const { return *front_.at<Header>(); }
+    [[nodiscard]] Door& door(std::uint32_t worker) const { return Layout::door(front_, worker); }
+    [[nodiscard]] kit::Scope scope() const { return scope_; }
+    /// Whether this process both obeys and may issue the barriers of Receiver.
+    [[nodiscard]] bool has_barriers() const { return has_barriers_; }
+
+    /// Throws unless a sender has made that ring.
+    [[nodiscard]] kit::Mapping map_ring(std::uint64_t ring) const;
+
+    // The host makes these two calls one at a time.
+    void publish(const ferry_btl_region& region);
+    void withdraw(const ferry_btl_key& key) const { table_.at<RegionEntry>()[key.slot].stamp = 0; }
+
+private:
+    kit::Scope scope_;
+    kit::Descriptor file_;
+    Address address_;
+    Layout layout_;
+    kit::Mapping front_;
+    kit::Mapping table_;
+    bool has_barriers_;
+};
+
+}  // namespace ferry::smcuda

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <ferry/kit/posix.hpp>
+
+namespace ferry::smcuda {
+
+/// How a sleeping worker is woken: by a datagram, so that a waker needs no descriptor of the sleeper's.
+class WakeSocket {
+public:
+    WakeSocket(std::uint64_t id, std::uint32_t worker) {
+        const kit::SocketName name = name_of(id, worker);
+        if (bind(socket_.get(), name.get(), name.length) != 0) {
+            kit::throw_errno("cannot name a socket");
+        }
+    }
+
+    [[nodiscard]] int descriptor() const { return socket_.get(); }
+
+    void wake(std::uint64_t id, std::uint32_t worker) const {
+        const kit::SocketName name = name_of(id, worker);
+        const auto send_from = [&](int descriptor) {
+            return sendto(descriptor, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, name.get(), name.length);
+        };
+        // A datagram counts against its sender until it is read, and a busy peer may not read for long.
+        if (send_from(socket_.get()) < 0 && errno == EAGAIN) {
+            send_from(kit::Descriptor{create()}.get());
+        }
+    }
+
+    void silence() const {
+        char byte = 0;
+        for (int count = 0; count < 1024 && recv(socket_.get(), &byte, 1, MSG_DONTWAIT) >= 0; ++count) {
+        }
+    }
+
+private:
+    static int create() { return socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0); }
+    static kit::SocketName name_of(std::uint64_t id, std::uint32_t worker) {
+        return kit::SocketName{"ferry-" + std::to_string(id) + "-" + std::to_string(worker)};
+    }
+
+    kit::Descriptor socket_{create(), "cannot create a socket"};
+};
+
+}  // namespace ferry::smcuda

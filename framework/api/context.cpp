@@ -1,0 +1,249 @@
+#include "api/context.hpp"
+
+#include "emulation/mailboxes.hpp"
+#include "support/packing.hpp"
+#include "support/random.hpp"
+#include "support/text.hpp"
+
+using namespace ferry;
+using support::error;
+
+ferry_context::ferry_context(const ferry_context_options& options, const mca::Inputs& inputs)
+    : log_{options.log, options.log_arg}, bootstrap_{bootstrap::join_job(options.bootstrap)} {
+    if (job().size > 1) {
+        log_.set_rank(job().rank);
+    }
+    log_.hold_warnings();
+    // A rank that fails still takes part in the exchange, so that the others learn why.
+    std::optional<Error> failure;
+    if (const ferry_status status = support::guard([&] { set_up(options, inputs); }); status < 0) {
+        failure.emplace(status, support::last_error());
+    }
+    if (job().size > 1 && bootstrap_->has_collectives()) {
+        meet_peers(failure);
+    }
+    log_.release_warnings(true);
+    if (failure) {
+        throw Error{*failure};
+    }
+    judge_crowding();
+}
+
+void ferry_context::set_up(const ferry_context_options& options, const mca::Inputs& inputs) {
+    if (options.workers > FERRY_MAX_WORKERS) {
+        throw error(FERRY_ERR_ARGUMENT, "a context has at most {} workers, not {}", int{FERRY_MAX_WORKERS},
+                    options.workers);
+    }
+    const base::Modules::Needs needs{support::random_id(), std::max(options.workers, 1U), job()};
+    plugins_ = std::make_unique<api::Plugins>(inputs, log_);
+    regions_ = std::make_unique<memory::Regions>(needs.context_id, job().rank, heap_);
+    plugins_->offerings().regions = regions_.get();
+
+    for (const base::Component& component : plugins_->components()) {
+        modules_.open(component, needs);
+    }
+    for (base::Absence& absence : plugins_->unloaded()) {
+        modules_.add_absence(std::move(absence));
+    }
+    if (modules_.all().empty()) {
+        std::string reasons;
+        for (const base::Absence& absence : modules_.absences()) {
+            reasons += "\n  " + absence.component + ": " + absence.reason;
+        }
+        throw error(FERRY_ERR_CONFIGURATION, "no component in {} can be used{}",
+                    support::join(plugins_->repository().folders(), ":"),
+                    reasons.empty() ? "; there are none" : ":" + reasons);
+    }
+    for (const auto& module : modules_.all()) {
+        if (module->operations.register_memory != nullptr) {
+            regions_->add_registrar({module->operations.register_memory, module->operations.deregister_memory,
+                                     module->handle, module->key_offset});
+        }
+    }
+    for (const auto& module : modules_.all()) {
+        if ((module->capabilities.flags & FERRY_BTL_SEND) == 0) {
+            emulation::add_mailboxes(*module, {heap_, *regions_, plugins_->offerings().address, needs.workers, job()});
+        }
+    }
+
+    directory_ = std::make_unique<base::Directory>(modules_, plugins_->settings(), log_, job());
+    const base::Worker::Commons commons{modules_, *directory_, *regions_, plugins_->settings(), log_};
+    for (std::uint32_t index = 0; index < needs.workers; ++index) {
+        workers_.push_back(std::make_unique<ferry_worker>(commons, index, job().rank));
+    }
+    publish_address(needs.context_id);
+}
+
+void ferry_context::publish_address(std::uint64_t id) {
+    base::Address own{id,
+                      job().id,
+                      support::node_id(),
+                      job().rank,
+                      static_cast<std::uint32_t>(workers_.size()),
+                      support::host_name(),
+                      support::format_processors(support::allowed_processors())};
+    for (const auto& module : modules_.all()) {
+        const void* bytes = nullptr;
+        std::size_t size = 0;
+        module->operations.address(module->handle, &bytes, &size);
+        own.modules.push_back(
+            {module->component, module->capabilities, module->key_offset, {static_cast<const char*>(bytes), size}});
+        if (!own.probe && base::Plan{module->capabilities}.remote == FERRY_REMOTE_BY_GET) {
+            const std::size_t length = base::Transfers::probe_stride * (workers_.size() + 1);
+            const ferry_btl_key& probe = regions_
+                                             ->borrow(heap_.allocate(length, 0), length,
+                                                      FERRY_ACCESS_READ | int{FERRY_BTL_ACCESS_LOCAL_WRITE}, 0)
+                                             .key;
+            own.probe = probe;
+            for (const auto& worker : workers_) {
+                worker->core.transfers.set_probe(probe);
+            }
+        }
+    }
+    plugins_->offerings().address = own.encode();
+    directory_->add(address());
+}
+
+void ferry_context::meet_peers(const std::optional<Error>& own_failure) {
+    const std::uint64_t own_warnings = support::digest(support::join(log_.held_warnings(), "\n"));
+    support::Packer mine;
+    mine.value(own_warnings);
+    mine.value(std::int32_t{own_failure ? own_failure->status() : FERRY_DONE});
+    mine.text(own_failure ? std::string{own_failure->what()}.substr(0, 4096) : address());
+    std::vector<std::string> all;
+    try {
+        all = bootstrap::gather_texts(*bootstrap_, mine.bytes(), bootstrap::do_nothing());
+    } catch (const Error&) {
+        log_.release_warnings(true);
+        if (own_failure) {
+            return;
+        }
+        throw;
+    }
+
+    std::optional<Error> other_failure;
+    for (std::uint32_t rank = 0; rank < all.size(); ++rank) {
+        support::Unpacker theirs{all[rank]};
+        // Warnings that ranks share are said by the lowest of them.
+        if (theirs.value<std::uint64_t>() == own_warnings) {
+            log_.release_warnings(rank == job().rank);
+        }
+        const bool failed = theirs.value<std::int32_t>() != FERRY_DONE;
+        const std::string_view text = theirs.text();
+        if (own_failure || other_failure) {
+            continue;
+        }
+        if (failed) {
+            other_failure = error(FERRY_ERR_PEER_FAILED, "rank {} could not start: {}", rank, text);
+        } else if (directory_->add(text) != rank) {
+            other_failure =
+                error(FERRY_ERR_ARGUMENT,
+                      "the process in place {} of the bootstrap's allgather gives another rank or job id", rank);
+        }
+    }
+    if (other_failure) {
+        throw Error{*other_failure};
+    }
+}
+
+void ferry_context::judge_crowding() {
+    const base::Address own = directory_->address_of(job().rank);
+    support::Processors usable;
+    std::uint32_t workers = 0;
+    for (const base::Address& neighbour : directory_->addresses()) {
+        if (neighbour.node == own.node) {
+            workers += neighbour.workers;
+            usable.merge(support::parse_processors(neighbour.processors));
+        }
+    }
+    const double processors = std::min(static_cast<double>(usable.size()), support::cpu_quota().value_or(1e9));
+    const bool crowded = workers > std::max(processors, 1.0);
+    for (const auto& worker : workers_) {
+        worker->waiter.set_crowded(crowded);
+    }
+    log_.note(fmt::format("this node has {} workers on {:g} usable processors, so waiting {}", workers, processors,
+                          crowded ? "yields at once" : "spins first"));
+}
+
+bool ferry_context::has_lent_workers() const { return std::ranges::any_of(workers_, &ferry_worker::lent); }
+
+ferry_worker& ferry_context::lend_worker(std::uint32_t flags) {
+    if ((flags & ~std::uint32_t{FERRY_WORKER_LOCKED}) != 0) {
+        throw error(FERRY_ERR_ARGUMENT, "{:#x} is not a set of worker flags", flags);
+    }
+    const std::scoped_lock lock{mutex_};
+    for (const auto& worker : workers_) {
+        if (worker->try_lend(flags)) {
+            return *worker;
+        }
+    }
+    throw error(FERRY_ERR_RESOURCE, "all {} workers of this context exist; ask for more in its options",
+                workers_.size());
+}
+
+memory::Region& ferry_context::add_region(void* memory, std::size_t size, const ferry_region_options& options) {
+    if (options.worker >= workers_.size()) {
+        throw error(FERRY_ERR_ARGUMENT, "there is no worker {}: this context was made for {}", options.worker,
+                    workers_.size());
+    }
+    ferry_btl_key draft = regions_->draft(memory, size, options);
+    draft.atomic_domain = (draft.access & FERRY_ACCESS_ATOMIC) != 0 ? directory_->choose_atomic_domain(draft) : 0;
+    return regions_->add(draft);
+}
+
+void ferry_context::allgather(std::span<const std::byte> mine, std::byte* all) {
+    if (in_collective_.exchange(true)) {
+        throw error(FERRY_ERR_MISUSE, "another collective of this context is under way");
+    }
+    const std::unique_ptr<std::atomic<bool>, void (*)(std::atomic<bool>*)> under_way{
+        &in_collective_, [](std::atomic<bool>* flag) { *flag = false; }};
+    ferry_worker& first = *workers_.front();
+    if (!first.serves_this_thread()) {
+        bootstrap_->allgather(mine, all, bootstrap::do_nothing());
+        return;
+    }
+    if (!first.enter([&] { return first.core.may_poll(); })) {
+        throw error(FERRY_ERR_MISUSE, "a handler, a callback or the holder of a reservation cannot run a collective");
+    }
+    const auto poll = [](void* worker) { ferry_progress(static_cast<ferry_worker*>(worker)); };
+    const auto wait_for = [](void* arg, int descriptor) {
+        auto& worker = *static_cast<ferry_worker*>(arg);
+        worker.enter([&] { worker.waiter.wait_readable(descriptor); });
+    };
+    bootstrap_->allgather(mine, all, {poll, wait_for, &first});
+}
+
+ferry_locality ferry_context::locality_of(const base::Address& peer) {
+    const base::Address own = directory_->address_of(job().rank);
+    if (peer.node != own.node) {
+        return FERRY_OTHER_NODE;
+    }
+    const std::scoped_lock lock{mutex_};
+    if (!topology_) {
+        topology_.emplace();
+    }
+    return topology_->locality(support::parse_processors(own.processors), support::parse_processors(peer.processors));
+}
+
+ferry_route ferry_context::describe_route(std::uint32_t rank, std::uint32_t operation, std::uint32_t memory_kind,
+                                          const ferry_btl_key* key) {
+    if (operation >= FERRY_OPERATIONS || memory_kind >= FERRY_MEMORY_KINDS) {
+        throw error(FERRY_ERR_ARGUMENT, "there is no operation {} on memory of kind {}", operation, memory_kind);
+    }
+    const base::Route& route = directory_->route(rank);
+    const base::Contact* contact = &route.main;
+    ferry_path path = contact->plan->path(operation, memory_kind);
+    if (key != nullptr && operation >= FERRY_OP_ATOMIC && key->atomic_domain != 0) {
+        const base::Contact* nic = directory_->atomic_contact(rank, *key);
+        path = nic != nullptr && nic->plan->covers(*key) ? FERRY_PATH_NATIVE : FERRY_PATH_EMULATED;
+        contact = path == FERRY_PATH_NATIVE ? nic : contact;
+    }
+    const base::Plan& plan = *contact->plan;
+    const bool acknowledged =
+        plan.remote == FERRY_REMOTE_BY_ACKNOWLEDGEMENT &&
+        (operation == FERRY_OP_PUT || (operation == FERRY_OP_ATOMIC && !plan.has(FERRY_BTL_FETCHING_ATOMICS)));
+    const bool needs_target =
+        operation == FERRY_OP_SEND || path != FERRY_PATH_NATIVE || plan.capabilities.needs_target != 0 || acknowledged;
+    return {sizeof(ferry_route),        path,        locality_of(route.address), contact->module->component.c_str(),
+            route.explanation->c_str(), plan.remote, needs_target ? 1U : 0U};
+}

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "api/plugins.hpp"
+#include "api/worker.hpp"
+#include "bootstrap/bootstrap.hpp"
+#include "support/topology.hpp"
+
+/// Assembles the layers. Members are in the order in which they depend on each other.
+struct ferry_context {
+    /// `inputs` stands for the settings and tune files of `options`.
+    ferry_context(const ferry_context_options& options, const ferry::mca::Inputs& inputs);
+
+    [[nodiscard]] const ferry::bootstrap::Job& job() const { return bootstrap_->job(); }
+    [[nodiscard]] const std::string& address() const { return plugins_->offerings().address; }
+    [[nodiscard]] const ferry::mca::Registry& registry() const { return plugins_->registry(); }
+    [[nodiscard]] ferry::base::Directory& directory() const { return *directory_; }
+    [[nodiscard]] ferry::memory::Heap& heap() { return heap_; }
+    [[nodiscard]] bool has_lent_workers() const;
+
+    ferry_worker& lend_worker(std::uint32_t flags);
+    ferry::memory::Region& add_region(void* memory, std::size_t size, const ferry_region_options& options);
+    void allgather(std::span<const std::byte> mine, std::byte* all);
+    /// `key` is null for a region with the default options.
+    ferry_route describe_route(std::uint32_t rank, std::uint32_t operation, std::uint32_t memory_kind,
+                               const ferry_btl_key* key);
+
+private:
+    void set_up(const ferry_context_options& options, const ferry::mca::Inputs& inputs);
+    void publish_address(std::uint64_t id);
+    void meet_peers(const std::optional<ferry::Error>& own_failure);
+    void judge_crowding();
+    ferry_locality locality_of(const ferry::base::Address& peer);
+
+    ferry::support::Log log_;
+    std::unique_ptr<ferry::bootstrap::Bootstrap> bootstrap_;
+    std::unique_ptr<ferry::api::Plugins> plugins_;
+    ferry::memory::Heap heap_;
+    ferry::base::Modules modules_;
+    std::unique_ptr<ferry::memory::Regions> regions_;
+    std::unique_ptr<ferry::base::Directory> directory_;
+    std::vector<std::unique_ptr<ferry_worker>> workers_;
+    std::mutex mutex_;  // for lending workers, and the topology
+    std::optional<ferry::support::Topology> topology_;
+    std::atomic<bool> in_collective_{false};
+};

@@ -1,0 +1,154 @@
+// The exported functions that any thread may call: contexts, memory and routes.
+#include "api/arguments.hpp"
+#include "api/context.hpp"
+
+using namespace ferry;
+using api::required;
+using support::guard;
+
+namespace {
+
+mca::Inputs inputs_of(const ferry_context_options& options) {
+    mca::Inputs inputs;
+    for (std::size_t index = 0; index < options.setting_count; ++index) {
+        const ferry_setting& setting = (&required(options.settings, "settings"))[index];
+        inputs.settings.push_back({&required(setting.name, "a setting's name"),
+                                   &required(setting.value, "a setting's value"),
+                                   {mca::Source::api}});
+    }
+    for (std::size_t index = 0; index < options.tune_file_count; ++index) {
+        inputs.tune_files.emplace_back(&required((&required(options.tune_files, "tune_files"))[index], "a tune file"));
+    }
+    return inputs;
+}
+
+void hand_over(ferry_route found, ferry_route* route) {
+    found.struct_size = std::min(sizeof found, api::optional_struct(&required(route, "route"), "route").struct_size);
+    std::memcpy(route, &found, found.struct_size);
+}
+
+}  // namespace
+
+const char* ferry_version() { return support::version(); }
+const char* ferry_status_name(ferry_status status) { return support::status_name(status); }
+const char* ferry_last_error() { return support::last_error(); }
+
+ferry_status ferry_context_create(const ferry_context_options* options, ferry_context** context) {
+    return guard([&] {
+        required(context, "context") = nullptr;
+        const ferry_context_options given = api::optional_struct(options, "options");
+        api::optional_struct(given.bootstrap, "bootstrap");
+        *context = new ferry_context{given, inputs_of(given)};
+    });
+}
+
+ferry_status ferry_context_destroy(ferry_context* context) {
+    if (context != nullptr && context->has_lent_workers()) {
+        return support::fail(FERRY_ERR_MISUSE, "destroy a context's workers before the context");
+    }
+    delete context;
+    return FERRY_DONE;
+}
+
+uint32_t ferry_rank(const ferry_context* context) { return context != nullptr ? context->job().rank : 0; }
+uint32_t ferry_size(const ferry_context* context) { return context != nullptr ? context->job().size : 0; }
+
+ferry_status ferry_address(const ferry_context* context, const void** address, size_t* size) {
+    return guard([&] {
+        required(address, "address") = required(context, "context").address().data();
+        required(size, "size") = context->address().size();
+    });
+}
+
+ferry_status ferry_add_peer(ferry_context* context, const void* address, size_t size, uint32_t* rank) {
+    return guard([&] {
+        const std::uint32_t added = required(context, "context")
+                                        .directory()
+                                        .add({&required(static_cast<const char*>(address), "address"), size});
+        if (rank != nullptr) {
+            *rank = added;
+        }
+    });
+}
+
+ferry_status ferry_barrier(ferry_context* context) {
+    return guard([&] {
+        const std::byte mine{};
+        std::vector<std::byte> all(required(context, "context").job().size);
+        context->allgather({&mine, 1}, all.data());
+    });
+}
+
+ferry_status ferry_allgather(ferry_context* context, const void* mine, void* all, size_t size) {
+    return guard([&] {
+        required(context, "context")
+            .allgather({&required(static_cast<const std::byte*>(mine), "mine"), size},
+                       &required(static_cast<std::byte*>(all), "all"));
+    });
+}
+
+ferry_status ferry_parameter_query(const ferry_context* context, const char* name, const char** value,
+                                   const char** source) {
+    return guard([&] {
+        const mca::Parameter& parameter = required(context, "context").registry().at(&required(name, "name"));
+        if (value != nullptr) {
+            *value = parameter.value.text.c_str();
+        }
+        if (source != nullptr) {
+            *source = parameter.source.c_str();
+        }
+    });
+}
+
+ferry_status ferry_allocate(ferry_context* context, size_t size, size_t alignment, void** memory) {
+    return guard([&] {
+        required(memory, "memory") = nullptr;
+        *memory = required(context, "context").heap().allocate(size, alignment);
+    });
+}
+
+ferry_status ferry_free(ferry_context* context, void* memory) {
+    return memory == nullptr ? FERRY_DONE : guard([&] { required(context, "context").heap().free(memory); });
+}
+
+ferry_status ferry_register(ferry_context* context, void* memory, size_t size, const ferry_region_options* options,
+                            ferry_region** region) {
+    return guard([&] {
+        required(region, "region") = nullptr;
+        *region = reinterpret_cast<ferry_region*>(
+            &required(context, "context").add_region(memory, size, api::optional_struct(options, "options")));
+    });
+}
+
+void ferry_deregister(ferry_region* region) {
+    const memory::OwnedRegion ending{reinterpret_cast<memory::Region*>(region)};
+}
+
+const ferry_key* ferry_region_key(const ferry_region* region) {
+    return region != nullptr ? reinterpret_cast<const ferry_key*>(&reinterpret_cast<const memory::Region*>(region)->key)
+                             : nullptr;
+}
+
+uint64_t ferry_key_length(const ferry_key* key) { return key != nullptr ? memory::open_key(*key).size : 0; }
+
+ferry_status ferry_route_query(ferry_context* context, uint32_t rank, uint32_t operation, uint32_t memory_kind,
+                               ferry_route* route) {
+    return guard(
+        [&] { hand_over(required(context, "context").describe_route(rank, operation, memory_kind, nullptr), route); });
+}
+
+ferry_status ferry_key_route_query(ferry_context* context, const ferry_key* key, uint32_t operation,
+                                   ferry_route* route) {
+    return guard([&] {
+        const ferry_btl_key& opened = memory::open_key(required(key, "key"));
+        const std::uint32_t rank = required(context, "context").directory().rank_of(opened);
+        hand_over(context->describe_route(rank, operation, opened.memory_kind, &opened), route);
+    });
+}
+
+ferry_status ferry_worker_create(ferry_context* context, uint32_t flags, ferry_worker** worker) {
+    return guard([&] {
+        required(worker, "worker") = nullptr;
+        *worker = &required(context, "context").lend_worker(flags);
+    });
+}

@@ -1,0 +1,59 @@
+#include "api/worker.hpp"
+
+using namespace ferry;
+
+bool ferry_worker::try_lend(std::uint32_t flags) {
+    if (lent_) {
+        return false;
+    }
+    many_threads_ = (flags & FERRY_WORKER_LOCKED) != 0;
+    shared_ = many_threads_ || commons_.settings.progress_thread;
+    waiter.set_lock(shared_ ? &lock_ : nullptr, many_threads_);
+    waiter.adopt();
+    if (commons_.settings.progress_thread) {
+        thread_ = std::make_unique<base::ProgressThread>(core, waiter, lock_);
+    }
+    lent_ = true;
+    return true;
+}
+
+ferry_status ferry_worker::take_back() {
+    thread_.reset();
+    const ferry_status status = enter([&] {
+        ferry_completion flushed{};
+        ferry_status result = support::guard([&] {
+            const ferry_status posted = core.one_sided.flush(std::nullopt, &flushed);
+            return posted == FERRY_POSTED ? waiter.wait(flushed, commons_.settings.peer_timeout.count()) : posted;
+        });
+        if (result == FERRY_ERR_TIMEOUT) {
+            result = support::fail(result,
+                                   "a worker ends though a peer has not taken all that it sent, because that peer did "
+                                   "not progress within btl_base_peer_timeout");
+            commons_.log.warn(support::last_error());
+        }
+        const std::string reason = support::last_error();
+        if (commons_.settings.stats) {
+            core.visit_counters([&](const ferry_counter& counter) {
+                commons_.log.report(fmt::format("stats: worker {} {} {} {}: count {}, bytes {}, staged {}", core.index,
+                                                counter.component, counter.operation, counter.protocol, counter.count,
+                                                counter.bytes, counter.staged_bytes));
+            });
+        }
+        core.release();
+        support::set_last_error(reason);
+        return result;
+    });
+    lent_ = false;
+    return status;
+}
+
+void ferry_worker::follow_reservation() {
+    if (many_threads_.load(std::memory_order_relaxed) && holds_for_reservation_ != core.messenger.reserved()) {
+        holds_for_reservation_ = !holds_for_reservation_;
+        if (holds_for_reservation_) {
+            lock_.lock();
+        } else {
+            lock_.unlock();
+        }
+    }
+}

@@ -1,0 +1,60 @@
+#pragma once
+
+#include "base/progress_thread.hpp"
+#include "emulation/initiator.hpp"
+#include "emulation/target.hpp"
+
+/// One worker index of a context. It exists from the start, so that peers can reach it, and is lent to one
+/// user after another.
+struct ferry_worker {
+    ferry_worker(const ferry::base::Worker::Commons& shared, std::uint32_t index, std::uint32_t rank)
+        : core{shared, index},
+          waiter{core, shared.settings},
+          commons_{shared},
+          initiator_{core},
+          target_{core, shared.regions, rank} {}
+
+    /// False if it is lent already.
+    bool try_lend(std::uint32_t flags);
+    /// Flushes, and ends what is left. Returns how the flush ended.
+    ferry_status take_back();
+    [[nodiscard]] bool lent() const { return lent_; }
+
+    /// Runs a call of the user's, under the lock if there is one.
+    template <class Call>
+    [[gnu::always_inline]] auto enter(Call call) {
+        if (shared_) [[unlikely]] {
+            return enter_locked(call);
+        }
+        return call();
+    }
+
+    /// Whether a collective of the calling thread may progress it.
+    [[nodiscard]] bool serves_this_thread() const { return lent_ && (many_threads_ || waiter.used_by_this_thread()); }
+
+    /// Keeps other threads out from a reservation until its end. Call it after each call that may begin or end one.
+    void follow_reservation();
+
+    ferry::base::Worker core;
+    ferry::base::Waiter waiter;
+
+private:
+    template <class Call>
+    [[gnu::noinline]] auto enter_locked(Call call) {
+        const std::scoped_lock held{lock_};
+        if (many_threads_) {
+            waiter.rouse_waiting_threads();
+        }
+        return call();
+    }
+
+    bool shared_ = false;
+    std::atomic<bool> many_threads_{false};
+    bool holds_for_reservation_ = false;
+    std::atomic<bool> lent_{false};
+    ferry::base::WorkerLock lock_;
+    ferry::base::Worker::Commons commons_;
+    ferry::emulation::Initiator initiator_;
+    ferry::emulation::Target target_;
+    std::unique_ptr<ferry::base::ProgressThread> thread_;
+};

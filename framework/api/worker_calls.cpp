@@ -1,0 +1,213 @@
+// The exported functions of a worker.
+#include "api/arguments.hpp"
+#include "api/worker.hpp"
+
+using namespace ferry;
+using api::null_argument;
+using api::required;
+using Kind = base::Transfer::Kind;
+
+namespace {
+
+template <class Call>
+[[gnu::always_inline]] inline ferry_status call(ferry_worker* worker, Call body) {
+    if (worker == nullptr) [[unlikely]] {
+        return null_argument("worker");
+    }
+    return worker->enter([=] { return support::guard(body); });
+}
+
+template <class Call>
+[[gnu::always_inline]] inline ferry_status call_with_key(ferry_worker* worker, const ferry_key* key, Call body) {
+    if (key == nullptr) [[unlikely]] {
+        return null_argument("key");
+    }
+    return call(worker, [=] { return body(worker->core.one_sided, memory::open_key(*key)); });
+}
+
+template <class Call>
+[[gnu::always_inline]] inline ferry_status call_and_poll(ferry_worker* worker, Call body) {
+    return call(worker, [=] {
+        if (!worker->core.may_poll()) [[unlikely]] {
+            return support::fail(FERRY_ERR_MISUSE, "{}",
+                                 worker->core.messenger.reserved()
+                                     ? "a message is reserved; commit or abandon it before waiting"
+                                     : "a handler or callback cannot wait; use a call that may answer 'retry'");
+        }
+        return body();
+    });
+}
+
+template <class Call>
+[[gnu::always_inline]] inline ferry_status call_with_reservation(ferry_worker* worker, Call body) {
+    return call(worker, [=] {
+        const ferry_status status = support::guard(body);
+        worker->follow_reservation();
+        return status;
+    });
+}
+
+}  // namespace
+
+ferry_status ferry_worker_destroy(ferry_worker* worker) {
+    if (worker == nullptr) {
+        return FERRY_DONE;
+    }
+    if (!worker->lent()) {
+        return support::fail(FERRY_ERR_MISUSE, "this worker has been destroyed already");
+    }
+    ferry_abandon(worker);
+    const ferry_status allowed = call_and_poll(worker, [] { return FERRY_DONE; });
+    return allowed < 0 ? allowed : support::guard([&] { return worker->take_back(); });
+}
+
+uint32_t ferry_worker_index(const ferry_worker* worker) { return worker != nullptr ? worker->core.index : 0; }
+
+int ferry_progress(ferry_worker* worker) {
+    if (worker == nullptr) [[unlikely]] {
+        return 0;
+    }
+    return worker->enter([=] { return worker->core.may_poll() ? worker->waiter.poll() : 0; });
+}
+
+ferry_status ferry_wait(ferry_worker* worker, ferry_completion* completion, int64_t timeout_ns) {
+    if (completion == nullptr) [[unlikely]] {
+        return null_argument("completion");
+    }
+    return call_and_poll(worker, [=] {
+        return completion->pending == 0 ? worker->core.reporter.collect(*completion)
+                                        : worker->waiter.wait(*completion, timeout_ns);
+    });
+}
+
+ferry_status ferry_wait_room(ferry_worker* worker, int64_t timeout_ns) {
+    return call_and_poll(worker, [=] { return worker->waiter.wait_room(timeout_ns); });
+}
+
+ferry_status ferry_wait_any(ferry_worker* worker, int64_t timeout_ns) {
+    return call_and_poll(worker, [=] { return worker->waiter.wait_any(timeout_ns); });
+}
+
+int ferry_worker_descriptor(const ferry_worker* worker) { return worker != nullptr ? worker->waiter.descriptor() : -1; }
+
+ferry_status ferry_worker_arm(ferry_worker* worker) {
+    return call_and_poll(worker, [=] { return worker->waiter.arm() ? FERRY_DONE : FERRY_RETRY; });
+}
+
+void ferry_worker_wake(ferry_worker* worker) {
+    if (worker != nullptr) {
+        worker->waiter.wake();
+    }
+}
+
+ferry_status ferry_set_error_handler(ferry_worker* worker, ferry_error_handler handler, void* arg) {
+    return call(worker, [=] { worker->core.reporter.set_error_handler(handler, arg); });
+}
+
+ferry_status ferry_connect(ferry_worker* worker, ferry_peer peer) {
+    return call(worker, [=] { return worker->core.links.get(peer).refuse(); });
+}
+
+ferry_status ferry_set_handler(ferry_worker* worker, uint32_t id, ferry_handler handler, void* arg) {
+    return call(worker, [=] {
+        base::Messenger::check_message(id, nullptr, 0);
+        worker->core.inbox.set_handler(id, handler, arg);
+    });
+}
+
+ferry_status ferry_send(ferry_worker* worker, ferry_peer peer, uint32_t handler, const void* data, size_t size) {
+    return call(worker, [=] { return worker->core.messenger.send(peer, handler, data, size); });
+}
+
+ferry_status ferry_request(ferry_worker* worker, ferry_peer peer, uint32_t handler, const void* data, size_t size,
+                           ferry_completion* completion) {
+    return call(worker, [=] { return worker->core.messenger.request(peer, handler, data, size, completion); });
+}
+
+ferry_status ferry_reply(ferry_worker* worker, uint32_t handler, const void* data, size_t size,
+                         ferry_completion* completion) {
+    return call(worker, [=] { return worker->core.messenger.reply(handler, data, size, completion); });
+}
+
+ferry_status ferry_reserve(ferry_worker* worker, ferry_peer peer, uint32_t kind, size_t size, void** buffer) {
+    return call_with_reservation(
+        worker, [=] { return worker->core.messenger.reserve(peer, kind, size, required(buffer, "buffer")); });
+}
+
+ferry_status ferry_commit(ferry_worker* worker, uint32_t handler, size_t size, ferry_completion* completion) {
+    return call_with_reservation(worker, [=] { return worker->core.messenger.commit(handler, size, completion); });
+}
+
+void ferry_abandon(ferry_worker* worker) {
+    call_with_reservation(worker, [=] { worker->core.messenger.abandon(); });
+}
+
+ferry_status ferry_put(ferry_worker* worker, const ferry_key* key, uint64_t offset, const void* source, size_t size,
+                       uint32_t flags, ferry_completion* completion) {
+    return call_with_key(worker, key, [=](base::OneSided& rma, const ferry_btl_key& to) {
+        return rma.move<Kind::put>(to, offset, const_cast<void*>(source), size, flags, completion);
+    });
+}
+
+ferry_status ferry_get(ferry_worker* worker, const ferry_key* key, uint64_t offset, void* destination, size_t size,
+                       uint32_t flags, ferry_completion* completion) {
+    return call_with_key(worker, key, [=](base::OneSided& rma, const ferry_btl_key& from) {
+        return rma.move<Kind::get>(from, offset, destination, size, flags, completion);
+    });
+}
+
+ferry_status ferry_atomic(ferry_worker* worker, const ferry_key* key, uint64_t offset, const ferry_atomic_args* atomic,
+                          uint32_t flags, ferry_completion* completion) {
+    if (atomic == nullptr) [[unlikely]] {
+        return null_argument("atomic");
+    }
+    return call_with_key(worker, key, [=](base::OneSided& rma, const ferry_btl_key& at) {
+        return rma.atomic(at, offset, *atomic, flags, completion);
+    });
+}
+
+ferry_status ferry_put_strided(ferry_worker* worker, const ferry_key* key, uint64_t offset, const void* source,
+                               const ferry_shape* shape, uint32_t flags, ferry_completion* completion) {
+    return call_with_key(worker, key, [=](base::OneSided& rma, const ferry_btl_key& to) {
+        return rma.move_strided(Kind::put, to, offset, const_cast<void*>(source), required(shape, "shape"), flags,
+                                completion);
+    });
+}
+
+ferry_status ferry_get_strided(ferry_worker* worker, const ferry_key* key, uint64_t offset, void* destination,
+                               const ferry_shape* shape, uint32_t flags, ferry_completion* completion) {
+    return call_with_key(worker, key, [=](base::OneSided& rma, const ferry_btl_key& from) {
+        return rma.move_strided(Kind::get, from, offset, destination, required(shape, "shape"), flags, completion);
+    });
+}
+
+ferry_status ferry_put_notify(ferry_worker* worker, const ferry_key* key, uint64_t offset, const void* source,
+                              size_t size, const ferry_notice* notice, ferry_completion* completion) {
+    return call_with_key(worker, key, [=](base::OneSided& rma, const ferry_btl_key& to) {
+        return rma.put_notify(to, offset, source, size, required(notice, "notice"), completion);
+    });
+}
+
+ferry_status ferry_flush(ferry_worker* worker, uint32_t rank, ferry_completion* completion) {
+    return call(worker, [=] { return worker->core.one_sided.flush(rank, completion); });
+}
+
+ferry_status ferry_flush_all(ferry_worker* worker, ferry_completion* completion) {
+    return call(worker, [=] { return worker->core.one_sided.flush(std::nullopt, completion); });
+}
+
+ferry_status ferry_direct_pointer(ferry_worker* worker, const ferry_key* key, void** pointer) {
+    return call_with_key(worker, key, [=](base::OneSided& rma, const ferry_btl_key& of) {
+        required(pointer, "pointer") = nullptr;
+        *pointer = rma.direct_pointer(of);
+    });
+}
+
+ferry_status ferry_counters(const ferry_worker* worker, void (*visit)(void* arg, const ferry_counter* counter),
+                            void* arg) {
+    if (visit == nullptr) {
+        return null_argument("visit");
+    }
+    return call(const_cast<ferry_worker*>(worker),
+                [=] { worker->core.visit_counters([=](const ferry_counter& counter) { visit(arg, &counter); }); });
+}

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+
+#include "base/capabilities.hpp"
+
+namespace ferry::base {
+
+/// All that is needed to reach a context. Encoded, it carries the wire's version and a checksum.
+struct Address {
+    struct Entry {
+        std::string component;
+        Capabilities capabilities;
+        std::uint32_t key_offset;
+        std::string bytes;
+    };
+
+    std::uint64_t id = 0;
+    std::uint64_t job = 0;
+    std::uint64_t node = 0;
+    std::uint32_t rank = 0;
+    std::uint32_t workers = 0;
+    std::string host{};
+    std::string processors{};
+    std::vector<Entry> modules{};
+    /// A few bytes that anyone may get, in order to learn that earlier puts have landed.
+    std::optional<ferry_btl_key> probe{};
+
+    [[nodiscard]] std::string encode() const;
+    /// Throws unless the bytes are a whole address of this wire version.
+    static Address decode(std::string_view bytes);
+};
+
+}  // namespace ferry::base

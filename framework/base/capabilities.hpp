@@ -1,0 +1,28 @@
+// What a module can do, and the parameters that every component has for taking from it.
+#pragma once
+
+#include <ferry/kit/btl.hpp>
+
+#include "mca/repository.hpp"
+
+namespace ferry::base {
+
+using Capabilities = ferry_btl_capabilities;
+
+std::span<const ferry_enumerator> flag_names();
+std::span<const ferry_enumerator> atomic_flag_names();
+std::span<const ferry_enumerator> ordering_names();
+
+/// The plugin kind "btl". It refuses a table whose flags promise a function that it lacks.
+const mca::PluginKind& btl_kind();
+ferry_btl_operations operations_of(const mca::Plugin& plugin);
+/// Throws if a flag's function is missing, or a limit is one that ferry cannot work with.
+void check_promises(const ferry_btl_operations& operations, const Capabilities& capabilities);
+
+/// Declares btl_<name>_flags and its kin, and gives the capabilities that their values leave.
+Capabilities declare_capabilities(mca::Registry& registry, const mca::Plugin& plugin);
+
+/// What both can do. Ranking, completion and ordering concern the initiator alone, and stay as in `own`.
+Capabilities shared_by(Capabilities own, const Capabilities& other);
+
+}  // namespace ferry::base

@@ -1,0 +1,282 @@
+#include "base/directory.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "support/error.hpp"
+#include "support/text.hpp"
+
+namespace ferry::base {
+namespace {
+
+using support::error;
+
+bool within_reach(const Module& module, const Address& own, const Address& peer) {
+    const std::uint32_t reach = module.operations.reach;
+    return reach == FERRY_BTL_NETWORK || (reach == FERRY_BTL_NODE ? peer.node == own.node : peer.id == own.id);
+}
+
+const Address::Entry* entry_for(const Module& module, const Address& peer) {
+    const auto found = std::ranges::find(peer.modules, module.component, &Address::Entry::component);
+    return found != peer.modules.end() ? &*found : nullptr;
+}
+
+kit::BtlFlags native_flags(const Plan& plan) {
+    kit::BtlFlags flags = kit::flags_of(plan.capabilities);
+    if (plan.put.memory == 0) {
+        flags = flags.without(FERRY_BTL_PUT);
+    }
+    if (plan.get.memory == 0) {
+        flags = flags.without(FERRY_BTL_GET);
+    }
+    if (plan.remote != FERRY_REMOTE_NATIVE) {
+        flags = flags.without(FERRY_BTL_RDMA_REMOTE_COMPLETION);
+    }
+    return flags;
+}
+
+std::string defeat(const Module& loser, const Module& winner) {
+    const Capabilities& own = loser.capabilities;
+    const Capabilities& best = winner.capabilities;
+    if (own.exclusivity != best.exclusivity) {
+        return fmt::format("its exclusivity {} is below the {} of {}", own.exclusivity, best.exclusivity,
+                           winner.name());
+    }
+    return fmt::format("its exclusivity equals that of {}, and neither its latency nor its bandwidth is better",
+                       winner.name());
+}
+
+}  // namespace
+
+Directory::Directory(const Modules& modules, const Settings& settings, support::Log& log, const bootstrap::Job& job)
+    : modules_{modules}, settings_{settings}, log_{log}, job_{job}, processes_(job.size) {}
+
+Directory::~Directory() {
+    for (const auto& each : processes_) {
+        if (!each) {
+            continue;
+        }
+        for (const Contact& contact : each->contacts) {
+            contact.module->operations.detach(contact.remote);
+        }
+    }
+}
+
+std::uint32_t Directory::add(std::string_view address) {
+    const Address peer = Address::decode(address);
+    const std::scoped_lock lock{mutex_};
+    if (ranks_by_id_.empty()) {
+        own_ = peer;
+    }
+    if (const auto known = ranks_by_id_.find(peer.id); known != ranks_by_id_.end()) {
+        return known->second;
+    }
+    const bool keeps_rank = peer.job == job_.id && peer.rank < job_.size && !processes_[peer.rank];
+    const std::uint32_t rank = keeps_rank ? peer.rank : static_cast<std::uint32_t>(processes_.size());
+    processes_.resize(std::max<std::size_t>(processes_.size(), rank + 1));
+    processes_[rank] = std::make_unique<Process>(Process{std::string{address}});
+    return ranks_by_id_[peer.id] = rank;
+}
+
+Directory::Process& Directory::process(std::uint32_t rank) const {
+    if (rank >= processes_.size()) {
+        throw error(FERRY_ERR_ARGUMENT, "there is no rank {}: ranks run from 0 to {}", rank, processes_.size() - 1);
+    }
+    if (!processes_[rank]) {
+        throw error(FERRY_ERR_UNREACHABLE, "the address of rank {} is not known; pass it to ferry_add_peer() first",
+                    rank);
+    }
+    return *processes_[rank];
+}
+
+Address Directory::address_of(std::uint32_t rank) const {
+    const std::scoped_lock lock{mutex_};
+    return Address::decode(process(rank).address);
+}
+
+std::vector<Address> Directory::addresses() const {
+    const std::scoped_lock lock{mutex_};
+    std::vector<Address> all;
+    all.reserve(ranks_by_id_.size());
+    for (const auto& [id, rank] : ranks_by_id_) {
+        all.push_back(Address::decode(processes_[rank]->address));
+    }
+    return all;
+}
+
+std::uint32_t Directory::rank_of(const ferry_btl_key& key) const {
+    const std::scoped_lock lock{mutex_};
+    const auto known = ranks_by_id_.find(key.owner);
+    if (known == ranks_by_id_.end()) {
+        throw Error{
+            FERRY_ERR_BAD_KEY,
+            key.owner == 0
+                ? "the key is empty"
+                : "the key belongs to no process that this context knows: it is damaged, or from another context"};
+    }
+    return known->second;
+}
+
+const Route& Directory::route(std::uint32_t rank) {
+    std::unique_lock lock{mutex_};
+    Process& target = process(rank);
+    if (target.route) {
+        return *target.route;
+    }
+
+    Address peer = Address::decode(target.address);
+    const Contact* chosen = nullptr;
+    std::vector<std::string> verdicts;
+    for (const auto& module : modules_.all()) {
+        try {
+            check_reach(*module, peer);
+            if (chosen != nullptr) {
+                throw Error{FERRY_ERR_UNREACHABLE, defeat(*module, *chosen->module)};
+            }
+            chosen = &attach_any(target, peer, *module, settings_.required);
+            verdicts.push_back(
+                fmt::format("{}: chosen, with exclusivity {}", module->name(), module->capabilities.exclusivity));
+        } catch (const Error& problem) {
+            // Neither a death nor a passing shortage is a reason to settle for a slower way.
+            if (problem.status() == FERRY_ERR_PEER_FAILED || problem.status() == FERRY_ERR_RESOURCE) {
+                throw error(problem.status(), "cannot connect to rank {} through {}: {}", rank, module->name(),
+                            problem.what());
+            }
+            verdicts.push_back(fmt::format("{}: {}", module->name(), problem.what()));
+        }
+    }
+    for (const Absence& absence : modules_.absences()) {
+        verdicts.push_back(fmt::format("{}: {}", absence.component, absence.reason));
+    }
+    const std::string listed = support::join(verdicts, "\n  ");
+    if (chosen == nullptr) {
+        throw error(FERRY_ERR_UNREACHABLE, "no component reaches rank {} on {} from rank {} on {}:\n  {}", rank,
+                    peer.host, own_.rank, own_.host, listed);
+    }
+
+    const std::string explanation = support::join(verdicts, "\n");
+    const auto known = std::ranges::find(explanations_, explanation);
+    target.route = std::make_unique<Route>(
+        Route{rank, std::move(peer), *chosen,
+              known != explanations_.end() ? &*known : &explanations_.emplace_back(explanation)});
+    lock.unlock();
+    log_.note(fmt::format("route to rank {}:\n  {}", rank, listed));
+    return *target.route;
+}
+
+void Directory::check_reach(const Module& module, const Address& peer) const {
+    if (!within_reach(module, own_, peer)) {
+        throw Error{FERRY_ERR_UNREACHABLE, module.operations.reach == FERRY_BTL_NODE
+                                               ? "it reaches only this node"
+                                               : "it reaches only this process's own context"};
+    }
+    if (entry_for(module, peer) == nullptr) {
+        throw error(FERRY_ERR_UNREACHABLE, "the peer does not have it");
+    }
+}
+
+const Contact& Directory::attach_any(Process& process, const Address& peer, const Module& module,
+                                     kit::BtlFlags required) {
+    for (std::uint32_t index = 0;; ++index) {
+        if (peer.modules[index].component != module.component) {
+            continue;
+        }
+        try {
+            return attach(process, peer, module, index, required);
+        } catch (const Error&) {
+            // A component may have several devices on the peer.
+            if (std::ranges::count(std::span{peer.modules}.subspan(index + 1), module.component,
+                                   &Address::Entry::component) == 0) {
+                throw;
+            }
+        }
+    }
+}
+
+const Contact& Directory::attach(Process& process, const Address& peer, const Module& module, std::uint32_t peer_module,
+                                 kit::BtlFlags required) {
+    const Address::Entry& entry = peer.modules[peer_module];
+    if (((module.capabilities.flags ^ entry.capabilities.flags) & FERRY_BTL_SEND) != 0) {
+        throw error(FERRY_ERR_UNREACHABLE, "only one side has send in btl_{}_flags; set it alike on both",
+                    module.component);
+    }
+    Capabilities capabilities = shared_by(module.capabilities, entry.capabilities);
+    void* remote = nullptr;
+    support::check(
+        module.operations.attach(module.handle, entry.bytes.data(), entry.bytes.size(), &capabilities, &remote));
+    std::unique_ptr<void, void (*)(void*)> attached{remote, module.operations.detach};
+    const Plan plan{shared_by(capabilities, capabilities), peer.probe && own_.probe};
+    if (const kit::BtlFlags missing = required.without(native_flags(plan)); !missing.empty()) {
+        throw error(FERRY_ERR_UNREACHABLE, "btl_base_require asks for native {}, which it lacks",
+                    mca::format_flags(flag_names(), missing.bits()));
+    }
+    Contact& contact =
+        process.contacts.emplace_back(Contact{&module, nullptr, &intern(plan), peer_module, entry.key_offset});
+    contact.remote = attached.release();
+    return contact;
+}
+
+const Plan& Directory::intern(const Plan& plan) {
+    static_assert(std::has_unique_object_representations_v<Capabilities>);
+    const auto known = std::ranges::find_if(plans_, [&](const Plan& other) {
+        return other.remote == plan.remote &&
+               std::memcmp(&other.capabilities, &plan.capabilities, sizeof(Capabilities)) == 0;
+    });
+    return known != plans_.end() ? *known : plans_.emplace_back(plan);
+}
+
+const Contact& Directory::contact_through(std::uint32_t rank, const Module& module) {
+    const Address& peer = route(rank).address;
+    check_reach(module, peer);
+    const std::scoped_lock lock{mutex_};
+    Process& target = process(rank);
+    const auto known = std::ranges::find(target.contacts, &module, &Contact::module);
+    return known != target.contacts.end() ? *known : attach_any(target, peer, module, {});
+}
+
+const Contact* Directory::atomic_contact(std::uint32_t rank, const ferry_btl_key& key) {
+    const Address& peer = route(rank).address;
+    const std::uint32_t peer_module = key.atomic_domain - 1U;
+    if (peer_module >= peer.modules.size()) {
+        throw error(FERRY_ERR_BAD_KEY, "the key names an atomic domain that rank {} does not have", rank);
+    }
+    const std::scoped_lock lock{mutex_};
+    Process& target = process(rank);
+    if (const auto known = std::ranges::find(target.contacts, peer_module, &Contact::peer_module);
+        known != target.contacts.end()) {
+        return &*known;
+    }
+    for (const auto& module : modules_.all()) {
+        if (module->component == peer.modules[peer_module].component && within_reach(*module, own_, peer) &&
+            support::guard([&] { attach(target, peer, *module, peer_module, {}); }) == FERRY_DONE) {
+            return &target.contacts.back();
+        }
+    }
+    return nullptr;
+}
+
+// A NIC's atomics are worth having only if some peer's route goes through it; and they are safe only if all
+// who touch the region can use them. Judged from addresses, so that registering contacts nobody.
+std::uint8_t Directory::choose_atomic_domain(const ferry_btl_key& draft) const {
+    for (const auto& nic : modules_.all()) {
+        if (const Plan plan{nic->capabilities}; plan.atomics_exclude_cpu() || !plan.covers(draft)) {
+            continue;
+        }
+        bool all_can = true;
+        bool some_would = false;
+        for (const Address& peer : addresses()) {
+            const auto serves = [&](const auto& module) {
+                return within_reach(*module, own_, peer) && entry_for(*module, peer) != nullptr;
+            };
+            all_can = all_can && serves(nic) &&
+                      Plan{shared_by(nic->capabilities, entry_for(*nic, peer)->capabilities)}.covers(draft);
+            some_would = some_would || (all_can && *std::ranges::find_if(modules_.all(), serves) == nic);
+        }
+        if (all_can && some_would) {
+            return static_cast<std::uint8_t>(nic->index + 1);
+        }
+    }
+    return 0;
+}
+
+}  // namespace ferry::base

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <list>
+#include <mutex>
+#include <unordered_map>
+
+#include "base/address.hpp"
+#include "base/modules.hpp"
+#include "base/plan.hpp"
+#include "base/settings.hpp"
+
+namespace ferry::base {
+
+/// One of our modules, attached to one of a process's.
+struct Contact {
+    const Module* module;
+    void* remote;
+    const Plan* plan;  // shared among peers with equal capabilities
+    std::uint32_t peer_module;
+    std::uint32_t key_offset;  // in the peer's keys
+};
+
+/// A process that has been contacted.
+struct Route {
+    std::uint32_t rank;
+    Address address;
+    Contact main;
+    const std::string* explanation;
+};
+
+/// The processes that a context knows, and the way to each. Thread-safe; what it gives out lives as long as it.
+class Directory {
+public:
+    Directory(const Modules& modules, const Settings& settings, support::Log& log, const bootstrap::Job& job);
+    Directory(const Directory&) = delete;
+    Directory& operator=(const Directory&) = delete;
+    ~Directory();
+
+    /// Returns the rank under which the process is known. The context's own address comes first.
+    std::uint32_t add(std::string_view address);
+    [[nodiscard]] Address address_of(std::uint32_t rank) const;
+    [[nodiscard]] std::vector<Address> addresses() const;
+    /// Throws FERRY_ERR_BAD_KEY unless the key's owner is known.
+    [[nodiscard]] std::uint32_t rank_of(const ferry_btl_key& key) const;
+
+    /// Derived at first use. Throws, with every candidate and why it lost, if nothing reaches the process.
+    const Route& route(std::uint32_t rank);
+    /// For a process that chose another module than its route here did.
+    const Contact& contact_through(std::uint32_t rank, const Module& module);
+    /// The way to the NIC that is the key's atomic domain; null if there is none from here.
+    const Contact* atomic_contact(std::uint32_t rank, const ferry_btl_key& key);
+    /// The atomic domain for a new region of ours.
+    [[nodiscard]] std::uint8_t choose_atomic_domain(const ferry_btl_key& draft) const;
+
+private:
+    struct Process {
+        std::string address;  // encoded, since most are never contacted
+        std::unique_ptr<Route> route{};
+        std::list<Contact> contacts{};
+    };
+
+    [[nodiscard]] Process& process(std::uint32_t rank) const;
+    const Contact& attach(Process& process, const Address& peer, const Module& module, std::uint32_t peer_module,
+                          kit::BtlFlags required);
+    const Contact& attach_any(Process& process, const Address& peer, const Module& module, kit::BtlFlags required);
+    void check_reach(const Module& module, const Address& peer) const;
+    const Plan& intern(const Plan& plan);
+
+    const Modules& modules_;
+    const Settings& settings_;
+    support::Log& log_;
+    bootstrap::Job job_;
+    mutable std::mutex mutex_;
+    Address own_;
+    std::vector<std::unique_ptr<Process>> processes_;  // by rank; null until its address is known
+    std::unordered_map<std::uint64_t, std::uint32_t> ranks_by_id_;
+    std::list<Plan> plans_;
+    std::list<std::string> explanations_;
+};
+
+}  // namespace ferry::base

@@ -1,0 +1,165 @@
+#include "base/inbox.hpp"
+
+#include "support/copy.hpp"
+
+namespace ferry::base {
+namespace {
+
+using support::error;
+
+[[noreturn, gnu::cold]] void throw_malformed(const char* what) { throw error(FERRY_ERR_PROTOCOL, "it sent {}", what); }
+
+ferry_status no_handler_at(ferry_peer peer, std::uint32_t handler) {
+    return support::fail(
+        FERRY_ERR_NO_HANDLER,
+        "{} has no handler {}, and dropped a message for it; it must set the handler before it progresses",
+        describe(peer), handler);
+}
+
+bool holds_credit(const Link& link, Tag tag) { return tag.slot() < link.claims.size() && link.claims[tag.slot()].open; }
+
+}  // namespace
+
+Inbox::Inbox(Links& links, Outbox& outbox, Reporter& reporter, support::Log& log)
+    : links_{links}, outbox_{outbox}, reporter_{reporter}, log_{log} {
+    set_service(Service::echo, {[](void* arg, Link& link, Tag request, Bytes) {
+                                    static_cast<Outbox*>(arg)->answer(link, request, FERRY_DONE);
+                                },
+                                &outbox});
+}
+
+void Inbox::deliver_other(Link& link, Tag tag, Bytes data) noexcept {
+    try {
+        if (tag.is_piece()) [[unlikely]] {
+            assemble(link, tag, data);
+        } else {
+            dispatch(link, tag, data);
+        }
+    } catch (const std::exception&) {
+        links_.condemn(link, support::status_of_exception());
+    }
+}
+
+void Inbox::assemble(Link& link, Tag tag, Bytes piece) {
+    if (!link.assembly) {
+        std::uint64_t size = 0;
+        if (piece.size() >= sizeof size) {
+            std::memcpy(&size, piece.data(), sizeof size);
+        }
+        if (size - 1 >= FERRY_MAX_MESSAGE) {
+            throw_malformed("the start of a message of an impossible size");
+        }
+        link.assembly = std::make_unique_for_overwrite<std::byte[]>(size);  // NOLINT(*-avoid-c-arrays)
+        link.assembly_rest = {link.assembly.get(), size};
+        piece = piece.subspan(sizeof size);
+    }
+    if (piece.size() > link.assembly_rest.size()) {
+        throw_malformed("more of a message than it had announced");
+    }
+    support::copy(link.assembly_rest.data(), piece.data(), piece.size());
+    link.assembly_rest = link.assembly_rest.subspan(piece.size());
+    if (link.assembly_rest.empty()) {
+        const auto whole = std::move(link.assembly);
+        dispatch(link, tag, {whole.get(), link.assembly_rest.data()});
+    }
+}
+
+[[gnu::always_inline]] inline void Inbox::dispatch(Link& link, Tag tag, Bytes data) {
+    if (!tag.is_service()) {
+        if (reporter_.postponing()) [[unlikely]] {
+            postpone(link, tag, data);
+        } else {
+            dispatch_to_user(link, tag, data);
+        }
+    } else if (tag.kind() == Tag::answer) {
+        take_answer(link, tag, data);
+    } else if (const std::uint32_t index = tag.handler() - FERRY_HANDLERS;
+               tag.kind() == Tag::request && index < services_.size()) {
+        services_[index].run(services_[index].arg, link, tag, data);
+    } else {
+        throw_malformed("a message for a service that does not exist");
+    }
+}
+
+void Inbox::postpone(Link& link, Tag tag, Bytes data) {
+    auto later = [this, &link, tag, copy = std::vector<std::byte>{data.begin(), data.end()}] {
+        if (const ferry_status status = support::guard([&] { dispatch_to_user(link, tag, copy); }); status < 0) {
+            links_.condemn(link, status);
+        }
+    };
+    reporter_.postpone(std::move(later), data.size());
+}
+
+void Inbox::dispatch_to_user(Link& link, Tag tag, Bytes data) {
+    if (tag.kind() == Tag::request) {
+        open_ = {&link, tag, false, open_.serial + 1};
+        const bool handled = run_handler(link, tag, data);
+        if (std::exchange(open_.link, nullptr) != nullptr) {
+            outbox_.answer(link, tag, handled ? FERRY_DONE : FERRY_ERR_NO_HANDLER);
+        }
+        open_.replied = false;
+    } else if (tag.kind() == Tag::one_way) {
+        if (tag.status() < 0) {
+            reporter_.finish(nullptr, link.peer, no_handler_at(link.peer, tag.handler()));
+        } else if (!run_handler(link, tag, data)) {
+            turn_away(link, tag);
+        }
+    } else if (!holds_credit(link, tag)) {
+        if (!link.failure) {
+            throw_malformed("an answer to no request");
+        }
+    } else if (tag.kind() == Tag::answer) {
+        outbox_.close_claim(link, tag.slot(), tag.status() < 0 ? no_handler_at(link.peer, tag.handler()) : FERRY_DONE);
+    } else {
+        const bool cancelled = link.claims[tag.slot()].continuation != nullptr;
+        const bool handled = cancelled || run_handler(link, tag, data);
+        outbox_.close_claim(
+            link, tag.slot(),
+            handled ? FERRY_DONE
+                    : support::fail(FERRY_ERR_NO_HANDLER, "{} replied to handler {}, which this worker has not set",
+                                    describe(link.peer), tag.handler()));
+    }
+}
+
+void Inbox::take_answer(Link& link, Tag tag, Bytes data) {
+    if (!holds_credit(link, tag)) [[unlikely]] {
+        if (link.failure) {
+            return;
+        }
+        throw_malformed("an answer to no request");
+    }
+    if (tag.status() < 0) [[unlikely]] {
+        support::fail(tag.status(), "the target reports: {}", support::status_name(tag.status()));
+    } else if (const std::span<std::byte> room = link.claims[tag.slot()].answer; room.size() == data.size()) {
+        support::copy(room.data(), data.data(), data.size());
+    } else {
+        throw_malformed("an answer of the wrong size");
+    }
+    outbox_.close_claim(link, tag.slot(), tag.status());
+}
+
+[[gnu::always_inline]] inline bool Inbox::run_handler(Link& link, Tag tag, Bytes data) {
+    const Handler& handler = handlers_[tag.handler()];
+    if (handler.run == nullptr) [[unlikely]] {
+        log_.warn(
+            fmt::format("a message arrived for handler {}, which is not set; set handlers before the worker progresses "
+                        "or a barrier runs",
+                        tag.handler()));
+        return false;
+    }
+    MessageTallies& received = link.lane.tallies->received;
+    (tag.is_piece() ? received.streamed : received.eager).add(data.size());
+    const ferry_message message{data.data(), data.size(), link.peer, tag.handler(), tag.kind()};
+    handler.run(handler.arg, &message);
+    return true;
+}
+
+void Inbox::turn_away(Link& link, Tag tag) {
+    // A sender that floods and never listens must not fill the backlog with refusals.
+    constexpr std::size_t enough = 64;
+    if (link.backlog.size() < enough) {
+        outbox_.insist(link, Tag::refusal(tag.handler()), {});
+    }
+}
+
+}  // namespace ferry::base

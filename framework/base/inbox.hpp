@@ -1,0 +1,71 @@
+// Messages on their way in: checking, reassembly, handlers, and the answer that every request gets.
+#pragma once
+
+#include "base/outbox.hpp"
+
+namespace ferry::base {
+
+/// A handler of ferry's own. It must see to it that the request is answered, now or later.
+struct ServiceHandler {
+    void (*run)(void* arg, Link& link, Tag request, Bytes data) = nullptr;
+    void* arg = nullptr;
+};
+
+class Inbox {
+public:
+    /// The user's request whose handler is running.
+    struct OpenRequest {
+        Link* link = nullptr;  // null if there is none, or it has had its reply
+        Tag tag{0};
+        bool replied = false;
+        std::uint64_t serial = 0;
+    };
+
+    Inbox(Links& links, Outbox& outbox, Reporter& reporter, support::Log& log);
+
+    void set_handler(std::uint32_t id, ferry_handler handler, void* arg) { handlers_.at(id) = {handler, arg}; }
+    void set_service(Service service, ServiceHandler handler) {
+        services_.at(static_cast<std::uint32_t>(service) - FERRY_HANDLERS) = handler;
+    }
+    void remove_handlers() { handlers_ = {}; }
+    /// Call it whenever the reporter starts or stops postponing.
+    void follow_reporter() { direct_below_ = reporter_.postponing() ? 0 : FERRY_HANDLERS; }
+
+    [[nodiscard]] OpenRequest& open_request() { return open_; }
+
+    [[gnu::always_inline]] void deliver(Link& link, std::uint32_t tag, Bytes data) noexcept {
+        if (tag < direct_below_ && handlers_[tag].run != nullptr) [[likely]] {
+            link.lane.tallies->received.eager.add(data.size());
+            const ferry_message message{data.data(), data.size(), link.peer, tag, FERRY_ONE_WAY};
+            handlers_[tag].run(handlers_[tag].arg, &message);
+        } else {
+            deliver_other(link, Tag{tag}, data);
+        }
+    }
+
+private:
+    struct Handler {
+        ferry_handler run = nullptr;
+        void* arg = nullptr;
+    };
+
+    void deliver_other(Link& link, Tag tag, Bytes data) noexcept;
+    void assemble(Link& link, Tag tag, Bytes piece);
+    void dispatch(Link& link, Tag tag, Bytes data);
+    void dispatch_to_user(Link& link, Tag tag, Bytes data);
+    void postpone(Link& link, Tag tag, Bytes data);
+    void take_answer(Link& link, Tag tag, Bytes data);
+    bool run_handler(Link& link, Tag tag, Bytes data);
+    void turn_away(Link& link, Tag tag);
+
+    std::uint32_t direct_below_ = FERRY_HANDLERS;
+    OpenRequest open_;
+    Links& links_;
+    Outbox& outbox_;
+    Reporter& reporter_;
+    support::Log& log_;
+    std::array<Handler, FERRY_HANDLERS> handlers_{};
+    std::array<ServiceHandler, static_cast<std::uint32_t>(Service::end) - FERRY_HANDLERS> services_{};
+};
+
+}  // namespace ferry::base

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <algorithm>
+#include <list>
+#include <optional>
+
+#include "base/directory.hpp"
+#include "base/tag.hpp"
+#include "base/tallies.hpp"
+#include "support/error.hpp"
+#include "support/list.hpp"
+
+namespace ferry::base {
+
+using kit::Bytes;
+
+class Worker;
+struct Transfer;
+
+/// A step of ferry's own that waits for something. A module's token is one of these.
+struct Continuation {
+    /// With an error, the thread's last error explains it.
+    void (*resume)(Continuation& self, ferry_status status) noexcept;
+};
+
+/// One module's way to one worker.
+struct Lane {
+    [[nodiscard]] const Plan& plan() const { return *contact->plan; }
+
+    void* endpoint = nullptr;
+    const ferry_btl_operations* operations = nullptr;
+    Tallies* tallies = nullptr;
+    std::uint32_t key_offset = 0;
+    const Contact* contact = nullptr;
+};
+
+/// Who waits for a request. With neither waiter, it has been cancelled or nobody asked.
+struct Claim {
+    ferry_completion* completion = nullptr;
+    Continuation* continuation = nullptr;
+    std::span<std::byte> answer{};  // where a service's answer lands
+    bool open = true;
+};
+
+/// A message, or the rest of one, that waits for room. With `marker`, it is only a place in the queue.
+struct Parcel {
+    Tag tag;
+    Bytes rest;
+    std::uint64_t size_to_announce = 0;   // of a streamed message, until its first piece has left
+    std::unique_ptr<std::byte[]> copy{};  // NOLINT(*-avoid-c-arrays)
+    ferry_completion* lender = nullptr;
+    Continuation* marker = nullptr;
+};
+
+/// All that a worker keeps about one other worker.
+struct Link {
+    /// Whether a message may go to the module now.
+    [[nodiscard]] bool clear() const { return send_below != 0; }
+
+    void update_clearance() {
+        send_below = failure || reserved || !backlog.empty() ? 0 : lane.plan().capabilities.eager_limit + 1;
+    }
+
+    /// The error that a failed link gives to everything.
+    [[nodiscard]] ferry_status refuse() const {
+        support::set_last_error(failure ? failure->what() : "");
+        return failure ? failure->status() : FERRY_DONE;
+    }
+
+    std::uint64_t send_below = 0;
+    ferry_peer peer{};
+    std::uint64_t owner = 0;  // the id of the peer's context
+    const Shortcuts* shortcuts = nullptr;
+    Lane lane;
+    Worker* worker = nullptr;
+    Link* sibling = nullptr;  // to another worker of the same rank
+    bool reserved = false;
+    bool unsettled = false;  // a put or atomic has completed that may not be remotely complete
+
+    std::vector<Claim> claims;  // by credit
+    std::vector<std::uint16_t> free_credits;
+    std::list<Parcel> backlog;
+    support::List<Transfer> transfers;  // the oldest first
+
+    // The streamed message that is arriving.
+    std::unique_ptr<std::byte[]> assembly;  // NOLINT(*-avoid-c-arrays)
+    std::span<std::byte> assembly_rest;
+
+    const Route* route = nullptr;
+    std::list<Lane> other_lanes;
+    std::optional<Error> failure;
+    bool failure_raised = false;
+    bool finished = false;  // the peer closed in good order
+};
+
+}  // namespace ferry::base

@@ -1,0 +1,139 @@
+#include "base/links.hpp"
+
+#include <algorithm>
+
+namespace ferry::base {
+namespace {
+
+using support::error;
+
+constexpr Shortcuts no_shortcuts{};
+
+}  // namespace
+
+std::string describe(ferry_peer peer) {
+    return peer.worker == 0 ? fmt::format("rank {}", peer.rank)
+                            : fmt::format("worker {} of rank {}", peer.worker, peer.rank);
+}
+
+Link& Links::connect(ferry_peer peer) {
+    const Route& route = directory_.route(peer.rank);
+    if (peer.worker >= route.address.workers) {
+        throw error(FERRY_ERR_ARGUMENT, "rank {} has no worker {}: its context was made for {}", peer.rank, peer.worker,
+                    route.address.workers);
+    }
+    Link& link = add(peer, route.address.id);
+    try {
+        link.lane = open_lane(link, route.main);
+    } catch (const std::exception&) {
+        links_.pop_back();
+        throw;
+    }
+    link.route = &route;
+    link.shortcuts = &link.lane.plan().shortcuts;
+    link.update_clearance();
+    publish(link);
+    return link;
+}
+
+Link& Links::add(ferry_peer peer, std::uint64_t owner) {
+    by_rank_.resize(std::max<std::size_t>(ranks_, peer.rank + 1));
+    ranks_ = by_rank_.size();
+    Link& link = links_.emplace_back();
+    link.peer = peer;
+    link.owner = owner;
+    link.worker = &worker_;
+    link.shortcuts = &no_shortcuts;
+    return link;
+}
+
+void Links::publish(Link& link) {
+    Link** end = &by_rank_[link.peer.rank];
+    while (*end != nullptr) {
+        end = &(*end)->sibling;
+    }
+    *end = &link;
+}
+
+Lane Links::open_lane(Link& link, const Contact& contact) {
+    Port& port = ports_.all()[contact.module->index];
+    Lane lane{nullptr, &contact.module->operations, &port.tallies, contact.key_offset, &contact};
+    if (const ferry_status status =
+            lane.operations->connect(port.handle, contact.remote, link.peer.worker, &link, &lane.endpoint);
+        status < 0) {
+        throw error(status, "cannot connect to {} through {}: {}", describe(link.peer), contact.module->name(),
+                    support::last_error());
+    }
+    return lane;
+}
+
+Link& Links::get_by_owner(const ferry_btl_key& key) {
+    auto known = ranks_by_owner_.find(key.owner);
+    if (known == ranks_by_owner_.end()) {
+        known = ranks_by_owner_.emplace(key.owner, directory_.rank_of(key)).first;
+    }
+    return get(ferry_peer{known->second, key.worker});
+}
+
+Link& Links::accept(std::string_view address, std::uint32_t worker, Port& port) {
+    const ferry_peer peer{directory_.add(address), worker};
+    try {
+        Link& link = get(peer);
+        const auto through_port = [&](const Lane& lane) { return lane.contact->module == port.module; };
+        if (!link.failure && !through_port(link.lane) && std::ranges::none_of(link.other_lanes, through_port)) {
+            add_lane(link, directory_.contact_through(peer.rank, *port.module));
+        }
+        return link;
+    } catch (const Error& problem) {
+        if (problem.status() != FERRY_ERR_PEER_FAILED) {
+            throw;
+        }
+        if (Link* known = find(peer)) {
+            condemn(*known, problem, false);
+            return *known;
+        }
+        Link& link = add(peer, Address::decode(address).id);
+        link.lane.tallies = &port.tallies;
+        link.failure = problem;
+        publish(link);
+        return link;
+    }
+}
+
+Lane* Links::atomic_lane(Link& link, const ferry_btl_key& key) {
+    const auto leads_there = [&](const Lane& lane) { return lane.contact->peer_module + 1 == key.atomic_domain; };
+    if (leads_there(link.lane)) {
+        return &link.lane;
+    }
+    if (const auto known = std::ranges::find_if(link.other_lanes, leads_there); known != link.other_lanes.end()) {
+        return &*known;
+    }
+    const Contact* contact = directory_.atomic_contact(link.peer.rank, key);
+    return contact != nullptr ? &add_lane(link, *contact) : nullptr;
+}
+
+Lane& Links::add_lane(Link& link, const Contact& contact) {
+    std::list<Lane> added(1);
+    added.front() = open_lane(link, contact);
+    link.other_lanes.splice(link.other_lanes.end(), added);
+    return link.other_lanes.back();
+}
+
+void Links::condemn(Link& link, Error failure, bool raise) {
+    if (!link.failure) {
+        link.failure = std::move(failure);
+    }
+    link.shortcuts = &no_shortcuts;
+    link.update_clearance();
+    condemned_.push_back({&link, raise && !link.failure_raised});
+    link.failure_raised = link.failure_raised || raise;
+}
+
+void Links::condemn(Link& link, ferry_status status) noexcept {
+    support::guard([&] {
+        condemn(link, error(status, "the connection to {} is broken: {}", describe(link.peer), support::last_error()),
+                true);
+    });
+}
+
+}  // namespace ferry::base

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <deque>
+
+#include "base/link.hpp"
+#include "base/ports.hpp"
+
+namespace ferry::base {
+
+/// A worker's links. One is made at first contact and lasts as long as the context, even once it has failed.
+class Links {
+public:
+    Links(Worker& worker, Directory& directory, Ports& ports) : worker_{worker}, directory_{directory}, ports_{ports} {}
+
+    /// Null if there has been no contact.
+    [[nodiscard, gnu::always_inline]] Link* find(ferry_peer peer) const {
+        Link* link = first_to(peer.rank);
+        while (link != nullptr && link->peer.worker != peer.worker) [[unlikely]] {
+            link = link->sibling;
+        }
+        return link;
+    }
+
+    /// Null also if the key's rank is not the one by which its owner is known here.
+    [[nodiscard, gnu::always_inline]] Link* find(const ferry_btl_key& key) const {
+        Link* link = find(ferry_peer{key.rank, key.worker});
+        return link != nullptr && link->owner == key.owner ? link : nullptr;
+    }
+
+    [[nodiscard, gnu::always_inline]] Link* first_to(std::uint32_t rank) const {
+        return rank < ranks_ ? by_rank_[rank] : nullptr;
+    }
+
+    /// Connects if need be, and throws if that fails. A link that has failed since is returned as it is.
+    Link& get(ferry_peer peer) {
+        Link* link = find(peer);
+        return link != nullptr ? *link : connect(peer);
+    }
+    Link& get(const ferry_btl_key& key) {
+        Link* link = find(key);
+        return link != nullptr ? *link : get_by_owner(key);
+    }
+
+    /// For a worker that has contacted us through `port`. If it is gone already, the link has failed.
+    Link& accept(std::string_view address, std::uint32_t worker, Port& port);
+
+    /// The link's lane to the NIC that is the key's atomic domain; null if there is none from here.
+    Lane* atomic_lane(Link& link, const ferry_btl_key& key);
+
+    /// From now on the link refuses everything. Progress then ends what is under way on it, and with `raise`
+    /// tells the error handler.
+    void condemn(Link& link, Error failure, bool raise);
+    /// Condemns it with the error that a call on it has just returned.
+    void condemn(Link& link, ferry_status status) noexcept;
+
+    struct Sentence {
+        Link* link;
+        bool raise;
+    };
+    [[nodiscard]] bool any_condemned() const { return !condemned_.empty(); }
+    std::vector<Sentence> take_condemned() { return std::exchange(condemned_, {}); }
+
+    [[nodiscard]] std::deque<Link>& all() { return links_; }
+    [[nodiscard]] Directory& directory() const { return directory_; }
+
+private:
+    Link& connect(ferry_peer peer);
+    Link& get_by_owner(const ferry_btl_key& key);
+    Link& add(ferry_peer peer, std::uint64_t owner);
+    void publish(Link& link);
+    Lane& add_lane(Link& link, const Contact& contact);
+    Lane open_lane(Link& link, const Contact& contact);
+
+    std::size_t ranks_ = 0;  // by_rank_.size(), without the subtraction
+    std::vector<Link*> by_rank_;
+    std::vector<Sentence> condemned_;
+    Worker& worker_;
+    Directory& directory_;
+    Ports& ports_;
+    std::deque<Link> links_;
+    std::unordered_map<std::uint64_t, std::uint32_t> ranks_by_owner_;
+};
+
+/// "rank 3", or "worker 1 of rank 3".
+std::string describe(ferry_peer peer);
+
+}  // namespace ferry::base

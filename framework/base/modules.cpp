@@ -1,0 +1,119 @@
+#include "base/modules.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "support/error.hpp"
+#include "support/packing.hpp"
+
+namespace ferry::base {
+namespace {
+
+using support::error;
+
+// The table comes first, so that the component's pointer to it leads back here.
+struct Opening {
+    ferry_btl_setup setup;
+    const Component* component;
+    std::vector<std::unique_ptr<Module>>* opened;
+};
+
+void add_module(const ferry_btl_setup* setup, void* handle, const char* device, const Capabilities* claimed) noexcept {
+    const Opening& opening = *reinterpret_cast<const Opening*>(setup);
+    const mca::Plugin& plugin = *opening.component->plugin;
+    const Capabilities& allowed = opening.component->capabilities;
+    const ferry_btl_operations operations = operations_of(plugin);
+    const ferry_status status = support::guard([&] {
+        opening.opened->reserve(opening.opened->size() + 1);
+        Module& module = *opening.opened->emplace_back(
+            std::make_unique<Module>(plugin.owner.component, device != nullptr ? device : "", operations, handle));
+        module.capabilities = shared_by(support::widen(claimed, claimed->struct_size), allowed);
+        module.capabilities.struct_size = sizeof(Capabilities);
+        module.capabilities.flags &= allowed.flags;
+        module.capabilities.orderings &= allowed.orderings;
+    });
+    if (status < 0) {
+        operations.close(handle);
+    }
+}
+
+auto rank_of(const Module& module) {
+    const Capabilities& own = module.capabilities;
+    return std::tuple{~own.exclusivity, own.latency, ~own.bandwidth};
+}
+
+}  // namespace
+
+std::string reason_to_skip(const Component& component, const bootstrap::Job& job) {
+    const ferry_btl_operations operations = operations_of(*component.plugin);
+    if (component.plugin->named) {
+        return {};
+    }
+    if (operations.named_only != 0) {
+        return "used only when the btl parameter names it";
+    }
+    if (operations.reach == FERRY_BTL_NETWORK && job.local_size == job.size) {
+        return "not opened, because the whole job is on this node";
+    }
+    return {};
+}
+
+void Modules::open(const Component& component, const Needs& needs) {
+    if (std::string reason = reason_to_skip(component, needs.job); !reason.empty()) {
+        add_absence({component.plugin->owner.component, std::move(reason)});
+        return;
+    }
+    const std::size_t before = modules_.size();
+    try_open(component, needs);
+    if (component.plugin->named && modules_.size() == before) {
+        throw error(FERRY_ERR_CONFIGURATION, "the btl parameter asks for {}, but it cannot be used: {}",
+                    absences_.back().component, absences_.back().reason);
+    }
+}
+
+void Modules::try_open(const Component& component, const Needs& needs) {
+    const std::string& name = component.plugin->owner.component;
+    const auto check_usable = [&](const Capabilities& capabilities) {
+        if ((capabilities.flags & (FERRY_BTL_SEND | FERRY_BTL_PUT)) == 0) {
+            throw error(FERRY_ERR_CONFIGURATION, "it needs send or put, and with btl_{}_flags it has only: {}", name,
+                        mca::format_flags(flag_names(), capabilities.flags));
+        }
+    };
+    std::vector<std::unique_ptr<Module>> opened;
+    try {
+        check_usable(component.capabilities);
+        const Opening opening{{sizeof(ferry_btl_setup), component.scope, needs.context_id, needs.workers,
+                               needs.job.local_size, &component.capabilities, add_module},
+                              &component,
+                              &opened};
+        support::set_last_error("it gave no reason");
+        support::check(operations_of(*component.plugin).open(&opening.setup));
+        if (opened.empty()) {
+            throw error(FERRY_ERR_UNSUPPORTED, "it found no device");
+        }
+        for (std::unique_ptr<Module>& module : opened) {
+            check_usable(module->capabilities);
+            check_promises(module->operations, module->capabilities);
+            adopt(std::move(module));
+        }
+    } catch (const Error& problem) {
+        add_absence({name, problem.what()});
+    }
+}
+
+void Modules::adopt(std::unique_ptr<Module> module) {
+    const std::uint32_t key_size = module->capabilities.key_size;
+    if (key_bytes_ + key_size > FERRY_BTL_KEY_DATA) {
+        throw error(FERRY_ERR_RESOURCE,
+                    "keys have no room for {}: it needs {} bytes, and other modules have taken {} of {}",
+                    module->name(), key_size, key_bytes_, int{FERRY_BTL_KEY_DATA});
+    }
+    module->key_offset = std::exchange(key_bytes_, key_bytes_ + key_size);
+    modules_.push_back(std::move(module));
+    std::ranges::stable_sort(modules_, {}, [](const auto& each) { return rank_of(*each); });
+    for (std::uint32_t index = 0; index < modules_.size(); ++index) {
+        modules_[index]->index = index;
+    }
+}
+
+}  // namespace ferry::base

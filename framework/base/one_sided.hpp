@@ -1,0 +1,99 @@
+// The user's one-sided operations: their checks, and the shortcut for those that one call of a module does.
+#pragma once
+
+#include "base/transfers.hpp"
+
+namespace ferry::base {
+
+class OneSided {
+public:
+    using Kind = Transfer::Kind;
+
+    OneSided(Links& links, Transfers& transfers) : links_{links}, transfers_{transfers} {}
+
+    template <Kind kind>
+    [[gnu::always_inline]] ferry_status move(const ferry_btl_key& key, std::uint64_t offset, void* local,
+                                             std::size_t size, std::uint32_t flags,
+                                             ferry_completion* completion) noexcept {
+        constexpr bool is_put = kind == Kind::put;
+        Link* const link = links_.find(key);
+        if (link == nullptr ||
+            size - 1 >= (is_put ? link->shortcuts->of(key).put_up_to : link->shortcuts->of(key).get_up_to) ||
+            local == nullptr ||
+            !may_take_shortcut(key, offset, size, is_put ? FERRY_ACCESS_WRITE : FERRY_ACCESS_READ, flags))
+            [[unlikely]] {
+            return move_slowly(kind, key, {offset, static_cast<std::byte*>(local), size}, flags, completion);
+        }
+        const Lane& lane = link->lane;
+        const ferry_btl_access access{&key,  key.module_data + lane.key_offset, offset,  local,  size,
+                                      flags, transfers_.spare_token(),          nullptr, nullptr};
+        const ferry_status status = (is_put ? lane.operations->put : lane.operations->get)(lane.endpoint, &access);
+        if (status != FERRY_DONE) [[unlikely]] {
+            return after_shortcut(status, kind, *link, access, nullptr, completion);
+        }
+        (is_put ? lane.tallies->puts : lane.tallies->gets).native.add(size);
+        if constexpr (is_put) {
+            link->unsettled = true;
+        }
+        return FERRY_DONE;
+    }
+
+    [[gnu::always_inline]] ferry_status atomic(const ferry_btl_key& key, std::uint64_t offset,
+                                               const ferry_atomic_args& atomic, std::uint32_t flags,
+                                               ferry_completion* completion) noexcept {
+        Link* const link = links_.find(key);
+        const std::size_t width = kit::atomic_width(atomic.type);
+        if (link == nullptr || !has(link->shortcuts->of(key).atomics, atomic) || key.atomic_domain != 0 ||
+            !declares(key, atomic) || ((key.address + offset) & (width - 1)) != 0 ||
+            !may_take_shortcut(key, offset, width, FERRY_ACCESS_ATOMIC, flags)) [[unlikely]] {
+            return atomic_slowly(key, offset, atomic, flags, completion);
+        }
+        const Lane& lane = link->lane;
+        const ferry_btl_access access{&key,  key.module_data + lane.key_offset, offset,  nullptr, width,
+                                      flags, transfers_.spare_token(),          nullptr, nullptr};
+        const ferry_status status = lane.operations->atomic(lane.endpoint, &access, &atomic);
+        if (status != FERRY_DONE) [[unlikely]] {
+            return after_shortcut(status, Kind::atomic, *link, access, &atomic, completion);
+        }
+        lane.tallies->atomics.native.add(width);
+        link->unsettled = true;
+        return FERRY_DONE;
+    }
+
+    ferry_status move_strided(Kind kind, const ferry_btl_key& key, std::uint64_t offset, void* local,
+                              const ferry_shape& shape, std::uint32_t flags, ferry_completion* completion);
+    ferry_status put_notify(const ferry_btl_key& key, std::uint64_t offset, const void* source, std::size_t size,
+                            const ferry_notice& notice, ferry_completion* completion);
+    /// With no rank, all.
+    ferry_status flush(std::optional<std::uint32_t> rank, ferry_completion* completion);
+    void* direct_pointer(const ferry_btl_key& key);
+
+private:
+    static bool declares(const ferry_btl_key& key, const ferry_atomic_args& atomic) {
+        return (key.atomic_ops >> atomic.op & key.atomic_types >> atomic.type & 1U) != 0;
+    }
+
+    [[nodiscard, gnu::always_inline]] bool may_take_shortcut(const ferry_btl_key& key, std::uint64_t offset,
+                                                             std::uint64_t size, std::uint32_t right,
+                                                             std::uint32_t flags) const {
+        return flags <= FERRY_COMPLETE_REMOTE &&
+               kit::check_access(key.size, key.access, offset, size, right) == FERRY_DONE &&
+               transfers_.spare_token() != nullptr;
+    }
+
+    ferry_status move_slowly(Kind kind, const ferry_btl_key& key, Transfer::Rest range, std::uint32_t flags,
+                             ferry_completion* completion) noexcept;
+    ferry_status atomic_slowly(const ferry_btl_key& key, std::uint64_t offset, const ferry_atomic_args& atomic,
+                               std::uint32_t flags, ferry_completion* completion) noexcept;
+    ferry_status after_shortcut(ferry_status status, Kind kind, Link& link, const ferry_btl_access& access,
+                                const ferry_atomic_args* atomic, ferry_completion* completion) noexcept;
+    Link& checked_link(Kind kind, const ferry_btl_key& key, Transfer::Rest range, std::uint32_t flags);
+    Transfer& create(Kind kind, Link& link, const ferry_btl_key& key, Transfer::Rest range, std::uint32_t flags,
+                     ferry_completion* completion);
+
+    Links& links_;
+    Transfers& transfers_;
+    std::vector<Link*> to_flush_;
+};
+
+}  // namespace ferry::base

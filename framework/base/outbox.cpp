@@ -1,0 +1,222 @@
+#include "base/outbox.hpp"
+
+#include <algorithm>
+
+#include "support/copy.hpp"
+
+namespace ferry::base {
+namespace {
+
+// Below this a reply is copied rather than borrowed.
+constexpr std::size_t reply_record = 256;
+
+Parcel wrap(const Link& link, Tag tag, Bytes data) {
+    const Capabilities& limits = link.lane.plan().capabilities;
+    const bool whole = data.size() <= (tag.is_service() ? limits.max_send_size : limits.eager_limit);
+    return whole ? Parcel{tag, data} : Parcel{tag.as_piece(), data, data.size()};
+}
+
+ferry_status send_parts(const Lane& lane, Tag tag, Bytes head, Bytes body) {
+    void* room = nullptr;
+    const ferry_status status = lane.operations->reserve(lane.endpoint, head.size() + body.size(), &room);
+    if (status == FERRY_DONE) {
+        support::copy(room, head.data(), head.size());
+        support::copy(static_cast<std::byte*>(room) + head.size(), body.data(), body.size());
+        lane.operations->commit(lane.endpoint, tag.bits(), head.size() + body.size());
+    }
+    return status;
+}
+
+// Sends as much as there is room for; FERRY_DONE if that was all.
+ferry_status push(const Lane& lane, Parcel& parcel) {
+    if (parcel.marker != nullptr) {
+        return FERRY_DONE;
+    }
+    if (!parcel.tag.is_piece()) {
+        return lane.operations->send(lane.endpoint, parcel.tag.bits(), parcel.rest.data(), parcel.rest.size());
+    }
+    while (!parcel.rest.empty()) {
+        const Bytes head = std::as_bytes(std::span{&parcel.size_to_announce, parcel.size_to_announce != 0 ? 1U : 0U});
+        const Bytes piece =
+            parcel.rest.first(std::min(parcel.rest.size(), lane.plan().capabilities.max_send_size - head.size()));
+        if (const ferry_status status = send_parts(lane, parcel.tag, head, piece); status != FERRY_DONE) {
+            return status;
+        }
+        parcel.size_to_announce = 0;
+        parcel.rest = parcel.rest.subspan(piece.size());
+    }
+    return FERRY_DONE;
+}
+
+// All allocation comes before the first piece leaves, because half a message cannot be taken back.
+std::list<Parcel> prepare(Parcel parcel, bool copied) {
+    if (copied) {
+        parcel.copy = std::make_unique_for_overwrite<std::byte[]>(parcel.rest.size());
+    }  // NOLINT(*-avoid-c-arrays)
+    std::list<Parcel> one;
+    one.push_back(std::move(parcel));
+    return one;
+}
+
+}  // namespace
+
+bool Outbox::add_credit(Link& link) const {
+    if (link.claims.size() == credits_) {
+        return false;
+    }
+    link.free_credits.reserve(credits_);
+    link.claims.push_back({.open = false});
+    link.free_credits.push_back(static_cast<std::uint16_t>(link.claims.size() - 1));
+    return true;
+}
+
+ferry_status Outbox::post_slowly(Link& link, Tag tag, Bytes data) {
+    if (!link.clear()) {
+        return link.failure ? link.refuse() : FERRY_RETRY;
+    }
+    Parcel parcel = wrap(link, tag, data);
+    if (!parcel.tag.is_piece()) {
+        return push(link.lane, parcel);
+    }
+    backlogged_.reserve(backlogged_.size() + 1);
+    std::list<Parcel> one = prepare(std::move(parcel), true);
+    const ferry_status status = push(link.lane, one.front());
+    if (status == FERRY_DONE || one.front().size_to_announce != 0) {
+        return status;
+    }
+    if (status < 0) {
+        links_.condemn(link, status);
+        return link.refuse();
+    }
+    keep(link, one);
+    return FERRY_DONE;
+}
+
+ferry_status Outbox::enqueue(Link& link, Tag tag, Bytes data, ferry_completion* lender) {
+    if (link.failure) {
+        return link.refuse();
+    }
+    const bool borrowed = lender != nullptr && data.size() > reply_record;
+    backlogged_.reserve(backlogged_.size() + 1);
+    std::list<Parcel> one = prepare(wrap(link, tag, data), !borrowed);
+    if (const ferry_status status = link.clear() ? push(link.lane, one.front()) : FERRY_RETRY; status != FERRY_RETRY) {
+        if (status < 0) {
+            links_.condemn(link, status);
+        }
+        return status;
+    }
+    if (borrowed) {
+        Reporter::begin(one.front().lender = lender);
+    }
+    keep(link, one);
+    return borrowed ? FERRY_POSTED : FERRY_DONE;
+}
+
+void Outbox::keep(Link& link, std::list<Parcel>& parcel) {
+    if (Parcel& kept = parcel.front(); kept.copy) {
+        support::copy(kept.copy.get(), kept.rest.data(), kept.rest.size());
+        kept.rest = {kept.copy.get(), kept.rest.size()};
+    }
+    if (link.backlog.empty() && std::ranges::count(backlogged_, &link) == 0) {
+        backlogged_.push_back(&link);
+    }
+    link.backlog.splice(link.backlog.end(), parcel);
+    link.update_clearance();
+}
+
+ferry_status Outbox::request(Link& link, Service service, Bytes head, Bytes body, const Claim& claim) {
+    if (!link.clear()) [[unlikely]] {
+        return link.failure ? link.refuse() : FERRY_RETRY;
+    }
+    const std::optional<Tag> tag = next_request(link, static_cast<std::uint32_t>(service));
+    if (!tag) [[unlikely]] {
+        return FERRY_RETRY;
+    }
+    if (const ferry_status status = send_parts(link.lane, *tag, head, body); status != FERRY_DONE) [[unlikely]] {
+        return status;
+    }
+    spend_credit(link, claim);
+    return FERRY_POSTED;
+}
+
+ferry_status Outbox::after_backlog(Link& link, Continuation& next) {
+    if (link.backlog.empty()) {
+        return FERRY_DONE;
+    }
+    link.backlog.push_back({.tag = Tag{0}, .rest = {}, .marker = &next});
+    return FERRY_POSTED;
+}
+
+int Outbox::drain_backlogs() {
+    int events = 0;
+    // By index, because a callback may add to it.
+    for (std::size_t index = 0; index < backlogged_.size(); ++index) {
+        events += drain(*backlogged_[index]);
+    }  // NOLINT(modernize-loop-convert)
+    std::erase_if(backlogged_, [](const Link* link) { return link->backlog.empty(); });
+    return events;
+}
+
+int Outbox::drain(Link& link) {
+    int events = 0;
+    while (!link.backlog.empty() && !link.failure && !link.reserved) {
+        Parcel& parcel = link.backlog.front();
+        const std::size_t before = parcel.rest.size();
+        const ferry_status status = push(link.lane, parcel);
+        if (status == FERRY_RETRY) {
+            return events + (parcel.rest.size() != before ? 1 : 0);
+        }
+        if (status < 0) {
+            links_.condemn(link, status);
+        } else {
+            retire(link, FERRY_DONE);
+        }
+        ++events;
+    }
+    return events;
+}
+
+void Outbox::retire(Link& link, ferry_status status) {
+    const Parcel parcel = std::move(link.backlog.front());
+    link.backlog.pop_front();
+    link.update_clearance();
+    if (parcel.marker != nullptr) {
+        parcel.marker->resume(*parcel.marker, status);
+    } else if (parcel.lender != nullptr) {
+        reporter_.finish(parcel.lender, link.peer, status);
+    }
+}
+
+void Outbox::abort(Link& link) {
+    const auto lost = std::ranges::count_if(link.backlog, [](const Parcel& parcel) {
+        return parcel.marker == nullptr && parcel.tag.kind() == Tag::one_way && parcel.tag.status() == FERRY_DONE;
+    });
+    while (!link.backlog.empty()) {
+        retire(link, link.refuse());
+    }
+    for (std::uint32_t credit = 0; credit < link.claims.size(); ++credit) {
+        if (link.claims[credit].open) {
+            close_claim(link, credit, link.refuse());
+        }
+    }
+    if (lost != 0 && !link.failure_raised) {
+        const ferry_status status = link.refuse();
+        reporter_.raise(link.peer, support::error(status, "{} of the messages to {} could not be delivered: {}", lost,
+                                                  describe(link.peer), support::last_error()));
+    }
+}
+
+void Outbox::cancel_requests(Link& link) {
+    static Continuation nobody{[](Continuation&, ferry_status) noexcept {}};
+    // By index, because a callback may add to it.
+    for (std::size_t credit = 0; credit < link.claims.size(); ++credit) {  // NOLINT(modernize-loop-convert)
+        if (const Claim claim = link.claims[credit]; claim.open && claim.continuation == nullptr) {
+            link.claims[credit] = {.continuation = &nobody};
+            reporter_.finish(claim.completion, link.peer,
+                             support::fail(FERRY_ERR_CANCELLED, "the worker was destroyed before {} had answered",
+                                           describe(link.peer)));
+        }
+    }
+}
+
+}  // namespace ferry::base

@@ -1,0 +1,110 @@
+// Messages on their way out: credits, streaming, and the backlog of what cannot be refused.
+//
+// A link's backlog is bounded: a new message is refused while it holds anything, so it has at most the rest of
+// one streamed message, an answer for each of the peer's credits, and the notices of puts already accepted.
+#pragma once
+
+#include "base/links.hpp"
+#include "base/reporter.hpp"
+
+namespace ferry::base {
+
+class Outbox {
+public:
+    Outbox(Links& links, Reporter& reporter, std::uint32_t credits)
+        : links_{links}, reporter_{reporter}, credits_{credits} {}
+
+    /// Copies the data, or answers FERRY_RETRY.
+    ferry_status post(Link& link, Tag tag, Bytes data) {
+        return data.size() < link.send_below
+                   ? link.lane.operations->send(link.lane.endpoint, tag.bits(), data.data(), data.size())
+                   : post_slowly(link, tag, data);
+    }
+
+    /// Never refuses for lack of room. With a `lender`, it may borrow the data and answer FERRY_POSTED.
+    ferry_status insist(Link& link, Tag tag, Bytes data, ferry_completion* lender = nullptr) {
+        if (data.size() < link.send_below) [[likely]] {
+            if (const ferry_status status = post(link, tag, data); status != FERRY_RETRY) [[likely]] {
+                return status;
+            }
+        }
+        return enqueue(link, tag, data, lender);
+    }
+
+    /// Closes a request of the peer's. A link that cannot carry this is condemned, so that the peer is not left waiting
+    /// unnoticed.
+    void answer(Link& link, Tag request, ferry_status status, Bytes data = {}) noexcept {
+        const ferry_status sent = support::guard([&] { return insist(link, request.answered(status), data); });
+        if (sent < 0 && !link.failure) [[unlikely]] {
+            links_.condemn(link, sent);
+        }
+    }
+
+    /// The tag of the link's next request; nothing while all its credits are spent.
+    std::optional<Tag> next_request(Link& link, std::uint32_t handler) const {
+        if (link.free_credits.empty() && !add_credit(link)) [[unlikely]] {
+            return std::nullopt;
+        }
+        return Tag{handler, Tag::request, link.free_credits.back()};
+    }
+
+    /// Once that request has been sent.
+    static void spend_credit(Link& link, const Claim& claim) {
+        link.claims[link.free_credits.back()] = claim;
+        link.free_credits.pop_back();
+        Reporter::begin(claim.completion);
+    }
+
+    /// FERRY_POSTED, FERRY_RETRY or an error.
+    ferry_status request(Link& link, std::uint32_t handler, Bytes data, const Claim& claim) {
+        const std::optional<Tag> tag = next_request(link, handler);
+        if (!tag) [[unlikely]] {
+            return FERRY_RETRY;
+        }
+        if (const ferry_status status = post(link, *tag, data); status != FERRY_DONE) [[unlikely]] {
+            return status;
+        }
+        spend_credit(link, claim);
+        return FERRY_POSTED;
+    }
+
+    /// The same for a service, with a payload of two parts that together fit in one piece.
+    ferry_status request(Link& link, Service service, Bytes head, Bytes body, const Claim& claim);
+
+    /// Ends the request that holds a credit.
+    void close_claim(Link& link, std::uint32_t credit, ferry_status status) noexcept {
+        const Claim claim = std::exchange(link.claims[credit], {.open = false});
+        link.free_credits.push_back(static_cast<std::uint16_t>(credit));
+        if (claim.continuation != nullptr) {
+            claim.continuation->resume(*claim.continuation, status);
+        } else {
+            reporter_.finish(claim.completion, link.peer, status);
+        }
+    }
+
+    /// FERRY_DONE if the backlog is empty; otherwise FERRY_POSTED, and `next` resumes when all now in it has left.
+    ferry_status after_backlog(Link& link, Continuation& next);
+
+    [[nodiscard]] bool has_backlog() const { return !backlogged_.empty(); }
+    int drain_backlogs();
+
+    /// Ends all that is under way on a failed link.
+    void abort(Link& link);
+    /// Ends the user's requests. Their credits come back when the peer answers.
+    void cancel_requests(Link& link);
+
+private:
+    ferry_status post_slowly(Link& link, Tag tag, Bytes data);
+    ferry_status enqueue(Link& link, Tag tag, Bytes data, ferry_completion* lender);
+    void keep(Link& link, std::list<Parcel>& parcel);
+    int drain(Link& link);
+    void retire(Link& link, ferry_status status);
+    bool add_credit(Link& link) const;
+
+    std::vector<Link*> backlogged_;
+    Links& links_;
+    Reporter& reporter_;
+    std::uint32_t credits_;
+};
+
+}  // namespace ferry::base

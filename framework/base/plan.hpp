@@ -1,0 +1,92 @@
+// What follows from a set of capabilities: which operations are native, and how puts become remotely complete.
+#pragma once
+
+#include <array>
+
+#include <ferry/ferry.h>
+
+#include "base/capabilities.hpp"
+
+namespace ferry::base {
+
+/// For each ferry_atomic_type, 1 << op for each operation.
+using AtomicSet = std::array<std::uint16_t, FERRY_ATOMIC_TYPES>;
+
+inline constexpr std::uint16_t integer_atomics = (1U << FERRY_ATOMIC_OPS) - 1;
+inline constexpr std::uint16_t float_atomics =
+    1U << FERRY_ATOMIC_ADD | 1U << FERRY_ATOMIC_SWAP | 1U << FERRY_ATOMIC_MIN | 1U << FERRY_ATOMIC_MAX;
+inline constexpr AtomicSet valid_atomics{integer_atomics, integer_atomics, integer_atomics,
+                                         integer_atomics, float_atomics,   float_atomics};
+
+constexpr bool has(const AtomicSet& set, const ferry_atomic_args& atomic) {
+    return atomic.type < FERRY_ATOMIC_TYPES && atomic.op < FERRY_ATOMIC_OPS &&
+           (set[atomic.type] >> atomic.op & 1U) != 0;
+}
+
+/// What goes straight to the module, with no splitting, registration or second step. The default is nothing.
+struct Shortcuts {
+    struct ForMemory {
+        std::uint64_t put_up_to = 0;
+        std::uint64_t get_up_to = 0;
+        AtomicSet atomics{};
+    };
+
+    [[nodiscard]] const ForMemory& of(const ferry_btl_key& key) const {
+        return by_kind[key.memory_kind % by_kind.size()];
+    }
+
+    std::array<ForMemory, 4> by_kind{};
+};
+
+/// The limits of a module's puts, or of its gets.
+struct Direction {
+    std::uint32_t memory = 0;  // the kinds for which it is native
+    std::uint64_t limit = 0;
+    std::uint64_t alignment = 1;
+    std::uint64_t registers_from = 0;
+
+    struct Stretch {
+        bool native;
+        std::uint64_t length;
+    };
+
+    [[nodiscard]] bool reaches(std::uint32_t kind) const {
+        return kind < FERRY_MEMORY_KINDS && (memory & kit::memory_bit(kind)) != 0;
+    }
+
+    /// How a transfer begins, as far as alignment decides it; `limit` is left to the caller.
+    [[nodiscard]] Stretch first_stretch(std::uint64_t remote, const void* local, std::uint64_t size) const;
+};
+
+struct Plan {
+    explicit Plan(const Capabilities& given, bool target_has_probe = true);
+
+    [[nodiscard]] bool has(kit::BtlFlags flags) const { return kit::flags_of(capabilities).has(flags); }
+    [[nodiscard]] bool messages_follow_puts() const;
+    [[nodiscard]] bool atomics_exclude_cpu() const {
+        return kit::atomic_flags_of(capabilities).has(FERRY_BTL_ATOMIC_GLOBAL);
+    }
+    /// Whether a native put or non-fetching atomic can be made remotely complete at all.
+    [[nodiscard]] bool can_settle() const {
+        return remote != FERRY_REMOTE_BY_MESSAGES && remote != FERRY_REMOTE_BY_CONSTRUCTION;
+    }
+    /// Whether it has atomics for that memory, leaving aside their domain.
+    [[nodiscard]] bool has_atomics(std::uint32_t kind, bool fetching) const;
+    /// Whether it has, fetching, every atomic that the region declares.
+    [[nodiscard]] bool covers(const ferry_btl_key& key) const;
+
+    /// For a region in the CPU's atomic domain.
+    [[nodiscard]] ferry_path path(std::uint32_t operation, std::uint32_t kind) const;
+
+    Capabilities capabilities;
+    ferry_remote_completion remote;
+    Direction put;
+    Direction get;
+    AtomicSet atomics{};
+    Shortcuts shortcuts{};
+};
+
+const char* describe(ferry_remote_completion remote);
+const char* describe(ferry_path path);
+
+}  // namespace ferry::base

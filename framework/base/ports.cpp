@@ -1,0 +1,61 @@
+#include "base/ports.hpp"
+
+#include <algorithm>
+
+#include "support/error.hpp"
+
+namespace ferry::base {
+
+Ports::Ports(const Modules& modules, Worker& worker, std::uint32_t index, const ferry_btl_upcalls& upcalls)
+    : ports_(modules.all().size()) {
+    for (const auto& module : modules.all()) {
+        Port& port = ports_[module->index] = {nullptr, module->operations.progress, module.get(), &worker, upcalls};
+        port.upcalls.port = &port;
+        if (const ferry_status status =
+                module->operations.open_port(module->handle, index, &port.upcalls, &port.handle);
+            status < 0) {
+            const std::string reason = support::last_error();
+            port.handle = nullptr;
+            close();
+            throw support::error(status, "cannot open {} for worker {}: {}", module->name(), index, reason);
+        }
+    }
+}
+
+void Ports::close() noexcept {
+    for (const Port& port : ports_) {
+        if (port.handle != nullptr) {
+            port.module->operations.close_port(port.handle);
+        }
+    }
+}
+
+int Ports::check() {
+    int events = 0;
+    for (const Port& port : ports_) {
+        if (const auto check_port = port.module->operations.check) {
+            events += check_port(port.handle);
+        }
+    }
+    return events;
+}
+
+bool Ports::arm() {
+    return std::ranges::all_of(ports_, [](const Port& port) {
+        return port.module->operations.arm == nullptr || port.module->operations.arm(port.handle) == FERRY_DONE;
+    });
+}
+
+void Ports::watch_with(const kit::Poller& poller) const {
+    for (const Port& port : ports_) {
+        if (const auto descriptor = port.module->operations.descriptor) {
+            poller.watch(descriptor(port.handle));
+        }
+    }
+}
+
+bool Ports::need_polling() const {
+    return std::ranges::any_of(ports_, [](const Port& port) { return port.module->operations.arm == nullptr; });
+}
+
+}  // namespace ferry::base

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <ferry/kit/posix.hpp>
+
+#include "base/modules.hpp"
+#include "base/tallies.hpp"
+
+namespace ferry::base {
+
+class Worker;
+
+/// A module's share of one worker.
+struct Port {
+    void* handle = nullptr;
+    int (*progress)(void* handle) = nullptr;
+    const Module* module = nullptr;
+    Worker* worker = nullptr;
+    ferry_btl_upcalls upcalls{};
+    Tallies tallies{};
+};
+
+/// A worker's ports, one for each module and in their order.
+class Ports {
+public:
+    /// Each port gets a copy of `upcalls` whose `port` is that Port.
+    Ports(const Modules& modules, Worker& worker, std::uint32_t index, const ferry_btl_upcalls& upcalls);
+    Ports(const Ports&) = delete;
+    Ports& operator=(const Ports&) = delete;
+    ~Ports() { close(); }
+
+    [[nodiscard]] std::span<Port> all() { return ports_; }
+    [[nodiscard]] std::span<const Port> all() const { return ports_; }
+
+    [[gnu::always_inline]] int progress() {
+        int events = 0;
+        for (const Port& port : ports_) {
+            events += port.progress(port.handle);
+        }
+        return events;
+    }
+
+    int check();
+    /// False if one has work now.
+    bool arm();
+    void watch_with(const kit::Poller& poller) const;
+    /// Whether one cannot wake a sleeper, and so must be polled at intervals.
+    [[nodiscard]] bool need_polling() const;
+
+private:
+    void close() noexcept;
+
+    std::vector<Port> ports_;
+};
+
+}  // namespace ferry::base

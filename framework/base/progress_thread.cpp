@@ -1,0 +1,90 @@
+#include "base/progress_thread.hpp"
+
+#include <csignal>
+
+namespace ferry::base {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t most_postponed_bytes = std::size_t{16} << 20U;
+constexpr support::Duration patience = 1ms;  // for which the user may pause before the thread steps in
+constexpr support::Duration eager_time = 100us;
+// Bounds the wait of what the user posts while the thread sleeps.
+constexpr support::Duration longest_sleep = 20ms;
+
+// The program's signals are not for this thread, which inherits the mask.
+class SignalsBlocked {
+public:
+    SignalsBlocked() {
+        sigset_t all;
+        sigfillset(&all);
+        pthread_sigmask(SIG_SETMASK, &all, &before_);
+    }
+    SignalsBlocked(const SignalsBlocked&) = delete;
+    SignalsBlocked& operator=(const SignalsBlocked&) = delete;
+    ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+private:
+    sigset_t before_{};
+};
+
+}  // namespace
+
+ProgressThread::ProgressThread(Worker& worker, Waiter& waiter, WorkerLock& lock)
+    : worker_{worker}, waiter_{waiter}, lock_{lock} {
+    worker.ports.watch_with(ports_);
+    const SignalsBlocked blocked;
+    thread_ = std::thread{[this] { run(); }};
+}
+
+ProgressThread::~ProgressThread() {
+    stopping_ = true;
+    stop_.ring();
+    thread_.join();
+}
+
+void ProgressThread::run() {
+    pthread_setname_np(pthread_self(), "ferry-progress");
+    support::Clock::time_point idle_since{};
+    support::Duration nap = patience;
+    while (!stopping_) {
+        const support::Clock::time_point now = support::Clock::now();
+        const Turn turn = take_turn(now - idle_since > eager_time);
+        if (turn == Turn::not_needed) {
+            sleep_on(stop_.descriptor(), -1, nap);
+        } else if (turn == Turn::armed) {
+            sleep_on(stop_.descriptor(), ports_.descriptor(),
+                     worker_.ports.need_polling() ? polling_interval(now - idle_since) : longest_sleep);
+        } else {
+            std::this_thread::yield();
+        }
+        idle_since = turn == Turn::worked ? now : idle_since;
+        nap = turn == Turn::not_needed ? std::min(nap * 2, 8 * patience) : patience;
+    }
+}
+
+ProgressThread::Turn ProgressThread::take_turn(bool may_arm) {
+    const std::unique_lock held{lock_, std::try_to_lock};
+    if (!held || waiter_.take_activity() || !worker_.may_poll() ||
+        worker_.reporter.postponed_bytes() > most_postponed_bytes) {
+        return Turn::not_needed;
+    }
+    if (may_arm) {
+        worker_.check_at_next_poll();
+    }
+    worker_.reporter.set_postponing(true);
+    worker_.inbox.follow_reporter();
+    const int events = worker_.poll();
+    worker_.reporter.set_postponing(false);
+    worker_.inbox.follow_reporter();
+    if (events != 0 || worker_.links.any_condemned()) {
+        waiter_.rouse();
+    }
+    if (events != 0) {
+        return Turn::worked;
+    }
+    return may_arm && worker_.ports.arm() ? Turn::armed : Turn::idle;
+}
+
+}  // namespace ferry::base

@@ -1,0 +1,88 @@
+#include "base/settings.hpp"
+
+#include <array>
+
+#include "base/capabilities.hpp"
+#include "base/tag.hpp"
+
+namespace ferry::base {
+
+Settings declare_settings(mca::Registry& registry) {
+    using kit::Parameter;
+    // Open MPI's files give a verbosity by these names; ferry has only off and on.
+    static constexpr auto levels = std::to_array<ferry_enumerator>({{"none", 0},
+                                                                    {"error", 0},
+                                                                    {"component", 10},
+                                                                    {"warn", 20},
+                                                                    {"info", 40},
+                                                                    {"trace", 60},
+                                                                    {"debug", 80},
+                                                                    {"max", 100}});
+    const auto table = std::to_array<ferry_parameter>({
+        Parameter{.name = "verbose",
+                  .type = FERRY_PARAMETER_BOOL,
+                  .level = 2,
+                  .default_value = "false",
+                  .enumerators = levels,
+                  .help = "Log which components are loaded, and each route with the reason why the others lost"},
+        Parameter{.name = "stats",
+                  .type = FERRY_PARAMETER_BOOL,
+                  .level = 2,
+                  .default_value = "false",
+                  .help = "Print each worker's counters, per component and protocol, when it ends"},
+        Parameter{.name = "require",
+                  .type = FERRY_PARAMETER_FLAGS,
+                  .level = 3,
+                  .default_value = "none",
+                  .enumerators = flag_names(),
+                  .help = "Capabilities that must be native to every peer; otherwise connecting fails with the reason"},
+        Parameter{.name = "progress_thread",
+                  .type = FERRY_PARAMETER_BOOL,
+                  .level = 3,
+                  .default_value = "false",
+                  .help = "Give each worker a thread that serves emulated operations while the program computes. "
+                          "Handlers and callbacks never run in it"},
+        Parameter{.name = "credits",
+                  .type = FERRY_PARAMETER_INT,
+                  .level = 4,
+                  .default_value = "32",
+                  .minimum = 1,
+                  .maximum = Tag::slots,
+                  .help = "Requests, and pieces of emulated operations, in flight per peer"},
+        Parameter{.name = "peer_timeout",
+                  .type = FERRY_PARAMETER_DOUBLE,
+                  .level = 3,
+                  .default_value = "30",
+                  .maximum = 1000000,
+                  .help = "Seconds for which a worker that is ending waits for its peers to take what it has sent"},
+        Parameter{
+            .name = "spin_usec",
+            .type = FERRY_PARAMETER_INT,
+            .level = 5,
+            .default_value = "200",
+            .maximum = INT32_MAX,
+            .help = "Microseconds for which a wait spins, unless this node has more workers than usable processors"},
+        Parameter{.name = "yield_usec",
+                  .type = FERRY_PARAMETER_INT,
+                  .level = 5,
+                  .default_value = "800",
+                  .maximum = INT32_MAX,
+                  .help = "Microseconds for which a wait then yields the processor, before it sleeps"},
+    });
+    const mca::Owner owner{"btl"};
+    registry.declare(owner, table);
+    const auto value = [&](const char* name) { return registry.at(owner.full_name(name)).value; };
+    return {
+        .verbose = value("verbose").integer != 0,
+        .stats = value("stats").integer != 0,
+        .progress_thread = value("progress_thread").integer != 0,
+        .credits = static_cast<std::uint32_t>(value("credits").integer),
+        .required = kit::BtlFlags::from_bits(static_cast<std::uint32_t>(value("require").integer)),
+        .peer_timeout =
+            std::chrono::duration_cast<support::Duration>(std::chrono::duration<double>{value("peer_timeout").real}),
+        .spin_time = std::chrono::microseconds{value("spin_usec").integer},
+        .yield_time = std::chrono::microseconds{value("yield_usec").integer},
+    };
+}
+
+}  // namespace ferry::base

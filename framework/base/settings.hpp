@@ -1,0 +1,24 @@
+#pragma once
+
+#include <ferry/kit/btl.hpp>
+
+#include "mca/registry.hpp"
+#include "support/clock.hpp"
+
+namespace ferry::base {
+
+/// The values of the btl_base parameters.
+struct Settings {
+    bool verbose;
+    bool stats;
+    bool progress_thread;
+    std::uint32_t credits;
+    kit::BtlFlags required;
+    support::Duration peer_timeout;
+    support::Duration spin_time;
+    support::Duration yield_time;
+};
+
+Settings declare_settings(mca::Registry& registry);
+
+}  // namespace ferry::base

@@ -1,0 +1,117 @@
+#pragma once
+
+#include "base/link.hpp"
+#include "memory/regions.hpp"
+
+namespace ferry::base {
+
+class Transfers;
+
+/// Walks the blocks of a strided transfer.
+class BlockCursor {
+public:
+    /// How far the blocks reach before and after the start of the first.
+    struct Extent {
+        std::uint64_t before = 0;
+        std::uint64_t after = 0;
+    };
+
+    void clear() { dimensions_.clear(); }
+    /// Of a shape that has blocks. Throws if it reaches further than 63 bits can say.
+    void set(const ferry_shape& shape);
+
+    [[nodiscard]] bool strided() const { return !dimensions_.empty(); }
+    [[nodiscard]] std::uint64_t block_size() const { return block_size_; }
+    [[nodiscard]] Extent local_extent() const { return local_; }
+    [[nodiscard]] Extent remote_extent() const { return remote_; }
+
+    /// From the start of one block to that of the next; false after the last.
+    bool advance(std::uint64_t& offset, std::byte*& local);
+    void rewind();
+
+private:
+    struct Dimension {
+        ferry_stride stride;
+        std::uint64_t index;
+    };
+
+    std::vector<Dimension> dimensions_;
+    std::uint64_t block_size_ = 0;
+    Extent local_;
+    Extent remote_;
+};
+
+/// A one-sided operation or a flush that takes more than one call of a module. Its pieces resume it.
+struct Transfer : Continuation {
+    enum class Kind : std::uint8_t { put, get, atomic, flush, flush_group };
+    enum class Stage : std::uint8_t { queued, moving, settling, notifying, emptying_backlog, draining, finished };
+
+    /// The part of the current block that has not been issued.
+    struct Rest {
+        std::uint64_t offset;
+        std::byte* local;
+        std::uint64_t size;
+    };
+
+    /// What begins afresh with each use of the record.
+    struct State {
+        Kind kind = Kind::put;
+        Stage stage = Stage::moving;
+        bool remote = false;       // it is to be remotely complete
+        bool native_only = false;  // it serves a peer, and so must not wait for that peer's credits
+        bool unassisted = false;   // the target could not move the data for it
+        bool must_restart = false;
+        bool has_notice = false;
+        bool touched = false;  // something has been issued
+        bool parked = false;
+        bool unsettled = false;
+        std::uint32_t pieces = 0;  // in flight
+        ferry_status status = FERRY_DONE;
+        Link* link = nullptr;
+        ferry_completion* completion = nullptr;
+        Continuation* parent = nullptr;  // in place of a completion
+        Rest first{};
+        Rest rest{};
+        Tallies* tallies = nullptr;
+        std::uint64_t native_bytes = 0;
+        std::uint64_t emulated_bytes = 0;
+        std::uint64_t staged_bytes = 0;
+    };
+
+    /// All of the local memory that the transfer touches.
+    [[nodiscard]] std::span<std::byte> local_memory() const {
+        const BlockCursor::Extent extent =
+            blocks.strided() ? blocks.local_extent() : BlockCursor::Extent{0, now.first.size};
+        return {now.first.local - extent.before, extent.before + extent.after};
+    }
+
+    State now;
+    support::ListHook<Transfer> hook;
+    Transfers* owner = nullptr;
+    ferry_btl_key key{};
+    ferry_atomic_args atomic{};
+    ferry_atomic_value discarded{};
+    BlockCursor blocks;
+    memory::OwnedRegion registration;  // of the local memory, for the module
+    memory::OwnedRegion loan;          // of the same, for the target
+    std::uint32_t notice_handler = 0;
+    std::vector<std::byte> notice;
+    std::string reason;  // for `status`
+};
+
+/// Moves what no module can. The layer above provides it.
+class Fallback {
+public:
+    /// Issues one piece from the start of the transfer's rest, and lowers `length` to its size. Answers
+    /// FERRY_POSTED, FERRY_RETRY or an error.
+    virtual ferry_status issue(Transfer& transfer, std::uint64_t& length) = 0;
+
+protected:
+    ~Fallback() = default;
+};
+
+/// Says what was refused and why, as the thread's last error, and returns the status.
+[[gnu::cold]] ferry_status explain(ferry_status status, Transfer::Kind kind, const Link& link, const ferry_btl_key& key,
+                                   std::uint64_t offset, std::uint64_t size) noexcept;
+
+}  // namespace ferry::base

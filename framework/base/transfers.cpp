@@ -1,0 +1,215 @@
+// The life of a Transfer. transfer_steps.cpp has what its stages do.
+#include "base/transfers.hpp"
+
+namespace ferry::base {
+namespace {
+
+using Kind = Transfer::Kind;
+using Stage = Transfer::Stage;
+
+void count(const Transfer::State& now) {
+    if (now.tallies == nullptr) {
+        return;
+    }
+    TransferTallies& tallies = now.kind == Kind::put   ? now.tallies->puts
+                               : now.kind == Kind::get ? now.tallies->gets
+                                                       : now.tallies->atomics;  // NOLINT(*-nested-conditional-operator)
+    if (now.native_bytes != 0) {
+        tallies.native.add(now.native_bytes);
+    }
+    if (now.emulated_bytes != 0) {
+        tallies.emulated.add(now.emulated_bytes);
+    }
+    tallies.staged_bytes += now.staged_bytes;
+}
+
+}  // namespace
+
+ferry_status Transfers::start(Transfer& transfer) noexcept {
+    const ferry_status status = step(transfer);
+    if (status == FERRY_DONE) {
+        return conclude(transfer);
+    }
+    if (status == FERRY_RETRY && !transfer.now.touched && transfer.now.parent == nullptr) {
+        discard(transfer);
+        return FERRY_RETRY;
+    }
+    Reporter::begin(transfer.now.completion);
+    transfer.now.link->transfers.push_back(transfer);
+    enlist(transfer, status);
+    return FERRY_POSTED;
+}
+
+void Transfers::adopt(Kind kind, Link& link, const ferry_btl_access& access, ferry_completion* completion) noexcept {
+    Transfer& transfer = create(kind, &link, {access.offset, static_cast<std::byte*>(access.local), access.size});
+    Transfer::State& now = transfer.now;
+    transfer.key = *access.key;
+    now.stage = Stage::finished;
+    now.pieces = 1;
+    now.unsettled = kind != Kind::get;
+    now.completion = completion;
+    now.tallies = link.lane.tallies;
+    now.native_bytes = access.size;
+    Reporter::begin(completion);
+    link.transfers.push_back(transfer);
+}
+
+// FERRY_DONE when it has ended, FERRY_POSTED while pieces are in flight, and FERRY_RETRY while it needs room.
+ferry_status Transfers::step(Transfer& transfer) noexcept {
+    Transfer::State& now = transfer.now;
+    while (now.pieces == 0 || (now.stage == Stage::moving && now.status >= 0 && !now.must_restart)) {
+        if (now.must_restart) [[unlikely]] {
+            now.must_restart = false;
+            now.stage = Stage::moving;
+            now.rest = now.first;
+            now.native_bytes = now.emulated_bytes = now.staged_bytes = 0;
+            transfer.blocks.rewind();
+        }
+        if (now.status < 0 || now.stage == Stage::finished) {
+            return FERRY_DONE;
+        }
+        const ferry_status status = support::guard([&] { return run_stage(transfer); });
+        if (status < 0) [[unlikely]] {
+            record(transfer, status);
+        } else if (status != FERRY_DONE) {
+            return status;
+        }
+    }
+    return FERRY_POSTED;
+}
+
+void Transfers::record(Transfer& transfer, ferry_status status) noexcept {
+    Transfer::State& now = transfer.now;
+    if (transfer.loan && (status == FERRY_ERR_UNSUPPORTED || status == FERRY_ERR_RESOURCE) &&
+        (!now.unassisted || now.must_restart)) {
+        // Puts and gets may be repeated, so the whole goes again as messages.
+        now.unassisted = now.must_restart = true;
+    } else if (now.status >= 0) {
+        now.status = status;
+        support::guard([&] { transfer.reason = support::last_error(); });
+    }
+}
+
+void Transfers::enlist(Transfer& transfer, ferry_status status) noexcept {
+    if (status == FERRY_RETRY) {
+        const ferry_status kept = support::guard([&] { parked_.push_back(&transfer); });
+        transfer.now.parked = kept == FERRY_DONE;
+        if (kept < 0) {
+            links_.condemn(*transfer.now.link, kept);
+        }
+    }
+}
+
+void Transfers::piece_finished(Continuation& self, ferry_status status) noexcept {
+    auto& transfer = static_cast<Transfer&>(self);
+    if (status < 0) [[unlikely]] {
+        record(transfer, status);
+    }
+    if (--transfer.now.pieces == 0 && !transfer.now.parked) {
+        transfer.owner->resume(transfer);
+    }
+}
+
+void Transfers::resume(Transfer& first) noexcept {
+    for (Transfer* transfer = &first; transfer != nullptr;) {
+        if (const ferry_status status = step(*transfer); status != FERRY_DONE) {
+            enlist(*transfer, status);
+            return;
+        }
+        Link* const link = transfer->now.link;
+        ferry_completion* const completion = transfer->now.completion;
+        Continuation* const parent = transfer->now.parent;
+        const bool was_oldest = link != nullptr && link->transfers.first() == transfer;
+        if (link != nullptr) {
+            link->transfers.remove(*transfer);
+        }
+        Transfer* const next = was_oldest ? link->transfers.first() : nullptr;
+
+        const ferry_status status = conclude(*transfer);
+        if (parent != nullptr) {
+            parent->resume(*parent, status);
+        } else {
+            reporter_.finish(completion, link != nullptr ? link->peer : ferry_peer{}, status);
+        }
+        // A flush begins when all before it have ended.
+        transfer = next != nullptr && next->now.stage == Stage::queued ? next : nullptr;
+    }
+}
+
+ferry_status Transfers::conclude(Transfer& transfer) noexcept {
+    const Transfer::State& now = transfer.now;
+    const ferry_status status = now.status;
+    if (now.unsettled) {
+        now.link->unsettled = true;
+    }
+    if (status >= 0) [[likely]] {
+        count(now);
+    } else {
+        support::set_last_error(transfer.reason);
+        if (now.link != nullptr) {
+            explain(status, now.kind, *now.link, transfer.key, now.first.offset, now.first.size);
+        }
+    }
+    discard(transfer);
+    return status;
+}
+
+int Transfers::resume_parked() {
+    int events = 0;
+    std::swap(parked_, resuming_);
+    for (Transfer* transfer : resuming_) {
+        const auto position = [&] {
+            return std::tuple{transfer->now.parked, transfer->now.stage, transfer->now.rest.offset,
+                              transfer->now.rest.local};
+        };
+        const auto before = position();
+        transfer->now.parked = false;
+        resume(*transfer);
+        events += position() != before ? 1 : 0;
+    }
+    resuming_.clear();
+    return events;
+}
+
+bool Transfers::needs_flush(const Link& link) {
+    return link.unsettled || !link.transfers.empty() || !link.backlog.empty() ||
+           (!link.failure && link.lane.operations->drain != nullptr);
+}
+
+ferry_status Transfers::flush(std::span<Link* const> links, ferry_completion* completion) {
+    Transfer& group = create(Kind::flush_group, nullptr);
+    group.now.stage = Stage::finished;
+    group.now.completion = completion;
+    for (Link* link : links) {
+        const ferry_status status = support::guard([&] {
+            Transfer& member = create(Kind::flush, link);
+            member.now.stage = Stage::queued;
+            member.now.parent = &group;
+            return start(member);
+        });
+        if (status == FERRY_POSTED) {
+            ++group.now.pieces;
+        } else if (status < 0) {
+            record(group, status);
+        }
+    }
+    if (group.now.pieces == 0) {
+        return conclude(group);
+    }
+    Reporter::begin(completion);
+    return FERRY_POSTED;
+}
+
+void Transfers::disown(Link& link) {
+    static Continuation nobody{[](Continuation&, ferry_status) noexcept {}};
+    for (Transfer* transfer = link.transfers.first(); transfer != nullptr; transfer = transfer->hook.next) {
+        Continuation* const parent = std::exchange(transfer->now.parent, &nobody);
+        if (parent != nullptr) {
+            parent->resume(*parent, link.refuse());
+        } else {
+            reporter_.finish(transfer->now.completion, link.peer, link.refuse());
+        }
+    }
+}
+
+}  // namespace ferry::base

@@ -1,0 +1,85 @@
+// Takes a Transfer through its stages: move the data in pieces, natively where the module can; make it
+// remotely complete; send its notice.
+#pragma once
+
+#include "base/outbox.hpp"
+#include "base/transfer.hpp"
+#include "support/pool.hpp"
+
+namespace ferry::base {
+
+class Transfers {
+public:
+    Transfers(Links& links, Outbox& outbox, Reporter& reporter, memory::Regions& regions, std::uint32_t worker)
+        : links_{links}, outbox_{outbox}, reporter_{reporter}, regions_{regions}, worker_{worker} {}
+
+    void set_fallback(Fallback& fallback) { fallback_ = &fallback; }
+    /// Our own Address::probe, which also receives what is read from a peer's.
+    void set_probe(const ferry_btl_key& probe) { probe_ = &probe; }
+    static constexpr std::size_t probe_stride = 64;  // the probe has one such part to read, and one for each worker
+
+    /// A record to fill in and start().
+    Transfer& create(Transfer::Kind kind, Link* link, Transfer::Rest range = {}) {
+        Transfer& transfer = pool_.take();
+        transfer.resume = piece_finished;
+        transfer.owner = this;
+        transfer.now = {.kind = kind, .link = link, .first = range, .rest = range};
+        transfer.blocks.clear();
+        return transfer;
+    }
+    void discard(Transfer& transfer) {
+        transfer.registration.reset();
+        transfer.loan.reset();
+        pool_.give_back(transfer);
+    }
+
+    /// Answers as a post does. One that has a parent is never told to retry.
+    ferry_status start(Transfer& transfer) noexcept;
+
+    /// A token for a call that goes straight to the module; null until the pool has a record.
+    [[nodiscard]] Continuation* spare_token() const { return pool_.spare(); }
+    /// For such a call that was posted: the spare record becomes its Transfer.
+    void adopt(Transfer::Kind kind, Link& link, const ferry_btl_access& access, ferry_completion* completion) noexcept;
+
+    /// Flushes several links as one operation.
+    ferry_status flush(std::span<Link* const> links, ferry_completion* completion);
+    [[nodiscard]] static bool needs_flush(const Link& link);
+
+    [[nodiscard]] bool any_parked() const { return !parked_.empty(); }
+    int resume_parked();
+
+    /// Ends the user's interest in what the link's module still holds.
+    void disown(Link& link);
+
+    /// Registers the transfer's local memory for its target. Null if that cannot be done.
+    const ferry_btl_key* lend(Transfer& transfer);
+
+private:
+    static void piece_finished(Continuation& self, ferry_status status) noexcept;
+    static void record(Transfer& transfer, ferry_status status) noexcept;
+    ferry_status step(Transfer& transfer) noexcept;
+    ferry_status run_stage(Transfer& transfer);
+    ferry_status move(Transfer& transfer);
+    ferry_status issue_piece(Transfer& transfer, std::uint64_t& length);
+    ferry_status issue_native(Transfer& transfer, const Direction& direction, std::uint64_t length);
+    ferry_status issue_atomic(Transfer& transfer);
+    ferry_status settle(Transfer& transfer);
+    ferry_status read_probe(Transfer& transfer);
+    bool register_local(Transfer& transfer, memory::OwnedRegion& region, std::uint32_t access);
+    void enlist(Transfer& transfer, ferry_status status) noexcept;
+    void resume(Transfer& transfer) noexcept;
+    ferry_status conclude(Transfer& transfer) noexcept;
+
+    support::Pool<Transfer> pool_;
+    std::vector<Transfer*> parked_;  // those that wait for room
+    std::vector<Transfer*> resuming_;
+    Fallback* fallback_ = nullptr;
+    const ferry_btl_key* probe_ = nullptr;
+    Links& links_;
+    Outbox& outbox_;
+    Reporter& reporter_;
+    memory::Regions& regions_;
+    std::uint32_t worker_;
+};
+
+}  // namespace ferry::base

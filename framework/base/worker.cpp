@@ -1,0 +1,143 @@
+#include "base/worker.hpp"
+
+namespace ferry::base {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr support::Duration check_interval = 10ms;
+constexpr std::uint32_t polls_between_clock_readings = 64;
+
+}  // namespace
+
+Worker::Worker(const Commons& commons, std::uint32_t its_index)
+    : links{*this, commons.directory, ports},
+      messenger{links, outbox, inbox},
+      one_sided{links, transfers},
+      reporter{commons.log},
+      outbox{links, reporter, commons.settings.credits},
+      transfers{links, outbox, reporter, commons.regions, its_index},
+      inbox{links, outbox, reporter, commons.log},
+      ports{commons.modules, *this, its_index, upcalls()},
+      index{its_index},
+      log_{commons.log} {}
+
+ferry_btl_upcalls Worker::upcalls() {
+    ferry_btl_upcalls table{};
+    table.struct_size = sizeof table;
+    table.accept = [](void* arg, const void* address, std::size_t size, std::uint32_t sender, void** link) {
+        Port& port = *static_cast<Port*>(arg);
+        const ferry_status status = support::guard([&] {
+            Link& accepted = port.worker->links.accept({static_cast<const char*>(address), size}, sender, port);
+            *link = &accepted;
+            return accepted.failure ? FERRY_ERR_PEER_FAILED : FERRY_DONE;
+        });
+        if (status < 0 && status != FERRY_ERR_PEER_FAILED) {
+            support::guard([&] {
+                port.worker->log_.warn(fmt::format("turning away a peer that made contact through {}: {}",
+                                                   port.module->name(), support::last_error()));
+            });
+        }
+        return status;
+    };
+    table.deliver = [](void* arg, std::uint32_t tag, const void* data, std::size_t size) {
+        Link& link = *static_cast<Link*>(arg);
+        link.worker->inbox.deliver(link, tag, {static_cast<const std::byte*>(data), size});
+    };
+    table.completed = [](void* token, ferry_status status) {
+        auto& next = *static_cast<Continuation*>(token);
+        next.resume(next, status);
+    };
+    table.failed = [](void* arg, int finished, const char* reason) {
+        Link& link = *static_cast<Link*>(arg);
+        link.finished = finished != 0;
+        support::guard([&] {
+            const std::string text = link.finished
+                                         ? fmt::format("rank {} has finished: it destroyed its context", link.peer.rank)
+                                         : fmt::format("rank {} has failed: {}", link.peer.rank, reason);
+            link.worker->links.condemn(link, {FERRY_ERR_PEER_FAILED, text}, !link.finished);
+        });
+    };
+    return table;
+}
+
+int Worker::catch_up() noexcept { return reporter.postponing() ? 0 : reporter.run_postponed(); }
+
+int Worker::check() noexcept {
+    const support::Duration now = support::coarse_now();
+    // A program that seldom polls would otherwise learn of a death only after many of its turns.
+    polls_until_check_ = now < next_check_ ? polls_between_clock_readings : 1;
+    if (now < next_check_) {
+        return 0;
+    }
+    next_check_ = now + check_interval;
+    return ports.check();
+}
+
+int Worker::do_chores() noexcept {
+    int events = 0;
+    // The progress thread leaves a failure for later, since messages that came before it are waiting too.
+    if (links.any_condemned() && !reporter.postponing()) {
+        support::guard([&] { bury_condemned(); });
+        ++events;
+    }
+    events += outbox.drain_backlogs();
+    return events + transfers.resume_parked();
+}
+
+void Worker::bury_condemned() {
+    for (const auto [link, raise] : links.take_condemned()) {
+        outbox.abort(*link);
+        if (raise && link->failure) {
+            reporter.raise(link->peer, *link->failure);
+        }
+    }
+}
+
+void Worker::release() {
+    polling_ = true;
+    catch_up();
+    // By index, because a callback may add to it.
+    for (std::size_t each = 0; each < links.all().size(); ++each) {  // NOLINT(modernize-loop-convert)
+        Link& link = links.all()[each];
+        if (!link.backlog.empty() || !link.transfers.empty()) {
+            links.condemn(
+                link,
+                support::error(FERRY_ERR_CANCELLED, "a worker was destroyed before {} had taken all that was under way",
+                               describe(link.peer)),
+                false);
+            do_chores();
+            transfers.disown(link);
+        }
+        outbox.cancel_requests(link);
+    }
+    messenger.abandon();
+    inbox.remove_handlers();
+    reporter.reset();
+    for (Port& port : ports.all()) {
+        port.tallies = {};
+    }
+    polling_ = false;
+}
+
+void Worker::visit_counters(const std::function<void(const ferry_counter&)>& visit) const {
+    for (const Port& port : ports.all()) {
+        const auto show = [&](const char* operation, const char* protocol, Tally tally, std::uint64_t staged_bytes) {
+            if (tally.count != 0) {
+                visit({port.module->component.c_str(), operation, protocol, tally.count, tally.bytes, staged_bytes});
+            }
+        };
+        const Tallies& all = port.tallies;
+        for (const auto& [operation, messages] : {std::pair{"send", all.sent}, {"receive", all.received}}) {
+            show(operation, "eager", messages.eager, messages.eager.bytes);
+            show(operation, "streamed", messages.streamed, messages.streamed.bytes);
+        }
+        for (const auto& [operation, moved] :
+             {std::pair{"put", all.puts}, {"get", all.gets}, {"atomic", all.atomics}}) {
+            show(operation, "native", moved.native, 0);
+            show(operation, "emulated", moved.emulated, moved.staged_bytes);
+        }
+    }
+}
+
+}  // namespace ferry::base

@@ -1,0 +1,78 @@
+#pragma once
+
+#include "base/messenger.hpp"
+#include "base/one_sided.hpp"
+
+namespace ferry::base {
+
+/// The parts of one worker, and the progress that drives them. It takes no lock.
+class Worker {
+public:
+    /// What the workers of a context share.
+    struct Commons {
+        const Modules& modules;
+        Directory& directory;
+        memory::Regions& regions;
+        const Settings& settings;
+        support::Log& log;
+    };
+
+    Worker(const Commons& commons, std::uint32_t its_index);
+
+    /// Handlers and callbacks may neither wait nor progress, and nor may one who holds a reservation.
+    [[nodiscard]] bool may_poll() const { return !polling_ && !messenger.reserved(); }
+
+    /// Returns how many things happened.
+    [[gnu::always_inline]] int poll() noexcept {
+        polling_ = true;
+        int events = reporter.postponed_bytes() != 0 ? catch_up() : 0;
+        events += ports.progress();
+        if (--polls_until_check_ == 0) [[unlikely]] {
+            events += check();
+        }
+        if (outbox.has_backlog() || transfers.any_parked() || links.any_condemned()) [[unlikely]] {
+            events += do_chores();
+        }
+        polling_ = false;
+        events_ += static_cast<std::uint64_t>(events);
+        return events;
+    }
+
+    [[nodiscard]] std::uint64_t events_so_far() const { return events_; }
+    /// After a sleep, the cause of which may be one that only a port's check looks for.
+    void check_at_next_poll() {
+        polls_until_check_ = 1;
+        next_check_ = {};
+    }
+    /// False if there is work now.
+    bool arm() { return reporter.postponed_bytes() == 0 && !links.any_condemned() && ports.arm(); }
+
+    /// Ends all that the user still waits for, and leaves the worker as new for its next owner.
+    void release();
+    void visit_counters(const std::function<void(const ferry_counter&)>& visit) const;
+
+    Links links;
+    Messenger messenger;
+    OneSided one_sided;
+    Reporter reporter;
+    Outbox outbox;
+    Transfers transfers;
+    Inbox inbox;
+    Ports ports;  // last, so that no module still uses what the others hold when they end
+    const std::uint32_t index;
+
+private:
+    static ferry_btl_upcalls upcalls();
+    int catch_up() noexcept;
+    int check() noexcept;
+    int do_chores() noexcept;
+    void bury_condemned();
+
+    bool polling_ = false;
+    std::uint32_t polls_until_check_ = 1;
+    std::uint64_t events_ = 0;
+    support::Duration next_check_{};
+    support::Log& log_;
+};
+
+}  // namespace ferry::base

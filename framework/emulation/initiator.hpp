@@ -1,0 +1,24 @@
+#pragma once
+
+#include "base/worker.hpp"
+#include "emulation/requests.hpp"
+
+namespace ferry::emulation {
+
+/// Turns the pieces of a put, get or atomic that no module can carry into requests.
+class Initiator final : public base::Fallback {
+public:
+    explicit Initiator(base::Worker& worker) : worker_{worker} { worker.transfers.set_fallback(*this); }
+
+    ferry_status issue(base::Transfer& transfer, std::uint64_t& length) override;
+
+private:
+    ferry_status issue_atomic(base::Transfer& transfer);
+    ferry_status issue_as_message(base::Transfer& transfer, std::uint64_t& length);
+    ferry_status issue_assisted(base::Transfer& transfer, const ferry_btl_key& loan, std::uint64_t length);
+    const ferry_btl_key* offer_loan(base::Transfer& transfer, std::uint64_t& length);
+
+    base::Worker& worker_;
+};
+
+}  // namespace ferry::emulation

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "base/modules.hpp"
+#include "memory/regions.hpp"
+
+namespace ferry::emulation {
+
+struct MailboxSupplies {
+    memory::Heap& heap;
+    memory::Regions& regions;
+    const std::string& context_address;  // filled in once all ports are open
+    std::uint32_t workers;
+    bootstrap::Job job;
+};
+
+/// Gives messages to a module that has only put: its table is replaced by one that adds them and passes all else
+/// on. Its flags stay as they are, since they say what is native.
+void add_mailboxes(base::Module& module, const MailboxSupplies& supplies);
+
+}  // namespace ferry::emulation

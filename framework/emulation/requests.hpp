@@ -1,0 +1,43 @@
+// What the two ends of an emulated operation say to each other. Each request gets one answer, whose tag has the status.
+#pragma once
+
+#include <ferry/btl.h>
+
+namespace ferry::emulation {
+
+/// A place in one of the target's regions.
+struct Place {
+    std::uint64_t stamp;
+    std::uint64_t offset;
+    std::uint32_t slot;
+    std::uint32_t size;  // of a get; a put's data follows instead
+};
+
+/// The answer holds the old value, if `fetches`.
+struct AtomicRequest {
+    Place place;
+    std::uint8_t op;
+    std::uint8_t type;
+    std::uint8_t fetches;
+    std::uint8_t unused[5];  // NOLINT(*-avoid-c-arrays)
+    ferry_atomic_value operand;
+    ferry_atomic_value compare;
+};
+
+/// Asks the target to move the data itself, with a native get (for a put) or a native put (for a get).
+struct AssistRequest {
+    Place place;
+    std::uint64_t size;
+    ferry_btl_key loan;  // the initiator's buffer
+    std::uint64_t loan_offset;
+};
+
+/// Asks the target to apply an atomic through the NIC that is the region's atomic domain.
+struct ForwardRequest {
+    AtomicRequest atomic;
+    ferry_btl_key key;
+};
+
+static_assert(sizeof(AtomicRequest) <= FERRY_BTL_MIN_SEND_SIZE - 8);
+
+}  // namespace ferry::emulation

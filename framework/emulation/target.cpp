@@ -1,0 +1,163 @@
+#include "emulation/target.hpp"
+
+#include "support/copy.hpp"
+
+namespace ferry::emulation {
+namespace {
+
+using base::Link;
+using base::Service;
+using base::Tag;
+using base::Transfer;
+using kit::Bytes;
+
+[[noreturn, gnu::cold]] void throw_malformed() {
+    throw Error{FERRY_ERR_PROTOCOL, "it sent a malformed request for an emulated operation"};
+}
+
+template <class Request>
+Request read(Bytes data) {
+    if (data.size() < sizeof(Request)) [[unlikely]] {
+        throw_malformed();
+    }
+    Request request;
+    std::memcpy(&request, data.data(), sizeof request);
+    return request;
+}
+
+ferry_atomic_args arguments_of(const AtomicRequest& request, void* result) {
+    const ferry_atomic_args atomic{request.op, request.type, request.operand, request.compare, result};
+    if (!base::has(base::valid_atomics, atomic)) [[unlikely]] {
+        throw_malformed();
+    }
+    return atomic;
+}
+
+Bytes bytes(const void* data, std::size_t size) { return {static_cast<const std::byte*>(data), size}; }
+
+}  // namespace
+
+template <auto Member>
+void Target::provide(Service service) {
+    worker_.inbox.set_service(service, {[](void* self, Link& link, Tag tag, Bytes data) {
+                                            (static_cast<Target*>(self)->*Member)(link, tag, data);
+                                        },
+                                        this});
+}
+
+Target::Target(base::Worker& worker, const memory::Regions& regions, std::uint32_t own_rank)
+    : worker_{worker}, regions_{regions}, own_rank_{own_rank} {
+    provide<&Target::serve_put>(Service::put);
+    provide<&Target::serve_get>(Service::get);
+    provide<&Target::serve_atomic>(Service::atomic);
+    provide<&Target::serve_assist>(Service::fetch_from);
+    provide<&Target::serve_assist>(Service::push_to);
+    provide<&Target::serve_forward>(Service::forward_atomic);
+}
+
+void Target::serve_put(Link& link, Tag tag, Bytes data) {
+    const auto place = read<Place>(data);
+    data = data.subspan(sizeof place);
+    void* memory = nullptr;
+    const ferry_status status = resolve(place, data.size(), FERRY_ACCESS_WRITE, memory);
+    if (status == FERRY_DONE) [[likely]] {
+        support::copy(memory, data.data(), data.size());
+    }
+    worker_.outbox.answer(link, tag, status);
+}
+
+void Target::serve_get(Link& link, Tag tag, Bytes data) {
+    const auto place = read<Place>(data);
+    if (place.size > FERRY_MAX_MESSAGE) [[unlikely]] {
+        throw_malformed();
+    }
+    void* memory = nullptr;
+    const ferry_status status = resolve(place, place.size, FERRY_ACCESS_READ, memory);
+    worker_.outbox.answer(link, tag, status, bytes(memory, status == FERRY_DONE ? place.size : 0));
+}
+
+void Target::serve_atomic(Link& link, Tag tag, Bytes data) {
+    const auto request = read<AtomicRequest>(data);
+    ferry_atomic_value old{};
+    const ferry_atomic_args atomic = arguments_of(request, &old);
+    const std::size_t width = kit::atomic_width(atomic.type);
+    void* word = nullptr;
+    ferry_status status = resolve(request.place, width, FERRY_ACCESS_ATOMIC, word);
+    if (status == FERRY_DONE) [[likely]] {
+        status = kit::apply_atomic(word, atomic);
+    }
+    worker_.outbox.answer(link, tag, status, bytes(&old, status == FERRY_DONE && request.fetches != 0 ? width : 0));
+}
+
+void Target::serve_assist(Link& link, Tag tag, Bytes data) {
+    const auto request = read<AssistRequest>(data);
+    const bool fetches = tag.handler() == static_cast<std::uint32_t>(Service::fetch_from);
+    void* memory = nullptr;
+    ferry_status status =
+        resolve(request.place, request.size, fetches ? FERRY_ACCESS_WRITE : FERRY_ACCESS_READ, memory);
+    if (status == FERRY_DONE && request.loan.owner != link.owner) {
+        status = FERRY_ERR_BAD_KEY;
+    }
+    if (status < 0 || link.failure) {
+        worker_.outbox.answer(link, tag, status);
+        return;
+    }
+    Errand& errand = errand_for(link, tag);
+    Transfer& transfer = worker_.transfers.create(fetches ? Transfer::Kind::get : Transfer::Kind::put, &link,
+                                                  {request.loan_offset, static_cast<std::byte*>(memory), request.size});
+    transfer.key = request.loan;
+    // The answer must not overtake the data.
+    transfer.now.remote = !link.lane.plan().messages_follow_puts();
+    run(errand, transfer);
+}
+
+void Target::serve_forward(Link& link, Tag tag, Bytes data) {
+    const auto request = read<ForwardRequest>(data);
+    ferry_atomic_args atomic = arguments_of(request.atomic, nullptr);
+    const std::size_t width = kit::atomic_width(atomic.type);
+    void* word = nullptr;
+    Link* loopback = nullptr;
+    const ferry_status status = support::guard([&] {
+        loopback = &worker_.links.get(ferry_peer{own_rank_, worker_.index});
+        return request.key.owner == loopback->owner && request.key.atomic_domain != 0
+                   ? resolve(request.atomic.place, width, FERRY_ACCESS_ATOMIC, word)
+                   : FERRY_ERR_BAD_KEY;
+    });
+    if (status < 0) {
+        worker_.outbox.answer(link, tag, status);
+        return;
+    }
+    Errand& errand = errand_for(link, tag);
+    errand.answer_size = request.atomic.fetches != 0 ? width : 0;
+    atomic.result = &errand.fetched;
+    Transfer& transfer = worker_.transfers.create(Transfer::Kind::atomic, loopback,
+                                                  {request.atomic.place.offset, static_cast<std::byte*>(word), width});
+    transfer.key = request.key;
+    transfer.atomic = atomic;
+    run(errand, transfer);
+}
+
+Target::Errand& Target::errand_for(Link& link, Tag tag) {
+    Errand& errand = errands_.take();
+    errand.resume = [](base::Continuation& self, ferry_status status) noexcept {
+        auto& done = static_cast<Errand&>(self);
+        done.target->worker_.outbox.answer(*done.link, done.request, status,
+                                           bytes(&done.fetched, status == FERRY_DONE ? done.answer_size : 0));
+        done.target->errands_.give_back(done);
+    };
+    errand.target = this;
+    errand.link = &link;
+    errand.request = tag;
+    errand.answer_size = 0;
+    return errand;
+}
+
+void Target::run(Errand& errand, Transfer& transfer) {
+    transfer.now.native_only = true;
+    transfer.now.parent = &errand;
+    if (const ferry_status status = worker_.transfers.start(transfer); status != FERRY_POSTED) {
+        errand.resume(errand, status);
+    }
+}
+
+}  // namespace ferry::emulation

@@ -1,0 +1,109 @@
+// Another process of the same user on this node: opening its shared files, and noticing its end. Neither needs
+// anything of that process, so a busy or stopped peer delays nobody.
+#pragma once
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include <ferry/kit/posix.hpp>
+
+namespace ferry::kit {
+
+/// An open file of some process. The inode tells it from a later one with the same number.
+struct FileName {
+    static FileName of(int descriptor) {
+        struct stat status{};
+        if (fstat(descriptor, &status) != 0) {
+            throw_errno("cannot examine shared memory");
+        }
+        return {status.st_dev, status.st_ino, descriptor};
+    }
+
+    std::uint64_t device;
+    std::uint64_t inode;
+    std::int64_t descriptor;
+};
+
+struct ProcessName {
+    static ProcessName own() {
+        const auto inode_of = [](const char* path) {
+            struct stat status{};
+            return stat(path, &status) == 0 ? std::uint64_t{status.st_ino} : 0;
+        };
+        return {inode_of("/proc/self/ns/pid"), inode_of("/proc/self/ns/net"), getpid(), geteuid()};
+    }
+
+    std::uint64_t pid_namespace;
+    std::uint64_t network_namespace;
+    std::int32_t pid;
+    std::uint32_t user;
+};
+
+class Neighbour {
+public:
+    /// `anchor` is a file that the process holds for as long as it is of interest.
+    Neighbour(const ProcessName& own, const ProcessName& name, const FileName& anchor)
+        : pid_{name.pid}, is_self_{name.pid == own.pid}, anchor_{anchor} {
+        if (name.user != own.user) {
+            throw Error{FERRY_ERR_UNREACHABLE, "the peer runs as user " + std::to_string(name.user) +
+                                                   ", and this process as " + std::to_string(own.user)};
+        }
+        if (name.pid_namespace != own.pid_namespace || name.network_namespace != own.network_namespace) {
+            throw Error{FERRY_ERR_UNREACHABLE,
+                        "the peer is in another container; to share memory, both must be in one PID namespace and one "
+                        "network namespace"};
+        }
+        if (!is_self_) {
+            handle_ = Descriptor{static_cast<int>(syscall(SYS_pidfd_open, pid_, 0))};
+            if (const int code = errno; !handle_ && (code == EMFILE || code == ENFILE)) {
+                throw_errno("cannot watch the peer", code);
+            }
+        }
+    }
+
+    [[nodiscard]] pid_t pid() const { return pid_; }
+    [[nodiscard]] bool is_self() const { return is_self_; }
+    /// Readable once the process has ended. It is -1 for this process, and where the kernel has no pidfd.
+    [[nodiscard]] int descriptor() const { return handle_.get(); }
+
+    [[nodiscard]] bool ended(int patience_ms = 0) const {
+        pollfd watched{handle_.get(), POLLIN, 0};
+        struct stat status{};
+        return handle_ ? poll(&watched, 1, patience_ms) > 0
+                       : !is_self_ && (stat(path_of(anchor_).c_str(), &status) != 0 || status.st_ino != anchor_.inode);
+    }
+
+    [[nodiscard]] Descriptor open_file(const FileName& name) const {
+        // First without opening, since the number may by now belong to a device or a pipe.
+        const Descriptor place{open(path_of(name).c_str(), O_PATH | O_CLOEXEC)};
+        const int code = place ? ENOENT : errno;
+        if (struct stat status{};
+            place && fstat(place.get(), &status) == 0 && status.st_dev == name.device && status.st_ino == name.inode) {
+            return {open(("/proc/self/fd/" + std::to_string(place.get())).c_str(), O_RDWR | O_CLOEXEC),
+                    "cannot open the peer's shared memory"};
+        }
+        // An exiting process loses its permissions a moment before it counts as ended.
+        if (code == ENOENT || code == ESRCH || (code == EACCES && ended(200))) {
+            throw Error{FERRY_ERR_PEER_FAILED, "it has destroyed its context, or its process has ended"};
+        }
+        if (code == EACCES) {
+            throw Error{FERRY_ERR_UNREACHABLE, "may not open " + path_of(name) +
+                                                   "; the peer must be dumpable, which a set-user-id program is not"};
+        }
+        throw_errno("cannot open " + path_of(name), code);
+    }
+
+private:
+    [[nodiscard]] std::string path_of(const FileName& name) const {
+        return "/proc/" + std::to_string(pid_) + "/fd/" + std::to_string(name.descriptor);
+    }
+
+    pid_t pid_;
+    bool is_self_;
+    FileName anchor_;
+    Descriptor handle_;
+};
+
+}  // namespace ferry::kit
