@@ -9,6 +9,9 @@ AM_CXXFLAGS = $(WARNINGS) -pthread -fvisibility=hidden -fvisibility-inlines-hidd
 component_cppflags = -I$(srcdir)/framework/include
 component_ldflags = -module -avoid-version -Wl,--version-script=$(srcdir)/components/exports.map
 
+# So that an installed tree can be moved.
+relocatable_ldflags = -Wl,-rpath,'$$ORIGIN'/$$(realpath -ms --relative-to='$(bindir)' '$(libdir)')
+
 bin_PROGRAMS =
 check_PROGRAMS =
 pkglib_LTLIBRARIES =

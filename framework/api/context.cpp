@@ -112,7 +112,7 @@ void ferry_context::meet_peers(const std::optional<Error>& own_failure) {
     mine.text(own_failure ? std::string{own_failure->what()}.substr(0, 4096) : address());
     std::vector<std::string> all;
     try {
-        all = bootstrap::gather_texts(*bootstrap_, mine.bytes(), bootstrap::do_nothing());
+        all = gather_texts(mine.bytes());
     } catch (const Error&) {
         log_.release_warnings(true);
         if (own_failure) {

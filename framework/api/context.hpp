@@ -20,6 +20,10 @@ struct ferry_context {
     ferry_worker& lend_worker(std::uint32_t flags);
     ferry::memory::Region& add_region(void* memory, std::size_t size, const ferry_region_options& options);
     void allgather(std::span<const std::byte> mine, std::byte* all);
+    /// Progresses nothing.
+    [[nodiscard]] std::vector<std::string> gather_texts(const std::string& mine) const {
+        return ferry::bootstrap::gather_texts(*bootstrap_, mine, ferry::bootstrap::do_nothing());
+    }
     /// `key` is null for a region with the default options.
     ferry_route describe_route(std::uint32_t rank, std::uint32_t operation, std::uint32_t memory_kind,
                                const ferry_btl_key* key);

@@ -1,0 +1,62 @@
+#include "base/plan.hpp"
+#include "support/random.hpp"
+#include "tools/info/report.hpp"
+
+namespace ferry::info {
+namespace {
+
+CapabilityRow row_of(const base::Component& component, const base::Module& module) {
+    const base::Plan plan{module.capabilities};
+    const base::Capabilities& own = module.capabilities;
+    CapabilityRow row{module.component, module.device, component.plugin->table.description};
+    row.note = base::reason_to_skip(component, {});
+    for (std::uint32_t operation = 0; operation < FERRY_OPERATIONS; ++operation) {
+        const bool atomic = operation >= FERRY_OP_ATOMIC;
+        const bool by_own_domain = atomic && !plan.atomics_exclude_cpu() && plan.has_atomics(FERRY_MEMORY_HEAP, true);
+        row.paths.at(operation) = by_own_domain ? "native if declared"
+                                                : describe_paths(plan.path(operation, FERRY_MEMORY_HOST),
+                                                                 plan.path(operation, FERRY_MEMORY_HEAP));
+    }
+    row.remote_completion = base::describe(plan.remote);
+
+    const bool always_remote = plan.remote == FERRY_REMOTE_NATIVE || plan.remote == FERRY_REMOTE_BY_CONSTRUCTION;
+    const kit::BtlFlags effective{
+        FERRY_BTL_SEND,      FERRY_BTL_PUT, FERRY_BTL_GET, FERRY_BTL_ATOMICS, FERRY_BTL_FETCHING_ATOMICS,
+        FERRY_BTL_RDMA_FLUSH};
+    row.native_flags = mca::format_flags(base::flag_names(), own.flags);
+    row.effective_flags = mca::format_flags(
+        base::flag_names(), (always_remote ? effective | FERRY_BTL_RDMA_REMOTE_COMPLETION : effective).bits());
+    row.atomic_flags = mca::format_flags(base::atomic_flag_names(), own.atomic_flags);
+    row.limits = own;
+    return row;
+}
+
+}  // namespace
+
+std::string describe_paths(std::uint32_t to_host, std::uint32_t to_heap) {
+    if (to_host == to_heap) {
+        return base::describe(static_cast<ferry_path>(to_host));
+    }
+    return to_heap == FERRY_PATH_NATIVE ? "native on heap" : "native off heap";
+}
+
+std::vector<CapabilityRow> survey_capabilities(const api::Plugins& plugins) {
+    std::vector<CapabilityRow> rows;
+    const auto add_absent = [&](const std::vector<base::Absence>& absences) {
+        for (const base::Absence& absence : absences) {
+            rows.push_back({.component = absence.component, .unavailable = absence.reason});
+        }
+    };
+    for (const base::Component& component : plugins.components()) {
+        base::Modules modules;
+        modules.try_open(component, {support::random_id(), 1, {.size = 2, .local_size = 2}});
+        for (const auto& module : modules.all()) {
+            rows.push_back(row_of(component, *module));
+        }
+        add_absent(modules.absences());
+    }
+    add_absent(plugins.unloaded());
+    return rows;
+}
+
+}  // namespace ferry::info

@@ -1,0 +1,54 @@
+#include <algorithm>
+#include <cstdio>
+
+#include "tools/info/report.hpp"
+
+namespace ferry::info {
+namespace {
+
+int show(const Options& options) {
+    Report report;
+    // First, so that a job's warnings are said once and not by every rank.
+    if (options.routes) {
+        std::optional<std::vector<RouteRow>> routes = survey_routes(options.inputs);
+        if (!routes) {
+            return 0;
+        }
+        report.routes = std::move(*routes);
+    }
+    support::Log log;
+    const api::Plugins plugins{options.inputs, log};
+    add_facts(report, options, plugins.installation());
+    add_groups(report, options, plugins);
+    if (options.capabilities) {
+        report.capabilities = survey_capabilities(plugins);
+    }
+    if (options.doctor) {
+        report.findings = examine_host(plugins);
+    }
+
+    constexpr std::array printers{print_pretty, print_parsable, print_json};
+    printers.at(static_cast<std::size_t>(options.format))(report);
+    if (std::fflush(stdout) != 0) {
+        kit::throw_errno("cannot write the output");
+    }
+    const bool unreachable = std::ranges::count(report.routes, "", &RouteRow::component) != 0;
+    if (unreachable) {
+        fmt::print(stderr, "ferry_info: some ranks cannot reach each other\n");
+    }
+    return unreachable || std::ranges::count(report.findings, Finding::Grade::problem, &Finding::grade) != 0 ? 1 : 0;
+}
+
+}  // namespace
+}  // namespace ferry::info
+
+int main(int argc, char** argv) {
+    using namespace ferry::info;
+    try {
+        const auto parsed = parse_options(argc, argv);
+        return std::holds_alternative<int>(parsed) ? std::get<int>(parsed) : show(std::get<Options>(parsed));
+    } catch (const std::exception& problem) {
+        std::fprintf(stderr, "ferry_info: %s\n", problem.what());
+        return 1;
+    }
+}

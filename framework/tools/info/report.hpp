@@ -1,0 +1,89 @@
+// All that ferry_info can show, apart from how it is printed.
+#pragma once
+
+#include <array>
+
+#include "api/plugins.hpp"
+#include "tools/info/options.hpp"
+
+namespace ferry::info {
+
+struct Fact {
+    std::string key;  // its parsable name, such as "path:prefix"
+    std::string label;
+    std::string value;
+};
+
+/// A plugin, or with no plugin a framework's own parameters.
+struct Group {
+    mca::Owner owner;
+    const mca::Plugin* plugin;
+    std::vector<const mca::Parameter*> parameters{};
+};
+
+inline constexpr std::array<const char*, FERRY_OPERATIONS> operation_names{"send", "put", "get", "atomics",
+                                                                           "fetching-atomics"};
+/// For each ferry_operation, "native", "emulated", or where it is which.
+using Paths = std::array<std::string, FERRY_OPERATIONS>;
+
+struct CapabilityRow {
+    std::string component;
+    std::string device{};
+    std::string description{};
+    std::string unavailable{};  // the reason; if there is one, nothing below counts
+    std::string note{};
+    Paths paths{};
+    std::string remote_completion{};
+    std::string native_flags{};
+    std::string effective_flags{};
+    std::string atomic_flags{};
+    base::Capabilities limits{};
+};
+
+struct RouteRow {
+    std::uint32_t from;
+    std::uint32_t to;
+    std::string component{};  // empty if nothing reaches it
+    std::string locality{};
+    Paths paths{};
+    std::string remote_completion{};
+    std::vector<std::string> verdicts{};
+};
+
+struct Finding {
+    enum class Grade { ok, warning, problem };
+
+    std::string subject;
+    Grade grade;
+    std::string text;
+    std::string remedy{};
+};
+
+struct Report {
+    std::vector<Fact> facts;
+    std::vector<Group> groups;
+    std::size_t parameters_above_level = 0;
+    std::vector<CapabilityRow> capabilities;
+    std::vector<RouteRow> routes;
+    std::vector<Finding> findings;
+};
+
+void add_facts(Report& report, const Options& options, const support::Installation& installation);
+/// Throws if the options name a framework or a component that does not exist.
+void add_groups(Report& report, const Options& options, const api::Plugins& plugins);
+/// Opens each component to see what it finds.
+std::vector<CapabilityRow> survey_capabilities(const api::Plugins& plugins);
+/// Collective. Only rank 0 gets the rows, and the others nothing.
+std::optional<std::vector<RouteRow>> survey_routes(const mca::Inputs& inputs);
+std::vector<Finding> examine_host(const api::Plugins& plugins);
+
+void print_pretty(const Report& report);
+void print_parsable(const Report& report);
+void print_json(const Report& report);
+
+/// From how an operation travels to ordinary memory, and to ferry's heap.
+std::string describe_paths(std::uint32_t to_host, std::uint32_t to_heap);
+const char* name_of(Finding::Grade grade);
+const char* name_of(mca::Plugin::State state);
+
+}  // namespace ferry::info

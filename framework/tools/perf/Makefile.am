@@ -1,0 +1,16 @@
+bin_PROGRAMS += bin/ferry_perf
+bin_ferry_perf_LDADD = lib/libferry.la $(FMT_LIBS)
+bin_ferry_perf_LDFLAGS = $(relocatable_ldflags)
+bin_ferry_perf_SOURCES = \
+	%D%/bench.cpp %D%/bench.hpp \
+	%D%/floor.cpp %D%/floor.hpp \
+	%D%/main.cpp \
+	%D%/message_tests.cpp \
+	%D%/one_sided_tests.cpp \
+	%D%/options.cpp %D%/options.hpp \
+	%D%/payload.cpp %D%/payload.hpp \
+	%D%/result.cpp %D%/result.hpp \
+	%D%/tests.hpp
+
+# Optimising CLI11 and nlohmann-json costs much time and gains none.
+%D%/options.o %D%/result.o: override CXXFLAGS += -O0 -g1

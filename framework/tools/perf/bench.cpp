@@ -1,0 +1,153 @@
+#include "tools/perf/bench.hpp"
+
+namespace ferry::perf {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr HandlerId nothing{0};
+constexpr HandlerId dismiss{1};
+constexpr HandlerId join_floor{2};
+
+// Many short rounds, so that each can be paired with the floor of its moment.
+constexpr std::uint64_t most_rounds = 25;
+constexpr Clock::duration round_time = 4ms;
+
+double median(std::vector<double> values) {
+    std::ranges::sort(values);
+    return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+// The counter of that operation which grew most.
+void describe_path(Result& result, std::string_view operation, const std::vector<Counter>& before,
+                   const std::vector<Counter>& after, double transfers) {
+    std::pair<std::uint64_t, std::uint64_t> most{};
+    result.component = result.protocol = "none";
+    for (Counter grown : after) {
+        for (const Counter& old : before) {
+            if (std::tie(old.component, old.operation, old.protocol) ==
+                std::tie(grown.component, grown.operation, grown.protocol)) {
+                grown = {grown.component,         grown.operation,         grown.protocol,
+                         grown.count - old.count, grown.bytes - old.bytes, grown.staged_bytes - old.staged_bytes};
+            }
+        }
+        if (grown.operation != operation) {
+            continue;
+        }
+        result.staged_bytes += static_cast<double>(grown.staged_bytes) / transfers;
+        if (std::pair{grown.bytes, grown.count} > most) {
+            most = {grown.bytes, grown.count};
+            result.component = grown.component;
+            result.protocol = grown.protocol;
+        }
+    }
+}
+
+}  // namespace
+
+Bench::Bench(const Options& given)
+    : options{given},
+      context{{.parameters = given.parameters, .tune_files = given.tune_files}},
+      worker{context},
+      peer{context.size() > 1 ? 1U : 0U},
+      floor_{context} {
+    worker.on(nothing, [](const Message&) {});
+    worker.on(dismiss, [this](const Message&) { dismissed_ = true; });
+    worker.on(join_floor, [this](const Message&) { floor_wanted_ = true; });
+}
+
+void Bench::pay() {
+    if (const std::optional<Owed> owed = std::exchange(owed_, std::nullopt)) {
+        worker.send(owed->to, owed->id, owed->data);
+    }
+}
+
+void Bench::synchronize() { worker.wait(worker.request(peer, nothing)); }
+
+Result Bench::measure(std::size_t size, const Trial& trial) {
+    context.barrier();
+    Result result;
+    if (context.rank() == 0 || trial.on_all_ranks) {
+        result = lead(size, trial);
+    }
+    if (!trial.on_all_ranks && context.rank() == 0 && peer != 0) {
+        worker.send(peer, dismiss);
+    }
+    if (!trial.on_all_ranks && context.rank() == 1) {
+        follow();
+    }
+    context.barrier();
+    return result;
+}
+
+void Bench::follow() {
+    worker.connect(0);
+    while (!std::exchange(dismissed_, false)) {
+        wait_until([this] { return dismissed_ || floor_wanted_; });
+        if (std::exchange(floor_wanted_, false)) {
+            // The answer to the request must have left before this rank stops progressing.
+            worker.wait(worker.flush());
+            floor_.follow();
+        }
+    }
+}
+
+std::optional<double> Bench::measure_floor() {
+    if (!floor_.available()) {
+        return std::nullopt;
+    }
+    worker.wait(worker.request(peer, join_floor));
+    return floor_.lead();
+}
+
+// This also warms up.
+std::uint64_t Bench::choose_iterations(const Trial& trial) {
+    trial.round(1);
+    if (options.iterations != 0) {
+        trial.round(std::clamp<std::uint64_t>(options.iterations / 10, 1, 10000));
+        return options.iterations;
+    }
+    for (std::uint64_t count = 1;; count *= 2) {
+        Clock::duration taken = timed([&] { trial.round(count); });
+        taken = trial.on_all_ranks ? context.exchange(taken).front() : taken;
+        if (taken >= round_time / 2 && (count >= 64 || taken >= 4 * round_time)) {
+            return count * (taken > 25 * round_time ? 3 : most_rounds);
+        }
+    }
+}
+
+Result Bench::lead(std::size_t size, const Trial& trial) {
+    Result result;
+    result.size = size;
+    result.iterations = choose_iterations(trial);
+    const std::uint64_t rounds =
+        std::min(most_rounds, options.iterations != 0 ? result.iterations / 100 + 1 : result.iterations);
+    const std::vector<Counter> before = worker.counters();
+
+    std::vector<double> times;
+    std::vector<double> floors;
+    std::vector<double> ratios;
+    std::optional<double> floor = trial.on_all_ranks ? std::nullopt : measure_floor();
+    for (std::uint64_t round = 0; round < rounds; ++round) {
+        const std::uint64_t count = (result.iterations + round) / rounds;
+        const std::chrono::duration<double, std::nano> taken = trial.round(count);
+        times.push_back(std::max(taken.count(), 1.0) / (static_cast<double>(count) * trial.transfers_per_iteration));
+        if (const std::optional<double> earlier = floor) {
+            floor = measure_floor();
+            floors.push_back((*earlier + floor.value_or(0)) / 2);
+            ratios.push_back(times.back() / floors.back());
+        }
+    }
+    result.nanoseconds = median(times);
+    if (floor) {
+        result.floor_ns = median(floors);
+        result.floors = median(ratios);
+    }
+    const double senders =
+        trial.on_all_ranks ? context.size() : std::min<double>(context.size(), trial.transfers_per_iteration);
+    describe_path(result, trial.operation, before, worker.counters(),
+                  static_cast<double>(result.iterations) * trial.transfers_per_iteration / senders);
+    return result;
+}
+
+}  // namespace ferry::perf

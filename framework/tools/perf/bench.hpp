@@ -1,0 +1,85 @@
+#pragma once
+
+#include "tools/perf/floor.hpp"
+#include "tools/perf/payload.hpp"
+#include "tools/perf/result.hpp"
+
+namespace ferry::perf {
+
+using Clock = std::chrono::steady_clock;
+
+/// What every test needs. Rank 0 leads and rank 1 answers from its handlers, so a single rank can be both.
+class Bench {
+public:
+    /// Runs so many iterations, and returns the time that counts.
+    using Round = std::function<Clock::duration(std::uint64_t iterations)>;
+
+    struct Trial {
+        std::string_view operation;  // whose counters say what carried the payload; empty for none
+        Round round;
+        double transfers_per_iteration = 1;
+        bool on_all_ranks = false;
+    };
+
+    /// Tests number their own handlers from here.
+    static constexpr std::uint32_t first_free_handler = 8;
+
+    explicit Bench(const Options& given);
+
+    /// Collective.
+    Result measure(std::size_t size, const Trial& trial);
+
+    /// Sends from a handler: if there is no room now, the next wait sends it. `data` must last until then.
+    void answer(Peer to, HandlerId id, Bytes data) {
+        if (worker.try_send(to, id, data) == Post::retry) [[unlikely]] {
+            owed_ = {to, id, data};
+        }
+    }
+
+    template <class Condition>
+    void wait_until(Condition condition) {
+        while (!condition()) {
+            if (owed_) [[unlikely]] {
+                pay();
+            } else {
+                worker.wait_any();
+            }
+        }
+    }
+
+    /// Returns when the peer has handled all that was sent to it.
+    void synchronize();
+
+    const Options& options;
+    Context context;
+    Worker worker;
+    const Rank peer;
+
+private:
+    struct Owed {
+        Peer to;
+        HandlerId id;
+        Bytes data;
+    };
+
+    void pay();
+    void follow();
+    Result lead(std::size_t size, const Trial& trial);
+    std::uint64_t choose_iterations(const Trial& trial);
+    std::optional<double> measure_floor();
+
+    Floor floor_;
+    std::optional<Owed> owed_;
+    bool dismissed_ = false;
+    bool floor_wanted_ = false;
+};
+
+/// The time that `body` takes.
+template <class Body>
+Clock::duration timed(Body body) {
+    const Clock::time_point start = Clock::now();
+    body();
+    return Clock::now() - start;
+}
+
+}  // namespace ferry::perf

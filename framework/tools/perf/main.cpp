@@ -1,0 +1,29 @@
+#include <cstdio>
+
+#include "tools/perf/tests.hpp"
+
+int main(int argc, char** argv) {
+    using namespace ferry::perf;
+    try {
+        const auto parsed = parse_options(argc, argv);
+        if (const int* status = std::get_if<int>(&parsed)) {
+            return *status;
+        }
+        const auto& options = std::get<Options>(parsed);
+        Bench bench{options};
+        for (const std::size_t& size : options.sizes) {
+            const Result result = options.test->run(bench, size);
+            if (bench.context.rank() != 0) {
+                continue;
+            }
+            if (&size == options.sizes.data()) {
+                print_heading(options);
+            }
+            print(options, result);
+        }
+        return 0;
+    } catch (const std::exception& problem) {
+        std::fprintf(stderr, "ferry_perf: %s\n", problem.what());
+        return 1;
+    }
+}

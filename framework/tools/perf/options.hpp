@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace ferry::perf {
+
+struct Test;
+
+struct Options {
+    const Test* test = nullptr;
+    std::vector<std::size_t> sizes;
+    std::uint64_t iterations = 0;  // 0: as many as take a fraction of a second
+    std::string memory = "heap";
+    bool verify = false;
+    bool json = false;
+    std::vector<std::pair<std::string, std::string>> parameters;
+    std::vector<std::string> tune_files;
+};
+
+/// The options, or else the status with which to exit.
+std::variant<Options, int> parse_options(int argc, char** argv);
+
+}  // namespace ferry::perf

@@ -1,0 +1,59 @@
+#include "tools/perf/payload.hpp"
+
+#include <fmt/core.h>
+
+namespace ferry::perf {
+namespace {
+
+constexpr std::size_t page = 4096;
+
+std::uint64_t word_at(std::size_t offset, std::uint64_t serial) {
+    const std::uint64_t word = (offset + (serial + 1) * 0x9e3779b97f4a7c15) * 0xbf58476d1ce4e5b9;
+    return word ^ word >> 32U;
+}
+
+}  // namespace
+
+Payload::Payload(const Context& context, const std::string& memory, std::size_t size) {
+    if (memory == "cuda") {
+        throw Error{FERRY_ERR_UNSUPPORTED, "--memory cuda needs device memory, which this ferry does not carry"};
+    }
+    if (memory == "ferry") {
+        bytes_ = on_ferry_heap_.emplace(context, size, page);
+        return;
+    }
+    on_own_heap_.reset(std::aligned_alloc(page, (size / page + 1) * page));
+    if (!on_own_heap_) {
+        throw Error{FERRY_ERR_RESOURCE, fmt::format("cannot allocate {} bytes", size)};
+    }
+    bytes_ = {static_cast<std::byte*>(std::memset(on_own_heap_.get(), 1, size)), size};
+}
+
+void fill(std::span<std::byte> bytes, std::uint64_t serial) {
+    const std::size_t whole = bytes.size() / 8 * 8;
+    for (std::size_t offset = 0; offset < whole; offset += 8) {
+        const std::uint64_t word = word_at(offset, serial);
+        std::memcpy(&bytes[offset], &word, 8);
+    }
+    const std::uint64_t last = word_at(whole, serial);
+    std::ranges::copy(bytes_of(last).first(bytes.size() - whole), bytes.subspan(whole).begin());
+}
+
+void verify(Bytes bytes, std::size_t size, std::uint64_t serial) {
+    if (bytes.size() != size) {
+        throw Error{FERRY_ERR_PROTOCOL,
+                    fmt::format("verification failed: transfer {} has {} bytes, not {}", serial, bytes.size(), size)};
+    }
+    for (std::size_t offset = 0; offset < size; offset += 8) {
+        const std::uint64_t word = word_at(offset, serial);
+        if (size - offset >= 8 ? std::memcmp(&bytes[offset], &word, 8) != 0
+                               : std::memcmp(&bytes[offset], &word, size - offset) != 0) {
+            throw Error{
+                FERRY_ERR_PROTOCOL,
+                fmt::format("verification failed: transfer {} of {} bytes is wrong in the 8 bytes from offset {}",
+                            serial, size, offset)};
+        }
+    }
+}
+
+}  // namespace ferry::perf

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <ferry/ferry.hpp>
+
+namespace ferry::perf {
+
+/// Page-aligned memory of the kind that the user chose, with all its pages present.
+class Payload {
+public:
+    Payload(const Context& context, const std::string& memory, std::size_t size);
+
+    [[nodiscard]] std::span<std::byte> bytes() const { return bytes_; }
+
+private:
+    std::optional<Buffer<>> on_ferry_heap_;
+    std::unique_ptr<void, void (*)(void*)> on_own_heap_{nullptr, std::free};
+    std::span<std::byte> bytes_;
+};
+
+/// Bytes that differ for each serial number and each position.
+void fill(std::span<std::byte> bytes, std::uint64_t serial);
+/// Throws, with the place, unless these are the bytes that fill() gives.
+void verify(Bytes bytes, std::size_t size, std::uint64_t serial);
+
+}  // namespace ferry::perf

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "tools/perf/bench.hpp"
+
+namespace ferry::perf {
+
+enum class Sizes { message, word, any };
+
+struct Test {
+    std::string_view name;
+    Sizes sizes;
+    Result (*run)(Bench& bench, std::size_t size);
+    std::string_view summary;
+};
+
+Result am_lat(Bench& bench, std::size_t size);
+Result am_rate(Bench& bench, std::size_t size);
+Result request_lat(Bench& bench, std::size_t size);
+Result alltoall(Bench& bench, std::size_t size);
+Result put_lat(Bench& bench, std::size_t size);
+Result put_bw(Bench& bench, std::size_t size);
+Result get_lat(Bench& bench, std::size_t size);
+Result get_bw(Bench& bench, std::size_t size);
+Result fadd_lat(Bench& bench, std::size_t size);
+Result copy_bw(Bench& bench, std::size_t size);
+
+inline constexpr auto tests = std::to_array<Test>({
+    {"am_lat", Sizes::message, am_lat, "half the round trip of an active message"},
+    {"am_rate", Sizes::message, am_rate, "a stream of active messages"},
+    {"request_lat", Sizes::message, request_lat, "half the time of a request and its reply"},
+    {"alltoall", Sizes::message, alltoall, "a message from every rank to every other, in total"},
+    {"put_lat", Sizes::any, put_lat, "a put, until it is remotely complete"},
+    {"put_bw", Sizes::any, put_bw, "a stream of puts, and a flush"},
+    {"get_lat", Sizes::any, get_lat, "a get"},
+    {"get_bw", Sizes::any, get_bw, "a stream of gets"},
+    {"fadd_lat", Sizes::word, fadd_lat, "a fetch-and-add"},
+    {"copy_bw", Sizes::any, copy_bw, "memcpy within rank 0, for comparison"},
+});
+
+}  // namespace ferry::perf
