@@ -11,6 +11,7 @@ check_LTLIBRARIES += %D%/libharness.la
 %C%_libharness_la_CPPFLAGS = $(test_cppflags)
 %C%_libharness_la_LIBADD = $(CATCH2_LIBS)
 
+include %D%/programs/Makefile.am
 include %D%/unit/Makefile.am
 
 .PHONY: tests

@@ -1,0 +1,1 @@
+include framework/tools/run/Makefile.am

@@ -1,0 +1,38 @@
+#include "tools/run/binding.hpp"
+
+#include "support/error.hpp"
+
+namespace ferry::run {
+
+Binding::Binding(BindTo bind_to, std::uint32_t ranks) : demanded_{bind_to == BindTo::core} {
+    const support::Processors allowed = support::allowed_processors();
+    if (bind_to == BindTo::none || (!demanded_ && ranks > allowed.size())) {
+        return;
+    }
+    cores_ = topology_.emplace().cores(allowed);
+    if (cores_.size() >= ranks) {
+        return;
+    }
+    if (demanded_) {
+        throw support::error(FERRY_ERR_RESOURCE,
+                             "--bind-to core needs {} cores, but the usable processors ({}) make {}; start fewer "
+                             "ranks, or use --bind-to none",
+                             ranks, support::format_processors(allowed), cores_.size());
+    }
+    topology_.reset();
+}
+
+void Binding::apply(std::uint32_t rank) const {
+    try {
+        if (topology_) {
+            topology_->bind(cores_[rank]);
+        }
+    } catch (const Error&) {
+        // Some sandboxes forbid binding, which is no reason to fail a job that did not ask for it.
+        if (demanded_) {
+            throw;
+        }
+    }
+}
+
+}  // namespace ferry::run

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "support/topology.hpp"
+#include "tools/run/options.hpp"
+
+namespace ferry::run {
+
+/// Which core each rank gets, among those that the launcher may use.
+class Binding {
+public:
+    /// Throws if cores are demanded and there are too few.
+    Binding(BindTo bind_to, std::uint32_t ranks);
+
+    /// Confines the calling process, if ranks are bound at all.
+    void apply(std::uint32_t rank) const;
+
+private:
+    bool demanded_;
+    std::optional<support::Topology> topology_;
+    std::vector<support::Processors> cores_;
+};
+
+}  // namespace ferry::run

@@ -1,0 +1,133 @@
+#include "tools/run/gather_server.hpp"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "support/random.hpp"
+
+namespace ferry::run {
+namespace {
+
+namespace launcher = bootstrap::launcher;
+
+bool is_same_user(const kit::Descriptor& socket) {
+    ucred peer{};
+    socklen_t length = sizeof peer;
+    return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 && peer.uid == geteuid();
+}
+
+void wait_for_any(std::vector<pollfd>& watched, Time deadline) {
+    const Time now = support::Clock::now();
+    const timespec left = support::to_timespec(std::max(deadline, now) - now);
+    if (ppoll(watched.data(), watched.size(), deadline == never ? nullptr : &left, nullptr) < 0 && errno != EINTR) {
+        kit::throw_errno("cannot wait for the ranks");
+    }
+}
+
+}  // namespace
+
+GatherServer::GatherServer(std::uint32_t ranks)
+    : ranks_{ranks},
+      socket_name_{fmt::format("ferry-run-{:016x}", support::random_id())},
+      token_{support::random_id()},
+      listener_{socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "cannot create a socket"},
+      contexts_seen_(ranks) {
+    const kit::SocketName name{socket_name_};
+    if (bind(listener_.get(), name.get(), name.length) != 0 || listen(listener_.get(), SOMAXCONN) != 0) {
+        kit::throw_errno("cannot listen for the ranks");
+    }
+}
+
+void GatherServer::serve(int other, Time deadline) {
+    const std::vector<Connection*> connections = open_connections();
+    std::vector<pollfd> watched(connections.size());
+    std::ranges::transform(connections, watched.begin(), &Connection::interest);
+    watched.push_back({other, POLLIN, 0});
+    watched.push_back({listener_.get(), POLLIN, 0});
+    for (const auto& [index, group] : groups_) {
+        deadline = std::min(deadline, group.deadline());
+    }
+    wait_for_any(watched, deadline);
+
+    for (std::size_t index = 0; index < connections.size(); ++index) {
+        if (watched[index].revents != 0) {
+            connections[index]->transfer();
+        }
+    }
+    if (watched.back().revents != 0) {
+        accept_newcomers();
+    }
+    admit_newcomers();
+    settle_groups();
+}
+
+void GatherServer::lose_rank(const std::string& how) {
+    if (!first_loss_) {
+        first_loss_ = how;
+        settle_groups();
+    }
+}
+
+std::vector<Connection*> GatherServer::open_connections() {
+    std::vector<Connection*> open;
+    for (Connection& newcomer : newcomers_) {
+        if (!newcomer.closed()) {
+            open.push_back(&newcomer);
+        }
+    }
+    for (auto& [index, group] : groups_) {
+        group.list_connections(open);
+    }
+    return open;
+}
+
+// A limited number, so that no flood of them can keep the launcher from its signals.
+void GatherServer::accept_newcomers() {
+    for (std::uint32_t count = 0; count < ranks_; ++count) {
+        kit::Descriptor socket{accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)};
+        const int code = errno;
+        if (socket) {
+            if (is_same_user(socket)) {
+                newcomers_.emplace_back(std::move(socket), launcher::largest_result / ranks_);
+            }
+        } else if (code == EAGAIN || code == ECONNABORTED || (code == EMFILE && (count != 0 || free_descriptors()))) {
+            return;
+        } else {
+            kit::throw_errno("cannot hold a socket for each context of each rank", code);
+        }
+    }
+}
+
+// Contexts that were closed a moment ago may be all that is in the way.
+bool GatherServer::free_descriptors() {
+    const std::vector<Connection*> connections = open_connections();
+    std::ranges::for_each(connections, &Connection::transfer);
+    return std::ranges::any_of(connections, &Connection::closed);
+}
+
+// A rank says Hello on one socket before it connects the next. So, read after they are accepted and in that
+// order, its contexts are counted as it made them.
+void GatherServer::admit_newcomers() {
+    for (auto newcomer = newcomers_.begin(); newcomer != newcomers_.end();) {
+        newcomer->transfer();
+        const auto hello = newcomer->hello();
+        if (hello && hello->version == launcher::version && hello->token == token_ && hello->rank < ranks_) {
+            Group& group = groups_.try_emplace(contexts_seen_[hello->rank]++, ranks_).first->second;
+            group.join(hello->rank, std::move(*newcomer));
+        }
+        newcomer = hello || newcomer->closed() ? newcomers_.erase(newcomer) : std::next(newcomer);
+    }
+}
+
+void GatherServer::settle_groups() {
+    for (auto& [index, group] : groups_) {
+        if (first_loss_) {
+            group.fail(*first_loss_);
+        }
+        group.settle();
+    }
+    std::erase_if(groups_, [](const auto& entry) { return entry.second.finished(); });
+}
+
+}  // namespace ferry::run

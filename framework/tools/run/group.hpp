@@ -1,0 +1,38 @@
+#pragma once
+
+#include "support/clock.hpp"
+#include "tools/run/connection.hpp"
+
+namespace ferry::run {
+
+using Time = support::Clock::time_point;
+inline constexpr Time never = Time::max();
+
+/// The n-th contexts of all ranks, and their rounds of all-gather.
+class Group {
+public:
+    explicit Group(std::uint32_t ranks) : members_(ranks) {}
+
+    void join(std::uint32_t rank, Connection connection);
+    /// Says which rank will never contribute again, and why. The first reason stands.
+    void fail(const std::string& reason);
+
+    /// Answers what can be answered by now.
+    void settle();
+    /// When settle() is due even if nothing arrives.
+    [[nodiscard]] Time deadline() const { return failure_ ? never : patience_ends_; }
+
+    void list_connections(std::vector<Connection*>& open);
+    /// Whether all ranks have come and gone.
+    [[nodiscard]] bool finished() const;
+
+private:
+    void notice_leavers();
+
+    std::vector<std::optional<Connection>> members_;
+    std::optional<std::uint32_t> first_to_leave_;
+    Time patience_ends_ = never;
+    Answer failure_;
+};
+
+}  // namespace ferry::run
