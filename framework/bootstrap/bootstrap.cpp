@@ -35,7 +35,9 @@ public:
                         "this context has no collectives, because its bootstrap has no allgather");
         }
         if (given_.allgather == nullptr) {
-            std::memmove(all, mine.data(), mine.size());
+            if (!mine.empty()) {
+                std::memmove(all, mine.data(), mine.size());
+            }
         } else if (const int result = given_.allgather(given_.arg, mine.data(), all, mine.size(), idle.poll, idle.arg);
                    result != 0) {
             throw error(FERRY_ERR_PEER_FAILED, "the bootstrap's allgather failed with result {}", result);

@@ -42,8 +42,8 @@ std::string from_utf16(std::string_view bytes, bool big_endian) {
         append_utf8(text, code);
     }
     if (bytes.size() % 2 != 0) {
-        text += '\0';
-    }  // half a character: the parser refuses it, with the line
+        text += '\0';  // half a character: the parser refuses it, with the line
+    }
     return text;
 }
 

@@ -41,8 +41,12 @@ std::uint64_t take_suffix(std::string_view& text, bool hexadecimal) {
     return 1;
 }
 
+std::string_view without_plus(std::string_view text) {
+    return text.substr(text.starts_with('+') && !text.starts_with("+-") ? 1 : 0);
+}
+
 std::optional<std::int64_t> parse_integer(std::string_view text) {
-    const bool negative = text.starts_with('-');
+    const bool negative = text.starts_with('-') && !text.starts_with("-+");
     const auto magnitude = parse_size(text.substr(negative ? 1 : 0));
     if (!magnitude || *magnitude > INT64_MAX) {
         return std::nullopt;
@@ -132,7 +136,7 @@ std::string_view unquote(std::string_view text) {
 
 std::optional<std::uint64_t> parse_size(std::string_view text) {
     const std::string lower = support::lower_case(text);
-    std::string_view digits = std::string_view{lower}.substr(lower.starts_with('+') ? 1 : 0);
+    std::string_view digits = without_plus(lower);
     const bool hexadecimal = digits.starts_with("0x");
     const std::uint64_t factor = take_suffix(digits, hexadecimal);
     digits = support::trim(digits).substr(hexadecimal ? 2 : 0);
@@ -160,7 +164,7 @@ std::optional<Value> parse_value(const ferry_parameter& parameter, std::string_v
         case FERRY_PARAMETER_INT: return number_value(parameter, parse_integer(word));
         case FERRY_PARAMETER_SIZE: return number_value(parameter, parse_size(word));
         case FERRY_PARAMETER_DOUBLE: {
-            const auto real = parse_whole<double>(std::string_view{word}.substr(word.starts_with('+') ? 1 : 0));
+            const auto real = parse_whole<double>(without_plus(word));
             return real && std::isfinite(*real) ? number_value(parameter, real) : std::nullopt;
         }
         case FERRY_PARAMETER_ENUM: return parse_enum(parameter, word);

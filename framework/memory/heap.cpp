@@ -33,7 +33,8 @@ void* Heap::allocate(std::size_t size, std::size_t alignment) {
     const std::size_t padded = size + alignment - granule;
 
     const std::scoped_lock lock{mutex_};
-    if (gaps_by_size_.lower_bound({padded, 0}) == gaps_by_size_.end()) {
+    const bool grows = gaps_by_size_.lower_bound({padded, 0}) == gaps_by_size_.end();
+    if (grows) {
         add_arena(padded);
     }
     const auto [gap_size, gap] = *gaps_by_size_.lower_bound({padded, 0});
@@ -43,6 +44,12 @@ void* Heap::allocate(std::size_t size, std::size_t alignment) {
     } catch (const Error&) {
         if (size >= released_from) {
             kit::release_shared(file_.get(), file_offset_of(start), size);
+        }
+        // An arena sized for a hopeless request would have to be mapped by every peer.
+        if (grows) {
+            remove_gap(gap);
+            file_end_ = arenas_.back().file_offset;
+            arenas_.pop_back();
         }
         throw;
     }
@@ -89,8 +96,9 @@ void Heap::locate(const void* memory, std::size_t size, ferry_btl_region& region
     if (arena == nullptr) {
         return;
     }
-    auto block = blocks_.upper_bound(start);
-    if (block == blocks_.begin() || start + size > std::prev(block)->first + std::prev(block)->second) {
+    const auto next = blocks_.upper_bound(start);
+    const Address end = next == blocks_.begin() ? 0 : std::prev(next)->first + std::prev(next)->second;
+    if (start > end || size > end - start) {
         throw error(FERRY_ERR_OUT_OF_BOUNDS, "{} bytes at {} lie in ferry's heap, but not within one allocated block",
                     size, memory);
     }
