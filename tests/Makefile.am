@@ -1,7 +1,7 @@
 test_cppflags = $(AM_CPPFLAGS) -I$(srcdir)/%D% $(CATCH2_CFLAGS)
 # Unoptimised, since compiling the tests takes far longer than running them.
 %D%/%.o %D%/%.lo: override CXXFLAGS += -O0 -g1
-%D%/%.o %D%/%.lo: WARNINGS = -Wall -Wextra
+%D%/%.o %D%/%.lo: WARNINGS = -Wall -Wextra -Wno-missing-field-initializers
 
 EXTRA_DIST += %D%/run %D%/harness/cases.bash %D%/tools
 

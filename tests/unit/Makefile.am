@@ -1,5 +1,12 @@
 check_PROGRAMS += tests/bin/unit
 tests_bin_unit_CPPFLAGS = $(test_cppflags)
 tests_bin_unit_LDADD = tests/libharness.la lib/libframework.la
-tests_bin_unit_SOURCES =
-nodist_EXTRA_tests_bin_unit_SOURCES = link-as-cxx.cpp
+tests_bin_unit_SOURCES = \
+	%D%/bootstrap.cpp \
+	%D%/fixtures.hpp \
+	%D%/kit_access.cpp \
+	%D%/kit_ring.cpp \
+	%D%/mca_sources.cpp \
+	%D%/mca_values.cpp \
+	%D%/memory.cpp \
+	%D%/support.cpp

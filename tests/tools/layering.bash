@@ -1,0 +1,91 @@
+#!/bin/bash
+# Who may include whom.
+# shellcheck source=tests/harness/cases.bash
+source "$FERRY_SOURCE/tests/harness/cases.bash"
+
+# A folder of framework/ includes only itself and those before it.
+layers=(include support mca bootstrap memory base emulation protocol api tools)
+component_headers='^ferry/((accelerator|btl|plugin|types)\.h|kit/[^/]+|cpp/error\.hpp)$'
+
+# includes FOLDER: prints FILE, the opening < or ", and HEADER for each #include below it.
+includes() {
+    grep -rE --include='*.[ch]' --include='*.[ch]pp' --include='*.cu' '^\s*#\s*include' "$1" |
+        sed -E 's/^([^:]*):[^<"]*([<"])([^>"]*).*/\1 \2 \3/'
+}
+
+# locate FILE BRACKET HEADER: sets `found` to the file of this tree that is meant; fails if there is none.
+locate() {
+    local beside=
+    [[ $2 == '<' ]] || beside=${1%/*}/$3
+    for found in "$beside" "framework/include/$3" "framework/$3" "$3"; do
+        if [[ -f $found ]]; then
+            [[ $found != *..* ]] || found=$(realpath --relative-to=. "$found")
+            return 0
+        fi
+    done
+    return 1
+}
+
+# These two print what is wrong with the tree in the current folder.
+framework_faults() {
+    local -A height
+    local index folder file bracket header found target
+    for index in "${!layers[@]}"; do
+        height[framework/${layers[index]}]=$index
+    done
+    for folder in framework/*/; do
+        folder=${folder%/}
+        if [[ -z ${height[$folder]:-} ]]; then
+            echo "$folder is not a layer"
+            continue
+        fi
+        while read -r file bracket header; do
+            locate "$file" "$bracket" "$header" || continue
+            target=${found#*/}
+            target=${found%%/*}/${target%%/*}
+            ((${height[$target]:-${#layers[@]}} <= ${height[$folder]})) || echo "$file includes $header"
+        done < <(includes "$folder")
+    done
+}
+
+component_faults() {
+    local folder file bracket header found
+    for folder in components/*/; do
+        while read -r file bracket header; do
+            if locate "$file" "$bracket" "$header"; then
+                [[ $found == "$folder"* || ($bracket == '<' && $header =~ $component_headers) ]] && continue
+            elif [[ $bracket == '<' ]]; then
+                continue
+            fi
+            echo "$file includes $header"
+        done < <(includes "${folder%/}")
+    done
+}
+
+test_a_folder_of_the_framework_includes_only_earlier_ones() {
+    [[ -n $(includes "$FERRY_SOURCE/framework") ]]
+    (cd "$FERRY_SOURCE" && framework_faults) >faults
+    is_empty faults
+}
+
+test_a_component_includes_only_the_component_headers_and_its_own() {
+    (cd "$FERRY_SOURCE" && component_faults) >faults
+    is_empty faults
+}
+
+test_faults_are_found() {
+    mkdir -p framework/{include/ferry,mca,base,stray} components/{a,b}
+    touch framework/include/ferry/{btl,ferry}.h framework/{mca/low,base/high}.hpp components/{a/own,b/other}.hpp
+    printf '#include %s\n' '<vector>' '<ferry/ferry.h>' '"mca/low.hpp"' '"high.hpp"' >framework/base/right.cpp
+    printf '#include %s\n' '"base/high.hpp"' '<base/high.hpp>' '"../base/high.hpp"' '"../../components/a/own.hpp"' \
+        >framework/mca/wrong.cpp
+    printf '#include %s\n' '<vector>' '<ferry/btl.h>' '"own.hpp"' >components/a/right.cpp
+    printf '#include %s\n' '<ferry/ferry.h>' '"mca/low.hpp"' '"../b/other.hpp"' '"configured.h"' \
+        >components/a/wrong.cpp
+    { framework_faults && component_faults; } >faults
+    lacks faults right.cpp
+    equal "$(grep -c mca/wrong.cpp faults) $(grep -c /a/wrong.cpp faults)" '4 4'
+    contains faults 'framework/stray is not a layer'
+}
+
+run_cases "$@"
