@@ -31,9 +31,12 @@ void warn_if_deprecated(const Parameter& parameter, const Setting& setting, supp
 
 }  // namespace
 
-Registry::Registry(std::vector<Setting> settings, support::Log& log) : settings_{std::move(settings)}, log_{log} {
-    std::ranges::stable_sort(settings_, {}, [](const Setting& setting) { return setting.origin.source; });
-    std::ranges::reverse(settings_);
+Registry::Registry(std::vector<Setting> settings, support::Log& log) : log_{log} {
+    for (Setting& setting : settings) {
+        const auto place = std::ranges::partition_point(
+            settings_, [&](const Setting& other) { return other.origin.source > setting.origin.source; });
+        settings_.insert(place, std::move(setting));
+    }
 }
 
 void Registry::validate(std::span<const ferry_parameter> table) {

@@ -68,7 +68,7 @@ private:
     void resolve(Parameter& parameter);
     [[nodiscard]] std::string nearest_name(std::string_view name) const;
 
-    std::vector<Setting> settings_;  // strongest first
+    std::deque<Setting> settings_;  // strongest first
     std::deque<Parameter> parameters_;
     support::Log& log_;
 };

@@ -10,7 +10,7 @@ namespace ferry::mca {
 Selection::Selection(const Parameter& parameter)
     : description_{fmt::format("{} = {} (source: {})", parameter.name, parameter.value.text, parameter.source)} {
     const std::string lower = support::lower_case(parameter.value.text);
-    std::string_view list = support::trim(std::string_view{lower}.substr(0, lower.find('#')));
+    const std::string_view list = support::trim(std::string_view{lower}.substr(0, lower.find('#')));
     excluding_ = list.starts_with('^');
     for (const std::string& word : support::split(list, ", \t")) {
         const std::size_t carets = std::min(word.find_first_not_of('^'), word.size());

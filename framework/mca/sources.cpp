@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdlib>
+#include <ranges>
 
 #include "mca/parameter_file.hpp"
 #include "mca/text_file.hpp"
@@ -100,13 +101,13 @@ Registry read_sources(const Inputs& inputs, const std::string& sysconfdir, suppo
     // The stronger sources say which files to read.
     const Parameter choice = make_registry(collector.settings, default_files, log).at("mca_base_param_files");
     if (choice.origin.source == Source::built_in) {
-        for (auto path = usual_files.rbegin(); path != usual_files.rend(); ++path) {
-            collector.add_file_if_present(*path, Source::file);
+        for (const std::string& path : std::views::reverse(usual_files)) {
+            collector.add_file_if_present(path, Source::file);
         }
     } else if (support::lower_case(choice.value.text) != "none") {
         const std::vector<std::string> named = support::split(choice.value.text, ",");
-        for (auto path = named.rbegin(); path != named.rend(); ++path) {
-            collector.add_file(*path, Source::file);
+        for (const std::string& path : std::views::reverse(named)) {
+            collector.add_file(path, Source::file);
         }
     }
     std::erase_if(collector.settings, [&](const Setting& setting) {

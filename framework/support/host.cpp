@@ -60,7 +60,7 @@ std::string format_processors(const Processors& processors) {
     for (auto next = processors.begin(); next != processors.end();) {
         const unsigned first = *next;
         unsigned last = first;
-        while (++next != processors.end() && *next == last + 1) {
+        for (++next; next != processors.end() && *next == last + 1; ++next) {
             ++last;
         }
         runs.push_back(first == last ? fmt::format("{}", first) : fmt::format("{}-{}", first, last));

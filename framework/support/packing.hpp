@@ -37,7 +37,7 @@ public:
     template <class T>
     T value() {
         T item;
-        std::memcpy(&item, take(sizeof item).data(), sizeof item);
+        take(sizeof item).copy(reinterpret_cast<char*>(&item), sizeof item);
         return item;
     }
 

@@ -81,7 +81,7 @@ test_wrong_usage_gives_status_2() {
     refused '--mca' -n 2 --mca btl
     local value
     for value in 0 -1 two 1.5 65537 99999999999; do
-        refused "'$value' is not a whole number" -n "$value" echo
+        refused "ferry_run: -n: '$value' is not a whole number" -n "$value" echo
     done
     for value in 0 -1 nan inf 5s; do
         refused "'$value' is not a number" -n 1 --timeout "$value" echo

@@ -18,20 +18,20 @@ constexpr double longest_timeout = 1e9;
 
 // CLI11's own conversion reads 010 as 8, and lets nan through a range.
 template <class Number>
-Number positive_number(const char* option, const std::string& text, Number most) {
+Number positive_number(const std::string& text, Number most) {
     Number number{};
     const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), number);
     if (problem == std::errc{} && end == text.data() + text.size() && number > 0 && number <= most) {
         return number;
     }
-    throw CLI::ValidationError{option, fmt::format("'{}' is not a {}number above 0 and at most {}", text,
-                                                   std::is_integral_v<Number> ? "whole " : "", most)};
+    throw CLI::ValidationError{fmt::format("'{}' is not a {}number above 0 and at most {}", text,
+                                           std::is_integral_v<Number> ? "whole " : "", most)};
 }
 
 void declare(CLI::App& app, Options& options) {
     app.set_version_flag("--version", fmt::format("ferry v{}", support::version()), "Print the version and exit");
     app.add_option("-n", "How many ranks to start")->type_name("N")->required()->each([&](const std::string& text) {
-        options.ranks = positive_number("-n", text, most_ranks);
+        options.ranks = positive_number(text, most_ranks);
     });
     app.add_option("--mca", "Set an MCA parameter in every rank")->type_name("NAME VALUE")->type_size(2)->take_all();
     app.add_option("--tune", "Read MCA parameters from a file")->type_name("FILE")->take_all();
@@ -39,13 +39,13 @@ void declare(CLI::App& app, Options& options) {
         ->type_name("core|none")
         ->each([&](const std::string& text) {
             if (text != "core" && text != "none") {
-                throw CLI::ValidationError{"--bind-to", fmt::format("'{}' is neither core nor none", text)};
+                throw CLI::ValidationError{fmt::format("'{}' is neither core nor none", text)};
             }
             options.bind_to = text == "core" ? BindTo::core : BindTo::none;
         });
     app.add_option("--timeout", "End the job, with status 1, after so long")
         ->type_name("SECONDS")
-        ->each([&](const std::string& text) { options.timeout = positive_number("--timeout", text, longest_timeout); });
+        ->each([&](const std::string& text) { options.timeout = positive_number(text, longest_timeout); });
     app.add_flag("--keep-going", options.keep_going, "Let the other ranks run on when one fails");
     app.prefix_command();
 }

@@ -26,8 +26,8 @@ namespace detail {
 template <std::size_t Width>
 [[gnu::always_inline]] inline void copy_ends(std::byte* to, const std::byte* from, std::size_t size) {
     struct Block {
-        std::byte bytes[Width];
-    } head, tail;  // NOLINT(*-avoid-c-arrays)
+        std::byte bytes[Width];  // NOLINT(*-avoid-c-arrays)
+    } head, tail;
     std::memcpy(&head, from, Width);
     std::memcpy(&tail, from + size - Width, Width);
     std::memcpy(to, &head, Width);
