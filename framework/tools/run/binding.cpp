@@ -1,14 +1,37 @@
 #include "tools/run/binding.hpp"
 
+#include <cstdlib>
+
 #include "support/error.hpp"
 
 namespace ferry::run {
+namespace {
+
+// hwloc's plugins find devices, which binding has no use for, and would double the time to start a job.
+class WithoutPlugins {
+public:
+    WithoutPlugins() { setenv(variable, "", 0); }
+    WithoutPlugins(const WithoutPlugins&) = delete;
+    WithoutPlugins& operator=(const WithoutPlugins&) = delete;
+    ~WithoutPlugins() {
+        if (!set_by_user_) {
+            unsetenv(variable);
+        }
+    }
+
+private:
+    static constexpr const char* variable = "HWLOC_PLUGINS_PATH";
+    bool set_by_user_ = std::getenv(variable) != nullptr;
+};
+
+}  // namespace
 
 Binding::Binding(BindTo bind_to, std::uint32_t ranks) : demanded_{bind_to == BindTo::core} {
     const support::Processors allowed = support::allowed_processors();
     if (bind_to == BindTo::none || (!demanded_ && ranks > allowed.size())) {
         return;
     }
+    const WithoutPlugins hwloc_setting;
     cores_ = topology_.emplace().cores(allowed);
     if (cores_.size() >= ranks) {
         return;
