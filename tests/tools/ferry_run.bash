@@ -426,8 +426,10 @@ test_a_closed_context_fails_its_rounds_and_no_others() {
 
 test_a_failure_is_blamed_on_its_cause_and_not_on_those_who_waited() {
     by_rank 'open 1 gather 8 gather 8' 'open 1 gather 8 close 1 exit 7' 'open 1 gather 8 gather 8'
-    expect 7 ferry_run -n 3 ./rank
-    contains err 'ferry_run: rank 1 exited with status 7'
+    for _ in {1..30}; do
+        expect 7 ferry_run -n 3 ./rank
+        equal "$(cat err)" 'ferry_run: rank 1 exited with status 7'
+    done
 }
 
 test_malformed_greetings_are_turned_away_and_disturb_nobody() {

@@ -94,6 +94,8 @@ void GatherServer::accept_newcomers() {
         } else if (code == EAGAIN || code == ECONNABORTED || (code == EMFILE && (count != 0 || free_descriptors()))) {
             return;
         } else {
+            groups_.clear();  // under a sanitizer, even throwing takes descriptors
+            newcomers_.clear();
             kit::throw_errno("cannot hold a socket for each context of each rank", code);
         }
     }
