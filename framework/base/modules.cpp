@@ -39,7 +39,7 @@ void add_module(const ferry_btl_setup* setup, void* handle, const char* device, 
 
 auto rank_of(const Module& module) {
     const Capabilities& own = module.capabilities;
-    return std::tuple{~own.exclusivity, own.latency, ~own.bandwidth};
+    return std::tuple{~own.exclusivity, own.latency, ~own.bandwidth, module.index};
 }
 
 }  // namespace
@@ -109,8 +109,9 @@ void Modules::adopt(std::unique_ptr<Module> module) {
                     module->name(), key_size, key_bytes_, int{FERRY_BTL_KEY_DATA});
     }
     module->key_offset = std::exchange(key_bytes_, key_bytes_ + key_size);
-    modules_.push_back(std::move(module));
-    std::ranges::stable_sort(modules_, {}, [](const auto& each) { return rank_of(*each); });
+    module->index = static_cast<std::uint32_t>(modules_.size());
+modules_.push_back(std::move(module));
+    std::ranges::sort(modules_, {}, [](const auto& each) { return rank_of(*each); });
     for (std::uint32_t index = 0; index < modules_.size(); ++index) {
         modules_[index]->index = index;
     }

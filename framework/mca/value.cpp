@@ -160,7 +160,10 @@ std::optional<Value> parse_value(const ferry_parameter& parameter, std::string_v
     // Only a string can hold a #, so here one starts a comment even without a blank before it.
     const std::string word = support::lower_case(support::trim(unquote(support::trim(text.substr(0, text.find('#'))))));
     switch (parameter.type) {
-        case FERRY_PARAMETER_BOOL: return parse_bool(word);
+        case FERRY_PARAMETER_BOOL: {
+            const auto named = parse_enum(parameter, word);  // a table may give further words
+            return parse_bool(named ? std::to_string(named->integer) : word);
+        }
         case FERRY_PARAMETER_INT: return number_value(parameter, parse_integer(word));
         case FERRY_PARAMETER_SIZE: return number_value(parameter, parse_size(word));
         case FERRY_PARAMETER_DOUBLE: {

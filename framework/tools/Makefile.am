@@ -1,1 +1,3 @@
+include framework/tools/info/Makefile.am
+include framework/tools/perf/Makefile.am
 include framework/tools/run/Makefile.am

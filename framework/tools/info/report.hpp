@@ -4,6 +4,7 @@
 #include <array>
 
 #include "api/plugins.hpp"
+#include "support/error.hpp"
 #include "tools/info/options.hpp"
 
 namespace ferry::info {
