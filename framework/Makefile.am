@@ -33,6 +33,8 @@ kitinclude_HEADERS = \
 noinst_LTLIBRARIES += lib/libframework.la
 lib_libframework_la_LIBADD = $(FMT_LIBS) $(HWLOC_LIBS) -lltdl
 lib_libframework_la_SOURCES = \
+	%D%/support/at_exit.hpp \
+	%D%/support/blocks.hpp \
 	%D%/support/clock.hpp \
 	%D%/support/copy.cpp %D%/support/copy.hpp \
 	%D%/support/error.cpp %D%/support/error.hpp \

@@ -1,6 +1,7 @@
 test_cppflags = $(AM_CPPFLAGS) -I$(srcdir)/%D% $(CATCH2_CFLAGS)
+test_optimisation = -O0
 # Unoptimised, since compiling the tests takes far longer than running them.
-%D%/%.o %D%/%.lo: override CXXFLAGS += -O0 -g1
+%D%/%.o %D%/%.lo: override CXXFLAGS += $(test_optimisation) -g1
 %D%/%.o %D%/%.lo: WARNINGS = -Wall -Wextra -Wno-missing-field-initializers
 
 EXTRA_DIST += %D%/run %D%/harness/cases.bash %D%/tools
@@ -11,8 +12,19 @@ check_LTLIBRARIES += %D%/libharness.la
 %C%_libharness_la_CPPFLAGS = $(test_cppflags)
 %C%_libharness_la_LIBADD = $(CATCH2_LIBS)
 
-include %D%/programs/Makefile.am
+check_LTLIBRARIES += %D%/libtraffic.la
+%C%_libtraffic_la_SOURCES = %D%/harness/traffic.hpp %D%/harness/traffic.cpp
+%C%_libtraffic_la_CPPFLAGS = $(test_cppflags)
+
+# These two run longer than they compile.
+%-traffic.lo %-stress.o: test_optimisation = -O1
+
 include %D%/unit/Makefile.am
+include %D%/api/Makefile.am
+include %D%/conformance/Makefile.am
+include %D%/faults/Makefile.am
+include %D%/doubles/Makefile.am
+include %D%/programs/Makefile.am
 
 .PHONY: tests
 tests: all

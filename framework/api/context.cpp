@@ -1,6 +1,7 @@
 #include "api/context.hpp"
 
 #include "emulation/mailboxes.hpp"
+#include "support/at_exit.hpp"
 #include "support/packing.hpp"
 #include "support/random.hpp"
 #include "support/text.hpp"
@@ -195,8 +196,7 @@ void ferry_context::allgather(std::span<const std::byte> mine, std::byte* all) {
     if (in_collective_.exchange(true)) {
         throw error(FERRY_ERR_MISUSE, "another collective of this context is under way");
     }
-    const std::unique_ptr<std::atomic<bool>, void (*)(std::atomic<bool>*)> under_way{
-        &in_collective_, [](std::atomic<bool>* flag) { *flag = false; }};
+    const support::AtExit ends{[&] { in_collective_ = false; }};
     ferry_worker& first = *workers_.front();
     if (!first.serves_this_thread()) {
         bootstrap_->allgather(mine, all, bootstrap::do_nothing());
@@ -205,6 +205,8 @@ void ferry_context::allgather(std::span<const std::byte> mine, std::byte* all) {
     if (!first.enter([&] { return first.core.may_poll(); })) {
         throw error(FERRY_ERR_MISUSE, "a handler, a callback or the holder of a reservation cannot run a collective");
     }
+    first.enter([&] { first.core.inbox.set_patient(true); });
+    const support::AtExit patience_ends{[&] { first.enter([&] { first.core.inbox.set_patient(false); }); }};
     const auto poll = [](void* worker) { ferry_progress(static_cast<ferry_worker*>(worker)); };
     const auto wait_for = [](void* arg, int descriptor) {
         auto& worker = *static_cast<ferry_worker*>(arg);

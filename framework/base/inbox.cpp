@@ -7,6 +7,8 @@ namespace {
 
 using support::error;
 
+constexpr std::chrono::seconds longest_hold{2};
+
 [[noreturn, gnu::cold]] void throw_malformed(const char* what) { throw error(FERRY_ERR_PROTOCOL, "it sent {}", what); }
 
 ferry_status no_handler_at(ferry_peer peer, std::uint32_t handler) {
@@ -28,6 +30,20 @@ Inbox::Inbox(Links& links, Outbox& outbox, Reporter& reporter, support::Log& log
                                 &outbox});
 }
 
+void Inbox::set_patient(bool patient) {
+    patient_ = patient;
+    if (std::exchange(holding_since_, std::nullopt)) {
+        set_postponing(false);
+    }
+}
+
+void Inbox::review_patience() {
+    if (holding_since_ && (support::Clock::now() - *holding_since_ > longest_hold ||
+                           reporter_.postponed_bytes() > Reporter::most_postponed_bytes)) {
+        set_patient(false);
+    }
+}
+
 void Inbox::deliver_other(Link& link, Tag tag, Bytes data) noexcept {
     try {
         if (tag.is_piece()) [[unlikely]] {
@@ -41,7 +57,7 @@ void Inbox::deliver_other(Link& link, Tag tag, Bytes data) noexcept {
 }
 
 void Inbox::assemble(Link& link, Tag tag, Bytes piece) {
-    if (!link.assembly) {
+    if (!link.assembly.bytes) {
         std::uint64_t size = 0;
         if (piece.size() >= sizeof size) {
             std::memcpy(&size, piece.data(), sizeof size);
@@ -49,8 +65,8 @@ void Inbox::assemble(Link& link, Tag tag, Bytes piece) {
         if (size - 1 >= FERRY_MAX_MESSAGE) {
             throw_malformed("the start of a message of an impossible size");
         }
-        link.assembly = std::make_unique_for_overwrite<std::byte[]>(size);  // NOLINT(*-avoid-c-arrays)
-        link.assembly_rest = {link.assembly.get(), size};
+        link.assembly = outbox_.blocks.take(size);
+        link.assembly_rest = {link.assembly.bytes.get(), size};
         piece = piece.subspan(sizeof size);
     }
     if (piece.size() > link.assembly_rest.size()) {
@@ -59,13 +75,19 @@ void Inbox::assemble(Link& link, Tag tag, Bytes piece) {
     support::copy(link.assembly_rest.data(), piece.data(), piece.size());
     link.assembly_rest = link.assembly_rest.subspan(piece.size());
     if (link.assembly_rest.empty()) {
-        const auto whole = std::move(link.assembly);
-        dispatch(link, tag, {whole.get(), link.assembly_rest.data()});
+        support::Block whole = std::move(link.assembly);
+        dispatch(link, tag, {whole.bytes.get(), link.assembly_rest.data()});
+        outbox_.blocks.give_back(std::move(whole));
     }
 }
 
 [[gnu::always_inline]] inline void Inbox::dispatch(Link& link, Tag tag, Bytes data) {
     if (!tag.is_service()) {
+        if (patient_ && !holding_since_ && handlers_[tag.handler()].run == nullptr && tag.kind() <= Tag::request &&
+            tag.status() == FERRY_DONE) [[unlikely]] {
+            holding_since_ = support::Clock::now();
+            set_postponing(true);
+        }
         if (reporter_.postponing()) [[unlikely]] {
             postpone(link, tag, data);
         } else {

@@ -28,8 +28,17 @@ public:
         services_.at(static_cast<std::uint32_t>(service) - FERRY_HANDLERS) = handler;
     }
     void remove_handlers() { handlers_ = {}; }
-    /// Call it whenever the reporter starts or stops postponing.
-    void follow_reporter() { direct_below_ = reporter_.postponing() ? 0 : FERRY_HANDLERS; }
+    /// While it is on, the user's messages and completions wait with the reporter.
+    void set_postponing(bool postponing) {
+        reporter_.set_postponing(postponing);
+        direct_below_ = postponing ? 0 : FERRY_HANDLERS;
+    }
+
+    /// For the time of a collective. A peer that has left it first may already send to a handler which the program
+    /// is about to set, so a message that finds none is held for a while, with all that follows it.
+    void set_patient(bool patient);
+    /// Gives up holding once it has lasted too long to be that.
+    void review_patience();
 
     [[nodiscard]] OpenRequest& open_request() { return open_; }
 
@@ -60,6 +69,8 @@ private:
 
     std::uint32_t direct_below_ = FERRY_HANDLERS;
     OpenRequest open_;
+    bool patient_ = false;
+    std::optional<support::Clock::time_point> holding_since_;
     Links& links_;
     Outbox& outbox_;
     Reporter& reporter_;

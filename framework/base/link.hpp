@@ -7,6 +7,7 @@
 #include "base/directory.hpp"
 #include "base/tag.hpp"
 #include "base/tallies.hpp"
+#include "support/blocks.hpp"
 #include "support/error.hpp"
 #include "support/list.hpp"
 
@@ -46,8 +47,8 @@ struct Claim {
 struct Parcel {
     Tag tag;
     Bytes rest;
-    std::uint64_t size_to_announce = 0;   // of a streamed message, until its first piece has left
-    std::unique_ptr<std::byte[]> copy{};  // NOLINT(*-avoid-c-arrays)
+    std::uint64_t size_to_announce = 0;  // of a streamed message, until its first piece has left
+    support::Block copy{};
     ferry_completion* lender = nullptr;
     Continuation* marker = nullptr;
 };
@@ -83,7 +84,7 @@ struct Link {
     support::List<Transfer> transfers;  // the oldest first
 
     // The streamed message that is arriving.
-    std::unique_ptr<std::byte[]> assembly;  // NOLINT(*-avoid-c-arrays)
+    support::Block assembly;
     std::span<std::byte> assembly_rest;
 
     const Route* route = nullptr;

@@ -49,10 +49,10 @@ ferry_status push(const Lane& lane, Parcel& parcel) {
 }
 
 // All allocation comes before the first piece leaves, because half a message cannot be taken back.
-std::list<Parcel> prepare(Parcel parcel, bool copied) {
-    if (copied) {
-        parcel.copy = std::make_unique_for_overwrite<std::byte[]>(parcel.rest.size());
-    }  // NOLINT(*-avoid-c-arrays)
+std::list<Parcel> prepare(Parcel parcel, support::BlockCache* copies) {
+    if (copies != nullptr) {
+        parcel.copy = copies->take(parcel.rest.size());
+    }
     std::list<Parcel> one;
     one.push_back(std::move(parcel));
     return one;
@@ -79,9 +79,10 @@ ferry_status Outbox::post_slowly(Link& link, Tag tag, Bytes data) {
         return push(link.lane, parcel);
     }
     backlogged_.reserve(backlogged_.size() + 1);
-    std::list<Parcel> one = prepare(std::move(parcel), true);
+    std::list<Parcel> one = prepare(std::move(parcel), &blocks);
     const ferry_status status = push(link.lane, one.front());
     if (status == FERRY_DONE || one.front().size_to_announce != 0) {
+        blocks.give_back(std::move(one.front().copy));
         return status;
     }
     if (status < 0) {
@@ -98,11 +99,12 @@ ferry_status Outbox::enqueue(Link& link, Tag tag, Bytes data, ferry_completion* 
     }
     const bool borrowed = lender != nullptr && data.size() > reply_record;
     backlogged_.reserve(backlogged_.size() + 1);
-    std::list<Parcel> one = prepare(wrap(link, tag, data), !borrowed);
+    std::list<Parcel> one = prepare(wrap(link, tag, data), borrowed ? nullptr : &blocks);
     if (const ferry_status status = link.clear() ? push(link.lane, one.front()) : FERRY_RETRY; status != FERRY_RETRY) {
         if (status < 0) {
             links_.condemn(link, status);
         }
+        blocks.give_back(std::move(one.front().copy));
         return status;
     }
     if (borrowed) {
@@ -113,9 +115,9 @@ ferry_status Outbox::enqueue(Link& link, Tag tag, Bytes data, ferry_completion* 
 }
 
 void Outbox::keep(Link& link, std::list<Parcel>& parcel) {
-    if (Parcel& kept = parcel.front(); kept.copy) {
-        support::copy(kept.copy.get(), kept.rest.data(), kept.rest.size());
-        kept.rest = {kept.copy.get(), kept.rest.size()};
+    if (Parcel& kept = parcel.front(); kept.copy.bytes) {
+        support::copy(kept.copy.bytes.get(), kept.rest.data(), kept.rest.size());
+        kept.rest = {kept.copy.bytes.get(), kept.rest.size()};
     }
     if (link.backlog.empty() && std::ranges::count(backlogged_, &link) == 0) {
         backlogged_.push_back(&link);
@@ -177,7 +179,8 @@ int Outbox::drain(Link& link) {
 }
 
 void Outbox::retire(Link& link, ferry_status status) {
-    const Parcel parcel = std::move(link.backlog.front());
+    Parcel parcel = std::move(link.backlog.front());
+    blocks.give_back(std::move(parcel.copy));
     link.backlog.pop_front();
     link.update_clearance();
     if (parcel.marker != nullptr) {

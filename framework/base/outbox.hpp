@@ -93,6 +93,9 @@ public:
     /// Ends the user's requests. Their credits come back when the peer answers.
     void cancel_requests(Link& link);
 
+    /// For messages that wait here, and those that the inbox assembles.
+    support::BlockCache blocks;
+
 private:
     ferry_status post_slowly(Link& link, Tag tag, Bytes data);
     ferry_status enqueue(Link& link, Tag tag, Bytes data, ferry_completion* lender);

@@ -7,7 +7,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::size_t most_postponed_bytes = std::size_t{16} << 20U;
 constexpr support::Duration patience = 1ms;  // for which the user may pause before the thread steps in
 constexpr support::Duration eager_time = 100us;
 // Bounds the wait of what the user posts while the thread sleeps.
@@ -67,17 +66,17 @@ void ProgressThread::run() {
 ProgressThread::Turn ProgressThread::take_turn(bool may_arm) {
     const std::unique_lock held{lock_, std::try_to_lock};
     if (!held || waiter_.take_activity() || !worker_.may_poll() ||
-        worker_.reporter.postponed_bytes() > most_postponed_bytes) {
+        worker_.reporter.postponed_bytes() > Reporter::most_postponed_bytes) {
         return Turn::not_needed;
     }
     if (may_arm) {
         worker_.check_at_next_poll();
     }
-    worker_.reporter.set_postponing(true);
-    worker_.inbox.follow_reporter();
+    // Ends any holding by a collective, whose caller has stopped polling; what is held stays in order.
+    worker_.inbox.set_patient(false);
+    worker_.inbox.set_postponing(true);
     const int events = worker_.poll();
-    worker_.reporter.set_postponing(false);
-    worker_.inbox.follow_reporter();
+    worker_.inbox.set_postponing(false);
     if (events != 0 || worker_.links.any_condemned()) {
         waiter_.rouse();
     }

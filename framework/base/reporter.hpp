@@ -46,6 +46,7 @@ public:
     void reset();
 
     // The progress thread must not run the user's code, so what it meets waits here for the user's progress.
+    static constexpr std::size_t most_postponed_bytes = std::size_t{16} << 20U;
     void set_postponing(bool postponing) { postponing_ = postponing; }
     [[nodiscard]] bool postponing() const { return postponing_; }
     void postpone(std::function<void()> work, std::size_t bytes = 0);

@@ -61,7 +61,10 @@ ferry_btl_upcalls Worker::upcalls() {
     return table;
 }
 
-int Worker::catch_up() noexcept { return reporter.postponing() ? 0 : reporter.run_postponed(); }
+int Worker::catch_up() noexcept {
+    inbox.review_patience();
+    return reporter.postponing() ? 0 : reporter.run_postponed();
+}
 
 int Worker::check() noexcept {
     const support::Duration now = support::coarse_now();

@@ -71,7 +71,7 @@ struct Module {
             Module& module = *static_cast<Module*>(self);
             module.regions -= *static_cast<const char*>(key_data) == module.letter ? 1 : 0;
         };
-        return {&operations, this, key_offset};
+        return {operations.register_memory, operations.deregister_memory, this, key_offset};
     }
 
     char letter;

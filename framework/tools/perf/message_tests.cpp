@@ -1,3 +1,5 @@
+#include <ferry/kit/access.hpp>
+
 #include "tools/perf/tests.hpp"
 
 namespace ferry::perf {
@@ -6,11 +8,23 @@ namespace {
 constexpr HandlerId forth{Bench::first_free_handler};
 constexpr HandlerId back{Bench::first_free_handler + 1};
 
-/// Messages in one direction: it makes them at one end, and counts and checks them at the other.
+// A payload that nobody read would never leave the sender's cache.
+void copy_out(const Message& message, const Payload& destination) {
+    const std::size_t size = std::min(message.data().size(), destination.bytes().size());
+    if (size <= kit::short_copy_limit) {
+        kit::copy_short(destination.bytes().data(), message.data().data(), size);
+    } else {
+        std::memcpy(destination.bytes().data(), message.data().data(), size);
+    }
+}
+
+/// Messages in one direction: it makes them at one end, and takes them at the other.
 class Stream {
 public:
     Stream(const Bench& bench, std::size_t size)
-        : payload_{bench.context, bench.options.memory, size}, verifies_{bench.options.verify} {}
+        : payload_{bench.context, bench.options.memory, size},
+          destination_{bench.context, bench.options.memory, size},
+          verifies_{bench.options.verify} {}
 
     Bytes next() {
         if (verifies_) [[unlikely]] {
@@ -23,6 +37,7 @@ public:
         if (verifies_) [[unlikely]] {
             verify(message.data(), payload_.bytes().size(), received);
         }
+        copy_out(message, destination_);
         ++received;
     }
 
@@ -30,6 +45,7 @@ public:
 
 private:
     Payload payload_;
+    Payload destination_;
     bool verifies_;
     std::uint64_t sent_ = 0;
 };
@@ -94,6 +110,7 @@ Result alltoall(Bench& bench, std::size_t size) {
     const std::uint32_t ranks = bench.context.size();
     const std::uint32_t others = std::max(ranks - 1, 1U);
     const Payload payload{bench.context, bench.options.memory, size};
+    const Payload destination{bench.context, bench.options.memory, size};
     const auto serial = [&](Rank from, Rank to, std::uint64_t turn) { return (turn * ranks + from) * ranks + to; };
     std::vector<std::uint64_t> received(ranks);
     std::array<std::uint32_t, 2> arrivals{};  // a peer may be one turn ahead
@@ -102,6 +119,7 @@ Result alltoall(Bench& bench, std::size_t size) {
         if (bench.options.verify) {
             verify(message.data(), size, serial(message.source().rank, own, its_turn));
         }
+        copy_out(message, destination);
         ++arrivals.at(its_turn % 2);
     });
     std::uint64_t turn = 0;

@@ -1,0 +1,57 @@
+# Sourced by tests/run: the configurations in which the conformance suite runs.
+
+# conformance COMPONENT RANKS [NAME=VALUE]...: the names are the component's parameters, or whole ones.
+conformance() {
+    local component=$1 ranks=$2 setting options=()
+    shift 2
+    for setting; do
+        [[ $setting == btl_* ]] || setting=btl_${component}_$setting
+        options+=(--mca "${setting%%=*}" "${setting#*=}")
+    done
+    suite "conformance: $component, $ranks ranks${*:+, $*}" \
+        env FERRY_TEST_COMPONENT="$component" ferry_run -n "$ranks" --timeout 500 "${options[@]}" conformance --abort
+}
+
+# Bits: 1 send, 2 put, 4 get, 8 atomics, 16 remote completion.
+flags_of() {
+    local bit names=(send put get 'atomics,fetching-atomics' rdma-remote-completion) chosen=()
+    for bit in 0 1 2 3 4; do
+        if (($1 >> bit & 1)); then chosen+=("${names[bit]}"); fi
+    done
+    local IFS=,
+    echo "${chosen[*]}"
+}
+
+run_matrix() {
+    local component subset subsets ranks
+    # These seven have every pair of the five capabilities in each combination that leaves send or put.
+    subsets=(1 2 15 19 22 29 26)
+    if [[ $1 == full ]]; then
+        subsets=()
+        for subset in {1..31}; do
+            if ((subset & 3)); then subsets+=("$subset"); fi
+        done
+    fi
+    for component in self smcuda; do
+        ranks=3
+        [[ $component == self ]] && ranks=1
+        conformance $component $ranks
+        for subset in "${subsets[@]}"; do
+            conformance $component $ranks "flags=$(flags_of "$subset")"
+        done
+    done
+
+    # Two ranks have a core each, and so spin.
+    conformance smcuda 2
+    conformance smcuda 1
+    conformance smcuda 2 single_copy_mechanism=none
+    conformance smcuda 2 ring_size=1k btl_base_credits=1 put_limit=1000 get_limit=4096 eager_limit=100
+    conformance smcuda 2 btl_base_progress_thread=on flags=send
+    # The other rows of the rule for remote completion.
+    conformance smcuda 3 flags=^rdma-remote-completion
+    conformance smcuda 3 flags=send,put,get,atomics orderings=send-after-put
+    conformance smcuda 3 flags=send,put,get,atomics orderings=none
+    conformance smcuda 3 flags=put orderings=none put_limit=100
+
+    suite "conformance: stress" env FERRY_TEST_COMPONENT=smcuda ferry_run -n 2 --timeout 500 conformance '[stress]'
+}

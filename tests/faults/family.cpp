@@ -1,0 +1,103 @@
+#include "faults/family.hpp"
+
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+namespace ferry::test {
+namespace {
+
+void write_packet(int socket, Bytes bytes) { send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL); }
+
+std::vector<std::byte> read_packet(int socket) {
+    std::vector<std::byte> bytes(8192);
+    bytes.resize(std::max<ssize_t>(recv(socket, bytes.data(), bytes.size(), 0), 0));
+    return bytes;
+}
+
+void live(int socket, const Child::Action& action, const Parameters& parameters) {
+    Context context = make_context(parameters);
+    Worker worker{context};
+    const Storage heap{context, Memory::heap, window_size};
+    const Storage host{context, Memory::host, window_size};
+    const Region heap_region{context, heap.bytes()};
+    const Region host_region{context, host.bytes()};
+    bool leaving = false;
+    worker.on(echo, [](const Message& message) { message.reply(answer, message.data()); });
+    worker.on(leave, [&](const Message&) { leaving = true; });
+    write_packet(socket, context.address());
+    write_packet(socket, bytes_of(std::array{heap_region.remote(), host_region.remote()}));
+    const Rank parent = context.add_peer(read_packet(socket));
+    if (action) {
+        action(worker, parent);
+    }
+    worker.wait_until([&] { return leaving; });
+}
+
+}  // namespace
+
+std::string component_under_test() {
+    const char* name = std::getenv("FERRY_TEST_COMPONENT");
+    return name != nullptr ? name : "smcuda";
+}
+
+Context make_context(Parameters parameters) {
+    parameters.emplace_back("btl", component_under_test());
+    return Context{{.parameters = std::move(parameters)}};
+}
+
+Child::Child(Action action, const Parameters& parameters) {  // NOLINT(performance-unnecessary-value-param)
+    std::array<int, 2> ends{};
+    REQUIRE(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()) == 0);
+    socket_ = kit::Descriptor{ends[0]};
+    const kit::Descriptor its_end{ends[1]};
+    pid_ = fork();
+    if (pid_ == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0);
+        alarm(120);
+        const Outcome outcome = outcome_of([&] { live(its_end.get(), action, parameters); });
+        _exit(outcome.status == FERRY_DONE ? 0 : 1);
+    }
+}
+
+Rank Child::adopt(Context& context) {
+    rank = context.add_peer(read_packet(socket_.get()));
+    const std::vector<std::byte> keys = read_packet(socket_.get());
+    REQUIRE(keys.size() == 2 * sizeof heap);
+    std::memcpy(&heap, keys.data(), sizeof heap);
+    std::memcpy(&host, &keys[sizeof heap], sizeof host);
+    write_packet(socket_.get(), context.address());
+    return rank;
+}
+
+void Child::stop() const {
+    kill(pid_, SIGSTOP);
+    int status = 0;
+    REQUIRE(waitpid(pid_, &status, WUNTRACED) == pid_);
+    REQUIRE(WIFSTOPPED(status));
+}
+
+void Child::end(int signal) {
+    if (const pid_t pid = std::exchange(pid_, 0); pid > 0) {
+        kill(pid, signal);
+        waitpid(pid, nullptr, 0);
+    }
+}
+
+void deny_cma() {
+    std::array<sock_filter, 5> filter{{
+        {BPF_LD | BPF_W | BPF_ABS, 0, 0, offsetof(seccomp_data, nr)},
+        {BPF_JMP | BPF_JEQ | BPF_K, 2, 0, SYS_process_vm_readv},
+        {BPF_JMP | BPF_JEQ | BPF_K, 1, 0, SYS_process_vm_writev},
+        {BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ALLOW},
+        {BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ERRNO | EPERM},
+    }};
+    const sock_fprog program{filter.size(), filter.data()};
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) != 0) {
+        kit::throw_errno("cannot install a seccomp filter");
+    }
+}
+
+}  // namespace ferry::test

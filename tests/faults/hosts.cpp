@@ -1,0 +1,102 @@
+// ferry as a guest: in a process with few rights, and in one that wants to be left as it was.
+#include <sched.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "faults/family.hpp"
+
+using namespace ferry;
+using namespace ferry::test;
+
+namespace {
+
+std::string state_of_process() {
+    std::string state;
+    for (const char* folder : {"/proc/self/fd", "/proc/self/task"}) {
+        state +=
+            std::to_string(std::ranges::distance(std::filesystem::directory_iterator{folder})) + " in " + folder + "\n";
+    }
+    for (const char* file : {"/proc/self/status", "/proc/self/maps"}) {
+        std::ifstream lines{file};
+        for (std::string line; std::getline(lines, line);) {
+            const bool telling = line.starts_with("SigBlk") || line.starts_with("SigIgn") ||
+                                 line.starts_with("SigCgt") || line.starts_with("Cpus_allowed:") ||
+                                 line.find("ferry-") != std::string::npos;
+            state += telling && line.find(".so") == std::string::npos && line.find("/tests/") == std::string::npos
+                         ? line + "\n"
+                         : "";
+        }
+    }
+    for (char** entry = environ; *entry != nullptr; ++entry) {
+        state += *entry;
+    }
+    return state;
+}
+
+}  // namespace
+
+TEST_CASE("puts and gets go on when CMA is denied, from the start or from some moment") {
+    for (const bool from_the_start : {true, false}) {
+        std::vector<std::byte> memory(8 << 20);
+        Child initiator{[&](Worker& worker, Rank parent) {
+            std::optional<Remote<>> remote;
+            worker.on(answer, [&](const Message& message) { remote = message.as<Remote<>>(); });
+            if (from_the_start) {
+                deny_cma();
+            }
+            worker.wait_until([&] { return remote.has_value(); });
+            worker.wait(worker.put(remote.value_or(Remote<>{}), pattern(64, 0)));
+            deny_cma();
+            worker.wait(worker.put(remote.value_or(Remote<>{}), pattern(memory.size(), 1)));
+            worker.wait(worker.get(remote.value_or(Remote<>{}), memory));
+            const std::uint64_t emulated = counted(worker, "", "put", "emulated").count;
+            worker.send(parent, answer, bytes_of(is_pattern(memory, memory.size(), 1) ? emulated : 99));
+        }};
+        Context context = make_context();
+        Worker worker{context};
+        const Region region{context, memory};
+        std::optional<std::uint64_t> emulated_puts;
+        worker.on(answer, [&](const Message& message) { emulated_puts = message.as<std::uint64_t>(); });
+        worker.send(initiator.adopt(context), answer, bytes_of(region.remote()));
+        await(worker, [&] { return emulated_puts.has_value(); });
+        CHECK(is_pattern(memory, memory.size(), 1));
+        // With Yama, a child may not trace its parent in any case.
+        const bool restricted = std::ifstream{"/proc/sys/kernel/yama/ptrace_scope"}.peek() > '0' && geteuid() != 0;
+        CHECK(emulated_puts == (component_under_test() != "smcuda" ? 0 : 1 + (from_the_start || restricted ? 1 : 0)));
+    }
+}
+
+TEST_CASE("a context leaves no descriptor, thread or mapping, and changes no signal, affinity or variable") {
+    Child peer;
+    const auto use = [&](bool with_peer) {
+        Context context = make_context({{"btl_base_progress_thread", "on"}});
+        Worker worker{context};
+        worker.on(answer, [](const Message&) {});
+        static_cast<void>(context.route(0));
+        if (with_peer) {
+            worker.wait(worker.request(peer.adopt(context), echo));
+            worker.wait(worker.get(peer.heap));
+        }
+    };
+    use(false);  // the C library sets up its own signals with the first thread
+    const std::string before = state_of_process();
+    use(true);
+    CHECK(state_of_process() == before);
+}
+
+TEST_CASE("running out of descriptors is an error that names the limit") {
+    rlimit usual{};
+    getrlimit(RLIMIT_NOFILE, &usual);
+    Child peer;
+    Context context = make_context();
+    Worker worker{context};
+    worker.on(answer, [](const Message&) {});
+    peer.adopt(context);
+    const rlimit none{3, usual.rlim_max};
+    setrlimit(RLIMIT_NOFILE, &none);
+    const ferry_status status = ferry_send(worker.native(), {peer.rank, 0}, 0, nullptr, 0);
+    setrlimit(RLIMIT_NOFILE, &usual);
+    check_outcome({status, ferry_last_error()}, FERRY_ERR_RESOURCE, {"rank 1", "ulimit -n"});
+    worker.wait(worker.request(peer.rank, echo));
+}

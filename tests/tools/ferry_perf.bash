@@ -1,0 +1,76 @@
+#!/bin/bash
+# shellcheck source=tests/harness/cases.bash
+source "$FERRY_SOURCE/tests/harness/cases.bash"
+
+# Evaluates an expression for each line of JSON.
+rows() { python3 -c "import json; print(*[$1 for r in map(json.loads, open('out'))])"; }
+perf() { expect 0 ferry_run -n "$1" ferry_perf "${@:2}" --verify --json --iterations 20; }
+
+test_every_test_runs_verified_on_one_two_and_three_ranks() {
+    local ranks name memory
+    for ranks in 1 2 3; do
+        for name in am_lat am_rate request_lat alltoall put_lat put_bw get_lat get_bw copy_bw; do
+            memory=heap
+            ((ranks == 2)) && memory=ferry
+            perf $ranks $name --size 0,13,70k --memory $memory
+            equal "$(rows "'{test} {size} {memory} {verified}'.format(**r)")" "$name 0 $memory True $name 13 $memory True $name 71680 $memory True"
+            equal "$(rows "r['rate_mps'] > 0 and ('latency_ns' in r) == r['test'].endswith('_lat')")" "True True True"
+        done
+        perf $ranks fadd_lat --size 4,8
+    done
+}
+
+test_it_reports_what_carried_the_payload() {
+    local path="'{component} {protocol} {staged_bytes}'.format(**r)"
+    perf 2 am_lat --size 8,100k
+    equal "$(rows "$path")" "smcuda eager 8 smcuda streamed 102400"
+    equal "$(rows "r['floor_ns'] > 0")" "True True"
+    perf 1 am_lat --size 8
+    equal "$(rows "$path"), $(rows "'floor_ns' in r")" "self eager 8, False"
+    perf 2 put_bw --size 1M --memory ferry
+    equal "$(rows "$path")" "smcuda native 0"
+    FERRY_MCA_btl_smcuda_single_copy_mechanism=none perf 2 get_lat --size 1M
+    equal "$(rows "$path")" "smcuda emulated 1048576"
+    perf 2 fadd_lat
+    equal "$(rows "$path")" "smcuda emulated 0"
+    perf 2 fadd_lat --memory ferry
+    equal "$(rows "$path")" "smcuda native 0"
+}
+
+test_without_a_size_it_sweeps() {
+    expect 0 ferry_run -n 2 ferry_perf am_lat --iterations 2
+    equal "$(awk 'NR > 2 { print $1 }' out | sed -n '1p;$p' | xargs)" "8 1048576"
+}
+
+test_verification_fails_on_a_mismatch() {
+    # The ranks disagree about the size, so what arrives is not what is expected.
+    # shellcheck disable=SC2016
+    expect 1 ferry_run -n 2 sh -c 'exec ferry_perf am_lat --verify --size $((8 + FERRY_RANK))'
+    contains err "verification failed"
+    # shellcheck disable=SC2016
+    expect 1 ferry_run -n 2 sh -c 'exec ferry_perf put_lat --verify --size $((64 + 8 * FERRY_RANK))'
+    contains err "wrong in the 8 bytes from offset 64"
+}
+
+test_wrong_usage_and_failures() {
+    local wrong
+    for wrong in "" nonsense "am_lat --size abc" "am_lat --size -1" "am_lat --size 2M" "fadd_lat --size 3" "am_lat --iterations 0" "am_lat --memory disk"; do
+        # shellcheck disable=SC2086
+        expect 2 ferry_perf $wrong
+        is_empty out
+    done
+    expect 0 ferry_perf --help
+    contains out put_bw
+    expect 0 ferry_perf --version
+    expect 1 ferry_run -n 2 --mca btl self ferry_perf am_lat --json
+    contains err "no component reaches rank"
+    is_empty out
+}
+
+test_64_ranks_finish_a_verified_all_to_all_with_1024_descriptors() {
+    ulimit -n 1024
+    CASE_TIMEOUT=300 expect 0 ferry_run -n 64 ferry_perf alltoall --size 8,3k --iterations 2 --verify --json
+    equal "$(rows "r['verified']")" "True True"
+}
+
+run_cases "$@"

@@ -1,0 +1,79 @@
+#!/bin/bash
+# ferry as its users get it: installed, and then moved.
+# shellcheck source=tests/harness/cases.bash
+source "$FERRY_SOURCE/tests/harness/cases.bash"
+
+stage=$(mktemp -d)
+trap 'rm -rf "$stage"' EXIT
+prefix=$stage/moved
+MAKEFLAGS='' make -s -C "$FERRY_BUILD" install DESTDIR="$stage/staged" >"$stage/log" 2>&1 || fail "$(cat "$stage/log")"
+mv "$(dirname "$(find "$stage/staged" -type d -name bin)")" "$prefix"
+export PATH=$prefix/bin:$PATH PKG_CONFIG_PATH=$prefix/lib/pkgconfig
+examples=$FERRY_SOURCE/contrib/examples
+strict=(-Wall -Wextra -Wpedantic -Wconversion -Werror)
+read -ra flags <<<"$(pkg-config --cflags --libs ferry)"
+
+test_the_moved_tools_find_their_own_library_plugins_and_files() {
+    mkdir -p "$prefix/etc"
+    echo "btl_base_credits = 9" >"$prefix/etc/ferry-mca-params-override.conf"
+    expect 0 ferry_info --all --parsable --mca btl_base_credits 3
+    rm -r "${prefix:?}/etc"
+    contains out "path:pkglibdir:$prefix/lib/ferry"
+    contains out "btl_base_credits:value:9"
+    contains err "this site fixes it at '9'"
+    expect 0 ferry_run -n 2 --mca btl_base_verbose on ferry_perf am_lat --size 8 --iterations 10 --verify
+    contains err "loaded from $prefix/lib/ferry/mca_btl_smcuda.so"
+}
+
+test_the_examples_build_through_pkg_config() {
+    expect 0 cc -std=c99 "${strict[@]}" "$examples/greeting.c" "${flags[@]}" -o greeting
+    expect 0 ferry_run -n 3 ./greeting
+    contains out "rank 2 is followed by rank 0"
+    expect 0 c++ -std=c++20 "${strict[@]}" "$examples/tickets.cpp" "${flags[@]}" -o tickets
+    expect 0 ferry_run -n 3 ./tickets
+    equal "$(cut -d' ' -f5 out | sort | xargs)" "0 1 2"
+}
+
+test_a_cmake_project_finds_it() {
+    expect 0 cmake -S "$examples" -B built -DCMAKE_PREFIX_PATH="$prefix"
+    MAKEFLAGS='' expect 0 cmake --build built --target greeting
+    expect 0 built/greeting
+    contains out "rank 0 is followed by rank 0"
+}
+
+test_a_third_partys_component_that_only_sends_gets_puts() {
+    mkdir -p .ferry/components
+    expect 0 c++ -std=c++20 "${strict[@]}" -shared -fPIC -I"$prefix/include" "$examples/mca_btl_mirror.cpp" -o .ferry/components/mca_btl_mirror.so
+    expect 0 ferry_perf put_bw --mca btl mirror --size 1M --iterations 3 --verify
+    contains out "mirror emulated, verified"
+}
+
+test_testing_a_flag_against_the_wrong_set_does_not_compile() {
+    compile() {
+        printf '#include <ferry/kit/btl.hpp>\nbool f(ferry_btl_capabilities c) { return ferry::kit::flags_of(c).has(%s); }\n' "$2" >flag.cpp
+        expect "$1" c++ -std=c++20 -fsyntax-only -I"$prefix/include" flag.cpp
+    }
+    compile 0 FERRY_BTL_ATOMICS
+    compile 1 FERRY_BTL_ATOMIC_CSWAP
+}
+
+test_the_library_exports_its_c_api_and_nothing_else() {
+    nm -D --defined-only "$prefix/lib/libferry.so" | awk '$2 != "A" { sub(/@.*/, "", $3); print $3 }' | sort >exported
+    tr '\n' ' ' <"$prefix/include/ferry/ferry.h" | grep -oP 'FERRY_EXPORT[^(]*?\K\w+(?=\()' | sort >declared
+    diff declared exported
+    equal "$(nm -D --defined-only "$prefix/lib/ferry/mca_btl_smcuda.so" | cut -d' ' -f3)" mca_btl_smcuda_component
+}
+
+test_the_manual_has_every_function_and_parameter() {
+    local name
+    cat "$prefix"/share/man/man?/ferry* >manual
+    for name in $(nm -D --defined-only "$prefix/lib/libferry.so" | grep -oP ' T \K\w+'); do
+        grep -qw "$name" manual || fail "the manual lacks $name"
+    done
+    # Those that every component has are described once.
+    for name in $(ferry_info --all --parsable | grep -oP ':param:\K\w+(?=:value)'); do
+        grep -qwE "$name|btl_<c>_${name#btl_*_}" manual || fail "the manual lacks $name"
+    done
+}
+
+run_cases "$@"
