@@ -1,0 +1,12 @@
+dist_man_MANS += \
+	%D%/ferry.3 \
+	%D%/ferry.7 \
+	%D%/ferry_btl.7 \
+	%D%/ferry_completion.7 \
+	%D%/ferry_component.7 \
+	%D%/ferry_cxx.3 \
+	%D%/ferry_info.1 \
+	%D%/ferry_parameters.7 \
+	%D%/ferry_perf.1 \
+	%D%/ferry_performance.7 \
+	%D%/ferry_run.1

@@ -47,6 +47,15 @@ ferry_status ferry_worker::take_back() {
     return status;
 }
 
+void ferry_worker::lock() noexcept {
+    lock_.lock();
+    if (many_threads_) {
+        waiter.rouse_waiting_threads();
+    }
+}
+
+void ferry_worker::unlock() noexcept { lock_.unlock(); }
+
 void ferry_worker::follow_reservation() {
     if (many_threads_.load(std::memory_order_relaxed) && holds_for_reservation_ != core.messenger.reserved()) {
         holds_for_reservation_ = !holds_for_reservation_;

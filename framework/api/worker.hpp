@@ -23,9 +23,7 @@ struct ferry_worker {
     /// Runs a call of the user's, under the lock if there is one.
     template <class Call>
     [[gnu::always_inline]] auto enter(Call call) {
-        if (shared_) [[unlikely]] {
-            return enter_locked(call);
-        }
+        const Entry entry{*this};
         return call();
     }
 
@@ -39,14 +37,27 @@ struct ferry_worker {
     ferry::base::Waiter waiter;
 
 private:
-    template <class Call>
-    [[gnu::noinline]] auto enter_locked(Call call) {
-        const std::scoped_lock held{lock_};
-        if (many_threads_) {
-            waiter.rouse_waiting_threads();
+    class Entry {
+    public:
+        explicit Entry(ferry_worker& worker) : worker_{worker} {
+            if (worker_.shared_) [[unlikely]] {
+                worker_.lock();
+            }
         }
-        return call();
-    }
+        Entry(const Entry&) = delete;
+        Entry& operator=(const Entry&) = delete;
+        ~Entry() {
+            if (worker_.shared_) [[unlikely]] {
+                worker_.unlock();
+            }
+        }
+
+    private:
+        ferry_worker& worker_;
+    };
+
+    [[gnu::cold]] void lock() noexcept;
+    [[gnu::cold]] void unlock() noexcept;
 
     bool shared_ = false;
     std::atomic<bool> many_threads_{false};

@@ -70,7 +70,7 @@ int ferry_progress(ferry_worker* worker) {
     return worker->enter([=] { return worker->core.may_poll() ? worker->waiter.poll() : 0; });
 }
 
-ferry_status ferry_wait(ferry_worker* worker, ferry_completion* completion, int64_t timeout_ns) {
+[[gnu::flatten]] ferry_status ferry_wait(ferry_worker* worker, ferry_completion* completion, int64_t timeout_ns) {
     if (completion == nullptr) [[unlikely]] {
         return null_argument("completion");
     }
@@ -84,7 +84,7 @@ ferry_status ferry_wait_room(ferry_worker* worker, int64_t timeout_ns) {
     return call_and_poll(worker, [=] { return worker->waiter.wait_room(timeout_ns); });
 }
 
-ferry_status ferry_wait_any(ferry_worker* worker, int64_t timeout_ns) {
+[[gnu::flatten]] ferry_status ferry_wait_any(ferry_worker* worker, int64_t timeout_ns) {
     return call_and_poll(worker, [=] { return worker->waiter.wait_any(timeout_ns); });
 }
 
@@ -115,7 +115,8 @@ ferry_status ferry_set_handler(ferry_worker* worker, uint32_t id, ferry_handler 
     });
 }
 
-ferry_status ferry_send(ferry_worker* worker, ferry_peer peer, uint32_t handler, const void* data, size_t size) {
+[[gnu::flatten]] ferry_status ferry_send(ferry_worker* worker, ferry_peer peer, uint32_t handler, const void* data,
+                                         size_t size) {
     return call(worker, [=] { return worker->core.messenger.send(peer, handler, data, size); });
 }
 
@@ -142,22 +143,23 @@ void ferry_abandon(ferry_worker* worker) {
     call_with_reservation(worker, [=] { worker->core.messenger.abandon(); });
 }
 
-ferry_status ferry_put(ferry_worker* worker, const ferry_key* key, uint64_t offset, const void* source, size_t size,
-                       uint32_t flags, ferry_completion* completion) {
+[[gnu::flatten]] ferry_status ferry_put(ferry_worker* worker, const ferry_key* key, uint64_t offset, const void* source,
+                                        size_t size, uint32_t flags, ferry_completion* completion) {
     return call_with_key(worker, key, [=](base::OneSided& rma, const ferry_btl_key& to) {
         return rma.move<Kind::put>(to, offset, const_cast<void*>(source), size, flags, completion);
     });
 }
 
-ferry_status ferry_get(ferry_worker* worker, const ferry_key* key, uint64_t offset, void* destination, size_t size,
-                       uint32_t flags, ferry_completion* completion) {
+[[gnu::flatten]] ferry_status ferry_get(ferry_worker* worker, const ferry_key* key, uint64_t offset, void* destination,
+                                        size_t size, uint32_t flags, ferry_completion* completion) {
     return call_with_key(worker, key, [=](base::OneSided& rma, const ferry_btl_key& from) {
         return rma.move<Kind::get>(from, offset, destination, size, flags, completion);
     });
 }
 
-ferry_status ferry_atomic(ferry_worker* worker, const ferry_key* key, uint64_t offset, const ferry_atomic_args* atomic,
-                          uint32_t flags, ferry_completion* completion) {
+[[gnu::flatten]] ferry_status ferry_atomic(ferry_worker* worker, const ferry_key* key, uint64_t offset,
+                                           const ferry_atomic_args* atomic, uint32_t flags,
+                                           ferry_completion* completion) {
     if (atomic == nullptr) [[unlikely]] {
         return null_argument("atomic");
     }

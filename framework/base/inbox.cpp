@@ -164,8 +164,7 @@ void Inbox::take_answer(Link& link, Tag tag, Bytes data) {
     const Handler& handler = handlers_[tag.handler()];
     if (handler.run == nullptr) [[unlikely]] {
         log_.warn(
-            fmt::format("a message arrived for handler {}, which is not set; set handlers before the worker progresses "
-                        "or a barrier runs",
+            fmt::format("a message arrived for handler {}, which is not set; set handlers before the worker progresses",
                         tag.handler()));
         return false;
     }

@@ -56,10 +56,30 @@ constexpr std::array<std::uint32_t, 3> right_needed_by{FERRY_ACCESS_WRITE, FERRY
     return transfer;
 }
 
+// A short emulated operation leaves first, and its record is filled in while it travels.
+[[gnu::always_inline]] inline ferry_status OneSided::after_emulation(ferry_status status, Kind kind, Link& link,
+                                                                     const ferry_btl_access& access,
+                                                                     ferry_completion* completion) {
+    if (status == FERRY_POSTED) [[likely]] {
+        transfers_.adopt(kind, link, access, completion, FERRY_PATH_EMULATED);
+    }
+    return status < 0 ? explain(status, kind, link, *access.key, access.offset, access.size) : status;
+}
+
 ferry_status OneSided::move_slowly(Kind kind, const ferry_btl_key& key, Transfer::Rest range, std::uint32_t flags,
                                    ferry_completion* completion) noexcept {
     return support::guard([&] {
-        return transfers_.start(create(kind, checked_link(kind, key, range, flags), key, range, flags, completion));
+        Link& link = checked_link(kind, key, range, flags);
+        const Plan& plan = link.lane.plan();
+        if (range.size - 1 < Fallback::short_transfer &&
+            !(kind == Kind::put ? plan.put : plan.get).reaches(key.memory_kind) &&
+            transfers_.spare_token() != nullptr) {
+            const ferry_btl_access access = whole(key, range);
+            return after_emulation(
+                kind == Kind::put ? transfers_.fallback().put(link, access) : transfers_.fallback().get(link, access),
+                kind, link, access, completion);
+        }
+        return transfers_.start(create(kind, link, key, range, flags, completion));
     });
 }
 
@@ -74,6 +94,12 @@ ferry_status OneSided::atomic_slowly(const ferry_btl_key& key, std::uint64_t off
         Link& link = checked_link(Kind::atomic, key, word, flags);
         if (!declares(key, atomic) || ((key.address + offset) & (word.size - 1)) != 0) [[unlikely]] {
             throw_bad_atomic(key, offset, atomic);
+        }
+        if (key.atomic_domain == 0 && link.shortcuts->of(key).emulates_all_atomics &&
+            transfers_.spare_token() != nullptr) {
+            const ferry_btl_access access = whole(key, word);
+            return after_emulation(transfers_.fallback().atomic(link, access, atomic), Kind::atomic, link, access,
+                                   completion);
         }
         Transfer& transfer = create(Kind::atomic, link, key, word, flags, completion);
         transfer.atomic = atomic;
@@ -90,7 +116,7 @@ ferry_status OneSided::after_shortcut(ferry_status status, Kind kind, Link& link
                                  access.flags, completion);
     }
     if (status == FERRY_POSTED) {
-        transfers_.adopt(kind, link, access, completion);
+        transfers_.adopt(kind, link, access, completion, FERRY_PATH_NATIVE);
     }
     return status < 0 ? explain(status, kind, link, *access.key, access.offset, access.size) : status;
 }

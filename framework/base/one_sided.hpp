@@ -87,6 +87,11 @@ private:
                                std::uint32_t flags, ferry_completion* completion) noexcept;
     ferry_status after_shortcut(ferry_status status, Kind kind, Link& link, const ferry_btl_access& access,
                                 const ferry_atomic_args* atomic, ferry_completion* completion) noexcept;
+    ferry_status after_emulation(ferry_status status, Kind kind, Link& link, const ferry_btl_access& access,
+                                 ferry_completion* completion);
+    [[nodiscard]] ferry_btl_access whole(const ferry_btl_key& key, Transfer::Rest range) const {
+        return {&key, nullptr, range.offset, range.local, range.size, 0, transfers_.spare_token(), nullptr, nullptr};
+    }
     Link& checked_link(Kind kind, const ferry_btl_key& key, Transfer::Rest range, std::uint32_t flags);
     Transfer& create(Kind kind, Link& link, const ferry_btl_key& key, Transfer::Rest range, std::uint32_t flags,
                      ferry_completion* completion);

@@ -114,6 +114,13 @@ ferry_status Outbox::enqueue(Link& link, Tag tag, Bytes data, ferry_completion* 
     return borrowed ? FERRY_POSTED : FERRY_DONE;
 }
 
+void Outbox::answer_slowly(Link& link, Tag tag, Bytes data) noexcept {
+    const ferry_status status = support::guard([&] { return enqueue(link, tag, data, nullptr); });
+    if (status < 0 && !link.failure) {
+        links_.condemn(link, status);
+    }
+}
+
 void Outbox::keep(Link& link, std::list<Parcel>& parcel) {
     if (Parcel& kept = parcel.front(); kept.copy.bytes) {
         support::copy(kept.copy.bytes.get(), kept.rest.data(), kept.rest.size());
@@ -134,7 +141,11 @@ ferry_status Outbox::request(Link& link, Service service, Bytes head, Bytes body
     if (!tag) [[unlikely]] {
         return FERRY_RETRY;
     }
-    if (const ferry_status status = send_parts(link.lane, *tag, head, body); status != FERRY_DONE) [[unlikely]] {
+    const Lane& lane = link.lane;
+    const ferry_status status = body.empty()
+                                    ? lane.operations->send(lane.endpoint, tag->bits(), head.data(), head.size())
+                                    : send_parts(lane, *tag, head, body);
+    if (status != FERRY_DONE) [[unlikely]] {
         return status;
     }
     spend_credit(link, claim);

@@ -33,10 +33,11 @@ public:
 
     /// Closes a request of the peer's. A link that cannot carry this is condemned, so that the peer is not left waiting
     /// unnoticed.
-    void answer(Link& link, Tag request, ferry_status status, Bytes data = {}) noexcept {
-        const ferry_status sent = support::guard([&] { return insist(link, request.answered(status), data); });
-        if (sent < 0 && !link.failure) [[unlikely]] {
-            links_.condemn(link, sent);
+    [[gnu::always_inline]] void answer(Link& link, Tag request, ferry_status status, Bytes data = {}) noexcept {
+        const Tag tag = request.answered(status);
+        if (data.size() >= link.send_below || link.lane.operations->send(link.lane.endpoint, tag.bits(), data.data(),
+                                                                         data.size()) != FERRY_DONE) [[unlikely]] {
+            answer_slowly(link, tag, data);
         }
     }
 
@@ -72,7 +73,7 @@ public:
     ferry_status request(Link& link, Service service, Bytes head, Bytes body, const Claim& claim);
 
     /// Ends the request that holds a credit.
-    void close_claim(Link& link, std::uint32_t credit, ferry_status status) noexcept {
+    [[gnu::always_inline]] void close_claim(Link& link, std::uint32_t credit, ferry_status status) noexcept {
         const Claim claim = std::exchange(link.claims[credit], {.open = false});
         link.free_credits.push_back(static_cast<std::uint16_t>(credit));
         if (claim.continuation != nullptr) {
@@ -98,6 +99,7 @@ public:
 
 private:
     ferry_status post_slowly(Link& link, Tag tag, Bytes data);
+    void answer_slowly(Link& link, Tag tag, Bytes data) noexcept;
     ferry_status enqueue(Link& link, Tag tag, Bytes data, ferry_completion* lender);
     void keep(Link& link, std::list<Parcel>& parcel);
     int drain(Link& link);

@@ -92,6 +92,7 @@ Plan::Plan(const Capabilities& given, bool target_has_probe)
     for (std::uint32_t kind = 0; kind < FERRY_MEMORY_KINDS; ++kind) {
         Shortcuts::ForMemory& shortcut = shortcuts.by_kind.at(kind);
         shortcut.put_up_to = both_levels ? shortcut_limit(put, kind) : 0;
+        shortcut.emulates_all_atomics = path(FERRY_OP_ATOMIC, kind) == FERRY_PATH_EMULATED;
         shortcut.get_up_to = shortcut_limit(get, kind);
         if (both_levels && has(FERRY_BTL_ATOMICS) && has_atomics(kind, true) && atomics_exclude_cpu()) {
             shortcut.atomics = atomics;

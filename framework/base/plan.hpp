@@ -29,6 +29,7 @@ struct Shortcuts {
         std::uint64_t put_up_to = 0;
         std::uint64_t get_up_to = 0;
         AtomicSet atomics{};
+        bool emulates_all_atomics = false;  // in the CPU's domain
     };
 
     [[nodiscard]] const ForMemory& of(const ferry_btl_key& key) const {

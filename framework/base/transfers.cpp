@@ -7,7 +7,7 @@ namespace {
 using Kind = Transfer::Kind;
 using Stage = Transfer::Stage;
 
-void count(const Transfer::State& now) {
+[[gnu::always_inline]] inline void count(const Transfer::State& now) {
     if (now.tallies == nullptr) {
         return;
     }
@@ -40,16 +40,19 @@ ferry_status Transfers::start(Transfer& transfer) noexcept {
     return FERRY_POSTED;
 }
 
-void Transfers::adopt(Kind kind, Link& link, const ferry_btl_access& access, ferry_completion* completion) noexcept {
+void Transfers::adopt(Kind kind, Link& link, const ferry_btl_access& access, ferry_completion* completion,
+                      ferry_path path) noexcept {
     Transfer& transfer = create(kind, &link, {access.offset, static_cast<std::byte*>(access.local), access.size});
     Transfer::State& now = transfer.now;
-    transfer.key = *access.key;
+    transfer.resume = only_piece_finished;
+    transfer.key.size = access.key->size;  // all that explain() needs
     now.stage = Stage::finished;
     now.pieces = 1;
-    now.unsettled = kind != Kind::get;
+    now.unsettled = kind != Kind::get && path == FERRY_PATH_NATIVE;
     now.completion = completion;
     now.tallies = link.lane.tallies;
-    now.native_bytes = access.size;
+    (path == FERRY_PATH_NATIVE ? now.native_bytes : now.emulated_bytes) = access.size;
+    now.staged_bytes = kind != Kind::atomic ? now.emulated_bytes : 0;
     Reporter::begin(completion);
     link.transfers.push_back(transfer);
 }
@@ -108,6 +111,21 @@ void Transfers::piece_finished(Continuation& self, ferry_status status) noexcept
     if (--transfer.now.pieces == 0 && !transfer.now.parked) {
         transfer.owner->resume(transfer);
     }
+}
+
+// What resume() comes to for a lone operation of the user's that went well.
+void Transfers::only_piece_finished(Continuation& self, ferry_status status) noexcept {
+    auto& transfer = static_cast<Transfer&>(self);
+    const Transfer::State& now = transfer.now;
+    if (status < 0 || now.parent != nullptr || transfer.hook.next != nullptr) [[unlikely]] {
+        piece_finished(self, status);
+        return;
+    }
+    now.link->transfers.remove(transfer);
+    now.link->unsettled = now.link->unsettled || now.unsettled;
+    count(now);
+    transfer.owner->pool_.give_back(transfer);
+    transfer.owner->reporter_.finish(now.completion, now.link->peer, status);
 }
 
 void Transfers::resume(Transfer& first) noexcept {

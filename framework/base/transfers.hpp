@@ -36,10 +36,12 @@ public:
     /// Answers as a post does. One that has a parent is never told to retry.
     ferry_status start(Transfer& transfer) noexcept;
 
-    /// A token for a call that goes straight to the module; null until the pool has a record.
+    /// A token for a call that goes straight to the module or the fallback; null until the pool has a record.
     [[nodiscard]] Continuation* spare_token() const { return pool_.spare(); }
     /// For such a call that was posted: the spare record becomes its Transfer.
-    void adopt(Transfer::Kind kind, Link& link, const ferry_btl_access& access, ferry_completion* completion) noexcept;
+    void adopt(Transfer::Kind kind, Link& link, const ferry_btl_access& access, ferry_completion* completion,
+               ferry_path path) noexcept;
+    [[nodiscard]] Fallback& fallback() const { return *fallback_; }
 
     /// Flushes several links as one operation.
     ferry_status flush(std::span<Link* const> links, ferry_completion* completion);
@@ -56,6 +58,7 @@ public:
 
 private:
     static void piece_finished(Continuation& self, ferry_status status) noexcept;
+    static void only_piece_finished(Continuation& self, ferry_status status) noexcept;
     static void record(Transfer& transfer, ferry_status status) noexcept;
     ferry_status step(Transfer& transfer) noexcept;
     ferry_status run_stage(Transfer& transfer);

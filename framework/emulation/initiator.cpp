@@ -15,57 +15,79 @@ kit::Bytes bytes_of(const T& request) {
     return std::as_bytes(std::span{&request, 1});
 }
 
-Place place_of(const Transfer& transfer, std::uint64_t size = 0) {
-    return {transfer.key.stamp, transfer.now.rest.offset, transfer.key.slot, static_cast<std::uint32_t>(size)};
+Place place_of(const ferry_btl_access& access) {
+    return {access.key->stamp, access.offset, access.key->slot, static_cast<std::uint32_t>(access.size)};
+}
+
+ferry_btl_access next_piece(Transfer& transfer, std::uint64_t length) {
+    return {&transfer.key,
+            nullptr,
+            transfer.now.rest.offset,
+            transfer.now.rest.local,
+            length,
+            0,
+            static_cast<base::Continuation*>(&transfer),
+            nullptr,
+            nullptr};
+}
+
+base::Claim claim_for(const ferry_btl_access& access, void* answer = nullptr) {
+    return {.continuation = static_cast<base::Continuation*>(access.token),
+            .answer = {static_cast<std::byte*>(answer), answer != nullptr ? access.size : 0}};
 }
 
 }  // namespace
 
 ferry_status Initiator::issue(Transfer& transfer, std::uint64_t& length) {
+    Transfer::State& now = transfer.now;
     ferry_status status = FERRY_DONE;
-    if (transfer.now.kind == Kind::atomic) {
-        status = issue_atomic(transfer);
+    if (now.kind == Kind::atomic) {
+        status = atomic(*now.link, next_piece(transfer, length), transfer.atomic);
     } else if (const ferry_btl_key* loan = length >= smallest_assisted ? offer_loan(transfer, length) : nullptr) {
         status = issue_assisted(transfer, *loan, length);
     } else {
-        status = issue_as_message(transfer, length);
+        const std::uint64_t piece =
+            std::min<std::uint64_t>(now.link->lane.plan().capabilities.max_send_size, FERRY_MAX_MESSAGE);
+        length = std::min(length, now.kind == Kind::put ? piece - sizeof(Place) : piece);
+        status = now.kind == Kind::put ? put(*now.link, next_piece(transfer, length))
+                                       : get(*now.link, next_piece(transfer, length));
+        now.staged_bytes += status == FERRY_POSTED ? length : 0;
     }
-    transfer.now.emulated_bytes += status == FERRY_POSTED ? length : 0;
+    now.emulated_bytes += status == FERRY_POSTED ? length : 0;
     return status;
 }
 
-ferry_status Initiator::issue_atomic(Transfer& transfer) {
-    const ferry_atomic_args& atomic = transfer.atomic;
-    const bool fetches = atomic.result != nullptr;
-    const AtomicRequest request{place_of(transfer),
-                                static_cast<std::uint8_t>(atomic.op),
-                                static_cast<std::uint8_t>(atomic.type),
-                                fetches ? std::uint8_t{1} : std::uint8_t{0},
-                                {},
+ferry_status Initiator::put(base::Link& link, const ferry_btl_access& access) {
+    struct {
+        Place place;
+        std::array<std::byte, short_transfer> data;
+    } request;
+    request.place = place_of(access);
+    if (access.size > short_transfer) {
+        return worker_.outbox.request(link, Service::put, bytes_of(request.place),
+                                      {static_cast<const std::byte*>(access.local), access.size}, claim_for(access));
+    }
+    kit::copy_short(request.data.data(), access.local, access.size);
+    return worker_.outbox.request(link, Service::put, bytes_of(request).first(sizeof(Place) + access.size), {},
+                                  claim_for(access));
+}
+
+ferry_status Initiator::get(base::Link& link, const ferry_btl_access& access) {
+    return worker_.outbox.request(link, Service::get, bytes_of(place_of(access)), {}, claim_for(access, access.local));
+}
+
+ferry_status Initiator::atomic(base::Link& link, const ferry_btl_access& access, const ferry_atomic_args& atomic) {
+    const AtomicRequest request{place_of(access),
+                                static_cast<std::uint16_t>(atomic.op),
+                                static_cast<std::uint16_t>(atomic.type),
+                                atomic.result != nullptr ? 1U : 0U,
                                 atomic.operand,
                                 atomic.compare};
-    const base::Claim claim{.continuation = &transfer,
-                            .answer = {static_cast<std::byte*>(atomic.result), fetches ? transfer.now.rest.size : 0}};
-    if (transfer.key.atomic_domain != 0) [[unlikely]] {
-        return worker_.outbox.request(*transfer.now.link, static_cast<std::uint32_t>(Service::forward_atomic),
-                                      bytes_of(ForwardRequest{request, transfer.key}), claim);
+    if (access.key->atomic_domain != 0) [[unlikely]] {
+        return worker_.outbox.request(link, static_cast<std::uint32_t>(Service::forward_atomic),
+                                      bytes_of(ForwardRequest{request, *access.key}), claim_for(access, atomic.result));
     }
-    return worker_.outbox.request(*transfer.now.link, Service::atomic, bytes_of(request), {}, claim);
-}
-
-ferry_status Initiator::issue_as_message(Transfer& transfer, std::uint64_t& length) {
-    Transfer::State& now = transfer.now;
-    const std::uint64_t piece =
-        std::min<std::uint64_t>(now.link->lane.plan().capabilities.max_send_size, FERRY_MAX_MESSAGE);
-    length = std::min(length, now.kind == Kind::put ? piece - sizeof(Place) : piece);
-    const std::span<std::byte> local{now.rest.local, length};
-    const ferry_status status =
-        now.kind == Kind::put ? worker_.outbox.request(*now.link, Service::put, bytes_of(place_of(transfer)), local,
-                                                       {.continuation = &transfer})
-                              : worker_.outbox.request(*now.link, Service::get, bytes_of(place_of(transfer, length)),
-                                                       {}, {.continuation = &transfer, .answer = local});
-    now.staged_bytes += status == FERRY_POSTED ? length : 0;
-    return status;
+    return worker_.outbox.request(link, Service::atomic, bytes_of(request), {}, claim_for(access, atomic.result));
 }
 
 // The target's half must be wholly native: if it needed a credit of its own, two such transfers could each hold
@@ -89,7 +111,7 @@ const ferry_btl_key* Initiator::offer_loan(Transfer& transfer, std::uint64_t& le
 }
 
 ferry_status Initiator::issue_assisted(Transfer& transfer, const ferry_btl_key& loan, std::uint64_t length) {
-    const AssistRequest request{place_of(transfer), length, loan,
+    const AssistRequest request{place_of(next_piece(transfer, 0)), length, loan,
                                 reinterpret_cast<std::uintptr_t>(transfer.now.rest.local) - loan.address};
     const Service service = transfer.now.kind == Kind::put ? Service::fetch_from : Service::push_to;
     return worker_.outbox.request(*transfer.now.link, static_cast<std::uint32_t>(service), bytes_of(request),

@@ -11,10 +11,11 @@ public:
     explicit Initiator(base::Worker& worker) : worker_{worker} { worker.transfers.set_fallback(*this); }
 
     ferry_status issue(base::Transfer& transfer, std::uint64_t& length) override;
+    ferry_status put(base::Link& link, const ferry_btl_access& access) override;
+    ferry_status get(base::Link& link, const ferry_btl_access& access) override;
+    ferry_status atomic(base::Link& link, const ferry_btl_access& access, const ferry_atomic_args& atomic) override;
 
 private:
-    ferry_status issue_atomic(base::Transfer& transfer);
-    ferry_status issue_as_message(base::Transfer& transfer, std::uint64_t& length);
     ferry_status issue_assisted(base::Transfer& transfer, const ferry_btl_key& loan, std::uint64_t length);
     const ferry_btl_key* offer_loan(base::Transfer& transfer, std::uint64_t& length);
 

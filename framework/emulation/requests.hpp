@@ -10,16 +10,15 @@ struct Place {
     std::uint64_t stamp;
     std::uint64_t offset;
     std::uint32_t slot;
-    std::uint32_t size;  // of a get; a put's data follows instead
+    std::uint32_t size;  // counts for a get; a put's data follows, and has its own
 };
 
 /// The answer holds the old value, if `fetches`.
 struct AtomicRequest {
     Place place;
-    std::uint8_t op;
-    std::uint8_t type;
-    std::uint8_t fetches;
-    std::uint8_t unused[5];  // NOLINT(*-avoid-c-arrays)
+    std::uint16_t op;
+    std::uint16_t type;
+    std::uint32_t fetches;
     ferry_atomic_value operand;
     ferry_atomic_value compare;
 };
