@@ -87,6 +87,7 @@ public:
     }
 
     [[nodiscard]] Remote& remote() const { return remote_; }
+    [[nodiscard]] const kit::RingWriter& writer() const { return writer_; }
     [[nodiscard]] bool refused_by_peer() const { return ring_ != nullptr && ring_->refused != 0; }
     /// Gives its link, and takes no more interest in room.
     void* retire();

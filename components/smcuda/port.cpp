@@ -23,7 +23,9 @@ Endpoint& Port::connect(Remote& remote, std::uint32_t worker, void* link) {
         timerfd_settime(timer_.get(), 0, &twice_a_second, nullptr);
         poller_.watch(timer_.get(), &timer_);
     }
-    return *live_.emplace_back(&endpoints_.emplace_back(sender_, remote, worker, link));
+    Endpoint& endpoint = *live_.emplace_back(&endpoints_.emplace_back(sender_, remote, worker, link));
+    receiver_.pair(link, endpoint.writer());
+    return endpoint;
 }
 
 int Port::check() noexcept {

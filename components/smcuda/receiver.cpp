@@ -101,8 +101,8 @@ int Receiver::admit(kit::Mapping slot, std::uint64_t number) {
         return 0;
     }
     const kit::RingReader reader{ring.control, segment_.layout().records(slot)};
-    Inlet& inlet =
-        inlets_.emplace_back(Inlet{reader, link, 0, std::move(slot), number, ring.sender_id, ring.sender_worker});
+    Inlet& inlet = inlets_.emplace_back(
+        Inlet{reader, link, ways_back_[link], 0, std::move(slot), number, ring.sender_id, ring.sender_worker});
     by_bell_bit_.at(number % by_bell_bit_.size()).push_back(&inlet);
     if (status != FERRY_ERR_PEER_FAILED) {
         door_.bell |= bell_bit(number);  // its own may have been answered while it was still unknown
@@ -114,7 +114,7 @@ int Receiver::admit(kit::Mapping slot, std::uint64_t number) {
 }
 
 void Receiver::heat(Inlet& inlet) {
-    if (hot_.size() < most_hot && barriers_work_ && segment_.has_barriers() &&
+    if (hot_.size() < most_hot && inlet.way_back != nullptr && barriers_work_ && segment_.has_barriers() &&
         inlet.header().sender_obeys_barriers != 0) {
         hot_.push_back(&inlet);
         inlet.hot = true;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <deque>
+#include <unordered_map>
 
 #include "segment.hpp"
 #include "wake_socket.hpp"
@@ -22,11 +23,16 @@ public:
         int events = 0;
         for (Inlet* inlet : hot_) {
             if (inlet->reader.ready()) {
+                // A message is often answered at once.
+                inlet->way_back->expect_write();
                 events += read(*inlet);
             }
         }
         return door_.bell.load(std::memory_order_relaxed) == 0 ? events : events + answer_bell();
     }
+
+    /// Tells of the ring that leads back over a link.
+    void pair(void* link, const kit::RingWriter& way_back) { ways_back_[link] = &way_back; }
 
     /// Every few milliseconds.
     int check();
@@ -41,6 +47,7 @@ private:
 
         kit::RingReader reader;
         void* link;
+        const kit::RingWriter* way_back;
         std::uint64_t recent;  // messages since it last changed between hot and cold, or was checked
         kit::Mapping slot;
         std::uint64_t number;
@@ -64,6 +71,7 @@ private:
     const Segment& segment_;
     const WakeSocket& socket_;
     std::deque<Inlet> inlets_;
+    std::unordered_map<void*, const kit::RingWriter*> ways_back_;
     std::array<std::vector<Inlet*>, 64> by_bell_bit_;
     std::uint64_t next_to_admit_ = 0;  // as in Door::newest_ring
     std::uint64_t naps_ = 0;

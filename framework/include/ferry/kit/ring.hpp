@@ -107,6 +107,15 @@ public:
         }
     }
 
+    /// Starts taking the next line from the reader, so that a write which follows soon does not have to wait as long.
+    void expect_write() const {
+#if defined(__x86_64__)
+        asm("prefetchw (%0)" : : "r"(cursor_));  // the builtin needs a target option to ask for ownership
+#else
+        __builtin_prefetch(cursor_, 1);
+#endif
+    }
+
     /// Whether the reader has moved since the last refusal.
     [[nodiscard]] bool reader_moved() const { return control_->consumed.load(std::memory_order_acquire) != consumed_; }
 
