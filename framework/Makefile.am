@@ -27,7 +27,8 @@ kitinclude_HEADERS = \
 	%D%/include/ferry/kit/plugin.hpp \
 	%D%/include/ferry/kit/posix.hpp \
 	%D%/include/ferry/kit/ring.hpp \
-	%D%/include/ferry/kit/shared_file.hpp
+	%D%/include/ferry/kit/shared_file.hpp \
+	%D%/include/ferry/kit/thread.hpp
 
 # ferry_info, ferry_run and the unit tests link this too, to reach what libferry hides.
 noinst_LTLIBRARIES += lib/libframework.la

@@ -49,9 +49,10 @@ public:
     static constexpr ferry_btl_reach reach = FERRY_BTL_NODE;
     static constexpr ferry_btl_capabilities capabilities = kit::Capabilities{
         .flags = {FERRY_BTL_SEND, FERRY_BTL_PUT, FERRY_BTL_GET, FERRY_BTL_ATOMICS, FERRY_BTL_FETCHING_ATOMICS,
-                  FERRY_BTL_RDMA_FLUSH, FERRY_BTL_RDMA_REMOTE_COMPLETION},
+                  FERRY_BTL_RDMA_REMOTE_COMPLETION},
         .atomic_flags = FERRY_BTL_ATOMIC_ALL,
-        .orderings = {FERRY_BTL_PUT_AFTER_PUT, FERRY_BTL_GET_AFTER_PUT, FERRY_BTL_SEND_AFTER_PUT},
+        .orderings = {FERRY_BTL_PUT_AFTER_PUT, FERRY_BTL_GET_AFTER_PUT, FERRY_BTL_SEND_AFTER_PUT,
+                      FERRY_BTL_FLUSH_AFTER_PUT},
         .atomic_memory = heap_only,
         .eager_limit = 32768,
         .max_send_size = 32768,

@@ -12,14 +12,14 @@ namespace {
 
 using support::error;
 
-// The last six mean nothing to ferry, but stand in files that were written for Open MPI.
+// The last seven mean nothing to ferry, but stand in files that were written for Open MPI.
 constexpr auto flags = std::to_array<ferry_enumerator>({
     {"send", FERRY_BTL_SEND},
     {"put", FERRY_BTL_PUT},
     {"get", FERRY_BTL_GET},
     {"atomics", FERRY_BTL_ATOMICS},
     {"fetching-atomics", FERRY_BTL_FETCHING_ATOMICS},
-    {"rdma-flush", FERRY_BTL_RDMA_FLUSH},
+
     {"rdma-remote-completion", FERRY_BTL_RDMA_REMOTE_COMPLETION},
     {"inplace", 0x8},
     {"need-ack", 0x10},
@@ -27,6 +27,7 @@ constexpr auto flags = std::to_array<ferry_enumerator>({
     {"hetero-rdma", 0x100},
     {"signaled", 0x4000},
     {"static", 0x20000},
+    {"rdma-flush", 0x80000},
 });
 
 constexpr auto atomic_flags = std::to_array<ferry_enumerator>({
@@ -50,6 +51,7 @@ constexpr auto orderings = std::to_array<ferry_enumerator>({
     {"put-after-put", FERRY_BTL_PUT_AFTER_PUT},
     {"get-after-put", FERRY_BTL_GET_AFTER_PUT},
     {"send-after-put", FERRY_BTL_SEND_AFTER_PUT},
+    {"flush-after-put", FERRY_BTL_FLUSH_AFTER_PUT},
 });
 
 constexpr std::int64_t largest_size = std::int64_t{1} << 40U;
@@ -82,7 +84,8 @@ std::span<const ferry_enumerator> atomic_flag_names() { return atomic_flags; }
 std::span<const ferry_enumerator> ordering_names() { return orderings; }
 
 const mca::PluginKind& btl_kind() {
-    static constexpr mca::PluginKind kind{"btl", validate};
+    static constexpr auto aliases = std::to_array<mca::Alias>({{"ugni-emulated", "ugni"}});
+    static constexpr mca::PluginKind kind{"btl", validate, aliases};
     return kind;
 }
 
@@ -104,7 +107,8 @@ void check_promises(const ferry_btl_operations& operations, const Capabilities& 
     promise(FERRY_BTL_GET, operations.get != nullptr, "the function get");
     promise(FERRY_BTL_ATOMICS, operations.atomic != nullptr, "the function atomic");
     promise(FERRY_BTL_FETCHING_ATOMICS, operations.atomic != nullptr, "the function atomic");
-    promise(FERRY_BTL_RDMA_FLUSH, operations.flush != nullptr, "the function flush");
+    require((capabilities.orderings & FERRY_BTL_FLUSH_AFTER_PUT) == 0 || operations.flush != nullptr,
+            "it claims flush-after-put but lacks the function flush");
     promise(FERRY_BTL_SEND, capabilities.max_send_size >= FERRY_BTL_MIN_SEND_SIZE, "room for messages of 64 bytes");
     require(std::popcount(capabilities.put_alignment) <= 1 && std::popcount(capabilities.get_alignment) <= 1,
             "its alignments are not powers of two");
@@ -187,7 +191,7 @@ Capabilities declare_capabilities(mca::Registry& registry, const mca::Plugin& pl
 }
 
 Capabilities shared_by(Capabilities own, const Capabilities& other) {
-    own.flags &= other.flags | FERRY_BTL_RDMA_FLUSH | FERRY_BTL_RDMA_REMOTE_COMPLETION;
+    own.flags &= other.flags | FERRY_BTL_RDMA_REMOTE_COMPLETION;
     own.atomic_flags &= other.atomic_flags;
     for (std::size_t type = 0; type < FERRY_ATOMIC_TYPES; ++type) {
         own.atomic_gaps[type] |= other.atomic_gaps[type];

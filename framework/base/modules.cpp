@@ -82,8 +82,8 @@ void Modules::try_open(const Component& component, const Needs& needs) {
     std::vector<std::unique_ptr<Module>> opened;
     try {
         check_usable(component.capabilities);
-        const Opening opening{{sizeof(ferry_btl_setup), component.scope, needs.context_id, needs.workers,
-                               needs.job.local_size, &component.capabilities, add_module},
+        const Opening opening{{sizeof(ferry_btl_setup), component.scope, needs.context_id, needs.job.rank,
+                               needs.workers, needs.job.local_size, &component.capabilities, add_module},
                               &component,
                               &opened};
         support::set_last_error("it gave no reason");
@@ -110,7 +110,7 @@ void Modules::adopt(std::unique_ptr<Module> module) {
     }
     module->key_offset = std::exchange(key_bytes_, key_bytes_ + key_size);
     module->index = static_cast<std::uint32_t>(modules_.size());
-modules_.push_back(std::move(module));
+    modules_.push_back(std::move(module));
     std::ranges::sort(modules_, {}, [](const auto& each) { return rank_of(*each); });
     for (std::uint32_t index = 0; index < modules_.size(); ++index) {
         modules_[index]->index = index;

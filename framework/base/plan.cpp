@@ -42,7 +42,7 @@ ferry_remote_completion remote_completion_of(const Capabilities& capabilities, b
     if (flags.has(FERRY_BTL_RDMA_REMOTE_COMPLETION)) {
         return FERRY_REMOTE_NATIVE;
     }
-    if (flags.has(FERRY_BTL_RDMA_FLUSH)) {
+    if ((capabilities.orderings & FERRY_BTL_FLUSH_AFTER_PUT) != 0) {
         return FERRY_REMOTE_BY_FLUSH;
     }
     const bool gets_probe = flags.has(FERRY_BTL_GET) &&
@@ -88,7 +88,7 @@ Plan::Plan(const Capabilities& given, bool target_has_probe)
       get{direction_of(has(FERRY_BTL_GET), given.get_memory, given.get_limit, given.get_alignment,
                        given.get_registers_from)},
       atomics{atomics_of(given)} {
-    const bool both_levels = has({FERRY_BTL_RDMA_REMOTE_COMPLETION, FERRY_BTL_RDMA_FLUSH});
+    const bool both_levels = has(FERRY_BTL_RDMA_REMOTE_COMPLETION) && has_flush();
     for (std::uint32_t kind = 0; kind < FERRY_MEMORY_KINDS; ++kind) {
         Shortcuts::ForMemory& shortcut = shortcuts.by_kind.at(kind);
         shortcut.put_up_to = both_levels ? shortcut_limit(put, kind) : 0;

@@ -63,6 +63,7 @@ struct Plan {
     explicit Plan(const Capabilities& given, bool target_has_probe = true);
 
     [[nodiscard]] bool has(kit::BtlFlags flags) const { return kit::flags_of(capabilities).has(flags); }
+    [[nodiscard]] bool has_flush() const { return (capabilities.orderings & FERRY_BTL_FLUSH_AFTER_PUT) != 0; }
     [[nodiscard]] bool messages_follow_puts() const;
     [[nodiscard]] bool atomics_exclude_cpu() const {
         return kit::atomic_flags_of(capabilities).has(FERRY_BTL_ATOMIC_GLOBAL);

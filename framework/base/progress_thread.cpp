@@ -1,6 +1,6 @@
 #include "base/progress_thread.hpp"
 
-#include <csignal>
+#include <ferry/kit/thread.hpp>
 
 namespace ferry::base {
 namespace {
@@ -12,29 +12,12 @@ constexpr support::Duration eager_time = 100us;
 // Bounds the wait of what the user posts while the thread sleeps.
 constexpr support::Duration longest_sleep = 20ms;
 
-// The program's signals are not for this thread, which inherits the mask.
-class SignalsBlocked {
-public:
-    SignalsBlocked() {
-        sigset_t all;
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, &before_);
-    }
-    SignalsBlocked(const SignalsBlocked&) = delete;
-    SignalsBlocked& operator=(const SignalsBlocked&) = delete;
-    ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
-private:
-    sigset_t before_{};
-};
-
 }  // namespace
 
 ProgressThread::ProgressThread(Worker& worker, Waiter& waiter, WorkerLock& lock)
     : worker_{worker}, waiter_{waiter}, lock_{lock} {
     worker.ports.watch_with(ports_);
-    const SignalsBlocked blocked;
-    thread_ = std::thread{[this] { run(); }};
+    thread_ = kit::start_thread("ferry-progress", [this] { run(); });
 }
 
 ProgressThread::~ProgressThread() {
@@ -44,7 +27,6 @@ ProgressThread::~ProgressThread() {
 }
 
 void ProgressThread::run() {
-    pthread_setname_np(pthread_self(), "ferry-progress");
     support::Clock::time_point idle_since{};
     support::Duration nap = patience;
     while (!stopping_) {

@@ -22,7 +22,7 @@ void use_local_key(ferry_btl_access& access, const ferry_btl_key& key, const Lan
 // The level to ask of the module for a put or a non-fetching atomic.
 std::uint32_t level_for(Transfer::State& now, const Plan& plan) {
     // Without a flush to catch up later, every put must be remotely complete by itself.
-    const bool by_module = plan.remote == FERRY_REMOTE_NATIVE && (now.remote || !plan.has(FERRY_BTL_RDMA_FLUSH));
+    const bool by_module = plan.remote == FERRY_REMOTE_NATIVE && (now.remote || !plan.has_flush());
     now.unsettled = now.unsettled || !by_module;
     return by_module ? FERRY_COMPLETE_REMOTE : FERRY_COMPLETE_LOCAL;
 }
@@ -197,7 +197,7 @@ ferry_status Transfers::settle(Transfer& transfer) {
         status = read_probe(transfer);
     } else if (lane.plan().remote == FERRY_REMOTE_BY_ACKNOWLEDGEMENT) {
         status = outbox_.request(link, Service::echo, {}, {}, {.continuation = &transfer});
-    } else if (lane.plan().has(FERRY_BTL_RDMA_FLUSH)) {
+    } else if (lane.plan().has_flush()) {
         status = lane.operations->flush(lane.endpoint, static_cast<Continuation*>(&transfer));
     }
     now.unsettled = status == FERRY_RETRY;

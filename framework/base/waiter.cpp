@@ -11,6 +11,7 @@ using support::Clock;
 using support::Duration;
 
 constexpr int polls_between_clock_readings = 128;
+constexpr Duration slow_yield = 500us;
 constexpr Duration longest_timeout = 24h * 365 * 100;
 
 ferry_status timed_out(std::int64_t timeout_ns, const char* what) {
@@ -34,6 +35,7 @@ struct Waiter::Pace {
     Duration timeout;
     int polls_left;
     bool busy = true;
+    unsigned refusals = 0;  // to sleep
     std::optional<Clock::time_point> start{};
     Clock::time_point idle_since{};
 };
@@ -97,12 +99,23 @@ bool Waiter::rest(Pace& pace, int descriptor) {
     const Duration idle = now - pace.idle_since;
     const Duration spin_time = crowded_ ? 0ns : settings_.spin_time;
     pace.polls_left = 1;
-    if (idle >= spin_time + settings_.yield_time) {
-        sleep(left, idle, descriptor);
-        return true;
-    }
-    if (idle >= spin_time) {
+    if (idle >= spin_time + (now < no_yields_until_ ? 0ns : settings_.yield_time)) {
+        if (worker_.arm()) {
+            pace.refusals = 0;
+            sleep(left, idle, descriptor);
+            return true;
+        }
+        // A port has work that only polling gets done.
+        pace.polls_left = polls_between_clock_readings / 8;
+        if (++pace.refusals % 64 == 0) {
+            sched_yield();
+        }
+    } else if (idle >= spin_time) {
         sched_yield();
+        // A yield to a process that computes costs a whole time slice, while a sleeper runs as soon as it is woken.
+        if (const Duration away = Clock::now() - now; away > slow_yield) {
+            no_yields_until_ = now + std::min<Duration>(16 * away, 1s);
+        }
     } else if (!many_threads_ && descriptor < 0) {
         pace.polls_left = polls_between_clock_readings;
     }
@@ -113,13 +126,6 @@ bool Waiter::rest(Pace& pace, int descriptor) {
 }
 
 void Waiter::sleep(Duration most, Duration idle, int descriptor) {
-    if (!worker_.arm()) {
-        sched_yield();
-        if (many_threads_) {
-            lock_->let_others_in();
-        }
-        return;
-    }
     ++sleepers_;
     if (led_) {
         leader_woke_.wait_for(*lock_, shorter(most, descriptor >= 0 ? 1ms : 1h));

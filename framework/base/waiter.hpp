@@ -80,6 +80,7 @@ private:
     bool listening_ = false;  // someone may be asleep on the descriptor
     bool led_ = false;        // a waiting thread is
     int sleepers_ = 0;
+    support::Clock::time_point no_yields_until_{};
     std::uint64_t events_seen_ = 0;
     std::map<std::thread::id, std::uint64_t> events_seen_by_;
     std::condition_variable_any leader_woke_;

@@ -84,7 +84,7 @@ void Repository::load(const PluginKind& kind) {
                        .level = 1,
                        .help = "The components to use: a,b for only these, ^a,b for all but these, empty for all"}};
     registry_.declare({kind.name}, list);
-    const Selection selection{registry_.at(kind.name)};
+    const Selection selection{registry_.at(kind.name), kind.aliases};
 
     std::set<std::string> seen;
     for (const std::string& folder : folders_) {

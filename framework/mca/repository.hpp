@@ -25,6 +25,7 @@ struct PluginKind {
     const char* name;
     /// Throws if a plugin's operations are not fit for use.
     void (*validate)(const Plugin& plugin);
+    std::span<const Alias> aliases{};
 };
 
 /// The plugins on the search path. Those that the user's lists admit are loaded; the rest stay unopened.

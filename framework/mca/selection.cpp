@@ -7,7 +7,7 @@
 
 namespace ferry::mca {
 
-Selection::Selection(const Parameter& parameter)
+Selection::Selection(const Parameter& parameter, std::span<const Alias> aliases)
     : description_{fmt::format("{} = {} (source: {})", parameter.name, parameter.value.text, parameter.source)} {
     const std::string lower = support::lower_case(parameter.value.text);
     const std::string_view list = support::trim(std::string_view{lower}.substr(0, lower.find('#')));
@@ -20,7 +20,9 @@ Selection::Selection(const Parameter& parameter)
                                  description_);
         }
         if (carets < word.size()) {
-            names_.push_back(word.substr(carets));
+            const std::string_view name = std::string_view{word}.substr(carets);
+            const auto alias = std::ranges::find(aliases, name, &Alias::name);
+            names_.emplace_back(alias != aliases.end() ? alias->plugin : name);
         }
     }
 }

@@ -4,10 +4,16 @@
 
 namespace ferry::mca {
 
+/// Another name by which a list may call a plugin.
+struct Alias {
+    std::string_view name;
+    std::string_view plugin;
+};
+
 /// The meaning of a list such as "a,b" (only these) or "^a,b" (all but these). An empty one admits all.
 class Selection {
 public:
-    explicit Selection(const Parameter& parameter);
+    explicit Selection(const Parameter& parameter, std::span<const Alias> aliases = {});
 
     [[nodiscard]] bool admits(const std::string& name) const { return names_.empty() || lists(name) != excluding_; }
     /// Whether the user asked for it by name.

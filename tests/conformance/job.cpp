@@ -47,7 +47,8 @@ std::uint64_t Job::number(const std::string& parameter) const {
 }
 
 bool Job::can_complete_remotely() const {
-    return has("rdma-remote-completion") || has("rdma-flush") || (has("get") && has("get-after-put", "orderings")) ||
+    return has("rdma-remote-completion") || has("flush-after-put", "orderings") ||
+           (has("get") && has("get-after-put", "orderings")) ||
            has(has("send") ? "send-after-put" : "put-after-put", "orderings");
 }
 

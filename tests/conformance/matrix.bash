@@ -23,21 +23,25 @@ flags_of() {
 }
 
 run_matrix() {
-    local component subset subsets ranks
+    local subset subsets flags seed seeds=(1)
     # These seven have every pair of the five capabilities in each combination that leaves send or put.
     subsets=(1 2 15 19 22 29 26)
     if [[ $1 == full ]]; then
         subsets=()
+        seeds=(0 1 2 3)
         for subset in {1..31}; do
             if ((subset & 3)); then subsets+=("$subset"); fi
         done
     fi
-    for component in self smcuda; do
-        ranks=3
-        [[ $component == self ]] && ranks=1
-        conformance $component $ranks
-        for subset in "${subsets[@]}"; do
-            conformance $component $ranks "flags=$(flags_of "$subset")"
+    conformance self 1
+    conformance smcuda 3
+    conformance ugni 3
+    for subset in "${subsets[@]}"; do
+        flags=flags=$(flags_of "$subset")
+        conformance self 1 "$flags"
+        conformance smcuda 3 "$flags"
+        for seed in "${seeds[@]}"; do
+            conformance ugni 3 "$flags" seed=$((seed == 0 ? 0 : 100 * seed + subset))
         done
     done
 
@@ -48,10 +52,17 @@ run_matrix() {
     conformance smcuda 2 ring_size=1k btl_base_credits=1 put_limit=1000 get_limit=4096 eager_limit=100
     conformance smcuda 2 btl_base_progress_thread=on flags=send
     # The other rows of the rule for remote completion.
-    conformance smcuda 3 flags=^rdma-remote-completion
+    conformance smcuda 3 orderings=none
+    conformance smcuda 3 flags=^rdma-remote-completion orderings=^flush-after-put
     conformance smcuda 3 flags=send,put,get,atomics orderings=send-after-put
     conformance smcuda 3 flags=send,put,get,atomics orderings=none
     conformance smcuda 3 flags=put orderings=none put_limit=100
+    conformance ugni 3 seed=1 flags=^rdma-remote-completion orderings=none
+    conformance ugni 3 seed=2 flags=put orderings=none
+
+    conformance ugni 3 seed=3
+    conformance ugni 1 seed=4
+    conformance ugni 2 seed=5 smsg_max_credits=2 local_cq_size=4 remote_cq_size=1 btl_base_credits=2
 
     suite "conformance: stress" env FERRY_TEST_COMPONENT=smcuda ferry_run -n 2 --timeout 500 conformance '[stress]'
 }

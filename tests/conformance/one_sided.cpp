@@ -293,7 +293,9 @@ TEST_CASE("an access beyond a region's bounds, rights or life is refused, whatev
                 std::memcpy(&noise.key, pattern(sizeof noise.key, size).data(), sizeof noise.key);
                 check_outcome(access(noise), FERRY_ERR_BAD_KEY, {"damaged"});
                 Remote<> no_slot = to_open;
-                reinterpret_cast<ferry_btl_key&>(no_slot.key).slot = UINT32_MAX;
+                auto& inside = reinterpret_cast<ferry_btl_key&>(no_slot.key);
+                inside.slot = UINT32_MAX;
+                std::ranges::fill(inside.module_data, 0xff);
                 check_outcome(access(no_slot), FERRY_ERR_BAD_KEY, {rank});
             }
             check_outcome(put(to_open + 1), FERRY_ERR_OUT_OF_BOUNDS, {});

@@ -22,7 +22,7 @@ enum ferry_btl_flag {
     FERRY_BTL_GET = 0x4,
     FERRY_BTL_ATOMICS = 0x8000,
     FERRY_BTL_FETCHING_ATOMICS = 0x10000,
-    FERRY_BTL_RDMA_FLUSH = 0x80000,
+
     FERRY_BTL_RDMA_REMOTE_COMPLETION = 0x800000
 };
 
@@ -45,7 +45,12 @@ enum ferry_btl_atomic_flag {
 };
 
 /* What takes effect only after the completed puts and atomics of the same endpoint. */
-enum ferry_btl_ordering { FERRY_BTL_PUT_AFTER_PUT = 1, FERRY_BTL_GET_AFTER_PUT = 2, FERRY_BTL_SEND_AFTER_PUT = 4 };
+enum ferry_btl_ordering {
+    FERRY_BTL_PUT_AFTER_PUT = 1,
+    FERRY_BTL_GET_AFTER_PUT = 2,
+    FERRY_BTL_SEND_AFTER_PUT = 4,
+    FERRY_BTL_FLUSH_AFTER_PUT = 8 /* it has the function flush */
+};
 
 enum ferry_btl_reach { FERRY_BTL_PROCESS = 0, FERRY_BTL_NODE = 1, FERRY_BTL_NETWORK = 2 };
 
@@ -138,6 +143,7 @@ typedef struct ferry_btl_setup {
     size_t struct_size;
     ferry_scope* scope;
     uint64_t context_id; /* random, and never 0 */
+    uint32_t rank;
     uint32_t workers;
     uint32_t local_processes;                   /* on this node; 0 if unknown */
     const ferry_btl_capabilities* capabilities; /* the component's, after the user's parameters */

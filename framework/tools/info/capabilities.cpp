@@ -20,9 +20,8 @@ CapabilityRow row_of(const base::Component& component, const base::Module& modul
     row.remote_completion = base::describe(plan.remote);
 
     const bool always_remote = plan.remote == FERRY_REMOTE_NATIVE || plan.remote == FERRY_REMOTE_BY_CONSTRUCTION;
-    const kit::BtlFlags effective{
-        FERRY_BTL_SEND,      FERRY_BTL_PUT, FERRY_BTL_GET, FERRY_BTL_ATOMICS, FERRY_BTL_FETCHING_ATOMICS,
-        FERRY_BTL_RDMA_FLUSH};
+    const kit::BtlFlags effective{FERRY_BTL_SEND, FERRY_BTL_PUT, FERRY_BTL_GET, FERRY_BTL_ATOMICS,
+                                  FERRY_BTL_FETCHING_ATOMICS};
     row.native_flags = mca::format_flags(base::flag_names(), own.flags);
     row.effective_flags = mca::format_flags(
         base::flag_names(), (always_remote ? effective | FERRY_BTL_RDMA_REMOTE_COMPLETION : effective).bits());

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "nic.hpp"
+
+namespace ferry::aries {
+
+/// The way from a domain to one NIC. A NIC in this process executes a packet at once, in the calling thread, which is
+/// what makes a schedule repeatable. One in another process is reached through a socket to its Engine.
+class Cable {
+public:
+    enum class State { up, closed, broken };
+
+    /// Throws FERRY_ERR_PEER_FAILED if there is no such NIC.
+    explicit Cable(NicId target);
+
+    /// Readable when there is a response, or the NIC has gone. It is -1 within a process.
+    [[nodiscard]] int descriptor() const { return socket_.get(); }
+    [[nodiscard]] State state() const { return state_; }
+    [[nodiscard]] bool awaits_responses() const { return load_ != 0; }
+    [[nodiscard]] bool has_room() const { return state_ == State::up && load_ < most_load; }
+    /// Whether receive() would find that a NIC of this process has ended.
+    [[nodiscard]] bool has_lost_neighbour() const { return neighbour_ && state_ == State::up && !neighbour_->is_up(); }
+
+    void transmit(Packet packet);
+    std::optional<Packet> receive();
+
+private:
+    // So little is in flight that neither direction of the socket can fill.
+    static constexpr std::size_t most_load = 64 * 1024;
+    static std::size_t load_of(const Packet::Header& header) { return 2048 + header.size; }
+
+    State state_ = State::up;
+    std::size_t load_ = 0;
+    std::shared_ptr<Nic> neighbour_;
+    std::deque<Packet> responses_;
+    kit::Descriptor socket_;
+};
+
+kit::SocketName socket_name_of(NicId id);
+/// Whether the process at the other end is of this user.
+bool is_own_user(int socket);
+bool send_packet(int socket, const Packet& packet);
+/// Nothing if there is none now; then `ended` says whether there ever will be.
+std::optional<Packet> receive_packet(int socket, bool& ended);
+
+}  // namespace ferry::aries

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "cable.hpp"
+#include "schedule.hpp"
+
+namespace ferry::aries {
+
+inline constexpr std::uint64_t largest_fma = 65536;
+inline constexpr std::uint64_t largest_get = 1U << 20U;
+inline constexpr std::uint32_t get_alignment = 4;
+
+struct Post {
+    /// FMA takes a put's data from the CPU, at once. The BTE reads it later, and so only from registered memory, as
+    /// either writes a get's. A fence completes after all that was posted or sent before it.
+    enum class Type { fma_put, bte_put, fma_get, bte_get, amo, fence };
+
+    Type type;
+    void* cookie;
+    bool global = true;     // report it only once it has taken effect
+    void* local = nullptr;  // for an AMO, where the old value goes, if anywhere
+    MemoryHandle local_memory{};
+    std::uint64_t remote = 0;
+    MemoryHandle remote_memory{};
+    std::uint64_t length = 0;
+    Amo amo{};
+};
+
+/// A domain's connection to one NIC.
+class Endpoint {
+public:
+    Endpoint(NicId target, void* its_cookie) : cookie{its_cookie}, cable_{target} {}
+
+    [[nodiscard]] bool lost() const { return lost_; }
+    [[nodiscard]] bool closed_in_order() const { return cable_.state() == Cable::State::closed; }
+
+    void* cookie;
+
+private:
+    friend class Domain;
+
+    struct Operation {
+        Packet::Header header;
+        std::optional<Post> post{};  // none for a message, a credit or a datagram
+        std::vector<std::byte> copy{};
+        std::uint64_t packets = 0;  // that have no response yet
+        Status status = Status::success;
+        bool reported = false;
+    };
+
+    Cable cable_;
+    std::map<std::uint64_t, Operation> operations_;
+    std::deque<Packet::Header> due_;             // waiting for room on the cable
+    std::map<std::uint64_t, Packet> responses_;  // on their way back
+    Status late_error_ = Status::success;        // of an operation that had been reported
+    bool lost_ = false;
+};
+
+/// One thread's use of a NIC. Nothing moves but in tick().
+class Domain {
+public:
+    /// With no cookie, it says that the endpoint is lost; all its posts have been reported by then.
+    struct Event {
+        Endpoint* endpoint;
+        void* cookie;
+        Status status;
+    };
+
+    Domain(Nic& nic, std::uint32_t index, std::size_t local_queue_size, Schedule schedule);
+
+    Endpoint& bind(NicId target, void* cookie);
+
+    /// Status::no_resource if the local queue could not take its event, or by chance.
+    Status post(Endpoint& endpoint, const Post& post);
+    /// The same chance, for a driver that is about to send.
+    bool is_short_of_resources() { return schedule_.one_in(16); }
+
+    /// The caller keeps within the mailbox's credits.
+    void send(Endpoint& endpoint, MailboxId mailbox, std::uint64_t sequence, Nic::Message message);
+    void return_credits(Endpoint& endpoint, MailboxId mailbox, std::uint64_t released);
+    void send_datagram(Endpoint& endpoint, std::uint32_t domain, std::vector<std::byte> data);
+
+    void tick();
+    /// Also notices NICs that have gone while nothing was under way.
+    void inspect_cables();
+    std::optional<Event> next_event();
+    Nic::Arrivals take_arrivals();
+
+    [[nodiscard]] int descriptor() const { return poller_.descriptor(); }
+    /// False while further ticks have work.
+    bool arm();
+
+private:
+    using Operation = Endpoint::Operation;
+
+    [[nodiscard]] Status validate(const Post& post) const;
+    Operation& add(Endpoint& endpoint, Operation operation);
+    void launch(Endpoint& endpoint, Operation& operation);
+    void queue_packet(Endpoint& endpoint, Operation& operation, const Packet::Header& header, std::uint64_t delay);
+    static void pump(Endpoint& endpoint);
+    void collect(Endpoint& endpoint);
+    void absorb(Endpoint& endpoint, std::uint64_t response);
+    void report(Endpoint& endpoint, Operation& operation);
+    void release_fences(Endpoint& endpoint);
+    void lose(Endpoint& endpoint);
+    void after(std::uint64_t delay, std::function<void()> step) { agenda_.emplace(now_ + delay, std::move(step)); }
+
+    Nic& nic_;
+    std::uint32_t index_;
+    std::size_t local_queue_size_;
+    Schedule schedule_;
+    kit::Poller poller_;
+    std::deque<Endpoint> endpoints_;
+    std::multimap<std::uint64_t, std::function<void()>> agenda_;
+    std::deque<Event> events_;
+    std::size_t posts_ = 0;  // whose events have not been taken
+    std::uint64_t now_ = 0;
+    std::uint64_t serial_ = 0;
+};
+
+}  // namespace ferry::aries

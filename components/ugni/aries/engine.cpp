@@ -1,0 +1,89 @@
+#include "engine.hpp"
+
+#include <array>
+#include <span>
+
+#include <ferry/kit/thread.hpp>
+
+#include "cable.hpp"
+
+namespace ferry::aries {
+
+Engine::Engine(std::shared_ptr<Nic> nic)
+    : nic_{std::move(nic)},
+      listener_{socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "cannot create a socket"} {
+    const kit::SocketName name = socket_name_of(nic_->id());
+    if (bind(listener_.get(), name.get(), name.length) != 0 || listen(listener_.get(), SOMAXCONN) != 0) {
+        kit::throw_errno("cannot listen for other NICs");
+    }
+    poller_.watch(listener_.get(), &listener_);
+    poller_.watch(stop_.descriptor(), nullptr);
+    thread_ = kit::start_thread("ferry-aries", [this] { run(); });
+}
+
+Engine::~Engine() {
+    stop_.ring();
+    thread_.join();
+    nic_->shut_down();
+    shutdown(listener_.get(), SHUT_RD);
+    while (const kit::Descriptor late{accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)}) {
+        send_packet(late.get(), {{Packet::Kind::goodbye}});
+    }
+    for (const kit::Descriptor& cable : cables_) {
+        send_packet(cable.get(), {{Packet::Kind::goodbye}});
+    }
+}
+
+void Engine::run() noexcept {
+    std::array<epoll_event, 16> ready{};
+    while (true) {
+        const int count = epoll_wait(poller_.descriptor(), ready.data(), ready.size(), -1);
+        for (const epoll_event& event : std::span{ready}.first(static_cast<std::size_t>(std::max(count, 0)))) {
+            auto* const socket = static_cast<kit::Descriptor*>(event.data.ptr);
+            if (socket == nullptr) {
+                return;
+            }
+            try {
+                if (socket == &listener_) {
+                    admit_cable();
+                } else {
+                    serve(*socket);
+                }
+            } catch (const std::exception&) {
+                // Out of memory or descriptors. A broken cable is an error for its domain; a new one can wait.
+                if (socket == &listener_) {
+                    std::this_thread::sleep_for(std::chrono::milliseconds{10});
+                } else {
+                    shutdown(socket->get(), SHUT_RDWR);
+                }
+            }
+        }
+    }
+}
+
+void Engine::admit_cable() {
+    kit::Descriptor cable{accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC), "cannot accept a cable"};
+    if (is_own_user(cable.get())) {
+        kit::Descriptor& kept = cables_.emplace_back(std::move(cable));
+        poller_.watch(kept.get(), &kept);
+    }
+}
+
+void Engine::serve(kit::Descriptor& cable) {
+    bool ended = false;
+    for (int count = 0; count < 64; ++count) {
+        std::optional<Packet> request = receive_packet(cable.get(), ended);
+        if (!request) {
+            break;
+        }
+        if (!send_packet(cable.get(), nic_->execute(std::move(*request)))) {
+            shutdown(cable.get(), SHUT_WR);
+        }
+    }
+    if (ended) {
+        poller_.forget(cable.get());
+        const kit::Descriptor closing = std::move(cable);
+    }
+}
+
+}  // namespace ferry::aries

@@ -1,0 +1,185 @@
+#include "endpoint.hpp"
+
+namespace ferry::ugni {
+namespace {
+
+using Type = aries::Post::Type;
+
+aries::Post post_for(Type type, const ferry_btl_access& access) {
+    return {type,
+            access.token,
+            (access.flags & FERRY_COMPLETE_REMOTE) != 0,
+            access.local,
+            handle_in(access.local_key_data),
+            access.key->address + access.offset,
+            handle_in(access.key_data),
+            access.size};
+}
+
+}  // namespace
+
+aries::MemoryHandle handle_in(const void* key_data) {
+    aries::MemoryHandle handle{};
+    if (key_data != nullptr) {
+        std::memcpy(&handle, key_data, sizeof handle);
+    }
+    return handle;
+}
+
+std::vector<std::byte> datagram_of(const Greeting& greeting, kit::Bytes address) {
+    std::vector<std::byte> datagram(sizeof greeting + address.size());
+    std::memcpy(datagram.data(), &greeting, sizeof greeting);
+    std::ranges::copy(address, datagram.data() + sizeof greeting);
+    return datagram;
+}
+
+ferry_status translate(aries::Status status) {
+    switch (status) {
+        case aries::Status::success: return FERRY_DONE;
+        case aries::Status::no_resource: return FERRY_RETRY;
+        case aries::Status::bad_handle: return FERRY_ERR_BAD_KEY;
+        case aries::Status::out_of_range: return FERRY_ERR_OUT_OF_BOUNDS;
+        case aries::Status::denied: return FERRY_ERR_ACCESS;
+        case aries::Status::unreachable: return kit::fail(FERRY_ERR_PEER_FAILED, "it has finished or failed");
+        default:
+            return kit::fail(FERRY_ERR_PROTOCOL,
+                             "the NIC refuses a transfer of this size or alignment, or with unregistered local memory");
+    }
+}
+
+void Endpoint::greet() {
+    if (!mailbox_) {
+        mailbox_ = device_.nic.create_mailbox(device_.worker, device_.tuning.credits);
+        device_.domain.send_datagram(wire_, peer_worker_,
+                                     datagram_of({device_.nic.id(), *mailbox_, device_.worker, device_.tuning.credits},
+                                                 device_.scope.context_address()));
+    }
+}
+
+void Endpoint::greeted(const Greeting& greeting) {
+    greet();
+    peer_ = greeting;
+    if (released_ != 0) {
+        device_.domain.return_credits(wire_, greeting.mailbox, released_);
+    }
+    send_waiting();
+    device_.owes_notice = device_.owes_notice || std::exchange(refused_, false);
+}
+
+void Endpoint::send_waiting() {
+    if (!peer_ || !mailbox_) {
+        return;
+    }
+    for (const std::uint64_t limit = device_.nic.released_by_peer(*mailbox_) + peer_->credits;
+         !waiting_.empty() && sent_ < limit; waiting_.pop_front()) {
+        device_.domain.send(wire_, peer_->mailbox, sent_++, std::move(waiting_.front()));
+        ++device_.statistics.messages;
+    }
+}
+
+ferry_status Endpoint::reserve(std::size_t size, void*& buffer) {
+    greet();
+    const std::uint64_t in_use =
+        waiting_.size() + sent_ - device_.nic.released_by_peer(mailbox_.value_or(aries::MailboxId{}));
+    const bool has_credit = in_use < (peer_ ? peer_->credits : device_.tuning.credits);
+    if (!has_credit || device_.domain.is_short_of_resources()) {
+        (has_credit ? device_.owes_notice : refused_) = true;
+        ++device_.statistics.refusals;
+        return FERRY_RETRY;
+    }
+    // Whoever sends bytes that they never wrote should see it.
+    draft_.assign(size + 1, std::byte{0xdb});
+    buffer = draft_.data();
+    return FERRY_DONE;
+}
+
+void Endpoint::commit(std::uint32_t tag, std::size_t size) noexcept {
+    draft_.resize(size);
+    waiting_.push_back({tag, std::move(draft_)});
+    send_waiting();
+}
+
+int Endpoint::receive() {
+    if (!mailbox_ || failed_) {
+        return 0;
+    }
+    int count = 0;
+    while (const std::optional<aries::Nic::Message> message = device_.nic.next_message(*mailbox_)) {
+        alignas(8) static constexpr std::byte nothing{};
+        device_.upcalls.deliver(link, message->tag, message->data.empty() ? &nothing : message->data.data(),
+                                message->data.size());
+        ++count;
+    }
+    released_ += static_cast<std::uint64_t>(count);
+    if (count != 0 && peer_) {
+        device_.domain.return_credits(wire_, peer_->mailbox, released_);
+    }
+    send_waiting();
+    return count + (std::exchange(refused_, false) ? 1 : 0);
+}
+
+ferry_status Endpoint::drain(void* token) {
+    if (waiting_.empty() || failed_) {
+        return wire_.lost() ? FERRY_DONE : flush(token);
+    }
+    drains_.push_back(token);
+    return FERRY_POSTED;
+}
+
+int Endpoint::resume_drains() {
+    int events = 0;
+    while (!drains_.empty() && waiting_.empty() && flush(drains_.back()) == FERRY_POSTED) {
+        drains_.pop_back();
+        ++events;
+    }
+    return events;
+}
+
+void Endpoint::fail(const char* reason) {
+    receive();
+    if (std::exchange(failed_, true)) {
+        return;
+    }
+    for (void* token : std::exchange(drains_, {})) {
+        device_.upcalls.completed(token, kit::fail(FERRY_ERR_PEER_FAILED, "it ended before it had taken all messages"));
+    }
+    device_.upcalls.failed(link, wire_.closed_in_order() ? 1 : 0, reason);
+}
+
+ferry_status Endpoint::post(const aries::Post& post) {
+    const aries::Status status = device_.domain.post(wire_, post);
+    if (status == aries::Status::no_resource) {
+        device_.owes_notice = true;
+        ++device_.statistics.refusals;
+    }
+    return status == aries::Status::success ? FERRY_POSTED : translate(status);
+}
+
+ferry_status Endpoint::transfer(Type type, const ferry_btl_access& access) {
+    aries::Post transfer = post_for(type, access);
+    transfer.global = transfer.global || type == Type::fma_get || type == Type::bte_get;
+    const ferry_status status = post(transfer);
+    (type == Type::fma_put || type == Type::fma_get ? device_.statistics.fma : device_.statistics.bte) +=
+        status == FERRY_POSTED ? 1 : 0;
+    return status;
+}
+
+ferry_status Endpoint::put(const ferry_btl_access& access) {
+    return transfer(access.size <= device_.tuning.fma_put_limit ? Type::fma_put : Type::bte_put, access);
+}
+
+ferry_status Endpoint::get(const ferry_btl_access& access) {
+    return transfer(access.size <= device_.tuning.fma_get_limit ? Type::fma_get : Type::bte_get, access);
+}
+
+ferry_status Endpoint::atomic(const ferry_btl_access& access, const ferry_atomic_args& atomic) {
+    aries::Post amo = post_for(Type::amo, access);
+    amo.local = atomic.result;
+    amo.global = amo.global || atomic.result != nullptr;
+    amo.amo = {atomic.op, atomic.type, atomic.operand, atomic.compare};
+    const ferry_status status = post(amo);
+    device_.statistics.amos += status == FERRY_POSTED ? 1 : 0;
+    return status;
+}
+
+}  // namespace ferry::ugni

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <ferry/kit/btl.hpp>
+
+#include "aries/domain.hpp"
+
+namespace ferry::ugni {
+
+struct Tuning {
+    std::uint32_t credits;
+    std::uint64_t fma_put_limit;
+    std::uint64_t fma_get_limit;
+};
+
+struct Statistics {
+    std::uint64_t messages = 0;
+    std::uint64_t fma = 0;
+    std::uint64_t bte = 0;
+    std::uint64_t amos = 0;
+    std::uint64_t refusals = 0;
+    std::uint64_t overruns = 0;
+};
+
+/// What the endpoints of one port share.
+struct Device {
+    aries::Nic& nic;
+    aries::Domain domain;
+    std::uint32_t worker;
+    Tuning tuning;
+    kit::Scope scope;
+    const ferry_btl_upcalls& upcalls;
+    bool owes_notice = false;  // of room, after a refusal that nothing else will end
+    Statistics statistics{};
+};
+
+/// The datagram with which each side of a connection tells the other its mailbox. The context's address follows.
+struct Greeting {
+    aries::NicId nic;
+    aries::MailboxId mailbox;
+    std::uint32_t worker;
+    std::uint32_t credits;  // 0 says that the connection is refused
+};
+
+aries::MemoryHandle handle_in(const void* key_data);
+std::vector<std::byte> datagram_of(const Greeting& greeting, kit::Bytes address);
+
+/// The thread's last error is set for those that need words.
+ferry_status translate(aries::Status status);
+
+class Endpoint {
+public:
+    Endpoint(Device& device, aries::NicId nic, std::uint32_t worker, void* its_link)
+        : link{its_link}, device_{device}, peer_nic_{nic}, peer_worker_{worker}, wire_{device.domain.bind(nic, this)} {}
+
+    ferry_status reserve(std::size_t size, void*& buffer);
+    void commit(std::uint32_t tag, std::size_t size) noexcept;
+    ferry_status drain(void* token);
+
+    ferry_status put(const ferry_btl_access& access);
+    ferry_status get(const ferry_btl_access& access);
+    ferry_status atomic(const ferry_btl_access& access, const ferry_atomic_args& atomic);
+    ferry_status flush(void* token) { return post({aries::Post::Type::fence, token}); }
+
+    [[nodiscard]] bool leads_to(const Greeting& greeting) const {
+        return greeting.nic == peer_nic_ && greeting.worker == peer_worker_;
+    }
+    [[nodiscard]] bool owns(aries::MailboxId mailbox) const { return mailbox_ == mailbox; }
+    void greeted(const Greeting& greeting);
+    /// Delivers all that its mailbox has.
+    int receive();
+    /// Goes on with the drains that had to wait for the connection or for room.
+    int resume_drains();
+    void fail(const char* reason);
+
+    void* link;
+
+private:
+    void greet();
+    void send_waiting();
+    ferry_status post(const aries::Post& post);
+    ferry_status transfer(aries::Post::Type type, const ferry_btl_access& access);
+
+    Device& device_;
+    aries::NicId peer_nic_;
+    std::uint32_t peer_worker_;
+    aries::Endpoint& wire_;
+    std::optional<aries::MailboxId> mailbox_;  // made for the first message in either direction
+    std::optional<Greeting> peer_;
+    std::vector<std::byte> draft_;
+    std::deque<aries::Nic::Message> waiting_;  // for the connection; no more than a mailbox holds
+    std::vector<void*> drains_;
+    std::uint64_t sent_ = 0;
+    std::uint64_t released_ = 0;
+    bool refused_ = false;
+    bool failed_ = false;
+};
+
+}  // namespace ferry::ugni

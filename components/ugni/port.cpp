@@ -1,0 +1,111 @@
+#include "port.hpp"
+
+#include <algorithm>
+
+namespace ferry::ugni {
+namespace {
+
+constexpr int completions_per_pass = 32;
+
+}  // namespace
+
+Port::~Port() {
+    kit::guard([&] {
+        const Statistics& counts = device_.statistics;
+        device_.scope.note("worker " + std::to_string(device_.worker) + " used SMSG " +
+                           std::to_string(counts.messages) + ", FMA " + std::to_string(counts.fma) + ", BTE " +
+                           std::to_string(counts.bte) + ", AMO " + std::to_string(counts.amos) + "; refusals " +
+                           std::to_string(counts.refusals) + ", overruns " + std::to_string(counts.overruns));
+        return FERRY_DONE;
+    });
+}
+
+int Port::progress() noexcept {
+    int events = std::exchange(device_.owes_notice, false) ? 1 : 0;
+    kit::guard([&] {
+        device_.domain.tick();
+        events += take_arrivals();
+        events += take_completions();
+        for (Endpoint& endpoint : endpoints_) {
+            events += endpoint.resume_drains();
+        }
+        return FERRY_DONE;
+    });
+    return events;
+}
+
+int Port::check() noexcept {
+    kit::guard([&] {
+        device_.domain.inspect_cables();
+        return FERRY_DONE;
+    });
+    return 0;
+}
+
+bool Port::arm() noexcept { return !device_.owes_notice && device_.domain.arm(); }
+
+int Port::take_arrivals() {
+    const aries::Nic::Arrivals arrivals = device_.domain.take_arrivals();
+    for (const std::vector<std::byte>& datagram : arrivals.datagrams) {
+        take_datagram(datagram);
+    }
+    // After an overrun nothing says which mailboxes have news, so all are looked at.
+    device_.statistics.overruns += arrivals.overrun ? 1 : 0;
+    int events = 0;
+    // By index, because a handler may connect.
+    for (std::size_t index = 0; index < endpoints_.size(); ++index) {  // NOLINT(modernize-loop-convert)
+        Endpoint& endpoint = endpoints_[index];
+        if (arrivals.overrun ||
+            std::ranges::any_of(arrivals.events, [&](aries::MailboxId mailbox) { return endpoint.owns(mailbox); })) {
+            events += endpoint.receive();
+        }
+    }
+    return events;
+}
+
+void Port::take_datagram(kit::Bytes datagram) {
+    Greeting greeting{};
+    if (datagram.size() < sizeof greeting) {
+        return;
+    }
+    std::memcpy(&greeting, datagram.data(), sizeof greeting);
+    const kit::Bytes address = datagram.subspan(sizeof greeting);
+    void* link = nullptr;
+    if (greeting.credits != 0) {
+        device_.upcalls.accept(device_.upcalls.port, address.data(), address.size(), greeting.worker, &link);
+    }
+
+    const auto endpoint =
+        std::ranges::find_if(endpoints_, [&](const Endpoint& each) { return each.leads_to(greeting); });
+    if (greeting.credits == 0) {
+        if (endpoint != endpoints_.end()) {
+            endpoint->fail("it takes no messages from this process; its own log says why");
+        }
+    } else if (link == nullptr) {
+        kit::guard([&] {
+            device_.domain.send_datagram(device_.domain.bind(greeting.nic, nullptr), greeting.worker,
+                                         datagram_of({device_.nic.id(), {}, device_.worker, 0}, {}));
+            return FERRY_DONE;
+        });
+    } else if (endpoint != endpoints_.end()) {
+        endpoint->greeted(greeting);
+    }
+}
+
+int Port::take_completions() {
+    int count = 0;
+    for (; count < completions_per_pass; ++count) {
+        const std::optional<aries::Domain::Event> event = device_.domain.next_event();
+        if (!event) {
+            break;
+        }
+        if (event->cookie != nullptr) {
+            device_.upcalls.completed(event->cookie, translate(event->status));
+        } else if (auto* endpoint = static_cast<Endpoint*>(event->endpoint->cookie)) {
+            endpoint->fail("its process has ended");
+        }
+    }
+    return count;
+}
+
+}  // namespace ferry::ugni
