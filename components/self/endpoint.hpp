@@ -17,6 +17,7 @@ struct Channel {
     kit::RingControl control{};
     kit::Mapping records;
     std::uint32_t sender;
+    std::atomic<bool> given_up{false};
 };
 
 /// The part of a worker that the others touch.
@@ -62,6 +63,14 @@ public:
         notify();
     }
 
+    void disconnect() {
+        if (!writer_) {
+            open_channel();
+        }
+        channel_->given_up = true;
+        door_.bell.ring();
+    }
+
     [[nodiscard]] ferry_status put(const ferry_btl_access& access) const noexcept {
         return at(access, FERRY_ACCESS_WRITE, [&](void* target) {
             kit::copy(target, access.local, access.size);
@@ -92,7 +101,7 @@ public:
 
 private:
     template <class Action>
-    ferry_status at(const ferry_btl_access& access, std::uint32_t right, Action action) const {
+    [[nodiscard]] ferry_status at(const ferry_btl_access& access, std::uint32_t right, Action action) const {
         void* target = nullptr;
         const ferry_status status =
             kit::host().resolve(scope_.native(), access.key, access.offset, access.size, right, &target);
@@ -112,6 +121,7 @@ private:
         Channel& channel = door_.channels.emplace_back(sender_, ring_size_);
         door_.channel_count = door_.channels.size();
         writer_ = {channel.control, channel.span()};
+        channel_ = &channel;
     }
 
     kit::RingWriter writer_;
@@ -121,6 +131,7 @@ private:
     std::uint32_t sender_;
     std::size_t ring_size_;
     kit::RefusedWriters& refused_;
+    Channel* channel_ = nullptr;
 };
 
 }  // namespace ferry::self

@@ -26,9 +26,18 @@ public:
         return door_.channel_count.load(std::memory_order_relaxed) == 0 && refused_.empty() ? 0 : poll_channels();
     }
 
-    [[nodiscard]] int check() const noexcept {
+    int check() noexcept {
         door_.bell.silence();
-        return 0;
+        int events = progress();
+        for (Inlet& inlet : inlets_) {
+            if (inlet.channel->given_up.exchange(false)) {
+                while (read(inlet) != 0) {
+                }
+                upcalls_.failed(inlet.link, 0, "it has given up the connection; its own errors say why");
+                ++events;
+            }
+        }
+        return events;
     }
 
     [[nodiscard]] int descriptor() const { return door_.bell.descriptor(); }
@@ -45,7 +54,7 @@ private:
 
     struct Inlet {
         kit::RingReader reader;
-        Door* sender;
+        Channel* channel;
         void* link;
     };
 
@@ -55,12 +64,16 @@ private:
         }
         int events = refused_.empty() ? 0 : refused_.poll();
         for (Inlet& inlet : inlets_) {
-            const auto deliver = [&](std::uint32_t tag, const void* data, std::size_t size) {
-                upcalls_.deliver(inlet.link, tag, data, size);
-            };
-            events += inlet.reader.drain(most_per_poll, deliver, [&] { inlet.sender->bell.ring(); });
+            events += read(inlet);
         }
         return events;
+    }
+
+    int read(Inlet& inlet) const {
+        const auto deliver = [&](std::uint32_t tag, const void* data, std::size_t size) {
+            upcalls_.deliver(inlet.link, tag, data, size);
+        };
+        return inlet.reader.drain(most_per_poll, deliver, [&] { doors_[inlet.channel->sender].bell.ring(); });
     }
 
     ferry_status accept_channel() {
@@ -72,7 +85,7 @@ private:
         const ferry_status status =
             upcalls_.accept(upcalls_.port, address.data(), address.size(), channel.sender, &link);
         if (link != nullptr) {
-            inlets_.push_back({{channel.control, channel.span()}, &doors_[channel.sender], link});
+            inlets_.push_back({{channel.control, channel.span()}, &channel, link});
         }
         return status;
     }

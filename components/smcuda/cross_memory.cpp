@@ -42,7 +42,7 @@ ferry_status CrossMemory::copy(Direction direction, std::uint64_t remote, void* 
     // One call moves a little under 2 GiB at most.
     for (std::size_t done = 0; done < size;) {
         const iovec here{static_cast<std::byte*>(local) + done, size - done};
-        const iovec there{reinterpret_cast<void*>(remote + done), size - done};  // NOLINT(performance-no-int-to-ptr)
+        const iovec there{reinterpret_cast<void*>(remote + done), size - done};
         if (!pid_still_valid()) {
             return kit::fail(FERRY_ERR_PEER_FAILED, "its process has ended");
         }

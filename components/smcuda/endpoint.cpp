@@ -10,7 +10,16 @@ Endpoint::~Endpoint() {
 
 void* Endpoint::retire() {
     sender_.refused.remove(writer_);
+    claimed_.slot.discard();
     return link_;
+}
+
+void Endpoint::disconnect() {
+    if (!writer_) {
+        open_ring();
+    }
+    ring_->sender_gave_up = 1;
+    ring_bell();
 }
 
 void Endpoint::open_ring() {

@@ -35,6 +35,8 @@ public:
         notify();
     }
 
+    void disconnect();
+
     ferry_status put(const ferry_btl_access& access) noexcept {
         Remote::Place place{};
         if (const ferry_status status =
@@ -89,7 +91,7 @@ public:
     [[nodiscard]] Remote& remote() const { return remote_; }
     [[nodiscard]] const kit::RingWriter& writer() const { return writer_; }
     [[nodiscard]] bool refused_by_peer() const { return ring_ != nullptr && ring_->refused != 0; }
-    /// Gives its link, and takes no more interest in room.
+    /// Gives its link, and lets go of its ring.
     void* retire();
 
 private:

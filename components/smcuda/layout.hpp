@@ -72,6 +72,7 @@ struct alignas(4096) RingHeader {
     std::uint32_t sender_worker;
     std::uint32_t sender_obeys_barriers;
     std::atomic<std::uint32_t> sender_closed;
+    std::atomic<std::uint32_t> sender_gave_up;
     std::uint32_t address_size;
     std::array<std::byte, FERRY_BTL_MAX_ADDRESS> address;
 };

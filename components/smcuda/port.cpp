@@ -15,6 +15,7 @@ Endpoint& Port::connect(Remote& remote, std::uint32_t worker, void* link) {
     if (worker >= remote.address().workers) {
         throw Error{FERRY_ERR_PROTOCOL, "the peer's segment has no door for that worker"};
     }
+    remote.retain();
     if (remote.process().descriptor() >= 0) {
         poller_.watch(remote.process().descriptor(), &remote);
     } else if (!remote.process().is_self() && !timer_) {
@@ -68,14 +69,18 @@ int Port::look_for_ended_peers() {
 }
 
 int Port::bury(Endpoint& endpoint, const char* reason) {
-    const Remote& remote = endpoint.remote();
+    Remote& remote = endpoint.remote();
+    const bool has_ended = remote.closed() || remote.process().ended();
     const bool finished = remote.closed() && !endpoint.refused_by_peer();
-    const int events = receiver_.read_last_of(remote.address().id);
+    const int events = receiver_.read_last_of(remote.address().id, has_ended);
     std::erase(live_, &endpoint);
     if (std::ranges::none_of(live_, [&](const Endpoint* other) { return &other->remote() == &remote; })) {
         poller_.forget(remote.process().descriptor());
     }
     upcalls_.failed(endpoint.retire(), finished ? 1 : 0, reason);
+    if (has_ended) {
+        remote.release_after_end();
+    }
     return events + 1;
 }
 

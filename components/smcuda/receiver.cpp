@@ -61,6 +61,10 @@ int Receiver::answer_bell() noexcept {
             if (inlet->recent >= messages_to_heat && !inlet->hot) {
                 heat(*inlet);
             }
+            if (inlet->header().sender_gave_up != 0 && !std::exchange(inlet->reported, true)) [[unlikely]] {
+                events += read_all(*inlet) + 1;
+                upcalls_.failed(inlet->link, 0, "it has given up the connection; its own errors say why");
+            }
             events += count;
         }
     }
@@ -71,8 +75,7 @@ int Receiver::admit_new_rings() {
     int events = 0;
     try {
         while (next_to_admit_ != 0 ||
-               (door_.newest_ring != 0 && (next_to_admit_ = door_.newest_ring.exchange(0)) !=
-                                              0)) {  // NOLINT(bugprone-assignment-in-if-condition)
+               (door_.newest_ring != 0 && (next_to_admit_ = door_.newest_ring.exchange(0)) != 0)) {
             hot_.reserve(most_hot);
             const std::uint64_t number = next_to_admit_ - 1;
             kit::Mapping slot = segment_.map_ring(number);
@@ -111,6 +114,13 @@ int Receiver::admit(kit::Mapping slot, std::uint64_t number) {
     const int events = read_all(inlet);
     upcalls_.failed(link, static_cast<int>(ring.sender_closed), "its process has ended");
     return events + 1;
+}
+
+void Receiver::release(Inlet& inlet) {
+    // It is left in the lists, reading as empty, since a caller may be walking them.
+    inlet.slot.discard();
+    segment_.release_ring(inlet.number);
+    inlet.recent = 0;
 }
 
 void Receiver::heat(Inlet& inlet) {
@@ -172,10 +182,13 @@ bool Receiver::prepare_to_sleep() {
     return door_.bell == 0 && next_to_admit_ == 0;
 }
 
-int Receiver::read_last_of(std::uint64_t sender_id) {
+int Receiver::read_last_of(std::uint64_t sender_id, bool has_ended) {
     int events = admit_new_rings();
     for (Inlet& inlet : inlets_) {
         events += inlet.sender_id == sender_id ? read_all(inlet) : 0;
+        if (inlet.sender_id == sender_id && has_ended) {
+            release(inlet);
+        }
     }
     return events;
 }

@@ -38,8 +38,8 @@ public:
     int check();
     /// Asks senders to wake this worker; false if there is work already.
     bool prepare_to_sleep();
-    /// Delivers all that a context which has ended ever sent.
-    int read_last_of(std::uint64_t sender_id);
+    /// Delivers all that a context has sent. If it has ended, its rings give their pages back.
+    int read_last_of(std::uint64_t sender_id, bool has_ended);
 
 private:
     struct Inlet {
@@ -62,6 +62,7 @@ private:
     int answer_bell() noexcept;
     int admit_new_rings();
     int admit(kit::Mapping slot, std::uint64_t number);
+    void release(Inlet& inlet);
     void heat(Inlet& inlet);
     void cool(bool all);
 

@@ -15,6 +15,27 @@ Remote::Remote(const Segment& own, const Address& address)
     }
 }
 
+void Remote::retain() {
+    const std::scoped_lock lock{mutex_};
+    if (released_) {
+        throw Error{FERRY_ERR_PEER_FAILED, "it has destroyed its context, or its process has ended"};
+    }
+    ++endpoints_;
+}
+
+void Remote::release_after_end() {
+    const std::scoped_lock lock{mutex_};
+    released_ = --endpoints_ == 0;
+    if (released_) {
+        process_.stop_watching();
+        front_.discard();
+        table_.discard();
+        for (const MappedArena& arena : arenas_) {
+            arena.mapping.discard();
+        }
+    }
+}
+
 Remote::Ring Remote::claim_ring() const {
     const kit::Descriptor file = process_.open_file(address_.segment);
     const std::uint64_t number = header().rings++;

@@ -31,6 +31,11 @@ public:
     [[nodiscard]] Door& door(std::uint32_t worker) const { return Layout::door(front_, worker); }
     [[nodiscard]] bool closed() const { return header().closed != 0; }
 
+    /// Counts an endpoint. Throws if the context is known to have ended.
+    void retain();
+    /// When the last endpoint has seen it end, nothing of it is kept open.
+    void release_after_end();
+
     /// Adds a ring to its segment.
     [[nodiscard]] Ring claim_ring() const;
 
@@ -88,6 +93,8 @@ private:
     CrossMemory cross_memory_;
     kit::Mapping front_;
     std::mutex mutex_;
+    std::size_t endpoints_ = 0;
+    bool released_ = false;
 };
 
 }  // namespace ferry::smcuda

@@ -36,6 +36,10 @@ kit::Mapping Segment::map_ring(std::uint64_t ring) const {
     return {file_.get(), layout_.ring_offset(ring), layout_.slot_size};
 }
 
+void Segment::release_ring(std::uint64_t ring) const {
+    kit::release_shared(file_.get(), layout_.ring_offset(ring), layout_.slot_size);
+}
+
 void Segment::publish(const ferry_btl_region& region) {
     const ferry_btl_key& key = *region.key;
     const bool on_heap = region.file >= 0;

@@ -22,6 +22,8 @@ public:
     /// Throws unless a sender has made that ring.
     [[nodiscard]] kit::Mapping map_ring(std::uint64_t ring) const;
 
+    void release_ring(std::uint64_t ring) const;
+
     // The host makes these two calls one at a time.
     void publish(const ferry_btl_region& region);
     void withdraw(const ferry_btl_key& key) const { table_.at<RegionEntry>()[key.slot].stamp = 0; }

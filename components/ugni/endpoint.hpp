@@ -38,7 +38,7 @@ struct Greeting {
     aries::NicId nic;
     aries::MailboxId mailbox;
     std::uint32_t worker;
-    std::uint32_t credits;  // 0 says that the connection is refused
+    std::uint32_t credits;  // 0 says that the connection is refused, or given up
 };
 
 aries::MemoryHandle handle_in(const void* key_data);
@@ -55,6 +55,10 @@ public:
     ferry_status reserve(std::size_t size, void*& buffer);
     void commit(std::uint32_t tag, std::size_t size) noexcept;
     ferry_status drain(void* token);
+
+    void disconnect() {
+        device_.domain.send_datagram(wire_, peer_worker_, datagram_of({device_.nic.id(), {}, device_.worker, 0}, {}));
+    }
 
     ferry_status put(const ferry_btl_access& access);
     ferry_status get(const ferry_btl_access& access);

@@ -53,7 +53,7 @@ int Port::take_arrivals() {
     device_.statistics.overruns += arrivals.overrun ? 1 : 0;
     int events = 0;
     // By index, because a handler may connect.
-    for (std::size_t index = 0; index < endpoints_.size(); ++index) {  // NOLINT(modernize-loop-convert)
+    for (std::size_t index = 0; index < endpoints_.size(); ++index) {
         Endpoint& endpoint = endpoints_[index];
         if (arrivals.overrun ||
             std::ranges::any_of(arrivals.events, [&](aries::MailboxId mailbox) { return endpoint.owns(mailbox); })) {

@@ -192,6 +192,14 @@ memory::Region& ferry_context::add_region(void* memory, std::size_t size, const 
     return regions_->add(draft);
 }
 
+void ferry_context::free(void* memory) {
+    // Otherwise the old key would lead into whatever is allocated there next.
+    if (regions_->any_on_heap_within(memory, heap_.size_of(memory))) {
+        throw error(FERRY_ERR_MISUSE, "a region lies in the block at {}; deregister it first", memory);
+    }
+    heap_.free(memory);
+}
+
 void ferry_context::allgather(std::span<const std::byte> mine, std::byte* all) {
     if (in_collective_.exchange(true)) {
         throw error(FERRY_ERR_MISUSE, "another collective of this context is under way");

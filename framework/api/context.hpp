@@ -19,6 +19,7 @@ struct ferry_context {
 
     ferry_worker& lend_worker(std::uint32_t flags);
     ferry::memory::Region& add_region(void* memory, std::size_t size, const ferry_region_options& options);
+    void free(void* memory);
     void allgather(std::span<const std::byte> mine, std::byte* all);
     /// Progresses nothing.
     [[nodiscard]] std::vector<std::string> gather_texts(const std::string& mine) const {

@@ -108,7 +108,7 @@ ferry_status ferry_allocate(ferry_context* context, size_t size, size_t alignmen
 }
 
 ferry_status ferry_free(ferry_context* context, void* memory) {
-    return memory == nullptr ? FERRY_DONE : guard([&] { required(context, "context").heap().free(memory); });
+    return memory == nullptr ? FERRY_DONE : guard([&] { required(context, "context").free(memory); });
 }
 
 ferry_status ferry_register(ferry_context* context, void* memory, size_t size, const ferry_region_options* options,
@@ -120,8 +120,20 @@ ferry_status ferry_register(ferry_context* context, void* memory, size_t size, c
     });
 }
 
-void ferry_deregister(ferry_region* region) {
-    const memory::OwnedRegion ending{reinterpret_cast<memory::Region*>(region)};
+ferry_status ferry_deregister(ferry_region* region) {
+    auto* const own = reinterpret_cast<memory::Region*>(region);
+    if (own != nullptr && own->stamp == 0) {
+        return support::fail(FERRY_ERR_MISUSE, "this region has been deregistered already");
+    }
+    const memory::OwnedRegion ending{own};
+    return FERRY_DONE;
+}
+
+ferry_status ferry_key_peer(const ferry_context* context, const ferry_key* key, ferry_peer* peer) {
+    return guard([&] {
+        const ferry_btl_key& opened = memory::open_key(required(key, "key"));
+        required(peer, "peer") = {required(context, "context").directory().rank_of(opened), opened.worker};
+    });
 }
 
 const ferry_key* ferry_region_key(const ferry_region* region) {

@@ -17,14 +17,35 @@ bool ferry_worker::try_lend(std::uint32_t flags) {
     return true;
 }
 
+// In rounds, because a handler that runs meanwhile may reply or send.
+ferry_status ferry_worker::finish_sending(ferry_completion& flushed) {
+    const support::Clock::time_point deadline = support::Clock::now() + commons_.settings.peer_timeout;
+    std::optional<Error> failure;
+    if (core.reporter.postponed_bytes() != 0) {
+        waiter.poll();
+    }
+    while (true) {
+        const std::uint64_t delivered = core.inbox.requests_handled();
+        ferry_status status = core.one_sided.flush(std::nullopt, &flushed);
+        if (status == FERRY_POSTED) {
+            status = waiter.wait(flushed, std::max<std::int64_t>((deadline - support::Clock::now()).count(), 0));
+        }
+        if (status < 0 && (!failure || status == FERRY_ERR_TIMEOUT)) {
+            failure.emplace(status, support::last_error());
+        }
+        if (flushed.pending != 0 || (!core.is_sending() && core.inbox.requests_handled() == delivered) ||
+            support::Clock::now() > deadline) {
+            break;
+        }
+    }
+    return failure ? support::fail(failure->status(), "{}", failure->what()) : FERRY_DONE;
+}
+
 ferry_status ferry_worker::take_back() {
     thread_.reset();
     const ferry_status status = enter([&] {
         ferry_completion flushed{};
-        ferry_status result = support::guard([&] {
-            const ferry_status posted = core.one_sided.flush(std::nullopt, &flushed);
-            return posted == FERRY_POSTED ? waiter.wait(flushed, commons_.settings.peer_timeout.count()) : posted;
-        });
+        ferry_status result = support::guard([&] { return finish_sending(flushed); });
         if (result == FERRY_ERR_TIMEOUT) {
             result = support::fail(result,
                                    "a worker ends though a peer has not taken all that it sent, because that peer did "
@@ -50,7 +71,7 @@ ferry_status ferry_worker::take_back() {
 void ferry_worker::lock() noexcept {
     lock_.lock();
     if (many_threads_) {
-        waiter.rouse_waiting_threads();
+        waiter.rouse();
     }
 }
 

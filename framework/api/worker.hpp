@@ -56,6 +56,7 @@ private:
         ferry_worker& worker_;
     };
 
+    ferry_status finish_sending(ferry_completion& flushed);
     [[gnu::cold]] void lock() noexcept;
     [[gnu::cold]] void unlock() noexcept;
 

@@ -80,6 +80,28 @@ int ferry_progress(ferry_worker* worker) {
     });
 }
 
+void ferry_forget(ferry_worker* worker, ferry_completion* completion) {
+    call_with_reservation(worker, [=] {
+        base::Worker& core = worker->core;
+        if (required(completion, "completion").pending != 0 && !core.is_polling()) {
+            core.messenger.abandon();
+            worker->follow_reservation();
+        }
+        const ferry_status status = completion->pending != 0 && core.may_poll()
+                                        ? worker->waiter.wait(*completion, FERRY_FOREVER)
+                                        : core.reporter.collect(*completion);
+        if (completion->pending != 0) {
+            core.detach(*completion);
+        }
+        completion->pending = 0;
+        if (status < 0 && completion->callback == nullptr) {
+            core.reporter.postpone([&core, failure = Error{status, support::last_error()}] {
+                core.reporter.raise({UINT32_MAX, 0}, failure);
+            });
+        }
+    });
+}
+
 ferry_status ferry_wait_room(ferry_worker* worker, int64_t timeout_ns) {
     return call_and_poll(worker, [=] { return worker->waiter.wait_room(timeout_ns); });
 }

@@ -40,6 +40,7 @@ public:
     /// Gives up holding once it has lasted too long to be that.
     void review_patience();
 
+    [[nodiscard]] std::uint64_t requests_handled() const { return open_.serial; }
     [[nodiscard]] OpenRequest& open_request() { return open_; }
 
     [[gnu::always_inline]] void deliver(Link& link, std::uint32_t tag, Bytes data) noexcept {

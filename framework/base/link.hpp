@@ -89,6 +89,7 @@ struct Link {
 
     const Route* route = nullptr;
     std::list<Lane> other_lanes;
+    std::optional<Error> error_for_flush;  // of an operation that had no completion
     std::optional<Error> failure;
     bool failure_raised = false;
     bool finished = false;  // the peer closed in good order

@@ -129,11 +129,21 @@ void Links::condemn(Link& link, Error failure, bool raise) {
     link.failure_raised = link.failure_raised || raise;
 }
 
+void Links::disconnect(const Link& link) {
+    if (link.lane.operations != nullptr && link.lane.operations->disconnect != nullptr) {
+        link.lane.operations->disconnect(link.lane.endpoint);
+    }
+}
+
 void Links::condemn(Link& link, ferry_status status) noexcept {
+    const bool was_alive = !link.failure;
     support::guard([&] {
         condemn(link, error(status, "the connection to {} is broken: {}", describe(link.peer), support::last_error()),
                 true);
     });
+    if (was_alive) {
+        disconnect(link);
+    }
 }
 
 }  // namespace ferry::base

@@ -50,8 +50,11 @@ public:
     /// From now on the link refuses everything. Progress then ends what is under way on it, and with `raise`
     /// tells the error handler.
     void condemn(Link& link, Error failure, bool raise);
-    /// Condemns it with the error that a call on it has just returned.
+    /// Condemns it with the error that a call on it has just returned, and disconnects.
     void condemn(Link& link, ferry_status status) noexcept;
+
+    /// Tells a peer that lives on that this side has given the link up, so that it does not wait in vain.
+    static void disconnect(const Link& link);
 
     struct Sentence {
         Link* link;

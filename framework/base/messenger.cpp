@@ -131,8 +131,7 @@ ferry_status Messenger::commit(std::uint32_t handler, std::size_t size, ferry_co
     }
     Tag tag{handler};
     if (held.kind == Tag::request) {
-        tag = outbox_.next_request(link, handler)
-                  .value();  // NOLINT(bugprone-unchecked-optional-access): reserve() saw to it
+        tag = outbox_.next_request(link, handler).value();
     } else if (held.kind == Tag::reply) {
         if (request_to_answer().serial != held.request) {
             throw error(FERRY_ERR_MISUSE, "a reply must be committed by the handler that reserved it");

@@ -25,6 +25,7 @@ struct Module {
     Capabilities capabilities{};
     std::uint32_t index = 0;
     std::uint32_t key_offset = 0;
+    bool arrives_unannounced = false;  // its messages are puts, which wake nobody
 };
 
 /// A loaded btl plugin, with what the user's parameters leave of its capabilities.

@@ -129,7 +129,7 @@ ferry_status OneSided::move_strided(Kind kind, const ferry_btl_key& key, std::ui
     }
     const bool empty = shape.block_size == 0 ||
                        std::ranges::count(std::span{shape.strides, shape.dimensions}, 0U, &ferry_stride::count) != 0;
-    Transfer::Rest first{offset, static_cast<std::byte*>(local), empty ? 0 : shape.block_size};
+    const Transfer::Rest first{offset, static_cast<std::byte*>(local), empty ? 0 : shape.block_size};
     Link& link = checked_link(kind, key, first, flags);
     if (empty) {
         return FERRY_DONE;

@@ -133,7 +133,7 @@ void Outbox::keep(Link& link, std::list<Parcel>& parcel) {
     link.update_clearance();
 }
 
-ferry_status Outbox::request(Link& link, Service service, Bytes head, Bytes body, const Claim& claim) {
+ferry_status Outbox::request(Link& link, Service service, Bytes head, Bytes body, const Claim& claim) const {
     if (!link.clear()) [[unlikely]] {
         return link.failure ? link.refuse() : FERRY_RETRY;
     }
@@ -165,7 +165,7 @@ int Outbox::drain_backlogs() {
     // By index, because a callback may add to it.
     for (std::size_t index = 0; index < backlogged_.size(); ++index) {
         events += drain(*backlogged_[index]);
-    }  // NOLINT(modernize-loop-convert)
+    }
     std::erase_if(backlogged_, [](const Link* link) { return link->backlog.empty(); });
     return events;
 }
@@ -223,7 +223,7 @@ void Outbox::abort(Link& link) {
 void Outbox::cancel_requests(Link& link) {
     static Continuation nobody{[](Continuation&, ferry_status) noexcept {}};
     // By index, because a callback may add to it.
-    for (std::size_t credit = 0; credit < link.claims.size(); ++credit) {  // NOLINT(modernize-loop-convert)
+    for (std::size_t credit = 0; credit < link.claims.size(); ++credit) {
         if (const Claim claim = link.claims[credit]; claim.open && claim.continuation == nullptr) {
             link.claims[credit] = {.continuation = &nobody};
             reporter_.finish(claim.completion, link.peer,

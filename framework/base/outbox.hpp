@@ -70,7 +70,7 @@ public:
     }
 
     /// The same for a service, with a payload of two parts that together fit in one piece.
-    ferry_status request(Link& link, Service service, Bytes head, Bytes body, const Claim& claim);
+    ferry_status request(Link& link, Service service, Bytes head, Bytes body, const Claim& claim) const;
 
     /// Ends the request that holds a credit.
     [[gnu::always_inline]] void close_claim(Link& link, std::uint32_t credit, ferry_status status) noexcept {
@@ -84,7 +84,7 @@ public:
     }
 
     /// FERRY_DONE if the backlog is empty; otherwise FERRY_POSTED, and `next` resumes when all now in it has left.
-    ferry_status after_backlog(Link& link, Continuation& next);
+    static ferry_status after_backlog(Link& link, Continuation& next);
 
     [[nodiscard]] bool has_backlog() const { return !backlogged_.empty(); }
     int drain_backlogs();

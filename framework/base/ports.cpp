@@ -55,7 +55,9 @@ void Ports::watch_with(const kit::Poller& poller) const {
 }
 
 bool Ports::need_polling() const {
-    return std::ranges::any_of(ports_, [](const Port& port) { return port.module->operations.arm == nullptr; });
+    return std::ranges::any_of(ports_, [](const Port& port) {
+        return port.module->operations.arm == nullptr || port.module->arrives_unannounced;
+    });
 }
 
 }  // namespace ferry::base

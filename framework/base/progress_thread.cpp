@@ -58,6 +58,10 @@ ProgressThread::Turn ProgressThread::take_turn(bool may_arm) {
     worker_.inbox.set_patient(false);
     worker_.inbox.set_postponing(true);
     const int events = worker_.poll();
+    // Among them may be room after a refusal, of which the user's next progress must tell.
+    if (events != 0 && worker_.reporter.postponed_bytes() == 0) {
+        support::guard([&] { worker_.reporter.postpone([] {}); });
+    }
     worker_.inbox.set_postponing(false);
     if (events != 0 || worker_.links.any_condemned()) {
         waiter_.rouse();

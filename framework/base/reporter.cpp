@@ -16,9 +16,12 @@ void Reporter::finish_slowly(ferry_completion* completion, ferry_peer peer, ferr
     support::guard([&] {
         const std::string text = status < 0 ? support::last_error() : "";
         if (postponing_) {
+            postponed_completions_.push_back(completion);
             postpone([=, this] {
+                ferry_completion* const still_wanted = postponed_completions_.front();
+                postponed_completions_.pop_front();
                 support::set_last_error(text);
-                finish(completion, peer, status);
+                finish(still_wanted, peer, status);
             });
             later = true;
         } else if (completion == nullptr) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <functional>
 
@@ -52,6 +53,9 @@ public:
     void postpone(std::function<void()> work, std::size_t bytes = 0);
     [[nodiscard]] std::size_t postponed_bytes() const { return postponed_bytes_; }
     int run_postponed();
+    void for_each_completion(const std::function<void(ferry_completion*&)>& visit) {
+        std::ranges::for_each(postponed_completions_, visit);
+    }
 
 private:
     // On a locked worker, another thread may be watching.
@@ -73,6 +77,7 @@ private:
     bool postponing_ = false;
     std::size_t postponed_bytes_ = 0;
     std::deque<std::function<void()>> postponed_;
+    std::deque<ferry_completion*> postponed_completions_;
     std::pair<ferry_error_handler, void*> handler_{};
     std::deque<Error> unclaimed_;
     std::deque<std::pair<const ferry_completion*, std::string>> explanations_;

@@ -63,10 +63,12 @@ struct Transfer : Continuation {
         bool must_restart = false;
         bool has_notice = false;
         bool touched = false;  // something has been issued
+        bool posted = false;   // its caller has been told so
         bool parked = false;
         bool unsettled = false;
         std::uint32_t pieces = 0;  // in flight
         ferry_status status = FERRY_DONE;
+        ferry_status status_at_end = FERRY_DONE;  // of a flush that does its work, but must report an earlier failure
         Link* link = nullptr;
         ferry_completion* completion = nullptr;
         Continuation* parent = nullptr;  // in place of a completion

@@ -47,6 +47,10 @@ ferry_status Transfers::run_stage(Transfer& transfer) {
         if (link.transfers.first() != &transfer && !link.transfers.empty()) {
             return FERRY_POSTED;
         }
+        if (const std::optional<Error> earlier = std::exchange(link.error_for_flush, std::nullopt)) {
+            now.status_at_end = earlier->status();
+            transfer.reason = earlier->what();
+        }
         now.remote = true;
         now.unsettled = std::exchange(link.unsettled, false);
         now.stage = Stage::settling;
@@ -64,7 +68,7 @@ ferry_status Transfers::run_stage(Transfer& transfer) {
             support::check(outbox_.insist(link, Tag{transfer.notice_handler}, transfer.notice));
             Messenger::count(link, transfer.notice.size());
             return stage_issued(now, FERRY_DONE, Stage::finished);
-        case Stage::emptying_backlog: return stage_issued(now, outbox_.after_backlog(link, transfer), Stage::draining);
+        case Stage::emptying_backlog: return stage_issued(now, Outbox::after_backlog(link, transfer), Stage::draining);
         default: {
             const auto drain = link.lane.operations->drain;
             return stage_issued(
@@ -97,7 +101,7 @@ ferry_status Transfers::move(Transfer& transfer) {
 }
 
 ferry_status Transfers::issue_piece(Transfer& transfer, std::uint64_t& length) {
-    Transfer::State& now = transfer.now;
+    const Transfer::State& now = transfer.now;
     const Plan& plan = now.link->lane.plan();
     const Direction& direction = now.kind == Kind::put ? plan.put : plan.get;
     if (direction.reaches(transfer.key.memory_kind)) {
@@ -154,7 +158,7 @@ ferry_status Transfers::issue_atomic(Transfer& transfer) {
     Link& link = *now.link;
     const Lane* lane = key.atomic_domain != 0                   ? links_.atomic_lane(link, key)
                        : link.lane.plan().atomics_exclude_cpu() ? &link.lane
-                                                                : nullptr;  // NOLINT(*-nested-conditional-operator)
+                                                                : nullptr;
     if (lane != nullptr && has(lane->plan().atomics, transfer.atomic) &&
         lane->plan().has_atomics(key.memory_kind, transfer.atomic.result != nullptr)) {
         const Plan& plan = lane->plan();
@@ -187,7 +191,7 @@ ferry_status Transfers::settle(Transfer& transfer) {
     const Lane& lane = link.lane;
     const Stage next = now.kind == Kind::flush ? Stage::emptying_backlog
                        : now.has_notice        ? Stage::notifying
-                                               : Stage::finished;  // NOLINT(*-nested-conditional-operator)
+                                               : Stage::finished;
     if (!now.remote || !now.unsettled) {
         return stage_issued(now, FERRY_DONE, next);
     }
@@ -206,10 +210,8 @@ ferry_status Transfers::settle(Transfer& transfer) {
 
 ferry_status Transfers::read_probe(Transfer& transfer) {
     const Lane& lane = transfer.now.link->lane;
-    const ferry_btl_key& key = transfer.now.link->route->address.probe
-                                   .value();  // NOLINT(bugprone-unchecked-optional-access): the plan says so
-    auto* const sink = reinterpret_cast<std::byte*>(probe_->address) +
-                       probe_stride * (worker_ + 1);  // NOLINT(performance-no-int-to-ptr)
+    const ferry_btl_key& key = transfer.now.link->route->address.probe.value();
+    auto* const sink = reinterpret_cast<std::byte*>(probe_->address) + probe_stride * (worker_ + 1);
     ferry_btl_access access{&key, key.module_data + lane.key_offset,     0,       sink,   lane.plan().get.alignment,
                             0,    static_cast<Continuation*>(&transfer), nullptr, nullptr};
     use_local_key(access, *probe_, lane);

@@ -13,7 +13,7 @@ using Stage = Transfer::Stage;
     }
     TransferTallies& tallies = now.kind == Kind::put   ? now.tallies->puts
                                : now.kind == Kind::get ? now.tallies->gets
-                                                       : now.tallies->atomics;  // NOLINT(*-nested-conditional-operator)
+                                                       : now.tallies->atomics;
     if (now.native_bytes != 0) {
         tallies.native.add(now.native_bytes);
     }
@@ -35,6 +35,7 @@ ferry_status Transfers::start(Transfer& transfer) noexcept {
         return FERRY_RETRY;
     }
     Reporter::begin(transfer.now.completion);
+    transfer.now.posted = true;
     transfer.now.link->transfers.push_back(transfer);
     enlist(transfer, status);
     return FERRY_POSTED;
@@ -48,6 +49,7 @@ void Transfers::adopt(Kind kind, Link& link, const ferry_btl_access& access, fer
     transfer.key.size = access.key->size;  // all that explain() needs
     now.stage = Stage::finished;
     now.pieces = 1;
+    now.posted = true;
     now.unsettled = kind != Kind::get && path == FERRY_PATH_NATIVE;
     now.completion = completion;
     now.tallies = link.lane.tallies;
@@ -156,8 +158,9 @@ void Transfers::resume(Transfer& first) noexcept {
 
 ferry_status Transfers::conclude(Transfer& transfer) noexcept {
     const Transfer::State& now = transfer.now;
-    const ferry_status status = now.status;
-    if (now.unsettled) {
+    const ferry_status status = now.status < 0 ? now.status : now.status_at_end;
+    // What was put for a peer, that peer has seen complete.
+    if (now.unsettled && !now.native_only && now.link != nullptr) {
         now.link->unsettled = true;
     }
     if (status >= 0) [[likely]] {
@@ -166,6 +169,10 @@ ferry_status Transfers::conclude(Transfer& transfer) noexcept {
         support::set_last_error(transfer.reason);
         if (now.link != nullptr) {
             explain(status, now.kind, *now.link, transfer.key, now.first.offset, now.first.size);
+        }
+        if (now.link != nullptr && now.completion == nullptr && now.parent == nullptr && now.posted &&
+            !now.link->error_for_flush) {
+            support::guard([&] { now.link->error_for_flush.emplace(status, support::last_error()); });
         }
     }
     discard(transfer);
@@ -190,7 +197,7 @@ int Transfers::resume_parked() {
 }
 
 bool Transfers::needs_flush(const Link& link) {
-    return link.unsettled || !link.transfers.empty() || !link.backlog.empty() ||
+    return link.unsettled || link.error_for_flush || !link.transfers.empty() || !link.backlog.empty() ||
            (!link.failure && link.lane.operations->drain != nullptr);
 }
 

@@ -50,6 +50,12 @@ public:
     [[nodiscard]] bool any_parked() const { return !parked_.empty(); }
     int resume_parked();
 
+    void for_each_completion(const std::function<void(ferry_completion*&)>& visit) {
+        for (Transfer& transfer : pool_.all()) {
+            visit(transfer.now.completion);
+        }
+    }
+
     /// Ends the user's interest in what the link's module still holds.
     void disown(Link& link);
 
@@ -70,7 +76,7 @@ private:
     ferry_status read_probe(Transfer& transfer);
     bool register_local(Transfer& transfer, memory::OwnedRegion& region, std::uint32_t access);
     void enlist(Transfer& transfer, ferry_status status) noexcept;
-    void resume(Transfer& transfer) noexcept;
+    void resume(Transfer& first) noexcept;
     ferry_status conclude(Transfer& transfer) noexcept;
 
     support::Pool<Transfer> pool_;

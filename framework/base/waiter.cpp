@@ -32,7 +32,7 @@ void sleep_on(int first, int second, Duration most) {
 
 // The clock is first read when a wait has not ended at once.
 struct Waiter::Pace {
-    Duration timeout;
+    Duration timeout;  // negative for none
     int polls_left;
     bool busy = true;
     unsigned refusals = 0;  // to sleep
@@ -54,15 +54,16 @@ void Waiter::set_lock(WorkerLock* lock, bool many_threads) {
 
 void Waiter::after_shared_poll(int events) {
     polled_ = true;
-    if (events != 0) {
-        rouse_waiting_threads();
+    if (events != 0 && many_threads_) {
+        rouse();
     }
 }
 
 template <class Done>
 [[gnu::always_inline]] inline ferry_status Waiter::wait_until(Done done, std::int64_t timeout_ns, int descriptor) {
-    const bool hurried = timeout_ns == 0 || crowded_ || many_threads_ || descriptor >= 0;
-    Pace pace{std::min(Duration{timeout_ns}, longest_timeout), hurried ? 1 : polls_between_clock_readings};
+    const bool hurried = timeout_ns <= 0 || crowded_ || many_threads_ || descriptor >= 0;
+    Pace pace{Duration{timeout_ns} > longest_timeout ? -1ns : std::max(Duration{timeout_ns}, 0ns),
+              hurried ? 1 : polls_between_clock_readings};
     while (true) {
         const int events = poll();
         if (done()) {

@@ -52,11 +52,7 @@ public:
             bell_.ring();
         }
     }
-    void rouse_waiting_threads() {
-        if (led_) {
-            rouse();
-        }
-    }
+
     /// Whether the user has polled since the last call, or is waiting now.
     bool take_activity() { return std::exchange(polled_, false) || sleepers_ != 0; }
 

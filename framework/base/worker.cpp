@@ -97,11 +97,32 @@ void Worker::bury_condemned() {
     }
 }
 
+bool Worker::is_sending() {
+    return std::ranges::any_of(links.all(),
+                               [](const Link& link) { return !link.backlog.empty() || !link.transfers.empty(); });
+}
+
+void Worker::detach(const ferry_completion& completion) {
+    const auto clear = [&](ferry_completion*& reference) {
+        reference = reference != &completion ? reference : nullptr;
+    };
+    for (Link& link : links.all()) {
+        for (Claim& claim : link.claims) {
+            clear(claim.completion);
+        }
+        for (Parcel& parcel : link.backlog) {
+            clear(parcel.lender);
+        }
+    }
+    transfers.for_each_completion(clear);
+    reporter.for_each_completion(clear);
+}
+
 void Worker::release() {
     polling_ = true;
     catch_up();
     // By index, because a callback may add to it.
-    for (std::size_t each = 0; each < links.all().size(); ++each) {  // NOLINT(modernize-loop-convert)
+    for (std::size_t each = 0; each < links.all().size(); ++each) {
         Link& link = links.all()[each];
         if (!link.backlog.empty() || !link.transfers.empty()) {
             links.condemn(
@@ -109,6 +130,7 @@ void Worker::release() {
                 support::error(FERRY_ERR_CANCELLED, "a worker was destroyed before {} had taken all that was under way",
                                describe(link.peer)),
                 false);
+            Links::disconnect(link);
             do_chores();
             transfers.disown(link);
         }

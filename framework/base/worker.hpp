@@ -20,6 +20,7 @@ public:
     Worker(const Commons& commons, std::uint32_t its_index);
 
     /// Handlers and callbacks may neither wait nor progress, and nor may one who holds a reservation.
+    [[nodiscard]] bool is_polling() const { return polling_; }
     [[nodiscard]] bool may_poll() const { return !polling_ && !messenger.reserved(); }
 
     /// Returns how many things happened.
@@ -47,6 +48,10 @@ public:
     /// False if there is work now.
     bool arm() { return reporter.postponed_bytes() == 0 && !links.any_condemned() && ports.arm(); }
 
+    /// Whether a backlog or a transfer still needs its progress.
+    [[nodiscard]] bool is_sending();
+    /// Takes from all operations a completion that its owner is about to destroy.
+    void detach(const ferry_completion& completion);
     /// Ends all that the user still waits for, and leaves the worker as new for its next owner.
     void release();
     void visit_counters(const std::function<void(const ferry_counter&)>& visit) const;

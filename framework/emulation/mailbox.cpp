@@ -11,7 +11,9 @@ constexpr std::size_t welcome_size = 256;
 constexpr std::size_t greeting_out = 0;
 constexpr std::size_t welcome_out = greeting_out + ConnectTable::slot_size;
 constexpr std::size_t welcome_in = welcome_out + welcome_size;
-constexpr std::size_t credits_out = welcome_in + welcome_size;
+constexpr std::size_t farewell_out = welcome_in + welcome_size;
+constexpr std::size_t farewell_in = farewell_out + 64;
+constexpr std::size_t credits_out = farewell_in + 64;
 constexpr std::size_t credits_in = credits_out + credit_slots * 64;
 constexpr std::size_t ring_in = credits_in + credit_slots * 64;
 
@@ -126,6 +128,13 @@ void Mailbox::greeted(const ferry_btl_key& peer_block) {
     welcomed_ = true;
 }
 
+void Mailbox::disconnect() {
+    open();
+    block_[farewell_out] = std::byte{1};
+    farewell_ = {farewell_out, farewell_in, alignment_};
+    ship_all();
+}
+
 // True once nothing of it is left.
 bool Mailbox::ship(Shipment& shipment, const ferry_btl_key& target) {
     const ferry_btl_key& own = region_->key;
@@ -163,6 +172,7 @@ void Mailbox::ship_all() {
         return;
     }
     ship(welcome_, *peer_block_);
+    ship(farewell_, *peer_block_);
     while (ship(credit_, *peer_block_) && credits_given_ < read_ / (ring_size_ / 4)) {
         ++credits_given_;
         credit_ = {credit_offset(credits_out, credits_given_), credit_offset(credits_in, credits_given_), alignment_};
@@ -181,7 +191,7 @@ int Mailbox::receive() {
     int count = 0;
     for (; count < most_per_poll; ++count) {
         const auto record = stream.read(read_, incoming_);
-        if (!record) {
+        if (!record || link_ == nullptr) {
             break;
         }
         read_ += stream.length_of(record->payload.size());
@@ -212,6 +222,10 @@ int Mailbox::progress() {
             welcome && welcome->payload.size() == sizeof(ferry_btl_key)) {
             std::memcpy(&peer_block_.emplace(), welcome->payload.data(), sizeof(ferry_btl_key));
         }
+    }
+    if (std::atomic_ref{block_[farewell_in]}.load(std::memory_order_acquire) != std::byte{}) [[unlikely]] {
+        fail(0, "it takes no messages from this process; its own log or errors say why");
+        return 1;
     }
     const int events = receive() + take_credits();
     ship_all();
@@ -261,7 +275,7 @@ void Mailbox::note_error(ferry_status status) noexcept {
 }
 
 void Mailbox::fail(int finished, const char* reason) {
-    if (std::exchange(failed_, true)) {
+    if (std::exchange(failed_, true) || link_ == nullptr) {
         return;
     }
     while (region_ && receive() != 0) {

@@ -33,6 +33,7 @@ struct PostOffice {
     void* inner_module;
     MailboxSupplies supplies;
     ConnectTable table;
+    const base::Module* module;
     std::string address{};
 };
 
@@ -45,6 +46,7 @@ struct MailboxRemote {
 
 class Mailbox : private base::Continuation {
 public:
+    /// With no link, it serves only to turn the peer away.
     Mailbox(const MailboxRemote& remote, const ferry_btl_upcalls& upcalls, std::uint32_t own_worker,
             std::uint32_t peer_worker, void* link);
     Mailbox(const Mailbox&) = delete;
@@ -55,6 +57,7 @@ public:
     void commit(std::uint32_t tag, std::size_t size) { write(tag, std::as_bytes(std::span{outgoing_}).first(size)); }
     ferry_status send(std::uint32_t tag, kit::Bytes data);
     ferry_status drain(void* token);
+    void disconnect();
 
     /// The peer has made itself known in our connect table.
     void greeted(const ferry_btl_key& peer_block);
@@ -106,6 +109,7 @@ private:
     std::optional<ferry_btl_key> peer_block_;
     Shipment greeting_;
     Shipment welcome_;
+    Shipment farewell_;
     Shipment records_;
     Shipment credit_;
     std::size_t greeting_size_ = 0;

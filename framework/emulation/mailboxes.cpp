@@ -36,7 +36,13 @@ public:
     }
     MailboxPort(const MailboxPort&) = delete;
     MailboxPort& operator=(const MailboxPort&) = delete;
-    ~MailboxPort() { office_.inner.close_port(inner_); }
+    ~MailboxPort() {
+        office_.inner.close_port(inner_);
+        mailboxes_.clear();
+        for (void* remote : turned_away_) {
+            office_.module->operations.detach(remote);
+        }
+    }
 
     Mailbox& connect(const MailboxRemote& remote, std::uint32_t worker, void* link) {
         mailboxes_.reserve(mailboxes_.size() + 1);
@@ -53,10 +59,13 @@ public:
             // By index, because a handler may connect.
             for (std::size_t index = 0; index < mailboxes_.size(); ++index) {
                 events += mailboxes_[index]->progress();
-            }  // NOLINT(modernize-loop-convert)
+            }
         });
         return events;
     }
+
+    [[nodiscard]] int descriptor() const { return office_.inner.descriptor(inner_); }
+    [[nodiscard]] ferry_status arm() const { return office_.inner.arm(inner_); }
 
     int check() noexcept {
         int events = 0;
@@ -73,8 +82,7 @@ public:
 
 private:
     int read_greeting(std::uint32_t slot) {
-        auto* const table =
-            reinterpret_cast<std::byte*>(office_.table.key.address);  // NOLINT(performance-no-int-to-ptr)
+        auto* const table = reinterpret_cast<std::byte*>(office_.table.key.address);
         const std::span<std::byte> bytes{table + office_.table.offset_of(worker_, slot), ConnectTable::slot_size};
         const std::uint64_t seal =
             std::atomic_ref{*reinterpret_cast<std::uint64_t*>(bytes.data() + 8)}.load(std::memory_order_acquire);
@@ -96,8 +104,28 @@ private:
             if (mailbox != mailboxes_.end()) {
                 (*mailbox)->greeted(block);
             }
+        } else if (link == nullptr) {
+            turn_away(base::Address::decode({reinterpret_cast<const char*>(address.data()), address.size()}),
+                      greeting->tag, block);
         }
         return 1;
+    }
+
+    // No route leads to such a peer, so the way to it is made here.
+    void turn_away(const base::Address& peer, std::uint32_t worker, const ferry_btl_key& block) {
+        const base::Module& module = *office_.module;
+        const auto entry = std::ranges::find(peer.modules, module.component, &base::Address::Entry::component);
+        if (entry == peer.modules.end()) {
+            return;
+        }
+        base::Capabilities shared = base::shared_by(module.capabilities, entry->capabilities);
+        void* remote = nullptr;
+        support::check(
+            module.operations.attach(module.handle, entry->bytes.data(), entry->bytes.size(), &shared, &remote));
+        turned_away_.push_back(remote);
+        Mailbox& mailbox = connect(as<MailboxRemote>(remote), worker, nullptr);
+        mailbox.greeted(block);
+        mailbox.disconnect();
     }
 
     const PostOffice& office_;
@@ -106,6 +134,7 @@ private:
     ferry_btl_upcalls inner_upcalls_;
     void* inner_ = nullptr;
     std::vector<std::unique_ptr<Mailbox>> mailboxes_;
+    std::vector<void*> turned_away_;
     std::vector<std::uint64_t> last_greetings_;  // per slot, the checksum word of the last that was read
     std::vector<std::uint64_t> scratch_;
     std::uint32_t next_slot_ = 0;
@@ -132,7 +161,8 @@ ferry_status attach(void* module, const void* address, std::size_t size, base::C
         if (size >= sizeof table) {
             std::memcpy(&remote->table, address, sizeof table);
         }
-        if (table.slots == 0 || !std::has_single_bit(table.ring_size) || table.alignment != office.table.alignment ||
+        if (table.slots == 0 || !std::has_single_bit(table.ring_size) ||
+            table.ring_size < 4 * capabilities->max_send_size || table.alignment != office.table.alignment ||
             table.key_offset > FERRY_BTL_KEY_DATA - capabilities->key_size) {
             throw Error{FERRY_ERR_PROTOCOL, "the peer's address has no valid connect table"};
         }
@@ -183,9 +213,10 @@ void wrap_port(ferry_btl_operations& table) {
     };
     table.progress = [](void* port) { return as<MailboxPort>(port).progress(); };
     table.check = [](void* port) { return as<MailboxPort>(port).check(); };
-    // A put wakes nobody.
-    table.descriptor = nullptr;
-    table.arm = nullptr;
+    if (table.arm != nullptr) {
+        table.descriptor = [](void* port) { return as<MailboxPort>(port).descriptor(); };
+        table.arm = [](void* port) { return as<MailboxPort>(port).arm(); };
+    }
 }
 
 void wrap_endpoint(ferry_btl_operations& table) {
@@ -196,6 +227,7 @@ void wrap_endpoint(ferry_btl_operations& table) {
         return guard([&] { return as<Mailbox>(endpoint).reserve(size, *buffer); });
     };
     table.commit = [](void* endpoint, std::uint32_t tag, std::size_t size) { as<Mailbox>(endpoint).commit(tag, size); };
+    table.disconnect = [](void* endpoint) { guard([&] { as<Mailbox>(endpoint).disconnect(); }); };
     table.drain = [](void* endpoint, void* token) { return guard([&] { return as<Mailbox>(endpoint).drain(token); }); };
     table.put = pass_on<&ferry_btl_operations::put>;
     table.get = pass_on<&ferry_btl_operations::get>;
@@ -226,7 +258,8 @@ void add_mailboxes(base::Module& module, const MailboxSupplies& supplies) {
     table.key =
         supplies.regions.borrow(std::memset(supplies.heap.allocate(size, 0), 0, size), size, FERRY_ACCESS_WRITE, 0).key;
 
-    module.handle = new PostOffice{module.operations, module.handle, supplies, table};
+    module.handle = new PostOffice{module.operations, module.handle, supplies, table, &module};
+    module.arrives_unannounced = true;
     wrap_module(module.operations);
     wrap_port(module.operations);
     wrap_endpoint(module.operations);

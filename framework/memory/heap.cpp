@@ -57,7 +57,7 @@ void* Heap::allocate(std::size_t size, std::size_t alignment) {
     remove_gap(gap);
     add_gap(gap, start - gap);
     add_gap(start + size, gap + gap_size - start - size);
-    return reinterpret_cast<void*>(start);  // NOLINT(performance-no-int-to-ptr)
+    return reinterpret_cast<void*>(start);
 }
 
 void Heap::free(void* memory) {
@@ -86,6 +86,12 @@ void Heap::free(void* memory) {
         }
     }
     add_gap(start, size);
+}
+
+std::size_t Heap::size_of(const void* memory) const {
+    const std::scoped_lock lock{mutex_};
+    const auto block = blocks_.find(reinterpret_cast<Address>(memory));
+    return block != blocks_.end() ? block->second : 0;
 }
 
 void Heap::locate(const void* memory, std::size_t size, ferry_btl_region& region) const {

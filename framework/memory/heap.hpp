@@ -18,6 +18,8 @@ class Heap {
 public:
     void* allocate(std::size_t size, std::size_t alignment);
     void free(void* memory);
+    /// 0 unless a block begins there.
+    [[nodiscard]] std::size_t size_of(const void* memory) const;
 
     /// Fills in where memory lies, if all of it is in one block; otherwise sets `file` to -1. Throws if
     /// it begins in the heap but not within a block.

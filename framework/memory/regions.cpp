@@ -36,6 +36,18 @@ void check_mapped(void* memory, std::size_t size) {
     }
 }
 
+// Likewise. Only the ends are tried, since trying a page brings it in.
+void check_writable(void* memory, std::size_t size) {
+    for (std::byte* const end : {static_cast<std::byte*>(memory), static_cast<std::byte*>(memory) + size - 1}) {
+        std::byte* const page = end - reinterpret_cast<std::uintptr_t>(end) % kit::page_size();
+        if (madvise(page, 1, MADV_POPULATE_WRITE) != 0 && errno == EINVAL &&
+            madvise(page, 1, MADV_POPULATE_READ) == 0) {
+            throw error(FERRY_ERR_ACCESS,
+                        "the {} bytes at {} are read-only, so their region can grant only read access", size, memory);
+        }
+    }
+}
+
 }  // namespace
 
 Regions::Regions(std::uint64_t owner, std::uint32_t rank, const Heap& heap)
@@ -58,6 +70,9 @@ ferry_btl_key Regions::draft(void* memory, std::size_t size, const ferry_region_
     key.atomic_ops = static_cast<std::uint16_t>(bits_or_all(options.atomic_ops, all_ops, "atomic_ops"));
     key.atomic_types = static_cast<std::uint8_t>(bits_or_all(options.atomic_types, all_types, "atomic_types"));
     check_mapped(memory, size);
+    if ((key.access & ~FERRY_ACCESS_READ) != 0 && size != 0) {
+        check_writable(memory, size);
+    }
     ferry_btl_region description{};
     heap_.locate(memory, size, description);
     key.memory_kind = kind_of(description);
@@ -77,7 +92,7 @@ Region& Regions::add(const ferry_btl_key& draft) {
     ferry_btl_key key = draft;
     key.owner = owner_;
     key.rank = rank_;
-    void* const memory = reinterpret_cast<void*>(key.address);  // NOLINT(performance-no-int-to-ptr)
+    void* const memory = reinterpret_cast<void*>(key.address);
     const std::size_t size = key.size;
     ferry_btl_region description{};
     heap_.locate(memory, size, description);
@@ -101,6 +116,9 @@ Region& Regions::add(const ferry_btl_key& draft) {
             throw error(status, "cannot register {} bytes: {}", size, reason);
         }
     }
+    if (key.memory_kind == FERRY_MEMORY_HEAP && size != 0) {
+        starts_on_heap_.insert(key.address);
+    }
     region.memory = static_cast<std::byte*>(memory);
     region.size = size;
     region.access = key.access;
@@ -113,7 +131,17 @@ void Regions::remove(Region& region) {
     if (region.stamp.exchange(0) != 0) {
         withdraw(region, registrars_.size());
         free_slots_.push_back(region.key.slot);
+        if (region.key.size != 0) {
+            starts_on_heap_.extract(region.key.address);
+        }
     }
+}
+
+bool Regions::any_on_heap_within(const void* memory, std::size_t size) {
+    const auto start = reinterpret_cast<std::uintptr_t>(memory);
+    const std::scoped_lock lock{mutex_};
+    const auto next = starts_on_heap_.lower_bound(start);
+    return next != starts_on_heap_.end() && *next < start + size;
 }
 
 std::uint32_t Regions::take_slot() {

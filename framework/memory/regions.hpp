@@ -59,6 +59,7 @@ public:
     /// For ferry's own use of a caller's buffer: `access` is taken as it is, even 0.
     Region& borrow(void* memory, std::size_t size, std::uint32_t access, std::uint32_t worker);
     void remove(Region& region);
+    [[nodiscard]] bool any_on_heap_within(const void* memory, std::size_t size);
 
     /// Checks an access against the region itself, whatever its key claims, and says where it lands.
     ferry_status resolve(std::uint32_t slot, std::uint64_t stamp, std::uint64_t offset, std::uint64_t size,
@@ -97,6 +98,7 @@ private:
     std::mutex mutex_;
     std::uint64_t last_stamp_;
     std::vector<std::uint32_t> free_slots_;
+    std::multiset<std::uint64_t> starts_on_heap_;
     std::atomic<std::uint32_t> slots_{0};
     std::array<std::unique_ptr<Chunk>, capacity / chunk_size> chunks_;
 };

@@ -21,6 +21,9 @@ public:
         return record;
     }
 
+    /// Those that are free too.
+    [[nodiscard]] std::deque<T>& all() { return records_; }
+
     void give_back(T& record) {
         record.hook.next = free_;
         free_ = &record;

@@ -70,6 +70,12 @@ TEST_CASE("things end in the right order, and only once") {
     CHECK(ferry_register(context, memory, 100, &to_nobody, &region) == FERRY_ERR_ARGUMENT);
     REQUIRE(ferry_register(context, memory, 100, nullptr, &region) == FERRY_DONE);
     CHECK(ferry_put(worker, ferry_region_key(region), 0, "x", 1, 2, nullptr) == FERRY_ERR_ARGUMENT);
+    CHECK(ferry_free(context, memory) == FERRY_ERR_MISUSE);
+    CHECK(ferry_deregister(region) == FERRY_DONE);
+    CHECK(ferry_deregister(region) == FERRY_ERR_MISUSE);
+    CHECK(ferry_free(context, memory) == FERRY_DONE);
+    CHECK(ferry_register(context, const_cast<char*>("constant"), 8, nullptr, &region) == FERRY_ERR_ACCESS);
+    CHECK(ferry_wait_any(worker, -1) == FERRY_ERR_TIMEOUT);
     CHECK(ferry_commit(worker, 0, 0, nullptr) == FERRY_ERR_MISUSE);
     CHECK(ferry_context_destroy(context) == FERRY_ERR_MISUSE);
     CHECK(ferry_worker_destroy(worker) == FERRY_DONE);

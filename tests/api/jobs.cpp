@@ -1,5 +1,6 @@
 // Joining a job without a launcher, and how a route is chosen. Every rank here is a context of this process.
 #include <barrier>
+#include <fstream>
 #include <thread>
 
 #include "harness/traffic.hpp"
@@ -24,6 +25,15 @@ struct Pair {
     Context first;
     Context second;
 };
+
+void run_both(Worker& first, Worker& second, const std::function<bool()>& condition) {
+    const auto deadline = std::chrono::steady_clock::now() + patience;
+    while (!condition() && std::chrono::steady_clock::now() < deadline) {
+        first.progress();
+        second.progress();
+    }
+    REQUIRE(condition());
+}
 
 /// Runs a thread for each rank, with an all-gather through memory.
 void run_ranks(std::uint32_t size, const std::function<void(Options)>& rank_main) {
@@ -108,7 +118,7 @@ TEST_CASE("a process of another job gets the next free rank, and its keys work")
     const Context stranger;
     CHECK(own.add_peer(stranger.address()) == 1);
     Worker worker{own};
-    Buffer<int> word{stranger, 1};
+    const Buffer<int> word{stranger, 1};
     word[0] = 5;
     const Region region{stranger, word};
     CHECK(worker.wait(worker.get(region.remote())) == 5);
@@ -158,14 +168,18 @@ TEST_CASE("btl_base_require refuses a route that lacks a native capability, on e
 }
 
 TEST_CASE("a sender whom the receiver turns away gets an error") {
-    Context strict{{.parameters = {{"btl_base_require", "get"}},
-                    .bootstrap = Bootstrap{1, 2, 42},
-                    .log = [](LogLevel, std::string_view) {}}};
-    Context lax = rank_of_two(0, {{"btl_smcuda_flags", "send"}});
+    const std::string component = GENERATE("smcuda", "ugni");
+    const std::string flags = GENERATE("send", "put");
+    const Parameters masks{{"btl", component}, {"btl_" + component + "_flags", flags}};
+    Parameters demanding = masks;
+    demanding.emplace_back("btl_base_require", "get");
+    const Context strict{
+        {.parameters = demanding, .bootstrap = Bootstrap{1, 2, 42}, .log = [](LogLevel, std::string_view) {}}};
+    Context lax = rank_of_two(0, masks);
     Worker sender{lax};
     Worker receiver{strict};
     auto request = sender.request(lax.add_peer(strict.address()), hello);
-    receiver.progress();
+    run_both(sender, receiver, [&] { return request.ready(); });
     check_fails([&] { sender.wait(request, patience); }, FERRY_ERR_PEER_FAILED, {"takes no messages"});
 }
 
@@ -203,10 +217,7 @@ TEST_CASE("remote completion follows the table in the manual") {
         const int value = 9;
         auto pending = initiator.put(region.remote(), std::span{&value, 1});
         CHECK(initiator.wait_until([&] { return pending.ready(); }, 2ms) == !route.needs_target);
-        while (!pending.ready()) {
-            target.progress();
-            initiator.progress();
-        }
+        run_both(target, initiator, [&] { return pending.ready(); });
         CHECK(word[0] == 9);
     }
 }
@@ -239,4 +250,131 @@ TEST_CASE("a worker whose peer never takes its message ends after btl_base_peer_
     Worker{context}.send(context.add_peer(silent.address()), hello, pattern(max_message, 0));
     check_contains(said, "btl_base_peer_timeout");
     check_contains(said, "stats: worker 0 smcuda send streamed: count 1, bytes 1048576");
+}
+
+TEST_CASE("a peer learns that a connection was given up") {
+    for (const auto& [component, flags] :
+         Parameters{{"self", "send"}, {"smcuda", "send"}, {"smcuda", "put"}, {"ugni", "send"}}) {
+        INFO(component << " with " << flags);
+        const Context context{
+            {.parameters = {{"btl", component}, {"btl_" + component + "_flags", flags}, {"btl_base_peer_timeout", "0"}},
+             .workers = 2,
+             .log = [](LogLevel, std::string_view) {}}};
+        Worker asker{context};
+        std::optional<Worker> answerer{context};
+        bool replied = false;
+        answerer->on(hello, [&](const Message& message) {
+            message.reply(hello, pattern(max_message, 0));
+            replied = true;
+        });
+        auto request = asker.request({0, 1}, hello);
+        run_both(asker, *answerer, [&] { return replied; });
+        answerer.reset();
+        answerer.emplace(context);
+        run_both(asker, *answerer, [&] { return request.ready(); });
+        check_fails([&] { asker.wait(request); }, FERRY_ERR_PEER_FAILED, {"rank 0"});
+    }
+}
+
+TEST_CASE("a reply that is made while its worker ends still arrives") {
+    const Pair pair;
+    Worker asker{pair.first};
+    ferry_worker* ending = nullptr;
+    REQUIRE(ferry_worker_create(pair.second.native(), 0, &ending) == FERRY_DONE);
+    static const std::vector<std::byte> large = pattern(max_message, 0);
+    ferry_set_handler(
+        ending, 3,
+        [](void* worker, const ferry_message*) {
+            ferry_reply(static_cast<ferry_worker*>(worker), 3, large.data(), large.size(), nullptr);
+        },
+        ending);
+    int arrived = 0;
+    asker.on(hello, [&](const Message&) { ++arrived; });
+    asker.send(1, HandlerId{4});
+    ferry_set_handler(ending, 4, [](void*, const ferry_message*) {}, nullptr);
+    ferry_progress(ending);
+    REQUIRE(ferry_send(ending, {0, 0}, 3, large.data(), large.size()) == FERRY_DONE);
+    auto request = asker.request(1, hello);
+    std::jthread other{[&] { asker.wait(request, patience); }};
+    CHECK(ferry_worker_destroy(ending) == FERRY_DONE);
+    other.join();
+    CHECK(arrived == 2);
+}
+
+TEST_CASE("room that comes while the caller is not looking still ends its wait") {
+    const bool with_thread = GENERATE(false, true);
+    const Pair pair{{{"btl_base_progress_thread", with_thread ? "on" : "off"}}};
+    Worker sender{pair.first};
+    Worker receiver{pair.second};
+    receiver.on(hello, [](const Message&) {});
+    while (sender.try_send(1, hello) == Post::done) {
+    }
+    while (receiver.progress() != 0) {
+    }
+    if (with_thread) {
+        std::this_thread::sleep_for(30ms);
+    } else {
+        REQUIRE(sender.try_send(1, hello) == Post::done);
+    }
+    CHECK(sender.wait_any(patience));
+}
+
+TEST_CASE("a worker that has only served a large get has nothing to flush") {
+    const Parameters masks{{"btl_smcuda_flags", "send,put"}, {"btl_smcuda_orderings", "send-after-put"}};
+    const Pair pair{masks, masks};
+    Worker reader{pair.first};
+    Worker server{pair.second};
+    const Buffer<> there{pair.second, 100000};
+    const Buffer<> here{pair.first, 100000};
+    const Region region{pair.second, there};
+    auto get = reader.get(region.remote(), here);
+    run_both(reader, server, [&] { return get.ready(); });
+    CHECK(counted(reader, "smcuda", "get", "emulated").staged_bytes == 0);
+    Completion flushed;
+    CHECK(server.try_flush(flushed) == Post::done);
+}
+
+TEST_CASE("the error of an operation that nobody waits for goes to the error handler") {
+    const Context context{{.parameters = {{"btl_self_flags", "send"}}}};
+    Worker worker{context};
+    std::array<int, 1> word{};
+    const Remote<int> ended = Region{context, word}.remote();
+    CHECK(context.owner(ended.key) == Peer{0});
+    std::vector<ferry_status> heard;
+    worker.on_error([&](Peer, const Error& error) { heard.push_back(error.status()); });
+    static_cast<void>(worker.put(ended, word));
+    await(worker, [&] { return heard.size() == 1; });
+
+    worker.on(hello, [&](auto&) {
+        Completion short_lived;
+        CHECK(worker.try_put(ended, word, short_lived) == Post::posted);
+    });
+    worker.send(0, hello);
+    await(worker, [&] { return heard.size() == 2; });
+    CHECK((heard == std::vector{FERRY_ERR_BAD_KEY, FERRY_ERR_BAD_KEY}));
+}
+
+TEST_CASE("a peer that has come and gone leaves nothing open") {
+    Context server{{.parameters = {{"btl", "smcuda"}}}};
+    Worker worker{server};
+    const auto shared_mappings = [] {
+        std::ifstream maps{"/proc/self/maps"};
+        int count = 0;
+        for (std::string line; std::getline(maps, line);) {
+            count += line.find("memfd:ferry") != std::string::npos ? 1 : 0;
+        }
+        return count;
+    };
+    const int before = shared_mappings();
+    worker.on(hello, [](const Message&) {});
+    for (int visitor = 0; visitor < 5; ++visitor) {
+        Context client;
+        Worker own{client};
+        const Buffer<int> word{client, 1};
+        const Region region{client, word};
+        auto request = own.request(client.add_peer(server.address()), hello);
+        run_both(own, worker, [&] { return request.ready(); });
+        worker.wait(worker.get(region.remote()));
+    }
+    await(worker, [&] { return shared_mappings() == before; });
 }

@@ -9,7 +9,7 @@ conformance() {
         options+=(--mca "${setting%%=*}" "${setting#*=}")
     done
     suite "conformance: $component, $ranks ranks${*:+, $*}" \
-        env FERRY_TEST_COMPONENT="$component" ferry_run -n "$ranks" --timeout 500 "${options[@]}" conformance --abort
+        env FERRY_TEST_COMPONENT="$component" ferry_run -n "$ranks" --timeout 200 "${options[@]}" conformance --abort
 }
 
 # Bits: 1 send, 2 put, 4 get, 8 atomics, 16 remote completion.
@@ -64,5 +64,5 @@ run_matrix() {
     conformance ugni 1 seed=4
     conformance ugni 2 seed=5 smsg_max_credits=2 local_cq_size=4 remote_cq_size=1 btl_base_credits=2
 
-    suite "conformance: stress" env FERRY_TEST_COMPONENT=smcuda ferry_run -n 2 --timeout 500 conformance '[stress]'
+    suite "conformance: stress" env FERRY_TEST_COMPONENT=smcuda ferry_run -n 2 --timeout 200 conformance '[stress]'
 }

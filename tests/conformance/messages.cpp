@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "conformance/job.hpp"
 
 using namespace ferry;
@@ -5,10 +7,8 @@ using namespace ferry::test;
 
 TEST_CASE("messages of every size arrive whole and in order") {
     Job job;
-    std::vector<std::size_t> sizes;
-    for (std::size_t size = 0; size < 130; ++size) {
-        sizes.push_back(size);
-    }
+    std::vector<std::size_t> sizes(130);
+    std::iota(sizes.begin(), sizes.end(), 0);
     for (std::size_t power = 256; power < max_message; power *= 4) {
         sizes.insert(sizes.end(), {power - 9, 3, power - 8, power, power + 1, 2 * power});
     }

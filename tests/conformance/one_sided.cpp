@@ -235,6 +235,22 @@ TEST_CASE("strided puts and gets move blocks, and nothing between them") {
     CHECK(same(window.storage.bytes(), std::vector<std::byte>(count * 4)));
 }
 
+TEST_CASE("a flush fails if a put that had no completion did") {
+    Job job;
+    job.worker.on_error([](Peer, const Error&) {});
+    const Storage storage{job.context, Memory::host, 8};
+    const Remote<> ended = job.context.exchange(Region{job.context, storage.bytes()}.remote())[job.next];
+    job.context.barrier();
+    ferry_status status = FERRY_RETRY;
+    while ((status = ferry_put(job.worker.native(), &ended.key, 0, "1234567", 8, FERRY_COMPLETE_LOCAL, nullptr)) ==
+           FERRY_RETRY) {
+        job.worker.progress();
+    }
+    CHECK((status == FERRY_POSTED || status == FERRY_ERR_BAD_KEY));
+    check_fails([&] { job.worker.wait(job.worker.flush()); }, status == FERRY_POSTED ? FERRY_ERR_BAD_KEY : FERRY_DONE);
+    job.settle();
+}
+
 TEST_CASE("a direct pointer leads into the region where it can be mapped") {
     for (const Memory kind : both_kinds) {
         Job job;

@@ -9,10 +9,7 @@ namespace {
 std::size_t size_of(std::uint64_t serial) {
     const std::uint64_t draw = serial * 0x9e3779b97f4a7c15 >> 20U;
     const std::uint64_t kind = draw % 4096;
-    const std::uint64_t most = kind == 0     ? 70000
-                               : kind < 64   ? 3000
-                               : kind < 1024 ? 240
-                                             : 41;  // NOLINT(*-nested-conditional-operator)
+    const std::uint64_t most = kind == 0 ? 70000 : kind < 64 ? 3000 : kind < 1024 ? 240 : 41;
     return 16 + draw / 4096 % most;
 }
 

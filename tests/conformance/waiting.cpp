@@ -165,6 +165,7 @@ TEST_CASE("many threads share a locked worker") {
         job.worker.on(last_id, [&](const Message& message) { ++arrived.at(message.as<std::uint64_t>()); });
         std::atomic<int> hung{0};
         std::vector<std::jthread> all;
+        all.reserve(threads);
         for (std::uint64_t thread = 0; thread < threads; ++thread) {
             all.emplace_back([&, thread] {
                 for (std::uint64_t round = 1; round <= rounds && hung == 0; ++round) {
@@ -183,6 +184,51 @@ TEST_CASE("many threads share a locked worker") {
         CHECK(echoes == threads * rounds);
         CHECK(*window.storage.as<std::uint64_t>() == threads * rounds);
     }
+}
+
+TEST_CASE("threads that all wait for room on a locked worker all get it") {
+    Job job{smallest_queues(), 1, Threads::any};
+    constexpr int count = 300;
+    std::atomic<int> arrived{0};
+    job.worker.on(first_id, [&](const Message&) { ++arrived; });
+    std::vector<std::jthread> all;
+    for (const std::size_t size : {8, 60, 200}) {
+        all.emplace_back([&, payload = pattern(size, 0)] {
+            for (int sent = 0; sent < count; ++sent) {
+                job.worker.send(job.next, first_id, payload);
+            }
+        });
+    }
+    all.clear();
+    await(job.worker, [&] { return arrived == 3 * count; });
+    job.settle();
+}
+
+TEST_CASE("an event loop carries on what another thread posts to its locked worker") {
+    Job job{{}, 1, Threads::any};
+    std::atomic<bool> arrived{false};
+    std::atomic<bool> done{false};
+    job.worker.on(first_id, [&](const Message& message) { arrived = is_pattern(message.data(), max_message, 1); });
+    std::jthread loop{[&] {
+        for (pollfd watched{job.worker.descriptor(), POLLIN, 0}; !done; job.worker.progress()) {
+            if (job.worker.arm() && !done) {
+                poll(&watched, 1, -1);
+            }
+        }
+    }};
+    std::this_thread::sleep_for(5ms);
+    const std::vector<std::byte> payload = pattern(max_message, 1);
+    while (job.worker.try_send(job.next, first_id, payload) == Post::retry) {
+        std::this_thread::yield();
+    }
+    const auto deadline = std::chrono::steady_clock::now() + patience;
+    while (!arrived && std::chrono::steady_clock::now() < deadline) {
+        std::this_thread::sleep_for(1ms);
+    }
+    CHECK(arrived);
+    job.settle();
+    done = true;
+    job.worker.wake();
 }
 
 TEST_CASE("the progress thread serves a target that computes, and leaves its handlers to it") {

@@ -102,6 +102,11 @@ test_capabilities_show_native_and_effective() {
     equal "$(json "'rdma-remote-completion' in j['capabilities'][0]['effective_flags']")" False
 }
 
+test_the_dump_says_that_ugni_is_an_emulation() {
+    expect 0 ferry_info --capabilities
+    contains out "ugni (emulated): An emulation of Cray uGNI"
+}
+
 test_routes_say_why_the_others_lost() {
     expect 0 ferry_run -n 2 ferry_info --routes
     contains out "rank 1 to rank 0: smcuda"

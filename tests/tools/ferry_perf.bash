@@ -37,6 +37,18 @@ test_it_reports_what_carried_the_payload() {
     equal "$(rows "$path")" "smcuda native 0"
 }
 
+test_it_runs_on_emulated_operations_and_on_seeded_ugni() {
+    local name setting
+    for setting in "smcuda send,put" "smcuda put" "ugni ^rdma-remote-completion" "ugni put"; do
+        for name in am_lat am_rate put_bw get_bw; do
+            perf 2 $name --size 70000 --mca btl "${setting% *}" --mca "btl_${setting% *}_flags" "${setting#* }" --mca btl_ugni_seed 1
+            equal "$(rows "r['component']")" "${setting% *}"
+        done
+    done
+    perf 2 fadd_lat --mca btl ugni-emulated
+    equal "$(rows "r['component'] + ' ' + r['protocol']")" "ugni native"
+}
+
 test_without_a_size_it_sweeps() {
     expect 0 ferry_run -n 2 ferry_perf am_lat --iterations 2
     equal "$(awk 'NR > 2 { print $1 }' out | sed -n '1p;$p' | xargs)" "8 1048576"

@@ -172,8 +172,7 @@ Status Nic::access_memory(Packet& packet) {
     if (header.size > largest_payload || header.offset > header.length || header.size > header.length - header.offset) {
         return Status::invalid_parameter;
     }
-    auto* const place =
-        reinterpret_cast<std::byte*>(header.address + header.offset);  // NOLINT(performance-no-int-to-ptr)
+    auto* const place = reinterpret_cast<std::byte*>(header.address + header.offset);
     if (header.kind == Kind::put && packet.payload.size() == header.size) {
         std::memcpy(place, packet.payload.data(), header.size);
     } else if (header.kind == Kind::get) {

@@ -182,6 +182,9 @@ typedef struct ferry_btl_operations {
     int (*descriptor)(void* port);
     ferry_status (*arm)(void* port);
 
+    /* ferry will use the endpoint no more. The peer should get `failed`. */
+    void (*disconnect)(void* endpoint);
+
     /* Messages are reliable, and ordered per endpoint. A reservation that is not committed lapses with the
      * endpoint's next one or next send. */
     ferry_status (*send)(void* endpoint, uint32_t tag, const void* data, size_t size);

@@ -19,9 +19,11 @@ enum {
     FERRY_HANDLERS = 256,            /* handler ids run from 0 to 255 */
     FERRY_MAX_MESSAGE = 1024 * 1024, /* bytes in an active message, on every component */
     FERRY_MAX_WORKERS = 256,
-    FERRY_MAX_DIMENSIONS = 16,
-    FERRY_FOREVER = -1 /* a time-out that never ends */
+    FERRY_MAX_DIMENSIONS = 16
 };
+
+/* A time-out that never ends. One of 0 or less polls once. */
+#define FERRY_FOREVER INT64_MAX
 
 FERRY_EXPORT const char* ferry_version(void);
 FERRY_EXPORT const char* ferry_status_name(ferry_status status);
@@ -84,6 +86,7 @@ FERRY_EXPORT ferry_status ferry_parameter_query(const ferry_context* context, co
 
 /* Memory on the registered heap. `alignment` is a power of two, or 0 for a cache line. */
 FERRY_EXPORT ferry_status ferry_allocate(ferry_context* context, size_t size, size_t alignment, void** memory);
+/* Refused while a region lies in the block. */
 FERRY_EXPORT ferry_status ferry_free(ferry_context* context, void* memory);
 
 typedef struct ferry_region_options {
@@ -97,9 +100,12 @@ typedef struct ferry_region_options {
 /* Opens memory to holders of the region's key. It must stay valid until deregistered. */
 FERRY_EXPORT ferry_status ferry_register(ferry_context* context, void* memory, size_t size,
                                          const ferry_region_options* options, ferry_region** region);
-/* Accesses that begin afterwards are refused. */
-FERRY_EXPORT void ferry_deregister(ferry_region* region);
+/* Accesses that begin afterwards are refused. One that is under way is not waited for, so let peers finish before
+ * the memory is freed. */
+FERRY_EXPORT ferry_status ferry_deregister(ferry_region* region);
 FERRY_EXPORT const ferry_key* ferry_region_key(const ferry_region* region);
+/* The rank by which this context knows a key's owner, and the worker that serves the region. */
+FERRY_EXPORT ferry_status ferry_key_peer(const ferry_context* context, const ferry_key* key, ferry_peer* peer);
 /* The length of the region that a key names. */
 FERRY_EXPORT uint64_t ferry_key_length(const ferry_key* key);
 
@@ -128,6 +134,10 @@ FERRY_EXPORT uint32_t ferry_worker_index(const ferry_worker* worker);
 FERRY_EXPORT int ferry_progress(ferry_worker* worker);
 /* Progresses until nothing is pending on `completion`, and returns its status. */
 FERRY_EXPORT ferry_status ferry_wait(ferry_worker* worker, ferry_completion* completion, int64_t timeout_ns);
+/* For a completion that is about to be destroyed. It waits for what is pending, abandoning a reservation if need be;
+ * in a handler, it leaves the operations to go on without the record. Their errors go to the error handler,
+ * with the rank UINT32_MAX if they came before the call returned. */
+FERRY_EXPORT void ferry_forget(ferry_worker* worker, ferry_completion* completion);
 /* After FERRY_RETRY: progresses until another attempt may succeed. */
 FERRY_EXPORT ferry_status ferry_wait_room(ferry_worker* worker, int64_t timeout_ns);
 /* Progresses until something happens: a message, a completion, room after FERRY_RETRY, or a wake-up.
@@ -135,7 +145,8 @@ FERRY_EXPORT ferry_status ferry_wait_room(ferry_worker* worker, int64_t timeout_
 FERRY_EXPORT ferry_status ferry_wait_any(ferry_worker* worker, int64_t timeout_ns);
 
 /* For event loops: once ferry_worker_arm() has returned FERRY_DONE, the descriptor turns readable when
- * there is work. FERRY_RETRY means: progress first, and arm again. */
+ * there is work. FERRY_RETRY means: progress first, and arm again. Unless the worker is locked, arm again
+ * after any other call too. */
 FERRY_EXPORT int ferry_worker_descriptor(const ferry_worker* worker);
 FERRY_EXPORT ferry_status ferry_worker_arm(ferry_worker* worker);
 /* Ends the current or next ferry_wait_any(). The one worker call that any thread may make. */
@@ -223,13 +234,15 @@ typedef struct ferry_notice {
     size_t size;
 } ferry_notice;
 
-/* A put, then a one-way message to the region's worker that arrives after the put's last byte. */
+/* A put, then a one-way message to the region's worker that arrives after the put's last byte. It is not ordered
+ * against other messages. */
 FERRY_EXPORT ferry_status ferry_put_notify(ferry_worker* worker, const ferry_key* key, uint64_t offset,
                                            const void* source, size_t size, const ferry_notice* notice,
                                            ferry_completion* completion);
 
 /* Completes when this worker's earlier one-sided operations to a rank are remotely complete, and its
- * earlier messages to that rank need no more of its progress. */
+ * earlier messages to that rank need no more of its progress. It fails if one of those that had no
+ * completion did. */
 FERRY_EXPORT ferry_status ferry_flush(ferry_worker* worker, uint32_t rank, ferry_completion* completion);
 FERRY_EXPORT ferry_status ferry_flush_all(ferry_worker* worker, ferry_completion* completion);
 

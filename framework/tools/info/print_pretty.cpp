@@ -33,6 +33,7 @@ void print_parameter(const std::string& label, const mca::Parameter& parameter) 
     constexpr std::array depths{"basic", "detail", "all"};
     const ferry_parameter& row = parameter.declaration;
     std::vector<std::string> synonyms;
+    synonyms.reserve(parameter.synonyms.size());
     for (const mca::Synonym& synonym : parameter.synonyms) {
         synonyms.push_back(synonym.name);
     }

@@ -69,7 +69,7 @@ struct Window {
 template <class Word>
 Result fetch_and_add(Bench& bench) {
     // Declaring the one atomic lets a NIC that has it carry it.
-    Window window{bench, sizeof(Word), {.atomic_ops = {AtomicOp::add}, .atomic_types = {atomic_type_of<Word>}}};
+    const Window window{bench, sizeof(Word), {.atomic_ops = {AtomicOp::add}, .atomic_types = {atomic_type_of<Word>}}};
     std::ranges::fill(window.exposed.bytes(), std::byte{});
     const Remote<Word> word = window.remote.as<Word>();
     Word expected = 0;

@@ -22,7 +22,7 @@ std::uint64_t parse_count(const char* option, const std::string& text) {
     const bool known =
         power < 4 && (suffix.size() < 2 || (power != 0 && (suffix.substr(1) == "b" || suffix.substr(1) == "ib")));
     number = known ? std::ldexp(number, static_cast<int>(10 * power)) : -1;
-    if (problem != std::errc{} || !(number >= 0 && number <= 0x1p48) || number != std::floor(number)) {
+    if (problem != std::errc{} || number < 0 || number > 0x1p48 || number != std::floor(number)) {
         throw CLI::ValidationError{option, fmt::format("'{}' is not a whole number, such as 8, 4k or 1M", text)};
     }
     return static_cast<std::uint64_t>(number);

@@ -7,8 +7,8 @@
 
 namespace ferry {
 
-/// Follows one posted operation, or counts many of one worker. Its destructor waits for them, so a handler
-/// must not destroy one that has any outstanding.
+/// Follows one posted operation, or counts many of one worker. Its destructor waits for them; in a
+/// handler, it lets them go on unfollowed.
 class Completion : private ferry_completion {
 public:
     Completion() : ferry_completion{} {}
@@ -19,7 +19,7 @@ public:
     Completion& operator=(const Completion&) = delete;
     ~Completion() {
         if (outstanding() != 0) {
-            ferry_wait(worker_, this, FERRY_FOREVER);
+            ferry_forget(worker_, this);
         }
     }
 
@@ -40,15 +40,16 @@ private:
     std::function<void(ferry_status)> on_each_;
 };
 
-/// One operation under way, for Worker::wait(). It cannot move, and its destructor waits.
+/// One operation under way, for Worker::wait(). It cannot move, and its destructor waits; an
+/// error that nobody has seen then goes to the error handler.
 template <class Result = void>
 class [[nodiscard]] Pending {
 public:
     Pending(const Pending&) = delete;
     Pending& operator=(const Pending&) = delete;
     ~Pending() {
-        if (!ready()) {
-            ferry_wait(worker_, &completion_, FERRY_FOREVER);
+        if (!ready() || completion_.status < 0) {
+            ferry_forget(worker_, &completion_);
         }
     }
 

@@ -56,6 +56,13 @@ public:
         return added;
     }
 
+    /// Who serves a region, such as `remote.key`.
+    [[nodiscard]] Peer owner(const ferry_key& key) const {
+        ferry_peer peer{};
+        detail::check(ferry_key_peer(native(), &key, &peer));
+        return peer;
+    }
+
     /// Like exchange(), it progresses worker 0 if this thread was the last to create or progress it.
     void barrier() { detail::check_progress(ferry_barrier(native())); }
 

@@ -57,7 +57,8 @@ public:
         auto bound = std::make_shared<Bound>(Bound{handle_, std::move(function)});
         const ferry_handler run = [](void* arg, const ferry_message* message) {
             auto& self = *static_cast<Bound*>(arg);
-            detail::call_from_c([&] { self.function(Message{self.worker, *message}); });
+            const Message lent{self.worker, *message};
+            detail::call_from_c([&] { self.function(lent); });
         };
         detail::check(ferry_set_handler(handle_, number(id), run, bound.get()));
         replace(state_->handlers.at(number(id)), std::move(bound));

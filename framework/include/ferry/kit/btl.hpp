@@ -198,6 +198,9 @@ constexpr void fill_endpoint(ferry_btl_operations& table) {
             return call<&E::atomic, E>(endpoint, *access, *atomic);
         };
     }
+    if constexpr (requires { &E::disconnect; }) {
+        table.disconnect = [](void* endpoint) { run([&] { as<E>(endpoint).disconnect(); }); };
+    }
     if constexpr (requires { &E::drain; }) {
         table.drain = [](void* endpoint, void* token) { return call<&E::drain, E>(endpoint, token); };
     }

@@ -68,6 +68,9 @@ public:
     /// Readable once the process has ended. It is -1 for this process, and where the kernel has no pidfd.
     [[nodiscard]] int descriptor() const { return handle_.get(); }
 
+    /// Closes the descriptor; ended() goes on working without it.
+    void stop_watching() { handle_ = {}; }
+
     [[nodiscard]] bool ended(int patience_ms = 0) const {
         pollfd watched{handle_.get(), POLLIN, 0};
         struct stat status{};

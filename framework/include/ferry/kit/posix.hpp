@@ -87,6 +87,14 @@ public:
         }
     }
 
+    /// Lets go of the file, and leaves private zeros in its place so that pointers stay harmless.
+    void discard() const {
+        if (data_ != nullptr) {
+            static_cast<void>(mmap(data_, size_, PROT_READ | PROT_WRITE,
+                                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0));
+        }
+    }
+
     [[nodiscard]] std::byte* data() const { return data_; }
     [[nodiscard]] std::size_t size() const { return size_; }
     explicit operator bool() const { return data_ != nullptr; }

@@ -117,12 +117,14 @@ public:
     }
 
     /// Whether the reader has moved since the last refusal.
-    [[nodiscard]] bool reader_moved() const { return control_->consumed.load(std::memory_order_acquire) != consumed_; }
+    [[nodiscard]] bool reader_moved() const {
+        return control_->consumed.load(std::memory_order_acquire) != refused_at_;
+    }
 
     /// Asks to be woken when the reader moves; false if it already has.
     [[nodiscard]] bool prepare_to_sleep() const {
         control_->writer_sleeps.store(1);
-        return control_->consumed.load() == consumed_;
+        return control_->consumed.load() == refused_at_;
     }
 
 private:
@@ -139,6 +141,7 @@ private:
     bool has_room(std::size_t needed) {
         if (room() < needed) {
             consumed_ = control_->consumed.load(std::memory_order_acquire);
+            refused_at_ = room() < needed ? consumed_ : refused_at_;
         }
         return room() >= needed;
     }
@@ -183,6 +186,7 @@ private:
     std::span<std::byte> records_;
     std::uint64_t lap_start_ = 0;
     std::uint64_t consumed_ = 0;
+    std::uint64_t refused_at_ = 0;     // `consumed` then; a later write that finds room must not hide the change
     std::vector<std::uint8_t> stale_;  // per line: its first word could pass for a header
 };
 
