@@ -143,21 +143,22 @@ void Inbox::dispatch_to_user(Link& link, Tag tag, Bytes data) {
     }
 }
 
-void Inbox::take_answer(Link& link, Tag tag, Bytes data) {
+[[gnu::always_inline]] inline void Inbox::take_answer(Link& link, Tag tag, Bytes data) {
     if (!holds_credit(link, tag)) [[unlikely]] {
         if (link.failure) {
             return;
         }
         throw_malformed("an answer to no request");
     }
-    if (tag.status() < 0) [[unlikely]] {
-        support::fail(tag.status(), "the target reports: {}", support::status_name(tag.status()));
+    const ferry_status status = tag.status();
+    if (status < 0) [[unlikely]] {
+        support::fail(status, "the target reports: {}", support::status_name(status));
     } else if (const std::span<std::byte> room = link.claims[tag.slot()].answer; room.size() == data.size()) {
         support::copy(room.data(), data.data(), data.size());
     } else {
         throw_malformed("an answer of the wrong size");
     }
-    outbox_.close_claim(link, tag.slot(), tag.status());
+    outbox_.close_claim(link, tag.slot(), status);
 }
 
 [[gnu::always_inline]] inline bool Inbox::run_handler(Link& link, Tag tag, Bytes data) {

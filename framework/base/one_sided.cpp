@@ -57,9 +57,8 @@ constexpr std::array<std::uint32_t, 3> right_needed_by{FERRY_ACCESS_WRITE, FERRY
 }
 
 // A short emulated operation leaves first, and its record is filled in while it travels.
-[[gnu::always_inline]] inline ferry_status OneSided::after_emulation(ferry_status status, Kind kind, Link& link,
-                                                                     const ferry_btl_access& access,
-                                                                     ferry_completion* completion) {
+ferry_status OneSided::after_emulation(ferry_status status, Kind kind, Link& link, const ferry_btl_access& access,
+                                       ferry_completion* completion) noexcept {
     if (status == FERRY_POSTED) [[likely]] {
         transfers_.adopt(kind, link, access, completion, FERRY_PATH_EMULATED);
     }
@@ -70,15 +69,6 @@ ferry_status OneSided::move_slowly(Kind kind, const ferry_btl_key& key, Transfer
                                    ferry_completion* completion) noexcept {
     return support::guard([&] {
         Link& link = checked_link(kind, key, range, flags);
-        const Plan& plan = link.lane.plan();
-        if (range.size - 1 < Fallback::short_transfer &&
-            !(kind == Kind::put ? plan.put : plan.get).reaches(key.memory_kind) &&
-            transfers_.spare_token() != nullptr) {
-            const ferry_btl_access access = whole(key, range);
-            return after_emulation(
-                kind == Kind::put ? transfers_.fallback().put(link, access) : transfers_.fallback().get(link, access),
-                kind, link, access, completion);
-        }
         return transfers_.start(create(kind, link, key, range, flags, completion));
     });
 }
@@ -95,20 +85,14 @@ ferry_status OneSided::atomic_slowly(const ferry_btl_key& key, std::uint64_t off
         if (!declares(key, atomic) || ((key.address + offset) & (word.size - 1)) != 0) [[unlikely]] {
             throw_bad_atomic(key, offset, atomic);
         }
-        if (key.atomic_domain == 0 && link.shortcuts->of(key).emulates_all_atomics &&
-            transfers_.spare_token() != nullptr) {
-            const ferry_btl_access access = whole(key, word);
-            return after_emulation(transfers_.fallback().atomic(link, access, atomic), Kind::atomic, link, access,
-                                   completion);
-        }
         Transfer& transfer = create(Kind::atomic, link, key, word, flags, completion);
         transfer.atomic = atomic;
         return transfers_.start(transfer);
     });
 }
 
-ferry_status OneSided::after_shortcut(ferry_status status, Kind kind, Link& link, const ferry_btl_access& access,
-                                      const ferry_atomic_args* atomic, ferry_completion* completion) noexcept {
+ferry_status OneSided::after_native(ferry_status status, Kind kind, Link& link, const ferry_btl_access& access,
+                                    const ferry_atomic_args* atomic, ferry_completion* completion) noexcept {
     if (status == FERRY_ERR_UNSUPPORTED) {
         return atomic != nullptr
                    ? atomic_slowly(*access.key, access.offset, *atomic, access.flags, completion)

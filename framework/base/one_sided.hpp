@@ -1,4 +1,5 @@
-// The user's one-sided operations: their checks, and the shortcut for those that one call of a module does.
+// The user's one-sided operations: their checks, and the shortcut for those that take one call of a module, or one
+// request.
 #pragma once
 
 #include "base/transfers.hpp"
@@ -17,25 +18,31 @@ public:
                                              ferry_completion* completion) noexcept {
         constexpr bool is_put = kind == Kind::put;
         Link* const link = links_.find(key);
-        if (link == nullptr ||
-            size - 1 >= (is_put ? link->shortcuts->of(key).put_up_to : link->shortcuts->of(key).get_up_to) ||
-            local == nullptr ||
-            !may_take_shortcut(key, offset, size, is_put ? FERRY_ACCESS_WRITE : FERRY_ACCESS_READ, flags))
-            [[unlikely]] {
-            return move_slowly(kind, key, {offset, static_cast<std::byte*>(local), size}, flags, completion);
+        if (link != nullptr && local != nullptr &&
+            may_take_shortcut(key, offset, size, is_put ? FERRY_ACCESS_WRITE : FERRY_ACCESS_READ, flags)) [[likely]] {
+            const Lane& lane = link->lane;
+            const Shortcuts::Sizes& sizes = is_put ? link->shortcuts->of(key).put : link->shortcuts->of(key).get;
+            const ferry_btl_access access{&key,  key.module_data + lane.key_offset, offset,  local,  size,
+                                          flags, transfers_.spare_token(),          nullptr, nullptr};
+            if (size - 1 < sizes.native_up_to) [[likely]] {
+                const ferry_status status =
+                    (is_put ? lane.operations->put : lane.operations->get)(lane.endpoint, &access);
+                if (status != FERRY_DONE) [[unlikely]] {
+                    return after_native(status, kind, *link, access, nullptr, completion);
+                }
+                (is_put ? lane.tallies->puts : lane.tallies->gets).native.add(size);
+                if constexpr (is_put) {
+                    link->unsettled = true;
+                }
+                return FERRY_DONE;
+            }
+            if (size - 1 < sizes.emulated_up_to) {
+                Fallback& fallback = transfers_.fallback();
+                return after_emulation(is_put ? fallback.put(*link, access) : fallback.get(*link, access), kind, *link,
+                                       access, completion);
+            }
         }
-        const Lane& lane = link->lane;
-        const ferry_btl_access access{&key,  key.module_data + lane.key_offset, offset,  local,  size,
-                                      flags, transfers_.spare_token(),          nullptr, nullptr};
-        const ferry_status status = (is_put ? lane.operations->put : lane.operations->get)(lane.endpoint, &access);
-        if (status != FERRY_DONE) [[unlikely]] {
-            return after_shortcut(status, kind, *link, access, nullptr, completion);
-        }
-        (is_put ? lane.tallies->puts : lane.tallies->gets).native.add(size);
-        if constexpr (is_put) {
-            link->unsettled = true;
-        }
-        return FERRY_DONE;
+        return move_slowly(kind, key, {offset, static_cast<std::byte*>(local), size}, flags, completion);
     }
 
     [[gnu::always_inline]] ferry_status atomic(const ferry_btl_key& key, std::uint64_t offset,
@@ -43,21 +50,27 @@ public:
                                                ferry_completion* completion) noexcept {
         Link* const link = links_.find(key);
         const std::size_t width = kit::atomic_width(atomic.type);
-        if (link == nullptr || !has(link->shortcuts->of(key).atomics, atomic) || key.atomic_domain != 0 ||
-            !declares(key, atomic) || ((key.address + offset) & (width - 1)) != 0 ||
-            !may_take_shortcut(key, offset, width, FERRY_ACCESS_ATOMIC, flags)) [[unlikely]] {
-            return atomic_slowly(key, offset, atomic, flags, completion);
+        if (link != nullptr && has(valid_atomics, atomic) && key.atomic_domain == 0 && declares(key, atomic) &&
+            ((key.address + offset) & (width - 1)) == 0 &&
+            may_take_shortcut(key, offset, width, FERRY_ACCESS_ATOMIC, flags)) [[likely]] {
+            const Lane& lane = link->lane;
+            const ferry_btl_access access{&key,  key.module_data + lane.key_offset, offset,  nullptr, width,
+                                          flags, transfers_.spare_token(),          nullptr, nullptr};
+            if (has(link->shortcuts->of(key).native_atomics, atomic)) [[likely]] {
+                const ferry_status status = lane.operations->atomic(lane.endpoint, &access, &atomic);
+                if (status != FERRY_DONE) [[unlikely]] {
+                    return after_native(status, Kind::atomic, *link, access, &atomic, completion);
+                }
+                lane.tallies->atomics.native.add(width);
+                link->unsettled = true;
+                return FERRY_DONE;
+            }
+            if (link->shortcuts->of(key).emulates_all_atomics) {
+                return after_emulation(transfers_.fallback().atomic(*link, access, atomic), Kind::atomic, *link, access,
+                                       completion);
+            }
         }
-        const Lane& lane = link->lane;
-        const ferry_btl_access access{&key,  key.module_data + lane.key_offset, offset,  nullptr, width,
-                                      flags, transfers_.spare_token(),          nullptr, nullptr};
-        const ferry_status status = lane.operations->atomic(lane.endpoint, &access, &atomic);
-        if (status != FERRY_DONE) [[unlikely]] {
-            return after_shortcut(status, Kind::atomic, *link, access, &atomic, completion);
-        }
-        lane.tallies->atomics.native.add(width);
-        link->unsettled = true;
-        return FERRY_DONE;
+        return atomic_slowly(key, offset, atomic, flags, completion);
     }
 
     ferry_status move_strided(Kind kind, const ferry_btl_key& key, std::uint64_t offset, void* local,
@@ -85,13 +98,10 @@ private:
                              ferry_completion* completion) noexcept;
     ferry_status atomic_slowly(const ferry_btl_key& key, std::uint64_t offset, const ferry_atomic_args& atomic,
                                std::uint32_t flags, ferry_completion* completion) noexcept;
-    ferry_status after_shortcut(ferry_status status, Kind kind, Link& link, const ferry_btl_access& access,
-                                const ferry_atomic_args* atomic, ferry_completion* completion) noexcept;
+    ferry_status after_native(ferry_status status, Kind kind, Link& link, const ferry_btl_access& access,
+                              const ferry_atomic_args* atomic, ferry_completion* completion) noexcept;
     ferry_status after_emulation(ferry_status status, Kind kind, Link& link, const ferry_btl_access& access,
-                                 ferry_completion* completion);
-    [[nodiscard]] ferry_btl_access whole(const ferry_btl_key& key, Transfer::Rest range) const {
-        return {&key, nullptr, range.offset, range.local, range.size, 0, transfers_.spare_token(), nullptr, nullptr};
-    }
+                                 ferry_completion* completion) noexcept;
     Link& checked_link(Kind kind, const ferry_btl_key& key, Transfer::Rest range, std::uint32_t flags);
     Transfer& create(Kind kind, Link& link, const ferry_btl_key& key, Transfer::Rest range, std::uint32_t flags,
                      ferry_completion* completion);

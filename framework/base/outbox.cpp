@@ -133,25 +133,6 @@ void Outbox::keep(Link& link, std::list<Parcel>& parcel) {
     link.update_clearance();
 }
 
-ferry_status Outbox::request(Link& link, Service service, Bytes head, Bytes body, const Claim& claim) const {
-    if (!link.clear()) [[unlikely]] {
-        return link.failure ? link.refuse() : FERRY_RETRY;
-    }
-    const std::optional<Tag> tag = next_request(link, static_cast<std::uint32_t>(service));
-    if (!tag) [[unlikely]] {
-        return FERRY_RETRY;
-    }
-    const Lane& lane = link.lane;
-    const ferry_status status = body.empty()
-                                    ? lane.operations->send(lane.endpoint, tag->bits(), head.data(), head.size())
-                                    : send_parts(lane, *tag, head, body);
-    if (status != FERRY_DONE) [[unlikely]] {
-        return status;
-    }
-    spend_credit(link, claim);
-    return FERRY_POSTED;
-}
-
 ferry_status Outbox::after_backlog(Link& link, Continuation& next) {
     if (link.backlog.empty()) {
         return FERRY_DONE;

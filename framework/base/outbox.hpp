@@ -69,12 +69,29 @@ public:
         return FERRY_POSTED;
     }
 
-    /// The same for a service, with a payload of two parts that together fit in one piece.
-    ferry_status request(Link& link, Service service, Bytes head, Bytes body, const Claim& claim) const;
+    /// The same for a service, with a payload of one piece that build(room) writes in place.
+    template <class Build>
+    [[gnu::always_inline]] ferry_status request(Link& link, Service service, std::size_t size, const Claim& claim,
+                                                Build build) const {
+        if (!link.clear()) [[unlikely]] {
+            return link.failure ? link.refuse() : FERRY_RETRY;
+        }
+        const std::optional<Tag> tag = next_request(link, static_cast<std::uint32_t>(service));
+        void* room = nullptr;
+        const ferry_status status = tag ? link.lane.operations->reserve(link.lane.endpoint, size, &room) : FERRY_RETRY;
+        if (status != FERRY_DONE) [[unlikely]] {
+            return status;
+        }
+        build(static_cast<std::byte*>(room));
+        link.lane.operations->commit(link.lane.endpoint, tag->bits(), size);
+        spend_credit(link, claim);
+        return FERRY_POSTED;
+    }
 
     /// Ends the request that holds a credit.
     [[gnu::always_inline]] void close_claim(Link& link, std::uint32_t credit, ferry_status status) noexcept {
-        const Claim claim = std::exchange(link.claims[credit], {.open = false});
+        const Claim& claim = link.claims[credit];
+        link.claims[credit].open = false;
         link.free_credits.push_back(static_cast<std::uint16_t>(credit));
         if (claim.continuation != nullptr) {
             claim.continuation->resume(*claim.continuation, status);

@@ -10,6 +10,9 @@ constexpr std::array<ferry_btl_atomic_flag, FERRY_ATOMIC_OPS> flag_of_op{
     FERRY_BTL_ATOMIC_LAND, FERRY_BTL_ATOMIC_LOR, FERRY_BTL_ATOMIC_LXOR, FERRY_BTL_ATOMIC_SWAP,
     FERRY_BTL_ATOMIC_MIN,  FERRY_BTL_ATOMIC_MAX, FERRY_BTL_ATOMIC_CSWAP};
 
+// Beside the header of its request.
+constexpr std::uint64_t fits_any_piece = FERRY_BTL_MIN_SEND_SIZE / 2;
+
 AtomicSet atomics_of(const Capabilities& capabilities) {
     const kit::AtomicFlags flags = kit::atomic_flags_of(capabilities);
     unsigned ops = 0;
@@ -91,11 +94,11 @@ Plan::Plan(const Capabilities& given, bool target_has_probe)
     const bool both_levels = has(FERRY_BTL_RDMA_REMOTE_COMPLETION) && has_flush();
     for (std::uint32_t kind = 0; kind < FERRY_MEMORY_KINDS; ++kind) {
         Shortcuts::ForMemory& shortcut = shortcuts.by_kind.at(kind);
-        shortcut.put_up_to = both_levels ? shortcut_limit(put, kind) : 0;
+        shortcut.put = {both_levels ? shortcut_limit(put, kind) : 0, put.reaches(kind) ? 0 : fits_any_piece};
         shortcut.emulates_all_atomics = path(FERRY_OP_ATOMIC, kind) == FERRY_PATH_EMULATED;
-        shortcut.get_up_to = shortcut_limit(get, kind);
+        shortcut.get = {shortcut_limit(get, kind), get.reaches(kind) ? 0 : fits_any_piece};
         if (both_levels && has(FERRY_BTL_ATOMICS) && has_atomics(kind, true) && atomics_exclude_cpu()) {
-            shortcut.atomics = atomics;
+            shortcut.native_atomics = atomics;
         }
     }
 }

@@ -23,12 +23,17 @@ constexpr bool has(const AtomicSet& set, const ferry_atomic_args& atomic) {
            (set[atomic.type] >> atomic.op & 1U) != 0;
 }
 
-/// What goes straight to the module, with no splitting, registration or second step. The default is nothing.
+/// What takes one step, with no splitting or registration. The default is nothing.
 struct Shortcuts {
+    struct Sizes {
+        std::uint64_t native_up_to = 0;
+        std::uint64_t emulated_up_to = 0;
+    };
+
     struct ForMemory {
-        std::uint64_t put_up_to = 0;
-        std::uint64_t get_up_to = 0;
-        AtomicSet atomics{};
+        Sizes put;
+        Sizes get;
+        AtomicSet native_atomics{};
         bool emulates_all_atomics = false;  // in the CPU's domain
     };
 

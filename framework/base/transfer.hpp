@@ -108,12 +108,11 @@ public:
     /// FERRY_POSTED, FERRY_RETRY or an error.
     virtual ferry_status issue(Transfer& transfer, std::uint64_t& length) = 0;
 
-    /// These issue a whole operation, of at most short_transfer bytes, for `access.token` to resume.
-    virtual ferry_status put(Link& link, const ferry_btl_access& access) = 0;
-    virtual ferry_status get(Link& link, const ferry_btl_access& access) = 0;
-    virtual ferry_status atomic(Link& link, const ferry_btl_access& access, const ferry_atomic_args& atomic) = 0;
-
-    static constexpr std::size_t short_transfer = 32;
+    /// These issue a whole operation, that fits in one piece, for `access.token` to resume.
+    virtual ferry_status put(Link& link, const ferry_btl_access& access) noexcept = 0;
+    virtual ferry_status get(Link& link, const ferry_btl_access& access) noexcept = 0;
+    virtual ferry_status atomic(Link& link, const ferry_btl_access& access,
+                                const ferry_atomic_args& atomic) noexcept = 0;
 
 protected:
     ~Fallback() = default;

@@ -200,7 +200,7 @@ ferry_status Transfers::settle(Transfer& transfer) {
     if (lane.plan().remote == FERRY_REMOTE_BY_GET) {
         status = read_probe(transfer);
     } else if (lane.plan().remote == FERRY_REMOTE_BY_ACKNOWLEDGEMENT) {
-        status = outbox_.request(link, Service::echo, {}, {}, {.continuation = &transfer});
+        status = outbox_.request(link, Service::echo, 0, {.continuation = &transfer}, [](std::byte*) {});
     } else if (lane.plan().has_flush()) {
         status = lane.operations->flush(lane.endpoint, static_cast<Continuation*>(&transfer));
     }

@@ -1,5 +1,7 @@
 #include "emulation/initiator.hpp"
 
+#include "support/copy.hpp"
+
 namespace ferry::emulation {
 namespace {
 
@@ -17,6 +19,15 @@ kit::Bytes bytes_of(const T& request) {
 
 Place place_of(const ferry_btl_access& access) {
     return {access.key->stamp, access.offset, access.key->slot, static_cast<std::uint32_t>(access.size)};
+}
+
+AtomicRequest request_for(const ferry_btl_access& access, const ferry_atomic_args& atomic) {
+    return {place_of(access),
+            static_cast<std::uint16_t>(atomic.op),
+            static_cast<std::uint16_t>(atomic.type),
+            atomic.result != nullptr ? 1U : 0U,
+            atomic.operand,
+            atomic.compare};
 }
 
 ferry_btl_access next_piece(Transfer& transfer, std::uint64_t length) {
@@ -57,37 +68,34 @@ ferry_status Initiator::issue(Transfer& transfer, std::uint64_t& length) {
     return status;
 }
 
-ferry_status Initiator::put(base::Link& link, const ferry_btl_access& access) {
-    struct {
-        Place place;
-        std::array<std::byte, short_transfer> data;
-    } request;
-    request.place = place_of(access);
-    if (access.size > short_transfer) {
-        return worker_.outbox.request(link, Service::put, bytes_of(request.place),
-                                      {static_cast<const std::byte*>(access.local), access.size}, claim_for(access));
-    }
-    kit::copy_short(request.data.data(), access.local, access.size);
-    return worker_.outbox.request(link, Service::put, bytes_of(request).first(sizeof(Place) + access.size), {},
-                                  claim_for(access));
+ferry_status Initiator::put(base::Link& link, const ferry_btl_access& access) noexcept {
+    return request(link, Service::put, sizeof(Place) + access.size, claim_for(access), [&](std::byte* room) {
+        new (room) Place{place_of(access)};
+        support::copy(room + sizeof(Place), access.local, access.size);
+    });
 }
 
-ferry_status Initiator::get(base::Link& link, const ferry_btl_access& access) {
-    return worker_.outbox.request(link, Service::get, bytes_of(place_of(access)), {}, claim_for(access, access.local));
+ferry_status Initiator::get(base::Link& link, const ferry_btl_access& access) noexcept {
+    return request(link, Service::get, sizeof(Place), claim_for(access, access.local),
+                   [&](std::byte* room) { new (room) Place{place_of(access)}; });
 }
 
-ferry_status Initiator::atomic(base::Link& link, const ferry_btl_access& access, const ferry_atomic_args& atomic) {
-    const AtomicRequest request{place_of(access),
-                                static_cast<std::uint16_t>(atomic.op),
-                                static_cast<std::uint16_t>(atomic.type),
-                                atomic.result != nullptr ? 1U : 0U,
-                                atomic.operand,
-                                atomic.compare};
+ferry_status Initiator::atomic(base::Link& link, const ferry_btl_access& access,
+                               const ferry_atomic_args& atomic) noexcept {
     if (access.key->atomic_domain != 0) [[unlikely]] {
-        return worker_.outbox.request(link, static_cast<std::uint32_t>(Service::forward_atomic),
-                                      bytes_of(ForwardRequest{request, *access.key}), claim_for(access, atomic.result));
+        return forward(link, access, atomic);
     }
-    return worker_.outbox.request(link, Service::atomic, bytes_of(request), {}, claim_for(access, atomic.result));
+    return request(link, Service::atomic, sizeof(AtomicRequest), claim_for(access, atomic.result),
+                   [&](std::byte* room) { new (room) AtomicRequest{request_for(access, atomic)}; });
+}
+
+ferry_status Initiator::forward(base::Link& link, const ferry_btl_access& access,
+                                const ferry_atomic_args& atomic) noexcept {
+    const ForwardRequest whole{request_for(access, atomic), *access.key};
+    return support::guard([&] {
+        return worker_.outbox.request(link, static_cast<std::uint32_t>(Service::forward_atomic), bytes_of(whole),
+                                      claim_for(access, atomic.result));
+    });
 }
 
 // The target's half must be wholly native: if it needed a credit of its own, two such transfers could each hold

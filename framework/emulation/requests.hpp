@@ -37,6 +37,6 @@ struct ForwardRequest {
     ferry_btl_key key;
 };
 
-static_assert(sizeof(AtomicRequest) <= FERRY_BTL_MIN_SEND_SIZE - 8);
+static_assert(sizeof(AtomicRequest) <= FERRY_BTL_MIN_SEND_SIZE && sizeof(Place) <= FERRY_BTL_MIN_SEND_SIZE / 2);
 
 }  // namespace ferry::emulation

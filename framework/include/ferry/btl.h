@@ -185,8 +185,8 @@ typedef struct ferry_btl_operations {
     /* ferry will use the endpoint no more. The peer should get `failed`. */
     void (*disconnect)(void* endpoint);
 
-    /* Messages are reliable, and ordered per endpoint. A reservation that is not committed lapses with the
-     * endpoint's next one or next send. */
+    /* Messages are reliable, and ordered per endpoint. A reservation is 8-byte aligned; if it is not
+     * committed, it lapses with the endpoint's next one or next send. */
     ferry_status (*send)(void* endpoint, uint32_t tag, const void* data, size_t size);
     ferry_status (*reserve)(void* endpoint, size_t size, void** buffer);
     void (*commit)(void* endpoint, uint32_t tag, size_t size);

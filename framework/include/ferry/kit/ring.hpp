@@ -73,7 +73,7 @@ public:
     /// The common case: a one-line record, in a stretch that is known to be free and clean. False otherwise.
     [[gnu::always_inline]] bool try_write_line(std::uint32_t tag, const void* data, std::size_t size) {
         std::byte* const record = cursor_;
-        if (size > ring::one_line_payload || record >= clear_until_) [[unlikely]] {
+        if (!is_clear_for(size)) [[unlikely]] {
             return false;
         }
         const std::uint64_t word = header(tag, size);
@@ -85,25 +85,15 @@ public:
 
     /// Room for a payload, or null. Even then it may have written a record that the reader must see.
     std::byte* reserve(std::size_t size) {
-        const std::size_t needed = ring::record_size(size);
-        if (const std::size_t left = records_.size() - offset(); needed > left) {
-            if (!has_room(left)) {
-                return nullptr;
-            }
-            publish(header(0, ring::skip_to_start), left);
-        }
-        if (!has_room(needed)) {
-            return nullptr;
-        }
-        // Marked now, because the caller may fill all of it and commit less, or nothing.
-        mark_stale_after_cursor(needed);
-        return cursor_ + ring::header_size;
+        return is_clear_for(size) ? cursor_ + ring::header_size : reserve_with_checks(size);
     }
 
     void commit(std::uint32_t tag, std::size_t size) {
-        publish(header(tag, size), ring::record_size(size));
-        if (size <= ring::one_line_payload) {
-            look_ahead();
+        if (is_clear_for(size)) [[likely]] {
+            const std::uint64_t word = header(tag, size);
+            ring::header_at(std::exchange(cursor_, cursor_ + ring::line)).store(word, std::memory_order_release);
+        } else {
+            commit_with_checks(tag, size);
         }
     }
 
@@ -132,6 +122,33 @@ private:
         return lap_ | size << ring::size_shift | tag;
     }
     [[nodiscard]] std::size_t offset() const { return static_cast<std::size_t>(cursor_ - records_.data()); }
+
+    [[nodiscard]] bool is_clear_for(std::size_t size) const {
+        return size <= ring::one_line_payload && cursor_ < clear_until_;
+    }
+
+    [[gnu::noinline]] std::byte* reserve_with_checks(std::size_t size) {
+        const std::size_t needed = ring::record_size(size);
+        if (const std::size_t left = records_.size() - offset(); needed > left) {
+            if (!has_room(left)) {
+                return nullptr;
+            }
+            publish(header(0, ring::skip_to_start), left);
+        }
+        if (!has_room(needed)) {
+            return nullptr;
+        }
+        // Marked now, because the caller may fill all of it and commit less, or nothing.
+        mark_stale_after_cursor(needed);
+        return cursor_ + ring::header_size;
+    }
+
+    [[gnu::noinline]] void commit_with_checks(std::uint32_t tag, std::size_t size) {
+        publish(header(tag, size), ring::record_size(size));
+        if (size <= ring::one_line_payload) {
+            look_ahead();
+        }
+    }
 
     // One line always stays free, so that the line after a record may be cleared.
     [[nodiscard]] std::size_t room() const {
