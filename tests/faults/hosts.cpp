@@ -67,6 +67,23 @@ TEST_CASE("puts and gets go on when CMA is denied, from the start or from some m
     }
 }
 
+TEST_CASE("a large put goes again as messages when its target turns out unable to fetch it", "[smcuda]") {
+    const Parameters masks{{"btl_smcuda_flags", "send,get"}};
+    const auto lose_cma_after_contact = [](Worker& worker, Rank parent) {
+        worker.connect(parent);
+        deny_cma();
+    };
+    Child target{lose_cma_after_contact, masks};
+    Context context = make_context(masks);
+    Worker worker{context};
+    target.adopt(context);
+    worker.wait(worker.put(target.heap, pattern(window_size, 1)));
+    CHECK(counted(worker, "smcuda", "put", "emulated").staged_bytes == window_size);
+    std::vector<std::byte> back(window_size);
+    worker.wait(worker.get(target.heap, back));
+    CHECK(is_pattern(back, window_size, 1));
+}
+
 TEST_CASE("a context leaves no descriptor, thread or mapping, and changes no signal, affinity or variable") {
     Child peer;
     const auto use = [&](bool with_peer) {

@@ -9,4 +9,5 @@ tests_bin_unit_SOURCES = \
 	%D%/mca_sources.cpp \
 	%D%/mca_values.cpp \
 	%D%/memory.cpp \
-	%D%/support.cpp
+	%D%/support.cpp \
+	%D%/wire.cpp

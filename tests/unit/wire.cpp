@@ -1,0 +1,94 @@
+// What a peer that has gone wrong might send is handed straight to a worker's inbox.
+#include <random>
+
+#include "api/context.hpp"
+#include "harness/catch.hpp"
+
+using namespace ferry;
+using base::Service;
+using base::Tag;
+
+namespace {
+
+struct Victim {
+    Victim() {
+        const char* build = std::getenv("FERRY_BUILD");
+        REQUIRE(build != nullptr);
+        const ferry_context_options quiet{.log = [](void*, std::uint32_t, const char*) {}};
+        context.emplace(
+            quiet,
+            mca::Inputs{{{"mca_base_component_path", std::string{build} + "/lib/ferry/.libs", {mca::Source::api}},
+                         {"btl", "self", {mca::Source::api}}}});
+        key = context->add_region(memory.data() + 64, 64, {}).key;
+        worker = &context->lend_worker(0).core;
+        link = &worker->links.get(ferry_peer{});
+    }
+
+    void receive(Tag tag, kit::Bytes data) const { worker->inbox.deliver(*link, tag.bits(), data); }
+    [[nodiscard]] test::Outcome failure() const {
+        return link->failure ? test::Outcome{link->failure->status(), link->failure->what()} : test::Outcome{};
+    }
+
+    alignas(8) std::array<std::byte, 192> memory{};
+    std::optional<ferry_context> context;
+    ferry_btl_key key{};
+    base::Worker* worker = nullptr;
+    base::Link* link = nullptr;
+};
+
+Tag request(Service service) { return {static_cast<std::uint32_t>(service), Tag::request}; }
+
+template <class T>
+kit::Bytes bytes_of(const T& value) {
+    return std::as_bytes(std::span{&value, 1});
+}
+
+}  // namespace
+
+TEST_CASE("a malformed message breaks its link, and says what was wrong") {
+    const auto check = [](Tag tag, kit::Bytes data, const char* words) {
+        const Victim victim;
+        victim.receive(tag, data);
+        test::check_outcome(victim.failure(), FERRY_ERR_PROTOCOL, {"rank 0", words});
+    };
+    check({1, Tag::reply, 7}, {}, "an answer to no request");
+    check(request(Service::put).answered(FERRY_DONE), {}, "an answer to no request");
+    check(request(Service::end), {}, "a service that does not exist");
+    check(request(Service::get), bytes_of(1), "a malformed request");
+    check(request(Service::atomic), bytes_of(emulation::AtomicRequest{.op = FERRY_ATOMIC_XOR, .type = FERRY_DOUBLE}),
+          "a malformed request");
+    check(Tag{1}.as_piece(), bytes_of(std::uint64_t{FERRY_MAX_MESSAGE + 1}), "an impossible size");
+    check(Tag{1}.as_piece(), bytes_of(std::array<std::uint64_t, 2>{4, 0}), "more of a message than it had announced");
+}
+
+TEST_CASE("no request, however wrong, writes outside the region that it names") {
+    std::mt19937_64 random{5};
+    int written = 0;
+    for (int round = 0; round < 40; ++round) {
+        Victim victim;
+        for (int count = 0; count < 200; ++count) {
+            std::array<std::uint64_t, 32> words{};
+            for (std::uint64_t& word : words) {
+                word = random() % 2 == 0 ? random() : random() % 80;
+            }
+            // Most name the real region, or they would all end at the first check.
+            const emulation::Place place{victim.key.stamp, words[1], victim.key.slot,
+                                         static_cast<std::uint32_t>(words[2])};
+            if (random() % 8 != 0) {
+                std::memcpy(words.data(), &place, sizeof place);
+            }
+            const Tag tag = random() % 8 != 0
+                                ? request(Service{FERRY_HANDLERS + static_cast<std::uint32_t>(random() % 7)})
+                                : Tag{static_cast<std::uint32_t>(random())};
+            victim.receive(
+                tag,
+                std::as_bytes(std::span{words}).first(random() % 2 == 0 ? random() % 64 : random() % sizeof words));
+        }
+        const auto zeros = [&](std::size_t from) {
+            return std::ranges::count(std::span{victim.memory}.subspan(from, 64), std::byte{});
+        };
+        CHECK(zeros(0) + zeros(128) == 128);
+        written += zeros(64) != 64 ? 1 : 0;
+    }
+    CHECK(written > 0);
+}
