@@ -206,7 +206,7 @@ TEST_CASE("threads that all wait for room on a locked worker all get it") {
 
 TEST_CASE("an event loop carries on what another thread posts to its locked worker") {
     Job job{{}, 1, Threads::any};
-    std::atomic<bool> arrived{false};
+    std::atomic<bool> arrived{job.previous != 0};
     std::atomic<bool> done{false};
     job.worker.on(first_id, [&](const Message& message) { arrived = is_pattern(message.data(), max_message, 1); });
     std::jthread loop{[&] {
@@ -218,7 +218,8 @@ TEST_CASE("an event loop carries on what another thread posts to its locked work
     }};
     std::this_thread::sleep_for(5ms);
     const std::vector<std::byte> payload = pattern(max_message, 1);
-    while (job.worker.try_send(job.next, first_id, payload) == Post::retry) {
+    // Only one rank sends, so that no arrival wakes its loop.
+    while (job.rank == 0 && job.worker.try_send(job.next, first_id, payload) == Post::retry) {
         std::this_thread::yield();
     }
     const auto deadline = std::chrono::steady_clock::now() + patience;
@@ -226,6 +227,8 @@ TEST_CASE("an event loop carries on what another thread posts to its locked work
         std::this_thread::sleep_for(1ms);
     }
     CHECK(arrived);
+    // Making a context is a barrier that does not progress this worker.
+    static_cast<void>(Context{{.parameters = {{"btl", "self"}}}});
     job.settle();
     done = true;
     job.worker.wake();
