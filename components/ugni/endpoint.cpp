@@ -40,6 +40,10 @@ ferry_status translate(aries::Status status) {
         case aries::Status::bad_handle: return FERRY_ERR_BAD_KEY;
         case aries::Status::out_of_range: return FERRY_ERR_OUT_OF_BOUNDS;
         case aries::Status::denied: return FERRY_ERR_ACCESS;
+        case aries::Status::refused_after_report:
+            return kit::fail(FERRY_ERR_MISUSE,
+                             "an earlier put or atomic, which was only locally complete, found its region deregistered "
+                             "when it landed");
         case aries::Status::unreachable: return kit::fail(FERRY_ERR_PEER_FAILED, "it has finished or failed");
         default:
             return kit::fail(FERRY_ERR_PROTOCOL,

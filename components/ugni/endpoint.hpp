@@ -57,13 +57,15 @@ public:
     ferry_status drain(void* token);
 
     void disconnect() {
-        device_.domain.send_datagram(wire_, peer_worker_, datagram_of({device_.nic.id(), {}, device_.worker, 0}, {}));
+        device_.domain.unbind(wire_, peer_worker_, datagram_of({device_.nic.id(), {}, device_.worker, 0}, {}));
     }
 
     ferry_status put(const ferry_btl_access& access);
     ferry_status get(const ferry_btl_access& access);
     ferry_status atomic(const ferry_btl_access& access, const ferry_atomic_args& atomic);
-    ferry_status flush(void* token) { return post({aries::Post::Type::fence, token}); }
+    ferry_status flush(void* token) {
+        return wire_.lost() && wire_.closed_in_order() ? FERRY_DONE : post({aries::Post::Type::fence, token});
+    }
 
     [[nodiscard]] bool leads_to(const Greeting& greeting) const {
         return greeting.nic == peer_nic_ && greeting.worker == peer_worker_;

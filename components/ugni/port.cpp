@@ -83,8 +83,8 @@ void Port::take_datagram(kit::Bytes datagram) {
         }
     } else if (link == nullptr) {
         kit::guard([&] {
-            device_.domain.send_datagram(device_.domain.bind(greeting.nic, nullptr), greeting.worker,
-                                         datagram_of({device_.nic.id(), {}, device_.worker, 0}, {}));
+            device_.domain.unbind(device_.domain.bind(greeting.nic, nullptr), greeting.worker,
+                                  datagram_of({device_.nic.id(), {}, device_.worker, 0}, {}));
             return FERRY_DONE;
         });
     } else if (endpoint != endpoints_.end()) {

@@ -252,8 +252,10 @@ ferry_route ferry_context::describe_route(std::uint32_t rank, std::uint32_t oper
     const bool acknowledged =
         plan.remote == FERRY_REMOTE_BY_ACKNOWLEDGEMENT &&
         (operation == FERRY_OP_PUT || (operation == FERRY_OP_ATOMIC && !plan.has(FERRY_BTL_FETCHING_ATOMICS)));
-    const bool needs_target =
-        operation == FERRY_OP_SEND || path != FERRY_PATH_NATIVE || plan.capabilities.needs_target != 0 || acknowledged;
+    const bool may_misalign =
+        (operation == FERRY_OP_PUT && plan.put.alignment > 1) || (operation == FERRY_OP_GET && plan.get.alignment > 1);
+    const bool needs_target = operation == FERRY_OP_SEND || path != FERRY_PATH_NATIVE ||
+                              plan.capabilities.needs_target != 0 || acknowledged || may_misalign;
     return {sizeof(ferry_route),        path,        locality_of(route.address), contact->module->component.c_str(),
             route.explanation->c_str(), plan.remote, needs_target ? 1U : 0U};
 }

@@ -80,8 +80,8 @@ int ferry_progress(ferry_worker* worker) {
     });
 }
 
-void ferry_forget(ferry_worker* worker, ferry_completion* completion) {
-    call_with_reservation(worker, [=] {
+ferry_status ferry_forget(ferry_worker* worker, ferry_completion* completion) {
+    return call_with_reservation(worker, [=] {
         base::Worker& core = worker->core;
         if (required(completion, "completion").pending != 0 && !core.is_polling()) {
             core.messenger.abandon();
@@ -90,15 +90,16 @@ void ferry_forget(ferry_worker* worker, ferry_completion* completion) {
         const ferry_status status = completion->pending != 0 && core.may_poll()
                                         ? worker->waiter.wait(*completion, FERRY_FOREVER)
                                         : core.reporter.collect(*completion);
-        if (completion->pending != 0) {
+        const bool goes_on = std::exchange(completion->pending, 0) != 0;
+        if (goes_on) {
             core.detach(*completion);
         }
-        completion->pending = 0;
         if (status < 0 && completion->callback == nullptr) {
             core.reporter.postpone([&core, failure = Error{status, support::last_error()}] {
                 core.reporter.raise({UINT32_MAX, 0}, failure);
             });
         }
+        return goes_on ? FERRY_POSTED : FERRY_DONE;
     });
 }
 

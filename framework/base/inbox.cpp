@@ -32,9 +32,8 @@ Inbox::Inbox(Links& links, Outbox& outbox, Reporter& reporter, support::Log& log
 
 void Inbox::set_patient(bool patient) {
     patient_ = patient;
-    if (std::exchange(holding_since_, std::nullopt)) {
-        set_postponing(false);
-    }
+    holding_since_.reset();
+    update_postponing();
 }
 
 void Inbox::review_patience() {
@@ -86,7 +85,7 @@ void Inbox::assemble(Link& link, Tag tag, Bytes piece) {
         if (patient_ && !holding_since_ && handlers_[tag.handler()].run == nullptr && tag.kind() <= Tag::request &&
             tag.status() == FERRY_DONE) [[unlikely]] {
             holding_since_ = support::Clock::now();
-            set_postponing(true);
+            update_postponing();
         }
         if (reporter_.postponing()) [[unlikely]] {
             postpone(link, tag, data);

@@ -28,10 +28,10 @@ public:
         services_.at(static_cast<std::uint32_t>(service) - FERRY_HANDLERS) = handler;
     }
     void remove_handlers() { handlers_ = {}; }
-    /// While it is on, the user's messages and completions wait with the reporter.
-    void set_postponing(bool postponing) {
-        reporter_.set_postponing(postponing);
-        direct_below_ = postponing ? 0 : FERRY_HANDLERS;
+    /// While the progress thread polls, the user's messages and completions wait with the reporter.
+    void set_in_progress_thread(bool inside) {
+        in_progress_thread_ = inside;
+        update_postponing();
     }
 
     /// For the time of a collective. A peer that has left it first may already send to a handler which the program
@@ -59,6 +59,11 @@ private:
         void* arg = nullptr;
     };
 
+    void update_postponing() {
+        reporter_.set_postponing(in_progress_thread_ || holding_since_);
+        direct_below_ = reporter_.postponing() ? 0 : FERRY_HANDLERS;
+    }
+
     void deliver_other(Link& link, Tag tag, Bytes data) noexcept;
     void assemble(Link& link, Tag tag, Bytes piece);
     void dispatch(Link& link, Tag tag, Bytes data);
@@ -70,6 +75,7 @@ private:
 
     std::uint32_t direct_below_ = FERRY_HANDLERS;
     OpenRequest open_;
+    bool in_progress_thread_ = false;
     bool patient_ = false;
     std::optional<support::Clock::time_point> holding_since_;
     Links& links_;

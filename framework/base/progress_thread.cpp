@@ -54,15 +54,13 @@ ProgressThread::Turn ProgressThread::take_turn(bool may_arm) {
     if (may_arm) {
         worker_.check_at_next_poll();
     }
-    // Ends any holding by a collective, whose caller has stopped polling; what is held stays in order.
-    worker_.inbox.set_patient(false);
-    worker_.inbox.set_postponing(true);
+    worker_.inbox.set_in_progress_thread(true);
     const int events = worker_.poll();
     // Among them may be room after a refusal, of which the user's next progress must tell.
     if (events != 0 && worker_.reporter.postponed_bytes() == 0) {
         support::guard([&] { worker_.reporter.postpone([] {}); });
     }
-    worker_.inbox.set_postponing(false);
+    worker_.inbox.set_in_progress_thread(false);
     if (events != 0 || worker_.links.any_condemned()) {
         waiter_.rouse();
     }

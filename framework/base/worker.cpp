@@ -130,6 +130,7 @@ void Worker::release() {
                 support::error(FERRY_ERR_CANCELLED, "a worker was destroyed before {} had taken all that was under way",
                                describe(link.peer)),
                 false);
+            link.failure_raised = true;  // what the module says of it later is no news
             Links::disconnect(link);
             do_chores();
             transfers.disown(link);

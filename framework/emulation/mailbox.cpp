@@ -133,6 +133,9 @@ void Mailbox::disconnect() {
     block_[farewell_out] = std::byte{1};
     farewell_ = {farewell_out, farewell_in, alignment_};
     ship_all();
+    if (inner_operations().disconnect != nullptr) {
+        inner_operations().disconnect(inner);
+    }
 }
 
 // True once nothing of it is left.
@@ -252,7 +255,8 @@ ferry_status Mailbox::drain_inner(void* token) const {
 
 int Mailbox::finish_drains() {
     int events = 0;
-    while (!drains_.empty() && shipped_ - records_.size >= drains_.front().second && puts_in_flight_ == 0) {
+    while (!drains_.empty() && shipped_ - records_.size >= drains_.front().second &&
+           (puts_in_flight_ == 0 || inner_operations().drain != nullptr)) {
         void* const token = drains_.front().first;
         const ferry_status status = drain_inner(token);
         if (status == FERRY_RETRY) {

@@ -254,7 +254,7 @@ TEST_CASE("a worker whose peer never takes its message ends after btl_base_peer_
 
 TEST_CASE("a peer learns that a connection was given up") {
     for (const auto& [component, flags] :
-         Parameters{{"self", "send"}, {"smcuda", "send"}, {"smcuda", "put"}, {"ugni", "send"}}) {
+         Parameters{{"self", "send"}, {"smcuda", "send"}, {"smcuda", "put"}, {"ugni", "send"}, {"ugni", "put"}}) {
         INFO(component << " with " << flags);
         const Context context{
             {.parameters = {{"btl", component}, {"btl_" + component + "_flags", flags}, {"btl_base_peer_timeout", "0"}},
@@ -270,9 +270,7 @@ TEST_CASE("a peer learns that a connection was given up") {
         auto request = asker.request({0, 1}, hello);
         run_both(asker, *answerer, [&] { return replied; });
         answerer.reset();
-        answerer.emplace(context);
-        run_both(asker, *answerer, [&] { return request.ready(); });
-        check_fails([&] { asker.wait(request); }, FERRY_ERR_PEER_FAILED, {"rank 0"});
+        check_fails([&] { asker.wait(request, patience); }, FERRY_ERR_PEER_FAILED, {"rank 0"});
     }
 }
 

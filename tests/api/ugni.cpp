@@ -259,7 +259,38 @@ TEST_CASE("ugni's own transfers need nothing of the target's worker") {
     const Region region{ranks.contexts[1], word, only_adds};
     Worker& worker = ranks.workers[0];
     CHECK(!ranks.contexts[0].route(region.remote().key, Operation::fetching_atomic).needs_target);
+    CHECK(ranks.contexts[0].route(region.remote().key, Operation::get).needs_target);  // a misaligned one does
     worker.wait(worker.put(region.remote(), std::array<std::uint64_t, 1>{40}));
     CHECK(worker.wait(worker.fetch_add(region.remote(), 2)) == 40);
     CHECK(worker.wait(worker.get(region.remote())) == 42);
+}
+
+TEST_CASE("a get that was cancelled leaves its buffer alone") {
+    const Context context{
+        {.parameters = {{"btl", "ugni"}, {"btl_base_peer_timeout", "0"}}, .log = [](LogLevel, std::string_view) {}}};
+    std::vector<std::byte> there = pattern(1 << 20, 1);
+    std::vector<std::byte> here(there.size());
+    const Region region{context, there};
+    Completion got;
+    CHECK(Worker{context}.try_get(region.remote(), here, got) == Post::posted);
+    std::ranges::fill(here, std::byte{7});
+    Worker successor{context};
+    check_fails([&] { successor.wait(got); }, FERRY_ERR_CANCELLED);
+    for (int turn = 0; turn < 200; ++turn) {
+        successor.progress();
+    }
+    CHECK(std::ranges::count(here, std::byte{7}) == std::ssize(here));
+}
+
+TEST_CASE("without send, a flush ends though the worker goes on sending") {
+    Ranks ranks{2, {{"btl_ugni_flags", "put"}}};
+    ranks.workers[1].on(note, [](const Message&) {});
+    ranks.post([&] { return ranks.workers[0].try_send(1, note); });
+    Completion flushed;
+    ranks.post([&] { return ranks.workers[0].try_flush(flushed); });
+    ranks.run_until([&] {
+        static_cast<void>(ranks.workers[0].try_send(1, note));
+        return flushed.outstanding() == 0;
+    });
+    CHECK(ranks.turns < 1000);
 }

@@ -62,6 +62,7 @@ run_matrix() {
 
     conformance ugni 3 seed=3
     conformance ugni 1 seed=4
+    conformance ugni 2 seed=6 btl_base_progress_thread=on
     conformance ugni 2 seed=5 smsg_max_credits=2 local_cq_size=4 remote_cq_size=1 btl_base_credits=2
 
     suite "conformance: stress" env FERRY_TEST_COMPONENT=smcuda ferry_run -n 2 --timeout 200 conformance '[stress]'

@@ -69,6 +69,14 @@ void Cable::transmit(Packet packet) {
     }
 }
 
+void Cable::unplug() {
+    state_ = state_ == State::up ? State::broken : state_;
+    load_ = 0;
+    neighbour_.reset();
+    responses_.clear();
+    socket_ = {};
+}
+
 std::optional<Packet> Cable::receive() {
     std::optional<Packet> response;
     bool ended = false;

@@ -23,6 +23,7 @@ public:
 
     void transmit(Packet packet);
     std::optional<Packet> receive();
+    void unplug();
 
 private:
     // So little is in flight that neither direction of the socket can fill.

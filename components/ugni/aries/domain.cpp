@@ -140,6 +140,14 @@ void Domain::send_datagram(Endpoint& endpoint, std::uint32_t domain, std::vector
     queue_packet(endpoint, operation, operation.header, schedule_.delay());
 }
 
+void Domain::unbind(Endpoint& endpoint, std::uint32_t domain, std::vector<std::byte> data) {
+    if (!endpoint.lost_) {
+        endpoint.cable_.transmit({{.kind = Kind::datagram, .size = data.size(), .tag = domain}, std::move(data)});
+        endpoint.responses_.clear();
+        lose(endpoint);
+    }
+}
+
 void Domain::tick() {
     ++now_;
     while (!agenda_.empty() && agenda_.begin()->first <= now_) {
@@ -214,7 +222,7 @@ void Domain::absorb(Endpoint& endpoint, std::uint64_t response) {
     }
     if (operation.packets == 0) {
         if (operation.status != Status::success && (operation.reported || !operation.post)) {
-            endpoint.late_error_ = operation.status;
+            endpoint.late_error_ = operation.post ? Status::refused_after_report : operation.status;
         }
         report(endpoint, operation);
         endpoint.operations_.erase(found);
@@ -254,6 +262,7 @@ void Domain::lose(Endpoint& endpoint) {
     }
     events_.push_back({&endpoint, nullptr, Status::unreachable});
     poller_.forget(endpoint.cable_.descriptor());
+    endpoint.cable_.unplug();
 }
 
 std::optional<Domain::Event> Domain::next_event() {

@@ -82,6 +82,9 @@ public:
     void return_credits(Endpoint& endpoint, MailboxId mailbox, std::uint64_t released);
     void send_datagram(Endpoint& endpoint, std::uint32_t domain, std::vector<std::byte> data);
 
+    /// Sends a last datagram at once, and loses the endpoint.
+    void unbind(Endpoint& endpoint, std::uint32_t domain, std::vector<std::byte> data);
+
     void tick();
     /// Also notices NICs that have gone while nothing was under way.
     void inspect_cables();

@@ -20,7 +20,8 @@ enum class Status : std::uint32_t {
     bad_handle,
     out_of_range,
     denied,
-    unreachable
+    unreachable,
+    refused_after_report
 };
 
 enum class NicId : std::uint64_t {};

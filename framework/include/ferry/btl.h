@@ -182,7 +182,8 @@ typedef struct ferry_btl_operations {
     int (*descriptor)(void* port);
     ferry_status (*arm)(void* port);
 
-    /* ferry will use the endpoint no more. The peer should get `failed`. */
+    /* ferry will use the endpoint no more, and may never progress the port again. The peer should get `failed`.
+     * What is posted touches no local memory from now on, and still completes. */
     void (*disconnect)(void* endpoint);
 
     /* Messages are reliable, and ordered per endpoint. A reservation is 8-byte aligned; if it is not

@@ -134,10 +134,10 @@ FERRY_EXPORT uint32_t ferry_worker_index(const ferry_worker* worker);
 FERRY_EXPORT int ferry_progress(ferry_worker* worker);
 /* Progresses until nothing is pending on `completion`, and returns its status. */
 FERRY_EXPORT ferry_status ferry_wait(ferry_worker* worker, ferry_completion* completion, int64_t timeout_ns);
-/* For a completion that is about to be destroyed. It waits for what is pending, abandoning a reservation if need be;
- * in a handler, it leaves the operations to go on without the record. Their errors go to the error handler,
- * with the rank UINT32_MAX if they came before the call returned. */
-FERRY_EXPORT void ferry_forget(ferry_worker* worker, ferry_completion* completion);
+/* For a completion that is about to be destroyed. It waits for what is pending, abandoning a reservation if need be.
+ * In a handler it may instead answer FERRY_POSTED: the operations go on without the record, but with their buffers.
+ * Errors go to the error handler, with the rank UINT32_MAX if they came before the call returned. */
+FERRY_EXPORT ferry_status ferry_forget(ferry_worker* worker, ferry_completion* completion);
 /* After FERRY_RETRY: progresses until another attempt may succeed. */
 FERRY_EXPORT ferry_status ferry_wait_room(ferry_worker* worker, int64_t timeout_ns);
 /* Progresses until something happens: a message, a completion, room after FERRY_RETRY, or a wake-up.

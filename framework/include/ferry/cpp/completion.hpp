@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 
 #include <ferry/cpp/call.hpp>
 #include <ferry/cpp/values.hpp>
@@ -40,6 +41,40 @@ private:
     std::function<void(ferry_status)> on_each_;
 };
 
+namespace detail {
+
+// It lies outside its Pending, which a handler may destroy without being able to wait. A thread keeps one spare.
+template <class Result>
+class ResultPlace {
+public:
+    ResultPlace() : value_{spare() ? std::move(spare()) : std::make_unique<Result>()} {}
+    ResultPlace(const ResultPlace&) = delete;
+    ResultPlace& operator=(const ResultPlace&) = delete;
+    ~ResultPlace() { spare().swap(value_); }
+
+    [[nodiscard]] Result* place() const { return value_.get(); }
+    [[nodiscard]] Result value() const { return *value_; }
+    void leave_behind() { [[maybe_unused]] const Result* still_in_use = value_.release(); }
+
+private:
+    static std::unique_ptr<Result>& spare() {
+        thread_local std::unique_ptr<Result> kept;
+        return kept;
+    }
+
+    std::unique_ptr<Result> value_;
+};
+
+template <>
+class ResultPlace<void> {
+public:
+    static void* place() { return nullptr; }
+    static void value() {}
+    static void leave_behind() {}
+};
+
+}  // namespace detail
+
 /// One operation under way, for Worker::wait(). It cannot move, and its destructor waits; an
 /// error that nobody has seen then goes to the error handler.
 template <class Result = void>
@@ -48,8 +83,8 @@ public:
     Pending(const Pending&) = delete;
     Pending& operator=(const Pending&) = delete;
     ~Pending() {
-        if (!ready() || completion_.status < 0) {
-            ferry_forget(worker_, &completion_);
+        if ((!ready() || completion_.status < 0) && ferry_forget(worker_, &completion_) == FERRY_POSTED) [[unlikely]] {
+            result_.leave_behind();
         }
     }
 
@@ -60,12 +95,12 @@ private:
 
     template <class Start>
     Pending(ferry_worker* worker, Start start) : worker_{worker} {
-        start(&completion_, &result_);
+        start(&completion_, result_.place());
     }
 
     ferry_worker* worker_;
     ferry_completion completion_{};
-    std::conditional_t<std::is_void_v<Result>, char, Result> result_{};
+    detail::ResultPlace<Result> result_;
 };
 
 }  // namespace ferry

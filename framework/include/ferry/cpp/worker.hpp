@@ -125,7 +125,7 @@ public:
     template <class Result>
     Result wait(Pending<Result>& pending, Timeout timeout = forever) {
         detail::check_progress(ferry_wait(handle_, &pending.completion_, timeout.count()));
-        return static_cast<Result>(pending.result_);
+        return pending.result_.value();
     }
 
     template <class Result>
