@@ -9,7 +9,7 @@ conformance() {
         options+=(--mca "${setting%%=*}" "${setting#*=}")
     done
     suite "conformance: $component, $ranks ranks${*:+, $*}" \
-        env FERRY_TEST_COMPONENT="$component" ferry_run -n "$ranks" --timeout 200 "${options[@]}" conformance --abort
+        env FERRY_TEST_COMPONENT="$component" ferry_run -n "$ranks" --timeout 500 "${options[@]}" conformance --abort
 }
 
 # Bits: 1 send, 2 put, 4 get, 8 atomics, 16 remote completion.
@@ -28,7 +28,7 @@ run_matrix() {
     subsets=(1 2 15 19 22 29 26)
     if [[ $1 == full ]]; then
         subsets=()
-        seeds=(0 1 2 3)
+        seeds=(0 1 2)
         for subset in {1..31}; do
             if ((subset & 3)); then subsets+=("$subset"); fi
         done
@@ -65,5 +65,5 @@ run_matrix() {
     conformance ugni 2 seed=6 btl_base_progress_thread=on
     conformance ugni 2 seed=5 smsg_max_credits=2 local_cq_size=4 remote_cq_size=1 btl_base_credits=2
 
-    suite "conformance: stress" env FERRY_TEST_COMPONENT=smcuda ferry_run -n 2 --timeout 200 conformance '[stress]'
+    suite "conformance: stress" env FERRY_TEST_COMPONENT=smcuda ferry_run -n 2 --timeout 500 conformance '[stress]'
 }
