@@ -51,8 +51,6 @@ TEST_CASE("the descriptor serves an event loop") {
         pollfd watched{job.worker.descriptor(), POLLIN, 0};
         if (job.worker.arm()) {
             REQUIRE(poll(&watched, 1, 60000) == 1);
-        } else {
-            std::this_thread::yield();
         }
         job.worker.progress();
     });
