@@ -353,7 +353,7 @@ TEST_CASE("the error of an operation that nobody waits for goes to the error han
 }
 
 TEST_CASE("a peer that has come and gone leaves nothing open") {
-    Context server{{.parameters = {{"btl", "smcuda"}}}};
+    const Context server{{.parameters = {{"btl", "smcuda"}}}};
     Worker worker{server};
     const auto shared_mappings = [] {
         std::ifstream maps{"/proc/self/maps"};

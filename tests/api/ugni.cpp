@@ -32,7 +32,7 @@ public:
     }
     Ranks(const Ranks&) = delete;
     Ranks& operator=(const Ranks&) = delete;
-    ~Ranks() { end(); }
+    ~Ranks() { end(); }  // NOLINT(bugprone-exception-escape): ranks that cannot end should end the test
 
     void run_until(const std::function<bool()>& condition) {
         for (const std::uint64_t start = turns; !condition(); ++turns) {
