@@ -2,7 +2,7 @@
 # so that the tools find the plugins in a build tree just as they do when installed.
 ACLOCAL_AMFLAGS = -I contrib/build-aux -I contrib/m4
 
-AM_CPPFLAGS = -I$(srcdir)/framework/include -I$(srcdir)/framework $(FMT_CFLAGS) $(HWLOC_CFLAGS)
+AM_CPPFLAGS = -I$(srcdir)/framework/include -I$(srcdir)/framework $(FMT_CFLAGS) $(HWLOC_CFLAGS) $(PMIX_CPPFLAGS)
 AM_CXXFLAGS = $(WARNINGS) -pthread -fvisibility=hidden -fvisibility-inlines-hidden
 
 # A component sees only what is installed.

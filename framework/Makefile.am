@@ -23,6 +23,8 @@ kitincludedir = $(pkgincludedir)/kit
 kitinclude_HEADERS = \
 	%D%/include/ferry/kit/access.hpp \
 	%D%/include/ferry/kit/btl.hpp \
+	%D%/include/ferry/kit/devices.hpp \
+	%D%/include/ferry/kit/foreign.hpp \
 	%D%/include/ferry/kit/neighbour.hpp \
 	%D%/include/ferry/kit/plugin.hpp \
 	%D%/include/ferry/kit/posix.hpp \
@@ -49,6 +51,7 @@ lib_libframework_la_SOURCES = \
 	%D%/support/random.hpp \
 	%D%/support/text.cpp %D%/support/text.hpp \
 	%D%/support/topology.cpp %D%/support/topology.hpp \
+	%D%/support/unmap_monitor.cpp %D%/support/unmap_monitor.hpp \
 	%D%/mca/parameter_file.cpp %D%/mca/parameter_file.hpp \
 	%D%/mca/registry.cpp %D%/mca/registry.hpp \
 	%D%/mca/repository.cpp %D%/mca/repository.hpp \
@@ -60,10 +63,13 @@ lib_libframework_la_SOURCES = \
 	%D%/bootstrap/bootstrap.cpp %D%/bootstrap/bootstrap.hpp \
 	%D%/bootstrap/launched.cpp %D%/bootstrap/launched.hpp \
 	%D%/bootstrap/launcher_protocol.hpp \
+	%D%/bootstrap/pmix.cpp %D%/bootstrap/pmix.hpp \
 	%D%/memory/heap.cpp %D%/memory/heap.hpp \
 	%D%/memory/regions.cpp %D%/memory/regions.hpp \
+	%D%/memory/registration_cache.cpp %D%/memory/registration_cache.hpp \
 	%D%/base/address.cpp %D%/base/address.hpp \
 	%D%/base/capabilities.cpp %D%/base/capabilities.hpp \
+	%D%/base/devices.cpp %D%/base/devices.hpp \
 	%D%/base/directory.cpp %D%/base/directory.hpp \
 	%D%/base/inbox.cpp %D%/base/inbox.hpp \
 	%D%/base/link.hpp \
@@ -112,4 +118,5 @@ configured.h: Makefile
 	$(AM_V_GEN)printf '#define FERRY_%s "%s"\n' \
 	    VERSION '$(VERSION)' PREFIX '$(prefix)' BINDIR '$(bindir)' LIBDIR '$(libdir)' \
 	    INCLUDEDIR '$(includedir)' MANDIR '$(mandir)' SYSCONFDIR '$(sysconfdir)' HOST '$(host)' \
-	    CXX '$(CXX)' CXXFLAGS '$(CXXFLAGS)' CONFIGURE_ARGUMENTS '$(CONFIGURE_ARGUMENTS)' >$@
+	    CXX '$(CXX)' CXXFLAGS '$(CXXFLAGS)' CONFIGURE_ARGUMENTS '$(CONFIGURE_ARGUMENTS)' \
+	    PMIX_LIBDIR '$(PMIX_LIBDIR)' >$@

@@ -45,3 +45,21 @@ AC_DEFUN([FERRY_FIND_CATCH2], [
         [FERRY_SUMMARY([tests], [yes (Catch2 $($PKG_CONFIG --modversion catch2))])],
         [FERRY_SUMMARY([tests], [no (Catch2 is missing)])])
 ])
+
+dnl Only PMIx's headers are built against; its library is opened when a launcher calls for it.
+AC_DEFUN([FERRY_FIND_PMIX], [
+  AC_ARG_WITH([pmix], [AS_HELP_STRING([--without-pmix], [do not join the jobs of mpirun, prterun and srun])])
+  ferry_missing=
+  AS_IF([test "$with_pmix" = no], [ferry_missing="--without-pmix"],
+        [PKG_CHECK_EXISTS([pmix >= 3], [], [ferry_missing="pkg-config finds no pmix; on Debian, install libpmix-dev"])])
+  AS_IF([test -n "$ferry_missing" && test "${with_pmix:-no}" != no],
+        [AC_MSG_ERROR([--with-pmix cannot be met: $ferry_missing])])
+  AS_IF([test -z "$ferry_missing"],
+        [PMIX_CPPFLAGS="-DFERRY_HAVE_PMIX $($PKG_CONFIG --cflags-only-I pmix | sed 's/\(^\| \)-I/ -isystem /g')"
+         PMIX_LIBDIR=$($PKG_CONFIG --variable=libdir pmix)
+         FERRY_SUMMARY([PMIx], [yes ($($PKG_CONFIG --modversion pmix))])],
+        [FERRY_SUMMARY([PMIx], [no ($ferry_missing)])])
+  AC_SUBST([PMIX_CPPFLAGS])
+  AC_SUBST([PMIX_LIBDIR])
+  AM_CONDITIONAL([HAVE_PMIX], [test -z "$ferry_missing"])
+])

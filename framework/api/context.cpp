@@ -35,9 +35,11 @@ void ferry_context::set_up(const ferry_context_options& options, const mca::Inpu
         throw error(FERRY_ERR_ARGUMENT, "a context has at most {} workers, not {}", int{FERRY_MAX_WORKERS},
                     options.workers);
     }
-    const base::Modules::Needs needs{support::random_id(), std::max(options.workers, 1U), job()};
     plugins_ = std::make_unique<api::Plugins>(inputs, log_);
+    const base::Settings& settings = plugins_->settings();
+    const base::Modules::Needs needs{support::random_id(), std::max(options.workers, 1U), job(), settings};
     regions_ = std::make_unique<memory::Regions>(needs.context_id, job().rank, heap_);
+    cache_ = std::make_unique<memory::RegistrationCache>(*regions_, heap_, settings.cache, log_, settings.stats);
     plugins_->offerings().regions = regions_.get();
 
     for (const base::Component& component : plugins_->components()) {
@@ -58,7 +60,7 @@ void ferry_context::set_up(const ferry_context_options& options, const mca::Inpu
     for (const auto& module : modules_.all()) {
         if (module->operations.register_memory != nullptr) {
             regions_->add_registrar({module->operations.register_memory, module->operations.deregister_memory,
-                                     module->handle, module->key_offset});
+                                     module->handle, module->key_offset, module->capabilities.key_size != 0});
         }
     }
     for (const auto& module : modules_.all()) {
@@ -67,8 +69,8 @@ void ferry_context::set_up(const ferry_context_options& options, const mca::Inpu
         }
     }
 
-    directory_ = std::make_unique<base::Directory>(modules_, plugins_->settings(), log_, job());
-    const base::Worker::Commons commons{modules_, *directory_, *regions_, plugins_->settings(), log_};
+    directory_ = std::make_unique<base::Directory>(modules_, settings, log_, job());
+    const base::Worker::Commons commons{modules_, *directory_, *regions_, *cache_, settings, log_};
     for (std::uint32_t index = 0; index < needs.workers; ++index) {
         workers_.push_back(std::make_unique<ferry_worker>(commons, index, job().rank));
     }
@@ -189,10 +191,22 @@ memory::Region& ferry_context::add_region(void* memory, std::size_t size, const 
     }
     ferry_btl_key draft = regions_->draft(memory, size, options);
     draft.atomic_domain = (draft.access & FERRY_ACCESS_ATOMIC) != 0 ? directory_->choose_atomic_domain(draft) : 0;
-    return regions_->add(draft);
+    try {
+        return regions_->add(draft);
+    } catch (const Error& problem) {
+        if (problem.status() != FERRY_ERR_RESOURCE) {
+            throw;
+        }
+        draft.access |= FERRY_BTL_ACCESS_UNPINNED;
+        draft.atomic_domain = 0;
+        memory::Region& region = regions_->add(draft);
+        cache_->warn_of_copying(problem);
+        return region;
+    }
 }
 
 void ferry_context::free(void* memory) {
+    cache_->forget({static_cast<std::byte*>(memory), heap_.size_of(memory)});
     // Otherwise the old key would lead into whatever is allocated there next.
     if (regions_->any_on_heap_within(memory, heap_.size_of(memory))) {
         throw error(FERRY_ERR_MISUSE, "a region lies in the block at {}; deregister it first", memory);
@@ -243,7 +257,9 @@ ferry_route ferry_context::describe_route(std::uint32_t rank, std::uint32_t oper
     const base::Route& route = directory_->route(rank);
     const base::Contact* contact = &route.main;
     ferry_path path = contact->plan->path(operation, memory_kind);
-    if (key != nullptr && operation >= FERRY_OP_ATOMIC && key->atomic_domain != 0) {
+    if (key != nullptr && operation != FERRY_OP_SEND && !contact->plan->can_use(*key)) {
+        path = FERRY_PATH_EMULATED;
+    } else if (key != nullptr && operation >= FERRY_OP_ATOMIC && key->atomic_domain != 0) {
         const base::Contact* nic = directory_->atomic_contact(rank, *key);
         path = nic != nullptr && nic->plan->covers(*key) ? FERRY_PATH_NATIVE : FERRY_PATH_EMULATED;
         contact = path == FERRY_PATH_NATIVE ? nic : contact;

@@ -42,6 +42,7 @@ private:
     ferry::memory::Heap heap_;
     ferry::base::Modules modules_;
     std::unique_ptr<ferry::memory::Regions> regions_;
+    std::unique_ptr<ferry::memory::RegistrationCache> cache_;
     std::unique_ptr<ferry::base::Directory> directory_;
     std::vector<std::unique_ptr<ferry_worker>> workers_;
     std::mutex mutex_;  // for lending workers, and the topology

@@ -55,9 +55,11 @@ ferry_status ferry_worker::take_back() {
         const std::string reason = support::last_error();
         if (commons_.settings.stats) {
             core.visit_counters([&](const ferry_counter& counter) {
-                commons_.log.report(fmt::format("stats: worker {} {} {} {}: count {}, bytes {}, staged {}", core.index,
-                                                counter.component, counter.operation, counter.protocol, counter.count,
-                                                counter.bytes, counter.staged_bytes));
+                commons_.log.report(fmt::format(
+                    "stats: worker {} {} {} {}: count {}, bytes {}, staged {}", core.index,
+                    *counter.device != 0 ? fmt::format("{} ({})", counter.component, counter.device)
+                                         : counter.component,
+                    counter.operation, counter.protocol, counter.count, counter.bytes, counter.staged_bytes));
             });
         }
         core.release();

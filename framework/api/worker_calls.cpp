@@ -128,7 +128,10 @@ ferry_status ferry_set_error_handler(ferry_worker* worker, ferry_error_handler h
 }
 
 ferry_status ferry_connect(ferry_worker* worker, ferry_peer peer) {
-    return call(worker, [=] { return worker->core.links.get(peer).refuse(); });
+    return call(worker, [=] {
+        const base::Link& link = worker->core.links.get(peer);
+        return link.connecting && !link.failure ? FERRY_RETRY : link.refuse();
+    });
 }
 
 ferry_status ferry_set_handler(ferry_worker* worker, uint32_t id, ferry_handler handler, void* arg) {

@@ -35,6 +35,22 @@ kit::BtlFlags native_flags(const Plan& plan) {
     return flags;
 }
 
+// Neither a death nor a passing shortage is a reason to settle for a slower way.
+bool is_final(const Error& problem) {
+    return problem.status() == FERRY_ERR_PEER_FAILED || problem.status() == FERRY_ERR_RESOURCE;
+}
+
+std::vector<std::vector<const Module*>> by_component(const Modules& modules) {
+    std::vector<std::vector<const Module*>> groups;
+    for (const auto& module : modules.all()) {
+        if (groups.empty() || groups.back().front()->component != module->component) {
+            groups.emplace_back();
+        }
+        groups.back().push_back(module.get());
+    }
+    return groups;
+}
+
 std::string defeat(const Module& loser, const Module& winner) {
     const Capabilities& own = loser.capabilities;
     const Capabilities& best = winner.capabilities;
@@ -125,31 +141,35 @@ const Route& Directory::route(std::uint32_t rank) {
     }
 
     Address peer = Address::decode(target.address);
-    const Contact* chosen = nullptr;
+    std::vector<const Contact*> chosen;
     std::vector<std::string> verdicts;
-    for (const auto& module : modules_.all()) {
+    for (const std::vector<const Module*>& kin : by_component(modules_)) {
+        const Module& module = *kin.front();
+        const std::string name = kin.size() == 1 ? module.name() : module.component;
         try {
-            check_reach(*module, peer);
-            if (chosen != nullptr) {
-                throw Error{FERRY_ERR_UNREACHABLE, defeat(*module, *chosen->module)};
+            check_reach(module, peer);
+            if (!chosen.empty()) {
+                throw Error{FERRY_ERR_UNREACHABLE, defeat(module, *chosen.front()->module)};
             }
-            chosen = &attach_any(target, peer, *module, settings_.required);
-            verdicts.push_back(
-                fmt::format("{}: chosen, with exclusivity {}", module->name(), module->capabilities.exclusivity));
+            chosen = pair_up(target, peer, kin, settings_.required);
+            for (const Contact* contact : chosen) {
+                verdicts.push_back(contact == chosen.front()
+                                       ? fmt::format("{}: chosen, with exclusivity {}", contact->module->name(),
+                                                     module.capabilities.exclusivity)
+                                       : contact->module->name() + ": a further rail");
+            }
         } catch (const Error& problem) {
-            // Neither a death nor a passing shortage is a reason to settle for a slower way.
-            if (problem.status() == FERRY_ERR_PEER_FAILED || problem.status() == FERRY_ERR_RESOURCE) {
-                throw error(problem.status(), "cannot connect to rank {} through {}: {}", rank, module->name(),
-                            problem.what());
+            if (is_final(problem)) {
+                throw error(problem.status(), "cannot connect to rank {} through {}: {}", rank, name, problem.what());
             }
-            verdicts.push_back(fmt::format("{}: {}", module->name(), problem.what()));
+            verdicts.push_back(fmt::format("{}: {}", name, problem.what()));
         }
     }
     for (const Absence& absence : modules_.absences()) {
         verdicts.push_back(fmt::format("{}: {}", absence.component, absence.reason));
     }
     const std::string listed = support::join(verdicts, "\n  ");
-    if (chosen == nullptr) {
+    if (chosen.empty()) {
         throw error(FERRY_ERR_UNREACHABLE, "no component reaches rank {} on {} from rank {} on {}:\n  {}", rank,
                     peer.host, own_.rank, own_.host, listed);
     }
@@ -157,7 +177,10 @@ const Route& Directory::route(std::uint32_t rank) {
     const std::string explanation = support::join(verdicts, "\n");
     const auto known = std::ranges::find(explanations_, explanation);
     target.route = std::make_unique<Route>(
-        Route{rank, std::move(peer), *chosen,
+        Route{rank,
+              std::move(peer),
+              *chosen.front(),
+              {chosen.begin() + 1, chosen.end()},
               known != explanations_.end() ? &*known : &explanations_.emplace_back(explanation)});
     lock.unlock();
     log_.note(fmt::format("route to rank {}:\n  {}", rank, listed));
@@ -175,26 +198,54 @@ void Directory::check_reach(const Module& module, const Address& peer) const {
     }
 }
 
-const Contact& Directory::attach_any(Process& process, const Address& peer, const Module& module,
-                                     kit::BtlFlags required) {
-    for (std::uint32_t index = 0;; ++index) {
-        if (peer.modules[index].component != module.component) {
-            continue;
-        }
-        try {
-            return attach(process, peer, module, index, required);
-        } catch (const Error&) {
-            // A component may have several devices on the peer.
-            if (std::ranges::count(std::span{peer.modules}.subspan(index + 1), module.component,
-                                   &Address::Entry::component) == 0) {
-                throw;
+// Each of the peer's modules gets the one of ours that is quickest to it, and among equals the least used.
+std::vector<const Contact*> Directory::pair_up(Process& process, const Address& peer,
+                                               std::span<const Module* const> modules, kit::BtlFlags required) {
+    std::vector<const Contact*> pairs;
+    std::vector<std::string> reasons;
+    const auto cost = [&](const Contact& contact) {
+        return std::pair{contact.plan->capabilities.latency,
+                         std::ranges::count(pairs, contact.module, &Contact::module)};
+    };
+    for (std::uint32_t index = 0; index < peer.modules.size(); ++index) {
+        std::optional<Candidate> best;
+        for (const Module* module :
+             modules.first(peer.modules[index].component == modules.front()->component ? modules.size() : 0)) {
+            try {
+                Candidate candidate = attach(peer, *module, index, required);
+                if (!best || cost(candidate.contact) < cost(best->contact)) {
+                    best = std::move(candidate);
+                }
+            } catch (const Error& problem) {
+                if (is_final(problem)) {
+                    throw;
+                }
+                reasons.push_back(modules.size() == 1 ? problem.what()
+                                                      : "from " + module->device + ", " + problem.what());
             }
         }
+        if (best && (pairs.empty() || pairs.front()->plan->interchangeable_with(*best->contact.plan))) {
+            pairs.push_back(&keep(process, std::move(*best)));
+        }
     }
+    if (pairs.empty()) {
+        reasons.erase(std::ranges::unique(reasons).begin(), reasons.end());
+        throw Error{FERRY_ERR_UNREACHABLE, support::join(reasons, "; ")};
+    }
+    std::ranges::stable_sort(pairs, {}, [](const Contact* contact) {
+        return std::pair{contact->plan->capabilities.latency, contact->module->index};
+    });
+    return pairs;
 }
 
-const Contact& Directory::attach(Process& process, const Address& peer, const Module& module, std::uint32_t peer_module,
-                                 kit::BtlFlags required) {
+const Contact& Directory::keep(Process& process, Candidate candidate) {
+    Contact& contact = process.contacts.emplace_back(candidate.contact);
+    contact.remote = candidate.owned.release();
+    return contact;
+}
+
+Directory::Candidate Directory::attach(const Address& peer, const Module& module, std::uint32_t peer_module,
+                                       kit::BtlFlags required) {
     const Address::Entry& entry = peer.modules[peer_module];
     if (((module.capabilities.flags ^ entry.capabilities.flags) & FERRY_BTL_SEND) != 0) {
         throw error(FERRY_ERR_UNREACHABLE, "only one side has send in btl_{}_flags; set it alike on both",
@@ -204,16 +255,13 @@ const Contact& Directory::attach(Process& process, const Address& peer, const Mo
     void* remote = nullptr;
     support::check(
         module.operations.attach(module.handle, entry.bytes.data(), entry.bytes.size(), &capabilities, &remote));
-    std::unique_ptr<void, void (*)(void*)> attached{remote, module.operations.detach};
+    std::unique_ptr<void, Detach> attached{remote, {&module}};
     const Plan plan{shared_by(capabilities, capabilities), peer.probe && own_.probe};
     if (const kit::BtlFlags missing = required.without(native_flags(plan)); !missing.empty()) {
         throw error(FERRY_ERR_UNREACHABLE, "btl_base_require asks for native {}, which it lacks",
                     mca::format_flags(flag_names(), missing.bits()));
     }
-    Contact& contact =
-        process.contacts.emplace_back(Contact{&module, nullptr, &intern(plan), peer_module, entry.key_offset});
-    contact.remote = attached.release();
-    return contact;
+    return {{&module, nullptr, &intern(plan), peer_module, entry.key_offset}, std::move(attached)};
 }
 
 const Plan& Directory::intern(const Plan& plan) {
@@ -231,7 +279,7 @@ const Contact& Directory::contact_through(std::uint32_t rank, const Module& modu
     const std::scoped_lock lock{mutex_};
     Process& target = process(rank);
     const auto known = std::ranges::find(target.contacts, &module, &Contact::module);
-    return known != target.contacts.end() ? *known : attach_any(target, peer, module, {});
+    return known != target.contacts.end() ? *known : *pair_up(target, peer, std::array{&module}, {}).front();
 }
 
 const Contact* Directory::atomic_contact(std::uint32_t rank, const ferry_btl_key& key) {
@@ -248,7 +296,7 @@ const Contact* Directory::atomic_contact(std::uint32_t rank, const ferry_btl_key
     }
     for (const auto& module : modules_.all()) {
         if (module->component == peer.modules[peer_module].component && within_reach(*module, own_, peer) &&
-            support::guard([&] { attach(target, peer, *module, peer_module, {}); }) == FERRY_DONE) {
+            support::guard([&] { keep(target, attach(peer, *module, peer_module, {})); }) == FERRY_DONE) {
             return &target.contacts.back();
         }
     }

@@ -25,6 +25,9 @@ struct Route {
     std::uint32_t rank;
     Address address;
     Contact main;
+    /// Other pairs of the same component's modules. They stand in if the first does not answer, and share large
+    /// transfers.
+    std::vector<const Contact*> rails;
     const std::string* explanation;
 };
 
@@ -60,9 +63,20 @@ private:
     };
 
     [[nodiscard]] Process& process(std::uint32_t rank) const;
-    const Contact& attach(Process& process, const Address& peer, const Module& module, std::uint32_t peer_module,
-                          kit::BtlFlags required);
-    const Contact& attach_any(Process& process, const Address& peer, const Module& module, kit::BtlFlags required);
+    struct Detach {
+        const Module* module;
+        void operator()(void* remote) const { module->operations.detach(remote); }
+    };
+    /// A contact that may yet be dropped.
+    struct Candidate {
+        Contact contact;
+        std::unique_ptr<void, Detach> owned;
+    };
+
+    Candidate attach(const Address& peer, const Module& module, std::uint32_t peer_module, kit::BtlFlags required);
+    static const Contact& keep(Process& process, Candidate candidate);
+    std::vector<const Contact*> pair_up(Process& process, const Address& peer, std::span<const Module* const> modules,
+                                        kit::BtlFlags required);
     void check_reach(const Module& module, const Address& peer) const;
     const Plan& intern(const Plan& plan);
 

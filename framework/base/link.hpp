@@ -26,6 +26,8 @@ struct Continuation {
 
 /// One module's way to one worker.
 struct Lane {
+    enum class State : std::uint8_t { ready, connecting, late, lost };
+
     [[nodiscard]] const Plan& plan() const { return *contact->plan; }
 
     void* endpoint = nullptr;
@@ -33,6 +35,8 @@ struct Lane {
     Tallies* tallies = nullptr;
     std::uint32_t key_offset = 0;
     const Contact* contact = nullptr;
+    State state = State::ready;
+    bool is_rail = false;  // of the route, so that it may take the main lane's place
 };
 
 /// Who waits for a request. With neither waiter, it has been cancelled or nobody asked.
@@ -59,7 +63,8 @@ struct Link {
     [[nodiscard]] bool clear() const { return send_below != 0; }
 
     void update_clearance() {
-        send_below = failure || reserved || !backlog.empty() ? 0 : lane.plan().capabilities.eager_limit + 1;
+        send_below =
+            failure || connecting || reserved || !backlog.empty() ? 0 : lane.plan().capabilities.eager_limit + 1;
     }
 
     /// The error that a failed link gives to everything.
@@ -75,6 +80,7 @@ struct Link {
     Lane lane;
     Worker* worker = nullptr;
     Link* sibling = nullptr;  // to another worker of the same rank
+    bool connecting = false;  // messages wait in the backlog, and the main lane is not yet settled
     bool reserved = false;
     bool unsettled = false;  // a put or atomic has completed that may not be remotely complete
 
@@ -89,6 +95,8 @@ struct Link {
 
     const Route* route = nullptr;
     std::list<Lane> other_lanes;
+    std::vector<const Lane*> stripes;  // those that share large transfers with the main one
+    std::string lost_attempts;
     std::optional<Error> error_for_flush;  // of an operation that had no completion
     std::optional<Error> failure;
     bool failure_raised = false;

@@ -24,16 +24,70 @@ Link& Links::connect(ferry_peer peer) {
     }
     Link& link = add(peer, route.address.id);
     try {
-        link.lane = open_lane(link, route.main);
+        open_rails(link, route);
     } catch (const std::exception&) {
         links_.pop_back();
         throw;
     }
     link.route = &route;
-    link.shortcuts = &link.lane.plan().shortcuts;
-    link.update_clearance();
+    link.connecting = true;
+    choose_main_lane(link);
     publish(link);
     return link;
+}
+
+void Links::open_rails(Link& link, const Route& route) {
+    link.lane = open_lane(link, route.main);
+    link.lane.is_rail = true;
+    for (const Contact* rail : route.rails) {
+        support::guard([&] { add_lane(link, *rail).is_rail = true; });
+    }
+}
+
+// The first rail that has answered, once none before it can be expected to.
+void Links::choose_main_lane(Link& link) {
+    std::vector<Lane*> rails{&link.lane};
+    for (Lane& lane : link.other_lanes) {
+        if (lane.is_rail) {
+            rails.push_back(&lane);
+        }
+    }
+    if (link.connecting) {
+        const auto first = std::ranges::find_if(rails, [](const Lane* lane) {
+            return lane->state == Lane::State::ready || lane->state == Lane::State::connecting;
+        });
+        if (first != rails.end() && (*first)->state == Lane::State::ready) {
+            std::swap(link.lane, **first);
+            link.connecting = false;
+            link.shortcuts = &link.lane.plan().shortcuts;
+        } else if (std::ranges::count(rails, Lane::State::lost, &Lane::state) == std::ssize(rails)) {
+            condemn(link,
+                    error(FERRY_ERR_PEER_FAILED, "{} on {} cannot be reached:{}", describe(link.peer),
+                          link.route->address.host, link.lost_attempts),
+                    true);
+        }
+        link.update_clearance();
+    }
+    // Only added to, since a transfer under way remembers them by index.
+    for (const Lane* rail : std::span{rails}.subspan(link.connecting ? rails.size() : 1)) {
+        if (rail->state == Lane::State::ready && std::ranges::count(link.stripes, rail) == 0 &&
+            rail->plan().capabilities.latency <= link.lane.plan().capabilities.latency) {
+            link.stripes.push_back(rail);
+        }
+    }
+}
+
+void Links::reached(Link& link, const void* endpoint, ferry_status status) {
+    const auto other = std::ranges::find(link.other_lanes, endpoint, &Lane::endpoint);
+    Lane& lane = other != link.other_lanes.end() ? *other : link.lane;
+    if (link.failure || lane.endpoint != endpoint) {
+        return;
+    }
+    lane.state = status == FERRY_DONE ? Lane::State::ready : status < 0 ? Lane::State::lost : Lane::State::late;
+    if (status < 0) {
+        link.lost_attempts += fmt::format("\n  {}: {}", lane.contact->module->name(), support::last_error());
+    }
+    choose_main_lane(link);
 }
 
 Link& Links::add(ferry_peer peer, std::uint64_t owner) {
@@ -58,12 +112,13 @@ void Links::publish(Link& link) {
 Lane Links::open_lane(Link& link, const Contact& contact) {
     Port& port = ports_.all()[contact.module->index];
     Lane lane{nullptr, &contact.module->operations, &port.tallies, contact.key_offset, &contact};
-    if (const ferry_status status =
-            lane.operations->connect(port.handle, contact.remote, link.peer.worker, &link, &lane.endpoint);
-        status < 0) {
+    const ferry_status status =
+        lane.operations->connect(port.handle, contact.remote, link.peer.worker, &link, &lane.endpoint);
+    if (status < 0) {
         throw error(status, "cannot connect to {} through {}: {}", describe(link.peer), contact.module->name(),
                     support::last_error());
     }
+    lane.state = status == FERRY_POSTED ? Lane::State::connecting : Lane::State::ready;
     return lane;
 }
 
@@ -106,7 +161,7 @@ Lane* Links::atomic_lane(Link& link, const ferry_btl_key& key) {
         return &link.lane;
     }
     if (const auto known = std::ranges::find_if(link.other_lanes, leads_there); known != link.other_lanes.end()) {
-        return &*known;
+        return known->state == Lane::State::ready || known->state == Lane::State::connecting ? &*known : nullptr;
     }
     const Contact* contact = directory_.atomic_contact(link.peer.rank, key);
     return contact != nullptr ? &add_lane(link, *contact) : nullptr;
@@ -129,10 +184,15 @@ void Links::condemn(Link& link, Error failure, bool raise) {
     link.failure_raised = link.failure_raised || raise;
 }
 
-void Links::disconnect(const Link& link) {
-    if (link.lane.operations != nullptr && link.lane.operations->disconnect != nullptr) {
-        link.lane.operations->disconnect(link.lane.endpoint);
-    }
+void Links::disconnect(Link& link) {
+    const auto give_up = [](Lane& lane) {
+        if (std::exchange(lane.state, Lane::State::lost) != Lane::State::lost && lane.operations != nullptr &&
+            lane.operations->disconnect != nullptr) {
+            lane.operations->disconnect(lane.endpoint);
+        }
+    };
+    give_up(link.lane);
+    std::ranges::for_each(link.other_lanes, give_up);
 }
 
 void Links::condemn(Link& link, ferry_status status) noexcept {

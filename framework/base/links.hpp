@@ -44,6 +44,9 @@ public:
     /// For a worker that has contacted us through `port`. If it is gone already, the link has failed.
     Link& accept(std::string_view address, std::uint32_t worker, Port& port);
 
+    /// Takes note of how connecting one of its lanes has gone.
+    void reached(Link& link, const void* endpoint, ferry_status status);
+
     /// The link's lane to the NIC that is the key's atomic domain; null if there is none from here.
     Lane* atomic_lane(Link& link, const ferry_btl_key& key);
 
@@ -54,13 +57,17 @@ public:
     void condemn(Link& link, ferry_status status) noexcept;
 
     /// Tells a peer that lives on that this side has given the link up, so that it does not wait in vain.
-    static void disconnect(const Link& link);
+    static void disconnect(Link& link);
 
     struct Sentence {
         Link* link;
         bool raise;
     };
     [[nodiscard]] bool any_condemned() const { return !condemned_.empty(); }
+    /// Whether one that is condemned may still have messages on another lane than that which failed.
+    [[nodiscard]] bool any_condemned_with_lanes() const {
+        return std::ranges::any_of(condemned_, [](const Sentence& one) { return !one.link->other_lanes.empty(); });
+    }
     std::vector<Sentence> take_condemned() { return std::exchange(condemned_, {}); }
 
     [[nodiscard]] std::deque<Link>& all() { return links_; }
@@ -72,6 +79,8 @@ private:
     Link& add(ferry_peer peer, std::uint64_t owner);
     void publish(Link& link);
     Lane& add_lane(Link& link, const Contact& contact);
+    void open_rails(Link& link, const Route& route);
+    void choose_main_lane(Link& link);
     Lane open_lane(Link& link, const Contact& contact);
 
     std::size_t ranks_ = 0;  // by_rank_.size(), without the subtraction

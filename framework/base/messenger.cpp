@@ -96,7 +96,8 @@ ferry_status Messenger::reserve(ferry_peer peer, std::uint32_t kind, std::size_t
     if (kind == FERRY_REPLY && request_to_answer().link != &link) {
         throw error(FERRY_ERR_ARGUMENT, "the request being handled is not from {}", describe(peer));
     }
-    if (kind != FERRY_REPLY && (!link.clear() || (kind == FERRY_REQUEST && !outbox_.next_request(link, 0)))) {
+    const bool open = link.clear() || outbox_.may_hold(link, size);
+    if (kind != FERRY_REPLY && (!open || (kind == FERRY_REQUEST && !outbox_.next_request(link, 0)))) {
         return FERRY_RETRY;
     }
 

@@ -1,10 +1,13 @@
 #include "base/modules.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
+#include "base/devices.hpp"
 #include "support/error.hpp"
 #include "support/packing.hpp"
+#include "support/text.hpp"
 
 namespace ferry::base {
 namespace {
@@ -15,7 +18,9 @@ using support::error;
 struct Opening {
     ferry_btl_setup setup;
     const Component* component;
+    const Modules::Needs* needs;
     std::vector<std::unique_ptr<Module>>* opened;
+    std::vector<std::string>* passed_over;
 };
 
 void add_module(const ferry_btl_setup* setup, void* handle, const char* device, const Capabilities* claimed) noexcept {
@@ -37,9 +42,24 @@ void add_module(const ferry_btl_setup* setup, void* handle, const char* device, 
     }
 }
 
-auto rank_of(const Module& module) {
-    const Capabilities& own = module.capabilities;
-    return std::tuple{~own.exclusivity, own.latency, ~own.bandwidth, module.index};
+std::size_t choose_devices(const ferry_btl_setup* setup, const ferry_btl_device* devices, std::size_t count,
+                           std::size_t* chosen) noexcept {
+    const Opening& opening = *reinterpret_cast<const Opening*>(setup);
+    // A mailbox is found by one module's key, so a component without send has one rail.
+    const bool sends = (setup->capabilities->flags & FERRY_BTL_SEND) != 0;
+    const std::size_t used = std::min<std::size_t>(count, sends ? opening.needs->settings.rails : 1);
+    std::iota(chosen, chosen + count, 0);
+    support::guard([&] {
+        if (count > 1) {
+            std::ranges::copy(order_devices(support::Topology::with_devices(), {devices, count},
+                                            support::allowed_processors(), opening.needs->job.local_rank),
+                              chosen);
+        }
+        for (const std::size_t index : std::span{chosen, count}.subspan(used)) {
+            opening.passed_over->emplace_back(devices[index].name);
+        }
+    });
+    return used;
 }
 
 }  // namespace
@@ -80,21 +100,30 @@ void Modules::try_open(const Component& component, const Needs& needs) {
         }
     };
     std::vector<std::unique_ptr<Module>> opened;
+    std::vector<std::string> passed_over;
     try {
         check_usable(component.capabilities);
         const Opening opening{{sizeof(ferry_btl_setup), component.scope, needs.context_id, needs.job.rank,
-                               needs.workers, needs.job.local_size, &component.capabilities, add_module},
+                               needs.workers, needs.job.local_size, &component.capabilities, add_module, choose_devices,
+                               support::node_id(), needs.settings.peer_timeout.count()},
                               &component,
-                              &opened};
+                              &needs,
+                              &opened,
+                              &passed_over};
         support::set_last_error("it gave no reason");
         support::check(operations_of(*component.plugin).open(&opening.setup));
         if (opened.empty()) {
             throw error(FERRY_ERR_UNSUPPORTED, "it found no device");
         }
+        const Capabilities best = opened.front()->capabilities;
         for (std::unique_ptr<Module>& module : opened) {
+            module->standing = {~best.exclusivity, best.latency, ~best.bandwidth};
             check_usable(module->capabilities);
             check_promises(module->operations, module->capabilities);
             adopt(std::move(module));
+        }
+        if (!passed_over.empty()) {
+            add_absence({name, "btl_base_rails leaves out the farther devices " + support::join(passed_over, ", ")});
         }
     } catch (const Error& problem) {
         add_absence({name, problem.what()});
@@ -109,9 +138,8 @@ void Modules::adopt(std::unique_ptr<Module> module) {
                     module->name(), key_size, key_bytes_, int{FERRY_BTL_KEY_DATA});
     }
     module->key_offset = std::exchange(key_bytes_, key_bytes_ + key_size);
-    module->index = static_cast<std::uint32_t>(modules_.size());
     modules_.push_back(std::move(module));
-    std::ranges::sort(modules_, {}, [](const auto& each) { return rank_of(*each); });
+    std::ranges::stable_sort(modules_, {}, &Module::standing);
     for (std::uint32_t index = 0; index < modules_.size(); ++index) {
         modules_[index]->index = index;
     }

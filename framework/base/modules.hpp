@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "base/capabilities.hpp"
+#include "base/settings.hpp"
 #include "bootstrap/bootstrap.hpp"
 
 namespace ferry::base {
@@ -24,6 +25,8 @@ struct Module {
     void* handle;
     Capabilities capabilities{};
     std::uint32_t index = 0;
+    /// That of its component's nearest module, so that those stay together and in order. The lowest wins.
+    std::tuple<std::uint32_t, std::uint32_t, std::uint32_t> standing{};
     std::uint32_t key_offset = 0;
     bool arrives_unannounced = false;  // its messages are puts, which wake nobody
 };
@@ -48,6 +51,7 @@ public:
         std::uint64_t context_id;
         std::uint32_t workers;
         bootstrap::Job job;
+        const Settings& settings;
     };
 
     /// Adds the component's modules, or else its absence. Throws only if the user named it.

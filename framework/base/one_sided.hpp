@@ -89,7 +89,7 @@ private:
     [[nodiscard, gnu::always_inline]] bool may_take_shortcut(const ferry_btl_key& key, std::uint64_t offset,
                                                              std::uint64_t size, std::uint32_t right,
                                                              std::uint32_t flags) const {
-        return flags <= FERRY_COMPLETE_REMOTE &&
+        return flags <= FERRY_COMPLETE_REMOTE && (key.access & FERRY_BTL_ACCESS_UNPINNED) == 0 &&
                kit::check_access(key.size, key.access, offset, size, right) == FERRY_DONE &&
                transfers_.spare_token() != nullptr;
     }

@@ -71,6 +71,9 @@ bool Outbox::add_credit(Link& link) const {
 }
 
 ferry_status Outbox::post_slowly(Link& link, Tag tag, Bytes data) {
+    if (may_hold(link, data.size())) {
+        return enqueue(link, tag, data, nullptr);
+    }
     if (!link.clear()) {
         return link.failure ? link.refuse() : FERRY_RETRY;
     }
@@ -153,7 +156,7 @@ int Outbox::drain_backlogs() {
 
 int Outbox::drain(Link& link) {
     int events = 0;
-    while (!link.backlog.empty() && !link.failure && !link.reserved) {
+    while (!link.backlog.empty() && !link.failure && !link.connecting && !link.reserved) {
         Parcel& parcel = link.backlog.front();
         const std::size_t before = parcel.rest.size();
         const ferry_status status = push(link.lane, parcel);

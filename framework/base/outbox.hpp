@@ -1,7 +1,8 @@
 // Messages on their way out: credits, streaming, and the backlog of what cannot be refused.
 //
 // A link's backlog is bounded: a new message is refused while it holds anything, so it has at most the rest of
-// one streamed message, an answer for each of the peer's credits, and the notices of puts already accepted.
+// one streamed message, an answer for each of the peer's credits, and the notices of puts already accepted. Only
+// while the link connects does it take as many short messages as there are credits.
 #pragma once
 
 #include "base/links.hpp"
@@ -19,6 +20,12 @@ public:
         return data.size() < link.send_below
                    ? link.lane.operations->send(link.lane.endpoint, tag.bits(), data.data(), data.size())
                    : post_slowly(link, tag, data);
+    }
+
+    /// Whether a message may wait for the link to connect.
+    [[nodiscard]] bool may_hold(const Link& link, std::size_t size) const {
+        return link.connecting && !link.failure &&
+               link.backlog.size() < (size <= link.lane.plan().capabilities.eager_limit ? credits_ : 1);
     }
 
     /// Never refuses for lack of room. With a `lender`, it may borrow the data and answer FERRY_POSTED.

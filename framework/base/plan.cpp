@@ -121,6 +121,15 @@ bool Plan::covers(const ferry_btl_key& key) const {
     return has_atomics(key.memory_kind, true);
 }
 
+bool Plan::interchangeable_with(const Plan& other) const {
+    const auto essence = [](const Plan& plan) {
+        const Capabilities& own = plan.capabilities;
+        return std::tuple{own.flags,       own.orderings,   own.max_send_size,  own.eager_limit,   plan.remote,
+                          plan.put.memory, plan.get.memory, plan.put.alignment, plan.get.alignment};
+    };
+    return essence(*this) == essence(other);
+}
+
 ferry_path Plan::path(std::uint32_t operation, std::uint32_t kind) const {
     if (kind == FERRY_MEMORY_DEVICE) {
         return FERRY_PATH_UNAVAILABLE;

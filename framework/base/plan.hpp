@@ -70,6 +70,9 @@ struct Plan {
     [[nodiscard]] bool has(kit::BtlFlags flags) const { return kit::flags_of(capabilities).has(flags); }
     [[nodiscard]] bool has_flush() const { return (capabilities.orderings & FERRY_BTL_FLUSH_AFTER_PUT) != 0; }
     [[nodiscard]] bool messages_follow_puts() const;
+    [[nodiscard]] bool can_use(const ferry_btl_key& key) const {
+        return capabilities.key_size == 0 || (key.access & FERRY_BTL_ACCESS_UNPINNED) == 0;
+    }
     [[nodiscard]] bool atomics_exclude_cpu() const {
         return kit::atomic_flags_of(capabilities).has(FERRY_BTL_ATOMIC_GLOBAL);
     }
@@ -81,6 +84,9 @@ struct Plan {
     [[nodiscard]] bool has_atomics(std::uint32_t kind, bool fetching) const;
     /// Whether it has, fetching, every atomic that the region declares.
     [[nodiscard]] bool covers(const ferry_btl_key& key) const;
+
+    /// Whether the two differ at most in speed, and in the size of their pieces of a transfer.
+    [[nodiscard]] bool interchangeable_with(const Plan& other) const;
 
     /// For a region in the CPU's atomic domain.
     [[nodiscard]] ferry_path path(std::uint32_t operation, std::uint32_t kind) const;

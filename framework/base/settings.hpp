@@ -3,6 +3,7 @@
 #include <ferry/kit/btl.hpp>
 
 #include "mca/registry.hpp"
+#include "memory/registration_cache.hpp"
 #include "support/clock.hpp"
 
 namespace ferry::base {
@@ -17,6 +18,9 @@ struct Settings {
     support::Duration peer_timeout;
     support::Duration spin_time;
     support::Duration yield_time;
+    std::uint32_t rails;
+    std::uint64_t stripe_from;
+    memory::CacheLimits cache;
 };
 
 Settings declare_settings(mca::Registry& registry);

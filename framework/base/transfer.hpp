@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/link.hpp"
-#include "memory/regions.hpp"
+#include "memory/registration_cache.hpp"
 
 namespace ferry::base {
 
@@ -57,16 +57,19 @@ struct Transfer : Continuation {
     struct State {
         Kind kind = Kind::put;
         Stage stage = Stage::moving;
-        bool remote = false;       // it is to be remotely complete
-        bool native_only = false;  // it serves a peer, and so must not wait for that peer's credits
-        bool unassisted = false;   // the target could not move the data for it
+        bool remote = false;         // it is to be remotely complete
+        bool native_only = false;    // it serves a peer, and so must not wait for that peer's credits
+        bool unassisted = false;     // the target could not move the data for it
+        bool unregistrable = false;  // its local memory
+        bool doubted = false;        // a flush has met a peer that may merely have finished
         bool must_restart = false;
         bool has_notice = false;
         bool touched = false;  // something has been issued
         bool posted = false;   // its caller has been told so
         bool parked = false;
         bool unsettled = false;
-        std::uint32_t pieces = 0;  // in flight
+        std::uint16_t unsettled_stripes = 0;  // 1 << index for each
+        std::uint32_t pieces = 0;             // in flight
         ferry_status status = FERRY_DONE;
         ferry_status status_at_end = FERRY_DONE;  // of a flush that does its work, but must report an earlier failure
         Link* link = nullptr;
@@ -94,8 +97,8 @@ struct Transfer : Continuation {
     ferry_atomic_args atomic{};
     ferry_atomic_value discarded{};
     BlockCursor blocks;
-    memory::OwnedRegion registration;  // of the local memory, for the module
-    memory::OwnedRegion loan;          // of the same, for the target
+    memory::Registration registration;  // of the local memory, for the module
+    memory::OwnedRegion loan;           // of the same, for the target
     std::uint32_t notice_handler = 0;
     std::vector<std::byte> notice;
     std::string reason;  // for `status`

@@ -1,4 +1,6 @@
 // What the stages of a Transfer do. transfers.cpp has its life.
+#include <bit>
+
 #include "base/messenger.hpp"
 #include "base/transfers.hpp"
 
@@ -25,6 +27,37 @@ std::uint32_t level_for(Transfer::State& now, const Plan& plan) {
     const bool by_module = plan.remote == FERRY_REMOTE_NATIVE && (now.remote || !plan.has_flush());
     now.unsettled = now.unsettled || !by_module;
     return by_module ? FERRY_COMPLETE_REMOTE : FERRY_COMPLETE_LOCAL;
+}
+
+// Each lane has a run of the block, in proportion to its bandwidth. Gives the stripe whose run comes next, or nothing
+// for the main lane, and lowers `length` to what is left of that run.
+std::optional<std::size_t> choose_stripe(const Transfer::State& now, std::uint64_t& length) {
+    const Link& link = *now.link;
+    // An acknowledgement travels by the main lane, and says nothing of the others.
+    if (now.kind == Kind::put && link.lane.plan().remote == FERRY_REMOTE_BY_ACKNOWLEDGEMENT) {
+        return std::nullopt;
+    }
+    const auto weight = [](const Lane& lane) { return std::max<double>(lane.plan().capabilities.bandwidth, 1); };
+    double total = weight(link.lane);
+    for (const Lane* lane : link.stripes) {
+        total += weight(*lane);
+    }
+    // Counted in memory from the block's start, and cut at a multiple of every alignment.
+    const auto start = reinterpret_cast<std::uintptr_t>(now.rest.local) + now.rest.size - now.first.size;
+    const auto here = reinterpret_cast<std::uintptr_t>(now.rest.local);
+    const std::uint64_t alignment =
+        std::max({link.lane.plan().put.alignment, link.lane.plan().get.alignment, std::uint64_t{64}});
+    double before = 0;
+    for (std::size_t index = 0; index < link.stripes.size(); ++index) {
+        before += weight(index == 0 ? link.lane : *link.stripes[index - 1]);
+        const std::uintptr_t end = kit::round_up(
+            start + 1 + static_cast<std::uint64_t>(static_cast<double>(now.first.size) * before / total), alignment);
+        if (here < end) {
+            length = std::min(length, end - here);
+            return index == 0 ? std::nullopt : std::optional{index - 1};
+        }
+    }
+    return link.stripes.size() - 1;
 }
 
 // Takes note of a call that does a whole stage, and moves on unless it was refused.
@@ -61,6 +94,9 @@ ferry_status Transfers::run_stage(Transfer& transfer) {
         now.unsettled = false;
         return stage_issued(now, nothing_lost ? FERRY_DONE : link.refuse(), Stage::finished);
     }
+    if (link.connecting && now.kind != Kind::flush) [[unlikely]] {
+        return FERRY_RETRY;
+    }
     switch (now.stage) {
         case Stage::moving: return move(transfer);
         case Stage::settling: return settle(transfer);
@@ -70,7 +106,7 @@ ferry_status Transfers::run_stage(Transfer& transfer) {
             return stage_issued(now, FERRY_DONE, Stage::finished);
         case Stage::emptying_backlog: return stage_issued(now, Outbox::after_backlog(link, transfer), Stage::draining);
         default: {
-            const auto drain = link.lane.operations->drain;
+            const auto drain = link.connecting ? nullptr : link.lane.operations->drain;
             return stage_issued(
                 now, drain != nullptr ? drain(link.lane.endpoint, static_cast<Continuation*>(&transfer)) : FERRY_DONE,
                 Stage::finished);
@@ -96,7 +132,8 @@ ferry_status Transfers::move(Transfer& transfer) {
             rest.size = transfer.blocks.advance(rest.offset, rest.local) ? block : 0;
         }
     }
-    now.stage = now.has_notice || (now.remote && now.unsettled) ? Stage::settling : Stage::finished;
+    now.stage = now.has_notice || now.unsettled_stripes != 0 || (now.remote && now.unsettled) ? Stage::settling
+                                                                                              : Stage::finished;
     return FERRY_DONE;
 }
 
@@ -104,13 +141,13 @@ ferry_status Transfers::issue_piece(Transfer& transfer, std::uint64_t& length) {
     const Transfer::State& now = transfer.now;
     const Plan& plan = now.link->lane.plan();
     const Direction& direction = now.kind == Kind::put ? plan.put : plan.get;
-    if (direction.reaches(transfer.key.memory_kind)) {
+    if (direction.reaches(transfer.key.memory_kind) && plan.can_use(transfer.key) && !now.unregistrable) {
         const Direction::Stretch stretch =
             direction.first_stretch(transfer.key.address + now.rest.offset, now.rest.local, length);
         length = stretch.length;
         if (stretch.native) {
-            const std::uint64_t piece = std::min(length, direction.limit);
-            if (const ferry_status status = issue_native(transfer, direction, piece); status != FERRY_ERR_UNSUPPORTED) {
+            std::uint64_t piece = length;
+            if (const ferry_status status = issue_native(transfer, piece); status != FERRY_ERR_UNSUPPORTED) {
                 length = piece;
                 return status;
             }
@@ -122,34 +159,59 @@ ferry_status Transfers::issue_piece(Transfer& transfer, std::uint64_t& length) {
     return fallback_->issue(transfer, length);
 }
 
-ferry_status Transfers::issue_native(Transfer& transfer, const Direction& direction, std::uint64_t length) {
+ferry_status Transfers::issue_native(Transfer& transfer, std::uint64_t& length) {
     Transfer::State& now = transfer.now;
-    const Lane& lane = now.link->lane;
     const bool is_put = now.kind == Kind::put;
-    ferry_btl_access access = access_of(transfer, lane, length, is_put ? level_for(now, lane.plan()) : 0);
+    const std::optional<std::size_t> stripe =
+        now.first.size >= stripe_from_ && !now.link->stripes.empty() ? choose_stripe(now, length) : std::nullopt;
+    const Lane& lane = stripe ? *now.link->stripes[*stripe] : now.link->lane;
+    const Direction& direction = is_put ? lane.plan().put : lane.plan().get;
+    length = std::min(length, direction.limit);
+
+    std::uint32_t level = FERRY_COMPLETE_LOCAL;
+    if (is_put && !stripe) {
+        level = level_for(now, lane.plan());
+    } else if (is_put && lane.plan().remote == FERRY_REMOTE_NATIVE) {
+        level = FERRY_COMPLETE_REMOTE;
+    } else if (is_put) {
+        now.unsettled_stripes |= static_cast<std::uint16_t>(1U << *stripe);
+    }
+    ferry_btl_access access = access_of(transfer, lane, length, level);
     if (length >= direction.registers_from) {
-        if (!register_local(transfer, transfer.registration, is_put ? 0 : FERRY_BTL_ACCESS_LOCAL_WRITE)) {
+        if (!register_local(transfer)) {
             return FERRY_ERR_UNSUPPORTED;
         }
         use_local_key(access, transfer.registration->key, lane);
     }
     const ferry_status status = (is_put ? lane.operations->put : lane.operations->get)(lane.endpoint, &access);
-    now.native_bytes += status == FERRY_DONE || status == FERRY_POSTED ? length : 0;
+    if (status != FERRY_DONE && status != FERRY_POSTED) {
+        return status;
+    }
+    if (!stripe) {
+        now.native_bytes += length;
+    } else if (now.tallies != nullptr) {
+        (is_put ? lane.tallies->puts : lane.tallies->gets).native.bytes += length;
+    }
     return status;
 }
 
-bool Transfers::register_local(Transfer& transfer, memory::OwnedRegion& region, std::uint32_t access) {
-    const std::span<std::byte> memory = transfer.local_memory();
-    return region || support::guard([&] {
-                         region.reset(&regions_.borrow(memory.data(), memory.size(), access, worker_));
-                     }) == FERRY_DONE;
+bool Transfers::register_local(Transfer& transfer) {
+    const std::uint32_t access = transfer.now.kind == Kind::put ? 0 : FERRY_BTL_ACCESS_LOCAL_WRITE;
+    transfer.now.unregistrable =
+        !transfer.registration && support::guard([&] {
+                                      transfer.registration = cache_.acquire(transfer.local_memory(), access, worker_);
+                                  }) != FERRY_DONE;
+    return !transfer.now.unregistrable;
 }
 
+// Never from the cache, where it would stay open to peers.
 const ferry_btl_key* Transfers::lend(Transfer& transfer) {
-    return register_local(transfer, transfer.loan,
-                          transfer.now.kind == Kind::put ? FERRY_ACCESS_READ : FERRY_ACCESS_WRITE)
-               ? &transfer.loan->key
-               : nullptr;
+    const std::span<std::byte> memory = transfer.local_memory();
+    const std::uint32_t access = transfer.now.kind == Kind::put ? FERRY_ACCESS_READ : FERRY_ACCESS_WRITE;
+    if (!transfer.loan && !transfer.now.unregistrable) {
+        support::guard([&] { transfer.loan.reset(&regions_.borrow(memory.data(), memory.size(), access, worker_)); });
+    }
+    return transfer.loan ? &transfer.loan->key : nullptr;
 }
 
 ferry_status Transfers::issue_atomic(Transfer& transfer) {
@@ -159,7 +221,7 @@ ferry_status Transfers::issue_atomic(Transfer& transfer) {
     const Lane* lane = key.atomic_domain != 0                   ? links_.atomic_lane(link, key)
                        : link.lane.plan().atomics_exclude_cpu() ? &link.lane
                                                                 : nullptr;
-    if (lane != nullptr && has(lane->plan().atomics, transfer.atomic) &&
+    if (lane != nullptr && lane->plan().can_use(key) && has(lane->plan().atomics, transfer.atomic) &&
         lane->plan().has_atomics(key.memory_kind, transfer.atomic.result != nullptr)) {
         const Plan& plan = lane->plan();
         // A value that comes back proves completion at once, and a flush covers only the link's main lane.
@@ -188,28 +250,39 @@ ferry_status Transfers::issue_atomic(Transfer& transfer) {
 ferry_status Transfers::settle(Transfer& transfer) {
     Transfer::State& now = transfer.now;
     Link& link = *now.link;
-    const Lane& lane = link.lane;
+    // Neither a flush nor a notice waits for the other rails, so what went by them is settled at once.
+    while (now.unsettled_stripes != 0) {
+        const ferry_status status =
+            settle_lane(transfer, *link.stripes[static_cast<std::size_t>(std::countr_zero(now.unsettled_stripes))]);
+        if (status == FERRY_RETRY || status < 0) {
+            return status;
+        }
+        now.pieces += status == FERRY_POSTED ? 1 : 0;
+        now.unsettled_stripes &= static_cast<std::uint16_t>(now.unsettled_stripes - 1);
+    }
     const Stage next = now.kind == Kind::flush ? Stage::emptying_backlog
                        : now.has_notice        ? Stage::notifying
                                                : Stage::finished;
     if (!now.remote || !now.unsettled) {
         return stage_issued(now, FERRY_DONE, next);
     }
-
-    ferry_status status = FERRY_DONE;
-    if (lane.plan().remote == FERRY_REMOTE_BY_GET) {
-        status = read_probe(transfer);
-    } else if (lane.plan().remote == FERRY_REMOTE_BY_ACKNOWLEDGEMENT) {
-        status = outbox_.request(link, Service::echo, 0, {.continuation = &transfer}, [](std::byte*) {});
-    } else if (lane.plan().has_flush()) {
-        status = lane.operations->flush(lane.endpoint, static_cast<Continuation*>(&transfer));
-    }
+    const ferry_status status = settle_lane(transfer, link.lane);
     now.unsettled = status == FERRY_RETRY;
     return stage_issued(now, status, next);
 }
 
-ferry_status Transfers::read_probe(Transfer& transfer) {
-    const Lane& lane = transfer.now.link->lane;
+ferry_status Transfers::settle_lane(Transfer& transfer, const Lane& lane) {
+    if (lane.plan().remote == FERRY_REMOTE_BY_GET) {
+        return read_probe(transfer, lane);
+    }
+    if (lane.plan().remote == FERRY_REMOTE_BY_ACKNOWLEDGEMENT) {
+        return outbox_.request(*transfer.now.link, Service::echo, 0, {.continuation = &transfer}, [](std::byte*) {});
+    }
+    return lane.plan().has_flush() ? lane.operations->flush(lane.endpoint, static_cast<Continuation*>(&transfer))
+                                   : FERRY_DONE;
+}
+
+ferry_status Transfers::read_probe(Transfer& transfer, const Lane& lane) {
     const ferry_btl_key& key = transfer.now.link->route->address.probe.value();
     auto* const sink = reinterpret_cast<std::byte*>(probe_->address) + probe_stride * (worker_ + 1);
     ferry_btl_access access{&key, key.module_data + lane.key_offset,     0,       sink,   lane.plan().get.alignment,

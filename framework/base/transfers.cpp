@@ -108,7 +108,16 @@ void Transfers::enlist(Transfer& transfer, ferry_status status) noexcept {
 void Transfers::piece_finished(Continuation& self, ferry_status status) noexcept {
     auto& transfer = static_cast<Transfer&>(self);
     if (status < 0) [[unlikely]] {
-        record(transfer, status);
+        Transfer::State& now = transfer.now;
+        // Whether anything is lost depends on how the peer has ended, which its module tells after the completions.
+        if (status == FERRY_ERR_PEER_FAILED && now.kind == Kind::flush && now.stage == Stage::emptying_backlog &&
+            !std::exchange(now.doubted, true)) {
+            now.unsettled = true;
+            now.stage = Stage::settling;
+            transfer.owner->enlist(transfer, FERRY_RETRY);
+        } else {
+            record(transfer, status);
+        }
     }
     if (--transfer.now.pieces == 0 && !transfer.now.parked) {
         transfer.owner->resume(transfer);
@@ -198,7 +207,7 @@ int Transfers::resume_parked() {
 
 bool Transfers::needs_flush(const Link& link) {
     return link.unsettled || link.error_for_flush || !link.transfers.empty() || !link.backlog.empty() ||
-           (!link.failure && link.lane.operations->drain != nullptr);
+           (!link.failure && !link.connecting && link.lane.operations->drain != nullptr);
 }
 
 ferry_status Transfers::flush(std::span<Link* const> links, ferry_completion* completion) {

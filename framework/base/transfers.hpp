@@ -10,8 +10,15 @@ namespace ferry::base {
 
 class Transfers {
 public:
-    Transfers(Links& links, Outbox& outbox, Reporter& reporter, memory::Regions& regions, std::uint32_t worker)
-        : links_{links}, outbox_{outbox}, reporter_{reporter}, regions_{regions}, worker_{worker} {}
+    Transfers(Links& links, Outbox& outbox, Reporter& reporter, memory::Regions& regions,
+              memory::RegistrationCache& cache, std::uint64_t stripe_from, std::uint32_t worker)
+        : links_{links},
+          outbox_{outbox},
+          reporter_{reporter},
+          regions_{regions},
+          cache_{cache},
+          stripe_from_{stripe_from != 0 ? stripe_from : UINT64_MAX},
+          worker_{worker} {}
 
     void set_fallback(Fallback& fallback) { fallback_ = &fallback; }
     /// Our own Address::probe, which also receives what is read from a peer's.
@@ -70,11 +77,12 @@ private:
     ferry_status run_stage(Transfer& transfer);
     ferry_status move(Transfer& transfer);
     ferry_status issue_piece(Transfer& transfer, std::uint64_t& length);
-    ferry_status issue_native(Transfer& transfer, const Direction& direction, std::uint64_t length);
+    ferry_status issue_native(Transfer& transfer, std::uint64_t& length);
     ferry_status issue_atomic(Transfer& transfer);
     ferry_status settle(Transfer& transfer);
-    ferry_status read_probe(Transfer& transfer);
-    bool register_local(Transfer& transfer, memory::OwnedRegion& region, std::uint32_t access);
+    ferry_status settle_lane(Transfer& transfer, const Lane& lane);
+    ferry_status read_probe(Transfer& transfer, const Lane& lane);
+    bool register_local(Transfer& transfer);
     void enlist(Transfer& transfer, ferry_status status) noexcept;
     void resume(Transfer& first) noexcept;
     ferry_status conclude(Transfer& transfer) noexcept;
@@ -88,6 +96,8 @@ private:
     Outbox& outbox_;
     Reporter& reporter_;
     memory::Regions& regions_;
+    memory::RegistrationCache& cache_;
+    std::uint64_t stripe_from_;
     std::uint32_t worker_;
 };
 

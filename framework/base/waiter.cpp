@@ -1,7 +1,6 @@
 #include "base/waiter.hpp"
 
 #include <poll.h>
-#include <sys/timerfd.h>
 
 namespace ferry::base {
 namespace {
@@ -143,7 +142,8 @@ void Waiter::sleep(Duration most, Duration idle, int descriptor) {
         led_ = listening_ = false;
         bell_.silence();
         if (timer_) {
-            poller_.forget(std::exchange(timer_, {}).get());
+            poller_.forget(timer_->descriptor());
+            timer_.reset();
         }
         worker_.check_at_next_poll();
         leader_woke_.notify_all();
@@ -205,11 +205,10 @@ bool Waiter::arm() {
     worker_.check_at_next_poll();
     if (worker_.ports.need_polling()) {
         if (!timer_) {
-            timer_ = {timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "cannot create a timer"};
+            timer_.emplace();
         }
-        poller_.watch(timer_.get());
-        const itimerspec once{{}, support::to_timespec(2ms)};
-        timerfd_settime(timer_.get(), 0, &once, nullptr);
+        poller_.watch(timer_->descriptor());
+        timer_->set(2ms);
     }
     if (led_) {
         bell_.ring();

@@ -83,7 +83,7 @@ private:
     const Settings& settings_;
     kit::Poller poller_;
     kit::Bell bell_;
-    kit::Descriptor timer_;  // stands in for ports that cannot wake an event loop
+    std::optional<kit::Timer> timer_;  // stands in for ports that cannot wake an event loop
 };
 
 /// How long to sleep between polls of a port that cannot wake a sleeper.

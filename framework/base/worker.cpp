@@ -7,6 +7,7 @@ using namespace std::chrono_literals;
 
 constexpr support::Duration check_interval = 10ms;
 constexpr std::uint32_t polls_between_clock_readings = 64;
+constexpr std::uint32_t most_polls_before_burial = 1000;
 
 }  // namespace
 
@@ -16,11 +17,12 @@ Worker::Worker(const Commons& commons, std::uint32_t its_index)
       one_sided{links, transfers},
       reporter{commons.log},
       outbox{links, reporter, commons.settings.credits},
-      transfers{links, outbox, reporter, commons.regions, its_index},
+      transfers{links, outbox, reporter, commons.regions, commons.cache, commons.settings.stripe_from, its_index},
       inbox{links, outbox, reporter, commons.log},
       ports{commons.modules, *this, its_index, upcalls()},
       index{its_index},
-      log_{commons.log} {}
+      log_{commons.log},
+      cache_{commons.cache} {}
 
 ferry_btl_upcalls Worker::upcalls() {
     ferry_btl_upcalls table{};
@@ -50,6 +52,9 @@ ferry_btl_upcalls Worker::upcalls() {
     };
     table.failed = [](void* arg, int finished, const char* reason) {
         Link& link = *static_cast<Link*>(arg);
+        if (link.failure && !link.other_lanes.empty()) {
+            return;
+        }
         link.finished = finished != 0;
         support::guard([&] {
             const std::string text = link.finished
@@ -57,6 +62,10 @@ ferry_btl_upcalls Worker::upcalls() {
                                          : fmt::format("rank {} has failed: {}", link.peer.rank, reason);
             link.worker->links.condemn(link, {FERRY_ERR_PEER_FAILED, text}, !link.finished);
         });
+    };
+    table.reached = [](void* arg, void* endpoint, ferry_status status) {
+        Link& link = *static_cast<Link*>(arg);
+        support::guard([&] { link.worker->links.reached(link, endpoint, status); });
     };
     return table;
 }
@@ -74,13 +83,16 @@ int Worker::check() noexcept {
         return 0;
     }
     next_check_ = now + check_interval;
+    cache_.sweep();
     return ports.check();
 }
 
-int Worker::do_chores() noexcept {
+int Worker::do_chores(bool ports_quiet) noexcept {
     int events = 0;
     // The progress thread leaves a failure for later, since messages that came before it are waiting too.
-    if (links.any_condemned() && !reporter.postponing()) {
+    if (links.any_condemned() && !reporter.postponing() &&
+        (ports_quiet || !links.any_condemned_with_lanes() || ++burials_put_off_ > most_polls_before_burial)) {
+        burials_put_off_ = 0;
         support::guard([&] { bury_condemned(); });
         ++events;
     }
@@ -90,6 +102,9 @@ int Worker::do_chores() noexcept {
 
 void Worker::bury_condemned() {
     for (const auto [link, raise] : links.take_condemned()) {
+        if (!link->other_lanes.empty()) {
+            Links::disconnect(*link);
+        }
         outbox.abort(*link);
         if (raise && link->failure) {
             reporter.raise(link->peer, *link->failure);
@@ -132,7 +147,7 @@ void Worker::release() {
                 false);
             link.failure_raised = true;  // what the module says of it later is no news
             Links::disconnect(link);
-            do_chores();
+            do_chores(true);
             transfers.disown(link);
         }
         outbox.cancel_requests(link);
@@ -149,8 +164,9 @@ void Worker::release() {
 void Worker::visit_counters(const std::function<void(const ferry_counter&)>& visit) const {
     for (const Port& port : ports.all()) {
         const auto show = [&](const char* operation, const char* protocol, Tally tally, std::uint64_t staged_bytes) {
-            if (tally.count != 0) {
-                visit({port.module->component.c_str(), operation, protocol, tally.count, tally.bytes, staged_bytes});
+            if (tally.count != 0 || tally.bytes != 0) {
+                visit({port.module->component.c_str(), operation, protocol, tally.count, tally.bytes, staged_bytes,
+                       port.module->device.c_str()});
             }
         };
         const Tallies& all = port.tallies;

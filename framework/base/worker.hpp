@@ -13,6 +13,7 @@ public:
         const Modules& modules;
         Directory& directory;
         memory::Regions& regions;
+        memory::RegistrationCache& cache;
         const Settings& settings;
         support::Log& log;
     };
@@ -32,7 +33,7 @@ public:
             events += check();
         }
         if (outbox.has_backlog() || transfers.any_parked() || links.any_condemned()) [[unlikely]] {
-            events += do_chores();
+            events += do_chores(events == 0);
         }
         polling_ = false;
         events_ += static_cast<std::uint64_t>(events);
@@ -70,14 +71,16 @@ private:
     static ferry_btl_upcalls upcalls();
     int catch_up() noexcept;
     int check() noexcept;
-    int do_chores() noexcept;
+    int do_chores(bool ports_quiet) noexcept;
     void bury_condemned();
 
     bool polling_ = false;
     std::uint32_t polls_until_check_ = 1;
+    std::uint32_t burials_put_off_ = 0;
     std::uint64_t events_ = 0;
     support::Duration next_check_{};
     support::Log& log_;
+    memory::RegistrationCache& cache_;
 };
 
 }  // namespace ferry::base

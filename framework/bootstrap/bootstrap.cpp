@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "bootstrap/launched.hpp"
+#include "bootstrap/pmix.hpp"
 #include "support/error.hpp"
 #include "support/packing.hpp"
 
@@ -19,11 +20,18 @@ constexpr std::uint64_t longest_text = 1U << 20U;
 
 class Embedded final : public Bootstrap {
 public:
-    explicit Embedded(const ferry_bootstrap& given) : Bootstrap{{given.rank, given.size, 0, given.job}}, given_{given} {
+    explicit Embedded(const ferry_bootstrap& given)
+        : Bootstrap{{given.rank, given.size, given.local_size, given.job,
+                     given.local_size != 0 ? given.local_rank : given.rank}},
+          given_{given} {
         if (given.rank >= given.size || given.size > largest_job) {
             throw error(FERRY_ERR_ARGUMENT,
                         "the bootstrap gives rank {} in a job of {}; a job has 1 to {} ranks, counted from 0",
                         given.rank, given.size, largest_job);
+        }
+        if (given.local_size > given.size || (given.local_size != 0 && given.local_rank >= given.local_size)) {
+            throw error(FERRY_ERR_ARGUMENT, "the bootstrap gives local rank {} of {} on this node, in a job of {}",
+                        given.local_rank, given.local_size, given.size);
         }
     }
 
@@ -65,7 +73,10 @@ std::unique_ptr<Bootstrap> join_job(const ferry_bootstrap* embedder) {
     if (auto launched = join_ferry_run()) {
         return launched;
     }
-    return std::make_unique<Embedded>(ferry_bootstrap{sizeof(ferry_bootstrap), 0, 1, 0, nullptr, nullptr});
+    if (auto launched = join_pmix()) {
+        return launched;
+    }
+    return std::make_unique<Embedded>(ferry_bootstrap{sizeof(ferry_bootstrap), 0, 1, 0, nullptr, nullptr, 1, 0});
 }
 
 std::vector<std::string> gather_texts(Bootstrap& bootstrap, const std::string& mine, const Idle& idle) {

@@ -26,6 +26,7 @@ struct Job {
     std::uint32_t size = 1;
     std::uint32_t local_size = 0;  // 0 if unknown
     std::uint64_t id = 0;
+    std::uint32_t local_rank = 0;
 };
 
 class Bootstrap {
@@ -44,7 +45,7 @@ private:
     Job job_;
 };
 
-/// The embedder's, if given; else the launcher's, if there is one; else a job of one.
+/// The embedder's, if given; else that of ferry_run or of a PMIx launcher; else a job of one.
 std::unique_ptr<Bootstrap> join_job(const ferry_bootstrap* embedder);
 
 /// An all-gather of texts that differ in length.

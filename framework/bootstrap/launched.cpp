@@ -119,7 +119,7 @@ std::unique_ptr<Bootstrap> join_ferry_run() {
         throw error(FERRY_ERR_CONFIGURATION, "{} is {}, but {} is {}", launcher::rank_variable, rank,
                     launcher::size_variable, size);
     }
-    return std::make_unique<Launched>(Job{rank, size, size, support::digest(socket_name)}, socket_name);
+    return std::make_unique<Launched>(Job{rank, size, size, support::digest(socket_name), rank}, socket_name);
 }
 
 }  // namespace ferry::bootstrap

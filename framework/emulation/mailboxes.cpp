@@ -32,6 +32,12 @@ public:
         inner_upcalls_.failed = [](void* mailbox, int finished, const char* reason) {
             guard([&] { as<Mailbox>(mailbox).fail(finished, reason); });
         };
+        // Until then its puts are refused, which a mailbox takes as it does any lack of room.
+        inner_upcalls_.reached = [](void* mailbox, void*, ferry_status status) {
+            if (status < 0) {
+                guard([&] { as<Mailbox>(mailbox).fail(0, std::string{support::last_error()}.c_str()); });
+            }
+        };
         support::check(office.inner.open_port(office.inner_module, worker, &inner_upcalls_, &inner_));
     }
     MailboxPort(const MailboxPort&) = delete;

@@ -24,6 +24,10 @@ std::uint8_t kind_of(const ferry_btl_region& region) {
     return region.file >= 0 ? FERRY_MEMORY_HEAP : FERRY_MEMORY_HOST;
 }
 
+bool concerns(const ferry_btl_key& key, const Registrar& registrar) {
+    return !registrar.pins || (key.access & FERRY_BTL_ACCESS_UNPINNED) == 0;
+}
+
 // Otherwise the mistake would show as a fault in whoever first uses the key.
 void check_mapped(void* memory, std::size_t size) {
     const auto start = reinterpret_cast<std::uintptr_t>(memory);
@@ -84,11 +88,23 @@ Region& Regions::borrow(void* memory, std::size_t size, std::uint32_t access, st
     key.address = reinterpret_cast<std::uintptr_t>(memory);
     key.size = size;
     key.worker = static_cast<std::uint16_t>(worker);
-    key.access = static_cast<std::uint8_t>(access);
+    key.access = static_cast<std::uint8_t>(access | FERRY_BTL_ACCESS_INTERNAL);
     return add(key);
 }
 
 Region& Regions::add(const ferry_btl_key& draft) {
+    while (true) {
+        try {
+            return try_add(draft);
+        } catch (const Error& problem) {
+            if (problem.status() != FERRY_ERR_RESOURCE || !relieve_ || !relieve_(draft.size)) {
+                throw;
+            }
+        }
+    }
+}
+
+Region& Regions::try_add(const ferry_btl_key& draft) {
     ferry_btl_key key = draft;
     key.owner = owner_;
     key.rank = rank_;
@@ -107,6 +123,9 @@ Region& Regions::add(const ferry_btl_key& draft) {
     description.key = &region.key;
     for (std::size_t done = 0; done < registrars_.size(); ++done) {
         const Registrar& registrar = registrars_[done];
+        if (!concerns(key, registrar)) {
+            continue;
+        }
         if (const ferry_status status =
                 registrar.add(registrar.module, &description, region.key.module_data + registrar.key_offset);
             status < 0) {
@@ -164,7 +183,9 @@ std::uint32_t Regions::take_slot() {
 
 void Regions::withdraw(const Region& region, std::size_t registrars) const {
     for (const Registrar& registrar : std::span{registrars_}.first(registrars)) {
-        registrar.remove(registrar.module, &region.key, region.key.module_data + registrar.key_offset);
+        if (concerns(region.key, registrar)) {
+            registrar.remove(registrar.module, &region.key, region.key.module_data + registrar.key_offset);
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <functional>
 #include <memory>
 
 #include <ferry/ferry.h>
@@ -21,6 +22,7 @@ struct Registrar {
     decltype(ferry_btl_operations::deregister_memory) remove;
     void* module;
     std::uint32_t key_offset;
+    bool pins = false;  // it adds bytes to a key, and a region can do without it
 };
 
 class Regions;
@@ -53,6 +55,8 @@ public:
     /// The key that add() would complete. Throws if the options or the memory are not valid.
     [[nodiscard]] ferry_btl_key draft(void* memory, std::size_t size, const ferry_region_options& options) const;
     Region& add(const ferry_btl_key& draft);
+    /// For when a module has no room. `relieve` should drop that many bytes of regions, and say if it dropped any.
+    void on_shortage(std::function<bool(std::size_t)> relieve) { relieve_ = std::move(relieve); }
     Region& add(void* memory, std::size_t size, const ferry_region_options& options) {
         return add(draft(memory, size, options));
     }
@@ -88,6 +92,7 @@ private:
     using Chunk = std::array<Region, chunk_size>;
 
     [[nodiscard]] Region& at(std::uint32_t slot) const { return (*chunks_[slot / chunk_size])[slot % chunk_size]; }
+    Region& try_add(const ferry_btl_key& draft);
     std::uint32_t take_slot();
     void withdraw(const Region& region, std::size_t registrars) const;
 
@@ -95,6 +100,7 @@ private:
     std::uint32_t rank_;
     const Heap& heap_;
     std::vector<Registrar> registrars_;
+    std::function<bool(std::size_t)> relieve_;
     std::mutex mutex_;
     std::uint64_t last_stamp_;
     std::vector<std::uint32_t> free_slots_;

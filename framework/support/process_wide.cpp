@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <link.h>
 #include <ltdl.h>
+#include <pthread.h>
 
 #include <cstring>
 #include <fstream>
@@ -10,6 +11,7 @@
 #include <set>
 
 #include "support/error.hpp"
+#include "support/unmap_monitor.hpp"
 
 namespace ferry::support {
 namespace {
@@ -38,6 +40,28 @@ bool first_mention(const std::string& text) {
     // Never destroyed, because a context may end after static objects have.
     static auto& mentioned = *new std::set<std::string>;
     return mentioned.insert(text).second;
+}
+
+std::uint64_t next_serial_number() {
+    const std::scoped_lock lock{process_lock};
+    static std::uint64_t last = 0;
+    return ++last;
+}
+
+std::shared_ptr<UnmapMonitor> share_unmap_monitor() {
+    const std::scoped_lock lock{process_lock};
+    static auto& current = *new std::weak_ptr<UnmapMonitor>;
+    // A child's copy of the descriptor would keep the parent's munmap waiting for a reader that has gone.
+    [[maybe_unused]] static const int installed = pthread_atfork(nullptr, nullptr, [] {
+        if (const std::shared_ptr<UnmapMonitor> inherited = std::exchange(current, {}).lock()) {
+            inherited->disown();
+        }
+    });
+    std::shared_ptr<UnmapMonitor> monitor = current.lock();
+    if (!monitor) {
+        current = monitor = std::make_shared<UnmapMonitor>();
+    }
+    return monitor;
 }
 
 SharedLibrary::SharedLibrary(const std::string& path) {

@@ -1,6 +1,7 @@
 // All that the contexts of one process must share, under one lock.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 
@@ -8,6 +9,14 @@ namespace ferry::support {
 
 /// True the first time that this process asks about a text.
 bool first_mention(const std::string& text);
+
+/// 1, then 2, and so on.
+std::uint64_t next_serial_number();
+
+class UnmapMonitor;
+
+/// The process's one monitor, which runs while anyone holds it. Throws, with the reason, if it cannot work here.
+std::shared_ptr<UnmapMonitor> share_unmap_monitor();
 
 /// A shared object opened through libltdl, with its symbols kept private.
 class SharedLibrary {

@@ -24,7 +24,7 @@ Bitmap bitmap_of(const Processors& processors) {
 
 }  // namespace
 
-Topology::Topology(const char* synthetic) : topology_{nullptr, hwloc_topology_destroy} {
+Topology::Topology(const char* synthetic, bool devices) : topology_{nullptr, hwloc_topology_destroy} {
     hwloc_topology_t topology = nullptr;
     if (hwloc_topology_init(&topology) != 0) {
         kit::throw_errno("hwloc cannot start");
@@ -32,7 +32,13 @@ Topology::Topology(const char* synthetic) : topology_{nullptr, hwloc_topology_de
     topology_.reset(topology);
     // Peers may run where this process may not; and hwloc's x86 probe would move the calling thread.
     hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
-    hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "x86");
+    // The others would start GPU drivers, or look for displays.
+    for (const char* probe : {"x86", "cuda", "nvml", "rsmi", "levelzero", "opencl", "gl"}) {
+        hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, probe);
+    }
+    if (devices) {
+        hwloc_topology_set_io_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
+    }
     if ((synthetic != nullptr && hwloc_topology_set_synthetic(topology, synthetic) != 0) ||
         hwloc_topology_load(topology) != 0) {
         kit::throw_errno("hwloc cannot read this machine's topology");
@@ -73,6 +79,23 @@ ferry_locality Topology::locality(const Processors& a, const Processors& b) cons
         }
     }
     return FERRY_SAME_NODE;
+}
+
+std::optional<Processors> Topology::processors_near(const char* pci, const char* name) const {
+    hwloc_obj_t device = hwloc_get_pcidev_by_busidstring(topology_.get(), pci);
+    for (hwloc_obj_t named = hwloc_get_next_osdev(topology_.get(), nullptr); device == nullptr && named != nullptr;
+         named = named->next_cousin) {
+        device = named->name != nullptr && std::string_view{named->name} == name ? named : nullptr;
+    }
+    if (device == nullptr) {
+        return std::nullopt;
+    }
+    const hwloc_const_cpuset_t near = hwloc_get_non_io_ancestor_obj(topology_.get(), device)->cpuset;
+    Processors processors;
+    for (int processor = hwloc_bitmap_first(near); processor >= 0; processor = hwloc_bitmap_next(near, processor)) {
+        processors.insert(static_cast<unsigned>(processor));
+    }
+    return processors;
 }
 
 void Topology::bind(const Processors& processors) const {

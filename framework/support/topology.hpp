@@ -15,16 +15,22 @@ namespace ferry::support {
 class Topology {
 public:
     /// `synthetic` describes a machine in hwloc's notation, in place of this one.
-    explicit Topology(const char* synthetic = nullptr);
+    explicit Topology(const char* synthetic = nullptr) : Topology{synthetic, false} {}
+    /// With the machine's network devices too, which takes longer.
+    static Topology with_devices() { return {nullptr, true}; }
 
     /// For each core that has any, in order, its processors among `allowed`.
     [[nodiscard]] std::vector<Processors> cores(const Processors& allowed) const;
     [[nodiscard]] ferry_locality locality(const Processors& a, const Processors& b) const;
+    /// The processors of the part that a device hangs from, found by PCI address or else by name.
+    [[nodiscard]] std::optional<Processors> processors_near(const char* pci, const char* name) const;
 
     /// Confines the calling process.
     void bind(const Processors& processors) const;
 
 private:
+    Topology(const char* synthetic, bool devices);
+
     std::unique_ptr<hwloc_topology, void (*)(hwloc_topology*)> topology_;
 };
 

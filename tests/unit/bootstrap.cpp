@@ -13,7 +13,7 @@ namespace {
 using Allgather = decltype(ferry_bootstrap::allgather);
 
 std::unique_ptr<Bootstrap> join(std::uint32_t rank, std::uint32_t size, Allgather allgather) {
-    const ferry_bootstrap given{sizeof given, rank, size, 42, allgather, nullptr};
+    const ferry_bootstrap given{sizeof given, rank, size, 42, allgather, nullptr, 0, 0};
     return join_job(&given);
 }
 

@@ -54,8 +54,12 @@ enum ferry_btl_ordering {
 
 enum ferry_btl_reach { FERRY_BTL_PROCESS = 0, FERRY_BTL_NODE = 1, FERRY_BTL_NETWORK = 2 };
 
-/* Joins the ferry_access bits of a region that ferry registers as the destination of a get. */
-enum { FERRY_BTL_ACCESS_LOCAL_WRITE = 8 };
+/* These join the ferry_access bits of a key. */
+enum {
+    FERRY_BTL_ACCESS_LOCAL_WRITE = 8, /* ferry registers it as the destination of a get */
+    FERRY_BTL_ACCESS_INTERNAL = 16,   /* it is ferry's own, and outlives the accesses that ferry makes to it */
+    FERRY_BTL_ACCESS_UNPINNED = 32    /* a module had no room for it; those with a key_size never see such a key */
+};
 
 enum { FERRY_BTL_MAX_ADDRESS = 3584 }; /* bytes in a context's whole address */
 
@@ -137,7 +141,16 @@ typedef struct ferry_btl_upcalls {
     void (*completed)(void* token, ferry_status status);
     /* After the peer's last message and the last completion. `finished`: it closed in good order. */
     void (*failed)(void* link, int finished, const char* reason);
+    /* How a connect that answered FERRY_POSTED has ended: FERRY_DONE or an error, for good. FERRY_RETRY comes
+     * first if there is no answer within about a second, and lets ferry go on with another rail. */
+    void (*reached)(void* link, void* endpoint, ferry_status status);
 } ferry_btl_upcalls;
+
+typedef struct ferry_btl_device {
+    const char* name;   /* as the operating system knows it */
+    const char* pci;    /* such as "0000:3b:00.0"; empty if unknown */
+    uint32_t bandwidth; /* Mbit/s */
+} ferry_btl_device;
 
 typedef struct ferry_btl_setup {
     size_t struct_size;
@@ -149,6 +162,11 @@ typedef struct ferry_btl_setup {
     const ferry_btl_capabilities* capabilities; /* the component's, after the user's parameters */
     void (*add_module)(const struct ferry_btl_setup* setup, void* module, const char* device,
                        const ferry_btl_capabilities* capabilities);
+    /* Writes the indices of the devices that are worth a module, the nearest first, and returns their number. */
+    size_t (*choose_devices)(const struct ferry_btl_setup* setup, const ferry_btl_device* devices, size_t count,
+                             size_t* chosen);
+    uint64_t node_id;        /* equal for processes under one running kernel */
+    int64_t peer_timeout_ns; /* after which a peer that gives no sign of life has failed */
 } ferry_btl_setup;
 
 typedef struct ferry_btl_operations {
@@ -162,13 +180,15 @@ typedef struct ferry_btl_operations {
     void (*close)(void* module);
     /* Asked once all ports are open; the bytes live as long as the module. */
     void (*address)(void* module, const void** address, size_t* size);
-    /* Confirms that a process is in reach, and may lower `capabilities` for it. */
+    /* Confirms that a module of a process is in reach, and may lower `capabilities` for it. Among several modules
+     * on both sides, ferry pairs those for which this leaves the lowest latency. */
     ferry_status (*attach)(void* module, const void* address, size_t size, ferry_btl_capabilities* capabilities,
                            void** remote);
     void (*detach)(void* remote);
 
     ferry_status (*open_port)(void* module, uint32_t worker, const ferry_btl_upcalls* upcalls, void** port);
     void (*close_port)(void* port); /* and its endpoints */
+    /* After FERRY_POSTED, the endpoint answers FERRY_RETRY to everything until the upcall `reached`. */
     ferry_status (*connect)(void* port, void* remote, uint32_t worker, void* link, void** endpoint);
     /* Returns how many things happened; room after a FERRY_RETRY is one. */
     int (*progress)(void* port);
@@ -194,6 +214,7 @@ typedef struct ferry_btl_operations {
     /* Completes when the messages and puts so far will arrive even if this port is never progressed again. */
     ferry_status (*drain)(void* endpoint, void* token);
 
+    /* After FERRY_ERR_RESOURCE, ferry drops idle registrations and tries again, and at last copies. */
     ferry_status (*register_memory)(void* module, const ferry_btl_region* region, void* key_data);
     void (*deregister_memory)(void* module, const ferry_btl_key* key, const void* key_data);
     /* FERRY_DONE, FERRY_POSTED, FERRY_RETRY, or an error. After FERRY_ERR_UNSUPPORTED, ferry emulates.

@@ -42,6 +42,8 @@ typedef struct ferry_bootstrap {
      * waits it should call idle(idle_arg). If NULL, peers come from ferry_add_peer() alone. */
     int (*allgather)(void* arg, const void* mine, void* all, size_t size, void (*idle)(void*), void* idle_arg);
     void* arg;
+    uint32_t local_size; /* ranks on this node; 0 if unknown. If it is `size`, no network component is opened. */
+    uint32_t local_rank; /* spreads the ranks of a node over its devices */
 } ferry_bootstrap;
 
 typedef struct ferry_setting {
@@ -52,7 +54,7 @@ typedef struct ferry_setting {
 typedef struct ferry_context_options {
     size_t struct_size;
     uint32_t workers;                 /* how many may exist at once; 0 means 1 */
-    const ferry_bootstrap* bootstrap; /* NULL: join ferry_run's job, or else be a job of one */
+    const ferry_bootstrap* bootstrap; /* NULL: join the job of ferry_run or PMIx, or else be a job of one */
     const ferry_setting* settings;    /* MCA parameters */
     size_t setting_count;
     const char* const* tune_files;
@@ -156,7 +158,8 @@ FERRY_EXPORT void ferry_worker_wake(ferry_worker* worker);
 typedef void (*ferry_error_handler)(void* arg, ferry_peer peer, ferry_status status, const char* text);
 FERRY_EXPORT ferry_status ferry_set_error_handler(ferry_worker* worker, ferry_error_handler handler, void* arg);
 
-/* Makes first contact now, as any operation would; from then on the peer's death is noticed. */
+/* Makes first contact now, as any operation would; from then on the peer's death is noticed. Across a network it
+ * answers FERRY_RETRY until the peer has been reached. */
 FERRY_EXPORT ferry_status ferry_connect(ferry_worker* worker, ferry_peer peer);
 
 /* ---- Active messages: reliable, and ordered between two workers ---- */
@@ -308,6 +311,7 @@ typedef struct ferry_counter {
     uint64_t count;
     uint64_t bytes;
     uint64_t staged_bytes; /* those that passed through a buffer of ferry's */
+    const char* device;    /* a striped transfer counts once, and its bytes at the devices that carried them */
 } ferry_counter;
 
 /* Calls `visit` for each counter that is not zero. */

@@ -11,6 +11,7 @@
 
 #include "support/host.hpp"
 #include "support/text.hpp"
+#include "support/unmap_monitor.hpp"
 #include "tools/info/report.hpp"
 
 namespace ferry::info {
@@ -92,6 +93,27 @@ Finding examine_system_call(const char* subject, bool works, const char* use, co
                            "use Linux 5.3 or later, and permit the call in the container's seccomp profile"};
 }
 
+Finding examine_registration_cache() {
+    try {
+        const support::UnmapMonitor trial;
+        return {"registration cache", ok, "userfaultfd reports memory that is unmapped, moved or discarded"};
+    } catch (const Error& failure) {
+        return {"registration cache", warning, std::string{"it keeps only ferry's heap, because "} + failure.what(),
+                "allocate with ferry_allocate(), or use Linux 5.11 or later and permit userfaultfd in the container's "
+                "seccomp profile"};
+    }
+}
+
+Finding examine_locked_memory() {
+    rlimit limit{};
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    return {"locked memory", ok,
+            limit.rlim_cur == RLIM_INFINITY
+                ? "unlimited"
+                : fmt::format("{} KiB; what an RDMA device cannot pin is copied (ulimit -l raises the limit)",
+                              limit.rlim_cur / 1024)};
+}
+
 Finding examine_processors() {
     const support::Processors allowed = support::allowed_processors();
     const std::optional<double> quota = support::cpu_quota();
@@ -128,6 +150,8 @@ std::vector<Finding> examine_host(const api::Plugins& plugins) {
     findings.push_back(examine_system_call("membarrier",
                                            syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED, 0, 0) == 0,
                                            "small messages need no atomic instruction", "small messages are slower"));
+    findings.push_back(examine_registration_cache());
+    findings.push_back(examine_locked_memory());
     findings.push_back(examine_descriptors());
     findings.push_back(examine_processors());
     return findings;

@@ -25,10 +25,11 @@ void describe_path(Result& result, std::string_view operation, const std::vector
     result.component = result.protocol = "none";
     for (Counter grown : after) {
         for (const Counter& old : before) {
-            if (std::tie(old.component, old.operation, old.protocol) ==
-                std::tie(grown.component, grown.operation, grown.protocol)) {
-                grown = {grown.component,         grown.operation,         grown.protocol,
-                         grown.count - old.count, grown.bytes - old.bytes, grown.staged_bytes - old.staged_bytes};
+            if (std::tie(old.component, old.device, old.operation, old.protocol) ==
+                std::tie(grown.component, grown.device, grown.operation, grown.protocol)) {
+                grown.count -= old.count;
+                grown.bytes -= old.bytes;
+                grown.staged_bytes -= old.staged_bytes;
             }
         }
         if (grown.operation != operation) {

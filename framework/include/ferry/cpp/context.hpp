@@ -18,6 +18,8 @@ struct Bootstrap {
     std::uint64_t job = 0;
     /// Fills `all` in rank order, calling `idle` while it waits. Without it, peers come from add_peer().
     std::function<void(Bytes mine, std::span<std::byte> all, const std::function<void()>& idle)> allgather{};
+    std::uint32_t local_size = 0;  ///< 0 if unknown; if it is `size`, no network component is opened
+    std::uint32_t local_rank = 0;
 };
 
 struct Options {
@@ -125,7 +127,8 @@ private:
             ferry_bootstrap job{};
             if (options.bootstrap) {
                 Bootstrap& own = *options.bootstrap;
-                job = {sizeof job, own.rank, own.size, own.job, own.allgather ? gather : nullptr, &own};
+                job = {sizeof job, own.rank,       own.size,      own.job, own.allgather ? gather : nullptr,
+                       &own,       own.local_size, own.local_rank};
             }
             const ferry_context_options native{sizeof native,
                                                options.workers,

@@ -126,6 +126,7 @@ struct Counter {
     std::uint64_t count;
     std::uint64_t bytes;
     std::uint64_t staged_bytes;
+    std::string_view device{};
 };
 
 }  // namespace ferry

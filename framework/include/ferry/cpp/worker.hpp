@@ -44,7 +44,9 @@ public:
 
     [[nodiscard]] ferry_worker* native() const { return handle_; }
     [[nodiscard]] std::uint32_t index() const { return ferry_worker_index(handle_); }
-    void connect(Peer peer) { detail::check(ferry_connect(handle_, peer.native())); }
+    void connect(Peer peer) {
+        admit([&] { return ferry_connect(handle_, peer.native()); });
+    }
 
     // ---- Handlers ----
 
@@ -322,8 +324,9 @@ public:
         std::vector<Counter> all;
         const auto collect = [](void* arg, const ferry_counter* one) {
             detail::call_from_c([&] {
-                static_cast<std::vector<Counter>*>(arg)->push_back(
-                    {one->component, one->operation, one->protocol, one->count, one->bytes, one->staged_bytes});
+                static_cast<std::vector<Counter>*>(arg)->push_back({one->component, one->operation, one->protocol,
+                                                                    one->count, one->bytes, one->staged_bytes,
+                                                                    one->device});
             });
         };
         detail::check_progress(ferry_counters(handle_, collect, &all));

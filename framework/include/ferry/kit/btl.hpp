@@ -154,7 +154,15 @@ template <class Port, class Remote>
 constexpr void fill_port(ferry_btl_operations& table) {
     table.close_port = destroy<Port>;
     table.connect = [](void* port, void* remote, std::uint32_t worker, void* link, void** endpoint) {
-        return run([&] { *endpoint = &as<Port>(port).connect(as<Remote>(remote), worker, link); });
+        return guard([&] {
+            auto& made = as<Port>(port).connect(as<Remote>(remote), worker, link);
+            *endpoint = &made;
+            if constexpr (requires { made.connecting(); }) {
+                return made.connecting() ? FERRY_POSTED : FERRY_DONE;
+            } else {
+                return FERRY_DONE;
+            }
+        });
     };
     table.progress = [](void* port) { return as<Port>(port).progress(); };
     if constexpr (requires { &Port::check; }) {

@@ -6,10 +6,12 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/timerfd.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <chrono>
 #include <cstddef>
 #include <string>
 #include <system_error>
@@ -121,6 +123,20 @@ public:
 
 private:
     Descriptor fd_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd"};
+};
+
+/// A descriptor that turns readable after a time.
+class Timer {
+public:
+    [[nodiscard]] int descriptor() const { return fd_.get(); }
+    /// It also forgets an earlier time that has passed. Zero means never.
+    void set(std::chrono::nanoseconds delay) const {
+        const itimerspec once{{}, {delay.count() / 1000000000, delay.count() % 1000000000}};
+        timerfd_settime(fd_.get(), 0, &once, nullptr);
+    }
+
+private:
+    Descriptor fd_{timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "cannot create a timer"};
 };
 
 /// A descriptor that is readable while any that it watches is.

@@ -1,0 +1,82 @@
+// What components with network devices share: choosing among them, and explaining a refusal to pin memory.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <sstream>
+#include <vector>
+
+#include <ferry/kit/btl.hpp>
+#include <ferry/kit/posix.hpp>
+
+namespace ferry::kit {
+
+/// A pair of parameters such as if_include and if_exclude. Where the first is set, it alone decides.
+class NameFilter {
+public:
+    NameFilter(const Scope& scope, const ferry_parameter& include, const ferry_parameter& exclude)
+        : includes_{*scope.value(include).text != 0} {
+        const ferry_parameter& deciding = includes_ ? include : exclude;
+        std::istringstream list{scope.value(deciding).text};
+        setting_ = std::string{deciding.name} + "=" + list.str();
+        for (std::string name; std::getline(list >> std::ws, name, ',');) {
+            names_.push_back(name.substr(0, name.find_last_not_of(" \t") + 1));
+        }
+    }
+
+    [[nodiscard]] bool includes() const { return includes_; }
+    [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
+    /// Such as "if_include=eth0", for messages.
+    [[nodiscard]] const std::string& setting() const { return setting_; }
+    /// `is_called` says whether a name from the list means the candidate.
+    template <class Predicate>
+    [[nodiscard]] bool admits(Predicate is_called) const {
+        return std::ranges::any_of(names_, is_called) == includes_;
+    }
+
+private:
+    bool includes_;
+    std::string setting_;
+    std::vector<std::string> names_;
+};
+
+/// The candidates that are worth a module, the nearest first. `describe` gives a candidate's ferry_btl_device.
+template <class Candidate, class Describe>
+std::vector<Candidate> choose_devices(const ferry_btl_setup& setup, std::vector<Candidate> candidates,
+                                      Describe describe) {
+    std::vector<ferry_btl_device> devices(candidates.size());
+    std::ranges::transform(candidates, devices.begin(), describe);
+    std::vector<std::size_t> indices(devices.size());
+    indices.resize(setup.choose_devices(&setup, devices.data(), devices.size(), indices.data()));
+    std::vector<Candidate> chosen;
+    chosen.reserve(indices.size());
+    for (const std::size_t index : indices) {
+        chosen.push_back(std::move(candidates[index]));
+    }
+    return chosen;
+}
+
+/// For a device that has refused to pin about `size` bytes, with the errno `code`.
+[[noreturn]] inline void throw_unpinnable(const std::string& what, std::size_t size, int code) {
+    rlimit limit{};
+    // A limit of 0 gives EPERM.
+    if ((code != ENOMEM && code != EPERM && code != EAGAIN) || getrlimit(RLIMIT_MEMLOCK, &limit) != 0 ||
+        limit.rlim_cur == RLIM_INFINITY) {
+        throw_errno(what, code);
+    }
+    std::size_t pinned = 0;
+    std::ifstream status{"/proc/self/status"};
+    for (std::string word; status >> word && word != "VmPin:";) {
+    }
+    status >> pinned;
+    std::array<char, 256> host{};
+    gethostname(host.data(), host.size() - 1);
+    throw Error{FERRY_ERR_RESOURCE,
+                what + ": it needs " + std::to_string(round_up(size, page_size()) / 1024) +
+                    " KiB of locked memory beside the " + std::to_string(pinned) + " KiB in use, and the limit on " +
+                    host.data() + " is " + std::to_string(limit.rlim_cur / 1024) +
+                    " KiB; raise it with ulimit -l, or with LimitMEMLOCK=infinity for the service that starts the job"};
+}
+
+}  // namespace ferry::kit

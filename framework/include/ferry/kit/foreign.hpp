@@ -1,0 +1,110 @@
+// For libraries that few jobs need, and that take liberties with the process.
+#pragma once
+
+#include <dlfcn.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdlib>
+#include <initializer_list>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include <ferry/cpp/error.hpp>
+
+namespace ferry::kit {
+
+/// Undoes what calls during its life do to signal handlers, the environment and this thread's binding.
+class ForeignCall {
+public:
+    /// `defaults` are environment variables for those calls alone; the user's own values come first.
+    explicit ForeignCall(std::initializer_list<std::pair<const char*, const char*>> defaults = {}) {
+        for (int signal = 1; signal < NSIG; ++signal) {
+            sigaction(signal, nullptr, &handler_of(signal));
+        }
+        sched_getaffinity(0, sizeof binding_, binding_.data());
+        for (const auto& [name, value] : defaults) {
+            setenv(name, value, 0);
+        }
+    }
+    ForeignCall(const ForeignCall&) = delete;
+    ForeignCall& operator=(const ForeignCall&) = delete;
+
+    ~ForeignCall() {
+        for (int signal = 1; signal < NSIG; ++signal) {
+            if (struct sigaction now{};
+                sigaction(signal, nullptr, &now) == 0 && now.sa_handler != handler_of(signal).sa_handler) {
+                sigaction(signal, &handler_of(signal), nullptr);
+            }
+        }
+        sched_setaffinity(0, sizeof binding_, binding_.data());
+        Variables now = read_environment();
+        for (const auto& [name, value] : variables_) {
+            if (const auto found = now.extract(name); !found || found.mapped() != value) {
+                setenv(name.c_str(), value.c_str(), 1);
+            }
+        }
+        for (const auto& added : now) {
+            unsetenv(added.first.c_str());
+        }
+    }
+
+private:
+    using Variables = std::map<std::string, std::string>;
+
+    static Variables read_environment() {
+        Variables variables;
+        for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+            const std::string_view text = *entry;
+            if (const std::size_t equals = text.find('='); equals != std::string_view::npos) {
+                variables.emplace(text.substr(0, equals), text.substr(equals + 1));
+            }
+        }
+        return variables;
+    }
+
+    struct sigaction& handler_of(int signal) { return handlers_[static_cast<std::size_t>(signal)]; }
+
+    // Otherwise one call could take another's changes for the state to go back to.
+    [[gnu::visibility("hidden")]] static inline std::recursive_mutex one_at_a_time;
+
+    std::scoped_lock<std::recursive_mutex> lock_{one_at_a_time};
+    Variables variables_ = read_environment();
+    std::array<struct sigaction, NSIG> handlers_{};
+    std::array<cpu_set_t, 8> binding_{};
+};
+
+/// A library that is loaded on demand, and for good: such libraries leave threads and exit handlers behind.
+class ForeignLibrary {
+public:
+    /// Takes the first of the files that loads.
+    ForeignLibrary(std::initializer_list<const char*> files) {
+        const ForeignCall unchanged;
+        std::string reasons;
+        for (const char* file : files) {
+            if (handle_ = dlopen(file, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE); handle_ != nullptr) {
+                return;
+            }
+            reasons += (reasons.empty() ? "" : "; ") + std::string{dlerror()};
+        }
+        throw Error{FERRY_ERR_UNSUPPORTED, "cannot load " + reasons};
+    }
+
+    /// Without `version`, it gives the newest.
+    template <class Function>
+    [[nodiscard]] Function* find(const char* name, const char* version = nullptr) const {
+        void* const symbol = version != nullptr ? dlvsym(handle_, name, version) : dlsym(handle_, name);
+        if (symbol == nullptr) {
+            throw Error{FERRY_ERR_UNSUPPORTED, dlerror()};
+        }
+        return reinterpret_cast<Function*>(symbol);
+    }
+
+private:
+    void* handle_ = nullptr;
+};
+
+}  // namespace ferry::kit

@@ -1,0 +1,169 @@
+#include "memory/registration_cache.hpp"
+
+#include <algorithm>
+
+#include "support/error.hpp"
+#include "support/process_wide.hpp"
+
+namespace ferry::memory {
+namespace {
+
+using support::AddressRange;
+
+AddressRange range_of(std::span<std::byte> memory) {
+    const auto start = reinterpret_cast<std::uintptr_t>(memory.data());
+    return {start, start + memory.size()};
+}
+
+AddressRange range_of(const Registration& registration) {
+    return {registration->key.address, registration->key.address + registration->key.size};
+}
+
+AddressRange whole_pages(AddressRange range) {
+    const std::size_t page = kit::page_size();
+    return {range.start - range.start % page, kit::round_up(range.end, page)};
+}
+
+}  // namespace
+
+RegistrationCache::RegistrationCache(Regions& regions, const Heap& heap, CacheLimits limits, support::Log& log,
+                                     bool stats)
+    : regions_{regions}, heap_{heap}, limits_{limits}, log_{log}, stats_{stats} {
+    regions_.on_shortage([this](std::size_t bytes) { return drop_idle(bytes); });
+}
+
+RegistrationCache::~RegistrationCache() {
+    regions_.on_shortage({});
+    if (stats_ && misses_ != 0) {
+        support::guard(
+            [&] { log_.report(fmt::format("stats: registration cache: hits {}, misses {}", hits_, misses_)); });
+    }
+}
+
+Registration RegistrationCache::acquire(std::span<std::byte> memory, std::uint32_t access, std::uint32_t worker) {
+    Range range = range_of(memory);
+    if (Registration found = find(range, access, worker)) {
+        return found;
+    }
+    ferry_btl_region place{};
+    heap_.locate(memory.data(), memory.size(), place);
+    const bool on_heap = place.file >= 0;
+    const Range kept = on_heap ? range : whole_pages(range);
+    const bool keeps = limits_.entries != 0 && kept.size() <= limits_.bytes && (on_heap || watch(kept));
+    range = keeps ? kept : range;
+    try {
+        // Without the lock, since a shortage leads back here.
+        Registration made =
+            OwnedRegion{&regions_.borrow(reinterpret_cast<void*>(range.start), range.size(), access, worker)};
+        if (keeps) {
+            keep(made);
+        }
+        return made;
+    } catch (const Error& problem) {
+        if (problem.status() == FERRY_ERR_RESOURCE) {
+            warn_of_copying(problem);
+        }
+        throw;
+    }
+}
+
+void RegistrationCache::forget(std::span<std::byte> memory) {
+    const std::scoped_lock lock{mutex_};
+    drop_overlapping(range_of(memory));
+}
+
+void RegistrationCache::sweep() {
+    if (const std::unique_lock lock{mutex_, std::try_to_lock}; lock) {
+        catch_up();
+    }
+}
+
+void RegistrationCache::warn_of_copying(const Error& shortage) const {
+    // Without the size, which would make each warning a new one.
+    const std::string_view text = shortage.what();
+    const std::string_view reason = text.substr(text.find(": ") + 2);
+    if (support::first_mention("copying for want of registrations")) {
+        log_.warn(fmt::format("memory that cannot be registered is copied instead, which is slower: {}", reason));
+    }
+}
+
+Registration RegistrationCache::find(Range range, std::uint32_t access, std::uint32_t worker) {
+    const std::scoped_lock lock{mutex_};
+    const bool settled = monitor_ && !entries_.empty() && monitor_->settled();
+    catch_up();
+    for (auto place = by_start_.upper_bound(range.start);
+         place != by_start_.begin() && range.start - (--place)->first < longest_;) {
+        const Registration& entry = *place->second;
+        if (range_of(entry).contains(range) && (entry->key.access & access) == access && entry->key.worker == worker &&
+            (settled || entry->key.memory_kind == FERRY_MEMORY_HEAP)) {
+            entries_.splice(entries_.end(), entries_, place->second);
+            ++hits_;
+            return entry;
+        }
+    }
+    ++misses_;
+    return nullptr;
+}
+
+bool RegistrationCache::watch(Range range) {
+    std::unique_lock lock{mutex_};
+    if (!std::exchange(monitor_tried_, true)) {
+        try {
+            monitor_ = support::share_unmap_monitor();
+            seen_ = monitor_->position();
+        } catch (const Error& problem) {
+            log_.note(fmt::format("only registrations of ferry's heap are cached: {}", problem.what()));
+        }
+    }
+    lock.unlock();
+    return monitor_ && monitor_->watch(range);
+}
+
+void RegistrationCache::keep(const Registration& registration) {
+    const std::scoped_lock lock{mutex_};
+    const Range range = range_of(registration);
+    Entries added{registration};
+    by_start_.emplace(range.start, added.begin());
+    entries_.splice(entries_.end(), added);
+    bytes_ += range.size();
+    longest_ = std::max(longest_, range.size());
+    while (entries_.size() > limits_.entries || bytes_ > limits_.bytes) {
+        drop(entries_.begin());
+    }
+}
+
+// A transfer that still uses the registration keeps it alive.
+RegistrationCache::Entries::iterator RegistrationCache::drop(Entries::iterator entry) {
+    const Range range = range_of(*entry);
+    const auto [first, last] = by_start_.equal_range(range.start);
+    by_start_.erase(std::find_if(first, last, [&](const auto& place) { return place.second == entry; }));
+    bytes_ -= range.size();
+    return entries_.erase(entry);
+}
+
+void RegistrationCache::drop_overlapping(Range range) {
+    for (auto place = by_start_.lower_bound(range.start - std::min(range.start, longest_));
+         place != by_start_.end() && place->first < range.end;) {
+        if (const auto entry = (place++)->second; range_of(*entry).overlaps(range)) {
+            drop(entry);
+        }
+    }
+}
+
+bool RegistrationCache::drop_idle(std::size_t bytes) {
+    const std::scoped_lock lock{mutex_};
+    const std::size_t before = bytes_;
+    catch_up();
+    for (auto entry = entries_.begin(); entry != entries_.end() && before - bytes_ < bytes;) {
+        entry = entry->use_count() == 1 ? drop(entry) : std::next(entry);
+    }
+    return bytes_ != before;
+}
+
+void RegistrationCache::catch_up() {
+    if (monitor_ && monitor_->position() != seen_) {
+        monitor_->catch_up(seen_, [this](Range range) { drop_overlapping(range); });
+    }
+}
+
+}  // namespace ferry::memory

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <span>
+
+#include "memory/regions.hpp"
+#include "support/log.hpp"
+#include "support/unmap_monitor.hpp"
+
+namespace ferry::memory {
+
+struct CacheLimits {
+    std::size_t entries;
+    std::size_t bytes;
+};
+
+/// A region that modules may use as the local side of a transfer. It grants peers nothing.
+using Registration = std::shared_ptr<const Region>;
+
+/// Keeps the registrations of callers' buffers for another use, and drops the least recently used first. It keeps only
+/// memory whose end it will hear of: ferry's heap, and what the UnmapMonitor can watch. Thread-safe.
+class RegistrationCache {
+public:
+    RegistrationCache(Regions& regions, const Heap& heap, CacheLimits limits, support::Log& log, bool stats);
+    RegistrationCache(const RegistrationCache&) = delete;
+    RegistrationCache& operator=(const RegistrationCache&) = delete;
+    ~RegistrationCache();
+
+    /// Throws if a module refuses the memory.
+    Registration acquire(std::span<std::byte> memory, std::uint32_t access, std::uint32_t worker);
+    /// Before a block of the heap is freed.
+    void forget(std::span<std::byte> memory);
+    /// Lets go of the pages that the program has given up. Cheap when there are none.
+    void sweep();
+    void warn_of_copying(const Error& shortage) const;
+
+private:
+    using Range = support::AddressRange;
+    using Entries = std::list<Registration>;
+
+    Registration find(Range range, std::uint32_t access, std::uint32_t worker);
+    bool watch(Range range);
+    void keep(const Registration& registration);
+    Entries::iterator drop(Entries::iterator entry);
+    void drop_overlapping(Range range);
+    bool drop_idle(std::size_t bytes);
+    void catch_up();
+
+    Regions& regions_;
+    const Heap& heap_;
+    CacheLimits limits_;
+    support::Log& log_;
+    bool stats_;
+
+    std::mutex mutex_;
+    Entries entries_;  // the least recently used first
+    std::multimap<std::uintptr_t, Entries::iterator> by_start_;
+    std::size_t bytes_ = 0;
+    std::size_t longest_ = 0;  // bounds how far before an address the entries that hold it can begin
+    std::shared_ptr<support::UnmapMonitor> monitor_;
+    bool monitor_tried_ = false;
+    std::uint64_t seen_ = 0;
+    std::uint64_t hits_ = 0;
+    std::uint64_t misses_ = 0;
+};
+
+}  // namespace ferry::memory

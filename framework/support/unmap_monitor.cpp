@@ -1,0 +1,170 @@
+#include "support/unmap_monitor.hpp"
+
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+
+#include <cinttypes>
+#include <fstream>
+#include <optional>
+
+#include <ferry/kit/thread.hpp>
+
+#include "support/error.hpp"
+
+namespace ferry::support {
+namespace {
+
+AddressRange range_of(const void* memory, std::size_t size) {
+    const auto start = reinterpret_cast<std::uintptr_t>(memory);
+    return {start, start + size};
+}
+
+kit::Descriptor open_userfaultfd() {
+    // Without the last flag, only a privileged process would get one.
+    kit::Descriptor events{static_cast<int>(syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY))};
+    uffdio_api wanted{UFFD_API, UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP, 0};
+    if (!events || ioctl(events.get(), UFFDIO_API, &wanted) != 0) {
+        throw error(FERRY_ERR_UNSUPPORTED, "userfaultfd is unavailable ({})", kit::errno_text(errno));
+    }
+    return events;
+}
+
+// The whole mappings that hold a range, if all are private and anonymous. Watching only a part would split a
+// mapping, and the program's mremap of it would then fail.
+std::optional<AddressRange> anonymous_mappings_around(AddressRange range) {
+    std::ifstream maps{"/proc/self/maps"};
+    AddressRange found{range.start, range.start};
+    for (std::string line; found.end < range.end && std::getline(maps, line);) {
+        AddressRange mapping{};
+        char sharing = 0;
+        std::uint64_t inode = 0;
+        // NOLINTNEXTLINE(cert-err34-c): the kernel wrote these numbers
+        if (std::sscanf(line.c_str(), "%" SCNxPTR "-%" SCNxPTR " %*3c%c %*x %*s %" SCNu64, &mapping.start, &mapping.end,
+                        &sharing, &inode) != 4) {
+            return std::nullopt;
+        }
+        if (mapping.end > found.end) {
+            if (mapping.start > found.end || sharing != 'p' || inode != 0) {
+                return std::nullopt;
+            }
+            found = {std::min(found.start, mapping.start), mapping.end};
+        }
+    }
+    return found.contains(range) ? std::optional{found} : std::nullopt;
+}
+
+}  // namespace
+
+UnmapMonitor::UnmapMonitor() : events_{open_userfaultfd()}, sentinel_{-1, 0, kit::page_size()} {
+    reader_ = std::make_unique<std::thread>(kit::start_thread("ferry-unmaps", [this] { read_events(); }));
+    try {
+        if (!subscribe(range_of(sentinel_.data(), sentinel_.size()))) {
+            throw error(FERRY_ERR_UNSUPPORTED, "userfaultfd has no write-protect mode ({})", kit::errno_text(errno));
+        }
+        try_each_change();
+    } catch (...) {
+        stop();
+        throw;
+    }
+}
+
+UnmapMonitor::~UnmapMonitor() { stop(); }
+
+void UnmapMonitor::stop() {
+    if (reader_) {
+        stop_.ring();
+        reader_->join();
+    }
+}
+
+void UnmapMonitor::disown() {
+    events_ = {};
+    static_cast<void>(reader_.release());  // NOLINT(*-unused-return-value): it can be neither joined nor detached
+}
+
+// No page is ever protected. The other mode would make system calls fail on pages that were never touched.
+bool UnmapMonitor::subscribe(AddressRange range) const {
+    uffdio_register request{{range.start, range.size()}, UFFDIO_REGISTER_MODE_WP, 0};
+    return ioctl(events_.get(), UFFDIO_REGISTER, &request) == 0;
+}
+
+bool UnmapMonitor::watch(AddressRange range) const {
+    const std::optional<AddressRange> mappings = anonymous_mappings_around(range);
+    return mappings && subscribe(*mappings);
+}
+
+bool UnmapMonitor::settled() const {
+    // Another thread may map an address anew before the event for its old pages has been read. The kernel refuses this
+    // call, which does nothing, from the start of a change until then.
+    uffdio_writeprotect nothing{{reinterpret_cast<std::uintptr_t>(sentinel_.data()), sentinel_.size()},
+                                UFFDIO_WRITEPROTECT_MODE_DONTWAKE};
+    if (ioctl(events_.get(), UFFDIO_WRITEPROTECT, &nothing) != 0) {
+        return false;
+    }
+    while (reading_.load()) {
+        std::this_thread::yield();
+    }
+    return true;
+}
+
+void UnmapMonitor::catch_up(std::uint64_t& seen, const std::function<void(AddressRange)>& changed) const {
+    for (const std::uint64_t end = position(); seen < end; ++seen) {
+        const Entry& entry = log_[seen % log_.size()];
+        const AddressRange range{entry.start.load(), entry.end.load()};
+        if (position() - seen >= log_.size()) {
+            seen = end;
+            changed({0, UINTPTR_MAX});
+            return;
+        }
+        changed(range);
+    }
+}
+
+void UnmapMonitor::read_events() {
+    std::array<pollfd, 2> watched{{{events_.get(), POLLIN, 0}, {stop_.descriptor(), POLLIN, 0}}};
+    while (watched[1].revents == 0) {
+        poll(watched.data(), watched.size(), -1);
+        reading_ = true;  // the read lets the other thread go on
+        if (uffd_msg event{}; read(events_.get(), &event, sizeof event) == sizeof event) {
+            const bool moved = event.event == UFFD_EVENT_REMAP;
+            Entry& entry = log_[logged_ % log_.size()];
+            entry.start = moved ? event.arg.remap.from : event.arg.remove.start;
+            entry.end = moved ? event.arg.remap.from + event.arg.remap.len : event.arg.remove.end;
+            ++logged_;
+        }
+        reading_ = false;
+    }
+    events_ = {};  // an ending thread frees memory, and would wait for itself
+}
+
+void UnmapMonitor::try_each_change() const {
+    const std::size_t page = kit::page_size();
+    const auto expect = [&](const char* change, const auto& make) {
+        const kit::Mapping memory{-1, 0, 2 * page};
+        const AddressRange first = range_of(memory.data(), page);
+        std::uint64_t seen = position();
+        bool reported = false;
+        if (watch(first)) {
+            make(memory);
+            // Other threads may be making changes of their own all the while.
+            for (int attempt = 0; attempt < 1000 && !settled(); ++attempt) {
+                std::this_thread::yield();
+            }
+            catch_up(seen, [&](AddressRange range) { reported = reported || range.contains(first); });
+        }
+        if (!reported) {
+            throw error(FERRY_ERR_UNSUPPORTED, "in a trial, userfaultfd did not report {}", change);
+        }
+    };
+    expect("discarded pages", [&](const kit::Mapping& memory) { madvise(memory.data(), page, MADV_DONTNEED); });
+    expect("unmapped pages", [](const kit::Mapping& memory) { memory.discard(); });
+    expect("moved pages", [&](const kit::Mapping& memory) {
+        // The old place stays mapped, so that no other thread is given it.
+        mremap(memory.data(), page, page, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP, memory.data() + page);
+    });
+}
+
+}  // namespace ferry::support

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <thread>
+
+#include <ferry/kit/posix.hpp>
+
+namespace ferry::support {
+
+struct AddressRange {
+    std::uintptr_t start;
+    std::uintptr_t end;
+
+    [[nodiscard]] std::size_t size() const { return end - start; }
+    [[nodiscard]] bool overlaps(AddressRange other) const { return start < other.end && other.start < end; }
+    [[nodiscard]] bool contains(AddressRange other) const { return start <= other.start && other.end <= end; }
+};
+
+/// Learns from userfaultfd when watched memory is unmapped, moved or discarded. Thread-safe.
+///
+/// The kernel stops whoever does that until the event has been read, whatever locks they hold. So the reading thread
+/// neither allocates nor locks: it writes a log, with which each user catches up on its own.
+class UnmapMonitor {
+public:
+    /// Throws, with the reason, unless a trial has seen each kind of change.
+    UnmapMonitor();
+    UnmapMonitor(const UnmapMonitor&) = delete;
+    UnmapMonitor& operator=(const UnmapMonitor&) = delete;
+    ~UnmapMonitor();
+
+    /// False if its pages could change unseen, as those of a file or of shared memory can.
+    [[nodiscard]] bool watch(AddressRange range) const;
+
+    /// How many changes have been logged.
+    [[nodiscard]] std::uint64_t position() const { return logged_.load(); }
+    /// True if the log holds every change that began before this call.
+    [[nodiscard]] bool settled() const;
+    /// Reports the changes since `seen`, and advances it. Whoever is too far behind hears that all memory changed.
+    void catch_up(std::uint64_t& seen, const std::function<void(AddressRange)>& changed) const;
+
+    /// For the child of a fork, which has no reading thread. From then on nothing is watched or settled.
+    void disown();
+
+private:
+    struct Entry {
+        std::atomic<std::uintptr_t> start;
+        std::atomic<std::uintptr_t> end;
+    };
+
+    [[nodiscard]] bool subscribe(AddressRange range) const;
+    void read_events();
+    void try_each_change() const;
+    void stop();
+
+    kit::Descriptor events_;
+    kit::Mapping sentinel_;
+    kit::Bell stop_;
+    std::atomic<bool> reading_{false};
+    std::atomic<std::uint64_t> logged_{0};
+    std::array<Entry, 1024> log_{};
+    std::unique_ptr<std::thread> reader_;
+};
+
+}  // namespace ferry::support
