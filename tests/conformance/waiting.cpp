@@ -207,7 +207,7 @@ TEST_CASE("an event loop carries on what another thread posts to its locked work
     std::atomic<bool> arrived{job.previous != 0};
     std::atomic<bool> done{false};
     job.worker.on(first_id, [&](const Message& message) { arrived = is_pattern(message.data(), max_message, 1); });
-    std::jthread loop{[&] {
+    const std::jthread loop{[&] {
         for (pollfd watched{job.worker.descriptor(), POLLIN, 0}; !done; job.worker.progress()) {
             if (job.worker.arm() && !done) {
                 poll(&watched, 1, -1);
