@@ -1,6 +1,7 @@
 #include "base/directory.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "support/error.hpp"
@@ -306,8 +307,11 @@ const Contact* Directory::atomic_contact(std::uint32_t rank, const ferry_btl_key
 // A NIC's atomics are worth having only if some peer's route goes through it; and they are safe only if all
 // who touch the region can use them. Judged from addresses, so that registering contacts nobody.
 std::uint8_t Directory::choose_atomic_domain(const ferry_btl_key& draft) const {
+    const bool declared = std::popcount(draft.atomic_ops) != FERRY_ATOMIC_OPS || std::popcount(draft.atomic_types) != FERRY_ATOMIC_TYPES;
     for (const auto& nic : modules_.all()) {
-        if (const Plan plan{nic->capabilities}; plan.atomics_exclude_cpu() || !plan.covers(draft)) {
+        // Atomics that the target's CPU runs are no faster than emulated ones, and would slow its neighbours' down.
+        const bool worthwhile = declared || nic->capabilities.needs_target == 0;
+        if (const Plan plan{nic->capabilities}; !worthwhile || plan.atomics_exclude_cpu() || !plan.covers(draft)) {
             continue;
         }
         bool all_can = true;

@@ -105,7 +105,7 @@ void Modules::try_open(const Component& component, const Needs& needs) {
         check_usable(component.capabilities);
         const Opening opening{{sizeof(ferry_btl_setup), component.scope, needs.context_id, needs.job.rank,
                                needs.workers, needs.job.local_size, &component.capabilities, add_module, choose_devices,
-                               support::node_id(), needs.settings.peer_timeout.count()},
+                               support::node_id(), needs.settings.peer_timeout.count(), needs.survey ? 1U : 0U},
                               &component,
                               &needs,
                               &opened,

@@ -52,6 +52,7 @@ public:
         std::uint32_t workers;
         bootstrap::Job job;
         const Settings& settings;
+        bool survey = false;  // they will not be used
     };
 
     /// Adds the component's modules, or else its absence. Throws only if the user named it.

@@ -93,7 +93,7 @@ TEST_CASE("atomics take the path that the capabilities and the region's declarat
                                 declared ? RegionOptions{.atomic_ops = {AtomicOp::add}, .atomic_types = {FERRY_UINT64}}
                                          : RegionOptions{}};
             const bool by_nic = declared && job.has("fetching-atomics") && !job.has("global", "atomic_flags") &&
-                                job.component == "ugni";
+                                job.component != "self" && job.component != "smcuda";
             const Remote<std::uint64_t> word = window.next.as<std::uint64_t>();
             job.worker.wait(job.worker.update(word, AtomicOp::add, 5, Complete::local));
             job.worker.wait(job.worker.flush());

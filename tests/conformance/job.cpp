@@ -74,6 +74,11 @@ Parameters smallest_queues() {
         for (const char* queue : {"smsg_max_credits", "local_cq_size", "remote_cq_size"}) {
             parameters.emplace_back(prefix + queue, "1");
         }
+    } else if (component_under_test() == "ofi") {
+        parameters.emplace_back(prefix + "window", "1");
+    } else if (component_under_test() == "verbs") {
+        parameters.emplace_back(prefix + "send_queue", "4");
+        parameters.emplace_back(prefix + "receive_queue", "4");
     } else {
         parameters.emplace_back(prefix + "ring_size", "1k");
     }

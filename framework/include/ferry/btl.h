@@ -167,6 +167,7 @@ typedef struct ferry_btl_setup {
                              size_t* chosen);
     uint64_t node_id;        /* equal for processes under one running kernel */
     int64_t peer_timeout_ns; /* after which a peer that gives no sign of life has failed */
+    uint32_t survey; /* not 0 if only the capabilities are wanted, and the modules will be closed unused */
 } ferry_btl_setup;
 
 typedef struct ferry_btl_operations {

@@ -1,0 +1,20 @@
+if BUILD_OFI
+pkglib_LTLIBRARIES += lib/ferry/mca_btl_ofi.la
+lib_ferry_mca_btl_ofi_la_CPPFLAGS = $(component_cppflags) $(OFI_CPPFLAGS)
+lib_ferry_mca_btl_ofi_la_LDFLAGS = $(component_ldflags)
+lib_ferry_mca_btl_ofi_la_SOURCES = \
+	%D%/address.cpp %D%/address.hpp \
+	%D%/channel.cpp %D%/channel.hpp \
+	%D%/component.cpp \
+	%D%/discovery.cpp %D%/discovery.hpp \
+	%D%/domain.cpp %D%/domain.hpp \
+	%D%/endpoint.cpp %D%/endpoint.hpp \
+	%D%/endpoint_access.cpp \
+	%D%/ip.cpp %D%/ip.hpp \
+	%D%/keeper.hpp \
+	%D%/library.cpp %D%/library.hpp \
+	%D%/parameters.hpp \
+	%D%/port.cpp %D%/port.hpp \
+	%D%/quirks.hpp \
+	%D%/wire.hpp
+endif

@@ -1,0 +1,153 @@
+#pragma once
+
+#include <rdma/fi_endpoint.h>
+
+#include <deque>
+
+#include <ferry/kit/plugin.hpp>
+#include <ferry/kit/posix.hpp>
+
+#include "domain.hpp"
+
+namespace ferry::ofi {
+
+class Endpoint;
+
+/// One operation, with a registered buffer of its own.
+struct Request {
+    enum class Type : std::uint8_t { receive, packet, put, get, atomic };
+
+    fi_context2 context;  // first, so that a completion points at the request
+    std::byte* buffer;
+    void* buffer_descriptor;
+
+    Endpoint* owner;  // null while it is free, or when nobody wants its outcome
+    Type type;
+    bool posted;  // the provider has it
+    std::size_t size;
+
+    // Of a one-sided operation.
+    void* token;
+    void* local;  // its buffer, if the data is copied
+    void* local_descriptor;
+    void* copy_back_to;
+    std::uint64_t remote_address;
+    std::uint64_t remote_key;
+    std::uint32_t atomic_op;
+    std::uint32_t atomic_type;
+    KeyName key;
+    std::uint64_t offset;
+    Clock::time_point started;
+};
+
+/// The buffer of an atomic.
+struct AtomicWords {
+    ferry_atomic_value operand;
+    ferry_atomic_value compare;
+    ferry_atomic_value result;
+};
+
+/// One worker's libfabric endpoint, with its completion queue, address table and buffers.
+class Channel {
+public:
+    class Listener {
+    public:
+        virtual void arrived(kit::Bytes packet) = 0;
+        /// `error` is 0 or one of libfabric's.
+        virtual void finished(Request& request, int error) = 0;
+
+    protected:
+        ~Listener() = default;
+    };
+
+    Channel(Domain& domain, std::size_t largest_body);
+
+    [[nodiscard]] fid_ep* native() const { return endpoint_.get(); }
+    [[nodiscard]] std::string name() const;
+    [[nodiscard]] fi_addr_t add_peer(const std::string& name) const;
+    void remove_peer(fi_addr_t peer) const { fi_av_remove(table_.get(), &peer, 1, 0); }
+
+    /// Whether take() can be spared for ordinary work; a few requests are kept for the protocol's own packets.
+    [[nodiscard]] bool has_requests() { return free_.size() > reserve || try_to_grow(); }
+    Request& take(Endpoint& owner, Request::Type type) {
+        if (free_.empty()) [[unlikely]] {
+            grow();
+        }
+        Request& request = *free_.back();
+        free_.pop_back();
+        request.owner = &owner;
+        request.type = type;
+        return request;
+    }
+    void give_back(Request& request) {
+        request.owner = nullptr;
+        request.posted = false;
+        free_.push_back(&request);
+    }
+    std::deque<Request>& all_requests() { return requests_; }
+
+    /// 0, -FI_EAGAIN or an error. A short packet is given back at once, and has no completion.
+    ssize_t post(Request& request, fi_addr_t peer) {
+        if (request.type == Request::Type::packet && request.size <= inject_size_) [[likely]] {
+            const ssize_t result = fi_inject(native(), request.buffer, request.size, peer);
+            if (result == 0) [[likely]] {
+                give_back(request);
+            }
+            return result;
+        }
+        const ssize_t result = post_with_completion(request, peer);
+        request.posted = result == 0;
+        return result;
+    }
+
+    /// Says whether there was anything.
+    bool poll(Listener& listener) {
+        std::array<fi_cq_data_entry, 16> entries;  // NOLINT(*-member-init)
+        const ssize_t count = fi_cq_read(queue_.get(), entries.data(), entries.size());
+        if (count == -FI_EAGAIN && unposted_.empty()) [[likely]] {
+            return false;
+        }
+        return handle(listener, entries.data(), count);
+    }
+
+    /// -1 if the provider has none.
+    [[nodiscard]] int descriptor() const { return descriptor_; }
+    /// False if there is work, and the descriptor may not tell.
+    [[nodiscard]] bool may_sleep() const;
+
+private:
+    struct Slab {
+        kit::Mapping memory;
+        Owned<fid_mr> pinned;
+    };
+
+    static constexpr std::size_t reserve = 4;
+
+    void open_queue();
+    void add_requests(std::size_t count, std::size_t size, std::vector<Request*>& to);
+    void grow();
+    bool try_to_grow();
+    ssize_t post_with_completion(Request& request, fi_addr_t peer) const;
+    ssize_t post_atomic(Request& request, fi_addr_t peer) const;
+    bool handle(Listener& listener, const fi_cq_data_entry* entries, ssize_t count);
+    void handle_error(Listener& listener);
+    void end(Listener& listener, Request& request, int error);
+    void post_receives();
+
+    Domain& domain_;
+    std::size_t packet_size_;
+    std::size_t inject_size_;
+    std::uint64_t write_flags_;
+    bool multi_receive_;
+    int descriptor_ = -1;
+    std::deque<Request> requests_;
+    std::vector<Request*> free_;
+    std::vector<Request*> unposted_;  // receives
+    std::vector<Slab> slabs_;
+    Owned<fid_cq> queue_;
+    Owned<fid_av> table_;
+    Owned<fid_ep> endpoint_;
+    std::vector<Owned<fid_mr>> bound_;  // to the endpoint, which they must not outlive
+};
+
+}  // namespace ferry::ofi

@@ -1,0 +1,145 @@
+// ofi: whatever a provider of libfabric's reliable datagram endpoints reaches.
+#include <ferry/kit/btl.hpp>
+#include <ferry/kit/foreign.hpp>
+
+#include "parameters.hpp"
+#include "port.hpp"
+#include "quirks.hpp"
+
+namespace ferry::ofi {
+namespace {
+
+// A hello must fit, however short messages are.
+constexpr std::size_t smallest_body = 4096;
+static_assert(sizeof(Identity) + 256 + FERRY_BTL_MAX_ADDRESS <= smallest_body);
+
+class Module {
+public:
+    using Remote = ofi::Remote;
+    using Port = ofi::Port;
+    using Endpoint = ofi::Endpoint;
+
+    static constexpr kit::About about{"ofi", "0.1.0", "Networks through libfabric: TCP, EFA, Slingshot and others",
+                                      parameters::all};
+    static constexpr ferry_btl_reach reach = FERRY_BTL_NETWORK;
+    static constexpr ferry_btl_capabilities capabilities = kit::Capabilities{
+        .flags = {FERRY_BTL_SEND, FERRY_BTL_PUT, FERRY_BTL_GET, FERRY_BTL_ATOMICS, FERRY_BTL_FETCHING_ATOMICS,
+                  FERRY_BTL_RDMA_REMOTE_COMPLETION},
+        .atomic_flags = kit::AtomicFlags::from_bits(FERRY_BTL_ATOMIC_ALL).without(FERRY_BTL_ATOMIC_GLOBAL),
+        .key_size = sizeof(std::uint64_t),
+        .eager_limit = 8192,
+        .max_send_size = 8192,
+        .put_limit = 16U << 20U,
+        .get_limit = 16U << 20U,
+        .exclusivity = 512,
+        .latency = 10,
+    };
+
+    Module(const ferry_btl_setup& setup, const Library& library, Device device)
+        : scope_{setup.scope},
+          peer_timeout_{std::chrono::nanoseconds{setup.peer_timeout_ns}},
+          domain_{library, std::move(device), scope_.get<int>(parameters::force_modes), setup.context_id},
+          capabilities_{*setup.capabilities} {
+        domain_.lower(capabilities_);
+        const auto checking = scope_.get<parameters::Checking>(parameters::check_keys);
+        checks_keys_ = checking == parameters::Checking::always ||
+                       (checking != parameters::Checking::never && quirks_of(provider()).mishandles_bad_keys);
+        capabilities_.needs_target |= checks_keys_ ? 1 : 0;
+        const std::size_t largest_body = std::max<std::size_t>(capabilities_.max_send_size, smallest_body);
+        if (domain_.has_mode(FI_MR_LOCAL)) {
+            capabilities_.put_registers_from = capabilities_.get_registers_from = largest_body + 1;
+        }
+        if (setup.survey != 0) {
+            return;
+        }
+        for (std::uint32_t worker = 0; worker < setup.workers; ++worker) {
+            own_.names.push_back(channels_.emplace_back(domain_, largest_body).name());
+        }
+        describe_self(setup);
+    }
+
+    static void open(const ferry_btl_setup& setup) {
+        const kit::Scope scope{setup.scope};
+        const Library library{scope.value(parameters::library).text};
+        std::vector<Device> devices = discover(library, setup);
+        const kit::ForeignCall unchanged;
+        std::size_t failures = 0;
+        for (Device& device : devices) {
+            const std::string name = std::string{device.provider()} + "/" + device.name();
+            try {
+                auto module = std::make_unique<Module>(setup, library, std::move(device));
+                const ferry_btl_capabilities own = module->capabilities_;
+                kit::add_module(setup, std::move(module), name.c_str(), own);
+            } catch (const Error& problem) {
+                if (++failures == devices.size()) {
+                    throw Error{problem.status(), name + ": " + problem.what()};
+                }
+                scope.warn("ofi goes on without " + name +
+                           ", which btl_ofi_if_exclude can leave out: " + problem.what());
+            }
+        }
+    }
+
+    [[nodiscard]] kit::Bytes address() const { return std::as_bytes(std::span{address_}); }
+
+    [[nodiscard]] std::unique_ptr<Remote> attach(kit::Bytes bytes, ferry_btl_capabilities& shared) const {
+        auto remote = std::make_unique<Remote>(Remote::decode(bytes));
+        const Identity& own = own_.identity;
+        check_reach(domain_.device(), own, own_ips_, remote->identity);
+        shared.latency += own.ip.subnet_holds(remote->identity.ip) ? 0 : 1;  // for a router
+        return remote;
+    }
+
+    [[nodiscard]] std::unique_ptr<Port> open_port(std::uint32_t worker, const ferry_btl_upcalls& upcalls) {
+        return std::make_unique<Port>(Commons{scope_, domain_, keeper_, own_, peer_timeout_, checks_keys_},
+                                      channels_.at(worker), worker, upcalls);
+    }
+
+    void register_memory(const ferry_btl_region& region, void* key_data) {
+        const std::uint64_t key = domain_.add_region(*region.key, channels_.at(region.key->worker).native());
+        std::memcpy(key_data, &key, sizeof key);
+    }
+
+    void deregister_memory(const ferry_btl_key& key, const void*) { domain_.remove_region(key); }
+
+private:
+    [[nodiscard]] std::string_view provider() const { return domain_.device().provider(); }
+
+    void describe_self(const ferry_btl_setup& setup) {
+        const std::size_t name_size = std::ranges::max(own_.names, {}, &std::string::size).size();
+        for (std::string& name : own_.names) {
+            name.resize(name_size);
+        }
+        own_.identity = {.version = wire_version,
+                         .protocol = domain_.device().info->ep_attr->protocol,
+                         .window = scope_.get<std::uint32_t>(parameters::window),
+                         .worker = 0,
+                         .name_size = static_cast<std::uint16_t>(name_size),
+                         .context = setup.context_id,
+                         .node = setup.node_id,
+                         .process = kit::ProcessName::own(),
+                         .ip = domain_.device().ip,
+                         .provider = {}};
+        provider().copy(own_.identity.provider.data(), own_.identity.provider.size());
+        address_ = own_.encode();
+    }
+
+    kit::Scope scope_;
+    Clock::duration peer_timeout_;
+    Domain domain_;
+    ferry_btl_capabilities capabilities_;
+    bool checks_keys_;
+    std::deque<Channel> channels_;  // one for each worker
+    Remote own_{};
+    std::string address_;
+    std::vector<Ip> own_ips_ = Ip::of_this_host();
+    Keeper keeper_;
+};
+
+}  // namespace
+}  // namespace ferry::ofi
+
+extern "C" FERRY_EXPORT const ferry_plugin* mca_btl_ofi_component(std::uint32_t, std::uint32_t,
+                                                                  const ferry_host* host) {
+    return ferry::kit::export_btl<ferry::ofi::Module>(host);
+}

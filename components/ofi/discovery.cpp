@@ -1,0 +1,194 @@
+#include "discovery.hpp"
+
+#include <cstring>
+#include <set>
+
+#include <ferry/kit/devices.hpp>
+
+#include "parameters.hpp"
+#include "quirks.hpp"
+
+namespace ferry::ofi {
+namespace {
+
+struct Wishes {
+    std::uint64_t caps = 0;
+    bool delivery_complete = false;
+};
+
+Info hints_for(const Library& library, const std::string& provider, Wishes wishes) {
+    Info hints = library.copy(nullptr);
+    hints->caps = FI_MSG | wishes.caps;
+    hints->mode = FI_CONTEXT | FI_CONTEXT2;
+    hints->ep_attr->type = FI_EP_RDM;
+    hints->tx_attr->op_flags = wishes.delivery_complete ? FI_DELIVERY_COMPLETE : 0;
+    hints->domain_attr->threading = FI_THREAD_SAFE;
+    hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
+    // The last two bind only those who use counters or device memory.
+    hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT |
+                                  FI_MR_RMA_EVENT | FI_MR_HMEM;
+    hints->fabric_attr->prov_name = provider.empty() ? nullptr : strdup(provider.c_str());
+    return hints;
+}
+
+Device describe(const Library& library, const fi_info& info, const std::vector<Ip>& own) {
+    Device device{library.copy(&info)};
+    if (info.addr_format == FI_SOCKADDR || info.addr_format == FI_SOCKADDR_IN || info.addr_format == FI_SOCKADDR_IN6) {
+        device.ip = Ip::from_socket_address(info.src_addr);
+        const auto known = std::ranges::find_if(own, [&](const Ip& each) { return each.same_address(device.ip); });
+        device.ip = known != own.end() ? *known : device.ip;
+    }
+    const fid_nic* const nic = info.nic;
+    if (nic != nullptr && nic->bus_attr != nullptr && nic->bus_attr->bus_type == FI_BUS_PCI) {
+        const fi_pci_attr& pci = nic->bus_attr->attr.pci;
+        std::array<char, 32> text{};
+        std::snprintf(text.data(), text.size(), "%04x:%02x:%02x.%x", pci.domain_id, pci.bus_id, pci.device_id,
+                      pci.function_id);
+        device.pci = text.data();
+    }
+    long speed = nic != nullptr && nic->link_attr != nullptr ? static_cast<long>(nic->link_attr->speed / 1000000) : 0;
+    if (speed == 0) {
+        std::ifstream{std::string{"/sys/class/net/"} + device.name() + "/speed"} >> speed;
+    }
+    device.bandwidth = speed > 0 ? static_cast<std::uint32_t>(speed) : 1000;
+    return device;
+}
+
+bool is_called(const Device& device, const std::string& name) {
+    const std::optional<Ip> subnet = Ip::parse_subnet(name);
+    if (!subnet && name.find('/') != std::string::npos) {
+        throw Error{FERRY_ERR_CONFIGURATION, "'" + name + "' is no subnet; write one as 10.1.0.0/16"};
+    }
+    return subnet ? subnet->subnet_holds(device.ip) : name == device.name();
+}
+
+bool has_layer(std::string_view provider, std::string_view name) {
+    return provider == name || core_of(provider) == name || provider.substr(provider.find(';') + 1) == name;
+}
+
+std::string listed(const std::set<std::string>& names) {
+    std::string text;
+    for (const std::string& name : names) {
+        text += (text.empty() ? "" : ", ") + name;
+    }
+    return text.empty() ? "none" : text;
+}
+
+class Search {
+public:
+    Search(const Library& library, const kit::Scope& scope)
+        : library_{library},
+          providers_{scope, parameters::provider_include, parameters::provider_exclude},
+          interfaces_{scope, parameters::if_include, parameters::if_exclude} {}
+
+    // Asking for the least, since a wish for more can silently lead to another provider.
+    [[nodiscard]] std::string choose_provider() const {
+        for (const std::string& name : providers_.includes() ? providers_.names() : std::vector<std::string>(1)) {
+            const Info found = library_.find(*hints_for(library_, name, {}));
+            if (!devices_in(found, name).empty()) {
+                return name;
+            }
+            for (const fi_info* info = found.get(); info != nullptr; info = info->next) {
+                if (admits(info->fabric_attr->prov_name) && !devices_in(found, info->fabric_attr->prov_name).empty()) {
+                    return info->fabric_attr->prov_name;
+                }
+            }
+        }
+        throw explain_absence();
+    }
+
+    [[nodiscard]] std::vector<Device> devices(const std::string& provider, Wishes wishes) const {
+        return devices_in(library_.find(*hints_for(library_, provider, wishes)), provider);
+    }
+
+private:
+    [[nodiscard]] bool admits(std::string_view provider) const {
+        return providers_.admits([&](const std::string& name) { return has_layer(provider, name); });
+    }
+
+    // One for each interface, at IPv4 where it has that.
+    [[nodiscard]] std::vector<Device> devices_in(const Info& list, const std::string& provider) const {
+        std::vector<Device> found;
+        for (const fi_info* info = list.get(); info != nullptr; info = info->next) {
+            if (info->fabric_attr->prov_name != provider || info->domain_attr->mr_key_size > sizeof(std::uint64_t)) {
+                continue;
+            }
+            Device device = describe(library_, *info, own_);
+            if (device.ip.is_link_local() ||
+                !interfaces_.admits([&](const std::string& name) { return is_called(device, name); })) {
+                continue;
+            }
+            const auto same = std::ranges::find(found, std::string_view{device.name()}, &Device::name);
+            if (same == found.end()) {
+                found.push_back(std::move(device));
+            } else if (device.ip.version == 4 && same->ip.version != 4) {
+                *same = std::move(device);
+            }
+        }
+        const auto is_loopback = [](const Device& device) { return device.ip.is_loopback(); };
+        if (!interfaces_.includes() && !std::ranges::all_of(found, is_loopback)) {
+            std::erase_if(found, is_loopback);
+        }
+        return found;
+    }
+
+    [[nodiscard]] Error explain_absence() const {
+        std::set<std::string> providers;
+        std::set<std::string> interfaces;
+        const Info found = library_.find(*hints_for(library_, "", {}));
+        for (const fi_info* info = found.get(); info != nullptr; info = info->next) {
+            providers.insert(info->fabric_attr->prov_name);
+            if (admits(info->fabric_attr->prov_name)) {
+                interfaces.insert(info->domain_attr->name);
+            }
+        }
+        return {FERRY_ERR_UNSUPPORTED,
+                interfaces.empty()
+                    ? "btl_ofi_" + providers_.setting() + " leaves no provider; libfabric " + library_.version() +
+                          " offers " + listed(providers)
+                    : "btl_ofi_" + interfaces_.setting() + " leaves no interface; there are " + listed(interfaces)};
+    }
+
+    const Library& library_;
+    kit::NameFilter providers_;
+    kit::NameFilter interfaces_;
+    std::vector<Ip> own_ = Ip::of_this_host();
+};
+
+}  // namespace
+
+std::vector<Device> discover(const Library& library, const ferry_btl_setup& setup) {
+    const kit::Scope scope{setup.scope};
+    const Search search{library, scope};
+    const std::string provider = search.choose_provider();
+
+    const kit::BtlFlags wanted = kit::flags_of(*setup.capabilities);
+    const bool single = (scope.get<int>(parameters::force_modes) & parameters::single_receives) != 0;
+    const char* const broken_atomics = quirks_of(provider).broken_atomics;
+    if (broken_atomics != nullptr) {
+        scope.note("the atomics of provider " + provider + " are not used: " + broken_atomics);
+    }
+    const bool rma = wanted.has(FERRY_BTL_PUT) || wanted.has(FERRY_BTL_GET);
+    const bool atomics =
+        broken_atomics == nullptr && (wanted.has(FERRY_BTL_ATOMICS) || wanted.has(FERRY_BTL_FETCHING_ATOMICS));
+
+    // Counting down gives up the least valuable first.
+    const unsigned all = (rma ? 8U : 0U) | 4U | (atomics ? 2U : 0U) | (single ? 0U : 1U);
+    for (unsigned kept = all; kept <= all; --kept) {
+        const auto keeps = [&](unsigned bit, std::uint64_t cap) { return (kept & bit) != 0 ? cap : 0; };
+        if ((kept & ~all) == 0) {
+            const Wishes wishes{keeps(8, FI_RMA) | keeps(2, FI_ATOMIC) | keeps(1, FI_MULTI_RECV), (kept & 4U) != 0};
+            if (std::vector<Device> devices = search.devices(provider, wishes); !devices.empty()) {
+                for (const Device& device : devices) {
+                    device.info->caps &= wishes.caps | ~(FI_RMA | FI_ATOMIC | FI_MULTI_RECV);
+                }
+                return kit::choose_devices(setup, std::move(devices), [](const Device& device) {
+                    return ferry_btl_device{device.name(), device.pci.c_str(), device.bandwidth};
+                });
+            }
+        }
+    }
+    throw Error{FERRY_ERR_UNSUPPORTED, "provider " + provider + " has lost its devices"};
+}
+
+}  // namespace ferry::ofi

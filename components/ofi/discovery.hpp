@@ -1,0 +1,28 @@
+#pragma once
+
+#include <vector>
+
+#include <ferry/btl.h>
+
+#include "ip.hpp"
+#include "library.hpp"
+
+namespace ferry::ofi {
+
+/// A domain of the chosen provider: an interface or a NIC.
+struct Device {
+    [[nodiscard]] const char* provider() const { return info->fabric_attr->prov_name; }
+    [[nodiscard]] const char* name() const { return info->domain_attr->name; }
+    [[nodiscard]] bool completes_on_delivery() const { return (info->tx_attr->op_flags & FI_DELIVERY_COMPLETE) != 0; }
+
+    Info info;
+    Ip ip{};  // empty if the provider has other addresses
+    std::string pci{};
+    std::uint32_t bandwidth = 0;  // Mbit/s
+};
+
+/// Chooses one provider by the parameters, and gives its devices with all that ferry can use of them. Throws if there
+/// are none.
+std::vector<Device> discover(const Library& library, const ferry_btl_setup& setup);
+
+}  // namespace ferry::ofi

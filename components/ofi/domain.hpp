@@ -1,0 +1,67 @@
+#pragma once
+
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_domain.h>
+
+#include <atomic>
+#include <chrono>
+#include <mutex>
+#include <span>
+#include <unordered_map>
+
+#include "discovery.hpp"
+#include "wire.hpp"
+
+namespace ferry::ofi {
+
+using Clock = std::chrono::steady_clock;
+
+fi_op op_of(std::uint32_t ferry_op);
+fi_datatype datatype_of(std::uint32_t ferry_type);
+
+/// One opened device, and the memory that is registered with it. Thread-safe.
+class Domain {
+public:
+    /// `forced` has the bits of btl_ofi_force_modes.
+    Domain(const Library& library, Device device, int forced, std::uint64_t seed);
+
+    [[nodiscard]] const Library& library() const { return library_; }
+    [[nodiscard]] const Device& device() const { return device_; }
+    [[nodiscard]] fid_fabric* fabric() const { return fabric_.get(); }
+    [[nodiscard]] fid_domain* native() const { return domain_.get(); }
+    [[nodiscard]] bool has_mode(int mr_mode) const { return (mr_mode_ & mr_mode) != 0; }
+    /// Takes away what the provider lacks.
+    void lower(ferry_btl_capabilities& capabilities) const;
+
+    /// `endpoint` is the one that will use it.
+    [[nodiscard]] Owned<fid_mr> pin(std::span<std::byte> memory, std::uint64_t access, fid_ep* endpoint);
+
+    /// Gives the key for peers.
+    std::uint64_t add_region(const ferry_btl_key& key, fid_ep* endpoint);
+    /// Returns only when no peer may still take the region for alive.
+    void remove_region(const ferry_btl_key& key);
+    [[nodiscard]] void* descriptor_of(const ferry_btl_key& key);
+    Verdict judge(KeyName key);
+
+private:
+    struct Region {
+        Owned<fid_mr> pinned;
+        Verdict truth;
+        Clock::time_point since;
+        Clock::time_point leased_until;
+    };
+
+    [[nodiscard]] bool has_atomic(std::uint32_t op, std::uint32_t type) const;
+
+    Library library_;
+    Device device_;
+    int mr_mode_;
+    bool endpoint_mode_forced_;
+    Owned<fid_fabric> fabric_;
+    Owned<fid_domain> domain_;
+    std::atomic<std::uint64_t> next_key_;
+    std::mutex mutex_;
+    std::unordered_map<std::uint64_t, Region> regions_;  // by stamp
+};
+
+}  // namespace ferry::ofi

@@ -1,0 +1,472 @@
+// A session's life and its messages. endpoint_access.cpp has the one-sided operations.
+#include <algorithm>
+#include <sstream>
+
+#include "port.hpp"
+
+namespace ferry::ofi {
+namespace {
+
+using namespace std::chrono_literals;
+using Type = Request::Type;
+
+constexpr Clock::duration late_after = 1s;
+constexpr int pings_per_timeout = 4;
+
+std::uint16_t ahead(std::uint16_t count, std::uint16_t of) { return static_cast<std::uint16_t>(count - of); }
+
+template <class Body>
+Body read(kit::Bytes bytes) {
+    if (bytes.size() != sizeof(Body)) {
+        throw Error{FERRY_ERR_PROTOCOL, "a packet has the wrong length"};
+    }
+    Body body{};
+    std::memcpy(&body, bytes.data(), sizeof body);
+    return body;
+}
+
+std::string seconds(Clock::duration time) {
+    std::ostringstream text;
+    text << std::chrono::duration<double>{time}.count() << " s";
+    return text.str();
+}
+
+}  // namespace
+
+Endpoint::Endpoint(Port& port, std::uint32_t number, const Identity& peer, const std::string& name)
+    : port_{port}, number_{number}, peer_{peer} {
+    watch_process();
+    peer_address_ = port.channel.add_peer(name);
+}
+
+void Endpoint::watch_process() {
+    const Identity& own = port_.commons.own.identity;
+    if (!own.sees_process_of(peer_) || own.process.pid == peer_.process.pid) {
+        return;
+    }
+    process_ = kit::Descriptor{static_cast<int>(syscall(SYS_pidfd_open, peer_.process.pid, 0))};
+    if (!process_ && errno == ESRCH) {
+        throw Error{FERRY_ERR_PEER_FAILED, "its process has ended"};
+    }
+    if (process_) {
+        port_.watch_process(process_.get(), *this);
+    }
+}
+
+// ---- Beginning ----
+
+void Endpoint::adopt(void* link) {
+    link_ = link;
+    if (state_ == State::unknown) {
+        greet();
+    }
+    answered_posted_ = !peer_number_;
+    told_reached_ = !answered_posted_;
+    if (state_ == State::ended) {
+        told_end_ = false;
+        want_report();
+    }
+}
+
+void Endpoint::greet() {
+    const Remote& own = port_.commons.own;
+    Remote self{own.identity, {own.names.at(port_.worker)}};
+    self.identity.worker = static_cast<std::uint16_t>(port_.worker);
+    const kit::Bytes context = port_.commons.scope.context_address();
+    const std::string hello = self.encode().append(reinterpret_cast<const char*>(context.data()), context.size());
+    state_ = State::greeting;
+    say(Kind::hello, std::as_bytes(std::span{hello}));
+}
+
+void Endpoint::greeted(const Header& header, kit::Bytes context_address) {
+    if (link_ == nullptr) {
+        introduction_.assign(context_address.begin(), context_address.end());
+    }
+    open(header.tag);
+    say(state_ == State::open ? Kind::pong : Kind::abort, std::as_bytes(std::span{reason_}));
+}
+
+void Endpoint::open(std::uint32_t peer_number) {
+    peer_number_ = peer_number;
+    if (state_ < State::open) {
+        state_ = State::open;
+        silence_ = pinged_at_ = {};
+        if (link_ != nullptr) {
+            want_report();
+        }
+    }
+}
+
+// Only with the first message, so that ferry hears nothing of a peer that merely accesses memory or tries a rail.
+bool Endpoint::introduce() {
+    void* link = nullptr;
+    const std::vector<std::byte> address = std::move(introduction_);
+    const ferry_status status =
+        port_.upcalls.accept(port_.upcalls.port, address.data(), address.size(), peer_.worker, &link);
+    if (status < 0 && status != FERRY_ERR_PEER_FAILED) {
+        abort("it has turned this process away, and printed why");
+        return false;
+    }
+    link_ = link;
+    return true;
+}
+
+// ---- Sending ----
+
+// An end is first told through an upcall, which has the better words for it.
+ferry_status Endpoint::refusal() const { return told_end_ ? explain(FERRY_ERR_PEER_FAILED) : FERRY_RETRY; }
+
+ferry_status Endpoint::room_for_message() {
+    if (state_ != State::open) [[unlikely]] {
+        return refusal();
+    }
+    if (ahead(sent_, peer_delivered_) >= peer_.window || !stalled_.empty() ||
+        (reserved_ == nullptr && !port_.channel.has_requests())) [[unlikely]] {
+        return port_.refuse_for_now();
+    }
+    if (reserved_ == nullptr) [[likely]] {
+        reserved_ = &port_.channel.take(*this, Type::packet);
+    }
+    return FERRY_DONE;
+}
+
+ferry_status Endpoint::send(std::uint32_t tag, const void* data, std::size_t size) {
+    const std::scoped_lock lock{port_.door};
+    const ferry_status status = room_for_message();
+    if (status == FERRY_DONE) [[likely]] {
+        kit::copy(reserved_->buffer + sizeof(Header), data, size);
+        send_packet(*std::exchange(reserved_, nullptr), Kind::message, tag, size);
+    }
+    return status;
+}
+
+ferry_status Endpoint::reserve(std::size_t, void*& buffer) {
+    const std::scoped_lock lock{port_.door};
+    const ferry_status status = room_for_message();
+    if (status == FERRY_DONE) {
+        buffer = reserved_->buffer + sizeof(Header);
+    }
+    return status;
+}
+
+void Endpoint::commit(std::uint32_t tag, std::size_t size) noexcept {
+    const std::scoped_lock lock{port_.door};
+    if (state_ == State::open) {
+        attempt([&] { send_packet(*std::exchange(reserved_, nullptr), Kind::message, tag, size); });
+    } else {
+        ++sent_;  // and lost, which a drain must know
+    }
+}
+
+void Endpoint::send_packet(Request& request, Kind kind, std::uint32_t tag, std::size_t size) {
+    const auto padding = static_cast<std::uint8_t>(-size % 8);
+    const Header header{peer_.context, peer_number_.value_or(0), tag, sent_, received_, delivered_, kind, padding};
+    std::memcpy(request.buffer, &header, sizeof header);
+    request.size = sizeof header + size + padding;
+    told_delivered_ = delivered_;
+    sent_ = static_cast<std::uint16_t>(sent_ + (kind == Kind::message ? 1 : 0));
+    submit(request);
+}
+
+void Endpoint::say(Kind kind, kit::Bytes body) {
+    if (peer_address_ != FI_ADDR_NOTAVAIL) {
+        Request& request = port_.channel.take(*this, Type::packet);
+        std::ranges::copy(body, request.buffer + sizeof(Header));
+        send_packet(request, kind, number_, body.size());
+    }
+}
+
+void Endpoint::ping() {
+    pinging_ = true;
+    say(Kind::ping);
+}
+
+void Endpoint::submit(Request& request) {
+    if (!stalled_.empty() || !try_post(request)) [[unlikely]] {
+        if (stalled_.empty()) {
+            port_.retry_later(*this);
+        }
+        stalled_.push_back(&request);
+    }
+}
+
+bool Endpoint::try_post(Request& request) {
+    const ssize_t result = port_.channel.post(request, peer_address_);
+    if (result == 0) [[likely]] {
+        packets_posted_ += request.posted && request.type == Type::packet ? 1 : 0;
+    } else if (result != -FI_EAGAIN) {
+        packets_posted_ += request.type == Type::packet ? 1 : 0;
+        finished(request, static_cast<int>(-result));
+    }
+    return result != -FI_EAGAIN;
+}
+
+void Endpoint::retry() {
+    // Each try at a dead address may be a new attempt to connect.
+    if (state_ == State::greeting && silence_ > 100ms) {
+        const Clock::time_point now = Clock::now();
+        if (now < next_greeting_) {
+            port_.retry_later(*this);
+            return;
+        }
+        next_greeting_ = now + silence_ / 8;
+    }
+    while (!stalled_.empty()) {
+        Request& request = *stalled_.front();
+        stalled_.erase(stalled_.begin());
+        if (!try_post(request)) {
+            stalled_.insert(stalled_.begin(), &request);
+            port_.retry_later(*this);
+            return;
+        }
+    }
+    port_.note_room();
+}
+
+void Endpoint::finished(Request& request, int error) {
+    const bool is_access = request.type != Type::packet;
+    if (is_access && (error == FI_EACCES || error == FI_EKEYREJECTED || error == FI_ENOKEY || error == FI_EINVAL)) {
+        finish_access(request, FERRY_ERR_BAD_KEY);
+        return;
+    }
+    if (is_access) {
+        silence_ = pinged_at_ = {};
+        finish_access(request, error == 0 ? FERRY_DONE : FERRY_ERR_PEER_FAILED);
+    } else {
+        --packets_posted_;
+        port_.channel.give_back(request);
+        port_.note_room();
+    }
+    if (error != 0) [[unlikely]] {
+        end("libfabric cannot reach it at " + peer_.place() + ": " + port_.commons.domain.library().describe(error));
+    }
+}
+
+ferry_status Endpoint::drain(void* token) {
+    const std::scoped_lock lock{port_.door};
+    if (peer_received_ == sent_) {
+        return FERRY_DONE;
+    }
+    if (state_ != State::open) {
+        return refusal();
+    }
+    if (!pinging_) {
+        ping();
+    }
+    if (state_ != State::open) {
+        return refusal();
+    }
+    drains_.push_back({token, sent_});
+    return FERRY_POSTED;
+}
+
+// ---- Receiving ----
+
+void Endpoint::receive(const Header& header, kit::Bytes body) {
+    take_counts(header);
+    if (header.kind == Kind::message) [[likely]] {
+        take_message(header, body);
+    } else {
+        take_control(header, body);
+    }
+}
+
+// A packet that was overtaken has old counts, which lie outside what is under way.
+void Endpoint::take_counts(const Header& header) {
+    // While messages are missing, a peer that answers is of no use.
+    if (header.received != peer_received_ || peer_received_ == sent_) [[likely]] {
+        silence_ = pinged_at_ = {};
+    }
+    if (ahead(header.received, peer_received_) <= ahead(sent_, peer_received_)) [[likely]] {
+        peer_received_ = header.received;
+    }
+    if (header.delivered != peer_delivered_ &&
+        ahead(header.delivered, peer_delivered_) <= ahead(sent_, peer_delivered_)) {
+        peer_delivered_ = header.delivered;
+        port_.note_room();
+    }
+    if (!drains_.empty()) [[unlikely]] {
+        std::erase_if(drains_, [&](const Drain& drain) {
+            const bool done = ahead(sent_, peer_received_) <= ahead(sent_, drain.count);
+            if (done) {
+                port_.complete(drain.token, FERRY_DONE, *this);
+            }
+            return done;
+        });
+    }
+}
+
+void Endpoint::take_message(const Header& header, kit::Bytes body) {
+    const std::size_t place = ahead(header.sent, delivered_);
+    if (place == 0 && state_ == State::open && held_.empty() && link_ != nullptr && told_reached_ &&
+        port_.may_call_up() && reinterpret_cast<std::uintptr_t>(body.data()) % 8 == 0) [[likely]] {
+        ++received_;
+        deliver(header.tag, body);
+        return;
+    }
+    if (state_ == State::ended) {
+        return;
+    }
+    if (place >= port_.commons.own.identity.window || (place < held_.size() && held_[place])) {
+        throw Error{FERRY_ERR_PROTOCOL, "a message came twice, or beyond the window"};
+    }
+    held_.resize(std::max(held_.size(), place + 1));
+    held_[place] = Held{header.tag, {body.begin(), body.end()}};
+    while (ahead(received_, delivered_) < held_.size() && held_[ahead(received_, delivered_)]) {
+        ++received_;
+    }
+    want_report();
+}
+
+void Endpoint::deliver(std::uint32_t tag, kit::Bytes data) {
+    ++delivered_;
+    port_.count_event();
+    port_.upcalls.deliver(link_, tag, data.data(), data.size());
+    if (2U * ahead(delivered_, told_delivered_) >= port_.commons.own.identity.window && state_ == State::open)
+        [[unlikely]] {
+        say(Kind::credit);
+    }
+}
+
+void Endpoint::take_control(const Header& header, kit::Bytes body) {
+    open(header.tag);
+    if (header.kind == Kind::bye) {
+        end("it has destroyed its context", true);
+        say(Kind::farewell);
+    } else if (header.kind == Kind::farewell) {
+        end("this process has said goodbye", true);
+    } else if (header.kind == Kind::abort) {
+        end({reinterpret_cast<const char*>(body.data()), body.size()});
+    } else if (state_ != State::open) {
+        return;
+    } else if (header.kind == Kind::ping) {
+        say(Kind::pong);
+    } else if (header.kind == Kind::pong) {
+        pinging_ = false;
+        if (!drains_.empty()) {
+            ping();
+        }
+    } else if (header.kind == Kind::inquiry) {
+        const Verdict verdict = port_.commons.domain.judge(read<KeyName>(body));
+        say(Kind::verdict, std::as_bytes(std::span{&verdict, 1}));
+        port_.count_event();  // the accesses that follow show as none, yet need this worker awake
+    } else if (header.kind == Kind::verdict) {
+        take_verdict(read<Verdict>(body));
+    }
+}
+
+void Endpoint::want_report() {
+    if (!reporting_) {
+        port_.report_later(*this);
+        reporting_ = true;
+    }
+}
+
+void Endpoint::report() {
+    reporting_ = false;
+    if (!told_reached_ && !told_end_) {
+        told_reached_ = state_ != State::greeting;
+        const bool lost = state_ == State::ended && !peer_number_;
+        told_end_ = lost;
+        port_.upcalls.reached(link_, this,
+                              lost            ? explain(FERRY_ERR_PEER_FAILED)
+                              : told_reached_ ? FERRY_DONE
+                                              : FERRY_RETRY);
+    }
+    while (told_reached_ && !told_end_ && received_ != delivered_ && (link_ != nullptr || introduce())) {
+        const Held next = std::move(held_.front().value());
+        held_.pop_front();
+        deliver(next.tag, next.data);
+    }
+    // An end that came about just now has completions to go first.
+    if (state_ == State::ended && !reporting_ && link_ != nullptr && !std::exchange(told_end_, true)) {
+        port_.upcalls.failed(link_, finished_ ? 1 : 0, reason_.c_str());
+    }
+}
+
+// ---- Ending ----
+
+void Endpoint::tick(Clock::duration passed) {
+    const Clock::duration timeout = port_.commons.peer_timeout;
+    silence_ += passed;
+    if (state_ == State::greeting && silence_ >= timeout) {
+        end("nothing at " + peer_.place() + " has answered as that rank within " + seconds(timeout) +
+            " (btl_base_peer_timeout)");
+    } else if (state_ == State::greeting && silence_ >= late_after && !std::exchange(told_late_, true)) {
+        want_report();
+    }
+    if (state_ != State::open) {
+        return;
+    }
+    // A neighbour that is merely stopped has not failed.
+    const bool certain = process_ && port_.commons.own.identity.shares_network_with(peer_);
+    if (silence_ >= timeout && !certain) {
+        abort(
+            ("there was no sign of life at " + peer_.place() + " for " + seconds(timeout) + " (btl_base_peer_timeout)")
+                .c_str());
+    } else if (silence_ >= pinged_at_ + timeout / pings_per_timeout && silence_ < timeout && stalled_.empty()) {
+        pinged_at_ = silence_;
+        ping();
+    }
+    std::erase_if(inquiries_, [](const auto& known) { return known.second.waiting.empty(); });
+}
+
+void Endpoint::process_ended() {
+    process_ = {};
+    end("its process has ended");
+    abandon_requests();
+}
+
+void Endpoint::leave() {
+    leaving_ = state_ == State::open && peer_.context != port_.commons.own.identity.context;
+    if (leaving_) {
+        say(Kind::bye);
+    }
+}
+
+bool Endpoint::has_left() const {
+    return !leaving_ || (state_ == State::ended && (!finished_ || (stalled_.empty() && packets_posted_ == 0)));
+}
+
+void Endpoint::disconnect() {
+    const std::scoped_lock lock{port_.door};
+    told_end_ = true;
+    abort("it has given up the connection");
+}
+
+void Endpoint::abort(const char* reason) noexcept {
+    const bool was_open = state_ == State::open;
+    kit::guard([&] {
+        if (was_open && stalled_.empty()) {
+            const std::string_view text = "it has broken off the connection";
+            say(Kind::abort, std::as_bytes(std::span{text}));
+        }
+        return FERRY_DONE;
+    });
+    kit::guard([&] {
+        end(reason);
+        return FERRY_DONE;
+    });
+}
+
+void Endpoint::end(std::string reason, bool in_good_order) {
+    if (state_ == State::ended) {
+        return;
+    }
+    state_ = State::ended;
+    finished_ = in_good_order;
+    reason_ = std::move(reason);
+    abandon_requests();
+    for (const Drain& drain : std::exchange(drains_, {})) {
+        port_.complete(drain.token, FERRY_ERR_PEER_FAILED, *this);
+    }
+    if (link_ != nullptr || received_ != delivered_) {
+        want_report();
+    }
+}
+
+ferry_status Endpoint::explain(ferry_status status) const {
+    return status == FERRY_ERR_PEER_FAILED ? kit::fail(status, reason_.c_str()) : status;
+}
+
+}  // namespace ferry::ofi

@@ -1,0 +1,148 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "address.hpp"
+#include "channel.hpp"
+
+namespace ferry::ofi {
+
+class Port;
+
+/// A session between two workers. It adds to libfabric's packets what ferry expects and providers do not give: order,
+/// a bound on what is under way, proof of who answers, and word of the peer's end.
+class Endpoint {
+public:
+    Endpoint(Port& port, std::uint32_t number, const Identity& peer, const std::string& name);
+
+    // For ferry.
+
+    [[nodiscard]] bool connecting() const { return answered_posted_; }
+    ferry_status send(std::uint32_t tag, const void* data, std::size_t size);
+    ferry_status reserve(std::size_t size, void*& buffer);
+    void commit(std::uint32_t tag, std::size_t size) noexcept;
+    ferry_status drain(void* token);
+    ferry_status put(const ferry_btl_access& access) { return transfer(Request::Type::put, access); }
+    ferry_status get(const ferry_btl_access& access) { return transfer(Request::Type::get, access); }
+    ferry_status atomic(const ferry_btl_access& access, const ferry_atomic_args& atomic);
+    void disconnect();
+
+    // For the port, which holds its door.
+
+    void adopt(void* link);
+    void greeted(const Header& header, kit::Bytes context_address);
+    void receive(const Header& header, kit::Bytes body);
+    void finished(Request& request, int error);
+    void retry();
+    void tick(Clock::duration passed);
+    void process_ended();
+    void leave();
+    [[nodiscard]] bool has_left() const;
+    /// Makes the upcalls that are due.
+    void report();
+    [[nodiscard]] ferry_status explain(ferry_status status) const;
+
+    /// A step that cannot be taken, for want of memory say, ends the session.
+    template <class Step>
+    void attempt(Step step) noexcept {
+        try {
+            step();
+        } catch (const std::exception& problem) {
+            abort(problem.what());
+        }
+    }
+
+private:
+    enum class State : std::uint8_t { unknown, greeting, open, ended };
+
+    struct Held {
+        std::uint32_t tag;
+        std::vector<std::byte> data;
+    };
+
+    struct Drain {
+        void* token;
+        std::uint16_t count;
+    };
+
+    /// What is known of one of the peer's keys.
+    struct Inquiry {
+        Verdict verdict{};
+        Clock::time_point asked{};
+        Clock::time_point valid_until{};
+        std::vector<Request*> waiting;  // not empty while an answer is due
+    };
+
+    // endpoint.cpp
+    void watch_process();
+    void greet();
+    void open(std::uint32_t peer_number);
+    [[nodiscard]] ferry_status refusal() const;
+    ferry_status room_for_message();
+    void send_packet(Request& request, Kind kind, std::uint32_t tag, std::size_t size);
+    void say(Kind kind, kit::Bytes body = {});
+    void ping();
+    void submit(Request& request);
+    bool try_post(Request& request);
+    void take_counts(const Header& header);
+    void take_message(const Header& header, kit::Bytes body);
+    void take_control(const Header& header, kit::Bytes body);
+    void deliver(std::uint32_t tag, kit::Bytes data);
+    bool introduce();
+    void want_report();
+    void end(std::string reason, bool in_good_order = false);
+    void abort(const char* reason) noexcept;
+
+    // endpoint_access.cpp
+    ferry_status transfer(Request::Type type, const ferry_btl_access& access);
+    [[nodiscard]] ferry_status room_for_access();
+    ferry_status start(Request& request, const ferry_btl_access& access);
+    void launch(Request& request, const Verdict& verdict);
+    void inquire(KeyName key, Inquiry& inquiry);
+    void take_verdict(const Verdict& verdict);
+    void finish_access(Request& request, ferry_status status);
+    void abandon_requests();
+
+    Port& port_;
+    std::uint32_t number_;
+    Identity peer_;
+    fi_addr_t peer_address_ = FI_ADDR_NOTAVAIL;
+    std::optional<std::uint32_t> peer_number_;
+    kit::Descriptor process_;  // where the peer is on this node
+    void* link_ = nullptr;
+    std::vector<std::byte> introduction_;  // the peer's whole address, until ferry needs it
+
+    State state_ = State::unknown;
+    bool answered_posted_ = false;
+    bool told_late_ = false;
+    bool told_reached_ = true;
+    bool told_end_ = false;
+    bool reporting_ = false;
+    bool finished_ = false;  // the peer, in good order
+    bool leaving_ = false;
+    std::string reason_;
+
+    std::uint16_t sent_ = 0;
+    std::uint16_t peer_received_ = 0;
+    std::uint16_t peer_delivered_ = 0;
+    std::uint16_t received_ = 0;
+    std::uint16_t delivered_ = 0;
+    std::uint16_t told_delivered_ = 0;
+    bool pinging_ = false;
+    Request* reserved_ = nullptr;
+    std::uint32_t packets_posted_ = 0;
+    std::deque<std::optional<Held>> held_;  // from the next to deliver
+    std::vector<Request*> stalled_;
+    std::vector<Drain> drains_;
+
+    Clock::duration silence_{};
+    Clock::duration pinged_at_{};  // in this silence
+    Clock::time_point next_greeting_{};
+
+    std::uint32_t accesses_ = 0;
+    std::uint64_t access_bytes_ = 0;
+    std::map<KeyName, Inquiry> inquiries_;
+};
+
+}  // namespace ferry::ofi

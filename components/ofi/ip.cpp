@@ -1,0 +1,78 @@
+#include "ip.hpp"
+
+#include <arpa/inet.h>
+#include <ifaddrs.h>
+
+#include <algorithm>
+#include <bit>
+#include <charconv>
+#include <cstring>
+#include <memory>
+
+namespace ferry::ofi {
+
+Ip Ip::from_socket_address(const void* address) {
+    const int family = address != nullptr ? static_cast<const sockaddr*>(address)->sa_family : AF_UNSPEC;
+    Ip ip;
+    if (family == AF_INET) {
+        ip = {4, 32};
+        std::memcpy(ip.bytes.data(), &static_cast<const sockaddr_in*>(address)->sin_addr, 4);
+    } else if (family == AF_INET6) {
+        ip = {6, 128};
+        std::memcpy(ip.bytes.data(), &static_cast<const sockaddr_in6*>(address)->sin6_addr, 16);
+    }
+    return ip;
+}
+
+std::optional<Ip> Ip::parse_subnet(const std::string& text) {
+    const std::size_t slash = text.find('/');
+    Ip ip = text.find(':') == std::string::npos ? Ip{4, 32} : Ip{6, 128};
+    const std::uint32_t bits = ip.prefix;
+    if (slash != std::string::npos) {
+        const char* const end = text.data() + text.size();
+        if (const auto read = std::from_chars(&text[slash + 1], end, ip.prefix);
+            read.ec != std::errc{} || read.ptr != end) {
+            return std::nullopt;
+        }
+    }
+    const bool valid = ip.prefix <= bits && inet_pton(ip.version == 4 ? AF_INET : AF_INET6,
+                                                      text.substr(0, slash).c_str(), ip.bytes.data()) == 1;
+    return valid ? std::optional{ip} : std::nullopt;
+}
+
+std::vector<Ip> Ip::of_this_host() {
+    ifaddrs* first = nullptr;
+    const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> list{getifaddrs(&first) == 0 ? first : nullptr, freeifaddrs};
+    std::vector<Ip> all;
+    for (const ifaddrs* each = list.get(); each != nullptr; each = each->ifa_next) {
+        if (Ip ip = from_socket_address(each->ifa_addr)) {
+            ip.prefix = 0;
+            for (const std::uint8_t byte : from_socket_address(each->ifa_netmask).bytes) {
+                ip.prefix += static_cast<std::uint32_t>(std::popcount(byte));
+            }
+            all.push_back(ip);
+        }
+    }
+    return all;
+}
+
+bool Ip::subnet_holds(const Ip& other) const {
+    std::size_t equal_bits = 0;
+    for (std::size_t index = 0; index < bytes.size() && equal_bits == 8 * index; ++index) {
+        equal_bits +=
+            static_cast<std::size_t>(std::countl_zero(static_cast<std::uint8_t>(bytes[index] ^ other.bytes[index])));
+    }
+    return version == other.version && equal_bits >= prefix;
+}
+
+bool Ip::is_loopback() const {
+    return version == 4 ? bytes[0] == 127 : version == 6 && std::memcmp(&bytes, &in6addr_loopback, sizeof bytes) == 0;
+}
+
+std::string Ip::text() const {
+    std::array<char, INET6_ADDRSTRLEN> text{};
+    inet_ntop(version == 4 ? AF_INET : AF_INET6, bytes.data(), text.data(), text.size());
+    return text.data();
+}
+
+}  // namespace ferry::ofi

@@ -1,0 +1,71 @@
+#include "library.hpp"
+
+#include <algorithm>
+
+#include <ferry/kit/foreign.hpp>
+#include <ferry/kit/posix.hpp>
+
+#ifndef FERRY_OFI_LIBDIR
+#define FERRY_OFI_LIBDIR "."
+#endif
+
+namespace ferry::ofi {
+namespace {
+
+// Debian's build brings in a library that would catch crashes. And libfabric's own registration cache, which ferry has
+// no use for, would patch the C library.
+kit::ForeignCall tamed() { return kit::ForeignCall{{"IPATH_NO_BACKTRACE", "1"}, {"FI_MR_CACHE_MAX_COUNT", "0"}}; }
+
+}  // namespace
+
+Library::Library(const std::string& file) {
+    const kit::ForeignCall unchanged = tamed();
+    const kit::ForeignLibrary library = file.empty()
+                                            ? kit::ForeignLibrary{"libfabric.so.1", FERRY_OFI_LIBDIR "/libfabric.so.1"}
+                                            : kit::ForeignLibrary{file.c_str()};
+    version_ = library.find<decltype(fi_version)>("fi_version")();
+    getinfo_ = library.find<decltype(fi_getinfo)>("fi_getinfo");
+    dupinfo_ = library.find<decltype(fi_dupinfo)>("fi_dupinfo");
+    freeinfo_ = library.find<decltype(fi_freeinfo)>("fi_freeinfo");
+    fabric_ = library.find<decltype(fi_fabric)>("fi_fabric");
+    strerror_ = library.find<decltype(fi_strerror)>("fi_strerror");
+}
+
+std::string Library::version() const {
+    return std::to_string(FI_MAJOR(version_)) + "." + std::to_string(FI_MINOR(version_));
+}
+
+Info Library::copy(const fi_info* info) const {
+    Info made{dupinfo_(info), freeinfo_};
+    if (!made) {
+        throw std::bad_alloc{};
+    }
+    return made;
+}
+
+Info Library::find(const fi_info& hints) const {
+    const kit::ForeignCall unchanged = tamed();
+    const auto api = std::min<std::uint32_t>(version_, FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION));
+    fi_info* found = nullptr;
+    const int result = getinfo_(api, nullptr, nullptr, 0, &hints, &found);
+    check(result == -FI_ENODATA ? 0 : result, "cannot list libfabric's providers");
+    return {found, freeinfo_};
+}
+
+Owned<fid_fabric> Library::open_fabric(const fi_info& info) const {
+    return make<fid_fabric>("cannot open the fabric",
+                            [&](auto** made) { return fabric_(info.fabric_attr, made, nullptr); });
+}
+
+std::string Library::describe(long result) const { return strerror_(static_cast<int>(std::abs(result))); }
+
+void Library::check(long result, const char* what) const {
+    if (result <= -FI_ERRNO_OFFSET) {
+        throw Error{FERRY_ERR_SYSTEM, what + (": " + describe(result))};
+    }
+    if (result < 0) {
+        kit::throw_errno(what, static_cast<int>(-result));
+    }
+}
+
+}  // namespace ferry::ofi

@@ -1,0 +1,58 @@
+// libfabric, loaded on demand. All but these few of its functions are inline calls through its objects.
+#pragma once
+
+#include <rdma/fabric.h>
+#include <rdma/fi_errno.h>
+
+#include <memory>
+#include <string>
+
+namespace ferry::ofi {
+
+using Info = std::unique_ptr<fi_info, void (*)(fi_info*)>;
+
+struct Close {
+    template <class Object>
+    void operator()(Object* object) const {
+        fi_close(&object->fid);
+    }
+};
+
+template <class Object>
+using Owned = std::unique_ptr<Object, Close>;
+
+class Library {
+public:
+    /// An empty `file` means the usual one.
+    explicit Library(const std::string& file);
+
+    /// Such as "1.17".
+    [[nodiscard]] std::string version() const;
+    /// With null, an empty one. The library allocates it, since its size varies with the version.
+    [[nodiscard]] Info copy(const fi_info* info) const;
+    /// A list, which may be null.
+    [[nodiscard]] Info find(const fi_info& hints) const;
+    [[nodiscard]] Owned<fid_fabric> open_fabric(const fi_info& info) const;
+
+    [[nodiscard]] std::string describe(long result) const;
+    /// Throws if a result is negative.
+    void check(long result, const char* what) const;
+
+    /// Owns what `open` makes of its argument.
+    template <class Object, class Open>
+    [[nodiscard]] Owned<Object> make(const char* what, Open open) const {
+        Object* object = nullptr;
+        check(open(&object), what);
+        return Owned<Object>{object};
+    }
+
+private:
+    std::uint32_t version_;
+    decltype(&fi_getinfo) getinfo_;
+    decltype(&fi_dupinfo) dupinfo_;
+    decltype(&fi_freeinfo) freeinfo_;
+    decltype(&fi_fabric) fabric_;
+    decltype(&fi_strerror) strerror_;
+};
+
+}  // namespace ferry::ofi

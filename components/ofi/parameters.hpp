@@ -1,0 +1,68 @@
+#pragma once
+
+#include <array>
+
+#include <ferry/kit/plugin.hpp>
+
+namespace ferry::ofi::parameters {
+
+inline constexpr ferry_parameter provider_include =
+    kit::Parameter{.name = "provider_include",
+                   .level = 1,
+                   .help =
+                       "The providers to try, in order, such as 'cxi,tcp' or 'verbs;ofi_rxm'; by default, "
+                       "libfabric's order"};
+inline constexpr ferry_parameter provider_exclude =
+    kit::Parameter{.name = "provider_exclude",
+                   .level = 2,
+                   .default_value = "shm,sm2,lnx,sockets,udp,ofi_rxd",
+                   .help = "Providers to pass over, unless provider_include is set"};
+inline constexpr ferry_parameter if_include =
+    kit::Parameter{.name = "if_include",
+                   .level = 1,
+                   .help = "The interfaces or devices to use, by name or subnet, such as 'eth0,10.1.0.0/16'"};
+inline constexpr ferry_parameter if_exclude = kit::Parameter{
+    .name = "if_exclude", .level = 1, .help = "Interfaces, devices or subnets to pass over, unless if_include is set"};
+inline constexpr ferry_parameter library =
+    kit::Parameter{.name = "library", .level = 3, .help = "The file of the libfabric to load, in place of the usual"};
+inline constexpr ferry_parameter window = kit::Parameter{.name = "window",
+                                                         .type = FERRY_PARAMETER_INT,
+                                                         .level = 5,
+                                                         .default_value = "64",
+                                                         .minimum = 1,
+                                                         .maximum = 16384,
+                                                         .help =
+                                                             "Messages, and likewise one-sided operations, that "
+                                                             "may be under way between two workers"};
+
+enum class Checking { never, always, where_needed };
+inline constexpr auto checkings = std::to_array<ferry_enumerator>({{"never", 0}, {"always", 1}, {"auto", 2}});
+inline constexpr ferry_parameter check_keys =
+    kit::Parameter{.name = "check_keys",
+                   .type = FERRY_PARAMETER_ENUM,
+                   .level = 5,
+                   .default_value = "auto",
+                   .enumerators = checkings,
+                   .help =
+                       "Whether a region's owner is asked before its key is used; auto does so on providers that "
+                       "hang or disconnect on a bad key"};
+
+enum Mode { local = 1, virt_addr = 2, allocated = 4, prov_key = 8, endpoint = 16, single_receives = 32 };
+inline constexpr auto modes = std::to_array<ferry_enumerator>({{"local", local},
+                                                               {"virt-addr", virt_addr},
+                                                               {"allocated", allocated},
+                                                               {"prov-key", prov_key},
+                                                               {"endpoint", endpoint},
+                                                               {"single-receives", single_receives}});
+inline constexpr ferry_parameter force_modes =
+    kit::Parameter{.name = "force_modes",
+                   .type = FERRY_PARAMETER_FLAGS,
+                   .level = 9,
+                   .default_value = "none",
+                   .enumerators = modes,
+                   .help = "Act as if the provider had asked for these mr_mode bits, or lacked FI_MULTI_RECV"};
+
+inline constexpr std::array all{provider_include, provider_exclude, if_include, if_exclude,
+                                library,          window,           check_keys, force_modes};
+
+}  // namespace ferry::ofi::parameters

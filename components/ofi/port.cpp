@@ -1,0 +1,199 @@
+#include "port.hpp"
+
+#include <algorithm>
+
+namespace ferry::ofi {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Clock::duration longest_goodbye = 1s;
+// Time for which this process was stopped does not count against its peers.
+constexpr Clock::duration longest_tick = 200ms;
+constexpr int most_polls_in_a_row = 256;
+
+}  // namespace
+
+Port::Port(const Commons& its_commons, Channel& its_channel, std::uint32_t its_worker,
+           const ferry_btl_upcalls& its_upcalls)
+    : commons{its_commons}, channel{its_channel}, worker{its_worker}, upcalls{its_upcalls} {
+    for (const int each : {channel.descriptor(), bell_.descriptor(), timer_.descriptor()}) {
+        if (each >= 0) {
+            poller_.watch(each);
+        }
+    }
+    commons.keeper.add(this, [this] { visit(); });
+}
+
+Port::~Port() {
+    commons.keeper.remove(this);
+    say_goodbye();
+}
+
+// Without it, a peer could not tell an orderly end from a crash.
+void Port::say_goodbye() {
+    for (const auto& session : sessions_) {
+        session->attempt([&] { session->leave(); });
+    }
+    const Clock::time_point start = Clock::now();
+    while (!std::ranges::all_of(sessions_, &Endpoint::has_left) && Clock::now() < start + longest_goodbye) {
+        if (!move()) {
+            keep_time();
+            std::this_thread::sleep_for((Clock::now() - start) / 8);
+        }
+    }
+}
+
+Endpoint& Port::session_with(const Identity& peer, const std::string& name) {
+    // Names are padded to one length in an address.
+    std::pair key{peer.context, name.substr(0, name.find_last_not_of('\0') + 1)};
+    if (const auto known = by_name_.find(key); known != by_name_.end()) {
+        return *known->second;
+    }
+    const auto number = static_cast<std::uint32_t>(sessions_.size());
+    Endpoint& made = *sessions_.emplace_back(std::make_unique<Endpoint>(*this, number, peer, name));
+    by_name_.emplace(std::move(key), &made);
+    return made;
+}
+
+Endpoint& Port::connect(const Remote& remote, std::uint32_t peer_worker, void* link) {
+    const std::scoped_lock lock{door};
+    Endpoint& session = session_with(remote.identity, remote.names.at(peer_worker));
+    session.adopt(link);
+    return session;
+}
+
+void Port::arrived(kit::Bytes packet) {
+    Header header{};
+    if (packet.size() < sizeof header) [[unlikely]] {
+        return;
+    }
+    std::memcpy(&header, packet.data(), sizeof header);
+    if (header.token != commons.own.identity.context || header.padding > packet.size() - sizeof header) [[unlikely]] {
+        return;
+    }
+    const kit::Bytes body = packet.subspan(sizeof header, packet.size() - sizeof header - header.padding);
+    if (header.kind == Kind::hello) [[unlikely]] {
+        greeted(header, body);
+    } else if (header.session < sessions_.size()) [[likely]] {
+        Endpoint& session = *sessions_[header.session];
+        session.attempt([&] { session.receive(header, body); });
+    }
+}
+
+void Port::greeted(const Header& header, kit::Bytes body) {
+    try {
+        const Remote peer = Remote::decode(body);
+        Endpoint& session = session_with(peer.identity, peer.names.at(0));
+        session.attempt([&] { session.greeted(header, body.subspan(sizeof(Identity) + peer.identity.name_size)); });
+    } catch (const std::exception& problem) {
+        commons.scope.warn(std::string{"cannot answer a peer that made contact through ofi: "} + problem.what());
+    }
+}
+
+void Port::finished(Request& request, int error) {
+    Endpoint& session = *request.owner;
+    session.attempt([&] { session.finished(request, error); });
+}
+
+bool Port::move() {
+    const bool moved = channel.poll(*this);
+    if (!stalled_.empty()) [[unlikely]] {
+        for (Endpoint* session : std::exchange(stalled_, {})) {
+            session->attempt([&] { session->retry(); });
+        }
+    }
+    return moved;
+}
+
+// By index, because an upcall may add to both lists.
+void Port::tell_ferry() {
+    for (std::size_t told = 0, reported = 0; told < completions_.size() || reported < reporting_.size();) {
+        if (told < completions_.size()) {
+            const Completion done = completions_[told++];
+            upcalls.completed(done.token, done.status < 0 ? done.endpoint->explain(done.status) : done.status);
+        } else {
+            Endpoint& session = *reporting_[reported++];
+            session.attempt([&] { session.report(); });
+        }
+        ++events_;
+    }
+    completions_.clear();
+    reporting_.clear();
+}
+
+int Port::progress() noexcept {
+    const std::scoped_lock lock{door};
+    attended_.store(true, std::memory_order_relaxed);
+    may_call_up_ = true;
+    move();
+    if (has_news()) {
+        tell_ferry();
+        busy_ = true;
+    }
+    may_call_up_ = false;
+    return std::exchange(events_, 0);
+}
+
+int Port::check() noexcept {
+    const std::scoped_lock lock{door};
+    keep_time();
+    return has_news() ? progress() : 0;
+}
+
+void Port::keep_time() {
+    const Clock::time_point now = Clock::now();
+    const Clock::duration passed = now - last_tick_;
+    if (passed < Keeper::interval / 4 || sessions_.empty()) {
+        return;
+    }
+    last_tick_ = now;
+    std::array<epoll_event, 16> ended{};
+    const int count = epoll_wait(processes_.descriptor(), ended.data(), ended.size(), 0);
+    // Their last words come first.
+    for (int polls = 0; count > 0 && polls < most_polls_in_a_row && (move() || polls < 4); ++polls) {
+    }
+    for (const epoll_event& event : std::span{ended}.first(static_cast<std::size_t>(std::max(count, 0)))) {
+        Endpoint& session = *static_cast<Endpoint*>(event.data.ptr);
+        session.attempt([&] { session.process_ended(); });
+    }
+    for (const auto& session : sessions_) {
+        session->attempt([&] { session->tick(std::min(passed, longest_tick)); });
+    }
+}
+
+void Port::visit() {
+    if (attended_.exchange(false, std::memory_order_relaxed) || !door.let_keeper_in()) {
+        return;
+    }
+    // One step of a connection or a transfer often leads to the next, with no completion to show for it.
+    for (int polls = 0, quiet = 0; polls < most_polls_in_a_row && quiet < 2; ++polls) {
+        quiet = move() ? 0 : quiet + 1;
+    }
+    keep_time();
+    if (has_news()) {
+        bell_.ring();
+    }
+    door.let_out();
+}
+
+bool Port::arm() noexcept {
+    const std::scoped_lock lock{door};
+    bell_.silence();
+    if (channel.descriptor() < 0) {
+        move();
+    }
+    if (has_news() || !channel.may_sleep()) {
+        return false;
+    }
+    const Clock::time_point now = Clock::now();
+    last_busy_ = std::exchange(busy_, false) ? now : last_busy_;
+    // Nothing announces that the provider has room again.
+    const bool polls = channel.descriptor() < 0 || !stalled_.empty();
+    if (std::exchange(timer_set_, polls) || polls) {
+        timer_.set(polls ? std::clamp<Clock::duration>((now - last_busy_) / 4, 100us, 5ms) : 0ns);
+    }
+    return true;
+}
+
+}  // namespace ferry::ofi

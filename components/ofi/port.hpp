@@ -1,0 +1,93 @@
+#pragma once
+
+#include "endpoint.hpp"
+#include "keeper.hpp"
+
+namespace ferry::ofi {
+
+/// What the ports of a module have in common.
+struct Commons {
+    kit::Scope scope;
+    Domain& domain;
+    Keeper& keeper;
+    const Remote& own;
+    Clock::duration peer_timeout;
+    bool checks_keys;
+};
+
+/// One worker's sessions with its peers. What happens while the keeper is in is told to ferry later.
+class Port final : Channel::Listener {
+public:
+    Port(const Commons& its_commons, Channel& its_channel, std::uint32_t its_worker,
+         const ferry_btl_upcalls& its_upcalls);
+    Port(const Port&) = delete;
+    Port& operator=(const Port&) = delete;
+    ~Port();
+
+    Endpoint& connect(const Remote& remote, std::uint32_t peer_worker, void* link);
+    int progress() noexcept;
+    int check() noexcept;
+    [[nodiscard]] int descriptor() const { return poller_.descriptor(); }
+    bool arm() noexcept;
+
+    // For the endpoints.
+
+    [[nodiscard]] bool may_call_up() const { return may_call_up_; }
+    void count_event() { ++events_; }
+    ferry_status refuse_for_now() {
+        refused_ = true;
+        return FERRY_RETRY;
+    }
+    void note_room() { events_ += std::exchange(refused_, false) ? 1 : 0; }
+    void complete(void* token, ferry_status status, const Endpoint& endpoint) {
+        completions_.push_back({token, status, &endpoint});
+    }
+    void report_later(Endpoint& endpoint) { reporting_.push_back(&endpoint); }
+    void retry_later(Endpoint& endpoint) { stalled_.push_back(&endpoint); }
+    void watch_process(int descriptor, Endpoint& endpoint) const { processes_.watch(descriptor, &endpoint); }
+
+    const Commons commons;
+    Channel& channel;
+    const std::uint32_t worker;
+    const ferry_btl_upcalls upcalls;
+    Door door;
+
+private:
+    struct Completion {
+        void* token;
+        ferry_status status;
+        const Endpoint* endpoint;
+    };
+
+    void arrived(kit::Bytes packet) override;
+    void finished(Request& request, int error) override;
+    void greeted(const Header& header, kit::Bytes body);
+    Endpoint& session_with(const Identity& peer, const std::string& name);
+    bool move();
+    void tell_ferry();
+    void keep_time();
+    void visit();
+    void say_goodbye();
+    [[nodiscard]] bool has_news() const { return events_ != 0 || !completions_.empty() || !reporting_.empty(); }
+
+    bool may_call_up_ = false;
+    std::atomic<bool> attended_{false};
+    int events_ = 0;
+    bool refused_ = false;
+    std::vector<std::unique_ptr<Endpoint>> sessions_;
+    std::map<std::pair<std::uint64_t, std::string>, Endpoint*> by_name_;
+    std::vector<Completion> completions_;
+    std::vector<Endpoint*> reporting_;
+    std::vector<Endpoint*> stalled_;
+
+    Clock::time_point last_tick_ = Clock::now();
+    Clock::time_point last_busy_ = Clock::now();
+    bool busy_ = false;  // since the last arm
+    bool timer_set_ = false;
+    kit::Poller poller_;
+    kit::Poller processes_;
+    kit::Bell bell_;
+    kit::Timer timer_;
+};
+
+}  // namespace ferry::ofi

@@ -1,0 +1,52 @@
+// What two ports say to each other. libfabric delivers packets whole, but not always in order.
+#pragma once
+
+#include <cstdint>
+
+namespace ferry::ofi {
+
+inline constexpr std::uint32_t wire_version = 1;
+
+enum class Kind : std::uint8_t {
+    message,
+    hello,  // Identity, then the name of the sender's endpoint, then its context's address
+    ping,   // asks for a pong
+    pong,   // answers a hello or a ping
+    credit,
+    inquiry,  // KeyName
+    verdict,  // Verdict
+    bye,      // asks for a farewell
+    farewell,
+    abort  // a text
+};
+
+struct Header {
+    std::uint64_t token;    // the id of the receiver's context, which a stray packet lacks
+    std::uint32_t session;  // the receiver's number for the pair of workers
+    std::uint32_t tag;      // ferry's for a message; in all else, the sender's number for the pair
+    // Counts of messages, which wrap.
+    std::uint16_t sent;       // before this one
+    std::uint16_t received;   // with none missing
+    std::uint16_t delivered;  // to ferry
+    Kind kind;
+    std::uint8_t padding;  // bytes at the end, so that the next packet in a shared buffer is aligned
+};
+
+struct KeyName {
+    auto operator<=>(const KeyName&) const = default;
+
+    std::uint64_t stamp;
+    std::uint64_t slot;
+};
+
+/// The truth about a region, from its owner.
+struct Verdict {
+    KeyName key;
+    std::uint64_t address;
+    std::uint64_t size;
+    std::uint64_t remote_key;
+    std::uint32_t access;    // 0 if there is no such region
+    std::uint32_t lease_ns;  // for which it will not end, counted from the inquiry
+};
+
+}  // namespace ferry::ofi
