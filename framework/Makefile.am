@@ -25,6 +25,7 @@ kitinclude_HEADERS = \
 	%D%/include/ferry/kit/btl.hpp \
 	%D%/include/ferry/kit/devices.hpp \
 	%D%/include/ferry/kit/foreign.hpp \
+	%D%/include/ferry/kit/ip.hpp \
 	%D%/include/ferry/kit/neighbour.hpp \
 	%D%/include/ferry/kit/plugin.hpp \
 	%D%/include/ferry/kit/posix.hpp \

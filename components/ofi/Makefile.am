@@ -10,7 +10,6 @@ lib_ferry_mca_btl_ofi_la_SOURCES = \
 	%D%/domain.cpp %D%/domain.hpp \
 	%D%/endpoint.cpp %D%/endpoint.hpp \
 	%D%/endpoint_access.cpp \
-	%D%/ip.cpp %D%/ip.hpp \
 	%D%/keeper.hpp \
 	%D%/library.cpp %D%/library.hpp \
 	%D%/parameters.hpp \

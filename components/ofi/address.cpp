@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "quirks.hpp"
 #include "wire.hpp"
 
 namespace ferry::ofi {

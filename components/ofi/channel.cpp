@@ -54,7 +54,8 @@ void Channel::open_queue() {
     options.format = FI_CQ_FORMAT_DATA;
     options.wait_obj = FI_WAIT_FD;
     fid_cq* made = nullptr;
-    if (fi_cq_open(domain_.native(), &options, &made, nullptr) != 0) {
+    if (domain_.device().quirks.broken_descriptor != nullptr ||
+        fi_cq_open(domain_.native(), &options, &made, nullptr) != 0) {
         options.wait_obj = FI_WAIT_NONE;
         domain_.library().check(fi_cq_open(domain_.native(), &options, &made, nullptr),
                                 "cannot open a completion queue");

@@ -4,7 +4,6 @@
 
 #include "parameters.hpp"
 #include "port.hpp"
-#include "quirks.hpp"
 
 namespace ferry::ofi {
 namespace {
@@ -43,7 +42,7 @@ public:
         domain_.lower(capabilities_);
         const auto checking = scope_.get<parameters::Checking>(parameters::check_keys);
         checks_keys_ = checking == parameters::Checking::always ||
-                       (checking != parameters::Checking::never && quirks_of(provider()).mishandles_bad_keys);
+                       (checking != parameters::Checking::never && domain_.device().quirks.mishandles_bad_keys);
         capabilities_.needs_target |= checks_keys_ ? 1 : 0;
         const std::size_t largest_body = std::max<std::size_t>(capabilities_.max_send_size, smallest_body);
         if (domain_.has_mode(FI_MR_LOCAL)) {

@@ -6,7 +6,6 @@
 #include <ferry/kit/devices.hpp>
 
 #include "parameters.hpp"
-#include "quirks.hpp"
 
 namespace ferry::ofi {
 namespace {
@@ -32,11 +31,9 @@ Info hints_for(const Library& library, const std::string& provider, Wishes wishe
 }
 
 Device describe(const Library& library, const fi_info& info, const std::vector<Ip>& own) {
-    Device device{library.copy(&info)};
+    Device device{library.copy(&info), quirks_of(info.fabric_attr->prov_name, library.major_version())};
     if (info.addr_format == FI_SOCKADDR || info.addr_format == FI_SOCKADDR_IN || info.addr_format == FI_SOCKADDR_IN6) {
-        device.ip = Ip::from_socket_address(info.src_addr);
-        const auto known = std::ranges::find_if(own, [&](const Ip& each) { return each.same_address(device.ip); });
-        device.ip = known != own.end() ? *known : device.ip;
+        device.ip = Ip::from_socket_address(info.src_addr).as_in(own);
     }
     const fid_nic* const nic = info.nic;
     if (nic != nullptr && nic->bus_attr != nullptr && nic->bus_attr->bus_type == FI_BUS_PCI) {
@@ -163,14 +160,19 @@ std::vector<Device> discover(const Library& library, const ferry_btl_setup& setu
     const std::string provider = search.choose_provider();
 
     const kit::BtlFlags wanted = kit::flags_of(*setup.capabilities);
-    const bool single = (scope.get<int>(parameters::force_modes) & parameters::single_receives) != 0;
-    const char* const broken_atomics = quirks_of(provider).broken_atomics;
-    if (broken_atomics != nullptr) {
-        scope.note("the atomics of provider " + provider + " are not used: " + broken_atomics);
+    const Quirks quirks = quirks_of(provider, library.major_version());
+    for (const auto& [feature, fault] : {std::pair{"atomics", quirks.broken_atomics},
+                                         {"FI_MULTI_RECV", quirks.broken_multi_receive},
+                                         {"FI_WAIT_FD", quirks.broken_descriptor}}) {
+        if (fault != nullptr) {
+            scope.note("ofi uses provider " + provider + " without " + feature + ", because " + fault);
+        }
     }
+    const bool single = quirks.broken_multi_receive != nullptr ||
+                        (scope.get<int>(parameters::force_modes) & parameters::single_receives) != 0;
     const bool rma = wanted.has(FERRY_BTL_PUT) || wanted.has(FERRY_BTL_GET);
     const bool atomics =
-        broken_atomics == nullptr && (wanted.has(FERRY_BTL_ATOMICS) || wanted.has(FERRY_BTL_FETCHING_ATOMICS));
+        quirks.broken_atomics == nullptr && (wanted.has(FERRY_BTL_ATOMICS) || wanted.has(FERRY_BTL_FETCHING_ATOMICS));
 
     // Counting down gives up the least valuable first.
     const unsigned all = (rma ? 8U : 0U) | 4U | (atomics ? 2U : 0U) | (single ? 0U : 1U);

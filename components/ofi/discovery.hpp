@@ -3,11 +3,14 @@
 #include <vector>
 
 #include <ferry/btl.h>
+#include <ferry/kit/ip.hpp>
 
-#include "ip.hpp"
 #include "library.hpp"
+#include "quirks.hpp"
 
 namespace ferry::ofi {
+
+using kit::Ip;
 
 /// A domain of the chosen provider: an interface or a NIC.
 struct Device {
@@ -16,6 +19,7 @@ struct Device {
     [[nodiscard]] bool completes_on_delivery() const { return (info->tx_attr->op_flags & FI_DELIVERY_COMPLETE) != 0; }
 
     Info info;
+    Quirks quirks;
     Ip ip{};  // empty if the provider has other addresses
     std::string pci{};
     std::uint32_t bandwidth = 0;  // Mbit/s

@@ -1,6 +1,7 @@
 // A session's life and its messages. endpoint_access.cpp has the one-sided operations.
 #include <algorithm>
-#include <sstream>
+
+#include <ferry/kit/devices.hpp>
 
 #include "port.hpp"
 
@@ -25,12 +26,6 @@ Body read(kit::Bytes bytes) {
     return body;
 }
 
-std::string seconds(Clock::duration time) {
-    std::ostringstream text;
-    text << std::chrono::duration<double>{time}.count() << " s";
-    return text.str();
-}
-
 }  // namespace
 
 Endpoint::Endpoint(Port& port, std::uint32_t number, const Identity& peer, const std::string& name)
@@ -44,10 +39,7 @@ void Endpoint::watch_process() {
     if (!own.sees_process_of(peer_) || own.process.pid == peer_.process.pid) {
         return;
     }
-    process_ = kit::Descriptor{static_cast<int>(syscall(SYS_pidfd_open, peer_.process.pid, 0))};
-    if (!process_ && errno == ESRCH) {
-        throw Error{FERRY_ERR_PEER_FAILED, "its process has ended"};
-    }
+    process_ = kit::watch_process(peer_.process.pid);
     if (process_) {
         port_.watch_process(process_.get(), *this);
     }
@@ -390,8 +382,7 @@ void Endpoint::tick(Clock::duration passed) {
     const Clock::duration timeout = port_.commons.peer_timeout;
     silence_ += passed;
     if (state_ == State::greeting && silence_ >= timeout) {
-        end("nothing at " + peer_.place() + " has answered as that rank within " + seconds(timeout) +
-            " (btl_base_peer_timeout)");
+        end("nothing at " + peer_.place() + " has answered as that rank within " + kit::describe_timeout(timeout));
     } else if (state_ == State::greeting && silence_ >= late_after && !std::exchange(told_late_, true)) {
         want_report();
     }
@@ -401,9 +392,7 @@ void Endpoint::tick(Clock::duration passed) {
     // A neighbour that is merely stopped has not failed.
     const bool certain = process_ && port_.commons.own.identity.shares_network_with(peer_);
     if (silence_ >= timeout && !certain) {
-        abort(
-            ("there was no sign of life at " + peer_.place() + " for " + seconds(timeout) + " (btl_base_peer_timeout)")
-                .c_str());
+        abort(("there was no sign of life at " + peer_.place() + " for " + kit::describe_timeout(timeout)).c_str());
     } else if (silence_ >= pinged_at_ + timeout / pings_per_timeout && silence_ < timeout && stalled_.empty()) {
         pinged_at_ = silence_;
         ping();
@@ -417,15 +406,17 @@ void Endpoint::process_ended() {
     abandon_requests();
 }
 
-void Endpoint::leave() {
-    leaving_ = state_ == State::open && peer_.context != port_.commons.own.identity.context;
-    if (leaving_) {
-        say(Kind::bye);
+bool Endpoint::leave() {
+    if (peer_.context == port_.commons.own.identity.context) {
+        return true;
     }
-}
-
-bool Endpoint::has_left() const {
-    return !leaving_ || (state_ == State::ended && (!finished_ || (stalled_.empty() && packets_posted_ == 0)));
+    if (state_ == State::open && !std::exchange(said_bye_, true)) {
+        attempt([&] { say(Kind::bye); });
+    }
+    // A peer that is about to answer a hello must find someone there.
+    return state_ == State::greeting
+               ? told_late_
+               : state_ != State::open && (!finished_ || (stalled_.empty() && packets_posted_ == 0));
 }
 
 void Endpoint::disconnect() {

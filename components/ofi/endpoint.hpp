@@ -37,8 +37,8 @@ public:
     void retry();
     void tick(Clock::duration passed);
     void process_ended();
-    void leave();
-    [[nodiscard]] bool has_left() const;
+    /// To be called until it answers true.
+    bool leave();
     /// Makes the upcalls that are due.
     void report();
     [[nodiscard]] ferry_status explain(ferry_status status) const;
@@ -120,7 +120,7 @@ private:
     bool told_end_ = false;
     bool reporting_ = false;
     bool finished_ = false;  // the peer, in good order
-    bool leaving_ = false;
+    bool said_bye_ = false;
     std::string reason_;
 
     std::uint16_t sent_ = 0;

@@ -1,6 +1,5 @@
 // Puts, gets and atomics. Where a provider cannot survive a bad key, the owner vouches for the key first.
 #include "port.hpp"
-#include "quirks.hpp"
 
 namespace ferry::ofi {
 namespace {
@@ -164,7 +163,7 @@ void Endpoint::abandon_requests() {
             port_.channel.give_back(request);
         }
     }
-    if (touches_memory && !finished_ && quirks_of(port_.commons.domain.device().provider()).has_connections) {
+    if (touches_memory && !finished_ && port_.commons.domain.device().quirks.has_connections) {
         port_.channel.remove_peer(std::exchange(peer_address_, FI_ADDR_NOTAVAIL));
     }
 }

@@ -57,7 +57,10 @@ Owned<fid_fabric> Library::open_fabric(const fi_info& info) const {
                             [&](auto** made) { return fabric_(info.fabric_attr, made, nullptr); });
 }
 
-std::string Library::describe(long result) const { return strerror_(static_cast<int>(std::abs(result))); }
+std::string Library::describe(long result) const {
+    const int code = static_cast<int>(std::abs(result));
+    return code < FI_ERRNO_OFFSET ? kit::explain_errno(code) : strerror_(code);
+}
 
 void Library::check(long result, const char* what) const {
     if (result <= -FI_ERRNO_OFFSET) {

@@ -28,6 +28,7 @@ public:
 
     /// Such as "1.17".
     [[nodiscard]] std::string version() const;
+    [[nodiscard]] unsigned major_version() const { return FI_MAJOR(version_); }
     /// With null, an empty one. The library allocates it, since its size varies with the version.
     [[nodiscard]] Info copy(const fi_info* info) const;
     /// A list, which may be null.

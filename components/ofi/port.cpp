@@ -32,11 +32,8 @@ Port::~Port() {
 
 // Without it, a peer could not tell an orderly end from a crash.
 void Port::say_goodbye() {
-    for (const auto& session : sessions_) {
-        session->attempt([&] { session->leave(); });
-    }
     const Clock::time_point start = Clock::now();
-    while (!std::ranges::all_of(sessions_, &Endpoint::has_left) && Clock::now() < start + longest_goodbye) {
+    while (std::ranges::count(sessions_, false, &Endpoint::leave) != 0 && Clock::now() < start + longest_goodbye) {
         if (!move()) {
             keep_time();
             std::this_thread::sleep_for((Clock::now() - start) / 8);

@@ -1,4 +1,4 @@
-// Where providers differ from what they advertise. tests/programs/bare_fabric.cpp shows each without ferry.
+// Where providers differ from what they advertise. tests/programs/bare_fabric.cpp shows each fault without ferry.
 #pragma once
 
 #include <algorithm>
@@ -8,31 +8,32 @@
 namespace ferry::ofi {
 
 struct Quirks {
-    std::string_view core;
     /// A bad key drops the connection and the messages in it, hangs, or goes unnoticed.
     bool mishandles_bad_keys = false;
     /// Removing a peer's address closes the connection to it, and so ends what is under way.
     bool has_connections = false;
-    /// Why its atomics are not used.
+    // Why each of these is not used.
     const char* broken_atomics = nullptr;
+    const char* broken_multi_receive = nullptr;
+    const char* broken_descriptor = nullptr;
 };
 
 /// The provider beneath a name such as "tcp;ofi_rxm".
 inline std::string_view core_of(std::string_view provider) { return provider.substr(0, provider.find(';')); }
 
-inline Quirks quirks_of(std::string_view provider) {
-    constexpr auto known = std::to_array<Quirks>({
-        {.core = "tcp", .mishandles_bad_keys = true, .has_connections = true},
-        {.core = "verbs", .mishandles_bad_keys = true, .has_connections = true},
-        {.core = "net", .mishandles_bad_keys = true},
-        {.core = "udp", .mishandles_bad_keys = true},
-        {.core = "shm", .mishandles_bad_keys = true},
-        {.core = "sockets", .mishandles_bad_keys = true},
-    });
-    const auto* found = std::ranges::find(known, core_of(provider), &Quirks::core);
-    Quirks quirks = found != known.end() ? *found : Quirks{};
+inline Quirks quirks_of(std::string_view provider, unsigned major_version) {
+    constexpr auto touchy = std::to_array<std::string_view>({"tcp", "verbs", "net", "udp", "shm", "sockets"});
+    Quirks quirks{.mishandles_bad_keys = std::ranges::count(touchy, core_of(provider)) != 0,
+                  .has_connections = provider.ends_with(";ofi_rxm")};
     if (provider == "net") {
-        quirks.broken_atomics = "it offers FI_ATOMIC, and answers each atomic with FI_ENOSYS";
+        quirks.broken_atomics = "it answers each atomic with FI_ENOSYS";
+        quirks.broken_descriptor = "a completion queue's descriptor stays readable";
+    }
+    if (provider.ends_with(";ofi_rxd") && major_version < 2) {
+        quirks.broken_atomics = "it crashes on a burst of fetching atomics";
+    }
+    if (provider == "shm" && major_version < 2) {
+        quirks.broken_multi_receive = "it crashes on FI_OPT_MIN_MULTI_RECV";
     }
     return quirks;
 }

@@ -1,4 +1,4 @@
-// What components with network devices share: choosing among them, and explaining a refusal to pin memory.
+// What components with network devices share: choosing among them, and the words for their common troubles.
 #pragma once
 
 #include <algorithm>
@@ -55,6 +55,12 @@ std::vector<Candidate> choose_devices(const ferry_btl_setup& setup, std::vector<
         chosen.push_back(std::move(candidates[index]));
     }
     return chosen;
+}
+
+inline std::string describe_timeout(std::chrono::duration<double> timeout) {
+    std::ostringstream text;
+    text << timeout.count() << " s (btl_base_peer_timeout)";
+    return text.str();
 }
 
 /// For a device that has refused to pin about `size` bytes, with the errno `code`.

@@ -41,6 +41,19 @@ struct ProcessName {
     std::uint32_t user;
 };
 
+/// A descriptor that turns readable when a process ends; none where the kernel has no pidfd.
+inline Descriptor watch_process(pid_t pid) {
+    Descriptor handle{static_cast<int>(syscall(SYS_pidfd_open, pid, 0))};
+    const int code = handle ? 0 : errno;
+    if (code == ESRCH) {
+        throw Error{FERRY_ERR_PEER_FAILED, "its process has ended"};
+    }
+    if (code == EMFILE || code == ENFILE) {
+        throw_errno("cannot watch the peer", code);
+    }
+    return handle;
+}
+
 class Neighbour {
 public:
     /// `anchor` is a file that the process holds for as long as it is of interest.

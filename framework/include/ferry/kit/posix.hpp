@@ -23,15 +23,20 @@ namespace ferry::kit {
 
 inline std::string errno_text(int code) { return std::generic_category().message(code); }
 
-[[noreturn]] inline void throw_errno(const std::string& what, int code = errno) {
-    std::string text = what + ": " + errno_text(code);
+/// With the limit behind it, and the remedy.
+inline std::string explain_errno(int code) {
+    std::string text = errno_text(code);
     if (rlimit limit{}; code == EMFILE && getrlimit(RLIMIT_NOFILE, &limit) == 0) {
         text += " (the limit is " + std::to_string(limit.rlim_cur) + "; raise it with ulimit -n)";
     } else if (code == ENOMEM && getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
         text += " (address space is limited to " + std::to_string(limit.rlim_cur) + " bytes; raise it with ulimit -v)";
     }
+    return text;
+}
+
+[[noreturn]] inline void throw_errno(const std::string& what, int code = errno) {
     const bool exhausted = code == EMFILE || code == ENFILE || code == ENOMEM || code == ENOSPC;
-    throw Error{exhausted ? FERRY_ERR_RESOURCE : FERRY_ERR_SYSTEM, text};
+    throw Error{exhausted ? FERRY_ERR_RESOURCE : FERRY_ERR_SYSTEM, what + ": " + explain_errno(code)};
 }
 
 class Descriptor {

@@ -1,17 +1,45 @@
-#include "ip.hpp"
+#pragma once
 
 #include <arpa/inet.h>
 #include <ifaddrs.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <charconv>
+#include <cstdint>
 #include <cstring>
 #include <memory>
+#include <optional>
+#include <string>
+#include <vector>
 
-namespace ferry::ofi {
+namespace ferry::kit {
 
-Ip Ip::from_socket_address(const void* address) {
+/// An IP address, with the subnet around it.
+struct Ip {
+    /// Empty unless it is a sockaddr of IPv4 or IPv6.
+    static Ip from_socket_address(const void* address);
+    /// Such as "10.1.0.0/16".
+    static std::optional<Ip> parse_subnet(const std::string& text);
+    /// Those of this host's interfaces.
+    static std::vector<Ip> of_this_host();
+
+    explicit operator bool() const { return version != 0; }
+    [[nodiscard]] bool same_address(const Ip& other) const { return version == other.version && bytes == other.bytes; }
+    /// With the subnet that it has among `known`, if it is there.
+    [[nodiscard]] Ip as_in(const std::vector<Ip>& known) const;
+    [[nodiscard]] bool subnet_holds(const Ip& other) const;
+    [[nodiscard]] bool is_loopback() const;
+    [[nodiscard]] bool is_link_local() const { return version == 6 && bytes[0] == 0xfe && (bytes[1] & 0xc0U) == 0x80; }
+    [[nodiscard]] std::string text() const;
+
+    std::uint32_t version = 0;  // 4 or 6
+    std::uint32_t prefix = 0;   // bits
+    std::array<std::uint8_t, 16> bytes{};
+};
+
+inline Ip Ip::from_socket_address(const void* address) {
     const int family = address != nullptr ? static_cast<const sockaddr*>(address)->sa_family : AF_UNSPEC;
     Ip ip;
     if (family == AF_INET) {
@@ -24,7 +52,7 @@ Ip Ip::from_socket_address(const void* address) {
     return ip;
 }
 
-std::optional<Ip> Ip::parse_subnet(const std::string& text) {
+inline std::optional<Ip> Ip::parse_subnet(const std::string& text) {
     const std::size_t slash = text.find('/');
     Ip ip = text.find(':') == std::string::npos ? Ip{4, 32} : Ip{6, 128};
     const std::uint32_t bits = ip.prefix;
@@ -40,7 +68,7 @@ std::optional<Ip> Ip::parse_subnet(const std::string& text) {
     return valid ? std::optional{ip} : std::nullopt;
 }
 
-std::vector<Ip> Ip::of_this_host() {
+inline std::vector<Ip> Ip::of_this_host() {
     ifaddrs* first = nullptr;
     const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> list{getifaddrs(&first) == 0 ? first : nullptr, freeifaddrs};
     std::vector<Ip> all;
@@ -56,7 +84,12 @@ std::vector<Ip> Ip::of_this_host() {
     return all;
 }
 
-bool Ip::subnet_holds(const Ip& other) const {
+inline Ip Ip::as_in(const std::vector<Ip>& known) const {
+    const auto found = std::ranges::find_if(known, [&](const Ip& each) { return same_address(each); });
+    return found != known.end() ? *found : *this;
+}
+
+inline bool Ip::subnet_holds(const Ip& other) const {
     std::size_t equal_bits = 0;
     for (std::size_t index = 0; index < bytes.size() && equal_bits == 8 * index; ++index) {
         equal_bits +=
@@ -65,14 +98,14 @@ bool Ip::subnet_holds(const Ip& other) const {
     return version == other.version && equal_bits >= prefix;
 }
 
-bool Ip::is_loopback() const {
+inline bool Ip::is_loopback() const {
     return version == 4 ? bytes[0] == 127 : version == 6 && std::memcmp(&bytes, &in6addr_loopback, sizeof bytes) == 0;
 }
 
-std::string Ip::text() const {
+inline std::string Ip::text() const {
     std::array<char, INET6_ADDRSTRLEN> text{};
     inet_ntop(version == 4 ? AF_INET : AF_INET6, bytes.data(), text.data(), text.size());
     return text.data();
 }
 
-}  // namespace ferry::ofi
+}  // namespace ferry::kit

@@ -1,0 +1,18 @@
+if BUILD_VERBS
+pkglib_LTLIBRARIES += lib/ferry/mca_btl_verbs.la
+lib_ferry_mca_btl_verbs_la_CPPFLAGS = $(component_cppflags) $(VERBS_CFLAGS)
+# libibverbs never unloads its drivers, which point back into it.
+lib_ferry_mca_btl_verbs_la_LDFLAGS = $(component_ldflags) -Wl,-z,nodelete
+lib_ferry_mca_btl_verbs_la_LIBADD = $(VERBS_LIBS)
+lib_ferry_mca_btl_verbs_la_SOURCES = \
+	%D%/component.cpp \
+	%D%/datagrams.cpp %D%/datagrams.hpp \
+	%D%/device.cpp %D%/device.hpp \
+	%D%/endpoint.cpp %D%/endpoint.hpp \
+	%D%/key.hpp \
+	%D%/parameters.hpp \
+	%D%/path.hpp \
+	%D%/port.cpp %D%/port.hpp \
+	%D%/queues.cpp %D%/queues.hpp \
+	%D%/switchboard.cpp %D%/switchboard.hpp
+endif

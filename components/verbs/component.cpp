@@ -1,0 +1,159 @@
+// verbs: InfiniBand and RoCE, on reliable queue pairs.
+#include <ferry/kit/btl.hpp>
+
+#include "key.hpp"
+#include "parameters.hpp"
+#include "port.hpp"
+
+namespace ferry::verbs {
+namespace {
+
+// A greeting must fit, however short messages are.
+constexpr std::uint64_t smallest_buffer = FERRY_BTL_MAX_ADDRESS;
+constexpr std::uint64_t largest_buffer = 65536;
+
+class Module {
+public:
+    using Remote = Route;
+    using Port = verbs::Port;
+    using Endpoint = verbs::Endpoint;
+
+    static constexpr kit::About about{"verbs", "0.1.0", "InfiniBand and RoCE through libibverbs", parameters::all};
+    static constexpr ferry_btl_reach reach = FERRY_BTL_NETWORK;
+    // A write completes when the peer's NIC has it, which is before it is in memory.
+    static constexpr ferry_btl_capabilities capabilities = kit::Capabilities{
+        .flags = {FERRY_BTL_SEND, FERRY_BTL_PUT, FERRY_BTL_GET, FERRY_BTL_ATOMICS, FERRY_BTL_FETCHING_ATOMICS},
+        .atomic_flags = {FERRY_BTL_ATOMIC_ADD, FERRY_BTL_ATOMIC_CSWAP},
+        .orderings = {FERRY_BTL_PUT_AFTER_PUT, FERRY_BTL_GET_AFTER_PUT, FERRY_BTL_SEND_AFTER_PUT},
+        .key_size = sizeof(KeyData),
+        .eager_limit = 8192,
+        .max_send_size = 8192,
+        .exclusivity = 1024,
+        .latency = 2,
+    };
+
+    Module(const ferry_btl_setup& setup, Device device)
+        : scope_{setup.scope},
+          device_{std::move(device)},
+          capabilities_{lowered(*setup.capabilities)},
+          queues_{make_queues(setup.workers)},
+          switchboard_{setup, device_, queues_},
+          address_{wire_version, switchboard_.identity(), device_.gids()} {}
+
+    static void open(const ferry_btl_setup& setup) {
+        std::vector<Device> devices = Device::discover(setup);
+        std::vector<std::string> problems;
+        for (Device& device : devices) {
+            try {
+                auto module = std::make_unique<Module>(setup, std::move(device));
+                const Module& made = *module;
+                kit::add_module(setup, std::move(module), made.device_.name().c_str(), made.capabilities_);
+            } catch (const Error& problem) {
+                problems.emplace_back(problem.what());
+            }
+        }
+        // Unlike the want of a device, this is worth a word: the job would crawl on TCP.
+        for (const std::string& problem : problems) {
+            if (setup.survey == 0) {
+                kit::Scope{setup.scope}.warn("verbs leaves a device unused: " + problem);
+            }
+        }
+        if (problems.size() == devices.size()) {
+            throw Error{FERRY_ERR_RESOURCE, problems.front()};
+        }
+    }
+
+    [[nodiscard]] kit::Bytes address() const { return std::as_bytes(std::span{&address_, 1}); }
+
+    [[nodiscard]] std::unique_ptr<Route> attach(kit::Bytes bytes, ferry_btl_capabilities& shared) const {
+        Address peer{};
+        if (bytes.size() == sizeof peer) {
+            std::memcpy(&peer, bytes.data(), sizeof peer);
+        }
+        if (peer.version != wire_version) {
+            throw Error{FERRY_ERR_UNREACHABLE, "the peer has another version of it"};
+        }
+        const Path path = choose_path(address_.gids, peer.gids);
+        shared.latency += path.is_routed() ? 1 : 0;
+        return std::make_unique<Route>(Route{peer.identity, path});
+    }
+
+    [[nodiscard]] std::unique_ptr<Port> open_port(std::uint32_t worker, const ferry_btl_upcalls& upcalls) {
+        return std::make_unique<Port>(scope_, device_, queues_.at(worker), switchboard_, worker, upcalls);
+    }
+
+    void register_memory(const ferry_btl_region& region, void* key_data) {
+        const ferry_btl_key& key = *region.key;
+        KeyData data{};
+        if (key.size != 0) {
+            Owned<ibv_mr> pinned = device_.pin(reinterpret_cast<void*>(key.address), key.size, access_of(key));
+            data = {pinned->rkey, pinned->lkey, 0};
+            const std::scoped_lock lock{mutex_};
+            regions_.emplace(key.stamp, std::move(pinned));
+        }
+        data.seal = data.seal_for(key);
+        std::memcpy(key_data, &data, sizeof data);
+    }
+
+    void deregister_memory(const ferry_btl_key& key, const void*) {
+        const std::scoped_lock lock{mutex_};
+        regions_.erase(key.stamp);
+    }
+
+private:
+    [[nodiscard]] bool has_atomics() const { return device_.limits().atomic_cap != IBV_ATOMIC_NONE; }
+
+    static std::uint32_t buffer_size(std::uint64_t max_send_size) {
+        return static_cast<std::uint32_t>(kit::round_up(std::max(max_send_size, smallest_buffer), 64));
+    }
+
+    [[nodiscard]] ferry_btl_capabilities lowered(ferry_btl_capabilities own) const {
+        const std::uint64_t largest = device_.link().max_msg_sz;
+        own.put_limit = own.put_limit != 0 ? std::min(own.put_limit, largest) : largest;
+        own.get_limit = own.get_limit != 0 ? std::min(own.get_limit, largest) : largest;
+        own.max_send_size = std::min(own.max_send_size, largest_buffer);
+        own.put_registers_from = own.get_registers_from = buffer_size(own.max_send_size) + 1;
+        own.bandwidth = own.bandwidth != 0 ? own.bandwidth : device_.bandwidth();
+        if (!has_atomics()) {
+            own.flags = kit::flags_of(own).without({FERRY_BTL_ATOMICS, FERRY_BTL_FETCHING_ATOMICS}).bits();
+            own.atomic_flags = 0;
+        }
+        return own;
+    }
+
+    [[nodiscard]] std::deque<Queues> make_queues(std::uint32_t workers) const {
+        const Queues::Sizes sizes{buffer_size(capabilities_.max_send_size),
+                                  scope_.get<std::uint32_t>(parameters::send_queue),
+                                  scope_.get<std::uint32_t>(parameters::receive_queue)};
+        std::deque<Queues> queues;
+        while (queues.size() < workers) {
+            queues.emplace_back(device_, sizes);
+        }
+        return queues;
+    }
+
+    [[nodiscard]] unsigned access_of(const ferry_btl_key& key) const {
+        const auto grant = [&](unsigned bit, unsigned access) { return (key.access & bit) != 0 ? access : 0; };
+        return grant(FERRY_ACCESS_READ, IBV_ACCESS_REMOTE_READ) |
+               grant(FERRY_ACCESS_WRITE, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE) |
+               grant(FERRY_ACCESS_ATOMIC, has_atomics() ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_ATOMIC : 0) |
+               grant(FERRY_BTL_ACCESS_LOCAL_WRITE, IBV_ACCESS_LOCAL_WRITE);
+    }
+
+    kit::Scope scope_;
+    Device device_;
+    ferry_btl_capabilities capabilities_;
+    std::deque<Queues> queues_;  // one for each worker
+    Switchboard switchboard_;
+    Address address_;
+    std::mutex mutex_;
+    std::unordered_map<std::uint64_t, Owned<ibv_mr>> regions_;  // by stamp
+};
+
+}  // namespace
+}  // namespace ferry::verbs
+
+extern "C" FERRY_EXPORT const ferry_plugin* mca_btl_verbs_component(std::uint32_t, std::uint32_t,
+                                                                    const ferry_host* host) {
+    return ferry::kit::export_btl<ferry::verbs::Module>(host);
+}

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+
+#include "device.hpp"
+
+namespace ferry::verbs {
+
+/// What two modules say to each other outside any connection.
+struct Letter {
+    enum class Kind : std::uint32_t { answer, call, ping, hang_up, bye };
+
+    std::uint64_t token;   // the id of the receiving module, which a stray letter lacks
+    std::uint64_t serial;  // an answer repeats it
+    Identity from;
+    Path path;  // as the sender sees it
+    Kind kind;
+    std::uint32_t queue;  // the number of the caller's queue pair, or of the one that answers it; 0 for a refusal
+    std::uint32_t from_worker;
+    std::uint32_t to_worker;
+};
+
+/// An unreliable datagram queue pair, for letters.
+class Datagrams {
+public:
+    explicit Datagrams(const Device& device);
+
+    [[nodiscard]] std::uint32_t number() const { return queue_->qp_num; }
+    [[nodiscard]] int descriptor() const { return completions_.descriptor(); }
+    /// It may be lost, as when too many are on their way.
+    void send(const Letter& letter, ibv_ah& route, std::uint32_t peer_queue);
+    /// Afterwards the descriptor tells of more.
+    void receive(const std::function<void(const Letter&)>& handle);
+
+private:
+    void post_receive(std::uint64_t index) const;
+
+    Completions completions_;
+    Buffers buffers_;  // the first half for receives
+    std::vector<std::uint64_t> free_;
+    Owned<ibv_qp> queue_;
+};
+
+}  // namespace ferry::verbs

@@ -1,0 +1,331 @@
+#include "key.hpp"
+#include "port.hpp"
+
+namespace ferry::verbs {
+namespace {
+
+// Beyond btl_verbs_send_queue: the greeting, and a message that was reserved before the queue filled.
+constexpr std::uint32_t spare_work = 2;
+
+std::byte* memory_of(const ibv_sge& buffer) { return reinterpret_cast<std::byte*>(buffer.addr); }
+
+}  // namespace
+
+Endpoint::Endpoint(Port& port, std::uint32_t number, const Route& route, std::uint32_t peer_worker, void* link)
+    : port_{port},
+      number_{number},
+      route_{route},
+      peer_worker_{peer_worker},
+      link_{link},
+      ring_(std::bit_ceil(port.queues.sizes().sends + spare_work)) {
+    call();
+}
+
+// ---- Connecting ----
+
+void Endpoint::call() {
+    state_ = State::calling;
+    ++generation_;
+    posted_ = retired_;
+    queue_.reset();
+    queue_ = port_.queues.make_sender(port_.queues.sizes().sends + spare_work);
+    port_.switchboard.call(route_.peer, route_.path, port_.worker, peer_worker_, queue_->qp_num);
+}
+
+void Endpoint::answered(std::uint32_t peer_queue) {
+    if (state_ != State::calling) {
+        return;
+    }
+    port_.device.connect(*queue_, route_.path, route_.peer, peer_queue);
+    state_ = State::open;
+    post_queued();
+    if (!std::exchange(reached_, true)) {
+        port_.upcalls.reached(link_, this, FERRY_DONE);
+    }
+}
+
+void Endpoint::late() {
+    if (!reached_ && state_ == State::calling) {
+        port_.upcalls.reached(link_, this, FERRY_RETRY);
+    }
+}
+
+// ---- Posting ----
+
+// An end is first told through an upcall, which has the better words for it.
+ferry_status Endpoint::room(bool needs_buffer) {
+    if (state_ == State::buried) [[unlikely]] {
+        return kit::fail(FERRY_ERR_PEER_FAILED, reason_.c_str());
+    }
+    const bool full = state_ != State::open || queued_ - retired_ >= port_.queues.sizes().sends ||
+                      port_.signalled >= Queues::most_signalled || (needs_buffer && !port_.queues.has_buffer());
+    return full ? FERRY_RETRY : FERRY_DONE;
+}
+
+Endpoint::Work& Endpoint::next_work(ibv_wr_opcode opcode, void* token) {
+    Work& work = at(queued_);
+    work.opcode = opcode;
+    work.local = {};
+    work.is_inline = work.has_buffer = false;
+    work.token = token;
+    work.copy_back_to = nullptr;
+    work.remote_address = work.remote_key = 0;
+    return work;
+}
+
+void Endpoint::use_buffer(Work& work, ibv_sge buffer, std::size_t size) {
+    work.local = {buffer.addr, static_cast<std::uint32_t>(size), buffer.lkey};
+    work.has_buffer = true;
+}
+
+// Completions come in order, so one stands for all the work before it. Only what holds nothing can go without.
+void Endpoint::enqueue(Work& work) noexcept {
+    work.signalled = work.token != nullptr || work.has_buffer || 4 * ++unsignalled_ >= port_.queues.sizes().sends;
+    if (work.signalled) {
+        unsignalled_ = 0;
+        ++port_.signalled;
+    }
+    ++queued_;
+    post_queued();
+}
+
+void Endpoint::post_queued() noexcept {
+    for (; posted_ != queued_ && state_ == State::open; ++posted_) {
+        Work& work = at(posted_);
+        ibv_send_wr request{};
+        request.wr_id = std::uint64_t{number_} << 40U | std::uint64_t{generation_} << 32U | posted_;
+        request.sg_list = &work.local;
+        request.num_sge = work.local.length != 0 ? 1 : 0;
+        request.opcode = work.opcode;
+        request.send_flags =
+            (work.signalled ? unsigned{IBV_SEND_SIGNALED} : 0U) | (work.is_inline ? unsigned{IBV_SEND_INLINE} : 0U);
+        request.imm_data = work.tag;
+        if (work.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || work.opcode == IBV_WR_ATOMIC_CMP_AND_SWP) {
+            request.wr.atomic = {work.remote_address, work.compare_or_add, work.swap, work.remote_key};
+        } else {
+            request.wr.rdma = {work.remote_address, work.remote_key};
+        }
+        ibv_send_wr* refused = nullptr;
+        // A queue pair that has just broken may refuse too. Its error is on its way, and settles what becomes of this.
+        if (const int code = ibv_post_send(queue_.get(), &request, &refused); code != 0) [[unlikely]] {
+            if (!is_broken()) {
+                end(port_.device.name() + " refuses to send: " + kit::errno_text(code), false);
+            }
+            return;
+        }
+    }
+}
+
+bool Endpoint::is_broken() const {
+    ibv_qp_attr now{};
+    ibv_qp_init_attr made{};
+    return posted_ != retired_ && ibv_query_qp(queue_.get(), &now, IBV_QP_STATE, &made) == 0 &&
+           now.qp_state == IBV_QPS_ERR;
+}
+
+// Only with the first message, so that ferry hears nothing of a peer that merely accesses memory or tries a rail.
+void Endpoint::greet() {
+    const kit::Bytes address = port_.scope.context_address();
+    Work& work = next_work(IBV_WR_SEND, nullptr);
+    use_buffer(work, port_.queues.take_buffer(), address.size());
+    std::ranges::copy(address, memory_of(work.local));
+    greeted_ = true;
+    enqueue(work);
+}
+
+ferry_status Endpoint::reserve(std::size_t size, void*& buffer) {
+    if (!greeted_) [[unlikely]] {
+        if (const ferry_status status = room(true); status != FERRY_DONE) {
+            return status;
+        }
+        greet();
+    }
+    reserved_inline_ = size <= port_.queues.inline_size();
+    const bool needs_buffer = !reserved_inline_ && !reserved_buffer_;
+    if (const ferry_status status = room(needs_buffer); status != FERRY_DONE) [[unlikely]] {
+        return status;
+    }
+    if (needs_buffer) {
+        reserved_buffer_ = port_.queues.take_buffer();
+    }
+    buffer = reserved_inline_ ? reserved_data_.data() : memory_of(*reserved_buffer_);
+    return FERRY_DONE;
+}
+
+void Endpoint::commit(std::uint32_t tag, std::size_t size) noexcept {
+    if (state_ == State::buried) [[unlikely]] {
+        return;
+    }
+    Work& work = next_work(IBV_WR_SEND_WITH_IMM, nullptr);
+    work.tag = tag;
+    if (reserved_inline_) [[likely]] {
+        use_inline(work, reserved_data_.data(), size);
+    } else {
+        use_buffer(work, *std::exchange(reserved_buffer_, std::nullopt), size);
+    }
+    enqueue(work);
+}
+
+void Endpoint::use_inline(Work& work, const void* data, std::size_t size) {
+    kit::copy(work.data.data(), data, size);
+    work.local = {reinterpret_cast<std::uintptr_t>(work.data.data()), static_cast<std::uint32_t>(size), 0};
+    work.is_inline = size != 0;
+}
+
+// A write of nothing needs no key, and completes when the peer's NIC has all that went before.
+ferry_status Endpoint::drain(void* token) {
+    if (retired_ == queued_) {
+        return FERRY_DONE;
+    }
+    const ferry_status status = room(false);
+    if (status == FERRY_DONE) {
+        enqueue(next_work(IBV_WR_RDMA_WRITE, token));
+    }
+    return status == FERRY_DONE ? FERRY_POSTED : status;
+}
+
+ferry_status Endpoint::prepare_access(ibv_wr_opcode opcode, const ferry_btl_access& access, Work*& work) {
+    const KeyData key = KeyData::in(access.key_data);
+    if (key.seal != key.seal_for(*access.key)) [[unlikely]] {
+        return FERRY_ERR_UNSUPPORTED;
+    }
+    if (access.size > port_.device.link().max_msg_sz) [[unlikely]] {
+        return kit::fail(FERRY_ERR_ARGUMENT, "an access exceeds the port's limit");
+    }
+    const bool is_transfer = opcode == IBV_WR_RDMA_WRITE || opcode == IBV_WR_RDMA_READ;
+    const bool is_inline = opcode == IBV_WR_RDMA_WRITE && access.size <= port_.queues.inline_size();
+    const bool is_registered = is_transfer && access.local_key != nullptr;
+    if (const ferry_status status = room(!is_inline && !is_registered); status != FERRY_DONE) {
+        return status;
+    }
+    work = &next_work(opcode, access.token);
+    work->remote_address = access.key->address + access.offset;
+    work->remote_key = key.remote;
+    if (is_inline) {
+        use_inline(*work, access.local, access.size);
+    } else if (is_registered) {
+        work->local = {reinterpret_cast<std::uintptr_t>(access.local), static_cast<std::uint32_t>(access.size),
+                       KeyData::in(access.local_key_data).local};
+    } else {
+        use_buffer(*work, port_.queues.take_buffer(), access.size);
+    }
+    return FERRY_POSTED;
+}
+
+ferry_status Endpoint::put(const ferry_btl_access& access) {
+    Work* work = nullptr;
+    const ferry_status status = prepare_access(IBV_WR_RDMA_WRITE, access, work);
+    if (status == FERRY_POSTED) {
+        if (work->has_buffer) {
+            kit::copy(memory_of(work->local), access.local, access.size);
+        }
+        enqueue(*work);
+    }
+    return status;
+}
+
+ferry_status Endpoint::get(const ferry_btl_access& access) {
+    Work* work = nullptr;
+    const ferry_status status = prepare_access(IBV_WR_RDMA_READ, access, work);
+    if (status == FERRY_POSTED) {
+        work->copy_back_to = work->has_buffer ? access.local : nullptr;
+        enqueue(*work);
+    }
+    return status;
+}
+
+ferry_status Endpoint::atomic(const ferry_btl_access& access, const ferry_atomic_args& atomic) {
+    const bool adds = atomic.op == FERRY_ATOMIC_ADD;
+    Work* work = nullptr;
+    const ferry_status status =
+        prepare_access(adds ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_ATOMIC_CMP_AND_SWP, access, work);
+    if (status == FERRY_POSTED) {
+        work->compare_or_add = adds ? atomic.operand.u64 : atomic.compare.u64;
+        work->swap = adds ? 0 : atomic.operand.u64;
+        work->copy_back_to = atomic.result;
+        enqueue(*work);
+    }
+    return status;
+}
+
+// ---- Completing ----
+
+void Endpoint::retire(ferry_status status) {
+    const Work& work = at(retired_++);
+    port_.signalled -= work.signalled ? 1 : 0;
+    if (status == FERRY_DONE && work.copy_back_to != nullptr && wanted_) {
+        kit::copy(work.copy_back_to, memory_of(work.local), work.local.length);
+    }
+    if (work.has_buffer) {
+        port_.queues.give_back({work.local.addr, port_.queues.sizes().buffer, work.local.lkey});
+    }
+    if (work.token != nullptr) {
+        // A drain has nothing left to wait for at a peer that has finished.
+        const bool moot = finished_ && work.opcode == IBV_WR_RDMA_WRITE && work.local.length == 0;
+        port_.upcalls.completed(work.token, status != FERRY_ERR_PEER_FAILED ? status
+                                            : moot                          ? FERRY_DONE
+                                                                            : kit::fail(status, reason_.c_str()));
+    }
+}
+
+void Endpoint::completed(const ibv_wc& done) {
+    const auto position = static_cast<std::uint32_t>(done.wr_id);
+    if (static_cast<std::uint8_t>(done.wr_id >> 32U) != generation_ || state_ != State::open ||
+        position - retired_ >= posted_ - retired_) {
+        return;
+    }
+    while (retired_ != position) {
+        retire(FERRY_DONE);
+    }
+    if (done.status == IBV_WC_SUCCESS) [[likely]] {
+        retire(FERRY_DONE);
+    } else if (done.status == IBV_WC_REM_ACCESS_ERR && at(position).token != nullptr && state_ == State::open) {
+        state_ = State::calling;
+        retire(FERRY_ERR_BAD_KEY);
+        if (state_ == State::calling) {
+            call();
+        }
+    } else if (port_.switchboard.has_finished(route_.peer.module)) {
+        end("it has destroyed its context", true);
+    } else {
+        end(port_.device.name() + " cannot reach it at " + describe(route_.path.to) + ": " +
+                ibv_wc_status_str(done.status),
+            false);
+        port_.switchboard.hang_up(port_.worker, peer());
+    }
+}
+
+void Endpoint::disconnect() {
+    wanted_ = false;
+    if (state_ < State::ended) {
+        end("this process has given up the connection", false);
+        port_.switchboard.hang_up(port_.worker, peer());
+    }
+}
+
+void Endpoint::end(std::string reason, bool finished) noexcept {
+    if (state_ < State::ended) {
+        state_ = State::ended;
+        finished_ = finished;
+        reason_ = std::move(reason);
+        queue_.reset();
+        port_.any_ended = true;
+    }
+}
+
+void Endpoint::bury() {
+    if (state_ != State::ended) {
+        return;
+    }
+    while (retired_ != queued_) {
+        retire(FERRY_ERR_PEER_FAILED);
+    }
+    state_ = State::buried;
+    if (wanted_ && !reached_ && !finished_) {
+        port_.upcalls.reached(link_, this, kit::fail(FERRY_ERR_PEER_FAILED, reason_.c_str()));
+    } else if (wanted_) {
+        port_.upcalls.failed(link_, finished_ ? 1 : 0, reason_.c_str());
+    }
+}
+
+}  // namespace ferry::verbs

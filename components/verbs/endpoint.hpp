@@ -1,0 +1,103 @@
+#pragma once
+
+#include "switchboard.hpp"
+
+namespace ferry::verbs {
+
+class Port;
+
+/// A module's way to one of a peer's.
+struct Route {
+    Identity peer;
+    Path path;
+};
+
+/// A reliable queue pair that sends to one worker of a peer, and the work that is under way on it.
+///
+/// An access that the peer's NIC refuses breaks the queue pair, and nothing behind it is carried out. So work is kept
+/// until it has completed, and then goes again on a new one.
+class Endpoint {
+public:
+    Endpoint(Port& port, std::uint32_t number, const Route& route, std::uint32_t peer_worker, void* link);
+
+    // For ferry.
+
+    [[nodiscard]] bool connecting() const { return !reached_; }
+    ferry_status reserve(std::size_t size, void*& buffer);
+    void commit(std::uint32_t tag, std::size_t size) noexcept;
+    ferry_status drain(void* token);
+    ferry_status put(const ferry_btl_access& access);
+    ferry_status get(const ferry_btl_access& access);
+    ferry_status atomic(const ferry_btl_access& access, const ferry_atomic_args& atomic);
+    void disconnect();
+
+    // For the port.
+
+    static std::uint32_t number_in(std::uint64_t id) { return static_cast<std::uint32_t>(id >> 40U); }
+    [[nodiscard]] Caller peer() const { return {route_.peer.module, peer_worker_}; }
+    void completed(const ibv_wc& done);
+    void answered(std::uint32_t peer_queue);
+    void late();
+    /// Stops all work. The upcalls are left to bury().
+    void end(std::string reason, bool finished) noexcept;
+    void bury();
+
+private:
+    enum class State : std::uint8_t { calling, open, ended, buried };
+
+    struct Work {
+        ibv_wr_opcode opcode;
+        std::uint32_t tag;
+        ibv_sge local;
+        bool is_inline;
+        bool has_buffer;
+        bool signalled;
+        void* token;
+        void* copy_back_to;
+        std::uint64_t remote_address;
+        std::uint32_t remote_key;
+        std::uint64_t compare_or_add;
+        std::uint64_t swap;
+        alignas(8) std::array<std::byte, largest_inline> data;
+    };
+
+    void call();
+    [[nodiscard]] ferry_status room(bool needs_buffer);
+    Work& next_work(ibv_wr_opcode opcode, void* token);
+    static void use_buffer(Work& work, ibv_sge buffer, std::size_t size);
+    static void use_inline(Work& work, const void* data, std::size_t size);
+    void greet();
+    ferry_status prepare_access(ibv_wr_opcode opcode, const ferry_btl_access& access, Work*& work);
+    void enqueue(Work& work) noexcept;
+    void post_queued() noexcept;
+    [[nodiscard]] bool is_broken() const;
+    void retire(ferry_status status);
+    Work& at(std::uint32_t position) { return ring_[position & (ring_.size() - 1)]; }
+
+    Port& port_;
+    std::uint32_t number_;
+    Route route_;
+    std::uint32_t peer_worker_;
+    void* link_;
+    Owned<ibv_qp> queue_;
+    std::uint8_t generation_ = 0;  // tells the completions of an earlier queue pair
+    State state_ = State::calling;
+    bool reached_ = false;
+    bool greeted_ = false;
+    bool finished_ = false;
+    bool wanted_ = true;
+    std::string reason_;
+
+    std::vector<Work> ring_;
+    // Positions in it, which wrap: retired <= posted <= queued.
+    std::uint32_t retired_ = 0;
+    std::uint32_t posted_ = 0;
+    std::uint32_t queued_ = 0;
+    std::uint32_t unsignalled_ = 0;
+
+    std::optional<ibv_sge> reserved_buffer_;
+    bool reserved_inline_ = false;
+    alignas(8) std::array<std::byte, largest_inline> reserved_data_{};
+};
+
+}  // namespace ferry::verbs

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <array>
+
+#include <ferry/kit/plugin.hpp>
+
+namespace ferry::verbs::parameters {
+
+inline constexpr ferry_parameter if_include =
+    kit::Parameter{.name = "if_include", .level = 1, .help = "The devices or ports to use, such as 'mlx5_0,mlx5_2:1'"};
+inline constexpr ferry_parameter if_exclude =
+    kit::Parameter{.name = "if_exclude", .level = 1, .help = "Devices or ports to pass over, unless if_include is set"};
+inline constexpr ferry_parameter send_queue = kit::Parameter{.name = "send_queue",
+                                                             .type = FERRY_PARAMETER_INT,
+                                                             .level = 5,
+                                                             .default_value = "64",
+                                                             .minimum = 1,
+                                                             .maximum = 1024,
+                                                             .help = "Operations that may be under way to one peer"};
+inline constexpr ferry_parameter receive_queue =
+    kit::Parameter{.name = "receive_queue",
+                   .type = FERRY_PARAMETER_INT,
+                   .level = 5,
+                   .default_value = "128",
+                   .minimum = 1,
+                   .maximum = 16384,
+                   .help = "Messages, from all peers together, that a worker holds before senders must wait"};
+inline constexpr ferry_parameter ack_timeout =
+    kit::Parameter{.name = "ack_timeout",
+                   .type = FERRY_PARAMETER_INT,
+                   .level = 6,
+                   .default_value = "18",
+                   .minimum = 1,
+                   .maximum = 31,
+                   .help =
+                       "A packet goes again after 4.096 microseconds times 2 to this power; after 7 times, the peer "
+                       "has failed"};
+inline constexpr ferry_parameter service_level = kit::Parameter{.name = "service_level",
+                                                                .type = FERRY_PARAMETER_INT,
+                                                                .level = 4,
+                                                                .default_value = "0",
+                                                                .maximum = 15,
+                                                                .help = "InfiniBand's service level"};
+inline constexpr ferry_parameter traffic_class =
+    kit::Parameter{.name = "traffic_class",
+                   .type = FERRY_PARAMETER_INT,
+                   .level = 4,
+                   .default_value = "0",
+                   .maximum = 255,
+                   .help = "RoCE's traffic class: four times the DSCP, plus the ECN bits"};
+
+inline constexpr std::array all{if_include,  if_exclude,    send_queue,   receive_queue,
+                                ack_timeout, service_level, traffic_class};
+
+}  // namespace ferry::verbs::parameters

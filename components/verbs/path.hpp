@@ -1,0 +1,93 @@
+// Where a port is, and the way from one to another. Nothing here touches a device.
+#pragma once
+
+#include <span>
+#include <tuple>
+
+#include <ferry/kit/ip.hpp>
+#include <ferry/kit/neighbour.hpp>
+
+namespace ferry::verbs {
+
+inline constexpr std::uint32_t wire_version = 1;
+
+struct Gid {
+    enum Type : std::uint16_t { none, infiniband, roce_v1, roce_v2 };
+
+    kit::Ip address;  // a GID of InfiniBand has the shape of an IPv6 address
+    std::uint16_t index;
+    Type type;
+};
+
+using GidTable = std::array<Gid, 8>;
+
+/// Who a module is.
+struct Identity {
+    std::uint64_t context;
+    std::uint64_t module;
+    std::uint64_t node;
+    kit::ProcessName process;
+    std::uint32_t datagram_queue;
+    std::uint16_t lid;
+    std::uint8_t mtu;    // an ibv_mtu
+    std::uint8_t reads;  // that it serves at once on a queue pair
+};
+
+/// A module's address.
+struct Address {
+    std::uint64_t version;
+    Identity identity;
+    GidTable gids;
+};
+
+struct Path {
+    [[nodiscard]] bool is_routed() const { return !from.address.subnet_holds(to.address); }
+
+    Gid from;
+    Gid to;
+};
+
+inline std::string describe(const Gid& gid) {
+    constexpr std::array types{"none", "InfiniBand", "RoCE v1", "RoCE v2"};
+    return gid.address.text() + "/" + std::to_string(gid.address.prefix) + " (" + types.at(gid.type % types.size()) +
+           ")";
+}
+
+inline std::string describe(const GidTable& table) {
+    std::string text;
+    for (const Gid& gid : table) {
+        if (gid.type != Gid::none) {
+            text += (text.empty() ? "" : ", ") + std::to_string(gid.index) + ": " + describe(gid);
+        }
+    }
+    return "{" + text + "}";
+}
+
+/// Tables differ between hosts, so an index says nothing. Throws, with both tables, if no two GIDs fit.
+inline Path choose_path(const GidTable& own, const GidTable& peer) {
+    // Link-local addresses all look like neighbours, wherever they are.
+    const auto cost = [](const Path& path) {
+        return std::tuple{path.from.address.is_link_local(), path.from.type != Gid::roce_v2, path.is_routed(),
+                          path.from.address.version};
+    };
+    std::optional<Path> best;
+    for (const Gid& from : own) {
+        for (const Gid& to : peer) {
+            const Path path{from, to};
+            const bool fits = from.type != Gid::none && from.type == to.type &&
+                              from.address.version == to.address.version &&
+                              from.address.is_link_local() == to.address.is_link_local() &&
+                              (from.type == Gid::roce_v2 || !path.is_routed());
+            if (fits && (!best || cost(path) < cost(*best))) {
+                best = path;
+            }
+        }
+    }
+    if (!best) {
+        throw Error{FERRY_ERR_UNREACHABLE, "no two GIDs agree in type and kind of address: this port has " +
+                                               describe(own) + ", and the peer's " + describe(peer)};
+    }
+    return *best;
+}
+
+}  // namespace ferry::verbs

@@ -1,0 +1,139 @@
+#pragma once
+
+#include <atomic>
+#include <list>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "datagrams.hpp"
+#include "queues.hpp"
+
+namespace ferry::verbs {
+
+/// A worker of a peer's module.
+struct Caller {
+    auto operator<=>(const Caller&) const = default;
+
+    std::uint64_t module;
+    std::uint32_t worker;
+};
+
+/// What the switchboard has to tell a worker.
+struct News {
+    enum class Kind { answered, late, retired, finished, failed };
+    static constexpr std::uint32_t everyone = UINT32_MAX;
+
+    [[nodiscard]] bool concerns(Caller caller) const {
+        return caller.module == peer.module && (peer.worker == everyone || peer.worker == caller.worker);
+    }
+
+    Kind kind;
+    Caller peer;  // the worker may be everyone
+    std::uint32_t peer_queue = 0;
+    Owned<ibv_qp> retired{};  // destroying it could take its messages out of the completion queue
+    std::string reason{};
+};
+
+/// A module's thread. It makes and answers calls for connections, notices the ends of peers, and takes the device's
+/// asynchronous events, so that none of this waits for a worker. Thread-safe.
+///
+/// A connection carries one direction only. So two workers that call each other at once need not agree on anything,
+/// and a bad access breaks only the connection of whoever made it.
+class Switchboard {
+public:
+    using Clock = std::chrono::steady_clock;
+
+    Switchboard(const ferry_btl_setup& setup, const Device& device, const std::deque<Queues>& queues);
+    Switchboard(const Switchboard&) = delete;
+    Switchboard& operator=(const Switchboard&) = delete;
+    ~Switchboard();
+
+    [[nodiscard]] const Identity& identity() const { return own_; }
+
+    /// Asks for a queue pair at a peer, for the one with the number `queue`.
+    void call(const Identity& peer, const Path& path, std::uint32_t from_worker, std::uint32_t to_worker,
+              std::uint32_t queue);
+    void hang_up(std::uint32_t from_worker, Caller peer);
+    [[nodiscard]] bool has_finished(std::uint64_t module);
+    /// Who sends to one of the queue pairs that answer calls.
+    [[nodiscard]] Caller caller_of(std::uint32_t queue);
+
+    [[nodiscard]] bool has_news(std::uint32_t worker) const {
+        return desks_[worker].filled.load(std::memory_order_relaxed);
+    }
+    std::vector<News> take_news(std::uint32_t worker);
+    /// Readable while there is news.
+    [[nodiscard]] int descriptor(std::uint32_t worker) const { return desks_[worker].bell.descriptor(); }
+
+private:
+    struct Desk {
+        std::vector<News> news;
+        std::atomic<bool> filled{false};
+        kit::Bell bell;
+    };
+
+    struct Answered {
+        std::uint64_t serial = 0;
+        Owned<ibv_qp> queue;
+    };
+
+    struct Peer {
+        enum class State { unheard, alive, finished, failed };
+
+        [[nodiscard]] bool is_gone() const { return state >= State::finished; }
+
+        Identity identity;
+        Path path;
+        kit::Descriptor process;  // where it is on this node
+        State state = State::unheard;
+        std::string reason{};
+        Owned<ibv_ah> route{};
+        Clock::duration silence{};
+        std::map<std::pair<std::uint32_t, std::uint32_t>, Answered> answered{};  // by its worker and ours
+    };
+
+    /// A letter that goes again and again until it is answered.
+    struct Errand {
+        Peer* peer;
+        Letter letter;
+        Clock::duration age{};
+        Clock::duration next{};
+        bool late = false;
+    };
+
+    Peer& meet(const Identity& identity, const Path& path);
+    void write(Peer& peer, Letter letter);
+    void send(Peer& peer, Letter letter);
+    void tell(std::uint32_t worker, News news);
+    void tell_end(std::uint32_t worker, const Peer& peer);
+    void lose(Peer& peer, Peer::State state, const std::string& reason);
+
+    void run();
+    void take_events();
+    void read(const Letter& letter);
+    void take_answer(Peer& peer, const Letter& answer);
+    std::uint32_t answer_call(Peer& peer, const Letter& call);
+    void keep_time(Clock::duration passed);
+    void say_goodbye();
+
+    kit::Scope scope_;
+    const Device& device_;
+    const std::deque<Queues>& queues_;
+    Clock::duration peer_timeout_;
+    std::vector<Desk> desks_;
+
+    std::mutex mutex_;
+    std::map<std::uint64_t, Peer> peers_;  // by module
+    std::map<std::uint32_t, Caller> callers_;
+    std::list<Errand> errands_;
+    std::uint64_t last_serial_ = 0;
+    bool closing_ = false;
+    Datagrams datagrams_;  // goes before the routes that its letters use
+    Identity own_;
+    kit::Bell bell_;
+    kit::Poller poller_;
+    std::thread thread_;
+};
+
+}  // namespace ferry::verbs
