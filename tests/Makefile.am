@@ -8,7 +8,7 @@ EXTRA_DIST += %D%/run %D%/harness/cases.bash %D%/tools
 
 if HAVE_CATCH2
 check_LTLIBRARIES += %D%/libharness.la
-%C%_libharness_la_SOURCES = %D%/harness/catch.hpp %D%/harness/main.cpp
+%C%_libharness_la_SOURCES = %D%/harness/catch.hpp %D%/harness/confine.hpp %D%/harness/main.cpp
 %C%_libharness_la_CPPFLAGS = $(test_cppflags)
 %C%_libharness_la_LIBADD = $(CATCH2_LIBS)
 
@@ -23,6 +23,7 @@ include %D%/unit/Makefile.am
 include %D%/api/Makefile.am
 include %D%/conformance/Makefile.am
 include %D%/faults/Makefile.am
+include %D%/network/Makefile.am
 include %D%/doubles/Makefile.am
 include %D%/programs/Makefile.am
 

@@ -161,7 +161,8 @@ void Endpoint::send_packet(Request& request, Kind kind, std::uint32_t tag, std::
 }
 
 void Endpoint::say(Kind kind, kit::Bytes body) {
-    if (peer_address_ != FI_ADDR_NOTAVAIL) {
+    if (peer_address_ != FI_ADDR_NOTAVAIL && !said_bye_) {
+        said_bye_ = kind == Kind::bye;
         Request& request = port_.channel.take(*this, Type::packet);
         std::ranges::copy(body, request.buffer + sizeof(Header));
         send_packet(request, kind, number_, body.size());
@@ -322,11 +323,13 @@ void Endpoint::deliver(std::uint32_t tag, kit::Bytes data) {
 
 void Endpoint::take_control(const Header& header, kit::Bytes body) {
     open(header.tag);
-    if (header.kind == Kind::bye) {
+    if (header.kind == Kind::bye && said_bye_) {
+        // What is still to be posted includes the bye that the peer waits for.
+        state_ = State::ended;
+        finished_ = true;
+    } else if (header.kind == Kind::bye) {
         end("it has destroyed its context", true);
-        say(Kind::farewell);
-    } else if (header.kind == Kind::farewell) {
-        end("this process has said goodbye", true);
+        say(Kind::bye);
     } else if (header.kind == Kind::abort) {
         end({reinterpret_cast<const char*>(body.data()), body.size()});
     } else if (state_ != State::open) {
@@ -407,10 +410,7 @@ void Endpoint::process_ended() {
 }
 
 bool Endpoint::leave() {
-    if (peer_.context == port_.commons.own.identity.context) {
-        return true;
-    }
-    if (state_ == State::open && !std::exchange(said_bye_, true)) {
+    if (state_ == State::open) {
         attempt([&] { say(Kind::bye); });
     }
     // A peer that is about to answer a hello must find someone there.

@@ -12,9 +12,13 @@
 namespace ferry::ofi {
 namespace {
 
-// Debian's build brings in a library that would catch crashes. And libfabric's own registration cache, which ferry has
-// no use for, would patch the C library.
-kit::ForeignCall tamed() { return kit::ForeignCall{{"IPATH_NO_BACKTRACE", "1"}, {"FI_MR_CACHE_MAX_COUNT", "0"}}; }
+kit::ForeignCall tamed() {
+    return kit::ForeignCall{
+        {"IPATH_NO_BACKTRACE", "1"},     // Debian's build brings in a library that would catch crashes
+        {"FI_MR_CACHE_MAX_COUNT", "0"},  // ferry has its own cache, and this one would patch the C library
+        {"FI_OFI_RXM_USE_SRX", "1"},     // or verbs;ofi_rxm crashes when a packet arrives while an endpoint closes
+    };
+}
 
 }  // namespace
 

@@ -15,9 +15,8 @@ enum class Kind : std::uint8_t {
     credit,
     inquiry,  // KeyName
     verdict,  // Verdict
-    bye,      // asks for a farewell
-    farewell,
-    abort  // a text
+    bye,      // each side's last packet, and the answer to one
+    abort     // a text
 };
 
 struct Header {

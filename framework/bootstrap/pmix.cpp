@@ -57,8 +57,14 @@ public:
     }
     Client(const Client&) = delete;
     Client& operator=(const Client&) = delete;
-    ~Client() { finalize_(nullptr, 0); }
+    ~Client() {
+        if (getpid() == process_) {
+            finalize_(nullptr, 0);
+        }
+    }
 
+    /// Whether nothing else in the process, such as an MPI, was using the library.
+    [[nodiscard]] bool is_first() const { return is_first_; }
     [[nodiscard]] const pmix_proc_t& self() const { return self_; }
 
     // Null if there is none. Without the directive, that answer would take seconds.
@@ -126,6 +132,8 @@ private:
     decltype(PMIx_Commit)* commit_ = library_.find<decltype(PMIx_Commit)>("PMIx_Commit");
     decltype(PMIx_Fence_nb)* fence_ = library_.find<decltype(PMIx_Fence_nb)>("PMIx_Fence_nb");
     decltype(PMIx_Error_string)* describe_ = library_.find<decltype(PMIx_Error_string)>("PMIx_Error_string");
+    bool is_first_ = library_.find<decltype(PMIx_Initialized)>("PMIx_Initialized")() == 0;
+    pid_t process_ = getpid();
     pmix_proc_t self_{};
 };
 
@@ -136,7 +144,6 @@ Job job_of(const Client& client) {
     }
     const std::uint32_t rank = client.self().rank;
     Job job{rank, size->data.uint32, 0, support::digest(client.self().nspace), rank};
-    // Some launchers forget the local rank once a process has left and joined again, but never this list.
     if (const Value peers = client.get(PMIX_RANK_WILDCARD, PMIX_LOCAL_PEERS); peers && peers->type == PMIX_STRING) {
         for (const auto& peer : support::split(peers->data.string, ",")) {
             job.local_rank = peer == std::to_string(rank) ? job.local_size : job.local_rank;
@@ -175,7 +182,14 @@ private:
     std::unique_ptr<Client> client_;
 };
 
-std::unique_ptr<Bootstrap> join() { return std::make_unique<Launched>(std::make_unique<Client>()); }
+std::unique_ptr<Bootstrap> join() {
+    auto client = std::make_unique<Client>();
+    // The launcher takes the last user's end for the rank's, and fails the fences of ranks that are a context ahead.
+    if (client->is_first()) {
+        static const Client until_exit;
+    }
+    return std::make_unique<Launched>(std::move(client));
+}
 
 #else
 

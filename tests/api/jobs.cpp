@@ -154,12 +154,12 @@ TEST_CASE("when nothing reaches a peer, the error lists each candidate and why i
         {"no component reaches rank 1", "self: it reaches only", "smcuda: excluded by btl = self (source: set)"});
     const Pair absent{{}, {{"btl", "self"}}};
     check_fails([&] { return absent.first.route(1); }, FERRY_ERR_UNREACHABLE, {"smcuda: the peer does not have it"});
-    const Pair unlike{{}, {{"btl_smcuda_flags", "^send"}}};
+    const Pair unlike{{{"btl", "self,smcuda"}}, {{"btl_smcuda_flags", "^send"}}};
     check_fails([&] { return unlike.first.route(1); }, FERRY_ERR_UNREACHABLE, {"only one side has send"});
 }
 
 TEST_CASE("btl_base_require refuses a route that lacks a native capability, on either side") {
-    const Parameters require{{"btl_base_require", "get,rdma-remote-completion"}};
+    const Parameters require{{"btl", "self,smcuda"}, {"btl_base_require", "get,rdma-remote-completion"}};
     CHECK(Pair{require}.first.route(1).component == "smcuda");
     check_fails([&] { return Pair{require, {{"btl_smcuda_flags", "^get"}}}.first.route(1); }, FERRY_ERR_UNREACHABLE,
                 {"rank 1", "smcuda: btl_base_require asks for native get,"});

@@ -5,6 +5,7 @@ tests_bin_conformance_LDFLAGS = -no-install
 tests_bin_conformance_SOURCES = \
 	%D%/atomics.cpp \
 	%D%/job.cpp %D%/job.hpp \
+	%D%/launch.cpp \
 	%D%/messages.cpp \
 	%D%/one_sided.cpp \
 	%D%/stress.cpp \

@@ -1,6 +1,7 @@
 # Sourced by tests/run: the configurations in which the conformance suite runs.
 
 # conformance COMPONENT RANKS [NAME=VALUE]...: the names are the component's parameters, or whole ones.
+# A caller may set `label`, for the suite's name, and `through`, the words of a command that runs the job.
 conformance() {
     local component=$1 ranks=$2 setting options=()
     shift 2
@@ -8,7 +9,7 @@ conformance() {
         [[ $setting == btl_* ]] || setting=btl_${component}_$setting
         options+=(--mca "${setting%%=*}" "${setting#*=}")
     done
-    suite "conformance: $component, $ranks ranks${*:+, $*}" \
+    suite "conformance: $component, $ranks ranks${*:+, $*}${label:+, $label}" ${through:+"${through[@]}"} \
         env FERRY_TEST_COMPONENT="$component" ferry_run -n "$ranks" --timeout 500 "${options[@]}" conformance --abort
 }
 

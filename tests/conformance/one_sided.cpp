@@ -38,8 +38,6 @@ std::vector<std::byte> image_of_stretches(std::uint64_t seed, std::size_t Stretc
     return image;
 }
 
-bool same(Bytes a, Bytes b) { return a.size() == b.size() && std::memcmp(a.data(), b.data(), a.size()) == 0; }
-
 }  // namespace
 
 TEST_CASE("puts and gets of every size and alignment move exactly their bytes") {
@@ -249,6 +247,34 @@ TEST_CASE("a flush fails if a put that had no completion did") {
     CHECK((status == FERRY_POSTED || status == FERRY_ERR_BAD_KEY));
     check_fails([&] { job.worker.wait(job.worker.flush()); }, status == FERRY_POSTED ? FERRY_ERR_BAD_KEY : FERRY_DONE);
     job.settle();
+}
+
+TEST_CASE("an access that is refused harms nothing that is under way beside it") {
+    Job job;
+    constexpr std::uint64_t rounds = 5;
+    const Window window{job, Memory::host, 8 * rounds};
+    const Remote<> ended = job.context.exchange(Region{job.context, window.storage.bytes()}.remote())[job.next];
+    std::uint64_t arrived = 0;
+    job.worker.on(first_id, [&](const Message& message) { CHECK(message.as<std::uint64_t>() == arrived++); });
+    job.context.barrier();
+    for (std::uint64_t round = 0; round < rounds; ++round) {
+        job.worker.send(job.next, first_id, bytes_of(2 * round));
+        ferry_completion bad{};
+        ferry_status status = FERRY_RETRY;
+        while ((status = ferry_put(job.worker.native(), &ended.key, 0, &round, 8, FERRY_COMPLETE_REMOTE, &bad)) ==
+               FERRY_RETRY) {
+            job.worker.progress();
+        }
+        job.worker.send(job.next, first_id, bytes_of(2 * round + 1));
+        job.worker.wait(job.worker.put(window.next + 8 * round, bytes_of(round)));
+        CHECK((status == FERRY_POSTED ? ferry_wait(job.worker.native(), &bad, patience.count()) : status) ==
+              FERRY_ERR_BAD_KEY);
+    }
+    await(job.worker, [&] { return arrived == 2 * rounds; });
+    job.settle();
+    for (std::uint64_t round = 0; round < rounds; ++round) {
+        CHECK(window.storage.as<std::uint64_t>()[round] == round);
+    }
 }
 
 TEST_CASE("a direct pointer leads into the region where it can be mapped") {

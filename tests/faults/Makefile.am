@@ -1,5 +1,9 @@
+check_LTLIBRARIES += tests/libfamily.la
+tests_libfamily_la_SOURCES = %D%/family.cpp %D%/family.hpp
+tests_libfamily_la_CPPFLAGS = $(test_cppflags)
+
 check_PROGRAMS += tests/bin/faults
 tests_bin_faults_CPPFLAGS = $(test_cppflags)
-tests_bin_faults_LDADD = tests/libtraffic.la tests/libharness.la lib/libferry.la
+tests_bin_faults_LDADD = tests/libfamily.la tests/libtraffic.la tests/libharness.la lib/libferry.la
 tests_bin_faults_LDFLAGS = -no-install
-tests_bin_faults_SOURCES = %D%/family.cpp %D%/family.hpp %D%/hosts.cpp %D%/peers.cpp
+tests_bin_faults_SOURCES = %D%/hosts.cpp %D%/peers.cpp

@@ -1,10 +1,10 @@
 #include "faults/family.hpp"
 
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+
+#include "harness/confine.hpp"
 
 namespace ferry::test {
 namespace {
@@ -17,6 +17,15 @@ std::vector<std::byte> read_packet(int socket) {
     return bytes;
 }
 
+// An address has FNV-1a of its body in the middle of its header.
+void mend_checksum(std::span<std::byte> address) {
+    std::uint64_t hash = 0xcbf29ce484222325;
+    for (const std::byte byte : address.subspan(20)) {
+        hash = (hash ^ std::to_integer<std::uint64_t>(byte)) * 0x100000001b3;
+    }
+    std::memcpy(&address[8], &hash, sizeof hash);
+}
+
 void live(int socket, const Child::Action& action, const Parameters& parameters) {
     Context context = make_context(parameters);
     Worker worker{context};
@@ -24,11 +33,15 @@ void live(int socket, const Child::Action& action, const Parameters& parameters)
     const Storage host{context, Memory::host, window_size};
     const Region heap_region{context, heap.bytes()};
     const Region host_region{context, host.bytes()};
+    std::uint64_t word = 0;
+    const Region counter{context,
+                         std::as_writable_bytes(std::span{&word, 1}),
+                         {.atomic_ops = {AtomicOp::add, AtomicOp::compare_swap}, .atomic_types = {FERRY_UINT64}}};
     bool leaving = false;
     worker.on(echo, [](const Message& message) { message.reply(answer, message.data()); });
     worker.on(leave, [&](const Message&) { leaving = true; });
     write_packet(socket, context.address());
-    write_packet(socket, bytes_of(std::array{heap_region.remote(), host_region.remote()}));
+    write_packet(socket, bytes_of(std::array{heap_region.remote(), host_region.remote(), counter.remote()}));
     const Rank parent = context.add_peer(read_packet(socket));
     if (action) {
         action(worker, parent);
@@ -62,12 +75,18 @@ Child::Child(Action action, const Parameters& parameters) {  // NOLINT(performan
     }
 }
 
-Rank Child::adopt(Context& context) {
-    rank = context.add_peer(read_packet(socket_.get()));
+Rank Child::adopt(Context& context, const std::function<void(std::span<std::byte>)>& tamper) {
+    std::vector<std::byte> address = read_packet(socket_.get());
+    if (tamper) {
+        tamper(address);
+        mend_checksum(address);
+    }
+    rank = context.add_peer(address);
     const std::vector<std::byte> keys = read_packet(socket_.get());
-    REQUIRE(keys.size() == 2 * sizeof heap);
+    REQUIRE(keys.size() == 3 * sizeof heap);
     std::memcpy(&heap, keys.data(), sizeof heap);
     std::memcpy(&host, &keys[sizeof heap], sizeof host);
+    std::memcpy(&counter, &keys[2 * sizeof heap], sizeof counter);
     write_packet(socket_.get(), context.address());
     return rank;
 }
@@ -79,6 +98,8 @@ void Child::stop() const {
     REQUIRE(WIFSTOPPED(status));
 }
 
+void Child::resume() const { kill(pid_, SIGCONT); }
+
 void Child::end(int signal) {
     if (const pid_t pid = std::exchange(pid_, 0); pid > 0) {
         kill(pid, signal);
@@ -86,18 +107,6 @@ void Child::end(int signal) {
     }
 }
 
-void deny_cma() {
-    std::array<sock_filter, 5> filter{{
-        {BPF_LD | BPF_W | BPF_ABS, 0, 0, offsetof(seccomp_data, nr)},
-        {BPF_JMP | BPF_JEQ | BPF_K, 2, 0, SYS_process_vm_readv},
-        {BPF_JMP | BPF_JEQ | BPF_K, 1, 0, SYS_process_vm_writev},
-        {BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ALLOW},
-        {BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ERRNO | EPERM},
-    }};
-    const sock_fprog program{filter.size(), filter.data()};
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) != 0) {
-        kit::throw_errno("cannot install a seccomp filter");
-    }
-}
+void deny_cma() { deny_system_calls({SYS_process_vm_readv, SYS_process_vm_writev}); }
 
 }  // namespace ferry::test

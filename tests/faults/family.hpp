@@ -27,15 +27,17 @@ public:
     Child& operator=(const Child&) = delete;
     ~Child() { end(SIGKILL); }
 
-    /// Exchanges addresses and keys.
-    Rank adopt(Context& context);
+    /// Exchanges addresses and keys. `tamper` may change the child's address on its way.
+    Rank adopt(Context& context, const std::function<void(std::span<std::byte>)>& tamper = {});
     void stop() const;
+    void resume() const;
     /// Sends the signal, unless it is 0, and returns when the child is gone.
     void end(int signal);
 
     Rank rank = 0;
     Remote<> heap;
     Remote<> host;
+    Remote<std::uint64_t> counter;  // declared for add and compare-and-swap
 
 private:
     kit::Descriptor socket_;

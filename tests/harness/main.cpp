@@ -31,7 +31,7 @@ public:
 
     void testCaseEnded(const Catch::TestCaseStats& stats) override {
         // Any rank of a job reports a failure, but only the first a success.
-        const char* rank = std::getenv("FERRY_RANK");
+        const char* rank = std::getenv(std::getenv("FERRY_RANK") != nullptr ? "FERRY_RANK" : "PMIX_RANK");
         if (stats.totals.assertions.failed != 0) {
             std::printf("FAIL %s\n", name_.c_str());
         } else if (rank == nullptr || std::string{rank} == "0") {

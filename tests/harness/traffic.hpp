@@ -16,6 +16,7 @@ inline constexpr Timeout patience = 60s;
 /// Bytes that differ for each seed and position.
 std::vector<std::byte> pattern(std::size_t size, std::uint64_t seed);
 bool is_pattern(Bytes bytes, std::size_t size, std::uint64_t seed);
+bool same(Bytes a, Bytes b);
 
 /// Fails the case, rather than hang, if the condition does not come true.
 void await(Worker& worker, const std::function<bool()>& condition);

@@ -1,3 +1,6 @@
 check_PROGRAMS += tests/bin/launched_rank
 tests_bin_launched_rank_SOURCES = %D%/launched_rank.cpp
 tests_bin_launched_rank_LDADD = lib/libframework.la
+
+# The scripts that use these build them.
+EXTRA_DIST += %D%/after_mpi_init.c %D%/bare_fabric.cpp

@@ -1,0 +1,63 @@
+# Sourced by tests/run, after the conformance matrix: the suites of ofi and verbs.
+
+# The conformance suite expects to be native whatever these parameters leave.
+without_atomics='flags=^atomics,fetching-atomics'
+
+is_built() {
+    [[ ! -f $FERRY_BUILD/lib/ferry/mca_btl_$1.la ]] || return 0
+    suite "$1" echo "SKIP $1: ferry was built without it"
+    return 1
+}
+
+run_ofi() {
+    is_built ofi || return 0
+    local -x FERRY_TEST_COMPONENT=ofi
+    local subset
+    conformance ofi 3 provider_include='tcp;ofi_rxm'
+    conformance ofi 2 provider_include=net "$without_atomics" force_modes=local,virt-addr,allocated,prov-key,endpoint
+    conformance ofi 2 provider_include=shm if_include=
+    conformance ofi 2 provider_include='udp;ofi_rxd' "$without_atomics"
+    conformance ofi 2 provider_include=tcp flags=put,get,rdma-remote-completion force_modes=local
+    suite "faults: ofi" faults '~[smcuda]'
+    suite "network: ofi" network '[any],[tcp]'
+    suite "network: ofi, loading" network '[first]'
+    suite "network: ofi, three rails" env -u FERRY_MCA_btl_ofi_if_include "$FERRY_SOURCE/tests/network/three_rails" \
+        network '[rails]'
+    [[ $1 == full ]] || return 0
+    for mode in local virt-addr allocated prov-key endpoint single-receives; do
+        conformance ofi 3 provider_include=net "$without_atomics" force_modes=$mode
+    done
+    for subset in 1 2 15 19 22 29 26; do
+        conformance ofi 3 provider_include=tcp "flags=$(flags_of $subset)"
+    done
+    conformance ofi 1 provider_include=tcp
+    conformance ofi 3 provider_include=shm if_include=
+    conformance ofi 2 provider_include=tcp btl_base_progress_thread=on force_modes=local,single-receives
+}
+
+# What needs more than Debian's packages. contrib/quickstart check --fetched fetches it.
+run_fetched() {
+    local guest=("$FERRY_SOURCE/contrib/softroce/run" --timeout 450) through=()
+    local powerless=(setpriv --reuid="$EUID" --bounding-set=-all --inh-caps=-all)
+    local -x FERRY_SOFTROCE_IMAGE=${FERRY_SOFTROCE_IMAGE:-$FERRY_SOURCE/build/softroce}
+    local newer=$FERRY_SOURCE/build/conda-forge
+    FERRY_MCA_btl_ofi_library=$newer/lib/libfabric.so.1 label='libfabric 2' \
+        conformance ofi 3 provider_include=tcp "$without_atomics"
+    suite "tools: pmix, Open MPI 5" env FERRY_TEST_MPI="$newer" bash "$FERRY_SOURCE/tests/tools/pmix.bash" _the_launcher
+
+    through=("${guest[@]}" "${powerless[@]}" env -u FERRY_MCA_btl_ofi_if_include)
+    local label=Soft-RoCE
+    local -x FERRY_TEST_COMPONENT=verbs
+    conformance verbs 2
+    conformance ofi 2 provider_include='verbs;ofi_rxm' btl_base_rails=1
+    suite "network: verbs, Soft-RoCE" "${through[@]}" sh -c \
+        "faults '~[smcuda]' && network '[any],[verbs],[rails]~[ofi]'"
+    suite "network: verbs, Soft-RoCE, the cable" "${guest[@]}" network '[cable]'
+    [[ $1 == full ]] || return 0
+    conformance verbs 3 btl_base_rails=1
+    conformance verbs 2 flags=put,get
+    conformance verbs 2 flags=send,put btl_base_progress_thread=on
+    # shellcheck disable=SC2016
+    through=("${guest[@]}" sh -c 'tc qdisc add dev rail0 root netem loss 1% && exec "$@"' -)
+    label='Soft-RoCE with loss' conformance verbs 2 ack_timeout=14
+}
