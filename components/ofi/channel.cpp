@@ -5,8 +5,6 @@
 
 #include <algorithm>
 
-#include <ferry/kit/foreign.hpp>
-
 namespace ferry::ofi {
 namespace {
 
@@ -24,7 +22,6 @@ Channel::Channel(Domain& domain, std::size_t largest_body)
       inject_size_{domain.device().info->tx_attr->inject_size},
       write_flags_{FI_COMPLETION | (domain.device().completes_on_delivery() ? FI_DELIVERY_COMPLETE : 0)},
       multi_receive_{(domain.device().info->caps & FI_MULTI_RECV) != 0} {
-    const kit::ForeignCall unchanged;  // shm installs signal handlers
     const Library& library = domain.library();
     open_queue();
     fi_av_attr table{};

@@ -59,9 +59,14 @@ public:
 
     static void open(const ferry_btl_setup& setup) {
         const kit::Scope scope{setup.scope};
+        // Up to the last endpoint, since providers read variables late, and shm installs signal handlers then.
+        const kit::ForeignCall unchanged{
+            {"IPATH_NO_BACKTRACE", "1"},     // Debian's build brings in a library that would catch crashes
+            {"FI_MR_CACHE_MAX_COUNT", "0"},  // ferry has its own cache, and this one would patch the C library
+            {"FI_OFI_RXM_USE_SRX", "1"},     // or verbs;ofi_rxm crashes when a packet arrives while an endpoint closes
+        };
         const Library library{scope.value(parameters::library).text};
         std::vector<Device> devices = discover(library, setup);
-        const kit::ForeignCall unchanged;
         std::size_t failures = 0;
         for (Device& device : devices) {
             const std::string name = std::string{device.provider()} + "/" + device.name();

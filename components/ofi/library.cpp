@@ -10,20 +10,7 @@
 #endif
 
 namespace ferry::ofi {
-namespace {
-
-kit::ForeignCall tamed() {
-    return kit::ForeignCall{
-        {"IPATH_NO_BACKTRACE", "1"},     // Debian's build brings in a library that would catch crashes
-        {"FI_MR_CACHE_MAX_COUNT", "0"},  // ferry has its own cache, and this one would patch the C library
-        {"FI_OFI_RXM_USE_SRX", "1"},     // or verbs;ofi_rxm crashes when a packet arrives while an endpoint closes
-    };
-}
-
-}  // namespace
-
 Library::Library(const std::string& file) {
-    const kit::ForeignCall unchanged = tamed();
     const kit::ForeignLibrary library = file.empty()
                                             ? kit::ForeignLibrary{"libfabric.so.1", FERRY_OFI_LIBDIR "/libfabric.so.1"}
                                             : kit::ForeignLibrary{file.c_str()};
@@ -48,7 +35,6 @@ Info Library::copy(const fi_info* info) const {
 }
 
 Info Library::find(const fi_info& hints) const {
-    const kit::ForeignCall unchanged = tamed();
     const auto api = std::min<std::uint32_t>(version_, FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION));
     fi_info* found = nullptr;
     const int result = getinfo_(api, nullptr, nullptr, 0, &hints, &found);

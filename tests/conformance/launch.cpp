@@ -71,12 +71,14 @@ TEST_CASE("jobs end in any order, with full queues, peers never contacted and ra
         job.worker.on_error([](Peer, const Error& error) { FAIL_CHECK(error.what()); });
         // A burst that only ends if its target progresses, which may by then be in the fence.
         const Rank to = random() % job.context.size();
-        for (std::size_t left = random() % 2 * 20; left != 0; --left) {
+        const bool sends = random() % 2 == 0;
+        for (std::size_t left = sends ? 20 : 0; left != 0; --left) {
             job.worker.send(to, first_id, pattern(500, left));
         }
         job.context.barrier();
         std::this_thread::sleep_for(random() % 2000 * 1us);
-        const Outcome last = outcome_of([&] { return job.worker.try_send(to, first_id, pattern(5000, 0)); });
+        const Outcome last =
+            outcome_of([&] { return sends && job.worker.try_send(to, first_id, pattern(5000, 0)) == Post::done; });
         CHECK((last.status == FERRY_DONE || last.text.find("has finished") != std::string::npos));
         CHECK(job.warnings.empty());
     }

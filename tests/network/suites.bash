@@ -46,6 +46,7 @@ run_fetched() {
     suite "tools: pmix, Open MPI 5" env FERRY_TEST_MPI="$newer" bash "$FERRY_SOURCE/tests/tools/pmix.bash" _the_launcher
 
     through=("${guest[@]}" "${powerless[@]}" env -u FERRY_MCA_btl_ofi_if_include)
+    # shellcheck disable=SC2034
     local label=Soft-RoCE
     local -x FERRY_TEST_COMPONENT=verbs
     conformance verbs 2

@@ -22,7 +22,7 @@ launch() {
         "$2" -n "$3" --map-by :OVERSUBSCRIBE --bind-to none "${@:4}"
 }
 
-passes() { equal "$(grep -c '^PASS ' out) $(grep -c '^FAIL ' out || true)" "$1 0"; }
+passes() { equal "$(grep -c 'PASS ' out) $(grep -c 'FAIL ' out || true)" "$1 0"; }
 
 test_the_conformance_suite_runs_under_the_launcher() {
     FERRY_TEST_COMPONENT=smcuda launch 0 "$(command -v prterun || echo mpirun)" 3 conformance --abort
