@@ -16,14 +16,14 @@ constexpr std::size_t shared_receive_buffers = 4;
 
 }  // namespace
 
-Channel::Channel(Domain& domain, std::size_t largest_body)
+Channel::Channel(Domain& domain, std::size_t largest_body, bool use_descriptor)
     : domain_{domain},
       packet_size_{kit::round_up(sizeof(Header) + largest_body, 8)},
       inject_size_{domain.device().info->tx_attr->inject_size},
       write_flags_{FI_COMPLETION | (domain.device().completes_on_delivery() ? FI_DELIVERY_COMPLETE : 0)},
       multi_receive_{(domain.device().info->caps & FI_MULTI_RECV) != 0} {
     const Library& library = domain.library();
-    open_queue();
+    open_queue(use_descriptor);
     fi_av_attr table{};
     table_ = library.make<fid_av>("cannot open an address table",
                                   [&](auto** made) { return fi_av_open(domain.native(), &table, made, nullptr); });
@@ -46,13 +46,12 @@ Channel::Channel(Domain& domain, std::size_t largest_body)
     post_receives();
 }
 
-void Channel::open_queue() {
+void Channel::open_queue(bool use_descriptor) {
     fi_cq_attr options{};
     options.format = FI_CQ_FORMAT_DATA;
     options.wait_obj = FI_WAIT_FD;
     fid_cq* made = nullptr;
-    if (domain_.device().quirks.broken_descriptor != nullptr ||
-        fi_cq_open(domain_.native(), &options, &made, nullptr) != 0) {
+    if (!use_descriptor || fi_cq_open(domain_.native(), &options, &made, nullptr) != 0) {
         options.wait_obj = FI_WAIT_NONE;
         domain_.library().check(fi_cq_open(domain_.native(), &options, &made, nullptr),
                                 "cannot open a completion queue");
@@ -163,7 +162,8 @@ bool Channel::handle(Listener& listener, const fi_cq_data_entry* entries, ssize_
     if (count == -FI_EAVAIL) [[unlikely]] {
         handle_error(listener);
     }
-    if (!unposted_.empty()) {
+    // A lone buffer waits for the next poll, so that the answer to its message goes first.
+    if (unposted_.size() > (count == 1 ? 1 : 0)) {
         post_receives();
     }
     return count > 0 || count == -FI_EAVAIL;

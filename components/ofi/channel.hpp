@@ -60,7 +60,7 @@ public:
         ~Listener() = default;
     };
 
-    Channel(Domain& domain, std::size_t largest_body);
+    Channel(Domain& domain, std::size_t largest_body, bool use_descriptor);
 
     [[nodiscard]] fid_ep* native() const { return endpoint_.get(); }
     [[nodiscard]] std::string name() const;
@@ -123,7 +123,7 @@ private:
 
     static constexpr std::size_t reserve = 4;
 
-    void open_queue();
+    void open_queue(bool use_descriptor);
     void add_requests(std::size_t count, std::size_t size, std::vector<Request*>& to);
     void grow();
     bool try_to_grow();

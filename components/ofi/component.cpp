@@ -40,9 +40,10 @@ public:
           domain_{library, std::move(device), scope_.get<int>(parameters::force_modes), setup.context_id},
           capabilities_{*setup.capabilities} {
         domain_.lower(capabilities_);
-        const auto checking = scope_.get<parameters::Checking>(parameters::check_keys);
-        checks_keys_ = checking == parameters::Checking::always ||
-                       (checking != parameters::Checking::never && domain_.device().quirks.mishandles_bad_keys);
+        const Quirks& quirks = domain_.device().quirks;
+        checks_keys_ = parameters::is_on(scope_, parameters::check_keys, quirks.mishandles_bad_keys);
+        const bool use_descriptor = quirks.broken_descriptor == nullptr &&
+                                    parameters::is_on(scope_, parameters::use_descriptor, !quirks.slow_with_descriptor);
         capabilities_.needs_target |= checks_keys_ ? 1 : 0;
         const std::size_t largest_body = std::max<std::size_t>(capabilities_.max_send_size, smallest_body);
         if (domain_.has_mode(FI_MR_LOCAL)) {
@@ -52,7 +53,7 @@ public:
             return;
         }
         for (std::uint32_t worker = 0; worker < setup.workers; ++worker) {
-            own_.names.push_back(channels_.emplace_back(domain_, largest_body).name());
+            own_.names.push_back(channels_.emplace_back(domain_, largest_body, use_descriptor).name());
         }
         describe_self(setup);
     }

@@ -344,7 +344,7 @@ void Endpoint::take_control(const Header& header, kit::Bytes body) {
     } else if (header.kind == Kind::inquiry) {
         const Verdict verdict = port_.commons.domain.judge(read<KeyName>(body));
         say(Kind::verdict, std::as_bytes(std::span{&verdict, 1}));
-        port_.count_event();  // the accesses that follow show as none, yet need this worker awake
+        port_.note_access();
     } else if (header.kind == Kind::verdict) {
         take_verdict(read<Verdict>(body));
     }

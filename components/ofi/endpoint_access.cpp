@@ -95,6 +95,7 @@ void Endpoint::launch(Request& request, const Verdict& verdict) {
         finish_access(request, status);
         return;
     }
+    port_.note_access();
     request.remote_key = verdict.remote_key;
     request.remote_address = request.offset + (port_.commons.domain.has_mode(FI_MR_VIRT_ADDR) ? verdict.address : 0);
     submit(request);

@@ -35,14 +35,29 @@ inline constexpr ferry_parameter window = kit::Parameter{.name = "window",
                                                              "Messages, and likewise one-sided operations, that "
                                                              "may be under way between two workers"};
 
-enum class Checking { never, always, where_needed };
-inline constexpr auto checkings = std::to_array<ferry_enumerator>({{"never", 0}, {"always", 1}, {"auto", 2}});
+inline constexpr auto choices = std::to_array<ferry_enumerator>({{"never", 0}, {"always", 1}, {"auto", 2}});
+
+/// The value of a parameter that has those choices.
+inline bool is_on(const kit::Scope& scope, const ferry_parameter& parameter, bool by_default) {
+    const int choice = scope.get<int>(parameter);
+    return choice == 2 ? by_default : choice == 1;
+}
+
+inline constexpr ferry_parameter use_descriptor =
+    kit::Parameter{.name = "use_descriptor",
+                   .type = FERRY_PARAMETER_ENUM,
+                   .level = 4,
+                   .default_value = "auto",
+                   .enumerators = choices,
+                   .help =
+                       "Whether a worker sleeps on the provider's descriptor, and not on a timer; auto does so unless "
+                       "that slows every message"};
 inline constexpr ferry_parameter check_keys =
     kit::Parameter{.name = "check_keys",
                    .type = FERRY_PARAMETER_ENUM,
                    .level = 5,
                    .default_value = "auto",
-                   .enumerators = checkings,
+                   .enumerators = choices,
                    .help =
                        "Whether a region's owner is asked before its key is used; auto does so on providers that "
                        "hang or disconnect on a bad key"};
@@ -62,7 +77,7 @@ inline constexpr ferry_parameter force_modes =
                    .enumerators = modes,
                    .help = "Act as if the provider had asked for these mr_mode bits, or lacked FI_MULTI_RECV"};
 
-inline constexpr std::array all{provider_include, provider_exclude, if_include, if_exclude,
-                                library,          window,           check_keys, force_modes};
+inline constexpr std::array all{provider_include, provider_exclude, if_include, if_exclude, library,
+                                window,           use_descriptor,   check_keys, force_modes};
 
 }  // namespace ferry::ofi::parameters

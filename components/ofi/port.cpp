@@ -10,6 +10,8 @@ using namespace std::chrono_literals;
 constexpr Clock::duration longest_goodbye = 1s;
 // Time for which this process was stopped does not count against its peers.
 constexpr Clock::duration longest_tick = 200ms;
+// Puts and gets move a little with each poll and show nothing for it, so a timer would throttle them.
+constexpr Clock::duration awake_after_access = 20ms;
 constexpr int most_polls_in_a_row = 256;
 
 }  // namespace
@@ -185,6 +187,10 @@ bool Port::arm() noexcept {
     }
     const Clock::time_point now = Clock::now();
     last_busy_ = std::exchange(busy_, false) ? now : last_busy_;
+    last_access_ = std::exchange(accessed_, false) ? now : last_access_;
+    if (channel.descriptor() < 0 && now < last_access_ + awake_after_access) {
+        return false;
+    }
     // Nothing announces that the provider has room again.
     const bool polls = channel.descriptor() < 0 || !stalled_.empty();
     if (std::exchange(timer_set_, polls) || polls) {

@@ -38,6 +38,7 @@ public:
         refused_ = true;
         return FERRY_RETRY;
     }
+    void note_access() { accessed_ = true; }
     void note_room() { events_ += std::exchange(refused_, false) ? 1 : 0; }
     void complete(void* token, ferry_status status, const Endpoint& endpoint) {
         completions_.push_back({token, status, &endpoint});
@@ -82,7 +83,9 @@ private:
 
     Clock::time_point last_tick_ = Clock::now();
     Clock::time_point last_busy_ = Clock::now();
-    bool busy_ = false;  // since the last arm
+    Clock::time_point last_access_{};
+    bool busy_ = false;      // since the last arm
+    bool accessed_ = false;  // likewise
     bool timer_set_ = false;
     kit::Poller poller_;
     kit::Poller processes_;

@@ -12,6 +12,8 @@ struct Quirks {
     bool mishandles_bad_keys = false;
     /// Removing a peer's address closes the connection to it, and so ends what is under way.
     bool has_connections = false;
+    /// A completion queue that has a descriptor has a third more latency.
+    bool slow_with_descriptor = false;
     // Why each of these is not used.
     const char* broken_atomics = nullptr;
     const char* broken_multi_receive = nullptr;
@@ -24,7 +26,8 @@ inline std::string_view core_of(std::string_view provider) { return provider.sub
 inline Quirks quirks_of(std::string_view provider, unsigned major_version) {
     constexpr auto touchy = std::to_array<std::string_view>({"tcp", "verbs", "net", "udp", "shm", "sockets"});
     Quirks quirks{.mishandles_bad_keys = std::ranges::count(touchy, core_of(provider)) != 0,
-                  .has_connections = provider.ends_with(";ofi_rxm")};
+                  .has_connections = provider.ends_with(";ofi_rxm"),
+                  .slow_with_descriptor = provider == "tcp;ofi_rxm"};
     if (provider == "net") {
         quirks.broken_atomics = "it answers each atomic with FI_ENOSYS";
         quirks.broken_descriptor = "a completion queue's descriptor stays readable";

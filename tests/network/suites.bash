@@ -14,6 +14,7 @@ run_ofi() {
     local -x FERRY_TEST_COMPONENT=ofi
     local subset
     conformance ofi 3 provider_include='tcp;ofi_rxm'
+    conformance ofi 2 provider_include=tcp use_descriptor=always
     conformance ofi 2 provider_include=net "$without_atomics" force_modes=local,virt-addr,allocated,prov-key,endpoint
     conformance ofi 2 provider_include=shm if_include=
     conformance ofi 2 provider_include='udp;ofi_rxd' "$without_atomics"
