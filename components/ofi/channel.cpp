@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include <ferry/kit/devices.hpp>
+
 namespace ferry::ofi {
 namespace {
 
@@ -37,7 +39,11 @@ Channel::Channel(Domain& domain, std::size_t largest_body, bool use_descriptor)
     library.check(fi_ep_bind(native(), &table_->fid, 0), "cannot bind an address table");
     multi_receive_ = multi_receive_ && fi_setopt(&native()->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &packet_size_,
                                                  sizeof packet_size_) == 0;
-    library.check(fi_enable(native()), "cannot enable an endpoint");
+    const int enabled = fi_enable(native());
+    if (enabled == -FI_ENOMEM && domain.has_mode(FI_MR_LOCAL)) {
+        kit::throw_unpinnable("cannot enable an endpoint", 0, ENOMEM);
+    }
+    library.check(enabled, "cannot enable an endpoint");
 
     grow();
     const std::size_t buffers =
@@ -154,7 +160,10 @@ bool Channel::handle(Listener& listener, const fi_cq_data_entry* entries, ssize_
             end(listener, *request, 0);
             continue;
         }
-        listener.arrived({multi_receive_ ? static_cast<std::byte*>(entry.buf) : request->buffer, entry.len});
+        // With this flag alone, it only hands the buffer back.
+        if (entry.flags != FI_MULTI_RECV) [[likely]] {
+            listener.arrived({multi_receive_ ? static_cast<std::byte*>(entry.buf) : request->buffer, entry.len});
+        }
         if (!multi_receive_ || (entry.flags & FI_MULTI_RECV) != 0) {
             unposted_.push_back(request);
         }

@@ -28,7 +28,8 @@ struct Request {
 
     // Of a one-sided operation.
     void* token;
-    void* local;  // its buffer, if the data is copied
+    void* local;                         // its buffer or its stage, if the data is copied
+    std::unique_ptr<std::byte[]> stage;  // NOLINT(*-avoid-c-arrays): it needs no zeros
     void* local_descriptor;
     void* copy_back_to;
     std::uint64_t remote_address;
@@ -63,9 +64,9 @@ public:
     Channel(Domain& domain, std::size_t largest_body, bool use_descriptor);
 
     [[nodiscard]] fid_ep* native() const { return endpoint_.get(); }
+    [[nodiscard]] std::size_t buffer_size() const { return packet_size_; }
     [[nodiscard]] std::string name() const;
     [[nodiscard]] fi_addr_t add_peer(const std::string& name) const;
-    void remove_peer(fi_addr_t peer) const { fi_av_remove(table_.get(), &peer, 1, 0); }
 
     /// Whether take() can be spared for ordinary work; a few requests are kept for the protocol's own packets.
     [[nodiscard]] bool has_requests() { return free_.size() > reserve || try_to_grow(); }
@@ -82,6 +83,7 @@ public:
     void give_back(Request& request) {
         request.owner = nullptr;
         request.posted = false;
+        request.stage.reset();
         free_.push_back(&request);
     }
     std::deque<Request>& all_requests() { return requests_; }

@@ -96,8 +96,9 @@ public:
     }
 
     [[nodiscard]] std::unique_ptr<Port> open_port(std::uint32_t worker, const ferry_btl_upcalls& upcalls) {
-        return std::make_unique<Port>(Commons{scope_, domain_, keeper_, own_, peer_timeout_, checks_keys_},
-                                      channels_.at(worker), worker, upcalls);
+        return std::make_unique<Port>(
+            Commons{scope_, domain_, keeper_, own_, peer_timeout_, checks_keys_, goodbye_deadline_},
+            channels_.at(worker), worker, upcalls);
     }
 
     void register_memory(const ferry_btl_region& region, void* key_data) {
@@ -138,6 +139,7 @@ private:
     Remote own_{};
     std::string address_;
     std::vector<Ip> own_ips_ = Ip::of_this_host();
+    std::optional<Clock::time_point> goodbye_deadline_;
     Keeper keeper_;
 };
 

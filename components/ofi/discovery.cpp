@@ -1,5 +1,7 @@
 #include "discovery.hpp"
 
+#include <fnmatch.h>
+
 #include <cstring>
 #include <set>
 
@@ -56,7 +58,7 @@ bool is_called(const Device& device, const std::string& name) {
     if (!subnet && name.find('/') != std::string::npos) {
         throw Error{FERRY_ERR_CONFIGURATION, "'" + name + "' is no subnet; write one as 10.1.0.0/16"};
     }
-    return subnet ? subnet->subnet_holds(device.ip) : name == device.name();
+    return subnet ? subnet->subnet_holds(device.ip) : fnmatch(name.c_str(), device.name(), 0) == 0;
 }
 
 bool has_layer(std::string_view provider, std::string_view name) {
@@ -152,6 +154,25 @@ private:
     std::vector<Ip> own_ = Ip::of_this_host();
 };
 
+std::string interface_of_default_route() {
+    std::ifstream routes{"/proc/net/route"};
+    std::string name;
+    for (std::string destination, rest; routes >> name >> destination && std::getline(routes, rest);) {
+        if (destination == "00000000") {
+            return name;
+        }
+    }
+    return {};
+}
+
+// The nearest may all lead nowhere, so the interface that most likely reaches everyone is never crowded out.
+std::vector<Device> choose_rails(const ferry_btl_setup& setup, std::vector<Device> devices) {
+    const std::string uplink = interface_of_default_route();
+    return kit::choose_devices(setup, std::move(devices), [&](const Device& device) {
+        return ferry_btl_device{device.name(), device.pci.c_str(), device.bandwidth, device.name() == uplink ? 1U : 0U};
+    });
+}
+
 }  // namespace
 
 std::vector<Device> discover(const Library& library, const ferry_btl_setup& setup) {
@@ -184,9 +205,7 @@ std::vector<Device> discover(const Library& library, const ferry_btl_setup& setu
                 for (const Device& device : devices) {
                     device.info->caps &= wishes.caps | ~(FI_RMA | FI_ATOMIC | FI_MULTI_RECV);
                 }
-                return kit::choose_devices(setup, std::move(devices), [](const Device& device) {
-                    return ferry_btl_device{device.name(), device.pci.c_str(), device.bandwidth};
-                });
+                return choose_rails(setup, std::move(devices));
             }
         }
     }

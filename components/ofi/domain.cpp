@@ -15,6 +15,7 @@ using namespace std::chrono_literals;
 // a region that may not live long.
 constexpr std::chrono::nanoseconds longest_lease = 500us;
 constexpr int age_per_lease = 8;
+constexpr std::uint64_t largest_stage = 256U << 10U;  // so that it is still in the cache when it is copied
 
 int mr_mode_of(int forced) {
     const auto bit = [&](parameters::Mode mode, int mr_mode) { return (forced & mode) != 0 ? mr_mode : 0; };
@@ -83,7 +84,7 @@ void Domain::lower(ferry_btl_capabilities& capabilities) const {
 
     const std::uint64_t largest = info.ep_attr->max_msg_size;
     capabilities.put_limit = std::min(capabilities.put_limit, largest);
-    capabilities.get_limit = std::min(capabilities.get_limit, largest);
+    capabilities.get_limit = std::min({capabilities.get_limit, largest, stages_gets() ? largest_stage : largest});
     capabilities.max_send_size =
         std::min({capabilities.max_send_size, largest - 2 * sizeof(Header), std::uint64_t{65536}});
     capabilities.bandwidth = capabilities.bandwidth != 0 ? capabilities.bandwidth : device_.bandwidth;

@@ -30,6 +30,9 @@ public:
     [[nodiscard]] fid_fabric* fabric() const { return fabric_.get(); }
     [[nodiscard]] fid_domain* native() const { return domain_.get(); }
     [[nodiscard]] bool has_mode(int mr_mode) const { return (mr_mode_ & mr_mode) != 0; }
+    /// libfabric cannot take back a get, and a peer that was given up may yet answer it. Where a CPU moves the data
+    /// anyway, it goes through memory of ours, so that a late answer lands nowhere else.
+    [[nodiscard]] bool stages_gets() const { return device_.quirks.is_software && !has_mode(FI_MR_LOCAL); }
     /// Takes away what the provider lacks.
     void lower(ferry_btl_capabilities& capabilities) const;
 

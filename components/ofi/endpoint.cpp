@@ -161,7 +161,7 @@ void Endpoint::send_packet(Request& request, Kind kind, std::uint32_t tag, std::
 }
 
 void Endpoint::say(Kind kind, kit::Bytes body) {
-    if (peer_address_ != FI_ADDR_NOTAVAIL && !said_bye_) {
+    if (!said_bye_) {
         said_bye_ = kind == Kind::bye;
         Request& request = port_.channel.take(*this, Type::packet);
         std::ranges::copy(body, request.buffer + sizeof(Header));

@@ -30,11 +30,15 @@ ferry_status Endpoint::transfer(Type type, const ferry_btl_access& access) {
         return status;
     }
     Domain& domain = port_.commons.domain;
-    const bool copies = domain.has_mode(FI_MR_LOCAL) && access.local_key == nullptr;
+    const bool staged = type == Type::get && domain.stages_gets();
+    const bool copies = staged || (domain.has_mode(FI_MR_LOCAL) && access.local_key == nullptr);
     void* const descriptor =
         domain.has_mode(FI_MR_LOCAL) && !copies ? domain.descriptor_of(*access.local_key) : nullptr;
+    decltype(Request::stage) stage{staged && access.size > port_.channel.buffer_size() ? new std::byte[access.size]
+                                                                                       : nullptr};
     Request& request = port_.channel.take(*this, type);
-    request.local = copies ? request.buffer : access.local;
+    request.stage = std::move(stage);
+    request.local = request.stage ? request.stage.get() : copies ? request.buffer : access.local;
     request.local_descriptor = copies ? request.buffer_descriptor : descriptor;
     request.copy_back_to = copies && type == Type::get ? access.local : nullptr;
     if (copies && type == Type::put) {
@@ -150,22 +154,17 @@ void Endpoint::abandon_requests() {
     stalled_.clear();
     inquiries_.clear();
     packets_posted_ = 0;
-    bool touches_memory = false;
     for (Request& request : port_.channel.all_requests()) {
         if (request.owner != this || &request == reserved_) {
             continue;
         }
         if (request.type != Type::packet) {
-            touches_memory = touches_memory || request.posted;
             finish_access(request, FERRY_ERR_PEER_FAILED);
         } else if (request.posted) {
             request.owner = nullptr;
         } else {
             port_.channel.give_back(request);
         }
-    }
-    if (touches_memory && !finished_ && port_.commons.domain.device().quirks.has_connections) {
-        port_.channel.remove_peer(std::exchange(peer_address_, FI_ADDR_NOTAVAIL));
     }
 }
 

@@ -15,14 +15,17 @@ inline constexpr ferry_parameter provider_include =
 inline constexpr ferry_parameter provider_exclude =
     kit::Parameter{.name = "provider_exclude",
                    .level = 2,
-                   .default_value = "shm,sm2,lnx,sockets,udp,ofi_rxd",
+                   .default_value = "shm,sm2,lnx,sockets,udp,ofi_rxd,verbs",
                    .help = "Providers to pass over, unless provider_include is set"};
 inline constexpr ferry_parameter if_include =
     kit::Parameter{.name = "if_include",
                    .level = 1,
                    .help = "The interfaces or devices to use, by name or subnet, such as 'eth0,10.1.0.0/16'"};
-inline constexpr ferry_parameter if_exclude = kit::Parameter{
-    .name = "if_exclude", .level = 1, .help = "Interfaces, devices or subnets to pass over, unless if_include is set"};
+inline constexpr ferry_parameter if_exclude =
+    kit::Parameter{.name = "if_exclude",
+                   .level = 1,
+                   .default_value = "docker*,br-*,virbr*,veth*,cni*,podman*,lxcbr*,lxdbr*",
+                   .help = "Interfaces, devices or subnets to pass over, unless if_include is set"};
 inline constexpr ferry_parameter library =
     kit::Parameter{.name = "library", .level = 3, .help = "The file of the libfabric to load, in place of the usual"};
 inline constexpr ferry_parameter window = kit::Parameter{.name = "window",

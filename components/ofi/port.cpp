@@ -35,7 +35,9 @@ Port::~Port() {
 // Without it, a peer could not tell an orderly end from a crash.
 void Port::say_goodbye() {
     const Clock::time_point start = Clock::now();
-    while (std::ranges::count(sessions_, false, &Endpoint::leave) != 0 && Clock::now() < start + longest_goodbye) {
+    commons.goodbye_deadline = commons.goodbye_deadline.value_or(start + longest_goodbye);
+    const Clock::time_point deadline = std::max(*commons.goodbye_deadline, start + 3 * Keeper::interval);
+    while (std::ranges::count(sessions_, false, &Endpoint::leave) != 0 && Clock::now() < deadline) {
         if (!move()) {
             keep_time();
             std::this_thread::sleep_for((Clock::now() - start) / 8);

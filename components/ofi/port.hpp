@@ -13,6 +13,7 @@ struct Commons {
     const Remote& own;
     Clock::duration peer_timeout;
     bool checks_keys;
+    std::optional<Clock::time_point>& goodbye_deadline;  // set by the first that closes
 };
 
 /// One worker's sessions with its peers. What happens while the keeper is in is told to ferry later.

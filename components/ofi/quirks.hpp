@@ -8,10 +8,9 @@
 namespace ferry::ofi {
 
 struct Quirks {
+    bool is_software = false;
     /// A bad key drops the connection and the messages in it, hangs, or goes unnoticed.
     bool mishandles_bad_keys = false;
-    /// Removing a peer's address closes the connection to it, and so ends what is under way.
-    bool has_connections = false;
     /// A completion queue that has a descriptor has a third more latency.
     bool slow_with_descriptor = false;
     // Why each of these is not used.
@@ -24,9 +23,10 @@ struct Quirks {
 inline std::string_view core_of(std::string_view provider) { return provider.substr(0, provider.find(';')); }
 
 inline Quirks quirks_of(std::string_view provider, unsigned major_version) {
-    constexpr auto touchy = std::to_array<std::string_view>({"tcp", "verbs", "net", "udp", "shm", "sockets"});
-    Quirks quirks{.mishandles_bad_keys = std::ranges::count(touchy, core_of(provider)) != 0,
-                  .has_connections = provider.ends_with(";ofi_rxm"),
+    constexpr auto software = std::to_array<std::string_view>({"tcp", "net", "udp", "shm", "sockets"});
+    const bool is_software = std::ranges::count(software, core_of(provider)) != 0;
+    Quirks quirks{.is_software = is_software,
+                  .mishandles_bad_keys = is_software || core_of(provider) == "verbs",
                   .slow_with_descriptor = provider == "tcp;ofi_rxm"};
     if (provider == "net") {
         quirks.broken_atomics = "it answers each atomic with FI_ENOSYS";

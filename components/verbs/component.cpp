@@ -38,7 +38,7 @@ public:
           capabilities_{lowered(*setup.capabilities)},
           queues_{make_queues(setup.workers)},
           switchboard_{setup, device_, queues_},
-          address_{wire_version, switchboard_.identity(), device_.gids()} {}
+          address_{wire_version, switchboard_.identity(), std::hash<std::string>{}(device_.name()), device_.gids()} {}
 
     static void open(const ferry_btl_setup& setup) {
         std::vector<Device> devices = Device::discover(setup);
@@ -74,7 +74,9 @@ public:
             throw Error{FERRY_ERR_UNREACHABLE, "the peer has another version of it"};
         }
         const Path path = choose_path(address_.gids, peer.gids);
-        shared.latency += path.is_routed() ? 1 : 0;
+        // Separate fabrics often keep the default prefix; then only a device's name hints at which it is on.
+        const bool doubtful = path.from.type == Gid::infiniband && peer.device != address_.device;
+        shared.latency += path.is_routed() || doubtful ? 1 : 0;
         return std::make_unique<Route>(Route{peer.identity, path});
     }
 

@@ -27,6 +27,7 @@ public:
 
     [[nodiscard]] std::uint32_t number() const { return queue_->qp_num; }
     [[nodiscard]] int descriptor() const { return completions_.descriptor(); }
+    [[nodiscard]] bool has_room() const { return !free_.empty(); }
     /// It may be lost, as when too many are on their way.
     void send(const Letter& letter, ibv_ah& route, std::uint32_t peer_queue);
     /// Afterwards the descriptor tells of more.

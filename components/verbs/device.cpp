@@ -62,7 +62,7 @@ std::vector<Device> Device::discover(const ferry_btl_setup& setup) {
         throw Error{FERRY_ERR_UNSUPPORTED, reasons.empty() ? "this host has no RDMA device" : reasons};
     }
     return kit::choose_devices(setup, std::move(found), [](const Device& device) {
-        return ferry_btl_device{device.name_.c_str(), device.pci_.c_str(), device.bandwidth()};
+        return ferry_btl_device{device.name_.c_str(), device.pci_.c_str(), device.bandwidth(), 0};
     });
 }
 
@@ -115,8 +115,8 @@ GidTable Device::gids() const {
         }
     }
     // An address has room only for the most promising.
-    std::ranges::stable_sort(all, {}, [](const Gid& gid) {
-        return std::tuple{gid.type != Gid::roce_v2, gid.address.is_link_local(), gid.address.version};
+    std::ranges::sort(all, {}, [](const Gid& gid) {
+        return std::tuple{gid.type != Gid::roce_v2, gid.address.is_link_local(), gid.address.version, gid.index};
     });
     GidTable table{};
     std::copy_n(all.begin(), std::min(all.size(), table.size()), table.begin());

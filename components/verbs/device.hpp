@@ -76,7 +76,7 @@ public:
     [[nodiscard]] int descriptor() const { return channel_->fd; }
     /// The descriptor tells of what comes after this, so the caller polls once more.
     void arm() const;
-    std::span<ibv_wc> poll(std::span<ibv_wc> room) const {
+    [[nodiscard]] std::span<ibv_wc> poll(std::span<ibv_wc> room) const {
         const int count = ibv_poll_cq(native(), static_cast<int>(room.size()), room.data());
         return room.first(static_cast<std::size_t>(std::max(count, 0)));
     }

@@ -37,6 +37,7 @@ struct Identity {
 struct Address {
     std::uint64_t version;
     Identity identity;
+    std::uint64_t device;  // a hash of its name
     GidTable gids;
 };
 

@@ -12,6 +12,7 @@ using Duration = Switchboard::Clock::duration;
 
 constexpr Duration first_repeat = 20ms;
 constexpr Duration longest_repeat = 1s;
+constexpr Duration between_route_attempts = 5s;
 constexpr Duration late_after = 1s;
 constexpr Duration longest_goodbye = 1s;
 // Time for which this process was stopped does not count against its peers.
@@ -101,7 +102,7 @@ std::vector<News> Switchboard::take_news(std::uint32_t worker) {
 // Without it, a peer could not tell an orderly end from a crash.
 void Switchboard::say_goodbye() {
     const std::scoped_lock lock{mutex_};
-    closing_ = true;
+    closing_ = Clock::now();
     std::erase_if(errands_, [](const Errand& errand) { return errand.letter.kind != Kind::hang_up; });
     for (auto& [module, peer] : peers_) {
         // One that has not been heard may yet have had the call.
@@ -135,11 +136,12 @@ void Switchboard::write(Peer& peer, Letter letter) {
 }
 
 void Switchboard::send(Peer& peer, Letter letter) {
-    // On RoCE this fails until the peer's Ethernet address is known.
-    if (!peer.route) {
+    // On RoCE this asks for the peer's Ethernet address, and holds everyone up if no answer comes.
+    if (!peer.route && Clock::now() >= peer.next_route_attempt) {
         ibv_ah_attr route = device_.route(peer.path, peer.identity);
         peer.route.reset(ibv_create_ah(device_.domain(), &route));
         peer.reason = peer.route ? "" : "; there is no route to it: " + kit::errno_text(errno);
+        peer.next_route_attempt = Clock::now() + between_route_attempts;
     }
     letter.token = peer.identity.module;
     letter.from = own_;
@@ -154,6 +156,16 @@ void Switchboard::tell(std::uint32_t worker, News news) {
     desk.news.push_back(std::move(news));
     desk.filled = true;
     desk.bell.ring();
+}
+
+// Stopped first, or it could take a shared receive that its destruction would never give back.
+void Switchboard::retire(std::uint32_t worker, Owned<ibv_qp> queue) {
+    if (queue) {
+        ibv_qp_attr stopped{};
+        stopped.qp_state = IBV_QPS_ERR;
+        ibv_modify_qp(queue.get(), &stopped, IBV_QP_STATE);
+        tell(worker, {.kind = News::Kind::retired, .peer = {}, .retired = std::move(queue)});
+    }
 }
 
 void Switchboard::tell_end(std::uint32_t worker, const Peer& peer) {
@@ -174,7 +186,7 @@ void Switchboard::lose(Peer& peer, Peer::State state, const std::string& reason)
     peer.reason = reason;
     std::erase_if(errands_, [&](const Errand& errand) { return errand.peer == &peer; });
     for (auto& [workers, answered] : std::exchange(peer.answered, {})) {
-        tell(workers.second, {.kind = News::Kind::retired, .peer = {}, .retired = std::move(answered.queue)});
+        retire(workers.second, std::move(answered.queue));
     }
     for (std::uint32_t worker = 0; worker < desks_.size(); ++worker) {
         tell_end(worker, peer);
@@ -185,7 +197,6 @@ void Switchboard::lose(Peer& peer, Peer::State state, const std::string& reason)
 
 void Switchboard::run() {
     Clock::time_point last = Clock::now();
-    std::optional<Clock::time_point> deadline;
     for (int patience_ms = 0;;) {
         std::array<epoll_event, 16> ready{};
         const int count = epoll_wait(poller_.descriptor(), ready.data(), ready.size(), patience_ms);
@@ -205,7 +216,7 @@ void Switchboard::run() {
             scope_.warn(std::string{"verbs cannot answer a peer: "} + problem.what());
         }
         const std::scoped_lock lock{mutex_};
-        if (closing_ && (errands_.empty() || now > *(deadline = deadline.value_or(now + longest_goodbye)))) {
+        if (closing_ && (errands_.empty() || now > *closing_ + longest_goodbye)) {
             return;
         }
         patience_ms = !errands_.empty() ? 10 : peers_.empty() ? -1 : 250;
@@ -300,7 +311,7 @@ std::uint32_t Switchboard::answer_call(Peer& peer, const Letter& call) {
     if (call.serial > answered.serial) {
         answered.serial = call.serial;
         if (answered.queue) {
-            tell(call.to_worker, {.kind = News::Kind::retired, .peer = {}, .retired = std::move(answered.queue)});
+            retire(call.to_worker, std::move(answered.queue));
         }
         try {
             Owned<ibv_qp> queue = queues_[call.to_worker].make_receiver();
@@ -317,7 +328,7 @@ std::uint32_t Switchboard::answer_call(Peer& peer, const Letter& call) {
 void Switchboard::keep_time(Duration passed) {
     for (Errand& errand : errands_) {
         errand.age += errand.next != 0ns ? passed : 0ns;
-        if (errand.age >= errand.next) {
+        if (errand.age >= errand.next && datagrams_.has_room()) {
             errand.next = errand.age + std::clamp(errand.age / 2, first_repeat, longest_repeat);
             send(*errand.peer, errand.letter);
         }

@@ -89,6 +89,7 @@ private:
         State state = State::unheard;
         std::string reason{};
         Owned<ibv_ah> route{};
+        Clock::time_point next_route_attempt{};
         Clock::duration silence{};
         std::map<std::pair<std::uint32_t, std::uint32_t>, Answered> answered{};  // by its worker and ours
     };
@@ -106,6 +107,7 @@ private:
     void write(Peer& peer, Letter letter);
     void send(Peer& peer, Letter letter);
     void tell(std::uint32_t worker, News news);
+    void retire(std::uint32_t worker, Owned<ibv_qp> queue);
     void tell_end(std::uint32_t worker, const Peer& peer);
     void lose(Peer& peer, Peer::State state, const std::string& reason);
 
@@ -128,8 +130,8 @@ private:
     std::map<std::uint32_t, Caller> callers_;
     std::list<Errand> errands_;
     std::uint64_t last_serial_ = 0;
-    bool closing_ = false;
-    Datagrams datagrams_;  // goes before the routes that its letters use
+    std::optional<Clock::time_point> closing_;  // since when
+    Datagrams datagrams_;                       // goes before the routes that its letters use
     Identity own_;
     kit::Bell bell_;
     kit::Poller poller_;

@@ -51,7 +51,8 @@ std::string Address::encode() const {
     whole.text(body.bytes());
     if (whole.bytes().size() > FERRY_BTL_MAX_ADDRESS) {
         throw error(FERRY_ERR_RESOURCE,
-                    "this context's address takes {} bytes, and the limit is {}; exclude some components or devices",
+                    "this context's address takes {} bytes, and the limit is {}; have fewer workers, lower "
+                    "btl_base_rails, or exclude some components",
                     whole.bytes().size(), int{FERRY_BTL_MAX_ADDRESS});
     }
     return whole.bytes();

@@ -48,7 +48,7 @@ std::vector<std::size_t> order_devices(const support::Topology& topology, std::s
     };
     std::vector<std::size_t> order(devices.size());
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, {}, distance);
+    std::ranges::sort(order, {}, [&](std::size_t index) { return std::pair{distance(index), index}; });
     for (auto first = order.begin(); first != order.end();) {
         const auto last = std::ranges::upper_bound(first, order.end(), distance(*first), {}, distance);
         const auto turn = static_cast<std::ptrdiff_t>(turn_of(topology, near[*first], processors, local_rank));

@@ -233,8 +233,8 @@ std::vector<const Contact*> Directory::pair_up(Process& process, const Address& 
         reasons.erase(std::ranges::unique(reasons).begin(), reasons.end());
         throw Error{FERRY_ERR_UNREACHABLE, support::join(reasons, "; ")};
     }
-    std::ranges::stable_sort(pairs, {}, [](const Contact* contact) {
-        return std::pair{contact->plan->capabilities.latency, contact->module->index};
+    std::ranges::sort(pairs, {}, [](const Contact* contact) {
+        return std::tuple{contact->plan->capabilities.latency, contact->module->index, contact->peer_module};
     });
     return pairs;
 }
@@ -307,7 +307,8 @@ const Contact* Directory::atomic_contact(std::uint32_t rank, const ferry_btl_key
 // A NIC's atomics are worth having only if some peer's route goes through it; and they are safe only if all
 // who touch the region can use them. Judged from addresses, so that registering contacts nobody.
 std::uint8_t Directory::choose_atomic_domain(const ferry_btl_key& draft) const {
-    const bool declared = std::popcount(draft.atomic_ops) != FERRY_ATOMIC_OPS || std::popcount(draft.atomic_types) != FERRY_ATOMIC_TYPES;
+    const bool declared =
+        std::popcount(draft.atomic_ops) != FERRY_ATOMIC_OPS || std::popcount(draft.atomic_types) != FERRY_ATOMIC_TYPES;
     for (const auto& nic : modules_.all()) {
         // Atomics that the target's CPU runs are no faster than emulated ones, and would slow its neighbours' down.
         const bool worthwhile = declared || nic->capabilities.needs_target == 0;

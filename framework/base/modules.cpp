@@ -55,7 +55,10 @@ std::size_t choose_devices(const ferry_btl_setup* setup, const ferry_btl_device*
                                             support::allowed_processors(), opening.needs->job.local_rank),
                               chosen);
         }
-        for (const std::size_t index : std::span{chosen, count}.subspan(used)) {
+        for (std::size_t& index : std::span{chosen, count}.subspan(used)) {
+            if (devices[index].essential != 0 && used > 1) {
+                std::swap(index, chosen[used - 1]);
+            }
             opening.passed_over->emplace_back(devices[index].name);
         }
     });
@@ -138,8 +141,8 @@ void Modules::adopt(std::unique_ptr<Module> module) {
                     module->name(), key_size, key_bytes_, int{FERRY_BTL_KEY_DATA});
     }
     module->key_offset = std::exchange(key_bytes_, key_bytes_ + key_size);
-    modules_.push_back(std::move(module));
-    std::ranges::stable_sort(modules_, {}, &Module::standing);
+    const auto place = std::ranges::upper_bound(modules_, module->standing, {}, &Module::standing);
+    modules_.insert(place, std::move(module));
     for (std::uint32_t index = 0; index < modules_.size(); ++index) {
         modules_[index]->index = index;
     }

@@ -91,8 +91,8 @@ Registration RegistrationCache::find(Range range, std::uint32_t access, std::uin
     const std::scoped_lock lock{mutex_};
     const bool settled = monitor_ && !entries_.empty() && monitor_->settled();
     catch_up();
-    for (auto place = by_start_.upper_bound(range.start);
-         place != by_start_.begin() && range.start - (--place)->first < longest_;) {
+    for (auto place = std::reverse_iterator{by_start_.upper_bound(range.start)};
+         place != by_start_.rend() && range.start - place->first < longest_; ++place) {
         const Registration& entry = *place->second;
         if (range_of(entry).contains(range) && (entry->key.access & access) == access && entry->key.worker == worker &&
             (settled || entry->key.memory_kind == FERRY_MEMORY_HEAP)) {

@@ -184,3 +184,26 @@ TEST_CASE("an access that begins after a deregistration is refused, though the k
         check_fails([&] { return worker.wait(worker.get(remote)); }, FERRY_ERR_BAD_KEY);
     }
 }
+
+TEST_CASE("the interface of the default route is not crowded out by faster ones", "[rails][ofi]") {
+    check_contains(std::string{make_context({{"btl_base_rails", "2"}}).route(0).explanation},
+                   "/bridge): a further rail");
+}
+
+TEST_CASE("a get that was given up writes nothing when its peer answers after all", "[tcp]") {
+    Child slow{[](Worker& worker, Rank) { worker.on_error([](Peer, const Error&) {}); }};
+    Context context{{.parameters = {{"btl", "ofi"}, {"btl_base_peer_timeout", "0.2"}, {"btl_ofi_check_keys", "never"}},
+                     .log = [](LogLevel, std::string_view) {}}};
+    std::vector<std::byte> buffer = pattern(window_size, 1);
+    Completion given_up{[](ferry_status) {}};
+    {
+        Worker worker{context};
+        check_echo(worker, slow.adopt(context));
+        slow.stop();
+        REQUIRE(worker.try_get(slow.host, buffer, given_up) == Post::posted);
+    }
+    slow.resume();
+    Worker successor{context};
+    CHECK(!successor.wait_until([&] { return !is_pattern(std::span{buffer}.first(64), 64, 1); }, 300ms));
+    CHECK(is_pattern(buffer, window_size, 1));
+}

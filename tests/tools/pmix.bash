@@ -56,7 +56,7 @@ test_a_launcher_that_is_not_there_is_an_error_with_its_remedy() {
 
 test_four_ranks_on_two_nodes_use_smcuda_inside_each_and_ofi_between() {
     needs_launcher
-    expect 0 "$FERRY_SOURCE/tests/network/two_nodes" mpirun env -u FERRY_MCA_btl_ofi_if_include conformance '[nodes]'
+    expect 0 "$FERRY_SOURCE/tests/network/two_nodes" mpirun env FERRY_MCA_btl_ofi_if_{include,exclude}= conformance '[nodes]'
     passes 1
 }
 

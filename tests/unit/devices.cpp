@@ -96,29 +96,29 @@ TEST_CASE("a subnet holds the addresses that share its prefix") {
 
 TEST_CASE("GIDs are chosen by type and address, whatever their order") {
     using verbs::Gid;
-    verbs::GidTable own{{{subnet("fe80::1/64"), 0, Gid::roce_v1},
-                         {subnet("fe80::1/64"), 1, Gid::roce_v2},
-                         {subnet("10.1.0.1/24"), 2, Gid::roce_v1},
-                         {subnet("10.1.0.1/24"), 3, Gid::roce_v2},
-                         {subnet("10.9.0.1/24"), 4, Gid::roce_v2}}};
-    verbs::GidTable peer{{{subnet("10.2.0.2/24"), 0, Gid::roce_v2},
-                          {subnet("10.1.0.2/24"), 5, Gid::roce_v2},
-                          {subnet("10.1.0.2/24"), 6, Gid::roce_v1},
-                          {subnet("fe80::2/64"), 7, Gid::roce_v2}}};
+    verbs::GidTable left{{{subnet("fe80::1/64"), 0, Gid::roce_v1},
+                          {subnet("fe80::1/64"), 1, Gid::roce_v2},
+                          {subnet("10.1.0.1/24"), 2, Gid::roce_v1},
+                          {subnet("10.1.0.1/24"), 3, Gid::roce_v2},
+                          {subnet("10.9.0.1/24"), 4, Gid::roce_v2}}};
+    verbs::GidTable right{{{subnet("10.2.0.2/24"), 0, Gid::roce_v2},
+                           {subnet("10.1.0.2/24"), 5, Gid::roce_v2},
+                           {subnet("10.1.0.2/24"), 6, Gid::roce_v1},
+                           {subnet("fe80::2/64"), 7, Gid::roce_v2}}};
     std::mt19937 random{1};
     for (int round = 0; round < 50; ++round) {
-        std::ranges::shuffle(own, random);
-        std::ranges::shuffle(peer, random);
-        const verbs::Path there = verbs::choose_path(own, peer);
-        const verbs::Path back = verbs::choose_path(peer, own);
+        std::ranges::shuffle(left, random);
+        std::ranges::shuffle(right, random);
+        const verbs::Path there = verbs::choose_path(left, right);
+        const verbs::Path back = verbs::choose_path(right, left);
         CHECK((there.from.index == 3 && there.to.index == 5 && back.from.index == 5 && back.to.index == 3));
     }
-    CHECK(verbs::choose_path(own, {{{subnet("10.2.0.2/24"), 0, Gid::roce_v2}}}).is_routed());
+    CHECK(verbs::choose_path(left, {{{subnet("10.2.0.2/24"), 0, Gid::roce_v2}}}).is_routed());
     // RoCE v1 crosses no router.
-    check_fails([&] { return verbs::choose_path(own, {{{subnet("10.2.0.2/24"), 0, Gid::roce_v1}}}); },
+    check_fails([&] { return verbs::choose_path(left, {{{subnet("10.2.0.2/24"), 0, Gid::roce_v1}}}); },
                 FERRY_ERR_UNREACHABLE, {"3: 10.1.0.1/24 (RoCE v2)", "the peer's {0: 10.2.0.2/24 (RoCE v1)}"});
 
     const verbs::GidTable infiniband{{{subnet("fe80::3/64"), 0, Gid::infiniband}}};
     CHECK(verbs::choose_path(infiniband, infiniband).to.type == Gid::infiniband);
-    check_fails([&] { return verbs::choose_path(infiniband, own); }, FERRY_ERR_UNREACHABLE, {"InfiniBand", "RoCE"});
+    check_fails([&] { return verbs::choose_path(infiniband, left); }, FERRY_ERR_UNREACHABLE, {"InfiniBand", "RoCE"});
 }

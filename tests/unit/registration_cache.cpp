@@ -134,7 +134,9 @@ TEST_CASE("the cache is never stale when one thread is given the address that an
             stale += nic.sees(memory, 0) != mark ? 1 : 0;
         }
     };
-    std::array<std::jthread, 3>{std::jthread{churn}, std::jthread{churn}, std::jthread{churn}};
+    {
+        const std::array threads{std::jthread{churn}, std::jthread{churn}, std::jthread{churn}};
+    }
     CHECK(stale == 0);
 }
 

@@ -150,6 +150,7 @@ typedef struct ferry_btl_device {
     const char* name;   /* as the operating system knows it */
     const char* pci;    /* such as "0000:3b:00.0"; empty if unknown */
     uint32_t bandwidth; /* Mbit/s */
+    uint32_t essential; /* not 0 if it should displace the farthest of several, rather than be left out */
 } ferry_btl_device;
 
 typedef struct ferry_btl_setup {
@@ -167,7 +168,7 @@ typedef struct ferry_btl_setup {
                              size_t* chosen);
     uint64_t node_id;        /* equal for processes under one running kernel */
     int64_t peer_timeout_ns; /* after which a peer that gives no sign of life has failed */
-    uint32_t survey; /* not 0 if only the capabilities are wanted, and the modules will be closed unused */
+    uint32_t survey;         /* not 0 if only the capabilities are wanted, and the modules will be closed unused */
 } ferry_btl_setup;
 
 typedef struct ferry_btl_operations {

@@ -63,7 +63,7 @@ inline std::string describe_timeout(std::chrono::duration<double> timeout) {
     return text.str();
 }
 
-/// For a device that has refused to pin about `size` bytes, with the errno `code`.
+/// For a device that has refused to pin about `size` bytes, or 0 if that is unknown, with the errno `code`.
 [[noreturn]] inline void throw_unpinnable(const std::string& what, std::size_t size, int code) {
     rlimit limit{};
     // A limit of 0 gives EPERM.
@@ -79,8 +79,9 @@ inline std::string describe_timeout(std::chrono::duration<double> timeout) {
     std::array<char, 256> host{};
     gethostname(host.data(), host.size() - 1);
     throw Error{FERRY_ERR_RESOURCE,
-                what + ": it needs " + std::to_string(round_up(size, page_size()) / 1024) +
-                    " KiB of locked memory beside the " + std::to_string(pinned) + " KiB in use, and the limit on " +
+                what + ": it needs " +
+                    (size != 0 ? std::to_string(round_up(size, page_size()) / 1024) + " KiB of" : "more") +
+                    " locked memory beside the " + std::to_string(pinned) + " KiB in use, and the limit on " +
                     host.data() + " is " + std::to_string(limit.rlim_cur / 1024) +
                     " KiB; raise it with ulimit -l, or with LimitMEMLOCK=infinity for the service that starts the job"};
 }

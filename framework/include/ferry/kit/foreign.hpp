@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstdlib>
@@ -17,12 +18,13 @@
 
 namespace ferry::kit {
 
-/// Undoes what calls during its life do to signal handlers, the environment and this thread's binding.
+/// Undoes what calls during its life do to signal handlers, the environment and this thread's binding. It looks only at
+/// the signals and variables that such libraries go for, since other threads may be setting theirs.
 class ForeignCall {
 public:
-    /// `defaults` are environment variables for those calls alone; the user's own values come first.
+    /// `defaults` are such variables, for those calls alone; the user's own values come first.
     explicit ForeignCall(std::initializer_list<std::pair<const char*, const char*>> defaults = {}) {
-        for (int signal = 1; signal < NSIG; ++signal) {
+        for (const int signal : signals) {
             sigaction(signal, nullptr, &handler_of(signal));
         }
         sched_getaffinity(0, sizeof binding_, binding_.data());
@@ -34,7 +36,7 @@ public:
     ForeignCall& operator=(const ForeignCall&) = delete;
 
     ~ForeignCall() {
-        for (int signal = 1; signal < NSIG; ++signal) {
+        for (const int signal : signals) {
             if (struct sigaction now{};
                 sigaction(signal, nullptr, &now) == 0 && now.sa_handler != handler_of(signal).sa_handler) {
                 sigaction(signal, &handler_of(signal), nullptr);
@@ -55,11 +57,16 @@ public:
 private:
     using Variables = std::map<std::string, std::string>;
 
+    static constexpr std::array signals{SIGINT, SIGILL, SIGABRT, SIGBUS, SIGFPE, SIGSEGV, SIGTERM};
+    static constexpr auto prefixes =
+        std::to_array<std::string_view>({"FI_", "HFI_", "IBV_", "IPATH_", "MLX", "PMIX_", "PSM", "RDMAV_", "UCX_"});
+
     static Variables read_environment() {
         Variables variables;
         for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
             const std::string_view text = *entry;
-            if (const std::size_t equals = text.find('='); equals != std::string_view::npos) {
+            const bool theirs = std::ranges::any_of(prefixes, [&](auto prefix) { return text.starts_with(prefix); });
+            if (const std::size_t equals = text.find('='); theirs && equals != std::string_view::npos) {
                 variables.emplace(text.substr(0, equals), text.substr(equals + 1));
             }
         }
