@@ -55,7 +55,9 @@ std::string what_a_program_owns() {
     }
     cpu_set_t binding{};
     sched_getaffinity(0, sizeof binding, &binding);
-    state.append(reinterpret_cast<const char*>(&binding), sizeof binding);
+    for (int processor = 0; processor < CPU_SETSIZE; ++processor) {
+        state += CPU_ISSET(processor, &binding) ? std::to_string(processor) + "," : "";
+    }
     for (char** entry = environ; *entry != nullptr; ++entry) {
         state += *entry;
     }
