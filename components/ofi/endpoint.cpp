@@ -389,6 +389,9 @@ void Endpoint::tick(Clock::duration passed) {
     } else if (state_ == State::greeting && silence_ >= late_after && !std::exchange(told_late_, true)) {
         want_report();
     }
+    if (state_ == State::ended && silence_ >= timeout && !stalled_.empty()) {
+        abandon_requests();  // last words that nobody will take
+    }
     if (state_ != State::open) {
         return;
     }
