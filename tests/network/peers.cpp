@@ -114,7 +114,8 @@ TEST_CASE("a peer that computes answers a first contact, and a flush, without it
     worker.send(busy.rank, answer);
     auto flushed = worker.flush();
     worker.wait(flushed, patience / 2);
-    auto put = worker.put(busy.host, pattern(100, 1));
+    const std::vector<std::byte> source = pattern(100, 1);
+    auto put = worker.put(busy.host, source);
     worker.wait(put, patience / 2);
     CHECK(counted(worker, "", "put", "native").count == 1);
 }
