@@ -63,8 +63,9 @@ TEST_CASE("across a partition, a silent peer fails at the deadline and one that 
 }
 
 TEST_CASE("jobs end in any order, with full queues, peers never contacted and ranks in a fence", "[.shutdown]") {
-    const char* const wanted = std::getenv("FERRY_TEST_ROUNDS");
-    for (int round = 0; round < (wanted != nullptr ? std::stoi(wanted) : 40); ++round) {
+    const char* const batch = std::getenv("FERRY_TEST_BATCH");
+    const int first = batch != nullptr ? 40 * std::stoi(batch) : 0;
+    for (int round = first; round < first + 40; ++round) {
         Job job{smallest_queues()};
         std::mt19937 random{round * job.context.size() + job.rank};
         job.worker.on(first_id, [](const Message&) {});

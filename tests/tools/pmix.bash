@@ -5,7 +5,7 @@ source "$FERRY_SOURCE/tests/harness/cases.bash"
 
 [[ -z ${FERRY_TEST_MPI:-} ]] || PATH=$FERRY_TEST_MPI/bin:$PATH
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 PRTE_ALLOW_RUN_AS_ROOT=1 PRTE_ALLOW_RUN_AS_ROOT_CONFIRM=1
-CASE_TIMEOUT=$((60 + ${FERRY_TEST_ROUNDS:-0} / 2))
+CASE_TIMEOUT=120
 
 needs_launcher() {
     command -v mpirun >/dev/null || skip "Open MPI is not installed"
@@ -44,8 +44,12 @@ test_ferry_joins_a_job_that_has_called_MPI_Init() {
 }
 
 test_jobs_end_in_any_order() {
-    FERRY_TEST_COMPONENT=ofi launch 0 mpirun 3 conformance '[shutdown]'
-    passes 1
+    local batch
+    # In batches of 40, since each all-gather makes a launcher's later ones slower.
+    for ((batch = 0; batch < ${FERRY_TEST_BATCHES:-1}; ++batch)); do
+        FERRY_TEST_BATCH=$batch FERRY_TEST_COMPONENT=ofi launch 0 mpirun 3 conformance '[shutdown]'
+        passes 1
+    done
 }
 
 test_a_launcher_that_is_not_there_is_an_error_with_its_remedy() {
