@@ -69,7 +69,8 @@ TEST_CASE("jobs end in any order, with full queues, peers never contacted and ra
         Job job{smallest_queues()};
         std::mt19937 random{round * job.context.size() + job.rank};
         job.worker.on(first_id, [](const Message&) {});
-        job.worker.on_error([](Peer, const Error& error) { FAIL_CHECK(error.what()); });
+        // A message may come too late for its peer, but no peer may be taken for dead.
+        job.worker.on_error([](Peer, const Error& error) { check_contains(error.what(), "has finished"); });
         // A burst that only ends if its target progresses, which may by then be in the fence.
         const Rank to = random() % job.context.size();
         const bool sends = random() % 2 == 0;
