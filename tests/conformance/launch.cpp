@@ -66,11 +66,17 @@ TEST_CASE("jobs end in any order, with full queues, peers never contacted and ra
     const char* const batch = std::getenv("FERRY_TEST_BATCH");
     const int first = batch != nullptr ? 40 * std::stoi(batch) : 0;
     for (int round = first; round < first + 40; ++round) {
+        bool ending = false;
         Job job{smallest_queues()};
         std::mt19937 random{round * job.context.size() + job.rank};
         job.worker.on(first_id, [](const Message&) {});
-        // A message may come too late for its peer, but no peer may be taken for dead.
-        job.worker.on_error([](Peer, const Error& error) { check_contains(error.what(), "has finished"); });
+        // A last message may find its peer's worker or context gone, but no peer may be taken for dead.
+        job.worker.on_error([&](Peer, const Error& error) {
+            const std::string text = error.what();
+            INFO(text);
+            CHECK((ending && (text.find("has finished") != std::string::npos ||
+                              text.find("has no handler") != std::string::npos)));
+        });
         // A burst that only ends if its target progresses, which may by then be in the fence.
         const Rank to = random() % job.context.size();
         const bool sends = random() % 2 == 0;
@@ -78,6 +84,7 @@ TEST_CASE("jobs end in any order, with full queues, peers never contacted and ra
             job.worker.send(to, first_id, pattern(500, left));
         }
         job.context.barrier();
+        ending = true;
         std::this_thread::sleep_for(random() % 2000 * 1us);
         const Outcome last =
             outcome_of([&] { return sends && job.worker.try_send(to, first_id, pattern(5000, 0)) == Post::done; });
