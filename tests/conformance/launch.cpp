@@ -83,8 +83,8 @@ TEST_CASE("jobs end in any order, with full queues, peers never contacted and ra
         for (std::size_t left = sends ? 20 : 0; left != 0; --left) {
             job.worker.send(to, first_id, pattern(500, left));
         }
+        ending = true;  // a peer may leave the fence, and finish, while this rank is still in it
         job.context.barrier();
-        ending = true;
         std::this_thread::sleep_for(random() % 2000 * 1us);
         const Outcome last =
             outcome_of([&] { return sends && job.worker.try_send(to, first_id, pattern(5000, 0)) == Post::done; });
