@@ -44,11 +44,11 @@ public:
     Keeper(const Keeper&) = delete;
     Keeper& operator=(const Keeper&) = delete;
     ~Keeper() {
-        if (thread_.joinable()) {
-            const std::lock_guard lock{mutex_};
+        {
+            const std::scoped_lock lock{mutex_};
             stopping_ = true;
-            changed_.notify_one();
         }
+        changed_.notify_one();
         if (thread_.joinable()) {
             thread_.join();
         }

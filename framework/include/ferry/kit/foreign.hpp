@@ -100,10 +100,9 @@ public:
         throw Error{FERRY_ERR_UNSUPPORTED, "cannot load " + reasons};
     }
 
-    /// Without `version`, it gives the newest.
     template <class Function>
-    [[nodiscard]] Function* find(const char* name, const char* version = nullptr) const {
-        void* const symbol = version != nullptr ? dlvsym(handle_, name, version) : dlsym(handle_, name);
+    [[nodiscard]] Function* find(const char* name) const {
+        void* const symbol = dlsym(handle_, name);
         if (symbol == nullptr) {
             throw Error{FERRY_ERR_UNSUPPORTED, dlerror()};
         }
