@@ -112,13 +112,11 @@ void Channel::add_requests(std::size_t count, std::size_t size, std::vector<Requ
 void Channel::grow() { add_requests(requests_per_slab, packet_size_, free_); }
 
 bool Channel::try_to_grow() {
-    return kit::guard([&] {
-               grow();
-               return FERRY_DONE;
-           }) == FERRY_DONE;
+    return kit::guard([&] { grow(); }) == FERRY_DONE;
 }
 
 ssize_t Channel::post_with_completion(Request& request, fi_addr_t peer) const {
+    domain_.surrender(&request);
     if (request.type == Type::packet) {
         return fi_send(native(), request.buffer, request.size, request.buffer_descriptor, peer, &request);
     }
@@ -207,6 +205,7 @@ void Channel::end(Listener& listener, Request& request, int error) {
 
 void Channel::post_receives() {
     std::erase_if(unposted_, [&](Request* request) {
+        domain_.surrender(request);
         const iovec room{request->buffer, request->size};
         const fi_msg receive{&room, &request->buffer_descriptor, 1, FI_ADDR_UNSPEC, request, 0};
         const ssize_t result = fi_recvmsg(native(), &receive, FI_COMPLETION | (multi_receive_ ? FI_MULTI_RECV : 0));

@@ -21,7 +21,14 @@ int mr_mode_of(int forced) {
     const auto bit = [&](parameters::Mode mode, int mr_mode) { return (forced & mode) != 0 ? mr_mode : 0; };
     return bit(parameters::local, FI_MR_LOCAL) | bit(parameters::virt_addr, FI_MR_VIRT_ADDR) |
            bit(parameters::allocated, FI_MR_ALLOCATED) | bit(parameters::prov_key, FI_MR_PROV_KEY) |
-           bit(parameters::endpoint, FI_MR_ENDPOINT);
+           bit(parameters::endpoint, FI_MR_ENDPOINT) | bit(parameters::rma_event, FI_MR_RMA_EVENT) |
+           bit(parameters::hmem, FI_MR_HMEM);
+}
+
+std::size_t context_size_of(int forced) {
+    return (forced & parameters::context2) != 0  ? sizeof(fi_context2)
+           : (forced & parameters::context) != 0 ? sizeof(fi_context)
+                                                 : 0;
 }
 
 std::uint64_t access_of(const ferry_btl_key& key) {
@@ -50,9 +57,12 @@ Domain::Domain(const Library& library, Device device, int forced, std::uint64_t 
       device_{std::move(device)},
       mr_mode_{device_.info->domain_attr->mr_mode | mr_mode_of(forced)},
       endpoint_mode_forced_{(mr_mode_ & ~device_.info->domain_attr->mr_mode & FI_MR_ENDPOINT) != 0},
+      forced_context_size_{context_size_of(forced)},
       fabric_{library.open_fabric(*device_.info)},
       next_key_{seed} {
     device_.info->domain_attr->mr_mode = mr_mode_;
+    device_.info->mode |= ((forced & parameters::context) != 0 ? FI_CONTEXT : 0) |
+                          ((forced & parameters::context2) != 0 ? FI_CONTEXT2 : 0);
     domain_ = library.make<fid_domain>("cannot open the domain", [&](auto** made) {
         return fi_domain(fabric_.get(), device_.info.get(), made, nullptr);
     });

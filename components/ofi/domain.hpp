@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <cstring>
 #include <mutex>
 #include <span>
 #include <unordered_map>
@@ -33,6 +34,12 @@ public:
     /// libfabric cannot take back a get, and a peer that was given up may yet answer it. Where a CPU moves the data
     /// anyway, it goes through memory of ours, so that a late answer lands nowhere else.
     [[nodiscard]] bool stages_gets() const { return device_.quirks.is_software && !has_mode(FI_MR_LOCAL); }
+    /// Before each post: where a context mode is forced, overwrites what a provider in that mode may.
+    void surrender(void* context) const {
+        if (forced_context_size_ != 0) [[unlikely]] {
+            std::memset(context, 0xfe, forced_context_size_);
+        }
+    }
     /// Takes away what the provider lacks.
     void lower(ferry_btl_capabilities& capabilities) const;
 
@@ -60,6 +67,7 @@ private:
     Device device_;
     int mr_mode_;
     bool endpoint_mode_forced_;
+    std::size_t forced_context_size_;
     Owned<fid_fabric> fabric_;
     Owned<fid_domain> domain_;
     std::atomic<std::uint64_t> next_key_;

@@ -65,12 +65,27 @@ inline constexpr ferry_parameter check_keys =
                        "Whether a region's owner is asked before its key is used; auto does so on providers that "
                        "hang or disconnect on a bad key"};
 
-enum Mode { local = 1, virt_addr = 2, allocated = 4, prov_key = 8, endpoint = 16, single_receives = 32 };
+enum Mode {
+    local = 1,
+    virt_addr = 2,
+    allocated = 4,
+    prov_key = 8,
+    endpoint = 16,
+    rma_event = 32,
+    hmem = 64,
+    context = 128,
+    context2 = 256,
+    single_receives = 512
+};
 inline constexpr auto modes = std::to_array<ferry_enumerator>({{"local", local},
                                                                {"virt-addr", virt_addr},
                                                                {"allocated", allocated},
                                                                {"prov-key", prov_key},
                                                                {"endpoint", endpoint},
+                                                               {"rma-event", rma_event},
+                                                               {"hmem", hmem},
+                                                               {"context", context},
+                                                               {"context2", context2},
                                                                {"single-receives", single_receives}});
 inline constexpr ferry_parameter force_modes =
     kit::Parameter{.name = "force_modes",
@@ -78,7 +93,7 @@ inline constexpr ferry_parameter force_modes =
                    .level = 9,
                    .default_value = "none",
                    .enumerators = modes,
-                   .help = "Act as if the provider had asked for these mr_mode bits, or lacked FI_MULTI_RECV"};
+                   .help = "Act as if the provider had asked for these mode bits, or lacked FI_MULTI_RECV"};
 
 inline constexpr std::array all{provider_include, provider_exclude, if_include, if_exclude, library,
                                 window,           use_descriptor,   check_keys, force_modes};
