@@ -11,7 +11,6 @@ namespace {
 using namespace std::chrono_literals;
 using Type = Request::Type;
 
-constexpr Clock::duration late_after = 1s;
 constexpr int pings_per_timeout = 4;
 
 std::uint16_t ahead(std::uint16_t count, std::uint16_t of) { return static_cast<std::uint16_t>(count - of); }
@@ -36,10 +35,9 @@ Endpoint::Endpoint(Port& port, std::uint32_t number, const Identity& peer, const
 
 void Endpoint::watch_process() {
     const Identity& own = port_.commons.own.identity;
-    if (!own.sees_process_of(peer_) || own.process.pid == peer_.process.pid) {
-        return;
+    if (own.node == peer_.node) {
+        process_ = kit::watch_process(own.process, peer_.process);
     }
-    process_ = kit::watch_process(peer_.process.pid);
     if (process_) {
         port_.watch_process(process_.get(), *this);
     }
@@ -386,7 +384,7 @@ void Endpoint::tick(Clock::duration passed) {
     silence_ += passed;
     if (state_ == State::greeting && silence_ >= timeout) {
         end("nothing at " + peer_.place() + " has answered as that rank within " + kit::describe_timeout(timeout));
-    } else if (state_ == State::greeting && silence_ >= late_after && !std::exchange(told_late_, true)) {
+    } else if (state_ == State::greeting && silence_ >= kit::late_after && !std::exchange(told_late_, true)) {
         want_report();
     }
     if (state_ == State::ended && silence_ >= timeout && !stalled_.empty()) {
@@ -435,12 +433,8 @@ void Endpoint::abort(const char* reason) noexcept {
             const std::string_view text = "it has broken off the connection";
             say(Kind::abort, std::as_bytes(std::span{text}));
         }
-        return FERRY_DONE;
     });
-    kit::guard([&] {
-        end(reason);
-        return FERRY_DONE;
-    });
+    kit::guard([&] { end(reason); });
 }
 
 void Endpoint::end(std::string reason, bool in_good_order) {

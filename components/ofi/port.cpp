@@ -2,12 +2,13 @@
 
 #include <algorithm>
 
+#include <ferry/kit/devices.hpp>
+
 namespace ferry::ofi {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Clock::duration longest_goodbye = 1s;
 // Time for which this process was stopped does not count against its peers.
 constexpr Clock::duration longest_tick = 200ms;
 // Puts and gets move a little with each poll and show nothing for it, so a timer would throttle them.
@@ -35,7 +36,7 @@ Port::~Port() {
 // Without it, a peer could not tell an orderly end from a crash.
 void Port::say_goodbye() {
     const Clock::time_point start = Clock::now();
-    commons.goodbye_deadline = commons.goodbye_deadline.value_or(start + longest_goodbye);
+    commons.goodbye_deadline = commons.goodbye_deadline.value_or(start + kit::longest_goodbye);
     const Clock::time_point deadline = std::max(*commons.goodbye_deadline, start + 3 * Keeper::interval);
     while (std::ranges::count(sessions_, false, &Endpoint::leave) != 0 && Clock::now() < deadline) {
         if (!move()) {

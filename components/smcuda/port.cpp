@@ -34,7 +34,6 @@ int Port::check() noexcept {
     kit::guard([&] {
         events += receiver_.check();
         events += look_for_ended_peers();
-        return FERRY_DONE;
     });
     return events;
 }

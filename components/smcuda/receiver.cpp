@@ -26,7 +26,6 @@ Receiver::~Receiver() {
                 next = ring.older_ring;
             }
         }
-        return FERRY_DONE;
     });
 }
 
@@ -84,10 +83,7 @@ int Receiver::admit_new_rings() {
         }
     } catch (const std::exception& problem) {
         // check() tries again.
-        kit::guard([&] {
-            segment_.scope().warn(std::string{"a peer's messages have to wait: "} + problem.what());
-            return FERRY_DONE;
-        });
+        kit::guard([&] { segment_.scope().warn(std::string{"a peer's messages have to wait: "} + problem.what()); });
     }
     return events;
 }

@@ -16,7 +16,6 @@ Port::~Port() {
                            std::to_string(counts.messages) + ", FMA " + std::to_string(counts.fma) + ", BTE " +
                            std::to_string(counts.bte) + ", AMO " + std::to_string(counts.amos) + "; refusals " +
                            std::to_string(counts.refusals) + ", overruns " + std::to_string(counts.overruns));
-        return FERRY_DONE;
     });
 }
 
@@ -29,16 +28,12 @@ int Port::progress() noexcept {
         for (Endpoint& endpoint : endpoints_) {
             events += endpoint.resume_drains();
         }
-        return FERRY_DONE;
     });
     return events;
 }
 
 int Port::check() noexcept {
-    kit::guard([&] {
-        device_.domain.inspect_cables();
-        return FERRY_DONE;
-    });
+    kit::guard([&] { device_.domain.inspect_cables(); });
     return 0;
 }
 
@@ -85,7 +80,6 @@ void Port::take_datagram(kit::Bytes datagram) {
         kit::guard([&] {
             device_.domain.unbind(device_.domain.bind(greeting.nic, nullptr), greeting.worker,
                                   datagram_of({device_.nic.id(), {}, device_.worker, 0}, {}));
-            return FERRY_DONE;
         });
     } else if (endpoint != endpoints_.end()) {
         endpoint->greeted(greeting);

@@ -69,10 +69,7 @@ void Queues::grow() {
 }
 
 bool Queues::try_to_grow() {
-    return kit::guard([&] {
-               grow();
-               return FERRY_DONE;
-           }) == FERRY_DONE;
+    return kit::guard([&] { grow(); }) == FERRY_DONE;
 }
 
 }  // namespace ferry::verbs

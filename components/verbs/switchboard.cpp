@@ -13,8 +13,6 @@ using Duration = Switchboard::Clock::duration;
 constexpr Duration first_repeat = 20ms;
 constexpr Duration longest_repeat = 1s;
 constexpr Duration between_route_attempts = 5s;
-constexpr Duration late_after = 1s;
-constexpr Duration longest_goodbye = 1s;
 // Time for which this process was stopped does not count against its peers.
 constexpr Duration longest_tick = 500ms;
 
@@ -46,10 +44,7 @@ Switchboard::Switchboard(const ferry_btl_setup& setup, const Device& device, con
 }
 
 Switchboard::~Switchboard() {
-    kit::guard([&] {
-        say_goodbye();
-        return FERRY_DONE;
-    });
+    kit::guard([&] { say_goodbye(); });
     bell_.ring();
     thread_.join();
 }
@@ -106,7 +101,7 @@ void Switchboard::say_goodbye() {
     std::erase_if(errands_, [](const Errand& errand) { return errand.letter.kind != Kind::hang_up; });
     for (auto& [module, peer] : peers_) {
         // One that has not been heard may yet have had the call.
-        const bool in_touch = peer.state == Peer::State::alive || (!peer.is_gone() && peer.silence < late_after);
+        const bool in_touch = peer.state == Peer::State::alive || (!peer.is_gone() && peer.silence < kit::late_after);
         if (in_touch && peer.identity.context != own_.context) {
             write(peer, letter_of(Kind::bye));
         }
@@ -119,9 +114,8 @@ Switchboard::Peer& Switchboard::meet(const Identity& identity, const Path& path)
     if (const auto known = peers_.find(identity.module); known != peers_.end()) {
         return known->second;
     }
-    const bool is_neighbour = identity.node == own_.node && identity.process.pid != own_.process.pid &&
-                              identity.process.pid_namespace == own_.process.pid_namespace;
-    Peer met{identity, path, is_neighbour ? kit::watch_process(identity.process.pid) : kit::Descriptor{}};
+    Peer met{identity, path,
+             identity.node == own_.node ? kit::watch_process(own_.process, identity.process) : kit::Descriptor{}};
     Peer& peer = peers_.emplace(identity.module, std::move(met)).first->second;
     if (peer.process) {
         poller_.watch(peer.process.get(), &peer);
@@ -216,7 +210,7 @@ void Switchboard::run() {
             scope_.warn(std::string{"verbs cannot answer a peer: "} + problem.what());
         }
         const std::scoped_lock lock{mutex_};
-        if (closing_ && (errands_.empty() || now > *closing_ + longest_goodbye)) {
+        if (closing_ && (errands_.empty() || now > *closing_ + kit::longest_goodbye)) {
             return;
         }
         patience_ms = !errands_.empty() ? 10 : peers_.empty() ? -1 : 250;
@@ -332,7 +326,7 @@ void Switchboard::keep_time(Duration passed) {
             errand.next = errand.age + std::clamp(errand.age / 2, first_repeat, longest_repeat);
             send(*errand.peer, errand.letter);
         }
-        if (errand.letter.kind == Kind::call && errand.age >= late_after && !std::exchange(errand.late, true)) {
+        if (errand.letter.kind == Kind::call && errand.age >= kit::late_after && !std::exchange(errand.late, true)) {
             tell(errand.letter.from_worker,
                  {News::Kind::late, {errand.peer->identity.module, errand.letter.to_worker}});
         }

@@ -103,14 +103,6 @@ void destroy(void* handle) {
     delete static_cast<T*>(handle);
 }
 
-template <class Function>
-ferry_status run(Function function) noexcept {
-    return guard([&] {
-        function();
-        return FERRY_DONE;
-    });
-}
-
 // A member that cannot throw is reached by a jump, with no frame in between.
 template <auto Member, class Object, class... Args>
 ferry_status call(void* object, Args&&... args) noexcept {
@@ -123,7 +115,7 @@ ferry_status call(void* object, Args&&... args) noexcept {
 
 template <class M>
 constexpr void fill_module(ferry_btl_operations& table) {
-    table.open = [](const ferry_btl_setup* setup) { return run([&] { M::open(*setup); }); };
+    table.open = [](const ferry_btl_setup* setup) { return guard([&] { M::open(*setup); }); };
     table.close = destroy<M>;
     table.address = [](void* module, const void** data, std::size_t* size) {
         const Bytes address = as<M>(module).address();
@@ -132,17 +124,17 @@ constexpr void fill_module(ferry_btl_operations& table) {
     };
     table.attach = [](void* module, const void* address, std::size_t size, ferry_btl_capabilities* capabilities,
                       void** remote) {
-        return run([&] {
+        return guard([&] {
             *remote = as<M>(module).attach({static_cast<const std::byte*>(address), size}, *capabilities).release();
         });
     };
     table.detach = destroy<typename M::Remote>;
     table.open_port = [](void* module, std::uint32_t worker, const ferry_btl_upcalls* upcalls, void** port) {
-        return run([&] { *port = as<M>(module).open_port(worker, *upcalls).release(); });
+        return guard([&] { *port = as<M>(module).open_port(worker, *upcalls).release(); });
     };
     if constexpr (requires { &M::register_memory; }) {
         table.register_memory = [](void* module, const ferry_btl_region* region, void* key_data) {
-            return run([&] { as<M>(module).register_memory(*region, key_data); });
+            return guard([&] { as<M>(module).register_memory(*region, key_data); });
         };
         table.deregister_memory = [](void* module, const ferry_btl_key* key, const void* key_data) {
             as<M>(module).deregister_memory(*key, key_data);
@@ -207,7 +199,7 @@ constexpr void fill_endpoint(ferry_btl_operations& table) {
         };
     }
     if constexpr (requires { &E::disconnect; }) {
-        table.disconnect = [](void* endpoint) { run([&] { as<E>(endpoint).disconnect(); }); };
+        table.disconnect = [](void* endpoint) { guard([&] { as<E>(endpoint).disconnect(); }); };
     }
     if constexpr (requires { &E::drain; }) {
         table.drain = [](void* endpoint, void* token) { return call<&E::drain, E>(endpoint, token); };

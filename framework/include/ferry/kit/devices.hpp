@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <fstream>
 #include <sstream>
 #include <vector>
@@ -11,6 +12,11 @@
 #include <ferry/kit/posix.hpp>
 
 namespace ferry::kit {
+
+/// After this long without an answer, ferry is told that a rail is late, and tries the next.
+inline constexpr std::chrono::seconds late_after{1};
+/// How long a module that closes waits for its peers to hear of it.
+inline constexpr std::chrono::seconds longest_goodbye{1};
 
 /// A pair of parameters such as if_include and if_exclude. Where the first is set, it alone decides.
 class NameFilter {

@@ -41,9 +41,13 @@ struct ProcessName {
     std::uint32_t user;
 };
 
-/// A descriptor that turns readable when a process ends; none where the kernel has no pidfd.
-inline Descriptor watch_process(pid_t pid) {
-    Descriptor handle{static_cast<int>(syscall(SYS_pidfd_open, pid, 0))};
+/// A descriptor that turns readable when a process of this node ends. There is none for this process, for one in
+/// another PID namespace, and where the kernel has no pidfd.
+inline Descriptor watch_process(const ProcessName& own, const ProcessName& other) {
+    if (other.pid_namespace != own.pid_namespace || other.pid == own.pid) {
+        return {};
+    }
+    Descriptor handle{static_cast<int>(syscall(SYS_pidfd_open, other.pid, 0))};
     const int code = handle ? 0 : errno;
     if (code == ESRCH) {
         throw Error{FERRY_ERR_PEER_FAILED, "its process has ended"};
@@ -68,12 +72,7 @@ public:
                         "the peer is in another container; to share memory, both must be in one PID namespace and one "
                         "network namespace"};
         }
-        if (!is_self_) {
-            handle_ = Descriptor{static_cast<int>(syscall(SYS_pidfd_open, pid_, 0))};
-            if (const int code = errno; !handle_ && (code == EMFILE || code == ENFILE)) {
-                throw_errno("cannot watch the peer", code);
-            }
-        }
+        handle_ = watch_process(own, name);
     }
 
     [[nodiscard]] pid_t pid() const { return pid_; }

@@ -5,6 +5,7 @@
 #include <new>
 #include <span>
 #include <string>
+#include <type_traits>
 
 #include <ferry/cpp/error.hpp>
 #include <ferry/kit/access.hpp>
@@ -26,11 +27,16 @@ inline const ferry_host& host() { return *detail::host.load(std::memory_order_re
     return status;
 }
 
-/// Turns an exception into a status and its reason.
+/// Turns an exception into a status and its reason. A function that returns nothing is done.
 template <class Function>
 [[gnu::always_inline]] inline ferry_status guard(Function function) noexcept {
     try {
-        return function();
+        if constexpr (std::is_void_v<decltype(function())>) {
+            function();
+            return FERRY_DONE;
+        } else {
+            return function();
+        }
     } catch (const Error& error) {
         return fail(error.status(), error.what());
     } catch (const std::bad_alloc&) {
