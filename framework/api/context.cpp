@@ -10,7 +10,7 @@ using namespace ferry;
 using support::error;
 
 ferry_context::ferry_context(const ferry_context_options& options, const mca::Inputs& inputs)
-    : log_{options.log, options.log_arg}, bootstrap_{bootstrap::join_job(options.bootstrap)} {
+    : log_{options.log, options.log_arg}, bootstrap_{bootstrap::join_job(options.bootstrap, log_)} {
     if (job().size > 1) {
         log_.set_rank(job().rank);
     }

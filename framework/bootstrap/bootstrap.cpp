@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 
 #include "bootstrap/launched.hpp"
@@ -56,6 +57,17 @@ private:
     ferry_bootstrap given_;
 };
 
+void warn_of_plain_srun(support::Log& log) {
+    const auto value_of = [](const char* name) -> std::string_view {
+        const char* const value = std::getenv(name);
+        return value != nullptr ? value : "";
+    };
+    const std::string_view tasks = value_of("SLURM_STEP_NUM_TASKS");
+    if (!tasks.empty() && tasks != "1" && value_of("SLURM_PROCID") == "0") {
+        log.warn(fmt::format("each of srun's {} tasks is a job of one; to join them, use srun --mpi=pmix", tasks));
+    }
+}
+
 }  // namespace
 
 Idle do_nothing() {
@@ -66,7 +78,7 @@ Idle do_nothing() {
     return {[](void*) {}, wait_for, nullptr};
 }
 
-std::unique_ptr<Bootstrap> join_job(const ferry_bootstrap* embedder) {
+std::unique_ptr<Bootstrap> join_job(const ferry_bootstrap* embedder, support::Log& log) {
     if (embedder != nullptr) {
         return std::make_unique<Embedded>(support::widen(embedder, embedder->struct_size));
     }
@@ -76,6 +88,7 @@ std::unique_ptr<Bootstrap> join_job(const ferry_bootstrap* embedder) {
     if (auto launched = join_pmix()) {
         return launched;
     }
+    warn_of_plain_srun(log);
     return std::make_unique<Embedded>(ferry_bootstrap{sizeof(ferry_bootstrap), 0, 1, 0, nullptr, nullptr, 1, 0});
 }
 

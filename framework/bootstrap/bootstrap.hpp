@@ -8,6 +8,8 @@
 
 #include <ferry/ferry.h>
 
+#include "support/log.hpp"
+
 namespace ferry::bootstrap {
 
 /// Keeps communication moving while a collective waits.
@@ -46,7 +48,7 @@ private:
 };
 
 /// The embedder's, if given; else that of ferry_run or of a PMIx launcher; else a job of one.
-std::unique_ptr<Bootstrap> join_job(const ferry_bootstrap* embedder);
+std::unique_ptr<Bootstrap> join_job(const ferry_bootstrap* embedder, support::Log& log);
 
 /// An all-gather of texts that differ in length.
 std::vector<std::string> gather_texts(Bootstrap& bootstrap, const std::string& mine, const Idle& idle);

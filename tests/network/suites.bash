@@ -15,7 +15,8 @@ run_ofi() {
     local subset
     conformance ofi 3 provider_include='tcp;ofi_rxm'
     conformance ofi 2 provider_include=tcp use_descriptor=always
-    conformance ofi 2 provider_include=net "$without_atomics" force_modes=local,virt-addr,allocated,prov-key,endpoint
+    conformance ofi 2 provider_include=net "$without_atomics" \
+        force_modes=local,virt-addr,allocated,prov-key,endpoint,rma-event,hmem,context,context2
     conformance ofi 2 provider_include=shm if_include=
     conformance ofi 2 provider_include='udp;ofi_rxd' "$without_atomics"
     conformance ofi 2 provider_include=tcp flags=put,get,rdma-remote-completion force_modes=local
@@ -25,7 +26,7 @@ run_ofi() {
     suite "network: ofi, three rails" env -u FERRY_MCA_btl_ofi_if_include "$FERRY_SOURCE/tests/network/three_rails" \
         network '[rails]'
     [[ $1 == full ]] || return 0
-    for mode in local virt-addr allocated prov-key endpoint single-receives; do
+    for mode in local virt-addr allocated prov-key endpoint rma-event hmem context context2 single-receives; do
         conformance ofi 3 provider_include=net "$without_atomics" force_modes=$mode
     done
     for subset in 1 2 15 19 22 29 26; do
@@ -45,6 +46,7 @@ run_fetched() {
     FERRY_MCA_btl_ofi_library=$newer/lib/libfabric.so.1 label='libfabric 2' \
         conformance ofi 3 provider_include=tcp "$without_atomics"
     suite "tools: pmix, Open MPI 5" env FERRY_TEST_MPI="$newer" bash "$FERRY_SOURCE/tests/tools/pmix.bash" _the_launcher
+    suite "network: srun" bash "$FERRY_SOURCE/tests/network/srun.bash"
 
     through=("${guest[@]}" "${powerless[@]}" env -u FERRY_MCA_btl_ofi_if_include)
     # shellcheck disable=SC2034

@@ -34,7 +34,8 @@ std::string variable(const char* name) {
 
 void open_contexts(std::size_t count) {
     while (count-- > 0) {
-        contexts.push_back(bootstrap::join_job(nullptr));
+        support::Log log;
+        contexts.push_back(bootstrap::join_job(nullptr, log));
     }
 }
 

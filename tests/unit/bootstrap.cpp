@@ -14,7 +14,8 @@ using Allgather = decltype(ferry_bootstrap::allgather);
 
 std::unique_ptr<Bootstrap> join(std::uint32_t rank, std::uint32_t size, Allgather allgather) {
     const ferry_bootstrap given{sizeof given, rank, size, 42, allgather, nullptr, 0, 0};
-    return join_job(&given);
+    ferry::support::Log log;
+    return join_job(&given, log);
 }
 
 std::vector<std::string> gather(Allgather allgather) {
@@ -31,7 +32,8 @@ int echo_twice(void*, const void* mine, void* all, std::size_t size, void (*idle
 }  // namespace
 
 TEST_CASE("a process alone is a job of one") {
-    const auto alone = join_job(nullptr);
+    ferry::support::Log log;
+    const auto alone = join_job(nullptr, log);
     CHECK(alone->job().size == 1);
     CHECK(gather_texts(*alone, "me", do_nothing()) == std::vector<std::string>{"me"});
     CHECK(gather_texts(*alone, "", do_nothing()) == std::vector<std::string>{""});
