@@ -221,7 +221,7 @@ void Switchboard::run() {
 void Switchboard::take_events() {
     for (ibv_async_event event{}; ibv_get_async_event(device_.context(), &event) == 0;) {
         const ibv_event_type type = event.event_type;
-        const bool own_port = event.element.port_num == device_.port();
+        const bool own_port = std::cmp_equal(event.element.port_num, device_.port());
         ibv_ack_async_event(&event);
         const std::string text = device_.name() + " reports: " + ibv_event_type_str(type);
         if (type == IBV_EVENT_DEVICE_FATAL || type == IBV_EVENT_CQ_ERR || type == IBV_EVENT_SRQ_ERR) {

@@ -41,7 +41,7 @@ std::optional<AddressRange> anonymous_mappings_around(AddressRange range) {
         AddressRange mapping{};
         char sharing = 0;
         std::uint64_t inode = 0;
-        // NOLINTNEXTLINE(cert-err34-c): the kernel wrote these numbers
+        // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the kernel wrote these numbers
         if (std::sscanf(line.c_str(), "%" SCNxPTR "-%" SCNxPTR " %*3c%c %*x %*s %" SCNu64, &mapping.start, &mapping.end,
                         &sharing, &inode) != 4) {
             return std::nullopt;

@@ -105,7 +105,7 @@ void destroy(void* handle) {
 
 // A member that cannot throw is reached by a jump, with no frame in between.
 template <auto Member, class Object, class... Args>
-ferry_status call(void* object, Args&&... args) noexcept {
+ferry_status call(void* object, Args&&... args) noexcept {  // NOLINT(bugprone-exception-escape): guard() catches
     if constexpr (noexcept((as<Object>(object).*Member)(args...))) {
         return (as<Object>(object).*Member)(args...);
     } else {
