@@ -8,6 +8,7 @@ pkginclude_HEADERS = \
 
 cppincludedir = $(pkgincludedir)/cpp
 cppinclude_HEADERS = \
+	%D%/include/ferry/cpp/active_message.hpp \
 	%D%/include/ferry/cpp/call.hpp \
 	%D%/include/ferry/cpp/completion.hpp \
 	%D%/include/ferry/cpp/context.hpp \
@@ -16,6 +17,7 @@ cppinclude_HEADERS = \
 	%D%/include/ferry/cpp/memory.hpp \
 	%D%/include/ferry/cpp/message.hpp \
 	%D%/include/ferry/cpp/shape.hpp \
+	%D%/include/ferry/cpp/tagged.hpp \
 	%D%/include/ferry/cpp/values.hpp \
 	%D%/include/ferry/cpp/worker.hpp
 
@@ -73,6 +75,7 @@ lib_libframework_la_SOURCES = \
 	%D%/base/devices.cpp %D%/base/devices.hpp \
 	%D%/base/directory.cpp %D%/base/directory.hpp \
 	%D%/base/inbox.cpp %D%/base/inbox.hpp \
+	%D%/base/layer.hpp \
 	%D%/base/link.hpp \
 	%D%/base/links.cpp %D%/base/links.hpp \
 	%D%/base/messenger.cpp %D%/base/messenger.hpp \
@@ -89,6 +92,7 @@ lib_libframework_la_SOURCES = \
 	%D%/base/transfer.cpp %D%/base/transfer.hpp \
 	%D%/base/transfer_steps.cpp \
 	%D%/base/transfers.cpp %D%/base/transfers.hpp \
+	%D%/base/tuning.cpp %D%/base/tuning.hpp \
 	%D%/base/waiter.cpp %D%/base/waiter.hpp \
 	%D%/base/worker.cpp %D%/base/worker.hpp \
 	%D%/base/worker_lock.hpp \
@@ -98,11 +102,29 @@ lib_libframework_la_SOURCES = \
 	%D%/emulation/requests.hpp \
 	%D%/emulation/sealed_record.cpp %D%/emulation/sealed_record.hpp \
 	%D%/emulation/target.cpp %D%/emulation/target.hpp \
+	%D%/protocol/active_messages.cpp %D%/protocol/active_messages.hpp \
+	%D%/protocol/allowance.cpp %D%/protocol/allowance.hpp \
+	%D%/protocol/buffer.cpp %D%/protocol/buffer.hpp \
+	%D%/protocol/channel.cpp %D%/protocol/channel.hpp \
+	%D%/protocol/frame.cpp %D%/protocol/frame.hpp \
+	%D%/protocol/hash_queue.hpp \
+	%D%/protocol/intake.cpp %D%/protocol/intake.hpp \
+	%D%/protocol/loan.hpp \
+	%D%/protocol/long_puts.cpp %D%/protocol/long_puts.hpp \
+	%D%/protocol/matching.hpp \
+	%D%/protocol/protocols.hpp \
+	%D%/protocol/receiver.cpp %D%/protocol/receiver.hpp \
+	%D%/protocol/runt.hpp \
+	%D%/protocol/sender.cpp %D%/protocol/sender.hpp \
+	%D%/protocol/sender_steps.cpp \
+	%D%/protocol/wire.hpp \
 	%D%/api/arguments.hpp \
+	%D%/api/calls.hpp \
 	%D%/api/context.cpp %D%/api/context.hpp \
 	%D%/api/context_calls.cpp \
 	%D%/api/host_services.cpp %D%/api/host_services.hpp \
 	%D%/api/plugins.cpp %D%/api/plugins.hpp \
+	%D%/api/protocol_calls.cpp \
 	%D%/api/worker.cpp %D%/api/worker.hpp \
 	%D%/api/worker_calls.cpp
 

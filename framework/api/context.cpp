@@ -72,7 +72,7 @@ void ferry_context::set_up(const ferry_context_options& options, const mca::Inpu
     directory_ = std::make_unique<base::Directory>(modules_, settings, log_, job());
     const base::Worker::Commons commons{modules_, *directory_, *regions_, *cache_, settings, log_};
     for (std::uint32_t index = 0; index < needs.workers; ++index) {
-        workers_.push_back(std::make_unique<ferry_worker>(commons, index, job().rank));
+        workers_.push_back(std::make_unique<ferry_worker>(commons, index, job()));
     }
     publish_address(needs.context_id);
 }
@@ -85,12 +85,16 @@ void ferry_context::publish_address(std::uint64_t id) {
                       static_cast<std::uint32_t>(workers_.size()),
                       support::host_name(),
                       support::format_processors(support::allowed_processors())};
+    own.unexpected_share = protocol::share_of_each_rank(plugins_->settings().unexpected_limit, job().size);
     for (const auto& module : modules_.all()) {
         const void* bytes = nullptr;
         std::size_t size = 0;
         module->operations.address(module->handle, &bytes, &size);
-        own.modules.push_back(
-            {module->component, module->capabilities, module->key_offset, {static_cast<const char*>(bytes), size}});
+        own.modules.push_back({module->component,
+                               module->capabilities,
+                               module->key_offset,
+                               {static_cast<const char*>(bytes), size},
+                               module->tuning.in_order_128});
         if (!own.probe && base::Plan{module->capabilities}.remote == FERRY_REMOTE_BY_GET) {
             const std::size_t length = base::Transfers::probe_stride * (workers_.size() + 1);
             const ferry_btl_key& probe = regions_

@@ -41,7 +41,8 @@ Plugins::Plugins(const mca::Inputs& inputs, support::Log& log)
     repository_.load({"accelerator", validate_accelerator});
     for (const mca::Plugin& plugin : repository_.plugins()) {
         if (is_loaded(plugin, "btl")) {
-            components_.push_back({&plugin, base::declare_capabilities(registry_, plugin), &scope_of(plugin)});
+            components_.push_back({&plugin, base::declare_capabilities(registry_, plugin),
+                                   base::declare_tuning(registry_, plugin, settings_), &scope_of(plugin)});
         }
     }
     repository_.check_unknown_names();

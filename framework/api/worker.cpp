@@ -21,20 +21,28 @@ bool ferry_worker::try_lend(std::uint32_t flags) {
 ferry_status ferry_worker::finish_sending(ferry_completion& flushed) {
     const support::Clock::time_point deadline = support::Clock::now() + commons_.settings.peer_timeout;
     std::optional<Error> failure;
+    const auto time_left = [&] { return std::max<std::int64_t>((deadline - support::Clock::now()).count(), 0); };
+    protocols.receiver.close();
     if (core.reporter.postponed_bytes() != 0) {
         waiter.poll();
     }
     while (true) {
         const std::uint64_t delivered = core.inbox.requests_handled();
+        const std::uint64_t words = protocols.channels.words_sent;
         ferry_status status = core.one_sided.flush(std::nullopt, &flushed);
         if (status == FERRY_POSTED) {
-            status = waiter.wait(flushed, std::max<std::int64_t>((deadline - support::Clock::now()).count(), 0));
+            status = waiter.wait(flushed, time_left());
+        }
+        const bool goes_on =
+            core.is_sending() || core.inbox.requests_handled() != delivered || protocols.channels.words_sent != words;
+        // A flush does not wait for tagged messages.
+        if (status == FERRY_DONE && core.is_sending()) {
+            status = waiter.wait_room(time_left());
         }
         if (status < 0 && (!failure || status == FERRY_ERR_TIMEOUT)) {
             failure.emplace(status, support::last_error());
         }
-        if (flushed.pending != 0 || (!core.is_sending() && core.inbox.requests_handled() == delivered) ||
-            support::Clock::now() > deadline) {
+        if (flushed.pending != 0 || !goes_on || support::Clock::now() > deadline) {
             break;
         }
     }
@@ -49,7 +57,7 @@ ferry_status ferry_worker::take_back() {
         if (result == FERRY_ERR_TIMEOUT) {
             result = support::fail(result,
                                    "a worker ends though a peer has not taken all that it sent, because that peer did "
-                                   "not progress within btl_base_peer_timeout");
+                                   "not progress, or post a receive, within btl_base_peer_timeout");
             commons_.log.warn(support::last_error());
         }
         const std::string reason = support::last_error();
@@ -63,6 +71,7 @@ ferry_status ferry_worker::take_back() {
             });
         }
         core.release();
+        protocols.receiver.reopen();
         support::set_last_error(reason);
         return result;
     });

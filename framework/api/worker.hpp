@@ -3,16 +3,18 @@
 #include "base/progress_thread.hpp"
 #include "emulation/initiator.hpp"
 #include "emulation/target.hpp"
+#include "protocol/protocols.hpp"
 
 /// One worker index of a context. It exists from the start, so that peers can reach it, and is lent to one
 /// user after another.
 struct ferry_worker {
-    ferry_worker(const ferry::base::Worker::Commons& shared, std::uint32_t index, std::uint32_t rank)
+    ferry_worker(const ferry::base::Worker::Commons& shared, std::uint32_t index, const ferry::bootstrap::Job& job)
         : core{shared, index},
           waiter{core, shared.settings},
+          protocols{core, shared, job},
           commons_{shared},
           initiator_{core},
-          target_{core, shared.regions, rank} {}
+          target_{core, shared.regions, job.rank} {}
 
     /// False if it is lent already.
     bool try_lend(std::uint32_t flags);
@@ -35,6 +37,7 @@ struct ferry_worker {
 
     ferry::base::Worker core;
     ferry::base::Waiter waiter;
+    ferry::protocol::Protocols protocols;
 
 private:
     class Entry {

@@ -1,53 +1,9 @@
 // The exported functions of a worker.
-#include "api/arguments.hpp"
-#include "api/worker.hpp"
+#include "api/calls.hpp"
 
 using namespace ferry;
-using api::null_argument;
-using api::required;
+using namespace ferry::api;
 using Kind = base::Transfer::Kind;
-
-namespace {
-
-template <class Call>
-[[gnu::always_inline]] inline ferry_status call(ferry_worker* worker, Call body) {
-    if (worker == nullptr) [[unlikely]] {
-        return null_argument("worker");
-    }
-    return worker->enter([=] { return support::guard(body); });
-}
-
-template <class Call>
-[[gnu::always_inline]] inline ferry_status call_with_key(ferry_worker* worker, const ferry_key* key, Call body) {
-    if (key == nullptr) [[unlikely]] {
-        return null_argument("key");
-    }
-    return call(worker, [=] { return body(worker->core.one_sided, memory::open_key(*key)); });
-}
-
-template <class Call>
-[[gnu::always_inline]] inline ferry_status call_and_poll(ferry_worker* worker, Call body) {
-    return call(worker, [=] {
-        if (!worker->core.may_poll()) [[unlikely]] {
-            return support::fail(FERRY_ERR_MISUSE, "{}",
-                                 worker->core.messenger.reserved()
-                                     ? "a message is reserved; commit or abandon it before waiting"
-                                     : "a handler or callback cannot wait; use a call that may answer 'retry'");
-        }
-        return body();
-    });
-}
-
-template <class Call>
-[[gnu::always_inline]] inline ferry_status call_with_reservation(ferry_worker* worker, Call body) {
-    return call(worker, [=] {
-        const ferry_status status = support::guard(body);
-        worker->follow_reservation();
-        return status;
-    });
-}
-
-}  // namespace
 
 ferry_status ferry_worker_destroy(ferry_worker* worker) {
     if (worker == nullptr) {
@@ -83,7 +39,8 @@ int ferry_progress(ferry_worker* worker) {
 ferry_status ferry_forget(ferry_worker* worker, ferry_completion* completion) {
     return call_with_reservation(worker, [=] {
         base::Worker& core = worker->core;
-        if (required(completion, "completion").pending != 0 && !core.is_polling()) {
+        worker->protocols.receiver.withdraw(required(completion, "completion"));
+        if (completion->pending != 0 && !core.is_polling()) {
             core.messenger.abandon();
             worker->follow_reservation();
         }

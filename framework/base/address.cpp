@@ -37,12 +37,14 @@ std::string Address::encode() const {
     body.text(host);
     body.text(processors);
     body.text(probe ? bytes_of(*probe) : "");
+    body.value(unexpected_share);
     body.value(static_cast<std::uint32_t>(modules.size()));
     for (const Entry& entry : modules) {
         body.text(entry.component);
         body.text(bytes_of(entry.capabilities));
         body.value(entry.key_offset);
         body.text(entry.bytes);
+        body.value(static_cast<std::uint8_t>(entry.in_order_128));
     }
     support::Packer whole;
     whole.value(magic);
@@ -83,11 +85,12 @@ Address Address::decode(std::string_view bytes) {
     if (const std::string_view key = body.text(); !key.empty()) {
         address.probe = from_bytes<ferry_btl_key>(key);
     }
+    address.unexpected_share = body.value<std::uint64_t>();
     bool sound = address.id != 0 && address.workers - 1 < FERRY_MAX_WORKERS;
     for (auto count = body.value<std::uint32_t>(); count != 0; --count) {
-        const Entry& entry =
-            address.modules.emplace_back(Entry{std::string{body.text()}, from_bytes<Capabilities>(body.text()),
-                                               body.value<std::uint32_t>(), std::string{body.text()}});
+        const Entry& entry = address.modules.emplace_back(
+            Entry{std::string{body.text()}, from_bytes<Capabilities>(body.text()), body.value<std::uint32_t>(),
+                  std::string{body.text()}, body.value<std::uint8_t>() != 0});
         sound = sound && std::uint64_t{entry.key_offset} + entry.capabilities.key_size <= FERRY_BTL_KEY_DATA;
     }
     if (!sound) {

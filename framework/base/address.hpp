@@ -13,6 +13,7 @@ struct Address {
         Capabilities capabilities;
         std::uint32_t key_offset;
         std::string bytes;
+        bool in_order_128 = false;
     };
 
     std::uint64_t id = 0;
@@ -25,6 +26,8 @@ struct Address {
     std::vector<Entry> modules{};
     /// A few bytes that anyone may get, in order to learn that earlier puts have landed.
     std::optional<ferry_btl_key> probe{};
+    /// Bytes of tagged messages that each rank of its job may send to each of its workers unasked.
+    std::uint64_t unexpected_share = 0;
 
     [[nodiscard]] std::string encode() const;
     /// Throws unless the bytes are a whole address of this wire version.

@@ -11,7 +11,14 @@ constexpr std::chrono::seconds longest_hold{2};
 
 [[noreturn, gnu::cold]] void throw_malformed(const char* what) { throw error(FERRY_ERR_PROTOCOL, "it sent {}", what); }
 
-ferry_status no_handler_at(ferry_peer peer, std::uint32_t handler) {
+// Only a Long has another reason than the lack of a handler.
+ferry_status dropped_by(ferry_peer peer, std::uint32_t handler, ferry_status why) {
+    if (why != FERRY_ERR_NO_HANDLER) {
+        return support::fail(why,
+                             "a Long for handler {} did not land, between this worker and {}: {}. Its region must stay "
+                             "registered until then",
+                             handler, describe(peer), support::status_name(why));
+    }
     return support::fail(
         FERRY_ERR_NO_HANDLER,
         "{} has no handler {}, and dropped a message for it; it must set the handler before it progresses",
@@ -24,10 +31,9 @@ bool holds_credit(const Link& link, Tag tag) { return tag.slot() < link.claims.s
 
 Inbox::Inbox(Links& links, Outbox& outbox, Reporter& reporter, support::Log& log)
     : links_{links}, outbox_{outbox}, reporter_{reporter}, log_{log} {
-    set_service(Service::echo, {[](void* arg, Link& link, Tag request, Bytes) {
-                                    static_cast<Outbox*>(arg)->answer(link, request, FERRY_DONE);
-                                },
-                                &outbox});
+    handler_of(Service::echo) = {
+        [](void* arg, Link& link, Tag request, Bytes) { static_cast<Outbox*>(arg)->answer(link, request, FERRY_DONE); },
+        &outbox};
 }
 
 void Inbox::set_patient(bool patient) {
@@ -61,7 +67,7 @@ void Inbox::assemble(Link& link, Tag tag, Bytes piece) {
         if (piece.size() >= sizeof size) {
             std::memcpy(&size, piece.data(), sizeof size);
         }
-        if (size - 1 >= FERRY_MAX_MESSAGE) {
+        if (size - 1 >= FERRY_MAX_MESSAGE + largest_frame) {
             throw_malformed("the start of a message of an impossible size");
         }
         link.assembly = outbox_.blocks.take(size);
@@ -95,7 +101,7 @@ void Inbox::assemble(Link& link, Tag tag, Bytes piece) {
     } else if (tag.kind() == Tag::answer) {
         take_answer(link, tag, data);
     } else if (const std::uint32_t index = tag.handler() - FERRY_HANDLERS;
-               tag.kind() == Tag::request && index < services_.size()) {
+               index < services_.size() && tag.kind() == services_[index].takes) {
         services_[index].run(services_[index].arg, link, tag, data);
     } else {
         throw_malformed("a message for a service that does not exist");
@@ -114,31 +120,32 @@ void Inbox::postpone(Link& link, Tag tag, Bytes data) {
 void Inbox::dispatch_to_user(Link& link, Tag tag, Bytes data) {
     if (tag.kind() == Tag::request) {
         open_ = {&link, tag, false, open_.serial + 1};
-        const bool handled = run_handler(link, tag, data);
+        const ferry_status status = run_handler(link, tag, data);
         if (std::exchange(open_.link, nullptr) != nullptr) {
-            outbox_.answer(link, tag, handled ? FERRY_DONE : FERRY_ERR_NO_HANDLER);
+            outbox_.answer(link, tag, status);
         }
         open_.replied = false;
     } else if (tag.kind() == Tag::one_way) {
         if (tag.status() < 0) {
-            reporter_.finish(nullptr, link.peer, no_handler_at(link.peer, tag.handler()));
-        } else if (!run_handler(link, tag, data)) {
-            turn_away(link, tag);
+            reporter_.finish(nullptr, link.peer, dropped_by(link.peer, tag.handler(), tag.status()));
+        } else if (const ferry_status status = run_handler(link, tag, data); status < 0) {
+            turn_away(link, tag, status);
         }
     } else if (!holds_credit(link, tag)) {
         if (!link.failure) {
             throw_malformed("an answer to no request");
         }
     } else if (tag.kind() == Tag::answer) {
-        outbox_.close_claim(link, tag.slot(), tag.status() < 0 ? no_handler_at(link.peer, tag.handler()) : FERRY_DONE);
+        outbox_.close_claim(link, tag.slot(),
+                            tag.status() < 0 ? dropped_by(link.peer, tag.handler(), tag.status()) : FERRY_DONE);
     } else {
         const bool cancelled = link.claims[tag.slot()].continuation != nullptr;
-        const bool handled = cancelled || run_handler(link, tag, data);
-        outbox_.close_claim(
-            link, tag.slot(),
-            handled ? FERRY_DONE
-                    : support::fail(FERRY_ERR_NO_HANDLER, "{} replied to handler {}, which this worker has not set",
-                                    describe(link.peer), tag.handler()));
+        const ferry_status status = cancelled ? FERRY_DONE : run_handler(link, tag, data);
+        if (status == FERRY_ERR_NO_HANDLER) {
+            support::fail(status, "{} replied to handler {}, which this worker has not set", describe(link.peer),
+                          tag.handler());
+        }
+        outbox_.close_claim(link, tag.slot(), status);
     }
 }
 
@@ -160,26 +167,32 @@ void Inbox::dispatch_to_user(Link& link, Tag tag, Bytes data) {
     outbox_.close_claim(link, tag.slot(), status);
 }
 
-[[gnu::always_inline]] inline bool Inbox::run_handler(Link& link, Tag tag, Bytes data) {
+[[gnu::always_inline]] inline ferry_status Inbox::run_handler(Link& link, Tag tag, Bytes data) {
     const Handler& handler = handlers_[tag.handler()];
     if (handler.run == nullptr) [[unlikely]] {
         log_.warn(
             fmt::format("a message arrived for handler {}, which is not set; set handlers before the worker progresses",
                         tag.handler()));
-        return false;
+        return FERRY_ERR_NO_HANDLER;
     }
-    MessageTallies& received = link.lane.tallies->received;
-    (tag.is_piece() ? received.streamed : received.eager).add(data.size());
-    const ferry_message message{data.data(), data.size(), link.peer, tag.handler(), tag.kind()};
+    ferry_message message{data.data(), data.size(), link.peer, tag.handler(), tag.kind(), FERRY_MEDIUM, 0, nullptr};
+    if (const ferry_status status = tag.is_framed() ? layer_->unframe(link, tag, message) : FERRY_DONE; status < 0)
+        [[unlikely]] {
+        return status;
+    }
+    if (message.category != FERRY_LONG) {
+        MessageTallies& received = link.lane.tallies->received;
+        (tag.is_piece() ? received.streamed : received.eager).add(message.size);
+    }
     handler.run(handler.arg, &message);
-    return true;
+    return FERRY_DONE;
 }
 
-void Inbox::turn_away(Link& link, Tag tag) {
+void Inbox::turn_away(Link& link, Tag tag, ferry_status why) {
     // A sender that floods and never listens must not fill the backlog with refusals.
     constexpr std::size_t enough = 64;
     if (link.backlog.size() < enough) {
-        outbox_.insist(link, Tag::refusal(tag.handler()), {});
+        outbox_.insist(link, Tag::refusal(tag.handler(), why), {});
     }
 }
 

@@ -1,14 +1,16 @@
 // Messages on their way in: checking, reassembly, handlers, and the answer that every request gets.
 #pragma once
 
+#include "base/layer.hpp"
 #include "base/outbox.hpp"
 
 namespace ferry::base {
 
-/// A handler of ferry's own. It must see to it that the request is answered, now or later.
+/// A handler of ferry's own. If it takes requests, it must see to it that each is answered, now or later.
 struct ServiceHandler {
     void (*run)(void* arg, Link& link, Tag request, Bytes data) = nullptr;
     void* arg = nullptr;
+    Tag::Kind takes = Tag::request;
 };
 
 class Inbox {
@@ -24,9 +26,17 @@ public:
     Inbox(Links& links, Outbox& outbox, Reporter& reporter, support::Log& log);
 
     void set_handler(std::uint32_t id, ferry_handler handler, void* arg) { handlers_.at(id) = {handler, arg}; }
-    void set_service(Service service, ServiceHandler handler) {
-        services_.at(static_cast<std::uint32_t>(service) - FERRY_HANDLERS) = handler;
+    ServiceHandler& handler_of(Service service) {
+        return services_.at(static_cast<std::uint32_t>(service) - FERRY_HANDLERS);
     }
+    /// Makes Member(link, tag, data) of `owner` the service's handler.
+    template <auto Member, class Owner>
+    void provide(Service service, Owner& owner, Tag::Kind takes = Tag::request) {
+        handler_of(service) = {
+            [](void* self, Link& link, Tag tag, Bytes data) { (static_cast<Owner*>(self)->*Member)(link, tag, data); },
+            &owner, takes};
+    }
+    void set_layer(Layer& layer) { layer_ = &layer; }
     void remove_handlers() { handlers_ = {}; }
     /// While the progress thread polls, the user's messages and completions wait with the reporter.
     void set_in_progress_thread(bool inside) {
@@ -46,7 +56,8 @@ public:
     [[gnu::always_inline]] void deliver(Link& link, std::uint32_t tag, Bytes data) noexcept {
         if (tag < direct_below_ && handlers_[tag].run != nullptr) [[likely]] {
             link.lane.tallies->received.eager.add(data.size());
-            const ferry_message message{data.data(), data.size(), link.peer, tag, FERRY_ONE_WAY};
+            const ferry_message message{data.data(),   data.size(),  link.peer, tag,
+                                        FERRY_ONE_WAY, FERRY_MEDIUM, 0,         nullptr};
             handlers_[tag].run(handlers_[tag].arg, &message);
         } else {
             deliver_other(link, Tag{tag}, data);
@@ -70,14 +81,15 @@ private:
     void dispatch_to_user(Link& link, Tag tag, Bytes data);
     void postpone(Link& link, Tag tag, Bytes data);
     void take_answer(Link& link, Tag tag, Bytes data);
-    bool run_handler(Link& link, Tag tag, Bytes data);
-    void turn_away(Link& link, Tag tag);
+    ferry_status run_handler(Link& link, Tag tag, Bytes data);
+    void turn_away(Link& link, Tag tag, ferry_status why);
 
     std::uint32_t direct_below_ = FERRY_HANDLERS;
     OpenRequest open_;
     bool in_progress_thread_ = false;
     bool patient_ = false;
     std::optional<support::Clock::time_point> holding_since_;
+    Layer* layer_ = nullptr;
     Links& links_;
     Outbox& outbox_;
     Reporter& reporter_;

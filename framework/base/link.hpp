@@ -45,6 +45,7 @@ struct Claim {
     Continuation* continuation = nullptr;
     std::span<std::byte> answer{};  // where a service's answer lands
     bool open = true;
+    bool for_service = false;
 };
 
 /// A message, or the rest of one, that waits for room. With `marker`, it is only a place in the queue.
@@ -79,6 +80,7 @@ struct Link {
     const Shortcuts* shortcuts = nullptr;
     Lane lane;
     Worker* worker = nullptr;
+    void* channel = nullptr;  // what the layer above keeps about the peer
     Link* sibling = nullptr;  // to another worker of the same rank
     bool connecting = false;  // messages wait in the backlog, and the main lane is not yet settled
     bool reserved = false;
@@ -86,6 +88,9 @@ struct Link {
 
     std::vector<Claim> claims;  // by credit
     std::vector<std::uint16_t> free_credits;
+    // The user's, and the services'. Apart, because a Long reply may need an emulated put while all the user's are
+    // spent.
+    std::array<std::uint32_t, 2> credits_spent{};
     std::list<Parcel> backlog;
     support::List<Transfer> transfers;  // the oldest first
 

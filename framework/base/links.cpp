@@ -134,6 +134,9 @@ Link& Links::accept(std::string_view address, std::uint32_t worker, Port& port) 
     const ferry_peer peer{directory_.add(address), worker};
     try {
         Link& link = get(peer);
+        if (link.route == nullptr) {
+            link.lane.tallies = &port.tallies;
+        }
         const auto through_port = [&](const Lane& lane) { return lane.contact->module == port.module; };
         if (!link.failure && !through_port(link.lane) && std::ranges::none_of(link.other_lanes, through_port)) {
             add_lane(link, directory_.contact_through(peer.rank, *port.module));
@@ -147,12 +150,30 @@ Link& Links::accept(std::string_view address, std::uint32_t worker, Port& port) 
             condemn(*known, problem, false);
             return *known;
         }
-        Link& link = add(peer, Address::decode(address).id);
+        Link& link = add_failed(peer, Address::decode(address).id, problem);
         link.lane.tallies = &port.tallies;
-        link.failure = problem;
-        publish(link);
         return link;
     }
+}
+
+Link& Links::listen_to(ferry_peer peer) {
+    try {
+        return get(peer);
+    } catch (const Error& problem) {
+        if (problem.status() != FERRY_ERR_PEER_FAILED) {
+            throw;
+        }
+        Link& link = add_failed(peer, directory_.address_of(peer.rank).id, problem);
+        condemn(link, problem, false);
+        return link;
+    }
+}
+
+Link& Links::add_failed(ferry_peer peer, std::uint64_t owner, const Error& failure) {
+    Link& link = add(peer, owner);
+    link.failure = failure;
+    publish(link);
+    return link;
 }
 
 Lane* Links::atomic_lane(Link& link, const ferry_btl_key& key) {

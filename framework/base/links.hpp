@@ -41,6 +41,10 @@ public:
         return link != nullptr ? *link : get_by_owner(key);
     }
 
+    /// For one who waits for a peer's messages. If the peer is gone already, they may be here all the same, so its link
+    /// is condemned in place of an exception.
+    Link& listen_to(ferry_peer peer);
+
     /// For a worker that has contacted us through `port`. If it is gone already, the link has failed.
     Link& accept(std::string_view address, std::uint32_t worker, Port& port);
 
@@ -64,9 +68,12 @@ public:
         bool raise;
     };
     [[nodiscard]] bool any_condemned() const { return !condemned_.empty(); }
-    /// Whether one that is condemned may still have messages on another lane than that which failed.
-    [[nodiscard]] bool any_condemned_with_lanes() const {
-        return std::ranges::any_of(condemned_, [](const Sentence& one) { return !one.link->other_lanes.empty(); });
+    /// Whether one that is condemned may still have messages: on another lane than that which failed, or from before we
+    /// knew it.
+    [[nodiscard]] bool any_condemned_with_news() const {
+        return std::ranges::any_of(condemned_, [](const Sentence& one) {
+            return !one.link->other_lanes.empty() || one.link->route == nullptr;
+        });
     }
     std::vector<Sentence> take_condemned() { return std::exchange(condemned_, {}); }
 
@@ -77,6 +84,7 @@ private:
     Link& connect(ferry_peer peer);
     Link& get_by_owner(const ferry_btl_key& key);
     Link& add(ferry_peer peer, std::uint64_t owner);
+    Link& add_failed(ferry_peer peer, std::uint64_t owner, const Error& failure);
     void publish(Link& link);
     Lane& add_lane(Link& link, const Contact& contact);
     void open_rails(Link& link, const Route& route);

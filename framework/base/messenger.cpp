@@ -7,15 +7,16 @@ using support::error;
 
 Bytes bytes(const void* data, std::size_t size) { return {static_cast<const std::byte*>(data), size}; }
 
-[[noreturn, gnu::cold]] void throw_unusable(const Link& link) {
+}  // namespace
+
+void Messenger::throw_unusable(const Link& link) {
     if (link.failure) {
         throw Error{*link.failure};
     }
-    throw error(FERRY_ERR_MISUSE, "a message to {} is reserved; commit or abandon it before sending another",
+    throw error(FERRY_ERR_MISUSE,
+                "a message to {} is reserved or prepared; commit or abandon it before sending another",
                 describe(link.peer));
 }
-
-}  // namespace
 
 void Messenger::throw_bad_message(std::uint32_t handler, std::size_t size) {
     if (handler >= FERRY_HANDLERS) {
@@ -28,19 +29,11 @@ void Messenger::throw_bad_message(std::uint32_t handler, std::size_t size) {
     throw error(FERRY_ERR_ARGUMENT, "the data of a message of {} bytes is NULL", size);
 }
 
-[[gnu::always_inline]] inline Link& Messenger::sendable_link(ferry_peer peer) {
-    Link& link = links_.get(peer);
-    if (!link.clear() && (link.failure || link.reserved)) [[unlikely]] {
-        throw_unusable(link);
-    }
-    return link;
-}
-
 ferry_status Messenger::send_slowly(ferry_peer peer, std::uint32_t handler, const void* data,
                                     std::size_t size) noexcept {
     return support::guard([&] {
         check_message(handler, data, size);
-        Link& link = sendable_link(peer);
+        Link& link = sendable(links_.get(peer));
         const ferry_status status = outbox_.post(link, Tag{handler}, bytes(data, size));
         if (status == FERRY_DONE) {
             count(link, size);
@@ -52,7 +45,7 @@ ferry_status Messenger::send_slowly(ferry_peer peer, std::uint32_t handler, cons
 ferry_status Messenger::request(ferry_peer peer, std::uint32_t handler, const void* data, std::size_t size,
                                 ferry_completion* completion) {
     check_message(handler, data, size);
-    Link& link = sendable_link(peer);
+    Link& link = sendable(links_.get(peer));
     const ferry_status status = outbox_.request(link, handler, bytes(data, size), {completion});
     if (status == FERRY_POSTED) {
         count(link, size);
@@ -60,7 +53,7 @@ ferry_status Messenger::request(ferry_peer peer, std::uint32_t handler, const vo
     return status;
 }
 
-[[gnu::always_inline]] inline Inbox::OpenRequest& Messenger::request_to_answer() {
+Inbox::OpenRequest& Messenger::request_to_answer() {
     Inbox::OpenRequest& request = inbox_.open_request();
     if (request.link == nullptr) [[unlikely]] {
         throw Error{FERRY_ERR_MISUSE,
@@ -85,76 +78,121 @@ ferry_status Messenger::reply(std::uint32_t handler, const void* data, std::size
 
 ferry_status Messenger::reserve(ferry_peer peer, std::uint32_t kind, std::size_t size, void*& buffer) {
     check_message(0, this, size);
+    Link& link = links_.get(peer);
+    const ferry_status status = admits(link, kind, size)
+                                    ? reserve_framed(link, Tag::Kind{kind}, size, kind == FERRY_REPLY, buffer)
+                                    : FERRY_RETRY;
+    reservation_.framed = false;
+    return status;
+}
+
+void Messenger::check_nothing_reserved() const {
+    if (reserved()) [[unlikely]] {
+        throw error(FERRY_ERR_MISUSE, "a message to {} is reserved or prepared; commit or abandon it first",
+                    describe(reservation_.link->peer));
+    }
+}
+
+bool Messenger::admits(Link& link, std::uint32_t kind, std::size_t size) {
     if (kind > FERRY_REPLY) {
         throw error(FERRY_ERR_ARGUMENT, "{} is not a kind of message", kind);
     }
-    if (reserved()) {
-        throw error(FERRY_ERR_MISUSE, "a message to {} is reserved; commit or abandon it first",
-                    describe(reservation_.link->peer));
+    check_nothing_reserved();
+    sendable(link);
+    if (kind == FERRY_REPLY && &requester() != &link) {
+        throw error(FERRY_ERR_ARGUMENT, "the request being handled is not from {}", describe(link.peer));
     }
-    Link& link = sendable_link(peer);
-    if (kind == FERRY_REPLY && request_to_answer().link != &link) {
-        throw error(FERRY_ERR_ARGUMENT, "the request being handled is not from {}", describe(peer));
-    }
-    const bool open = link.clear() || outbox_.may_hold(link, size);
-    if (kind != FERRY_REPLY && (!open || (kind == FERRY_REQUEST && !outbox_.next_request(link, 0)))) {
-        return FERRY_RETRY;
-    }
+    return kind == FERRY_REPLY ||
+           ((link.clear() || outbox_.may_hold(link, size)) && (kind != FERRY_REQUEST || outbox_.next_request(link, 0)));
+}
 
+ferry_status Messenger::reserve_framed(Link& link, Tag::Kind kind, std::size_t size, bool insist, void*& buffer) {
     const ferry_status status =
         size < link.send_below ? link.lane.operations->reserve(link.lane.endpoint, size, &buffer) : FERRY_RETRY;
-    if (status < 0 || (status == FERRY_RETRY && kind != FERRY_REPLY && size < link.send_below)) {
+    if (status < 0 || (status == FERRY_RETRY && !insist && size < link.send_below)) {
         return status;
     }
     if (status == FERRY_RETRY) {
         stage_.resize(std::max(stage_.size(), size + 1));
         buffer = stage_.data();
     }
-    reservation_ = {&link, Tag::Kind{kind}, size, inbox_.open_request().serial, status == FERRY_RETRY};
-    link.reserved = true;
-    link.update_clearance();
+    hold(link, kind);
+    reservation_.size = size;
+    reservation_.staged = status == FERRY_RETRY;
     return FERRY_DONE;
 }
 
-ferry_status Messenger::commit(std::uint32_t handler, std::size_t size, ferry_completion* completion) {
-    const Reservation held = reservation_;
-    if (held.link == nullptr) {
-        throw error(FERRY_ERR_MISUSE, "there is no reservation to commit");
-    }
-    check_message(handler, this, 0);
-    if (size > held.size) {
-        throw error(FERRY_ERR_ARGUMENT, "cannot commit {} bytes of a reservation of {}", size, held.size);
-    }
-    Link& link = *held.link;
-    abandon();
-    if (link.failure) {
-        return link.refuse();
-    }
-    Tag tag{handler};
-    if (held.kind == Tag::request) {
-        tag = outbox_.next_request(link, handler).value();
-    } else if (held.kind == Tag::reply) {
-        if (request_to_answer().serial != held.request) {
-            throw error(FERRY_ERR_MISUSE, "a reply must be committed by the handler that reserved it");
-        }
-        tag = {handler, Tag::reply, request_to_answer().tag.slot()};
-    }
+void Messenger::hold(Link& link, Tag::Kind kind) {
+    reservation_ = {&link, kind, 0, inbox_.open_request().serial};
+    link.reserved = true;
+    link.send_below = 0;
+}
 
-    if (held.staged) {
+void Messenger::check_reservation(bool framed) {
+    if (!reserved()) {
+        throw error(FERRY_ERR_MISUSE, "there is no {} to commit", framed ? "prepared message" : "reservation");
+    }
+    if (reservation_.framed != framed) {
+        throw error(FERRY_ERR_MISUSE,
+                    "ferry_commit() goes with ferry_reserve(), and ferry_am_commit() with ferry_am_prepare()");
+    }
+    const Link& link = *reservation_.link;
+    const Inbox::OpenRequest& request = inbox_.open_request();
+    if (link.failure) {
+        abandon();
+        throw Error{*link.failure};
+    }
+    if (reservation_.kind == Tag::reply && (request.link == nullptr || request.serial != reservation_.request)) {
+        abandon();
+        request_to_answer();
+        throw error(FERRY_ERR_MISUSE, "a reply must be committed by the handler that reserved it");
+    }
+}
+
+ferry_status Messenger::commit(std::uint32_t handler, std::size_t size, ferry_completion* completion) {
+    check_reservation(false);
+    check_message(handler, this, 0);
+    if (size > reservation_.size) {
+        throw error(FERRY_ERR_ARGUMENT, "cannot commit {} bytes of a reservation of {}", size, reservation_.size);
+    }
+    Link& link = *reservation_.link;
+    const ferry_status status = send_reserved(tag_for(link, reservation_.kind, handler), size, completion);
+    count(link, size);
+    return status;
+}
+
+ferry_status Messenger::commit_framed(std::uint32_t handler, std::uint32_t frame, std::size_t size,
+                                      ferry_completion* completion) {
+    return send_reserved(tag_for(*reservation_.link, reservation_.kind, handler).framed(frame), size, completion);
+}
+
+ferry_status Messenger::send_reserved(Tag tag, std::size_t size, ferry_completion* completion) {
+    Link& link = *reservation_.link;
+    abandon();
+    if (reservation_.staged) {
         support::check(outbox_.insist(link, tag, bytes(stage_.data(), size)));
     } else {
         link.lane.operations->commit(link.lane.endpoint, tag.bits(), size);
     }
-    count(link, size);
-    if (held.kind == Tag::reply) {
+    return launch(link, tag, completion);
+}
+
+Tag Messenger::tag_for(Link& link, Tag::Kind kind, std::uint32_t handler) {
+    return kind == Tag::request ? outbox_.next_request(link, handler).value()
+           : kind == Tag::reply ? Tag{handler, Tag::reply, request_to_answer().tag.slot()}
+                                : Tag{handler};
+}
+
+ferry_status Messenger::launch(Link& link, Tag tag, ferry_completion* completion) {
+    if (tag.kind() == Tag::request) {
+        Outbox::spend_credit(link, tag, {completion});
+        return FERRY_POSTED;
+    }
+    if (tag.kind() == Tag::reply) {
         inbox_.open_request().link = nullptr;
         inbox_.open_request().replied = true;
     }
-    if (held.kind != Tag::request) {
-        return FERRY_DONE;
-    }
-    Outbox::spend_credit(link, {completion});
-    return FERRY_POSTED;
+    return FERRY_DONE;
 }
 
 void Messenger::abandon() noexcept {

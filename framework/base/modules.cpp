@@ -33,6 +33,7 @@ void add_module(const ferry_btl_setup* setup, void* handle, const char* device, 
         Module& module = *opening.opened->emplace_back(
             std::make_unique<Module>(plugin.owner.component, device != nullptr ? device : "", operations, handle));
         module.capabilities = shared_by(support::widen(claimed, claimed->struct_size), allowed);
+        module.tuning = opening.component->tuning;
         module.capabilities.struct_size = sizeof(Capabilities);
         module.capabilities.flags &= allowed.flags;
         module.capabilities.orderings &= allowed.orderings;

@@ -3,8 +3,7 @@
 #include <deque>
 #include <functional>
 
-#include "base/capabilities.hpp"
-#include "base/settings.hpp"
+#include "base/tuning.hpp"
 #include "bootstrap/bootstrap.hpp"
 
 namespace ferry::base {
@@ -24,6 +23,7 @@ struct Module {
     ferry_btl_operations operations;
     void* handle;
     Capabilities capabilities{};
+    Tuning tuning{};
     std::uint32_t index = 0;
     /// That of its component's nearest module, so that those stay together and in order. The lowest wins.
     std::tuple<std::uint32_t, std::uint32_t, std::uint32_t> standing{};
@@ -35,6 +35,7 @@ struct Module {
 struct Component {
     const mca::Plugin* plugin;
     Capabilities capabilities;
+    Tuning tuning;
     ferry_scope* scope;
 };
 

@@ -1,6 +1,7 @@
 #include "base/outbox.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "support/copy.hpp"
 
@@ -60,14 +61,10 @@ std::list<Parcel> prepare(Parcel parcel, support::BlockCache* copies) {
 
 }  // namespace
 
-bool Outbox::add_credit(Link& link) const {
-    if (link.claims.size() == credits_) {
-        return false;
-    }
-    link.free_credits.reserve(credits_);
+void Outbox::add_credit(Link& link) {
+    link.free_credits.reserve(std::bit_ceil(link.claims.size() + 1));  // so that close_claim() cannot fail
     link.claims.push_back({.open = false});
     link.free_credits.push_back(static_cast<std::uint16_t>(link.claims.size() - 1));
-    return true;
 }
 
 ferry_status Outbox::post_slowly(Link& link, Tag tag, Bytes data) {
@@ -117,7 +114,7 @@ ferry_status Outbox::enqueue(Link& link, Tag tag, Bytes data, ferry_completion* 
     return borrowed ? FERRY_POSTED : FERRY_DONE;
 }
 
-void Outbox::answer_slowly(Link& link, Tag tag, Bytes data) noexcept {
+void Outbox::tell_slowly(Link& link, Tag tag, Bytes data) noexcept {
     const ferry_status status = support::guard([&] { return enqueue(link, tag, data, nullptr); });
     if (status < 0 && !link.failure) {
         links_.condemn(link, status);

@@ -1,7 +1,7 @@
 // Messages on their way out: credits, streaming, and the backlog of what cannot be refused.
 //
 // A link's backlog is bounded: a new message is refused while it holds anything, so it has at most the rest of
-// one streamed message, an answer for each of the peer's credits, and the notices of puts already accepted. Only
+// one streamed message, an answer for each of the peer's credits, and a word for each operation already accepted. Only
 // while the link connects does it take as many short messages as there are credits.
 #pragma once
 
@@ -38,28 +38,36 @@ public:
         return enqueue(link, tag, data, lender);
     }
 
-    /// Closes a request of the peer's. A link that cannot carry this is condemned, so that the peer is not left waiting
-    /// unnoticed.
-    [[gnu::always_inline]] void answer(Link& link, Tag request, ferry_status status, Bytes data = {}) noexcept {
-        const Tag tag = request.answered(status);
+    /// Sends what a peer waits for. A link that cannot carry it is condemned, so that the peer does not wait in vain.
+    [[gnu::always_inline]] void tell(Link& link, Tag tag, Bytes data) noexcept {
         if (data.size() >= link.send_below || link.lane.operations->send(link.lane.endpoint, tag.bits(), data.data(),
                                                                          data.size()) != FERRY_DONE) [[unlikely]] {
-            answer_slowly(link, tag, data);
+            tell_slowly(link, tag, data);
         }
+    }
+
+    /// Closes a request of the peer's.
+    [[gnu::always_inline]] void answer(Link& link, Tag request, ferry_status status, Bytes data = {}) noexcept {
+        tell(link, request.answered(status), data);
     }
 
     /// The tag of the link's next request; nothing while all its credits are spent.
     std::optional<Tag> next_request(Link& link, std::uint32_t handler) const {
-        if (link.free_credits.empty() && !add_credit(link)) [[unlikely]] {
+        if (link.credits_spent[handler >= FERRY_HANDLERS ? 1 : 0] == credits_) [[unlikely]] {
             return std::nullopt;
+        }
+        if (link.free_credits.empty()) [[unlikely]] {
+            add_credit(link);
         }
         return Tag{handler, Tag::request, link.free_credits.back()};
     }
 
-    /// Once that request has been sent.
-    static void spend_credit(Link& link, const Claim& claim) {
-        link.claims[link.free_credits.back()] = claim;
+    /// Once that request is on its way.
+    static void spend_credit(Link& link, Tag request, const Claim& claim) {
+        link.claims[request.slot()] = claim;
+        link.claims[request.slot()].for_service = request.is_service();
         link.free_credits.pop_back();
+        ++link.credits_spent[request.is_service() ? 1 : 0];
         Reporter::begin(claim.completion);
     }
 
@@ -72,7 +80,7 @@ public:
         if (const ferry_status status = post(link, *tag, data); status != FERRY_DONE) [[unlikely]] {
             return status;
         }
-        spend_credit(link, claim);
+        spend_credit(link, *tag, claim);
         return FERRY_POSTED;
     }
 
@@ -91,7 +99,7 @@ public:
         }
         build(static_cast<std::byte*>(room));
         link.lane.operations->commit(link.lane.endpoint, tag->bits(), size);
-        spend_credit(link, claim);
+        spend_credit(link, *tag, claim);
         return FERRY_POSTED;
     }
 
@@ -99,6 +107,7 @@ public:
     [[gnu::always_inline]] void close_claim(Link& link, std::uint32_t credit, ferry_status status) noexcept {
         const Claim& claim = link.claims[credit];
         link.claims[credit].open = false;
+        --link.credits_spent[claim.for_service ? 1 : 0];
         link.free_credits.push_back(static_cast<std::uint16_t>(credit));
         if (claim.continuation != nullptr) {
             claim.continuation->resume(*claim.continuation, status);
@@ -123,12 +132,12 @@ public:
 
 private:
     ferry_status post_slowly(Link& link, Tag tag, Bytes data);
-    void answer_slowly(Link& link, Tag tag, Bytes data) noexcept;
+    void tell_slowly(Link& link, Tag tag, Bytes data) noexcept;
     ferry_status enqueue(Link& link, Tag tag, Bytes data, ferry_completion* lender);
     void keep(Link& link, std::list<Parcel>& parcel);
     int drain(Link& link);
     void retire(Link& link, ferry_status status);
-    bool add_credit(Link& link) const;
+    static void add_credit(Link& link);
 
     std::vector<Link*> backlogged_;
     Links& links_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <functional>
+#include <utility>
 
 #include <ferry/ferry.h>
 
@@ -32,6 +33,16 @@ public:
             complete(*completion, status);
         }
     }
+
+    /// The same from outside progress, which is where it will be told.
+    void finish_later(ferry_completion* completion, ferry_peer peer, ferry_status status) noexcept {
+        const bool was_postponing = std::exchange(postponing_, true);
+        finish(completion, peer, status);
+        postponing_ = was_postponing;
+    }
+
+    /// Takes back a begin().
+    static void withdraw(ferry_completion& completion) { set_pending(completion, completion.pending - 1); }
 
     /// For an error that belongs to no completion.
     void raise(ferry_peer peer, const Error& error);

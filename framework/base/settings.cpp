@@ -18,6 +18,13 @@ Settings declare_settings(mca::Registry& registry) {
                                                                     {"trace", 60},
                                                                     {"debug", 80},
                                                                     {"max", 100}});
+    static constexpr auto protocols = [] {
+        std::array<ferry_enumerator, 1 + protocol_names.size()> all{{{"auto", 0}}};
+        for (std::size_t index = 1; index < all.size(); ++index) {
+            all.at(index) = {protocol_names.at(index - 1), static_cast<std::int64_t>(index)};
+        }
+        return all;
+    }();
     const auto table = std::to_array<ferry_parameter>({
         Parameter{.name = "verbose",
                   .type = FERRY_PARAMETER_BOOL,
@@ -47,8 +54,21 @@ Settings declare_settings(mca::Registry& registry) {
                   .level = 4,
                   .default_value = "32",
                   .minimum = 1,
-                  .maximum = Tag::slots,
-                  .help = "Requests, and pieces of emulated operations, in flight per peer"},
+                  .maximum = Tag::slots / 2,
+                  .help = "Requests in flight per peer; as many pieces of emulated operations and Longs may join them"},
+        Parameter{.name = "unexpected_limit",
+                  .type = FERRY_PARAMETER_SIZE,
+                  .level = 4,
+                  .default_value = "64M",
+                  .maximum = std::int64_t{1} << 48U,
+                  .help = "Bytes of tagged messages that a worker keeps until their receives are posted. Past it, "
+                          "senders only announce their messages"},
+        Parameter{.name = "protocol",
+                  .type = FERRY_PARAMETER_ENUM,
+                  .level = 5,
+                  .default_value = "auto",
+                  .enumerators = protocols,
+                  .help = "Send tagged messages by this protocol wherever it can apply"},
         Parameter{.name = "peer_timeout",
                   .type = FERRY_PARAMETER_DOUBLE,
                   .level = 3,
@@ -96,11 +116,14 @@ Settings declare_settings(mca::Registry& registry) {
     const mca::Owner owner{"btl"};
     registry.declare(owner, table);
     const auto value = [&](const char* name) { return registry.at(owner.full_name(name)).value; };
+    const std::int64_t protocol = value("protocol").integer;
     return {
         .verbose = value("verbose").integer != 0,
         .stats = value("stats").integer != 0,
         .progress_thread = value("progress_thread").integer != 0,
         .credits = static_cast<std::uint32_t>(value("credits").integer),
+        .unexpected_limit = static_cast<std::uint64_t>(value("unexpected_limit").integer),
+        .protocol = protocol != 0 ? std::optional{static_cast<Protocol>(protocol - 1)} : std::nullopt,
         .required = kit::BtlFlags::from_bits(static_cast<std::uint32_t>(value("require").integer)),
         .peer_timeout =
             std::chrono::duration_cast<support::Duration>(std::chrono::duration<double>{value("peer_timeout").real}),

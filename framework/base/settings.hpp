@@ -2,6 +2,7 @@
 
 #include <ferry/kit/btl.hpp>
 
+#include "base/tallies.hpp"
 #include "mca/registry.hpp"
 #include "memory/registration_cache.hpp"
 #include "support/clock.hpp"
@@ -14,6 +15,8 @@ struct Settings {
     bool stats;
     bool progress_thread;
     std::uint32_t credits;
+    std::uint64_t unexpected_limit;
+    std::optional<Protocol> protocol;
     kit::BtlFlags required;
     support::Duration peer_timeout;
     support::Duration spin_time;

@@ -5,6 +5,10 @@
 
 namespace ferry::base {
 
+/// How a tagged message travels.
+enum class Protocol : std::uint8_t { eager, streamed, read, write, runting_read };
+inline constexpr std::array protocol_names{"eager", "streamed", "rendezvous-read", "rendezvous-write", "runting-read"};
+
 struct Tally {
     void add(std::uint64_t size) {
         ++count;
@@ -26,6 +30,21 @@ struct TransferTallies {
     std::uint64_t staged_bytes = 0;
 };
 
+struct TaggedTallies {
+    void add(Protocol protocol, std::uint64_t size, std::uint64_t staged) {
+        carried[static_cast<std::size_t>(protocol)].add(size);
+        staged_bytes[static_cast<std::size_t>(protocol)] += staged;
+    }
+
+    std::array<Tally, protocol_names.size()> carried{};
+    std::array<std::uint64_t, protocol_names.size()> staged_bytes{};
+};
+
+struct LongTallies {
+    Tally packed;
+    Tally rdma;
+};
+
 /// What one module has carried for one worker's user.
 struct Tallies {
     MessageTallies sent;
@@ -33,6 +52,10 @@ struct Tallies {
     TransferTallies puts;
     TransferTallies gets;
     TransferTallies atomics;
+    TaggedTallies tagged_sent;
+    TaggedTallies tagged_received;
+    LongTallies longs_sent;
+    LongTallies longs_received;
 };
 
 }  // namespace ferry::base

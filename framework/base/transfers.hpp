@@ -66,6 +66,14 @@ public:
     /// Ends the user's interest in what the link's module still holds.
     void disown(Link& link);
 
+    /// Before start(): false if the module needs the local memory registered, and that cannot be done.
+    bool can_register(Transfer& transfer) {
+        const Plan& plan = transfer.now.link->lane.plan();
+        const Direction& direction = transfer.now.kind == Transfer::Kind::put ? plan.put : plan.get;
+        return std::min(transfer.now.first.size, direction.limit) < direction.registers_from ||
+               register_local(transfer);
+    }
+
     /// Registers the transfer's local memory for its target. Null if that cannot be done.
     const ferry_btl_key* lend(Transfer& transfer);
 

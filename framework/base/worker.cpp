@@ -91,13 +91,14 @@ int Worker::do_chores(bool ports_quiet) noexcept {
     int events = 0;
     // The progress thread leaves a failure for later, since messages that came before it are waiting too.
     if (links.any_condemned() && !reporter.postponing() &&
-        (ports_quiet || !links.any_condemned_with_lanes() || ++burials_put_off_ > most_polls_before_burial)) {
+        (ports_quiet || !links.any_condemned_with_news() || ++burials_put_off_ > most_polls_before_burial)) {
         burials_put_off_ = 0;
         support::guard([&] { bury_condemned(); });
         ++events;
     }
     events += outbox.drain_backlogs();
-    return events + transfers.resume_parked();
+    events += transfers.resume_parked();
+    return events + (layer_needs_room ? layer_->resume() : 0);
 }
 
 void Worker::bury_condemned() {
@@ -106,15 +107,19 @@ void Worker::bury_condemned() {
             Links::disconnect(*link);
         }
         outbox.abort(*link);
+        layer_->abort(*link);
         if (raise && link->failure) {
             reporter.raise(link->peer, *link->failure);
         }
     }
 }
 
+bool Worker::is_busy_with(const Link& link) const {
+    return !link.backlog.empty() || !link.transfers.empty() || layer_->is_busy_with(link);
+}
+
 bool Worker::is_sending() {
-    return std::ranges::any_of(links.all(),
-                               [](const Link& link) { return !link.backlog.empty() || !link.transfers.empty(); });
+    return std::ranges::any_of(links.all(), [this](const Link& link) { return is_busy_with(link); });
 }
 
 void Worker::detach(const ferry_completion& completion) {
@@ -130,6 +135,7 @@ void Worker::detach(const ferry_completion& completion) {
         }
     }
     transfers.for_each_completion(clear);
+    layer_->for_each_completion(clear);
     reporter.for_each_completion(clear);
 }
 
@@ -139,7 +145,7 @@ void Worker::release() {
     // By index, because a callback may add to it.
     for (std::size_t each = 0; each < links.all().size(); ++each) {
         Link& link = links.all()[each];
-        if (!link.backlog.empty() || !link.transfers.empty()) {
+        if (is_busy_with(link)) {
             links.condemn(
                 link,
                 support::error(FERRY_ERR_CANCELLED, "a worker was destroyed before {} had taken all that was under way",
@@ -178,6 +184,17 @@ void Worker::visit_counters(const std::function<void(const ferry_counter&)>& vis
              {std::pair{"put", all.puts}, {"get", all.gets}, {"atomic", all.atomics}}) {
             show(operation, "native", moved.native, 0);
             show(operation, "emulated", moved.emulated, moved.staged_bytes);
+        }
+        for (const auto& [operation, tagged] :
+             {std::pair{"tag-send", all.tagged_sent}, {"tag-receive", all.tagged_received}}) {
+            for (std::size_t each = 0; each < protocol_names.size(); ++each) {
+                show(operation, protocol_names.at(each), tagged.carried.at(each), tagged.staged_bytes.at(each));
+            }
+        }
+        for (const auto& [operation, longs] :
+             {std::pair{"long-send", all.longs_sent}, {"long-receive", all.longs_received}}) {
+            show(operation, "packed", longs.packed, longs.packed.bytes);
+            show(operation, "rdma", longs.rdma, 0);
         }
     }
 }

@@ -20,6 +20,11 @@ public:
 
     Worker(const Commons& commons, std::uint32_t its_index);
 
+    void set_layer(Layer& layer) {
+        layer_ = &layer;
+        inbox.set_layer(layer);
+    }
+
     /// Handlers and callbacks may neither wait nor progress, and nor may one who holds a reservation.
     [[nodiscard]] bool is_polling() const { return polling_; }
     [[nodiscard]] bool may_poll() const { return !polling_ && !messenger.reserved(); }
@@ -32,7 +37,7 @@ public:
         if (--polls_until_check_ == 0) [[unlikely]] {
             events += check();
         }
-        if (outbox.has_backlog() || transfers.any_parked() || links.any_condemned()) [[unlikely]] {
+        if (outbox.has_backlog() || transfers.any_parked() || links.any_condemned() || layer_needs_room) [[unlikely]] {
             events += do_chores(events == 0);
         }
         polling_ = false;
@@ -49,7 +54,7 @@ public:
     /// False if there is work now.
     bool arm() { return reporter.postponed_bytes() == 0 && !links.any_condemned() && ports.arm(); }
 
-    /// Whether a backlog or a transfer still needs its progress.
+    /// Whether a backlog, a transfer or a protocol still needs its progress.
     [[nodiscard]] bool is_sending();
     /// Takes from all operations a completion that its owner is about to destroy.
     void detach(const ferry_completion& completion);
@@ -66,6 +71,7 @@ public:
     Inbox inbox;
     Ports ports;  // last, so that no module still uses what the others hold when they end
     const std::uint32_t index;
+    bool layer_needs_room = false;
 
 private:
     static ferry_btl_upcalls upcalls();
@@ -73,12 +79,14 @@ private:
     int check() noexcept;
     int do_chores(bool ports_quiet) noexcept;
     void bury_condemned();
+    [[nodiscard]] bool is_busy_with(const Link& link) const;
 
     bool polling_ = false;
     std::uint32_t polls_until_check_ = 1;
     std::uint32_t burials_put_off_ = 0;
     std::uint64_t events_ = 0;
     support::Duration next_check_{};
+    Layer* layer_ = nullptr;
     support::Log& log_;
     memory::RegistrationCache& cache_;
 };

@@ -37,22 +37,14 @@ Bytes bytes(const void* data, std::size_t size) { return {static_cast<const std:
 
 }  // namespace
 
-template <auto Member>
-void Target::provide(Service service) {
-    worker_.inbox.set_service(service, {[](void* self, Link& link, Tag tag, Bytes data) {
-                                            (static_cast<Target*>(self)->*Member)(link, tag, data);
-                                        },
-                                        this});
-}
-
 Target::Target(base::Worker& worker, const memory::Regions& regions, std::uint32_t own_rank)
     : worker_{worker}, regions_{regions}, own_rank_{own_rank} {
-    provide<&Target::serve_put>(Service::put);
-    provide<&Target::serve_get>(Service::get);
-    provide<&Target::serve_atomic>(Service::atomic);
-    provide<&Target::serve_assist>(Service::fetch_from);
-    provide<&Target::serve_assist>(Service::push_to);
-    provide<&Target::serve_forward>(Service::forward_atomic);
+    worker.inbox.provide<&Target::serve_put>(Service::put, *this);
+    worker.inbox.provide<&Target::serve_get>(Service::get, *this);
+    worker.inbox.provide<&Target::serve_atomic>(Service::atomic, *this);
+    worker.inbox.provide<&Target::serve_assist>(Service::fetch_from, *this);
+    worker.inbox.provide<&Target::serve_assist>(Service::push_to, *this);
+    worker.inbox.provide<&Target::serve_forward>(Service::forward_atomic, *this);
 }
 
 void Target::serve_put(Link& link, Tag tag, Bytes data) {

@@ -23,8 +23,6 @@ private:
         support::ListHook<Errand> hook;
     };
 
-    template <auto Member>
-    void provide(base::Service service);
     void serve_put(base::Link& link, base::Tag tag, kit::Bytes data);
     void serve_get(base::Link& link, base::Tag tag, kit::Bytes data);
     void serve_atomic(base::Link& link, base::Tag tag, kit::Bytes data);

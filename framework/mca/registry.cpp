@@ -1,6 +1,7 @@
 #include "mca/registry.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <set>
 
 #include "support/error.hpp"
@@ -120,6 +121,22 @@ void Registry::confine_to_default(const std::string& name) {
         parameter.value.integer &= ~extra;
         parameter.value.text = format_flags(names, parameter.value.integer);
     }
+}
+
+void Registry::fall_back_on(const std::string& name, const char* variable) {
+    Parameter& parameter = *std::ranges::find(parameters_, name, &Parameter::name);
+    const char* const text = secure_getenv(variable);
+    if (text == nullptr || *text == '\0' || parameter.origin.source != Source::built_in) {
+        return;
+    }
+    const Setting setting{variable, text, {Source::environment}};
+    const auto value = parse_value(parameter.declaration, setting.value, parameter.default_value.integer);
+    if (!value) {
+        throw Error{FERRY_ERR_CONFIGURATION, complaint(parameter, setting)};
+    }
+    parameter.value = *value;
+    parameter.origin = setting.origin;
+    parameter.source = setting.origin.describe();
 }
 
 const Parameter* Registry::find(std::string_view name) const {

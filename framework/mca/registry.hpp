@@ -55,6 +55,9 @@ public:
     /// Takes from a flag set the flags that its default lacks, with a warning.
     void confine_to_default(const std::string& name);
 
+    /// Gives a parameter that nothing has set the value of another library's environment variable, if it has one.
+    void fall_back_on(const std::string& name, const char* variable);
+
     /// By its name or a synonym; null if there is none.
     [[nodiscard]] const Parameter* find(std::string_view name) const;
     /// Throws, with the nearest name, if there is none.

@@ -37,6 +37,7 @@ const char* status_name(ferry_status status) noexcept {
         case FERRY_ERR_OUT_OF_BOUNDS: return "out of bounds";
         case FERRY_ERR_ACCESS: return "access denied";
         case FERRY_ERR_PROTOCOL: return "protocol error";
+        case FERRY_ERR_TRUNCATED: return "truncated";
     }
     return "unknown status";
 }

@@ -3,7 +3,7 @@
 #include <fstream>
 #include <thread>
 
-#include "harness/traffic.hpp"
+#include "api/pair.hpp"
 
 using namespace ferry;
 using namespace ferry::test;
@@ -11,29 +11,6 @@ using namespace ferry::test;
 namespace {
 
 constexpr HandlerId hello{3};
-
-Context rank_of_two(Rank rank, Parameters parameters = {}) {
-    return Context{{.parameters = std::move(parameters), .bootstrap = Bootstrap{rank, 2, 42}}};
-}
-
-struct Pair {
-    explicit Pair(const Parameters& first_parameters = {}, const Parameters& second_parameters = {})
-        : first{rank_of_two(0, first_parameters)}, second{rank_of_two(1, second_parameters)} {
-        REQUIRE(first.add_peer(second.address()) == 1);
-    }
-
-    Context first;
-    Context second;
-};
-
-void run_both(Worker& first, Worker& second, const std::function<bool()>& condition) {
-    const auto deadline = std::chrono::steady_clock::now() + patience;
-    while (!condition() && std::chrono::steady_clock::now() < deadline) {
-        first.progress();
-        second.progress();
-    }
-    REQUIRE(condition());
-}
 
 /// Runs a thread for each rank, with an all-gather through memory.
 void run_ranks(std::uint32_t size, const std::function<void(Options)>& rank_main) {

@@ -3,12 +3,13 @@
 #include <cstdlib>
 
 namespace ferry::test {
-namespace {
 
 std::string component_under_test() {
     const char* name = std::getenv("FERRY_TEST_COMPONENT");
     return name != nullptr ? name : "smcuda";
 }
+
+namespace {
 
 Parameters with_component(Parameters parameters) {
     parameters.insert(parameters.begin(), {{"btl", component_under_test()}, {"mca_base_strict", "true"}});

@@ -10,6 +10,8 @@ inline constexpr HandlerId first_id{1};
 inline constexpr HandlerId second_id{2};
 inline constexpr HandlerId last_id{FERRY_HANDLERS - 1};
 
+std::string component_under_test();
+
 /// A fresh context and its first worker. Each rank acts on `next`, and is acted on by `previous`.
 struct Job {
     explicit Job(Parameters parameters = {}, std::uint32_t workers = 1, Threads threads = Threads::one_at_a_time);
@@ -25,6 +27,9 @@ struct Job {
         return is_native(operation, kind) ? "native" : "emulated";
     }
     [[nodiscard]] std::uint64_t number(const std::string& parameter) const;
+
+    /// Its buffers may lower the parameter, so this one is asked: a frame takes 88 bytes of it.
+    [[nodiscard]] std::uint64_t eager_limit() { return worker.limits(next).in_place + 88; }
 
     /// What the component under test has carried for the first worker.
     [[nodiscard]] Counter carried(std::string_view operation, std::string_view protocol = "") const {

@@ -24,7 +24,7 @@ flags_of() {
 }
 
 run_matrix() {
-    local subset subsets flags seed seeds=(1)
+    local component subset subsets flags seed seeds=(1)
     # These seven have every pair of the five capabilities in each combination that leaves send or put.
     subsets=(1 2 15 19 22 29 26)
     if [[ $1 == full ]]; then
@@ -67,4 +67,10 @@ run_matrix() {
     conformance ugni 2 seed=5 smsg_max_credits=2 local_cq_size=4 remote_cq_size=1 btl_base_credits=2
 
     suite "conformance: stress" env FERRY_TEST_COMPONENT=smcuda ferry_run -n 2 --timeout 500 conformance '[stress]'
+    suite "conformance: beyond 4 GiB" env FERRY_TEST_COMPONENT=smcuda ferry_run -n 2 --timeout 500 conformance '[huge]'
+    [[ $1 == full ]] || return 0
+    for component in self ugni; do
+        suite "conformance: beyond 4 GiB, $component" env FERRY_TEST_COMPONENT=$component ferry_run -n 1 --timeout 500 \
+            conformance '[huge]'
+    done
 }

@@ -33,6 +33,7 @@ run_ofi() {
         conformance ofi 3 provider_include=tcp "flags=$(flags_of $subset)"
     done
     conformance ofi 1 provider_include=tcp
+    suite "conformance: beyond 4 GiB, ofi" ferry_run -n 2 --timeout 500 conformance '[huge]'
     conformance ofi 3 provider_include=shm if_include=
     conformance ofi 2 provider_include=tcp btl_base_progress_thread=on force_modes=local,single-receives
 }

@@ -127,6 +127,21 @@ TEST_CASE("under a moderate limit, the cache makes room, and what is larger than
     check_contains(log, "is 1024 KiB; raise it with ulimit -l");
 }
 
+TEST_CASE("a receiver that may not lock its buffer refuses the read, and the message is streamed", "[verbs]") {
+    const Parameters small{{"btl_base_rails", "1"}, {"btl_verbs_receive_queue", "16"}};
+    constexpr std::size_t size = 2 << 20;
+    Child sender{[](Worker& worker, Rank parent) { worker.wait(worker.tag_send(parent, 1, pattern(size, 1))); }, small};
+    const LockedMemoryLimit limit{1 << 20};
+    std::string log;
+    Context context = logging_to(log, small);
+    Worker worker{context};
+    std::vector<std::byte> buffer(size);
+    worker.wait(worker.tag_receive({sender.adopt(context), 1}, buffer));
+    CHECK(is_pattern(buffer, size, 1));
+    CHECK(counted(worker, "verbs", "tag-receive", "streamed").count == 1);
+    CHECK(counted(worker, "verbs", "get").bytes == 0);
+}
+
 // It leaves the guest without a network for a moment, so it needs root and runs alone.
 TEST_CASE("a link that goes down is reported, and its peer fails", "[cable]") {
     Child peer{{}, {{"btl_verbs_if_include", "rxe1"}}};

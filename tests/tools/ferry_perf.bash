@@ -9,7 +9,7 @@ perf() { expect 0 ferry_run -n "$1" ferry_perf "${@:2}" --verify --json --iterat
 test_every_test_runs_verified_on_one_two_and_three_ranks() {
     local ranks name memory
     for ranks in 1 2 3; do
-        for name in am_lat am_rate request_lat alltoall put_lat put_bw get_lat get_bw copy_bw; do
+        for name in am_lat am_rate request_lat alltoall tag_lat tag_rate tag_bw long_lat npam_lat put_lat put_bw get_lat get_bw copy_bw; do
             memory=heap
             ((ranks == 2)) && memory=ferry
             perf $ranks $name --size 0,13,70k --memory $memory
@@ -37,10 +37,25 @@ test_it_reports_what_carried_the_payload() {
     equal "$(rows "$path")" "smcuda native 0"
 }
 
+test_it_reports_the_protocol_that_was_forced_or_chosen() {
+    local protocol
+    for protocol in eager streamed rendezvous-read rendezvous-write runting-read; do
+        perf 2 tag_lat --size 64,100k --queued 100 --mca btl_base_protocol $protocol
+        equal "$(rows "r['protocol']")" "$protocol $protocol"
+    done
+    local path="'{protocol} {staged_bytes}'.format(**r)"
+    perf 2 tag_bw --size 8,4M
+    equal "$(rows "$path")" "eager 8 rendezvous-read 0"
+    GASNET_PACKEDLONG_LIMIT=100 perf 2 npam_lat --size 100,101
+    equal "$(rows "$path")" "packed 100 rdma 0"
+    perf 2 long_lat --size 200 --mca btl_smcuda_packedlong_limit 200 --mca btl_smcuda_packedlong_alloc_limit 0
+    equal "$(rows "$path")" "packed 200"
+}
+
 test_it_runs_on_emulated_operations_and_on_seeded_ugni() {
     local name setting
     for setting in "smcuda send,put" "smcuda put" "ugni ^rdma-remote-completion" "ugni put"; do
-        for name in am_lat am_rate put_bw get_bw; do
+        for name in am_lat am_rate tag_bw npam_lat put_bw get_bw; do
             perf 2 $name --size 70000 --mca btl "${setting% *}" --mca "btl_${setting% *}_flags" "${setting#* }" --mca btl_ugni_seed 1
             equal "$(rows "r['component']")" "${setting% *}"
         done

@@ -57,7 +57,8 @@ TEST_CASE("a malformed message breaks its link, and says what was wrong") {
     check(request(Service::get), bytes_of(1), "a malformed request");
     check(request(Service::atomic), bytes_of(emulation::AtomicRequest{.op = FERRY_ATOMIC_XOR, .type = FERRY_DOUBLE}),
           "a malformed request");
-    check(Tag{1}.as_piece(), bytes_of(std::uint64_t{FERRY_MAX_MESSAGE + 1}), "an impossible size");
+    check(Tag{1}.as_piece(), bytes_of(std::uint64_t{FERRY_MAX_MESSAGE + base::largest_frame + 1}),
+          "an impossible size");
     check(Tag{1}.as_piece(), bytes_of(std::array<std::uint64_t, 2>{4, 0}), "more of a message than it had announced");
 }
 

@@ -18,6 +18,7 @@ typedef struct ferry_region ferry_region;
 enum {
     FERRY_HANDLERS = 256,            /* handler ids run from 0 to 255 */
     FERRY_MAX_MESSAGE = 1024 * 1024, /* bytes in an active message, on every component */
+    FERRY_MAX_ARGUMENTS = 16,        /* of a Short, Medium or Long */
     FERRY_MAX_WORKERS = 256,
     FERRY_MAX_DIMENSIONS = 16
 };
@@ -128,7 +129,8 @@ enum ferry_worker_flag {
 
 /* Takes the lowest free worker index. Messages sent to an index wait until a worker holds it. */
 FERRY_EXPORT ferry_status ferry_worker_create(ferry_context* context, uint32_t flags, ferry_worker** worker);
-/* Flushes, for at most btl_base_peer_timeout, then cancels what is left and the unanswered requests. */
+/* Cancels the unmatched receives, and drops the tagged messages that nobody received. Then flushes and waits for the
+ * tagged sends, for at most btl_base_peer_timeout, and cancels what is left and the unanswered requests. */
 FERRY_EXPORT ferry_status ferry_worker_destroy(ferry_worker* worker);
 FERRY_EXPORT uint32_t ferry_worker_index(const ferry_worker* worker);
 
@@ -136,7 +138,8 @@ FERRY_EXPORT uint32_t ferry_worker_index(const ferry_worker* worker);
 FERRY_EXPORT int ferry_progress(ferry_worker* worker);
 /* Progresses until nothing is pending on `completion`, and returns its status. */
 FERRY_EXPORT ferry_status ferry_wait(ferry_worker* worker, ferry_completion* completion, int64_t timeout_ns);
-/* For a completion that is about to be destroyed. It waits for what is pending, abandoning a reservation if need be.
+/* For a completion that is about to be destroyed. It withdraws the unmatched receives, with no callback, and waits for
+ * the rest, abandoning a reservation if need be.
  * In a handler it may instead answer FERRY_POSTED: the operations go on without the record, but with their buffers.
  * Errors go to the error handler, with the rank UINT32_MAX if they came before the call returned. */
 FERRY_EXPORT ferry_status ferry_forget(ferry_worker* worker, ferry_completion* completion);
@@ -166,12 +169,18 @@ FERRY_EXPORT ferry_status ferry_connect(ferry_worker* worker, ferry_peer peer);
 
 enum ferry_message_kind { FERRY_ONE_WAY = 0, FERRY_REQUEST = 1, FERRY_REPLY = 2 };
 
+/* What ferry_send(), ferry_request() and ferry_reply() send is a Medium with no arguments. */
+enum ferry_message_category { FERRY_MEDIUM = 0, FERRY_SHORT = 1, FERRY_LONG = 2 };
+
 typedef struct ferry_message {
-    const void* data; /* 8-byte aligned; lent until the handler returns */
+    const void* data; /* 8-byte aligned, and lent until the handler returns; of a Long, its place in the region */
     size_t size;
     ferry_peer source;
     uint32_t handler;
-    uint32_t kind; /* ferry_message_kind */
+    uint32_t kind;     /* ferry_message_kind */
+    uint32_t category; /* ferry_message_category */
+    uint32_t argument_count;
+    const uint32_t* arguments; /* lent until the handler returns */
 } ferry_message;
 
 /* A handler may send, but never waits. */
@@ -198,7 +207,103 @@ FERRY_EXPORT ferry_status ferry_reserve(ferry_worker* worker, ferry_peer peer, u
 /* Sends the first `size` reserved bytes. `completion` is for a request. */
 FERRY_EXPORT ferry_status ferry_commit(ferry_worker* worker, uint32_t handler, size_t size,
                                        ferry_completion* completion);
+/* Gives up a reservation, or a message from ferry_am_prepare(). */
 FERRY_EXPORT void ferry_abandon(ferry_worker* worker);
+
+/* ---- Short, Medium and Long: active messages with arguments. ferry_messages(7) is their manual. ---- */
+
+typedef struct ferry_am {
+    size_t struct_size;
+    uint32_t category; /* ferry_message_category */
+    uint32_t kind;     /* ferry_message_kind */
+    ferry_peer peer;   /* not read for a Long, which goes to its key's worker, nor for a reply */
+    uint32_t handler;
+    uint32_t argument_count;
+    const uint32_t* arguments; /* copied */
+    const void* data;
+    size_t size;
+    const ferry_key* key; /* where a Long's payload lands */
+    uint64_t offset;
+    ferry_completion* loan; /* optional: pending for as long as `data` is borrowed */
+} ferry_am;
+
+/* Answers as ferry_send(), ferry_request() or ferry_reply() would, and copies the data. But a Long that goes by RDMA
+ * may be FERRY_POSTED whatever its kind: it then borrows the data until it completes, and later messages may overtake
+ * it. */
+FERRY_EXPORT ferry_status ferry_am_send(ferry_worker* worker, const ferry_am* am, ferry_completion* completion);
+/* Grants `least` to `most` bytes for a Medium or Long: at am->data, or if that is NULL in a buffer of ferry's. It may
+ * answer FERRY_RETRY, except for a reply. What is prepared counts as a reservation. */
+FERRY_EXPORT ferry_status ferry_am_prepare(ferry_worker* worker, const ferry_am* am, size_t least, size_t most,
+                                           void** buffer, size_t* size);
+/* Sends the first am->size granted bytes; never FERRY_RETRY. The handler, the arguments' values, the offset and the
+ * loan are read now too, and the rest stays as prepared. */
+FERRY_EXPORT ferry_status ferry_am_commit(ferry_worker* worker, const ferry_am* am, ferry_completion* completion);
+
+/* In bytes of payload, with any number of arguments. A Long is limited only by its region. */
+typedef struct ferry_am_limits {
+    size_t struct_size;
+    uint64_t arguments;
+    uint64_t medium;
+    uint64_t in_place;             /* a supplied buffer of this size is the component's own */
+    uint64_t packed_long;          /* a longer Long goes by RDMA; 0 if all do */
+    uint64_t packed_supplied_long; /* the same for one in a supplied buffer */
+} ferry_am_limits;
+
+FERRY_EXPORT ferry_status ferry_am_query(ferry_worker* worker, ferry_peer peer, ferry_am_limits* limits);
+
+/* ---- Tagged messages, of any size. ferry_messages(7) is their manual. ---- */
+
+#define FERRY_ANY_RANK UINT32_MAX
+
+/* Accepts a message whose tag equals `tag` in the bits of `mask`. */
+typedef struct ferry_filter {
+    ferry_peer source; /* with FERRY_ANY_RANK, any worker of any rank */
+    uint64_t tag;
+    uint64_t mask;
+} ferry_filter;
+
+typedef struct ferry_envelope {
+    ferry_peer source;
+    uint64_t tag;
+    uint64_t size; /* as sent */
+} ferry_envelope;
+
+/* One part of a buffer. The list is copied. */
+typedef struct ferry_segment {
+    void* data;
+    size_t size;
+} ferry_segment;
+
+enum ferry_send_flag {
+    FERRY_SEND_SYNCHRONOUS = 1 /* it completes only once a receive has matched it */
+};
+
+/* FERRY_DONE, FERRY_RETRY, or FERRY_POSTED: the data is then borrowed until the send completes, which may take a
+ * matching receive. */
+FERRY_EXPORT ferry_status ferry_tag_send(ferry_worker* worker, ferry_peer peer, uint64_t tag, const void* data,
+                                         size_t size, uint32_t flags, ferry_completion* completion);
+FERRY_EXPORT ferry_status ferry_tag_sendv(ferry_worker* worker, ferry_peer peer, uint64_t tag,
+                                          const ferry_segment* segments, size_t count, uint32_t flags,
+                                          ferry_completion* completion);
+
+/* Takes the oldest message that the filter accepts: FERRY_DONE or FERRY_POSTED. `envelope` may be NULL, and is written
+ * at the match. A message that is too long fills the buffer, and gives FERRY_ERR_TRUNCATED now or at completion. */
+FERRY_EXPORT ferry_status ferry_tag_receive(ferry_worker* worker, const ferry_filter* filter, void* buffer, size_t size,
+                                            ferry_envelope* envelope, ferry_completion* completion);
+FERRY_EXPORT ferry_status ferry_tag_receivev(ferry_worker* worker, const ferry_filter* filter,
+                                             const ferry_segment* segments, size_t count, ferry_envelope* envelope,
+                                             ferry_completion* completion);
+/* The receives of `completion` that have not matched will complete with FERRY_ERR_CANCELLED, and their buffers are not
+ * touched again. The others go on. `cancelled` may be NULL. */
+FERRY_EXPORT ferry_status ferry_tag_cancel(ferry_worker* worker, ferry_completion* completion, size_t* cancelled);
+
+/* Describes the message that a receive would take, or answers FERRY_RETRY if there is none; it does not progress. Given
+ * a `ticket`, it also sets the message aside for ferry_tag_redeem(). */
+FERRY_EXPORT ferry_status ferry_tag_probe(ferry_worker* worker, const ferry_filter* filter, ferry_envelope* envelope,
+                                          uint64_t* ticket);
+/* Receives a message that was set aside. */
+FERRY_EXPORT ferry_status ferry_tag_redeem(ferry_worker* worker, uint64_t ticket, const ferry_segment* segments,
+                                           size_t count, ferry_completion* completion);
 
 /* ---- One-sided operations. The key names the target; `flags` holds a ferry_completion_level. ---- */
 
@@ -245,7 +350,7 @@ FERRY_EXPORT ferry_status ferry_put_notify(ferry_worker* worker, const ferry_key
 
 /* Completes when this worker's earlier one-sided operations to a rank are remotely complete, and its
  * earlier messages to that rank need no more of its progress. It fails if one of those that had no
- * completion did. */
+ * completion did. It does not wait for tagged sends that are still posted. */
 FERRY_EXPORT ferry_status ferry_flush(ferry_worker* worker, uint32_t rank, ferry_completion* completion);
 FERRY_EXPORT ferry_status ferry_flush_all(ferry_worker* worker, ferry_completion* completion);
 
@@ -306,8 +411,8 @@ FERRY_EXPORT ferry_status ferry_key_route_query(ferry_context* context, const fe
 /* What a worker has carried, per component, operation and protocol. Strings live as long as the context. */
 typedef struct ferry_counter {
     const char* component;
-    const char* operation; /* send, receive, put, get or atomic */
-    const char* protocol;  /* eager or streamed for messages; otherwise native or emulated */
+    const char* operation; /* send, receive, put, get, atomic, tag-send, tag-receive, long-send or long-receive */
+    const char* protocol;  /* such as eager, rendezvous-read, packed, native or emulated */
     uint64_t count;
     uint64_t bytes;
     uint64_t staged_bytes; /* those that passed through a buffer of ferry's */

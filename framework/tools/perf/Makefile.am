@@ -4,12 +4,14 @@ bin_ferry_perf_LDFLAGS = $(relocatable_ldflags)
 bin_ferry_perf_SOURCES = \
 	%D%/bench.cpp %D%/bench.hpp \
 	%D%/floor.cpp %D%/floor.hpp \
+	%D%/long_tests.cpp \
 	%D%/main.cpp \
 	%D%/message_tests.cpp \
 	%D%/one_sided_tests.cpp \
 	%D%/options.cpp %D%/options.hpp \
 	%D%/payload.cpp %D%/payload.hpp \
 	%D%/result.cpp %D%/result.hpp \
+	%D%/tagged_tests.cpp \
 	%D%/tests.hpp
 
 # Optimising CLI11 and nlohmann-json costs much time and gains none.

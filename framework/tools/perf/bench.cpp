@@ -8,6 +8,7 @@ using namespace std::chrono_literals;
 constexpr HandlerId nothing{0};
 constexpr HandlerId dismiss{1};
 constexpr HandlerId join_floor{2};
+constexpr HandlerId join_round{3};
 
 // Many short rounds, so that each can be paired with the floor of its moment.
 constexpr std::uint64_t most_rounds = 25;
@@ -32,11 +33,13 @@ void describe_path(Result& result, std::string_view operation, const std::vector
                 grown.staged_bytes -= old.staged_bytes;
             }
         }
-        if (grown.operation != operation) {
-            continue;
+        // A protocol's puts and gets are counted as such.
+        const bool serves = (operation == "tag-send" || operation == "long-send") &&
+                            (grown.operation == "put" || grown.operation == "get");
+        if (grown.operation == operation || serves) {
+            result.staged_bytes += static_cast<double>(grown.staged_bytes) / transfers;
         }
-        result.staged_bytes += static_cast<double>(grown.staged_bytes) / transfers;
-        if (std::pair{grown.bytes, grown.count} > most) {
+        if (grown.operation == operation && std::pair{grown.bytes, grown.count} > most) {
             most = {grown.bytes, grown.count};
             result.component = grown.component;
             result.protocol = grown.protocol;
@@ -51,10 +54,12 @@ Bench::Bench(const Options& given)
       context{{.parameters = given.parameters, .tune_files = given.tune_files}},
       worker{context},
       peer{context.size() > 1 ? 1U : 0U},
+      other{context.rank() == 0 ? peer : 0},
       floor_{context} {
     worker.on(nothing, [](const Message&) {});
     worker.on(dismiss, [this](const Message&) { dismissed_ = true; });
     worker.on(join_floor, [this](const Message&) { floor_wanted_ = true; });
+    worker.on(join_round, [this](const Message& message) { round_wanted_ = message.as<std::uint64_t>(); });
 }
 
 void Bench::pay() {
@@ -75,22 +80,32 @@ Result Bench::measure(std::size_t size, const Trial& trial) {
         worker.send(peer, dismiss);
     }
     if (!trial.on_all_ranks && context.rank() == 1) {
-        follow();
+        follow(trial);
     }
     context.barrier();
     return result;
 }
 
-void Bench::follow() {
+void Bench::follow(const Trial& trial) {
     worker.connect(0);
     while (!std::exchange(dismissed_, false)) {
-        wait_until([this] { return dismissed_ || floor_wanted_; });
+        wait_until([this] { return dismissed_ || floor_wanted_ || round_wanted_ != 0; });
+        if (round_wanted_ != 0) {
+            trial.partner(std::exchange(round_wanted_, 0));
+        }
         if (std::exchange(floor_wanted_, false)) {
             // The answer to the request must have left before this rank stops progressing.
             worker.wait(worker.flush());
             floor_.follow();
         }
     }
+}
+
+Clock::duration Bench::play(const Trial& trial, std::uint64_t iterations) {
+    if (trial.partner && peer != 0) {
+        worker.wait(worker.request(peer, join_round, bytes_of(iterations)));
+    }
+    return trial.round(iterations);
 }
 
 std::optional<double> Bench::measure_floor() {
@@ -103,13 +118,13 @@ std::optional<double> Bench::measure_floor() {
 
 // This also warms up.
 std::uint64_t Bench::choose_iterations(const Trial& trial) {
-    trial.round(1);
+    play(trial, 1);
     if (options.iterations != 0) {
-        trial.round(std::clamp<std::uint64_t>(options.iterations / 10, 1, 10000));
+        play(trial, std::clamp<std::uint64_t>(options.iterations / 10, 1, 10000));
         return options.iterations;
     }
     for (std::uint64_t count = 1;; count *= 2) {
-        Clock::duration taken = timed([&] { trial.round(count); });
+        Clock::duration taken = timed([&] { play(trial, count); });
         taken = trial.on_all_ranks ? context.exchange(taken).front() : taken;
         if (taken >= round_time / 2 && (count >= 64 || taken >= 4 * round_time)) {
             return count * (taken > 25 * round_time ? 3 : most_rounds);
@@ -131,7 +146,7 @@ Result Bench::lead(std::size_t size, const Trial& trial) {
     std::optional<double> floor = trial.on_all_ranks ? std::nullopt : measure_floor();
     for (std::uint64_t round = 0; round < rounds; ++round) {
         const std::uint64_t count = (result.iterations + round) / rounds;
-        const std::chrono::duration<double, std::nano> taken = trial.round(count);
+        const std::chrono::duration<double, std::nano> taken = play(trial, count);
         times.push_back(std::max(taken.count(), 1.0) / (static_cast<double>(count) * trial.transfers_per_iteration));
         if (const std::optional<double> earlier = floor) {
             floor = measure_floor();

@@ -8,7 +8,7 @@ namespace ferry::perf {
 
 using Clock = std::chrono::steady_clock;
 
-/// What every test needs. Rank 0 leads and rank 1 answers from its handlers, so a single rank can be both.
+/// What every test needs. Rank 0 leads and rank 1 answers; a single rank is both.
 class Bench {
 public:
     /// Runs so many iterations, and returns the time that counts.
@@ -19,6 +19,8 @@ public:
         Round round;
         double transfers_per_iteration = 1;
         bool on_all_ranks = false;
+        std::function<void(std::uint64_t iterations)>
+            partner{};  // rank 1's part of a round, if handlers cannot play it
     };
 
     /// Tests number their own handlers from here.
@@ -54,6 +56,7 @@ public:
     Context context;
     Worker worker;
     const Rank peer;
+    const Rank other;  // for ranks 0 and 1, each other
 
 private:
     struct Owed {
@@ -63,7 +66,8 @@ private:
     };
 
     void pay();
-    void follow();
+    void follow(const Trial& trial);
+    Clock::duration play(const Trial& trial, std::uint64_t iterations);
     Result lead(std::size_t size, const Trial& trial);
     std::uint64_t choose_iterations(const Trial& trial);
     std::optional<double> measure_floor();
@@ -72,6 +76,7 @@ private:
     std::optional<Owed> owed_;
     bool dismissed_ = false;
     bool floor_wanted_ = false;
+    std::uint64_t round_wanted_ = 0;
 };
 
 /// The time that `body` takes.
@@ -80,6 +85,17 @@ Clock::duration timed(Body body) {
     const Clock::time_point start = Clock::now();
     body();
     return Clock::now() - start;
+}
+
+template <class Step>
+Bench::Round repeating(Step step) {
+    return [step](std::uint64_t iterations) {
+        return timed([&] {
+            for (std::uint64_t done = 0; done < iterations; ++done) {
+                step();
+            }
+        });
+    };
 }
 
 }  // namespace ferry::perf

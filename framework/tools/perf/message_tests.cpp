@@ -50,17 +50,6 @@ private:
     std::uint64_t sent_ = 0;
 };
 
-template <class Step>
-Bench::Round repeating(Step step) {
-    return [step](std::uint64_t iterations) {
-        return timed([&] {
-            for (std::uint64_t done = 0; done < iterations; ++done) {
-                step();
-            }
-        });
-    };
-}
-
 }  // namespace
 
 Result am_lat(Bench& bench, std::size_t size) {

@@ -72,6 +72,9 @@ std::variant<Options, int> parse_options(int argc, char** argv) {
                 throw CLI::ValidationError{"there must be at least one"};
             }
         });
+    app.add_option("--queued", "For the tag tests: receives and messages that wait in each queue meanwhile")
+        ->type_name("N")
+        ->each([&](const std::string& text) { options.queued = parse_count("--queued", text); });
     app.add_option("--memory", options.memory, "heap is malloc's, and the default; ferry is the registered heap")
         ->check(CLI::IsMember({"heap", "ferry", "cuda"}));
     app.add_flag("--verify", options.verify, "Check every byte of every transfer");

@@ -13,6 +13,7 @@ struct Options {
     const Test* test = nullptr;
     std::vector<std::size_t> sizes;
     std::uint64_t iterations = 0;  // 0: as many as take a fraction of a second
+    std::uint64_t queued = 0;
     std::string memory = "heap";
     bool verify = false;
     bool json = false;

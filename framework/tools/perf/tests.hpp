@@ -17,6 +17,10 @@ Result am_lat(Bench& bench, std::size_t size);
 Result am_rate(Bench& bench, std::size_t size);
 Result request_lat(Bench& bench, std::size_t size);
 Result alltoall(Bench& bench, std::size_t size);
+Result tag_lat(Bench& bench, std::size_t size);
+Result tag_stream(Bench& bench, std::size_t size);
+Result long_lat(Bench& bench, std::size_t size);
+Result npam_lat(Bench& bench, std::size_t size);
 Result put_lat(Bench& bench, std::size_t size);
 Result put_bw(Bench& bench, std::size_t size);
 Result get_lat(Bench& bench, std::size_t size);
@@ -29,6 +33,11 @@ inline constexpr auto tests = std::to_array<Test>({
     {"am_rate", Sizes::message, am_rate, "a stream of active messages"},
     {"request_lat", Sizes::message, request_lat, "half the time of a request and its reply"},
     {"alltoall", Sizes::message, alltoall, "a message from every rank to every other, in total"},
+    {"tag_lat", Sizes::any, tag_lat, "half the round trip of a tagged message"},
+    {"tag_rate", Sizes::any, tag_stream, "a stream of tagged messages"},
+    {"tag_bw", Sizes::any, tag_stream, "a stream of tagged messages, as tag_rate"},
+    {"long_lat", Sizes::any, long_lat, "half the time of a Long request and its Long reply"},
+    {"npam_lat", Sizes::any, npam_lat, "as long_lat, negotiated and copied into a buffer that ferry supplies"},
     {"put_lat", Sizes::any, put_lat, "a put, until it is remotely complete"},
     {"put_bw", Sizes::any, put_bw, "a stream of puts, and a flush"},
     {"get_lat", Sizes::any, get_lat, "a get"},

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <string>
 
-#include <ferry/cpp/completion.hpp>
+#include <ferry/cpp/active_message.hpp>
 
 namespace ferry {
 
@@ -15,6 +15,11 @@ public:
     [[nodiscard]] Peer source() const { return message_->source; }
     [[nodiscard]] HandlerId handler() const { return HandlerId{message_->handler}; }
     [[nodiscard]] MessageKind kind() const { return MessageKind{message_->kind}; }
+    [[nodiscard]] Category category() const { return Category{message_->category}; }
+    [[nodiscard]] std::span<const std::uint32_t> arguments() const {
+        return {message_->arguments, message_->argument_count};
+    }
+    /// Of a Long, its place in the region.
     [[nodiscard]] Bytes data() const { return {static_cast<const std::byte*>(message_->data), message_->size}; }
 
     /// The payload, which must be exactly one T.
@@ -37,6 +42,17 @@ public:
     Post reply(HandlerId id, Bytes payload, Completion& completion) const {
         return detail::post(ferry_reply(worker_, static_cast<std::uint32_t>(id), payload.data(), payload.size(),
                                         completion.native(worker_)));
+    }
+
+    void reply(const ShortOrMedium auto& message) const {
+        const ferry_am am = message.native(MessageKind::reply, source());
+        detail::check(ferry_am_send(worker_, &am, nullptr));
+    }
+
+    /// If it is posted, the payload is borrowed until it completes.
+    Post reply(const Long& message, Completion& completion) const {
+        const ferry_am am = message.native(MessageKind::reply, worker_);
+        return detail::post(ferry_am_send(worker_, &am, completion.native(worker_)));
     }
 
 private:

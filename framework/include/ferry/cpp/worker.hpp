@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <mutex>
+#include <optional>
 
 #include <ferry/cpp/memory.hpp>
 #include <ferry/cpp/message.hpp>
 #include <ferry/cpp/shape.hpp>
+#include <ferry/cpp/tagged.hpp>
 
 namespace ferry {
 
@@ -174,6 +176,115 @@ public:
         void* room = nullptr;
         admit([&] { return ferry_reserve(handle_, to.native(), number(kind), size, &room); });
         return {handle_, {static_cast<std::byte*>(room), size}};
+    }
+
+    // ---- Short, Medium and Long ----
+
+    Post try_send(Peer to, const ShortOrMedium auto& message) {
+        return try_am(message.native(MessageKind::one_way, to), nullptr);
+    }
+    void send(Peer to, const ShortOrMedium auto& message) {
+        const ferry_am am = message.native(MessageKind::one_way, to);
+        admit([&] { return ferry_am_send(handle_, &am, nullptr); });
+    }
+    Post try_request(Peer to, const ShortOrMedium auto& message, Completion& completion) {
+        return try_am(message.native(MessageKind::request, to), completion.native(handle_));
+    }
+    Pending<> request(Peer to, const ShortOrMedium auto& message) {
+        return start_am(message.native(MessageKind::request, to));
+    }
+
+    Post try_send(const Long& message, Completion& completion) {
+        return try_am(message.native(MessageKind::one_way, handle_), completion.native(handle_));
+    }
+    Pending<> send(const Long& message) { return start_am(message.native(MessageKind::one_way, handle_)); }
+    Post try_request(const Long& message, Completion& completion) {
+        return try_am(message.native(MessageKind::request, handle_), completion.native(handle_));
+    }
+    Pending<> request(const Long& message) { return start_am(message.native(MessageKind::request, handle_)); }
+
+    Prepared try_prepare(Peer to, const Medium& message, const Terms& terms) {
+        return prepare(message.native(terms.kind, to), terms, false);
+    }
+    Prepared prepare(Peer to, const Medium& message, const Terms& terms) {
+        return prepare(message.native(terms.kind, to), terms, true);
+    }
+    Prepared try_prepare(const Long& message, const Terms& terms) {
+        return prepare(message.native(terms.kind, handle_), terms, false);
+    }
+    Prepared prepare(const Long& message, const Terms& terms) {
+        return prepare(message.native(terms.kind, handle_), terms, true);
+    }
+
+    [[nodiscard]] MessageLimits limits(Peer peer) {
+        MessageLimits limits{sizeof limits, 0, 0, 0, 0, 0};
+        detail::check(ferry_am_query(handle_, peer.native(), &limits));
+        return limits;
+    }
+
+    // ---- Tagged messages ----
+
+    Post try_tag_send(Peer to, Tag tag, const Gather& data, Completion& completion,
+                      SendMode mode = SendMode::standard) {
+        return detail::post(post_tagged(to, tag, data, mode, completion.native(handle_)));
+    }
+
+    /// The data must last until it completes.
+    Pending<> tag_send(Peer to, Tag tag, const Gather& data, SendMode mode = SendMode::standard) {
+        return start<void>(
+            [&](ferry_completion* completion, void*) { return post_tagged(to, tag, data, mode, completion); });
+    }
+
+    /// Never Post::retry.
+    Post try_tag_receive(const Filter& filter, const Scatter& buffer, Completion& completion,
+                         Envelope* envelope = nullptr) {
+        const ferry_filter native = filter.native();
+        return detail::post(
+            ferry_tag_receivev(handle_, &native, buffer.data(), buffer.size(), envelope, completion.native(handle_)));
+    }
+
+    /// Destroying the result withdraws the receive, unless it has matched.
+    Pending<Envelope> tag_receive(const Filter& filter, const Scatter& buffer) {
+        const ferry_filter native = filter.native();
+        return start<Envelope>([&](ferry_completion* completion, Envelope* envelope) {
+            return ferry_tag_receivev(handle_, &native, buffer.data(), buffer.size(), envelope, completion);
+        });
+    }
+
+    /// Returns how many receives had not matched, and so will end with FERRY_ERR_CANCELLED.
+    std::size_t cancel(Completion& completion) { return cancel(completion.native(handle_)); }
+    bool cancel(Pending<Envelope>& receive) { return cancel(&receive.completion_) != 0; }
+
+    /// The message that a receive would take now.
+    [[nodiscard]] std::optional<Envelope> try_probe(const Filter& filter) {
+        Envelope envelope{};
+        return look(filter, envelope, nullptr) ? std::optional{envelope} : std::nullopt;
+    }
+    Envelope probe(const Filter& filter) {
+        Envelope envelope{};
+        wait_until([&] { return look(filter, envelope, nullptr); });
+        return envelope;
+    }
+
+    /// A matched probe: no other receive can take the message.
+    [[nodiscard]] std::optional<Claimed> try_claim(const Filter& filter) {
+        Claimed claimed{};
+        return look(filter, claimed.envelope, &claimed.ticket) ? std::optional{claimed} : std::nullopt;
+    }
+    [[nodiscard]] Claimed claim(const Filter& filter) {
+        Claimed claimed{};
+        wait_until([&] { return look(filter, claimed.envelope, &claimed.ticket); });
+        return claimed;
+    }
+
+    Post try_redeem(const Claimed& message, const Scatter& buffer, Completion& completion) {
+        return detail::post(
+            ferry_tag_redeem(handle_, message.ticket, buffer.data(), buffer.size(), completion.native(handle_)));
+    }
+    Pending<> redeem(const Claimed& message, const Scatter& buffer) {
+        return start<void>([&](ferry_completion* completion, void*) {
+            return ferry_tag_redeem(handle_, message.ticket, buffer.data(), buffer.size(), completion);
+        });
     }
 
     // ---- One-sided operations ----
@@ -394,6 +505,38 @@ private:
         return {handle_, [&](ferry_completion* completion, auto* result) {
                     admit([&] { return attempt(completion, result); });
                 }};
+    }
+
+    Post try_am(const ferry_am& am, ferry_completion* completion) {
+        return detail::post(ferry_am_send(handle_, &am, completion));
+    }
+    Pending<> start_am(const ferry_am& am) {
+        return start<void>(
+            [&](ferry_completion* completion, void*) { return ferry_am_send(handle_, &am, completion); });
+    }
+    Prepared prepare(const ferry_am& am, const Terms& terms, bool waits) {
+        return {handle_, am, terms, [&](auto attempt) {
+                    if (waits) {
+                        admit(attempt);
+                    }
+                    return waits ? FERRY_DONE : detail::check(attempt());
+                }};
+    }
+
+    ferry_status post_tagged(Peer to, Tag tag, const Gather& data, SendMode mode, ferry_completion* completion) {
+        return data.size() == 1
+                   ? ferry_tag_send(handle_, to.native(), tag, data.data()->data, data.data()->size, number(mode),
+                                    completion)
+                   : ferry_tag_sendv(handle_, to.native(), tag, data.data(), data.size(), number(mode), completion);
+    }
+    std::size_t cancel(ferry_completion* completion) {
+        std::size_t count = 0;
+        detail::check(ferry_tag_cancel(handle_, completion, &count));
+        return count;
+    }
+    bool look(const Filter& filter, Envelope& envelope, std::uint64_t* ticket) {
+        const ferry_filter native = filter.native();
+        return detail::check(ferry_tag_probe(handle_, &native, &envelope, ticket)) == FERRY_DONE;
     }
 
     template <AtomicWord T>

@@ -1,0 +1,91 @@
+// The exported functions for Short, Medium and Long, and for tagged messages.
+#include "api/calls.hpp"
+
+using namespace ferry;
+using namespace ferry::api;
+
+namespace {
+
+// The first version of the struct is the smallest, so a later one needs widening here.
+const ferry_am& checked(const ferry_am* am) {
+    if (required(am, "am").struct_size < sizeof(ferry_am)) [[unlikely]] {
+        throw Error{FERRY_ERR_ARGUMENT, "set am->struct_size to the size of the struct"};
+    }
+    return *am;
+}
+
+protocol::Segments list_of(const ferry_segment* segments, std::size_t count) {
+    return {count != 0 ? &required(segments, "segments") : nullptr, count};
+}
+
+}  // namespace
+
+ferry_status ferry_am_send(ferry_worker* worker, const ferry_am* am, ferry_completion* completion) {
+    return call(worker, [=] { return worker->protocols.active.send(checked(am), completion); });
+}
+
+ferry_status ferry_am_prepare(ferry_worker* worker, const ferry_am* am, size_t least, size_t most, void** buffer,
+                              size_t* size) {
+    return call_with_reservation(worker, [=] {
+        return worker->protocols.active.prepare(checked(am), least, most, required(buffer, "buffer"),
+                                                required(size, "size"));
+    });
+}
+
+ferry_status ferry_am_commit(ferry_worker* worker, const ferry_am* am, ferry_completion* completion) {
+    return call_with_reservation(worker, [=] { return worker->protocols.active.commit(checked(am), completion); });
+}
+
+ferry_status ferry_am_query(ferry_worker* worker, ferry_peer peer, ferry_am_limits* limits) {
+    return call(worker, [=] {
+        const std::size_t size = optional_struct(&required(limits, "limits"), "limits").struct_size;
+        ferry_am_limits known = worker->protocols.active.limits(peer);
+        known.struct_size = size;
+        std::memcpy(limits, &known, std::min(size, sizeof known));
+    });
+}
+
+[[gnu::flatten]] ferry_status ferry_tag_send(ferry_worker* worker, ferry_peer peer, uint64_t tag, const void* data,
+                                             size_t size, uint32_t flags, ferry_completion* completion) {
+    return call(worker, [=] { return worker->protocols.sender.send(peer, tag, data, size, flags, completion); });
+}
+
+ferry_status ferry_tag_sendv(ferry_worker* worker, ferry_peer peer, uint64_t tag, const ferry_segment* segments,
+                             size_t count, uint32_t flags, ferry_completion* completion) {
+    return call(worker,
+                [=] { return worker->protocols.sender.send(peer, tag, list_of(segments, count), flags, completion); });
+}
+
+ferry_status ferry_tag_receive(ferry_worker* worker, const ferry_filter* filter, void* buffer, size_t size,
+                               ferry_envelope* envelope, ferry_completion* completion) {
+    const ferry_segment whole{buffer, size};
+    return ferry_tag_receivev(worker, filter, &whole, 1, envelope, completion);
+}
+
+ferry_status ferry_tag_receivev(ferry_worker* worker, const ferry_filter* filter, const ferry_segment* segments,
+                                size_t count, ferry_envelope* envelope, ferry_completion* completion) {
+    return call(worker, [=] {
+        return worker->protocols.receiver.receive(required(filter, "filter"), list_of(segments, count), envelope,
+                                                  completion);
+    });
+}
+
+ferry_status ferry_tag_cancel(ferry_worker* worker, ferry_completion* completion, size_t* cancelled) {
+    return call(worker, [=] {
+        const std::size_t count = worker->protocols.receiver.cancel(required(completion, "completion"));
+        if (cancelled != nullptr) {
+            *cancelled = count;
+        }
+    });
+}
+
+ferry_status ferry_tag_probe(ferry_worker* worker, const ferry_filter* filter, ferry_envelope* envelope,
+                             uint64_t* ticket) {
+    return call(worker, [=] { return worker->protocols.receiver.probe(required(filter, "filter"), envelope, ticket); });
+}
+
+ferry_status ferry_tag_redeem(ferry_worker* worker, uint64_t ticket, const ferry_segment* segments, size_t count,
+                              ferry_completion* completion) {
+    return call(worker,
+                [=] { return worker->protocols.receiver.redeem(ticket, list_of(segments, count), completion); });
+}

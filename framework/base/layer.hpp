@@ -1,0 +1,25 @@
+#pragma once
+
+#include <functional>
+
+#include "base/link.hpp"
+
+namespace ferry::base {
+
+/// What a worker needs of the protocols above it.
+class Layer {
+public:
+    /// Takes the frame off a user's message. After an error its handler must not run.
+    virtual ferry_status unframe(Link& link, Tag tag, ferry_message& message) = 0;
+    /// At each poll while the worker's `layer_needs_room` is set. Returns how many things happened.
+    virtual int resume() noexcept = 0;
+    /// Ends all that is under way on a failed link.
+    virtual void abort(Link& link) = 0;
+    [[nodiscard]] virtual bool is_busy_with(const Link& link) const = 0;
+    virtual void for_each_completion(const std::function<void(ferry_completion*&)>& visit) = 0;
+
+protected:
+    ~Layer() = default;
+};
+
+}  // namespace ferry::base

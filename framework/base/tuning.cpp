@@ -1,0 +1,66 @@
+#include "base/tuning.hpp"
+
+#include "support/packing.hpp"
+
+namespace ferry::base {
+namespace {
+
+// ferry_performance(7) has the measurements behind these.
+constexpr Tuning for_processors{.rdma_from = 64 << 10, .runt_size = 0, .packed_long = 1024};
+constexpr Tuning for_networks{.rdma_from = 0, .runt_size = 64 << 10, .packed_long = 4012};
+
+}  // namespace
+
+Tuning declare_tuning(mca::Registry& registry, const mca::Plugin& plugin, const Settings& settings) {
+    const Capabilities* declared = operations_of(plugin).capabilities;
+    Tuning tuning =
+        copies_by_processor(support::widen(declared, declared->struct_size)) ? for_processors : for_networks;
+    if (settings.protocol == Protocol::runting_read) {
+        tuning.runt_size = for_networks.runt_size;
+    }
+
+    const auto declare = [&]<class Number>(Number& field, kit::Parameter row, const char* variable = nullptr) {
+        const std::string text = std::to_string(field);
+        row.default_value = text.c_str();
+        registry.declare(plugin.owner, std::array<ferry_parameter, 1>{row});
+        const std::string name = plugin.owner.full_name(row.name);
+        if (variable != nullptr) {
+            registry.fall_back_on(name, variable);
+        }
+        field = static_cast<Number>(registry.at(name).value.integer);
+    };
+    declare(tuning.rdma_from, {.name = "rdma_from",
+                               .type = FERRY_PARAMETER_SIZE,
+                               .level = 4,
+                               .help = "A tagged message that is not eager is read or written from this size on, and "
+                                       "streamed below it"});
+    declare(tuning.runt_size, {.name = "runt_size",
+                               .type = FERRY_PARAMETER_SIZE,
+                               .level = 4,
+                               .help = "Bytes per peer that may go ahead while the rest of their messages is read; 0 "
+                                       "turns runting off"});
+    declare(tuning.in_order_128, {.name = "in_order_128",
+                                  .type = FERRY_PARAMETER_BOOL,
+                                  .level = 5,
+                                  .help = "Cut tagged messages only at multiples of 128 bytes, as LL128 needs"});
+    declare(tuning.packed_long,
+            {.name = "packedlong_limit",
+             .type = FERRY_PARAMETER_SIZE,
+             .level = 4,
+             .help = "The largest Long that is packed with its header, up to 1M; a longer one goes by RDMA. 0 turns "
+                     "packing off"},
+            "GASNET_PACKEDLONG_LIMIT");
+    tuning.packed_supplied_long = tuning.packed_long;
+    declare(tuning.packed_supplied_long,
+            {.name = "packedlong_alloc_limit",
+             .type = FERRY_PARAMETER_SIZE,
+             .level = 4,
+             .help = "The same for a negotiated Long in a buffer that ferry supplies. Its default is the value of "
+                     "packedlong_limit"},
+            "GASNET_PACKEDLONG_ALLOC_LIMIT");
+    tuning.packed_long = std::min<std::uint64_t>(tuning.packed_long, FERRY_MAX_MESSAGE);
+    tuning.packed_supplied_long = std::min<std::uint64_t>(tuning.packed_supplied_long, FERRY_MAX_MESSAGE);
+    return tuning;
+}
+
+}  // namespace ferry::base

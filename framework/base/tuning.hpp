@@ -1,0 +1,23 @@
+#pragma once
+
+#include "base/capabilities.hpp"
+#include "base/settings.hpp"
+
+namespace ferry::base {
+
+/// Where the protocols switch on one component. The component itself never sees these.
+struct Tuning {
+    std::uint64_t rdma_from = 0;
+    std::uint64_t runt_size = 0;
+    bool in_order_128 = false;
+    std::uint64_t packed_long = 0;
+    std::uint64_t packed_supplied_long = 0;
+};
+
+/// Declares btl_<name>_runt_size and its kin, and gives their values.
+Tuning declare_tuning(mca::Registry& registry, const mca::Plugin& plugin, const Settings& settings);
+
+/// Whether its puts and gets are copies by the caller's own processor, so that memory needs no pinning for it.
+constexpr bool copies_by_processor(const Capabilities& capabilities) { return capabilities.key_size == 0; }
+
+}  // namespace ferry::base

@@ -1,0 +1,165 @@
+// Short, Medium and Long.
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include <ferry/cpp/completion.hpp>
+#include <ferry/cpp/memory.hpp>
+
+namespace ferry {
+
+inline constexpr std::size_t max_arguments = FERRY_MAX_ARGUMENTS;
+
+enum class Category : std::uint32_t { medium = FERRY_MEDIUM, short_message = FERRY_SHORT, long_message = FERRY_LONG };
+
+using MessageLimits = ferry_am_limits;
+
+/// Up to max_arguments words, held by value.
+class Arguments {
+public:
+    Arguments() = default;
+    Arguments(std::initializer_list<std::uint32_t> words) : Arguments(std::span{words}) {}
+    Arguments(std::span<const std::uint32_t> words) : count_{static_cast<std::uint32_t>(words.size())} {
+        if (words.size() > max_arguments) {
+            throw Error{FERRY_ERR_ARGUMENT, "a message has at most " + std::to_string(max_arguments) +
+                                                " arguments, not " + std::to_string(words.size())};
+        }
+        std::ranges::copy(words, words_.begin());
+    }
+
+    [[nodiscard]] const std::uint32_t* data() const { return words_.data(); }
+    [[nodiscard]] std::uint32_t size() const { return count_; }
+
+private:
+    std::array<std::uint32_t, max_arguments> words_{};
+    std::uint32_t count_ = 0;
+};
+
+namespace detail {
+
+inline ferry_am describe(Category category, MessageKind kind, Peer to, HandlerId handler, const Arguments& arguments,
+                         Bytes data) {
+    return {sizeof(ferry_am),
+            static_cast<std::uint32_t>(category),
+            static_cast<std::uint32_t>(kind),
+            to.native(),
+            static_cast<std::uint32_t>(handler),
+            arguments.size(),
+            arguments.data(),
+            data.data(),
+            data.size(),
+            nullptr,
+            0,
+            nullptr};
+}
+
+}  // namespace detail
+
+struct Short {
+    HandlerId handler;
+    Arguments arguments{};
+
+    [[nodiscard]] ferry_am native(MessageKind kind, Peer to) const {
+        return detail::describe(Category::short_message, kind, to, handler, arguments, {});
+    }
+};
+
+struct Medium {
+    HandlerId handler;
+    Arguments arguments{};
+    Bytes data{};
+
+    [[nodiscard]] ferry_am native(MessageKind kind, Peer to) const {
+        return detail::describe(Category::medium, kind, to, handler, arguments, data);
+    }
+};
+
+/// It goes to the worker of the region in which its payload lands.
+struct Long {
+    Remote<> to;
+    HandlerId handler;
+    Arguments arguments{};
+    Bytes data{};
+    Completion* loan = nullptr;  ///< if given, pending for as long as `data` is borrowed
+
+    [[nodiscard]] ferry_am native(MessageKind kind, ferry_worker* worker) const {
+        ferry_am am = detail::describe(Category::long_message, kind, 0, handler, arguments, data);
+        am.key = &to.key;
+        am.offset = to.offset;
+        am.loan = loan != nullptr ? loan->native(worker) : nullptr;
+        return am;
+    }
+};
+
+template <class T>
+concept ShortOrMedium = std::same_as<T, Short> || std::same_as<T, Medium>;
+
+/// What is asked of a negotiated payload.
+struct Terms {
+    std::size_t least;
+    std::size_t most;
+    MessageKind kind = MessageKind::one_way;
+    std::byte* buffer = nullptr;  ///< the caller's; without one, ferry supplies it
+};
+
+/// A message whose payload is being filled in; abandoned unless committed. False if there was no room.
+class [[nodiscard]] Prepared {
+public:
+    Prepared(const Prepared&) = delete;
+    Prepared& operator=(const Prepared&) = delete;
+    ~Prepared() {
+        if (worker_ != nullptr) {
+            ferry_abandon(worker_);
+        }
+    }
+
+    explicit operator bool() const { return worker_ != nullptr; }
+    [[nodiscard]] std::span<std::byte> data() const { return room_; }
+
+    /// Sends the first `size` bytes. `completion` is for a request, or a Long that is posted.
+    void commit(std::size_t size, Completion* completion = nullptr) {
+        am_.handler = static_cast<std::uint32_t>(handler);
+        am_.arguments = arguments.data();
+        am_.argument_count = arguments.size();
+        am_.offset = offset;
+        am_.size = size;
+        if (worker_ == nullptr) {
+            throw Error{FERRY_ERR_MISUSE, "there is no prepared message to commit"};
+        }
+        detail::check(ferry_am_commit(worker_, &am_, completion != nullptr ? completion->native(worker_) : nullptr));
+        worker_ = nullptr;
+    }
+
+    // These may change until the commit, though not the number of arguments.
+    HandlerId handler;
+    Arguments arguments;
+    std::uint64_t offset;
+
+private:
+    friend class Worker;
+
+    /// admit(attempt) tries once, or until there is room, and gives the last answer.
+    template <class Admit>
+    Prepared(ferry_worker* worker, const ferry_am& am, const Terms& terms, Admit admit)
+        : handler{am.handler}, arguments{std::span{am.arguments, am.argument_count}}, offset{am.offset}, am_{am} {
+        if (am.size != 0) {
+            throw Error{FERRY_ERR_ARGUMENT,
+                        "a negotiated message has no data yet; name a buffer of your own in the terms"};
+        }
+        am_.data = terms.buffer;
+        void* room = nullptr;
+        std::size_t size = 0;
+        if (admit([&] { return ferry_am_prepare(worker, &am_, terms.least, terms.most, &room, &size); }) ==
+            FERRY_DONE) {
+            worker_ = worker;
+            room_ = {static_cast<std::byte*>(room), size};
+        }
+    }
+
+    ferry_am am_;
+    ferry_worker* worker_ = nullptr;
+    std::span<std::byte> room_;
+};
+
+}  // namespace ferry

@@ -1,0 +1,83 @@
+// The values of tagged messages.
+#pragma once
+
+#include <ranges>
+#include <vector>
+
+#include <ferry/cpp/values.hpp>
+
+namespace ferry {
+
+using Tag = std::uint64_t;
+using Envelope = ferry_envelope;
+
+inline constexpr Peer any_source{FERRY_ANY_RANK};
+
+/// Accepts a message whose tag equals `tag` in the bits of `mask`.
+struct Filter {
+    Peer source = any_source;
+    Tag tag = 0;
+    Tag mask = ~Tag{0};
+
+    /// Any tag.
+    static constexpr Filter all_from(Peer peer) { return {peer, 0, 0}; }
+
+    [[nodiscard]] constexpr ferry_filter native() const { return {source.native(), tag, mask}; }
+};
+
+/// A synchronous send completes only once a receive has matched it.
+enum class SendMode : std::uint32_t { standard = 0, synchronous = FERRY_SEND_SYNCHRONOUS };
+
+/// A message that a probe has set aside.
+struct Claimed {
+    Envelope envelope;
+    std::uint64_t ticket;
+};
+
+namespace detail {
+
+template <class Range, class Byte>
+concept BufferOf = std::ranges::contiguous_range<Range> && Plain<std::ranges::range_value_t<Range>> &&
+                   !std::ranges::view<std::ranges::range_value_t<Range>> &&
+                   (std::is_const_v<Byte> || (std::ranges::borrowed_range<Range> &&
+                                              std::ranges::output_range<Range, std::ranges::range_value_t<Range>>));
+
+/// A caller's memory, as an argument: one contiguous range, or a list of spans of bytes.
+template <class Byte>
+class Segments {
+public:
+    Segments() = default;
+
+    template <BufferOf<Byte> Range>
+    Segments(Range&& range)  // NOLINT(*-forwarding-reference-overload)
+        : only_{segment_of(std::span{std::ranges::data(range), std::ranges::size(range)})} {}
+
+    template <std::ranges::input_range List>
+        requires std::convertible_to<std::ranges::range_reference_t<const List>, std::span<Byte>>
+    Segments(const List& list) {
+        for (const std::span<Byte> part : list) {
+            many_.push_back(segment_of(part));
+        }
+    }
+
+    Segments(std::initializer_list<std::span<Byte>> list) : Segments(std::span{list}) {}
+
+    [[nodiscard]] const ferry_segment* data() const { return many_.empty() ? &only_ : many_.data(); }
+    [[nodiscard]] std::size_t size() const { return many_.empty() ? 1 : many_.size(); }
+
+private:
+    template <class T, std::size_t Extent>
+    static ferry_segment segment_of(std::span<T, Extent> part) {
+        return {const_cast<std::remove_const_t<T>*>(part.data()), part.size_bytes()};
+    }
+
+    ferry_segment only_{};
+    std::vector<ferry_segment> many_;
+};
+
+}  // namespace detail
+
+using Gather = detail::Segments<const std::byte>;
+using Scatter = detail::Segments<std::byte>;
+
+}  // namespace ferry

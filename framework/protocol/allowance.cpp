@@ -1,0 +1,68 @@
+#include "protocol/allowance.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace ferry::protocol {
+namespace {
+
+// Enough that a stream of expected messages never has to ask. What a flood adds to it goes back to the reserve.
+constexpr std::uint64_t usual_window = std::uint64_t{1} << 20U;
+constexpr std::uint64_t least_growth = std::uint64_t{64} << 10U;
+
+}  // namespace
+
+std::uint64_t share_of_each_rank(std::uint64_t limit, std::uint32_t ranks) {
+    return std::min(limit / 2 / ranks, usual_window);
+}
+
+std::uint64_t Window::worth_repaying() const { return std::min(size(), usual_window) / 4 + 1; }
+
+std::uint64_t Window::repay(std::uint64_t& reserve) {
+    if (closed_) {
+        close(reserve);
+        return 0;
+    }
+    if (denied_ != 0 && owed_ + reserve >= std::max(denied_, worth_repaying())) {
+        return grant(denied_, reserve);
+    }
+    if (owed_ < worth_repaying()) {
+        return 0;
+    }
+    const std::uint64_t surplus =
+        denied_ != 0 ? 0 : std::min({owed_, borrowed_, size() - std::min(size(), usual_window)});
+    owed_ -= surplus;
+    borrowed_ -= surplus;
+    reserve += surplus;
+    return grant(0, reserve);
+}
+
+Grant Window::answer(std::uint64_t shortfall, std::uint64_t& reserve) {
+    if (shortfall > owed_ + reserve) {
+        denied_ = shortfall;
+        schedule();
+        return {.answers = 1, .denies = 1};
+    }
+    return {.bytes = grant(shortfall, reserve), .answers = 1};
+}
+
+// A window that must grow doubles, so that a flood asks seldom, but leaves half of the reserve to others.
+std::uint64_t Window::grant(std::uint64_t at_least, std::uint64_t& reserve) {
+    const std::uint64_t needed = at_least - std::min(at_least, owed_);
+    const std::uint64_t growth =
+        at_least == 0 ? 0 : std::max(needed, std::min(std::max(size(), least_growth), reserve / 2));
+    reserve -= growth;
+    borrowed_ += growth;
+    denied_ = 0;
+    schedule();
+    return std::exchange(owed_, 0) + growth;
+}
+
+void Window::close(std::uint64_t& reserve) {
+    const std::uint64_t still_needed = std::min(borrowed_, held_ - std::min(held_, share_));
+    reserve += std::exchange(borrowed_, still_needed) - still_needed;
+    closed_ = true;
+    schedule();
+}
+
+}  // namespace ferry::protocol

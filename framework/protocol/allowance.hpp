@@ -1,0 +1,73 @@
+// The cap on unexpected payload. A sender spends an allowance on all that it sends unasked, and the receiver repays it
+// once the bytes have left ferry's hands. Up to half of the cap is shared out among the ranks in advance; the rest is a
+// reserve, lent to senders that run out and ask.
+#pragma once
+
+#include <cstdint>
+
+namespace ferry::protocol {
+
+/// For the record that holds a message, so that a flood of empty ones is bounded too.
+inline constexpr std::uint64_t cost_of_record = 256;
+
+constexpr std::uint64_t cost_of(std::uint64_t payload) { return cost_of_record + payload; }
+
+std::uint64_t share_of_each_rank(std::uint64_t limit, std::uint32_t ranks);
+
+/// What a receiver tells a sender.
+struct Grant {
+    std::uint64_t bytes = 0;
+    std::uint32_t answers = 0;  // the sender's question
+    std::uint32_t denies = 0;
+};
+
+/// The sender's side.
+struct Allowance {
+    void take(const Grant& grant) {
+        left += grant.bytes;
+        asking = asking && grant.answers == 0;
+        denied = grant.denies != 0;
+    }
+
+    std::uint64_t left = 0;
+    bool asking = false;
+    bool denied = false;  // so it only announces what it cannot afford, until the next grant
+};
+
+/// The receiver's side: all that one sender may have spent or may yet spend.
+class Window {
+public:
+    explicit Window(std::uint64_t share) : share_{share} { schedule(); }
+
+    /// For a message that has to wait. False if the sender cannot have afforded it.
+    [[nodiscard]] bool hold(std::uint64_t cost) {
+        const bool fits = closed_ || held_ + cost <= size();
+        held_ += fits ? cost : 0;
+        return fits;
+    }
+    void release(std::uint64_t cost) { held_ -= cost; }
+
+    /// For a message that no longer needs room. True if it is time to call repay().
+    [[nodiscard]] bool settle(std::uint64_t cost) { return (owed_ += cost) >= repay_at_; }
+    /// What to grant now, which may be nothing.
+    std::uint64_t repay(std::uint64_t& reserve);
+    Grant answer(std::uint64_t shortfall, std::uint64_t& reserve);
+    /// For a sender that has failed. Its messages that still wait keep their room.
+    void close(std::uint64_t& reserve);
+
+private:
+    [[nodiscard]] std::uint64_t size() const { return share_ + borrowed_; }
+    [[nodiscard]] std::uint64_t worth_repaying() const;
+    void schedule() { repay_at_ = denied_ != 0 || closed_ ? 0 : worth_repaying(); }
+    std::uint64_t grant(std::uint64_t at_least, std::uint64_t& reserve);
+
+    std::uint64_t owed_ = 0;
+    std::uint64_t repay_at_ = 0;
+    std::uint64_t share_;
+    std::uint64_t borrowed_ = 0;
+    std::uint64_t held_ = 0;
+    std::uint64_t denied_ = 0;  // the shortfall that could not be met
+    bool closed_ = false;
+};
+
+}  // namespace ferry::protocol

@@ -1,0 +1,111 @@
+#pragma once
+
+#include "protocol/allowance.hpp"
+#include "protocol/buffer.hpp"
+#include "protocol/hash_queue.hpp"
+#include "protocol/loan.hpp"
+
+namespace ferry::protocol {
+
+struct Arrival;
+struct Send;
+
+/// What the protocols keep about one other worker.
+struct Channel {
+    [[nodiscard]] const base::Tuning& tuning() const { return link.lane.contact->module->tuning; }
+    /// A shorter stretch is not worth a get or put of its own.
+    [[nodiscard]] std::uint64_t smallest_direct() const {
+        return std::max(tuning().rdma_from, link.lane.plan().capabilities.eager_limit);
+    }
+
+    base::Link& link;
+    std::uint64_t one_packet_below;  // an eager message with its tag; 0 if another protocol is forced
+    Allowance allowance;
+    Window window;
+    bool in_order_128;
+    bool aborted = false;
+    bool streaming = false;
+    std::uint32_t exchanges = 0;  // sends and matched receives under way
+    std::uint32_t longs = 0;      // whose puts are under way
+    std::uint64_t runts_in_flight = 0;
+    support::List<Send> heads_out{};
+    support::List<Send> bodies_out{};
+    support::List<Slot<Arrival>> heads_in{};
+};
+
+/// A send, or a matched receive, that takes more than one packet. Its transfers resume it.
+struct Exchange : base::Continuation {
+    /// Keeps the first error, which the thread's last error explains.
+    void fail(ferry_status error) noexcept;
+
+    std::uint32_t id = UINT32_MAX;  // its index in its pool
+    ferry_completion* completion = nullptr;
+    Buffer buffer;
+    Channel* channel = nullptr;
+    Announcement message{};
+    // What is yet to be sent, read or awaited.
+    std::uint64_t next = 0;
+    std::uint64_t end = 0;
+    std::uint64_t staged_bytes = 0;
+    std::uint32_t transfers = 0;
+    ferry_status status = FERRY_DONE;
+    Loan loan;
+    std::string reason;
+};
+
+/// A record from a pool whose records are known to peers by their index.
+template <class Record>
+[[gnu::always_inline]] inline Record& take_numbered(support::Pool<Record>& pool) {
+    const bool is_new = pool.spare() == nullptr;
+    Record& record = pool.take();
+    if (is_new) [[unlikely]] {
+        record.id = static_cast<std::uint32_t>(pool.all().size() - 1);
+    }
+    return record;
+}
+
+/// A worker's channels, and what senders and receivers both do on them.
+class Channels {
+public:
+    Channels(base::Worker& its_worker, const base::Worker::Commons& shared, const bootstrap::Job& job);
+    Channels(const Channels&) = delete;
+    Channels& operator=(const Channels&) = delete;
+
+    static Channel* find(const base::Link& link) { return static_cast<Channel*>(link.channel); }
+    Channel& of(base::Link& link) { return link.channel != nullptr ? *find(link) : add(link); }
+
+    void signal(Channel& channel, Service service, Bytes data, ferry_status status = FERRY_DONE) noexcept {
+        ++words_sent;
+        worker.outbox.tell(channel.link, base::Tag::signal(service, status), data);
+    }
+
+    /// Asks for so much more allowance, unless a question is on its way.
+    void ask(Channel& channel, std::uint64_t shortfall);
+    /// For a message whose payload no longer needs room here; its cost is 0 if it was only announced.
+    void settle(Channel& channel, std::uint64_t cost) noexcept {
+        if (channel.window.settle(cost)) [[unlikely]] {
+            repay(channel);
+        }
+    }
+    void abort(Channel& channel);
+
+    /// Gets or puts what the exchange has left, a stretch at a time. It stops short at one that cannot be registered.
+    void move_directly(Exchange& exchange, base::Transfer::Kind kind, const Offer& offer) const noexcept;
+
+    base::Worker& worker;
+    const base::Worker::Commons commons;
+    std::uint64_t words_sent = 0;  // that a peer waits for, and which a flush must therefore follow
+
+private:
+    Channel& add(base::Link& link);
+    void repay(Channel& channel) noexcept;
+    void serve_ask(base::Link& link, base::Tag tag, Bytes data);
+    void serve_allow(base::Link& link, base::Tag tag, Bytes data);
+
+    bootstrap::Job job_;
+    std::uint64_t share_;
+    std::uint64_t reserve_;
+    std::deque<Channel> channels_;
+};
+
+}  // namespace ferry::protocol

@@ -1,0 +1,167 @@
+#include "protocol/intake.hpp"
+
+namespace ferry::protocol {
+
+using base::Link;
+using base::Tag;
+using Stage = Receive::Stage;
+
+Intake::Intake(Channels& channels) : channels_{channels} {
+    channels.worker.inbox.provide<&Intake::serve_body>(Service::body, *this, Tag::reply);
+    channels.worker.inbox.provide<&Intake::serve_written>(Service::written, *this, Tag::reply);
+}
+
+ferry_status Intake::truncated(const ferry_envelope& envelope, std::uint64_t room) noexcept {
+    support::guard([&] {
+        support::fail(FERRY_ERR_TRUNCATED,
+                      "a message of {} bytes with tag {:#x} from {} was cut to the {} bytes of its buffer",
+                      envelope.size, envelope.tag, base::describe(envelope.source), room);
+    });
+    return FERRY_ERR_TRUNCATED;
+}
+
+void Intake::begin(Receive& receive, Channel& channel, const Announcement& message, const Offer* offer) noexcept {
+    const Link& link = channel.link;
+    if (receive.envelope != nullptr) {
+        *receive.envelope = {link.peer, message.tag, message.size};
+    }
+    receive.resume = transfer_finished;
+    receive.owner = this;
+    receive.stage = Stage::matched;
+    receive.channel = &channel;
+    receive.message = message;
+    receive.status = FERRY_DONE;
+    receive.end = std::min(message.size, receive.buffer.size());
+    receive.next = receive.staged_bytes = std::min(message.head, receive.end);
+    ++channel.exchanges;
+    channels_.settle(channel, message.cost());
+
+    if (offer != nullptr && !link.failure && link.lane.plan().get.reaches(offer->key.memory_kind) &&
+        link.lane.plan().can_use(offer->key) &&
+        (receive.buffer.contiguous() || message.has(Announcement::forced) ||
+         receive.buffer.mean_stretch() >= channel.smallest_direct())) {
+        channels_.move_directly(receive, base::Transfer::Kind::get, *offer);
+        // What could not be registered for a get cannot be for a put.
+        receive.message.flags &= static_cast<std::uint16_t>(~Announcement::may_write);
+    }
+}
+
+void Intake::transfer_finished(base::Continuation& self, ferry_status status) noexcept {
+    auto& receive = static_cast<Receive&>(self);
+    if (status < 0) {
+        receive.fail(status);
+    }
+    --receive.transfers;
+    receive.owner->proceed(receive);
+}
+
+ferry_status Intake::step(Receive& receive) noexcept {
+    Channel& channel = *receive.channel;
+    if (channel.aborted && (std::exchange(receive.awaits_head, false) || receive.next < receive.end)) {
+        receive.fail(channel.link.refuse());
+    }
+    if (receive.awaits_head || receive.transfers != 0) {
+        return FERRY_POSTED;
+    }
+    if (receive.status >= 0 && receive.next < receive.end) {
+        if (receive.stage == Stage::matched) {
+            invite(receive);
+        }
+        return FERRY_POSTED;
+    }
+    if (receive.stage == Stage::matched && receive.message.has(Announcement::wants_answer)) {
+        channels_.signal(channel, Service::received, wire_bytes(receive.message.send),
+                         receive.declines ? FERRY_ERR_CANCELLED : receive.status);
+    }
+    return conclude(receive);
+}
+
+void Intake::proceed(Receive& receive) noexcept {
+    ferry_completion* const completion = receive.completion;
+    const ferry_peer peer = receive.channel->link.peer;
+    if (const ferry_status status = step(receive); status != FERRY_POSTED) {
+        channels_.worker.reporter.finish(completion, peer, status);
+    }
+}
+
+void Intake::invite(Receive& receive) noexcept {
+    Channel& channel = *receive.channel;
+    const Invitation invitation{receive.message.send, receive.id, receive.next, receive.end};
+    receive.stage = Stage::invited;
+    if (receive.message.has(Announcement::may_write) && receive.buffer.contiguous() && !channel.link.failure &&
+        receive.loan.open(channels_.commons, channel.link, receive.buffer.whole().first(receive.end),
+                          FERRY_ACCESS_WRITE)) {
+        receive.message.protocol = Protocol::write;
+        channels_.signal(channel, Service::invite, wire_bytes(WithOffer<Invitation>{invitation, receive.loan.offer()}));
+    } else {
+        channels_.signal(channel, Service::invite, wire_bytes(invitation));
+    }
+}
+
+// Null if the link has failed, so that the receive may have ended.
+Receive* Intake::addressed(Link& link, std::uint64_t id) {
+    if (link.failure && channels_.of(link).aborted) {
+        return nullptr;
+    }
+    require(id < receives_.all().size());
+    Receive& receive = receives_.all()[id];
+    require(receive.stage == Stage::invited && &receive.channel->link == &link);
+    return &receive;
+}
+
+void Intake::serve_body(Link& link, Tag, Bytes data) {
+    if (Receive* const receive = addressed(link, take<BodyHeader>(data))) {
+        require(data.size() <= receive->end - receive->next);
+        receive->buffer.write(receive->next, data);
+        receive->next += data.size();
+        receive->staged_bytes += data.size();
+        receive->message.protocol = Protocol::streamed;
+        proceed(*receive);
+    }
+}
+
+void Intake::serve_written(Link& link, Tag tag, Bytes data) {
+    const auto written = take<Written>(data);
+    if (Receive* const receive = addressed(link, written.receive)) {
+        require(receive->next <= written.to && written.to <= receive->end);
+        receive->next = written.to;
+        if (const ferry_status status = tag.status(); status < 0) {
+            receive->fail(support::fail(status, "the sender could not write it: {}", support::status_name(status)));
+        }
+        proceed(*receive);
+    }
+}
+
+ferry_status Intake::conclude(Receive& receive) noexcept {
+    Channel& channel = *receive.channel;
+    const Announcement& message = receive.message;
+    ferry_status status = receive.status;
+    if (std::exchange(receive.declines, false)) {
+        status = FERRY_DONE;
+    } else if (status < 0) {
+        support::guard([&] {
+            support::fail(status, "the receive of {} bytes with tag {:#x} from {} failed: {}", message.size,
+                          message.tag, base::describe(channel.link.peer), receive.reason);
+        });
+    } else {
+        channel.link.lane.tallies->tagged_received.add(message.protocol, message.size, receive.staged_bytes);
+        if (message.size > receive.end) {
+            status = truncated({channel.link.peer, message.tag, message.size}, receive.end);
+        }
+    }
+    --channel.exchanges;
+    receive.loan.close();
+    discard(receive);
+    return status;
+}
+
+void Intake::abort(Channel& channel) {
+    // By index, because a callback may add to it.
+    for (std::size_t index = 0; index < receives_.all().size() && channel.exchanges != 0; ++index) {
+        if (Receive& receive = receives_.all()[index]; receive.stage >= Stage::matched && receive.channel == &channel) {
+            proceed(receive);
+        }
+    }
+}
+
+}  // namespace ferry::protocol

@@ -1,0 +1,88 @@
+// What becomes of a receive once it has matched an announcement.
+#pragma once
+
+#include "protocol/channel.hpp"
+
+namespace ferry::protocol {
+
+class Intake;
+
+struct Receive : Exchange {
+    enum class Stage : std::uint8_t { free, posted, matched, invited };
+
+    Stage stage = Stage::free;
+    bool awaits_head = false;
+    bool declines = false;  // it is ferry's own, for a message that nobody will receive
+    Intake* owner = nullptr;
+    support::ListHook<Receive> hook;
+
+    // While it is posted.
+    ferry_filter filter{};
+    ferry_envelope* envelope = nullptr;
+    Slot<Receive> slot;
+    std::uint64_t order = 0;
+};
+
+class Intake {
+public:
+    explicit Intake(Channels& channels);
+    Intake(const Intake&) = delete;
+    Intake& operator=(const Intake&) = delete;
+
+    /// Throws if the segments cannot be memory.
+    [[gnu::always_inline]] Receive& create(Segments segments, ferry_envelope* envelope) {
+        Receive& receive = take_numbered(receives_);
+        try {
+            receive.buffer.set(segments);
+        } catch (const std::exception&) {
+            discard(receive);
+            throw;
+        }
+        receive.envelope = envelope;
+        return receive;
+    }
+
+    void discard(Receive& receive) {
+        receive.stage = Receive::Stage::free;
+        receive.completion = nullptr;
+        receives_.give_back(receive);
+    }
+
+    /// Ends a receive with a message that is all here and needs no answer.
+    [[gnu::always_inline]] ferry_status deliver(Receive& receive, Channel& channel, std::uint64_t tag,
+                                                Bytes payload) noexcept {
+        const ferry_envelope envelope{channel.link.peer, tag, payload.size()};
+        receive.buffer.write(0, payload);
+        if (receive.envelope != nullptr) {
+            *receive.envelope = envelope;
+        }
+        channel.link.lane.tallies->tagged_received.add(Protocol::eager, payload.size(), payload.size());
+        channels_.settle(channel, cost_of(payload.size()));
+        discard(receive);
+        return payload.size() <= receive.buffer.size() ? FERRY_DONE : truncated(envelope, receive.buffer.size());
+    }
+
+    /// Starts the read, if there is to be one. The caller sees to the head, and then calls step().
+    void begin(Receive& receive, Channel& channel, const Announcement& message, const Offer* offer) noexcept;
+    /// FERRY_POSTED while it goes on; otherwise how it has ended.
+    ferry_status step(Receive& receive) noexcept;
+    /// The same for one whose caller has been told FERRY_POSTED.
+    void proceed(Receive& receive) noexcept;
+
+    void abort(Channel& channel);
+    [[nodiscard]] std::deque<Receive>& records() { return receives_.all(); }
+
+private:
+    [[gnu::cold]] static ferry_status truncated(const ferry_envelope& envelope, std::uint64_t room) noexcept;
+    static void transfer_finished(base::Continuation& self, ferry_status status) noexcept;
+    void invite(Receive& receive) noexcept;
+    Receive* addressed(base::Link& link, std::uint64_t id);
+    void serve_body(base::Link& link, base::Tag tag, Bytes data);
+    void serve_written(base::Link& link, base::Tag tag, Bytes data);
+    ferry_status conclude(Receive& receive) noexcept;
+
+    Channels& channels_;
+    support::Pool<Receive> receives_;
+};
+
+}  // namespace ferry::protocol

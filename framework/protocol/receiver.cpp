@@ -1,0 +1,309 @@
+#include "protocol/receiver.hpp"
+
+namespace ferry::protocol {
+namespace {
+
+using base::Link;
+using base::Tag;
+using support::error;
+
+// A larger one does not stay with its record, or a flood would leave its memory behind.
+constexpr std::size_t largest_kept_stash = 256;
+
+}  // namespace
+
+Receiver::Receiver(Channels& channels) : worker_{channels.worker}, channels_{channels}, intake_{channels} {
+    worker_.inbox.provide<&Receiver::serve_eager>(Service::eager, *this, Tag::one_way);
+    worker_.inbox.provide<&Receiver::serve_announce>(Service::announce, *this, Tag::reply);
+    worker_.inbox.provide<&Receiver::serve_head>(Service::head, *this, Tag::reply);
+}
+
+// ---- The user's side ----
+
+// For a filter that has found nothing. Making contact is what lets the source's end be noticed.
+[[gnu::always_inline]] inline void Receiver::check_source(const ferry_filter& filter) {
+    if (closed_) [[unlikely]] {
+        throw Error{FERRY_ERR_CANCELLED, "the worker is being destroyed"};
+    }
+    if (filter.source.rank == FERRY_ANY_RANK) {
+        return;
+    }
+    Link* link = worker_.links.find(filter.source);
+    link = link != nullptr ? link : &worker_.links.listen_to(filter.source);
+    if (link->failure && channels_.of(*link).aborted) [[unlikely]] {
+        support::check(link->refuse());
+    }
+}
+
+ferry_status Receiver::receive(const ferry_filter& filter, Segments segments, ferry_envelope* envelope,
+                               ferry_completion* completion) {
+    if (Arrival* const arrival = unexpected_.oldest() != nullptr ? unexpected_.find(filter) : nullptr) {
+        Receive& receive = intake_.create(segments, envelope);
+        unexpected_.remove(*arrival);
+        return take_waiting(receive, *arrival, completion);
+    }
+    check_source(filter);
+    Receive& receive = intake_.create(segments, envelope);
+    receive.filter = filter;
+    try {
+        posted_.add(receive);
+    } catch (const std::exception&) {
+        intake_.discard(receive);
+        throw;
+    }
+    receive.stage = Receive::Stage::posted;
+    base::Reporter::begin(receive.completion = completion);
+    return FERRY_POSTED;
+}
+
+ferry_status Receiver::probe(const ferry_filter& filter, ferry_envelope* envelope, std::uint64_t* ticket) {
+    Arrival* const arrival = unexpected_.find(filter);
+    if (arrival == nullptr) {
+        check_source(filter);
+        return FERRY_RETRY;
+    }
+    if (envelope != nullptr) {
+        *envelope = arrival->envelope;
+    }
+    if (ticket != nullptr) {
+        unexpected_.remove(*arrival);
+        last_ticket_ = last_ticket_ % UINT32_MAX + 1;
+        arrival->ticket = last_ticket_;
+        *ticket = std::uint64_t{arrival->ticket} << 32U | arrival->id;
+    }
+    return FERRY_DONE;
+}
+
+ferry_status Receiver::redeem(std::uint64_t ticket, Segments segments, ferry_completion* completion) {
+    const auto id = static_cast<std::uint32_t>(ticket);
+    if (id == ticket || id >= arrivals_.all().size() || arrivals_.all()[id].ticket != ticket >> 32U) {
+        throw error(FERRY_ERR_MISUSE,
+                    "the ticket {:#x} is not from a probe of this worker, or has been redeemed already", ticket);
+    }
+    return take_waiting(intake_.create(segments, nullptr), arrivals_.all()[id], completion);
+}
+
+ferry_status Receiver::take_waiting(Receive& receive, Arrival& arrival, ferry_completion* completion) noexcept {
+    Channel& channel = *arrival.channel;
+    const Announcement message = arrival.message;
+    const Bytes stash{arrival.stash.bytes.get(), arrival.offer_size() + arrival.head_arrived};
+    channel.window.release(message.cost());
+    arrival.ticket = 0;
+    if (arrival.has_head() && !message.has(Announcement::wants_answer) && !receive.declines) {
+        const ferry_status status = intake_.deliver(receive, channel, message.tag, stash);
+        drop_stash(arrival);
+        arrivals_.give_back(arrival);
+        return status;
+    }
+    Offer offer{};
+    std::ranges::copy(stash.first(arrival.offer_size()), reinterpret_cast<std::byte*>(&offer));
+    receive.buffer.write(0, stash.subspan(arrival.offer_size()));
+    drop_stash(arrival);
+    intake_.begin(receive, channel, message, message.reads() ? &offer : nullptr);
+    const ferry_status status = join(receive, arrival);
+    if (status == FERRY_POSTED) {
+        base::Reporter::begin(receive.completion = completion);
+    }
+    return status;
+}
+
+// The arrival lives on while there is more of its head to come.
+ferry_status Receiver::join(Receive& receive, Arrival& arrival) noexcept {
+    receive.awaits_head = !arrival.has_head();
+    arrival.receive = &receive;
+    if (arrival.has_head() || arrival.channel->aborted) {
+        arrivals_.give_back(arrival);
+    }
+    return intake_.step(receive);
+}
+
+// Takes up to `most` chosen receives from the queue, and calls end(completion, source) for each.
+template <class Chosen, class End>
+std::size_t Receiver::unpost(std::size_t most, Chosen chosen, End end) {
+    std::size_t count = 0;
+    for (auto receive = records().begin(); receive != records().end() && count < most && !posted_.empty(); ++receive) {
+        if (receive->stage == Receive::Stage::posted && chosen(*receive)) {
+            posted_.remove(*receive);
+            end(receive->completion, receive->filter.source);
+            intake_.discard(*receive);
+            ++count;
+        }
+    }
+    return count;
+}
+
+std::size_t Receiver::cancel(ferry_completion& completion) {
+    return unpost(
+        completion.pending, [&](const Receive& receive) { return receive.completion == &completion; },
+        [&](ferry_completion* its, ferry_peer source) {
+            worker_.reporter.finish_later(its, source, support::fail(FERRY_ERR_CANCELLED, "the receive was cancelled"));
+        });
+}
+
+void Receiver::withdraw(ferry_completion& completion) {
+    unpost(
+        completion.pending, [&](const Receive& receive) { return receive.completion == &completion; },
+        [&](ferry_completion*, ferry_peer) { base::Reporter::withdraw(completion); });
+}
+
+void Receiver::close() {
+    closed_ = true;
+    unpost(
+        SIZE_MAX, [](const Receive&) { return true; },
+        [&](ferry_completion* completion, ferry_peer source) {
+            worker_.reporter.finish_later(
+                completion, source,
+                support::fail(FERRY_ERR_CANCELLED, "the worker was destroyed before a message matched"));
+        });
+    while (Arrival* const arrival = unexpected_.oldest()) {
+        Receive& receive = decliner(arrival->message);
+        unexpected_.remove(*arrival);
+        take_waiting(receive, *arrival, nullptr);
+    }
+    for (Arrival& arrival : arrivals_.all()) {
+        if (arrival.ticket != 0) {
+            take_waiting(decliner(arrival.message), arrival, nullptr);
+        }
+    }
+}
+
+void Receiver::reopen() {
+    closed_ = false;
+    if (const std::uint64_t count = std::exchange(dropped_, 0); count != 0) {
+        channels_.commons.log.warn(fmt::format(
+            "a worker ends with {} tagged messages that it never received; receive all before destroying it", count));
+    }
+}
+
+Receive& Receiver::decliner(const Announcement& message) {
+    Receive& receive = intake_.create({}, nullptr);
+    receive.declines = true;
+    dropped_ += message.has(Announcement::wants_answer) ? 0U : 1U;
+    return receive;
+}
+
+void Receiver::abort(Channel& channel) {
+    while (Slot<Arrival>* const slot = channel.heads_in.first()) {
+        channel.heads_in.remove(*slot);
+        if (slot->item->receive != nullptr) {
+            arrivals_.give_back(*slot->item);
+        }
+    }
+    const ferry_peer peer = channel.link.peer;
+    unpost(
+        SIZE_MAX, [&](const Receive& receive) { return same_peer(receive.filter.source, peer); },
+        [&](ferry_completion* completion, ferry_peer) {
+            worker_.reporter.finish_later(completion, peer, channel.link.refuse());
+        });
+    intake_.abort(channel);
+}
+
+// ---- The wire's side ----
+
+[[gnu::always_inline]] inline Receive* Receiver::match(ferry_peer source, std::uint64_t tag) {
+    Receive* const receive = posted_.find(source, tag);
+    if (receive != nullptr) {
+        posted_.remove(*receive);
+    }
+    return receive;
+}
+
+void Receiver::serve_eager(Link& link, Tag, Bytes data) {
+    const auto tag = take<std::uint64_t>(data);
+    Channel& channel = channels_.of(link);
+    if (Receive* const receive = match(link.peer, tag)) {
+        ferry_completion* const completion = receive->completion;
+        worker_.reporter.finish(completion, link.peer, intake_.deliver(*receive, channel, tag, data));
+    } else {
+        keep(channel, {tag, data.size(), data.size(), 0, 0, Protocol::eager, 0}, {}, data);
+    }
+}
+
+void Receiver::serve_announce(Link& link, Tag, Bytes data) {
+    const auto message = take<Announcement>(data);
+    const Bytes offer_bytes = data;
+    const auto offer = message.reads() ? take<Offer>(data) : Offer{};
+    require(message.is_sound() && data.empty() &&
+            (!message.reads() || offer.is_for(link, message.size, FERRY_ACCESS_READ)));
+    Channel& channel = channels_.of(link);
+    Arrival& arrival = create_arrival(channel, message);
+    Receive* const receive = match(link.peer, message.tag);
+    if (receive == nullptr) {
+        arrivals_.give_back(arrival);
+        keep(channel, message, offer_bytes, {});
+        return;
+    }
+    if (!arrival.has_head() && !channel.aborted) {
+        channel.heads_in.push_back(arrival.among_heads);
+    }
+    ferry_completion* const completion = receive->completion;
+    intake_.begin(*receive, channel, message, message.reads() ? &offer : nullptr);
+    if (const ferry_status status = join(*receive, arrival); status != FERRY_POSTED) {
+        worker_.reporter.finish(completion, link.peer, status);
+    }
+}
+
+void Receiver::serve_head(Link& link, Tag, Bytes data) {
+    Channel& channel = channels_.of(link);
+    if (channel.aborted) {
+        return;
+    }
+    require(!channel.heads_in.empty());
+    Arrival& arrival = *channel.heads_in.first()->item;
+    require(data.size() <= arrival.message.head - arrival.head_arrived);
+    if (arrival.receive != nullptr) {
+        arrival.receive->buffer.write(arrival.head_arrived, data);
+    } else {
+        support::copy(arrival.stash.bytes.get() + arrival.offer_size() + arrival.head_arrived, data.data(),
+                      data.size());
+    }
+    arrival.head_arrived += data.size();
+    if (!arrival.has_head()) {
+        return;
+    }
+    channel.heads_in.remove(arrival.among_heads);
+    if (Receive* const receive = arrival.receive) {
+        arrivals_.give_back(arrival);
+        receive->awaits_head = false;
+        intake_.proceed(*receive);
+    }
+}
+
+Arrival& Receiver::create_arrival(Channel& channel, const Announcement& message) {
+    Arrival& arrival = take_numbered(arrivals_);
+    arrival.envelope = {channel.link.peer, message.tag, message.size};
+    arrival.message = message;
+    arrival.channel = &channel;
+    arrival.receive = nullptr;
+    arrival.head_arrived = 0;
+    arrival.among_heads.item = &arrival;
+    return arrival;
+}
+
+// `head` is all of it or none.
+void Receiver::keep(Channel& channel, const Announcement& message, Bytes offer, Bytes head) {
+    require(channel.window.hold(message.cost()));
+    Arrival& arrival = create_arrival(channel, message);
+    if (const std::size_t size = offer.size() + message.head; size > arrival.stash.size) {
+        arrival.stash = worker_.outbox.blocks.take(size);
+    }
+    support::copy(arrival.stash.bytes.get(), offer.data(), offer.size());
+    support::copy(arrival.stash.bytes.get(), head.data(), head.size());
+    arrival.head_arrived = head.size();
+    if (!arrival.has_head() && !channel.aborted) {
+        channel.heads_in.push_back(arrival.among_heads);
+    }
+    if (closed_) [[unlikely]] {
+        take_waiting(decliner(message), arrival, nullptr);
+    } else {
+        unexpected_.add(arrival);
+    }
+}
+
+void Receiver::drop_stash(Arrival& arrival) {
+    if (arrival.stash.size > largest_kept_stash) {
+        worker_.outbox.blocks.give_back(std::exchange(arrival.stash, {}));
+    }
+}
+
+}  // namespace ferry::protocol

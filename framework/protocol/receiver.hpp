@@ -1,0 +1,78 @@
+// Tagged receives and arriving messages, up to the moment at which they meet.
+#pragma once
+
+#include "protocol/intake.hpp"
+#include "protocol/matching.hpp"
+
+namespace ferry::protocol {
+
+/// A message that waits for its receive, or whose head is still coming.
+struct Arrival {
+    [[nodiscard]] std::size_t offer_size() const { return message.reads() ? sizeof(Offer) : 0; }
+    [[nodiscard]] bool has_head() const { return head_arrived == message.head; }
+
+    support::ListHook<Arrival> hook;
+    ferry_envelope envelope{};
+    std::array<Slot<Arrival>, most_indexes> slots{};
+
+    Announcement message{};
+    Channel* channel = nullptr;
+    Receive* receive = nullptr;
+    std::uint64_t head_arrived = 0;
+    Slot<Arrival> among_heads;
+    support::Block stash;  // the offer if there is one, and then the head
+    std::uint32_t id = 0;
+    std::uint32_t ticket = 0;  // not 0 while it is set aside
+};
+
+class Receiver {
+public:
+    explicit Receiver(Channels& channels);
+    Receiver(const Receiver&) = delete;
+    Receiver& operator=(const Receiver&) = delete;
+
+    ferry_status receive(const ferry_filter& filter, Segments segments, ferry_envelope* envelope,
+                         ferry_completion* completion);
+    ferry_status probe(const ferry_filter& filter, ferry_envelope* envelope, std::uint64_t* ticket);
+    ferry_status redeem(std::uint64_t ticket, Segments segments, ferry_completion* completion);
+    /// Returns how many receives had not matched.
+    std::size_t cancel(ferry_completion& completion);
+    /// The same with no word to the completion, which is about to be destroyed.
+    void withdraw(ferry_completion& completion);
+
+    /// For the end of a worker: cancels what is posted, and from now on turns messages away.
+    void close();
+    /// Warns of the messages that were turned away without their senders' knowing.
+    void reopen();
+
+    void abort(Channel& channel);
+    [[nodiscard]] std::deque<Receive>& records() { return intake_.records(); }
+
+private:
+    void check_source(const ferry_filter& filter);
+    ferry_status take_waiting(Receive& receive, Arrival& arrival, ferry_completion* completion) noexcept;
+    ferry_status join(Receive& receive, Arrival& arrival) noexcept;
+    template <class Chosen, class End>
+    std::size_t unpost(std::size_t most, Chosen chosen, End end);
+    Receive* match(ferry_peer source, std::uint64_t tag);
+    Receive& decliner(const Announcement& message);
+
+    void serve_eager(base::Link& link, base::Tag tag, Bytes data);
+    void serve_announce(base::Link& link, base::Tag tag, Bytes data);
+    void serve_head(base::Link& link, base::Tag tag, Bytes data);
+    Arrival& create_arrival(Channel& channel, const Announcement& message);
+    void keep(Channel& channel, const Announcement& message, Bytes offer, Bytes head);
+    void drop_stash(Arrival& arrival);
+
+    base::Worker& worker_;
+    Channels& channels_;
+    PostedQueue<Receive> posted_;
+    UnexpectedQueue<Arrival> unexpected_;
+    Intake intake_;
+    support::Pool<Arrival> arrivals_;
+    std::uint32_t last_ticket_ = 0;
+    bool closed_ = false;
+    std::uint64_t dropped_ = 0;
+};
+
+}  // namespace ferry::protocol

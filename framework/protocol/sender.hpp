@@ -1,0 +1,89 @@
+// Tagged sends. sender.cpp chooses a protocol and sends the first word; sender_steps.cpp does all that follows.
+#pragma once
+
+#include "protocol/channel.hpp"
+
+namespace ferry::protocol {
+
+class Sender;
+
+struct Send : Exchange {
+    enum class Stage : std::uint8_t { free, head, awaiting, writing, body };
+
+    Stage stage = Stage::free;
+    bool queued = false;  // in one of its channel's lists
+    std::uint32_t receive = 0;
+    Sender* owner = nullptr;
+    support::ListHook<Send> hook;
+};
+
+class Sender {
+public:
+    explicit Sender(Channels& channels);
+    Sender(const Sender&) = delete;
+    Sender& operator=(const Sender&) = delete;
+
+    [[gnu::always_inline]] ferry_status send(ferry_peer peer, std::uint64_t tag, const void* data, std::size_t size,
+                                             std::uint32_t flags, ferry_completion* completion) {
+        base::Link* const link = worker_.links.find(peer);
+        Channel* const channel = link != nullptr ? Channels::find(*link) : nullptr;
+        if (channel == nullptr || size >= channel->one_packet_below || cost_of(size) > channel->allowance.left ||
+            !link->clear() || flags != 0 || data == nullptr) [[unlikely]] {
+            const ferry_segment whole{const_cast<void*>(data), size};
+            return send(peer, tag, {&whole, 1}, flags, completion);
+        }
+        void* room = nullptr;
+        const base::Lane& lane = link->lane;
+        const ferry_status status = lane.operations->reserve(lane.endpoint, sizeof tag + size, &room);
+        if (status == FERRY_DONE) [[likely]] {
+            support::copy(static_cast<std::byte*>(room) + sizeof tag, data, size);
+            std::memcpy(room, &tag, sizeof tag);
+            lane.operations->commit(lane.endpoint, eager_tag.bits(), sizeof tag + size);
+            count_eager(*channel, size);
+        }
+        return status;
+    }
+
+    [[gnu::noinline]] ferry_status send(ferry_peer peer, std::uint64_t tag, Segments segments, std::uint32_t flags,
+                                        ferry_completion* completion);
+
+    /// Sends the heads and bodies that there is room for.
+    int stream() noexcept;
+    void abort(Channel& channel);
+    [[nodiscard]] std::deque<Send>& records() { return sends_.all(); }
+
+private:
+    static constexpr base::Tag eager_tag{static_cast<std::uint32_t>(Service::eager)};
+
+    static void count_eager(Channel& channel, std::uint64_t size) {
+        channel.allowance.left -= cost_of(size);
+        channel.link.lane.tallies->tagged_sent.add(Protocol::eager, size, size);
+    }
+
+    ferry_status start(Send& send, bool synchronous);
+    std::optional<Protocol> choose(Send& send);
+    bool lend(Send& send) const;
+    ferry_status send_in_one_packet(const Send& send);
+    ferry_status announce(Send& send);
+
+    static std::uint64_t alignment_of(const Send& send);
+    static void transfer_finished(base::Continuation& self, ferry_status status) noexcept;
+    Send* addressed(base::Link& link, std::uint32_t id);
+    void serve_invite(base::Link& link, base::Tag tag, Bytes data);
+    void serve_received(base::Link& link, base::Tag tag, Bytes data);
+    static support::List<Send>& queue_of(const Send& send);
+    void enqueue(Send& send) noexcept;
+    bool push(Send& send) noexcept;
+    ferry_status step(Send& send) noexcept;
+    void proceed(Send& send) noexcept;
+    ferry_status conclude(Send& send) noexcept;
+    void discard(Send& send) noexcept;
+
+    base::Worker& worker_;
+    Channels& channels_;
+    support::Pool<Send> sends_;
+    std::vector<Channel*> streaming_;
+    std::vector<std::byte> packet_;
+};
+
+}  // namespace ferry::protocol
