@@ -11,5 +11,6 @@ lib_ferry_mca_btl_smcuda_la_SOURCES = \
 	%D%/receiver.cpp %D%/receiver.hpp \
 	%D%/remote.cpp %D%/remote.hpp \
 	%D%/segment.cpp %D%/segment.hpp \
+	%D%/shared_copy.cpp %D%/shared_copy.hpp \
 	%D%/wake_socket.hpp
 endif

@@ -68,7 +68,8 @@ public:
         const kit::Scope scope{setup.scope};
         const bool uses_cma = scope.get<SingleCopy>(single_copy_mechanism) == cma;
         const std::size_t size =
-            kit::ring::size_for(std::size_t{setup.local_processes} * setup.workers, scope.get<std::size_t>(ring_size));
+            kit::ring::size_for(std::size_t{setup.local_processes} * setup.workers, scope.get<std::size_t>(ring_size),
+                                kit::ring::largest_between_cores);
         if (scope.get<bool>(allow_ptrace)) {
             prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
         }

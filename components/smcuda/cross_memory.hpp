@@ -17,6 +17,8 @@ public:
     /// Finds out whether the kernel allows it, by reading a word whose value is known.
     bool probe(std::uint64_t address, std::uint64_t expected);
 
+    [[nodiscard]] bool allowed() const { return allowed_.load(std::memory_order_relaxed); }
+
     /// FERRY_ERR_UNSUPPORTED if it is denied, which may begin at any time.
     ferry_status copy(Direction direction, std::uint64_t remote, void* local, std::size_t size);
 

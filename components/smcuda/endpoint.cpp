@@ -3,6 +3,7 @@
 namespace ferry::smcuda {
 
 Endpoint::~Endpoint() {
+    dismiss_helper();
     if (ring_ != nullptr) {
         ring_->sender_closed = 1;
     }
@@ -15,6 +16,7 @@ void* Endpoint::retire() {
 }
 
 void Endpoint::disconnect() {
+    dismiss_helper();
     if (!writer_) {
         open_ring();
     }
@@ -42,14 +44,18 @@ void Endpoint::open_ring() {
 }
 
 ferry_status Endpoint::ring_bell() noexcept {
+    remote_.door(worker_).bell |= bell_bit(claimed_.number);
+    wake_peer();
+    return FERRY_DONE;
+}
+
+void Endpoint::wake_peer() noexcept {
     Door& door = remote_.door(worker_);
-    door.bell |= bell_bit(claimed_.number);
     if (std::uint64_t nap = door.nap; nap != 0) {
         // In this order, so that being killed in between does not silence the other senders.
         sender_.socket.wake(remote_.address().id, worker_);
         door.nap.compare_exchange_strong(nap, 0);
     }
-    return FERRY_DONE;
 }
 
 ferry_status Endpoint::send_slowly(std::uint32_t tag, const void* data, std::size_t size) noexcept {
@@ -77,10 +83,60 @@ ferry_status Endpoint::reserve_slowly(std::size_t size, void*& buffer) noexcept 
 
 ferry_status Endpoint::copy_across(CrossMemory::Direction direction, std::uint64_t address,
                                    const ferry_btl_access& access) noexcept {
-    const ferry_status status =
-        kit::guard([&] { return remote_.cross_memory().copy(direction, address, access.local, access.size); });
+    const ferry_status status = kit::guard([&] {
+        return !remote_.process().is_self() && shared_copy_.is_worthwhile(access.size)
+                   ? share_copy(direction, address, access)
+                   : remote_.cross_memory().copy(direction, address, access.local, access.size);
+    });
     kit::complete_stores(access.flags);
     return status;
+}
+
+ferry_status Endpoint::share_copy(CrossMemory::Direction direction, std::uint64_t address,
+                                  const ferry_btl_access& access) {
+    if (!writer_) {
+        open_ring();
+    }
+    sender_.being_helped.reserve(sender_.being_helped.size() + 1);
+    shared_copy_.publish(ring_->copy, direction, address, access.local, access.size);
+    remote_.door(worker_).bell |= bell_bit(claimed_.number);
+    shared_copy_.work();
+    // Only an answer that is given now lets ferry emulate instead.
+    if (!remote_.cross_memory().allowed()) {
+        await_helper();
+    }
+    if (!shared_copy_.awaits_helper() || !remote_.cross_memory().allowed()) {
+        return shared_copy_.finish();
+    }
+    shared_copy_token_ = access.token;
+    sender_.being_helped.push_back(this);
+    return FERRY_POSTED;
+}
+
+int Endpoint::help(CopyOffer& offer) {
+    const int pieces = smcuda::help(offer, remote_.cross_memory());
+    if (pieces != 0) {
+        wake_peer();
+    }
+    return pieces;
+}
+
+void Endpoint::finish_shared_copy(const ferry_btl_upcalls& upcalls) {
+    std::erase(sender_.being_helped, this);
+    upcalls.completed(shared_copy_token_, shared_copy_.finish());
+}
+
+void Endpoint::await_helper() const {
+    while (shared_copy_.awaits_helper() && !remote_.process().ended()) {
+        usleep(100);
+    }
+}
+
+void Endpoint::dismiss_helper() {
+    if (shared_copy_.under_way()) {
+        await_helper();
+        shared_copy_.give_up();
+    }
 }
 
 }  // namespace ferry::smcuda

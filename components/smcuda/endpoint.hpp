@@ -5,18 +5,21 @@
 
 namespace ferry::smcuda {
 
+class Endpoint;
+
 /// What the endpoints of one port share.
 struct Sender {
     const Segment& segment;
     std::uint32_t worker;
     WakeSocket socket;
     kit::RefusedWriters refused{};
+    std::vector<Endpoint*> being_helped{};
 };
 
 class Endpoint {
 public:
     Endpoint(Sender& sender, Remote& remote, std::uint32_t worker, void* link)
-        : remote_{remote}, sender_{sender}, worker_{worker}, link_{link} {}
+        : remote_{remote}, sender_{sender}, worker_{worker}, link_{link}, shared_copy_{remote.cross_memory()} {}
     Endpoint(const Endpoint&) = delete;
     Endpoint& operator=(const Endpoint&) = delete;
     ~Endpoint();
@@ -88,6 +91,14 @@ public:
         return status;
     }
 
+    /// Takes pieces of a copy that the peer has offered.
+    int help(CopyOffer& offer);
+    [[nodiscard]] bool awaits_helper() const { return shared_copy_.awaits_helper(); }
+    /// Completes the put or get that was posted.
+    void finish_shared_copy(const ferry_btl_upcalls& upcalls);
+    /// Returns once the peer will touch no more of the local memory of a shared copy.
+    void dismiss_helper();
+
     [[nodiscard]] Remote& remote() const { return remote_; }
     [[nodiscard]] const kit::RingWriter& writer() const { return writer_; }
     [[nodiscard]] bool refused_by_peer() const { return ring_ != nullptr && ring_->refused != 0; }
@@ -102,10 +113,13 @@ private:
     }
 
     ferry_status ring_bell() noexcept;
+    void wake_peer() noexcept;
+    void await_helper() const;
     ferry_status send_slowly(std::uint32_t tag, const void* data, std::size_t size) noexcept;
     ferry_status reserve_slowly(std::size_t size, void*& buffer) noexcept;
     ferry_status copy_across(CrossMemory::Direction direction, std::uint64_t address,
                              const ferry_btl_access& access) noexcept;
+    ferry_status share_copy(CrossMemory::Direction direction, std::uint64_t address, const ferry_btl_access& access);
     void open_ring();
 
     RingHeader* ring_ = nullptr;
@@ -115,6 +129,8 @@ private:
     std::uint32_t worker_;
     void* link_;
     Remote::Ring claimed_{};
+    SharedCopy shared_copy_;
+    void* shared_copy_token_ = nullptr;
 };
 
 }  // namespace ferry::smcuda

@@ -10,6 +10,8 @@
 #include <ferry/kit/neighbour.hpp>
 #include <ferry/kit/ring.hpp>
 
+#include "shared_copy.hpp"
+
 namespace ferry::smcuda {
 
 inline constexpr std::uint32_t layout_version = 1;
@@ -61,6 +63,7 @@ struct RegionEntry {
 
 struct alignas(4096) RingHeader {
     kit::RingControl control;
+    CopyOffer copy;
 
     // Written by the receiver.
     alignas(128) std::atomic<std::uint32_t> polled;  // it reads this ring unasked, so the bell need not ring

@@ -25,8 +25,17 @@ Endpoint& Port::connect(Remote& remote, std::uint32_t worker, void* link) {
         poller_.watch(timer_.get(), &timer_);
     }
     Endpoint& endpoint = *live_.emplace_back(&endpoints_.emplace_back(sender_, remote, worker, link));
-    receiver_.pair(link, endpoint.writer());
+    receiver_.pair(link, endpoint);
     return endpoint;
+}
+
+int Port::finish_shared_copies() noexcept {
+    const auto helped = std::ranges::find(sender_.being_helped, false, &Endpoint::awaits_helper);
+    if (helped == sender_.being_helped.end()) {
+        return 0;
+    }
+    (*helped)->finish_shared_copy(upcalls_);
+    return 1;
 }
 
 int Port::check() noexcept {
@@ -72,6 +81,10 @@ int Port::bury(Endpoint& endpoint, const char* reason) {
     const bool has_ended = remote.closed() || remote.process().ended();
     const bool finished = remote.closed() && !endpoint.refused_by_peer();
     const int events = receiver_.read_last_of(remote.address().id, has_ended);
+    while (std::ranges::count(sender_.being_helped, &endpoint) != 0) {
+        endpoint.dismiss_helper();
+        endpoint.finish_shared_copy(upcalls_);
+    }
     std::erase(live_, &endpoint);
     if (std::ranges::none_of(live_, [&](const Endpoint* other) { return &other->remote() == &remote; })) {
         poller_.forget(remote.process().descriptor());
@@ -86,6 +99,7 @@ int Port::bury(Endpoint& endpoint, const char* reason) {
 bool Port::arm() noexcept {
     // The wake-up that goes with either of the last two may have come before we asked for one.
     return receiver_.prepare_to_sleep() && sender_.refused.prepare_to_sleep() &&
+           std::ranges::all_of(sender_.being_helped, &Endpoint::awaits_helper) &&
            std::ranges::none_of(live_, [](const Endpoint* endpoint) {
                return endpoint->remote().closed() || endpoint->refused_by_peer();
            });

@@ -12,7 +12,10 @@ public:
     Endpoint& connect(Remote& remote, std::uint32_t worker, void* link);
 
     int progress() noexcept {
-        const int events = receiver_.poll();
+        int events = receiver_.poll();
+        if (!sender_.being_helped.empty()) [[unlikely]] {
+            events += finish_shared_copies();
+        }
         return sender_.refused.empty() ? events : events + sender_.refused.poll();
     }
 
@@ -21,6 +24,7 @@ public:
     bool arm() noexcept;
 
 private:
+    int finish_shared_copies() noexcept;
     int look_for_ended_peers();
     int bury(Endpoint& endpoint, const char* reason);
 

@@ -5,8 +5,7 @@
 #include <deque>
 #include <unordered_map>
 
-#include "segment.hpp"
-#include "wake_socket.hpp"
+#include "endpoint.hpp"
 
 namespace ferry::smcuda {
 
@@ -23,16 +22,14 @@ public:
         int events = 0;
         for (Inlet* inlet : hot_) {
             if (inlet->reader.ready()) {
-                // A message is often answered at once.
-                inlet->way_back->expect_write();
-                events += read(*inlet);
+                events += read_and_expect_answer(*inlet);
             }
         }
         return door_.bell.load(std::memory_order_relaxed) == 0 ? events : events + answer_bell();
     }
 
-    /// Tells of the ring that leads back over a link.
-    void pair(void* link, const kit::RingWriter& way_back) { ways_back_[link] = &way_back; }
+    /// Tells of the endpoint that leads back over a link.
+    void pair(void* link, Endpoint& way_back) { ways_back_[link] = &way_back; }
 
     /// Every few milliseconds.
     int check();
@@ -47,7 +44,7 @@ private:
 
         kit::RingReader reader;
         void* link;
-        const kit::RingWriter* way_back;
+        Endpoint* way_back;
         std::uint64_t recent;  // messages since it last changed between hot and cold, or was checked
         kit::Mapping slot;
         std::uint64_t number;
@@ -55,7 +52,24 @@ private:
         std::uint32_t sender_worker;
         bool hot = false;
         bool reported = false;
+        bool answered_by_handler = false;
     };
+
+    // A message is often answered, so the line for that is taken from the peer early. The peer soon takes it back, so
+    // this comes before the handlers only if they gave the last answer.
+    [[gnu::always_inline]] int read_and_expect_answer(Inlet& inlet) noexcept {
+        const kit::RingWriter& way_back = inlet.way_back->writer();
+        const std::byte* const before = way_back.position();
+        if (inlet.answered_by_handler) {
+            way_back.expect_write();
+        }
+        const int count = read(inlet);
+        inlet.answered_by_handler = way_back.position() != before;
+        if (!inlet.answered_by_handler) {
+            way_back.expect_write();
+        }
+        return count;
+    }
 
     int read(Inlet& inlet) noexcept;
     int read_all(Inlet& inlet);
@@ -72,7 +86,7 @@ private:
     const Segment& segment_;
     const WakeSocket& socket_;
     std::deque<Inlet> inlets_;
-    std::unordered_map<void*, const kit::RingWriter*> ways_back_;
+    std::unordered_map<void*, Endpoint*> ways_back_;
     std::array<std::vector<Inlet*>, 64> by_bell_bit_;
     std::uint64_t next_to_admit_ = 0;  // as in Door::newest_ring
     std::uint64_t naps_ = 0;

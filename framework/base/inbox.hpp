@@ -59,6 +59,9 @@ public:
             const ferry_message message{data.data(),   data.size(),  link.peer, tag,
                                         FERRY_ONE_WAY, FERRY_MEDIUM, 0,         nullptr};
             handlers_[tag].run(handlers_[tag].arg, &message);
+        } else if (tag == static_cast<std::uint32_t>(Service::eager)) {
+            const ServiceHandler& eager = services_[tag - FERRY_HANDLERS];
+            eager.run(eager.arg, link, Tag{tag}, data);
         } else {
             deliver_other(link, Tag{tag}, data);
         }

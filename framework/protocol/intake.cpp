@@ -11,11 +11,12 @@ Intake::Intake(Channels& channels) : channels_{channels} {
     channels.worker.inbox.provide<&Intake::serve_written>(Service::written, *this, Tag::reply);
 }
 
-ferry_status Intake::truncated(const ferry_envelope& envelope, std::uint64_t room) noexcept {
+ferry_status Intake::truncated(const Channel& channel, std::uint64_t tag, std::uint64_t size,
+                               std::uint64_t room) noexcept {
     support::guard([&] {
         support::fail(FERRY_ERR_TRUNCATED,
-                      "a message of {} bytes with tag {:#x} from {} was cut to the {} bytes of its buffer",
-                      envelope.size, envelope.tag, base::describe(envelope.source), room);
+                      "a message of {} bytes with tag {:#x} from {} was cut to the {} bytes of its buffer", size, tag,
+                      base::describe(channel.link.peer), room);
     });
     return FERRY_ERR_TRUNCATED;
 }
@@ -146,7 +147,7 @@ ferry_status Intake::conclude(Receive& receive) noexcept {
     } else {
         channel.link.lane.tallies->tagged_received.add(message.protocol, message.size, receive.staged_bytes);
         if (message.size > receive.end) {
-            status = truncated({channel.link.peer, message.tag, message.size}, receive.end);
+            status = truncated(channel, message.tag, message.size, receive.end);
         }
     }
     --channel.exchanges;

@@ -51,15 +51,15 @@ public:
     /// Ends a receive with a message that is all here and needs no answer.
     [[gnu::always_inline]] ferry_status deliver(Receive& receive, Channel& channel, std::uint64_t tag,
                                                 Bytes payload) noexcept {
-        const ferry_envelope envelope{channel.link.peer, tag, payload.size()};
-        receive.buffer.write(0, payload);
         if (receive.envelope != nullptr) {
-            *receive.envelope = envelope;
+            *receive.envelope = {channel.link.peer, tag, payload.size()};
         }
+        receive.buffer.write(0, payload);
         channel.link.lane.tallies->tagged_received.add(Protocol::eager, payload.size(), payload.size());
         channels_.settle(channel, cost_of(payload.size()));
         discard(receive);
-        return payload.size() <= receive.buffer.size() ? FERRY_DONE : truncated(envelope, receive.buffer.size());
+        return payload.size() <= receive.buffer.size() ? FERRY_DONE
+                                                       : truncated(channel, tag, payload.size(), receive.buffer.size());
     }
 
     /// Starts the read, if there is to be one. The caller sees to the head, and then calls step().
@@ -73,7 +73,8 @@ public:
     [[nodiscard]] std::deque<Receive>& records() { return receives_.all(); }
 
 private:
-    [[gnu::cold]] static ferry_status truncated(const ferry_envelope& envelope, std::uint64_t room) noexcept;
+    [[gnu::cold]] static ferry_status truncated(const Channel& channel, std::uint64_t tag, std::uint64_t size,
+                                                std::uint64_t room) noexcept;
     static void transfer_finished(base::Continuation& self, ferry_status status) noexcept;
     void invite(Receive& receive) noexcept;
     Receive* addressed(base::Link& link, std::uint64_t id);

@@ -37,34 +37,58 @@ struct Pattern {
     bool any_source;
 };
 
-/// Receives that wait for a message. Each T has a `filter`, a Slot<T> `slot`, and a number `order`.
+/// Messages mostly come in the order of their receives, so a queue is indexed only when a search runs longer than this.
+inline constexpr int short_search = 4;
+
+/// Receives that wait for a message. Each T has a `filter`, a ListHook<T> `hook`, a Slot<T> `slot`, and a number
+/// `order`.
 template <class T>
 class PostedQueue {
 public:
-    [[nodiscard]] bool empty() const { return size_ == 0; }
+    [[nodiscard]] bool empty() const { return indexed_ == 0 && recent_.empty(); }
 
     void add(T& receive) {
-        const Pattern pattern = Pattern::of(receive.filter);
-        table_.reserve(size_ + 1);
-        const auto known = std::ranges::find(patterns_, pattern, &InUse::pattern);
-        ++(known != patterns_.end() ? *known : patterns_.emplace_back(InUse{pattern, 0})).receives;
-        receive.order = ++last_order_;
-        table_.add(receive.slot, receive, pattern.hash(receive.filter.source, receive.filter.tag));
-        ++size_;
+        receive.order = 0;
+        recent_.push_back(receive);
     }
 
     void remove(T& receive) {
-        table_.remove(receive.slot);
-        --size_;
-        const auto use = std::ranges::find(patterns_, Pattern::of(receive.filter), &InUse::pattern);
-        if (--use->receives == 0 && patterns_.size() > 1) {
-            *use = patterns_.back();
-            patterns_.pop_back();
+        if (receive.order == 0) [[likely]] {
+            recent_.remove(receive);
+        } else {
+            remove_from_index(receive);
         }
     }
 
     /// The oldest that accepts the message; null if none does.
-    [[nodiscard]] T* find(ferry_peer source, std::uint64_t tag) const {
+    [[nodiscard, gnu::always_inline]] T* find(ferry_peer source, std::uint64_t tag) {
+        T* const first = recent_.first();
+        return indexed_ == 0 && (first == nullptr || accepts(first->filter, source, tag)) ? first : search(source, tag);
+    }
+
+private:
+    struct InUse {
+        Pattern pattern;
+        std::size_t receives;
+    };
+
+    [[gnu::noinline]] T* search(ferry_peer source, std::uint64_t tag) {
+        if (T* const found = look_up(source, tag)) {
+            return found;
+        }
+        T* receive = recent_.first();
+        for (int looks = 0; looks < short_search; ++looks, receive = receive->hook.next) {
+            if (receive == nullptr || accepts(receive->filter, source, tag)) {
+                return receive;
+            }
+        }
+        while (!recent_.empty()) {
+            move_to_index(*recent_.first());
+        }
+        return look_up(source, tag);
+    }
+
+    [[nodiscard]] T* look_up(ferry_peer source, std::uint64_t tag) const {
         T* oldest = nullptr;
         for (const InUse& use : patterns_) {
             T* const candidate = table_.oldest(use.pattern.hash(source, tag),
@@ -76,15 +100,31 @@ public:
         return oldest;
     }
 
-private:
-    struct InUse {
-        Pattern pattern;
-        std::size_t receives;
-    };
+    void move_to_index(T& receive) {
+        const Pattern pattern = Pattern::of(receive.filter);
+        table_.reserve(indexed_ + 1);
+        const auto known = std::ranges::find(patterns_, pattern, &InUse::pattern);
+        ++(known != patterns_.end() ? *known : patterns_.emplace_back(InUse{pattern, 0})).receives;
+        recent_.remove(receive);
+        receive.order = ++last_order_;
+        table_.add(receive.slot, receive, pattern.hash(receive.filter.source, receive.filter.tag));
+        ++indexed_;
+    }
 
+    [[gnu::noinline]] void remove_from_index(T& receive) {
+        table_.remove(receive.slot);
+        --indexed_;
+        const auto use = std::ranges::find(patterns_, Pattern::of(receive.filter), &InUse::pattern);
+        if (--use->receives == 0) {
+            *use = patterns_.back();
+            patterns_.pop_back();
+        }
+    }
+
+    support::List<T> recent_;  // newer than all that are indexed
+    std::size_t indexed_ = 0;
     HashQueue<T> table_;
     std::vector<InUse> patterns_;
-    std::size_t size_ = 0;
     std::uint64_t last_order_ = 0;
 };
 
@@ -92,7 +132,7 @@ private:
 inline constexpr std::size_t most_indexes = 4;
 
 /// Messages that wait for a receive. Each T has an `envelope`, a ListHook<T> `hook`, and `slots`, one for each index.
-/// The patterns of receives to come are not known, so an index is built when a search first runs long.
+/// The patterns of receives to come are not known, so each index is built for one that has searched long.
 template <class T>
 class UnexpectedQueue {
 public:
@@ -141,8 +181,6 @@ public:
     }
 
 private:
-    static constexpr int short_search = 4;
-
     struct Index {
         Pattern pattern{};
         HashQueue<T> table;

@@ -45,12 +45,7 @@ ferry_status Receiver::receive(const ferry_filter& filter, Segments segments, fe
     check_source(filter);
     Receive& receive = intake_.create(segments, envelope);
     receive.filter = filter;
-    try {
-        posted_.add(receive);
-    } catch (const std::exception&) {
-        intake_.discard(receive);
-        throw;
-    }
+    posted_.add(receive);
     receive.stage = Receive::Stage::posted;
     base::Reporter::begin(receive.completion = completion);
     return FERRY_POSTED;
@@ -208,15 +203,25 @@ void Receiver::abort(Channel& channel) {
     return receive;
 }
 
-void Receiver::serve_eager(Link& link, Tag, Bytes data) {
-    const auto tag = take<std::uint64_t>(data);
-    Channel& channel = channels_.of(link);
-    if (Receive* const receive = match(link.peer, tag)) {
-        ferry_completion* const completion = receive->completion;
-        worker_.reporter.finish(completion, link.peer, intake_.deliver(*receive, channel, tag, data));
-    } else {
-        keep(channel, {tag, data.size(), data.size(), 0, 0, Protocol::eager, 0}, {}, data);
+// The inbox comes here by a short cut, which catches nothing.
+[[gnu::always_inline]] inline void Receiver::serve_eager(Link& link, Tag, Bytes data) noexcept {
+    const ferry_status status = support::guard([&]() __attribute__((always_inline)) {
+        const auto tag = take<std::uint64_t>(data);
+        Channel& channel = channels_.of(link);
+        if (Receive* const receive = match(link.peer, tag)) {
+            ferry_completion* const completion = receive->completion;
+            worker_.reporter.finish(completion, link.peer, intake_.deliver(*receive, channel, tag, data));
+        } else {
+            keep_eager(channel, tag, data);
+        }
+    });
+    if (status < 0) [[unlikely]] {
+        worker_.links.condemn(link, status);
     }
+}
+
+[[gnu::noinline]] void Receiver::keep_eager(Channel& channel, std::uint64_t tag, Bytes payload) {
+    keep(channel, {tag, payload.size(), payload.size(), 0, 0, Protocol::eager, 0}, {}, payload);
 }
 
 void Receiver::serve_announce(Link& link, Tag, Bytes data) {

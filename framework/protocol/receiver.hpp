@@ -57,7 +57,8 @@ private:
     Receive* match(ferry_peer source, std::uint64_t tag);
     Receive& decliner(const Announcement& message);
 
-    void serve_eager(base::Link& link, base::Tag tag, Bytes data);
+    void serve_eager(base::Link& link, base::Tag tag, Bytes data) noexcept;
+    void keep_eager(Channel& channel, std::uint64_t tag, Bytes payload);
     void serve_announce(base::Link& link, base::Tag tag, Bytes data);
     void serve_head(base::Link& link, base::Tag tag, Bytes data);
     Arrival& create_arrival(Channel& channel, const Announcement& message);

@@ -13,6 +13,7 @@ namespace {
 
 struct Posted {
     ferry_filter filter;
+    support::ListHook<Posted> hook{};
     Slot<Posted> slot{};
     std::uint64_t order = 0;
 };

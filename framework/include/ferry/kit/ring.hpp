@@ -29,6 +29,7 @@ namespace ring {
 inline constexpr std::size_t line = 64;
 inline constexpr std::size_t header_size = 8;
 inline constexpr std::size_t one_line_payload = line - header_size;
+inline constexpr int burst = 8;
 inline constexpr std::size_t min_size = 1024;
 
 // Header: lap (2 bits; 1 and 2 in turn, 0 for a cleared line), size (30), tag (32).
@@ -38,17 +39,31 @@ inline constexpr std::uint64_t first_lap = std::uint64_t{1} << lap_shift;
 inline constexpr std::uint64_t lap_mask = std::uint64_t{3} << lap_shift;
 inline constexpr std::uint64_t skip_to_start = (1U << 30U) - 1;  // in place of a size
 
-constexpr std::size_t record_size(std::size_t payload) { return round_up(header_size + payload, line); }
+// The reader's prefetcher runs past the end of a long record, and takes the lines that the writer needs next. A gap
+// keeps it from them, where the ring can spare one.
+inline constexpr std::size_t gap = 2048;
+inline constexpr std::size_t gap_from_payload = 256;
+inline constexpr std::size_t gap_from_ring = std::size_t{512} << 10U;
+
+constexpr std::size_t record_size(std::size_t payload, std::size_t ring_size) {
+    return round_up(header_size + payload, line) +
+           (payload >= gap_from_payload && ring_size >= gap_from_ring ? gap : 0);
+}
 
 /// So large a record always finds room, though the reader may owe a quarter of a lap.
-constexpr std::size_t max_payload(std::size_t ring_size) { return ring_size / 2 - header_size; }
+constexpr std::size_t max_payload(std::size_t ring_size) {
+    return ring_size / 2 - header_size - (ring_size >= gap_from_ring ? gap : 0);
+}
+
+/// Between two cores, a ring that outgrows their own caches is the faster: neither has to take lines from the other.
+inline constexpr std::size_t largest_between_cores = std::size_t{2} << 20U;
 
 /// The size for each ring of a reader who may hear from so many writers (0 if unknown). It falls as they grow in
 /// number, since the total is quadratic. `wanted` overrides that, unless it is 0.
-constexpr std::size_t size_for(std::size_t writers, std::size_t wanted) {
-    constexpr std::size_t budget = std::size_t{2} << 20U;
+constexpr std::size_t size_for(std::size_t writers, std::size_t wanted, std::size_t largest = 131072) {
+    const std::size_t budget = std::size_t{writers != 0 && writers <= 32 ? 4U : 2U} << 20U;
     return std::bit_floor(wanted != 0 ? std::max(wanted, min_size)
-                                      : std::clamp<std::size_t>(budget / (writers != 0 ? writers : 32), 4096, 131072));
+                                      : std::clamp<std::size_t>(budget / (writers != 0 ? writers : 32), 4096, largest));
 }
 
 inline std::atomic_ref<std::uint64_t> header_at(std::byte* record) {
@@ -98,13 +113,15 @@ public:
     }
 
     /// Starts taking the next line from the reader, so that a write which follows soon does not have to wait as long.
+    /// It clears that line, since a Zen 4 gains nothing from a prefetch for ownership.
     void expect_write() const {
-#if defined(__x86_64__)
-        asm("prefetchw (%0)" : : "r"(cursor_));  // the builtin needs a target option to ask for ownership
-#else
-        __builtin_prefetch(cursor_, 1);
-#endif
+        if (cursor_ != nullptr) {
+            ring::header_at(cursor_).store(0, std::memory_order_relaxed);
+        }
     }
+
+    /// It changes with each record.
+    [[nodiscard]] const std::byte* position() const { return cursor_; }
 
     /// Whether the reader has moved since the last refusal.
     [[nodiscard]] bool reader_moved() const {
@@ -128,7 +145,7 @@ private:
     }
 
     [[gnu::noinline]] std::byte* reserve_with_checks(std::size_t size) {
-        const std::size_t needed = ring::record_size(size);
+        const std::size_t needed = ring::record_size(size, records_.size());
         if (const std::size_t left = records_.size() - offset(); needed > left) {
             if (!has_room(left)) {
                 return nullptr;
@@ -144,7 +161,7 @@ private:
     }
 
     [[gnu::noinline]] void commit_with_checks(std::uint32_t tag, std::size_t size) {
-        publish(header(tag, size), ring::record_size(size));
+        publish(header(tag, size), ring::record_size(size, records_.size()));
         if (size <= ring::one_line_payload) {
             look_ahead();
         }
@@ -232,6 +249,10 @@ public:
             const std::size_t size = (word & ~ring::lap_mask) >> ring::size_shift;
             if (size <= ring::one_line_payload) [[likely]] {
                 cursor_ = record + ring::line;
+                // In a burst the writer is ahead, so fetching its next lines takes none that it still needs.
+                if (count >= ring::burst) {
+                    __builtin_prefetch(record + ring::burst * ring::line);
+                }
             } else if (!step_over_long(size)) {
                 break;
             }
@@ -250,7 +271,7 @@ private:
 
     bool step_over_long(std::size_t size) {
         const auto left = static_cast<std::size_t>(records_.data() + records_.size() - cursor_);
-        const std::size_t length = size == ring::skip_to_start ? left : ring::record_size(size);
+        const std::size_t length = size == ring::skip_to_start ? left : ring::record_size(size, records_.size());
         if (length > left) {
             lap_ = no_lap;
             return false;

@@ -1,0 +1,95 @@
+#include "shared_copy.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace ferry::smcuda {
+namespace {
+
+using Direction = CrossMemory::Direction;
+
+// Below this, a second system call costs more than half of the copy.
+constexpr std::uint64_t smallest_shared = std::uint64_t{32} << 10U;
+constexpr std::uint64_t largest_piece = std::uint64_t{1} << 20U;
+constexpr unsigned most_skipped = 16;
+
+std::uint64_t piece_of(std::uint64_t size) { return std::min(kit::round_up(size / 2 + 1, 64), largest_piece); }
+std::uint64_t pieces_in(std::uint64_t size) { return (size + piece_of(size) - 1) / piece_of(size); }
+
+bool claim(CopyOffer& offer) {
+    std::uint64_t left = offer.unclaimed.load();
+    while (left != 0 && !offer.unclaimed.compare_exchange_weak(left, left - 1)) {
+    }
+    return left != 0;
+}
+
+}  // namespace
+
+int help(CopyOffer& offer, CrossMemory& initiator) {
+    int count = 0;
+    for (; initiator.allowed() && offer.help_failed == 0 && claim(offer); ++count) {
+        const std::uint64_t size = offer.size;
+        const std::uint64_t start = std::min(size, (pieces_in(size) - 1 - offer.helped) * piece_of(size));
+        const ferry_status status = kit::guard([&] {
+            return initiator.copy(offer.direction == Direction::to_peer ? Direction::from_peer : Direction::to_peer,
+                                  offer.at_initiator + start, reinterpret_cast<void*>(offer.at_target + start),
+                                  std::min(piece_of(size), size - start));
+        });
+        if (status != FERRY_DONE) {
+            offer.help_failed = 1;
+        }
+        ++offer.helped;
+    }
+    return count;
+}
+
+bool SharedCopy::is_worthwhile(std::uint64_t size) {
+    if (size < smallest_shared || under_way() || !target_.allowed()) {
+        return false;
+    }
+    to_skip_ -= to_skip_ != 0 ? 1 : 0;
+    return to_skip_ == 0 || size >= largest_piece;
+}
+
+void SharedCopy::publish(CopyOffer& offer, Direction direction, std::uint64_t remote, void* local, std::uint64_t size) {
+    offer_ = &offer;
+    offer.direction = direction_ = direction;
+    offer.at_target = remote_ = remote;
+    offer.at_initiator = reinterpret_cast<std::uintptr_t>(local_ = static_cast<std::byte*>(local));
+    offer.size = size_ = size;
+    offer.helped.store(0, std::memory_order_relaxed);
+    offer.help_failed.store(0, std::memory_order_relaxed);
+    offer.unclaimed.store(pieces_in(size) - 1, std::memory_order_release);
+}
+
+void SharedCopy::work() {
+    const std::uint64_t piece = piece_of(size_);
+    const std::uint64_t pieces = pieces_in(size_);
+    std::uint64_t taken = 0;
+    failed_ = false;
+    copied_ = 0;
+    do {
+        const std::uint64_t end = std::min(size_, ++taken * piece);
+        failed_ = failed_ || copy(copied_, end) != FERRY_DONE;
+        copied_ = failed_ ? copied_ : end;
+    } while (taken < pieces && claim(*offer_));
+    left_to_helper_ = pieces - taken;
+    unanswered_ = left_to_helper_ != 0 ? 0 : std::min(unanswered_ + 1, most_skipped);
+    to_skip_ = unanswered_;
+}
+
+// After any failure the rest is tried alone, which either mends it or gives the reason.
+ferry_status SharedCopy::finish() {
+    const bool complete = !failed_ && !awaits_helper() && offer_->help_failed == 0;
+    offer_ = nullptr;
+    if (std::exchange(given_up_, false) && !complete) {
+        return kit::fail(FERRY_ERR_PEER_FAILED, "the connection has ended");
+    }
+    return complete ? FERRY_DONE : copy(copied_, size_);
+}
+
+ferry_status SharedCopy::copy(std::uint64_t from, std::uint64_t to) {
+    return kit::guard([&] { return target_.copy(direction_, remote_ + from, local_ + from, to - from); });
+}
+
+}  // namespace ferry::smcuda

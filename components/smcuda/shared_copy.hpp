@@ -1,0 +1,64 @@
+// A large copy by CMA, which both ends work at. The initiator takes pieces from the front and offers them all; a target
+// that happens to be polling takes some from the back. One that is busy takes none, and so delays nothing.
+#pragma once
+
+#include <atomic>
+
+#include "cross_memory.hpp"
+
+namespace ferry::smcuda {
+
+/// The part in shared memory. The initiator writes the plain fields while no piece is unclaimed or in the helper's
+/// hands, and the helper reads them only while it holds one.
+struct alignas(128) CopyOffer {
+    std::atomic<std::uint64_t> unclaimed;  // pieces
+    std::atomic<std::uint64_t> helped;
+    std::atomic<std::uint32_t> help_failed;
+    CrossMemory::Direction direction;  // as the initiator sees it
+    std::uint64_t at_initiator;
+    std::uint64_t at_target;
+    std::uint64_t size;
+};
+
+/// The target's part. Returns how many pieces it has taken.
+int help(CopyOffer& offer, CrossMemory& initiator);
+
+/// The initiator's part: one copy at a time.
+class SharedCopy {
+public:
+    explicit SharedCopy(CrossMemory& target) : target_{target} {}
+
+    /// Whether to offer this one. A target that has not helped lately is seldom asked, since a piece costs a system
+    /// call.
+    bool is_worthwhile(std::uint64_t size);
+    void publish(CopyOffer& offer, CrossMemory::Direction direction, std::uint64_t remote, void* local,
+                 std::uint64_t size);
+    /// Copies the pieces that the target leaves.
+    void work();
+
+    [[nodiscard]] bool under_way() const { return offer_ != nullptr; }
+    [[nodiscard]] bool awaits_helper() const { return offer_->helped.load() < left_to_helper_; }
+    /// Once the helper is done, or gone. Answers as CrossMemory::copy().
+    ferry_status finish();
+    /// Lets go of the local memory, though not all may have been copied.
+    void give_up() { given_up_ = true; }
+
+private:
+    ferry_status copy(std::uint64_t from, std::uint64_t to);
+
+    CrossMemory& target_;
+    CopyOffer* offer_ = nullptr;
+    // The peer could overwrite those in the offer.
+    CrossMemory::Direction direction_{};
+    std::uint64_t remote_ = 0;
+    std::byte* local_ = nullptr;
+    std::uint64_t size_ = 0;
+    std::uint64_t copied_ = 0;  // from the front
+    std::uint64_t left_to_helper_ = 0;
+    bool failed_ = false;
+    bool given_up_ = false;
+    unsigned unanswered_ = 0;
+    unsigned to_skip_ = 0;
+};
+
+}  // namespace ferry::smcuda
