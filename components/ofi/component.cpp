@@ -32,6 +32,7 @@ public:
         .get_limit = 16U << 20U,
         .exclusivity = 512,
         .latency = 10,
+        .needs_target = true,
     };
 
     Module(const ferry_btl_setup& setup, const Library& library, Device device)

@@ -84,7 +84,7 @@ ferry_status Endpoint::reserve_slowly(std::size_t size, void*& buffer) noexcept 
 ferry_status Endpoint::copy_across(CrossMemory::Direction direction, std::uint64_t address,
                                    const ferry_btl_access& access) noexcept {
     const ferry_status status = kit::guard([&] {
-        return !remote_.process().is_self() && shared_copy_.is_worthwhile(access.size)
+        return writer_ && !remote_.process().is_self() && shared_copy_.is_worthwhile(access.size)
                    ? share_copy(direction, address, access)
                    : remote_.cross_memory().copy(direction, address, access.local, access.size);
     });
@@ -94,9 +94,6 @@ ferry_status Endpoint::copy_across(CrossMemory::Direction direction, std::uint64
 
 ferry_status Endpoint::share_copy(CrossMemory::Direction direction, std::uint64_t address,
                                   const ferry_btl_access& access) {
-    if (!writer_) {
-        open_ring();
-    }
     sender_.being_helped.reserve(sender_.being_helped.size() + 1);
     shared_copy_.publish(ring_->copy, direction, address, access.local, access.size);
     remote_.door(worker_).bell |= bell_bit(claimed_.number);

@@ -1,11 +1,13 @@
 #include "shared_copy.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <utility>
 
 namespace ferry::smcuda {
 namespace {
 
+using Clock = std::chrono::steady_clock;
 using Direction = CrossMemory::Direction;
 
 // Below this, a second system call costs more than half of the copy.
@@ -65,6 +67,7 @@ void SharedCopy::publish(CopyOffer& offer, Direction direction, std::uint64_t re
 void SharedCopy::work() {
     const std::uint64_t piece = piece_of(size_);
     const std::uint64_t pieces = pieces_in(size_);
+    const Clock::time_point start = Clock::now();
     std::uint64_t taken = 0;
     failed_ = false;
     copied_ = 0;
@@ -76,6 +79,11 @@ void SharedCopy::work() {
     left_to_helper_ = pieces - taken;
     unanswered_ = left_to_helper_ != 0 ? 0 : std::min(unanswered_ + 1, most_skipped);
     to_skip_ = unanswered_;
+    // A helper that is running needs about as long for a piece. Waiting for it lets the next copy be shared too.
+    const Clock::time_point now = Clock::now();
+    for (const auto deadline = now + (now - start) / static_cast<std::int64_t>(taken);
+         awaits_helper() && Clock::now() < deadline;) {
+    }
 }
 
 // After any failure the rest is tried alone, which either mends it or gives the reason.

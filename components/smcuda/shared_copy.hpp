@@ -33,7 +33,7 @@ public:
     bool is_worthwhile(std::uint64_t size);
     void publish(CopyOffer& offer, CrossMemory::Direction direction, std::uint64_t remote, void* local,
                  std::uint64_t size);
-    /// Copies the pieces that the target leaves.
+    /// Copies the pieces that the target leaves, and gives it a moment to finish its own.
     void work();
 
     [[nodiscard]] bool under_way() const { return offer_ != nullptr; }

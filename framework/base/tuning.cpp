@@ -6,19 +6,23 @@ namespace ferry::base {
 namespace {
 
 // ferry_performance(7) has the measurements behind these.
-constexpr Tuning for_processors{.rdma_from = 64 << 10, .runt_size = 0, .packed_long = 1024};
-constexpr Tuning for_networks{.rdma_from = 0, .runt_size = 64 << 10, .packed_long = 4012};
+constexpr std::uint64_t usual_runt_size = 64 << 10;
+constexpr std::uint64_t usual_packed_long = 4012;  // GASNet's: what 4 KiB holds beside its largest header
+
+Tuning default_tuning(const Capabilities& capabilities, const Settings& settings) {
+    // Where software moves the data, the packets of a runt cost more than the round trip that they hide.
+    const bool runts = (!copies_by_processor(capabilities) && capabilities.needs_target == 0) ||
+                       settings.protocol == Protocol::runting_read;
+    return {.rdma_from = copies_by_processor(capabilities) ? 64U << 10U : 0,
+            .runt_size = runts ? usual_runt_size : 0,
+            .packed_long = usual_packed_long};
+}
 
 }  // namespace
 
 Tuning declare_tuning(mca::Registry& registry, const mca::Plugin& plugin, const Settings& settings) {
     const Capabilities* declared = operations_of(plugin).capabilities;
-    Tuning tuning =
-        copies_by_processor(support::widen(declared, declared->struct_size)) ? for_processors : for_networks;
-    if (settings.protocol == Protocol::runting_read) {
-        tuning.runt_size = for_networks.runt_size;
-    }
-
+    Tuning tuning = default_tuning(support::widen(declared, declared->struct_size), settings);
     const auto declare = [&]<class Number>(Number& field, kit::Parameter row, const char* variable = nullptr) {
         const std::string text = std::to_string(field);
         row.default_value = text.c_str();

@@ -81,7 +81,8 @@ void RegistrationCache::sweep() {
 void RegistrationCache::warn_of_copying(const Error& shortage) const {
     // Without the size, which would make each warning a new one.
     const std::string_view text = shortage.what();
-    const std::string_view reason = text.substr(text.find(": ") + 2);
+    const std::size_t colon = text.find(": ");
+    const std::string_view reason = colon != std::string_view::npos ? text.substr(colon + 2) : text;
     if (support::first_mention("copying for want of registrations")) {
         log_.warn(fmt::format("memory that cannot be registered is copied instead, which is slower: {}", reason));
     }

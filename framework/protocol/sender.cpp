@@ -5,6 +5,9 @@
 namespace ferry::protocol {
 namespace {
 
+// A read that needs the sender's progress saves only half a round trip, and software tends to stage it.
+constexpr std::uint64_t software_writes_from = std::uint64_t{512} << 10U;
+
 bool can_write(const Send& send) { return send.channel->link.lane.plan().put.memory != 0 && send.message.size != 0; }
 
 std::uint64_t runt_of(const Send& send, std::uint64_t alignment) {
@@ -114,7 +117,9 @@ std::optional<Protocol> Sender::choose(Send& send) {
     if (is_short || send.buffer.mean_stretch() < channel.smallest_direct()) {
         return Protocol::streamed;
     }
-    if (!forced_read && lend(send)) {
+    const bool prefers_write =
+        channel.link.lane.plan().capabilities.needs_target != 0 && size >= software_writes_from && can_write(send);
+    if (!forced_read && !prefers_write && lend(send)) {
         return Protocol::runting_read;
     }
     return can_write(send) ? Protocol::write : Protocol::streamed;

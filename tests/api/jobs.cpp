@@ -221,7 +221,7 @@ TEST_CASE("destroying a worker cancels its unanswered requests, and its successo
 
 TEST_CASE("a worker whose peer never takes its message ends after btl_base_peer_timeout") {
     std::string said;
-    const Context silent;
+    const Context silent{{.parameters = {{"btl_smcuda_ring_size", "128k"}}}};
     Context context{{.parameters = {{"btl_base_peer_timeout", "0.02"}, {"btl_base_stats", "on"}},
                      .log = [&](LogLevel, std::string_view text) { said += text; }}};
     Worker{context}.send(context.add_peer(silent.address()), hello, pattern(max_message, 0));
@@ -233,10 +233,12 @@ TEST_CASE("a peer learns that a connection was given up") {
     for (const auto& [component, flags] :
          Parameters{{"self", "send"}, {"smcuda", "send"}, {"smcuda", "put"}, {"ugni", "send"}, {"ugni", "put"}}) {
         INFO(component << " with " << flags);
-        const Context context{
-            {.parameters = {{"btl", component}, {"btl_" + component + "_flags", flags}, {"btl_base_peer_timeout", "0"}},
-             .workers = 2,
-             .log = [](LogLevel, std::string_view) {}}};
+        const Context context{{.parameters = {{"btl", component},
+                                              {"btl_" + component + "_flags", flags},
+                                              {"btl_smcuda_ring_size", "128k"},
+                                              {"btl_base_peer_timeout", "0"}},
+                               .workers = 2,
+                               .log = [](LogLevel, std::string_view) {}}};
         Worker asker{context};
         std::optional<Worker> answerer{context};
         bool replied = false;

@@ -162,3 +162,51 @@ TEST_CASE("smcuda's native operations finish while the target is stopped, which 
     CHECK(!worker.wait_any(50ms));
     worker.connect(target.rank);
 }
+
+TEST_CASE("a target that stops while it helps with a copy holds up that copy alone", "[smcuda]") {
+    const bool dies = GENERATE(false, true);
+    const Parameters with_rings{{"btl_smcuda_flags", "send,put,get,rdma-remote-completion"}};
+    Child helper{{}, with_rings};
+    Context context = make_context(with_rings);
+    Worker worker{context};
+    worker.on(answer, [](const Message&) {});
+    worker.on_error([](Peer, const Error&) {});
+    helper.adopt(context);
+    const std::vector<std::byte> payload = pattern(window_size, 1);
+    std::vector<std::byte> buffer(window_size);
+    worker.wait(worker.put(helper.host, payload));
+
+    // Until a stop happens to come between the helper's taking a piece and its saying so.
+    Completion got;
+    const auto deadline = std::chrono::steady_clock::now() + patience;
+    while (got.outstanding() == 0) {
+        REQUIRE(std::chrono::steady_clock::now() < deadline);
+        helper.resume();
+        worker.wait(worker.request(helper.rank, echo));
+        std::atomic<bool> stopped = false;
+        const std::jthread stopper{[&] {
+            std::this_thread::sleep_for(300us);
+            helper.stop();
+            stopped = true;
+        }};
+        while (!stopped) {
+            if (got.outstanding() == 0) {
+                buffer.back() = ~payload.back();
+                static_cast<void>(worker.try_get(helper.host, buffer, got));
+            }
+            worker.progress();
+        }
+        worker.progress();
+    }
+    std::vector<std::byte> other(window_size);
+    CHECK(worker.try_get(helper.host, other, got) == Post::done);
+    check_fails([&] { worker.wait(got, 20ms); }, FERRY_ERR_TIMEOUT);
+    if (dies) {
+        helper.end(SIGKILL);
+        check_fails([&] { worker.wait(got, patience); }, FERRY_ERR_PEER_FAILED);
+    } else {
+        helper.resume();
+        worker.wait(got, patience);
+        CHECK(buffer == payload);
+    }
+}

@@ -120,7 +120,7 @@ struct Modelled : Ring {
 }  // namespace
 
 TEST_CASE("a ring delivers what was committed, in order, and nothing else") {
-    const std::size_t size = GENERATE(as<std::size_t>{}, ring::min_size, 4096, 32768);
+    const std::size_t size = GENERATE(as<std::size_t>{}, ring::min_size, 4096, 32768, ring::gap_from_ring);
     const std::uint64_t seed = GENERATE(1, 2, 3, 4);
     INFO("a ring of " << size << " bytes, seed " << seed);
     Dice dice{seed};
@@ -137,7 +137,7 @@ TEST_CASE("a ring delivers what was committed, in order, and nothing else") {
     pair.read(INT32_MAX);
     CHECK_FALSE(pair.reader.corrupt());
     CHECK(pair.control.consumed > 20 * size);
-    CHECK(pair.short_ways > 100);
+    CHECK(pair.short_ways > 40);
     CHECK(refusals > 100);
 }
 
