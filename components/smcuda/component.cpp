@@ -34,7 +34,15 @@ constexpr ferry_parameter ring_size =
                        "Bytes in each ring into this process, rounded down to a power of two and at least 1k; 0 "
                        "chooses by the number of workers on the node"};
 
-constexpr std::array parameters{single_copy_mechanism, allow_ptrace, ring_size};
+// Below the default, a second system call costs more than half of the copy.
+constexpr ferry_parameter shared_copy_from =
+    kit::Parameter{.name = "shared_copy_from",
+                   .type = FERRY_PARAMETER_SIZE,
+                   .level = 5,
+                   .default_value = "32k",
+                   .help = "The size from which a target that is polling takes pieces of a copy by CMA; 0 means never"};
+
+constexpr std::array parameters{single_copy_mechanism, allow_ptrace, ring_size, shared_copy_from};
 
 constexpr std::uint32_t heap_only = kit::memory_bit(FERRY_MEMORY_HEAP);
 
@@ -101,7 +109,7 @@ public:
     }
 
     [[nodiscard]] std::unique_ptr<Port> open_port(std::uint32_t worker, const ferry_btl_upcalls& upcalls) const {
-        return std::make_unique<Port>(segment_, worker, upcalls);
+        return std::make_unique<Port>(segment_, worker, upcalls, segment_.scope().get<std::uint64_t>(shared_copy_from));
     }
 
     void register_memory(const ferry_btl_region& region, void*) { segment_.publish(region); }

@@ -110,12 +110,12 @@ ferry_status Endpoint::share_copy(CrossMemory::Direction direction, std::uint64_
     return FERRY_POSTED;
 }
 
-int Endpoint::help(CopyOffer& offer) {
-    const int pieces = smcuda::help(offer, remote_.cross_memory());
-    if (pieces != 0) {
+bool Endpoint::help(CopyOffer& offer) {
+    const bool helped = smcuda::help(offer, remote_.cross_memory());
+    if (helped) {
         wake_peer();
     }
-    return pieces;
+    return helped;
 }
 
 void Endpoint::finish_shared_copy(const ferry_btl_upcalls& upcalls) {

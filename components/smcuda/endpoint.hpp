@@ -12,6 +12,7 @@ struct Sender {
     const Segment& segment;
     std::uint32_t worker;
     WakeSocket socket;
+    std::uint64_t share_from;
     kit::RefusedWriters refused{};
     std::vector<Endpoint*> being_helped{};
 };
@@ -19,7 +20,11 @@ struct Sender {
 class Endpoint {
 public:
     Endpoint(Sender& sender, Remote& remote, std::uint32_t worker, void* link)
-        : remote_{remote}, sender_{sender}, worker_{worker}, link_{link}, shared_copy_{remote.cross_memory()} {}
+        : remote_{remote},
+          sender_{sender},
+          worker_{worker},
+          link_{link},
+          shared_copy_{remote.cross_memory(), sender.share_from} {}
     Endpoint(const Endpoint&) = delete;
     Endpoint& operator=(const Endpoint&) = delete;
     ~Endpoint();
@@ -91,8 +96,8 @@ public:
         return status;
     }
 
-    /// Takes pieces of a copy that the peer has offered.
-    int help(CopyOffer& offer);
+    /// Takes a piece of a copy that the peer has offered; false if there is none to take.
+    bool help(CopyOffer& offer);
     [[nodiscard]] bool awaits_helper() const { return shared_copy_.awaits_helper(); }
     /// Completes the put or get that was posted.
     void finish_shared_copy(const ferry_btl_upcalls& upcalls);

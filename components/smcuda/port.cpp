@@ -4,8 +4,8 @@
 
 namespace ferry::smcuda {
 
-Port::Port(const Segment& segment, std::uint32_t worker, const ferry_btl_upcalls& upcalls)
-    : sender_{segment, worker, {segment.address().id, worker}},
+Port::Port(const Segment& segment, std::uint32_t worker, const ferry_btl_upcalls& upcalls, std::uint64_t share_from)
+    : sender_{segment, worker, {segment.address().id, worker}, share_from},
       receiver_{segment, worker, upcalls, sender_.socket},
       upcalls_{upcalls} {
     poller_.watch(sender_.socket.descriptor(), &sender_);

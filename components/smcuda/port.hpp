@@ -7,7 +7,7 @@ namespace ferry::smcuda {
 
 class Port {
 public:
-    Port(const Segment& segment, std::uint32_t worker, const ferry_btl_upcalls& upcalls);
+    Port(const Segment& segment, std::uint32_t worker, const ferry_btl_upcalls& upcalls, std::uint64_t share_from);
 
     Endpoint& connect(Remote& remote, std::uint32_t worker, void* link);
 

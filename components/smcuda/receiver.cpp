@@ -64,8 +64,10 @@ int Receiver::answer_bell() noexcept {
                 events += read_all(*inlet) + 1;
                 upcalls_.failed(inlet->link, 0, "it has given up the connection; its own errors say why");
             }
-            if (CopyOffer& offer = inlet->header().copy; offer.unclaimed != 0 && inlet->way_back != nullptr) {
-                events += inlet->way_back->help(offer);
+            if (CopyOffer& offer = inlet->header().copy;
+                offer.unclaimed != 0 && inlet->way_back != nullptr && inlet->way_back->help(offer)) {
+                door_.bell |= bell_bit(inlet->number);
+                ++events;
             }
             events += count;
         }

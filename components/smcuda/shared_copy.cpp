@@ -10,8 +10,6 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Direction = CrossMemory::Direction;
 
-// Below this, a second system call costs more than half of the copy.
-constexpr std::uint64_t smallest_shared = std::uint64_t{32} << 10U;
 constexpr std::uint64_t largest_piece = std::uint64_t{1} << 20U;
 constexpr unsigned most_skipped = 16;
 
@@ -27,26 +25,26 @@ bool claim(CopyOffer& offer) {
 
 }  // namespace
 
-int help(CopyOffer& offer, CrossMemory& initiator) {
-    int count = 0;
-    for (; initiator.allowed() && offer.help_failed == 0 && claim(offer); ++count) {
-        const std::uint64_t size = offer.size;
-        const std::uint64_t start = std::min(size, (pieces_in(size) - 1 - offer.helped) * piece_of(size));
-        const ferry_status status = kit::guard([&] {
-            return initiator.copy(offer.direction == Direction::to_peer ? Direction::from_peer : Direction::to_peer,
-                                  offer.at_initiator + start, reinterpret_cast<void*>(offer.at_target + start),
-                                  std::min(piece_of(size), size - start));
-        });
-        if (status != FERRY_DONE) {
-            offer.help_failed = 1;
-        }
-        ++offer.helped;
+bool help(CopyOffer& offer, CrossMemory& initiator) {
+    if (!initiator.allowed() || offer.help_failed != 0 || !claim(offer)) {
+        return false;
     }
-    return count;
+    const std::uint64_t size = offer.size;
+    const std::uint64_t start = std::min(size, (pieces_in(size) - 1 - offer.helped) * piece_of(size));
+    const ferry_status status = kit::guard([&] {
+        return initiator.copy(offer.direction == Direction::to_peer ? Direction::from_peer : Direction::to_peer,
+                              offer.at_initiator + start, reinterpret_cast<void*>(offer.at_target + start),
+                              std::min(piece_of(size), size - start));
+    });
+    if (status != FERRY_DONE) {
+        offer.help_failed = 1;
+    }
+    ++offer.helped;
+    return true;
 }
 
 bool SharedCopy::is_worthwhile(std::uint64_t size) {
-    if (size < smallest_shared || under_way() || !target_.allowed()) {
+    if (size < smallest_ || under_way() || !target_.allowed()) {
         return false;
     }
     to_skip_ -= to_skip_ != 0 ? 1 : 0;

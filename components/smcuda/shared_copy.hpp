@@ -20,13 +20,15 @@ struct alignas(128) CopyOffer {
     std::uint64_t size;
 };
 
-/// The target's part. Returns how many pieces it has taken.
-int help(CopyOffer& offer, CrossMemory& initiator);
+/// The target's part. It takes one piece at most, so that a poll stays short, and says whether it did.
+bool help(CopyOffer& offer, CrossMemory& initiator);
 
 /// The initiator's part: one copy at a time.
 class SharedCopy {
 public:
-    explicit SharedCopy(CrossMemory& target) : target_{target} {}
+    /// With `smallest` 0, nothing is shared.
+    SharedCopy(CrossMemory& target, std::uint64_t smallest)
+        : target_{target}, smallest_{smallest != 0 ? smallest : UINT64_MAX} {}
 
     /// Whether to offer this one. A target that has not helped lately is seldom asked, since a piece costs a system
     /// call.
@@ -47,6 +49,7 @@ private:
     ferry_status copy(std::uint64_t from, std::uint64_t to);
 
     CrossMemory& target_;
+    std::uint64_t smallest_;
     CopyOffer* offer_ = nullptr;
     // The peer could overwrite those in the offer.
     CrossMemory::Direction direction_{};

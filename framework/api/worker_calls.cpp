@@ -51,7 +51,7 @@ ferry_status ferry_forget(ferry_worker* worker, ferry_completion* completion) {
         if (goes_on) {
             core.detach(*completion);
         }
-        if (status < 0 && completion->callback == nullptr) {
+        if (status < 0 && status != FERRY_ERR_CANCELLED && completion->callback == nullptr) {
             core.reporter.postpone([&core, failure = Error{status, support::last_error()}] {
                 core.reporter.raise({UINT32_MAX, 0}, failure);
             });

@@ -17,6 +17,7 @@ std::string describe(ferry_peer peer) {
 }
 
 Link& Links::connect(ferry_peer peer) {
+    check_open();
     const Route& route = directory_.route(peer.rank);
     if (peer.worker >= route.address.workers) {
         throw error(FERRY_ERR_ARGUMENT, "rank {} has no worker {}: its context was made for {}", peer.rank, peer.worker,

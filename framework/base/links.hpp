@@ -48,6 +48,17 @@ public:
     /// For a worker that has contacted us through `port`. If it is gone already, the link has failed.
     Link& accept(std::string_view address, std::uint32_t worker, Port& port);
 
+    /// While a worker's last callbacks run: what they posted would outlive it, so no link is found and none is made.
+    void set_closed(bool closed) {
+        closed_ = closed;
+        ranks_ = closed ? 0 : by_rank_.size();
+    }
+    void check_open() const {
+        if (closed_) {
+            throw Error{FERRY_ERR_CANCELLED, "the worker is being destroyed"};
+        }
+    }
+
     /// Takes note of how connecting one of its lanes has gone.
     void reached(Link& link, const void* endpoint, ferry_status status);
 
@@ -94,6 +105,7 @@ private:
     std::size_t ranks_ = 0;  // by_rank_.size(), without the subtraction
     std::vector<Link*> by_rank_;
     std::vector<Sentence> condemned_;
+    bool closed_ = false;
     Worker& worker_;
     Directory& directory_;
     Ports& ports_;

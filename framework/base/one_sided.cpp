@@ -161,6 +161,7 @@ ferry_status OneSided::put_notify(const ferry_btl_key& key, std::uint64_t offset
 }
 
 ferry_status OneSided::flush(std::optional<std::uint32_t> rank, ferry_completion* completion) {
+    links_.check_open();
     to_flush_.clear();
     const auto consider = [&](Link& link) {
         if (Transfers::needs_flush(link)) {

@@ -142,9 +142,8 @@ void Worker::detach(const ferry_completion& completion) {
 void Worker::release() {
     polling_ = true;
     catch_up();
-    // By index, because a callback may add to it.
-    for (std::size_t each = 0; each < links.all().size(); ++each) {
-        Link& link = links.all()[each];
+    links.set_closed(true);
+    for (Link& link : links.all()) {
         if (is_busy_with(link)) {
             links.condemn(
                 link,
@@ -158,6 +157,7 @@ void Worker::release() {
         }
         outbox.cancel_requests(link);
     }
+    links.set_closed(false);
     messenger.abandon();
     inbox.remove_handlers();
     reporter.reset();

@@ -6,17 +6,20 @@
 namespace ferry::protocol {
 namespace {
 
-// Enough that a stream of expected messages never has to ask. What a flood adds to it goes back to the reserve.
-constexpr std::uint64_t usual_window = std::uint64_t{1} << 20U;
-constexpr std::uint64_t least_growth = std::uint64_t{64} << 10U;
+// Enough that a stream of expected messages never has to ask.
+constexpr std::uint64_t largest_share = std::uint64_t{1} << 20U;
+constexpr std::uint64_t small_window = std::uint64_t{64} << 10U;
 
 }  // namespace
 
 std::uint64_t share_of_each_rank(std::uint64_t limit, std::uint32_t ranks) {
-    return std::min(limit / 2 / ranks, usual_window);
+    return std::min(limit / 2 / ranks, largest_share);
 }
 
-std::uint64_t Window::worth_repaying() const { return std::min(size(), usual_window) / 4 + 1; }
+// What a flood adds to this goes back to the reserve.
+std::uint64_t Window::usual_size() const { return std::max(share_, small_window); }
+
+std::uint64_t Window::worth_repaying() const { return std::min(size(), usual_size()) / 4 + 1; }
 
 std::uint64_t Window::repay(std::uint64_t& reserve) {
     if (closed_) {
@@ -30,7 +33,7 @@ std::uint64_t Window::repay(std::uint64_t& reserve) {
         return 0;
     }
     const std::uint64_t surplus =
-        denied_ != 0 ? 0 : std::min({owed_, borrowed_, size() - std::min(size(), usual_window)});
+        denied_ != 0 ? 0 : std::min({owed_, borrowed_, size() - std::min(size(), usual_size())});
     owed_ -= surplus;
     borrowed_ -= surplus;
     reserve += surplus;
@@ -46,11 +49,11 @@ Grant Window::answer(std::uint64_t shortfall, std::uint64_t& reserve) {
     return {.bytes = grant(shortfall, reserve), .answers = 1};
 }
 
-// A window that must grow doubles, so that a flood asks seldom, but leaves half of the reserve to others.
+// A window grows in small steps, because what a sender does not spend cannot be taken back.
 std::uint64_t Window::grant(std::uint64_t at_least, std::uint64_t& reserve) {
     const std::uint64_t needed = at_least - std::min(at_least, owed_);
     const std::uint64_t growth =
-        at_least == 0 ? 0 : std::max(needed, std::min(std::max(size(), least_growth), reserve / 2));
+        at_least == 0 ? 0 : std::max(needed, std::min(std::max(share_ / 4, small_window), reserve / 2));
     reserve -= growth;
     borrowed_ += growth;
     denied_ = 0;

@@ -57,6 +57,7 @@ public:
 
 private:
     [[nodiscard]] std::uint64_t size() const { return share_ + borrowed_; }
+    [[nodiscard]] std::uint64_t usual_size() const;
     [[nodiscard]] std::uint64_t worth_repaying() const;
     void schedule() { repay_at_ = denied_ != 0 || closed_ ? 0 : worth_repaying(); }
     std::uint64_t grant(std::uint64_t at_least, std::uint64_t& reserve);

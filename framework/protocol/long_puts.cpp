@@ -6,6 +6,9 @@ using base::Link;
 using base::Tag;
 
 ferry_status LongPuts::send(Link& link, const ferry_am& am, support::Block* supplied, ferry_completion* completion) {
+    if (supplied == nullptr && completion == nullptr && am.loan == nullptr) {
+        return send_copy(link, am);
+    }
     const Frame frame{Frame::Shape::rdma_long, am.argument_count};
     Channel& channel = channels_.of(link);
     Put& put = puts_.take();
@@ -43,6 +46,16 @@ ferry_status LongPuts::send(Link& link, const ferry_am& am, support::Block* supp
         base::Reporter::begin(put.completion = completion);
     }
     return FERRY_POSTED;
+}
+
+// For a caller who would have no way to learn when the source is free.
+ferry_status LongPuts::send_copy(Link& link, ferry_am am) {
+    support::Block copy = worker_.outbox.blocks.take(am.size);
+    support::copy(copy.bytes.get(), am.data, am.size);
+    am.data = copy.bytes.get();
+    const ferry_status status = send(link, am, &copy, nullptr);
+    worker_.outbox.blocks.give_back(std::move(copy));
+    return status;
 }
 
 ferry_status LongPuts::start_transfer(Put& put, const ferry_am& am) {

@@ -36,6 +36,7 @@ private:
         support::ListHook<Put> hook;
     };
 
+    ferry_status send_copy(base::Link& link, ferry_am am);
     ferry_status start_transfer(Put& put, const ferry_am& am);
     static void landed(base::Continuation& self, ferry_status status) noexcept;
 

@@ -45,25 +45,28 @@ inline constexpr int short_search = 4;
 template <class T>
 class PostedQueue {
 public:
-    [[nodiscard]] bool empty() const { return indexed_ == 0 && recent_.empty(); }
+    /// The oldest first.
+    [[nodiscard]] const support::List<T>& all() const { return all_; }
 
     void add(T& receive) {
         receive.order = 0;
-        recent_.push_back(receive);
+        all_.push_back(receive);
+        first_recent_ = first_recent_ != nullptr ? first_recent_ : &receive;
     }
 
     void remove(T& receive) {
-        if (receive.order == 0) [[likely]] {
-            recent_.remove(receive);
-        } else {
+        if (receive.order != 0) [[unlikely]] {
             remove_from_index(receive);
+        } else if (first_recent_ == &receive) {
+            first_recent_ = receive.hook.next;
         }
+        all_.remove(receive);
     }
 
     /// The oldest that accepts the message; null if none does.
     [[nodiscard, gnu::always_inline]] T* find(ferry_peer source, std::uint64_t tag) {
-        T* const first = recent_.first();
-        return indexed_ == 0 && (first == nullptr || accepts(first->filter, source, tag)) ? first : search(source, tag);
+        T* const first = all_.first();
+        return first == nullptr || accepts(first->filter, source, tag) ? first : search(source, tag);
     }
 
 private:
@@ -76,14 +79,14 @@ private:
         if (T* const found = look_up(source, tag)) {
             return found;
         }
-        T* receive = recent_.first();
+        T* receive = first_recent_;
         for (int looks = 0; looks < short_search; ++looks, receive = receive->hook.next) {
             if (receive == nullptr || accepts(receive->filter, source, tag)) {
                 return receive;
             }
         }
-        while (!recent_.empty()) {
-            move_to_index(*recent_.first());
+        for (; first_recent_ != nullptr; first_recent_ = first_recent_->hook.next) {
+            add_to_index(*first_recent_);
         }
         return look_up(source, tag);
     }
@@ -100,12 +103,11 @@ private:
         return oldest;
     }
 
-    void move_to_index(T& receive) {
+    void add_to_index(T& receive) {
         const Pattern pattern = Pattern::of(receive.filter);
         table_.reserve(indexed_ + 1);
         const auto known = std::ranges::find(patterns_, pattern, &InUse::pattern);
         ++(known != patterns_.end() ? *known : patterns_.emplace_back(InUse{pattern, 0})).receives;
-        recent_.remove(receive);
         receive.order = ++last_order_;
         table_.add(receive.slot, receive, pattern.hash(receive.filter.source, receive.filter.tag));
         ++indexed_;
@@ -121,7 +123,8 @@ private:
         }
     }
 
-    support::List<T> recent_;  // newer than all that are indexed
+    support::List<T> all_;
+    T* first_recent_ = nullptr;  // it and those after it are not indexed
     std::size_t indexed_ = 0;
     HashQueue<T> table_;
     std::vector<InUse> patterns_;

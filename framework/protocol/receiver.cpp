@@ -78,7 +78,23 @@ ferry_status Receiver::redeem(std::uint64_t ticket, Segments segments, ferry_com
     return take_waiting(intake_.create(segments, nullptr), arrivals_.all()[id], completion);
 }
 
+// What goes wrong once the message is taken goes to the completion, as it would had the message come later.
 ferry_status Receiver::take_waiting(Receive& receive, Arrival& arrival, ferry_completion* completion) noexcept {
+    const ferry_peer source = arrival.envelope.source;
+    const ferry_status status = unpack(receive, arrival);
+    if (status == FERRY_DONE) {
+        return status;
+    }
+    base::Reporter::begin(completion);
+    if (status == FERRY_POSTED) {
+        receive.completion = completion;
+    } else {
+        worker_.reporter.finish_later(completion, source, status);
+    }
+    return FERRY_POSTED;
+}
+
+ferry_status Receiver::unpack(Receive& receive, Arrival& arrival) noexcept {
     Channel& channel = *arrival.channel;
     const Announcement message = arrival.message;
     const Bytes stash{arrival.stash.bytes.get(), arrival.offer_size() + arrival.head_arrived};
@@ -95,11 +111,7 @@ ferry_status Receiver::take_waiting(Receive& receive, Arrival& arrival, ferry_co
     receive.buffer.write(0, stash.subspan(arrival.offer_size()));
     drop_stash(arrival);
     intake_.begin(receive, channel, message, message.reads() ? &offer : nullptr);
-    const ferry_status status = join(receive, arrival);
-    if (status == FERRY_POSTED) {
-        base::Reporter::begin(receive.completion = completion);
-    }
-    return status;
+    return join(receive, arrival);
 }
 
 // The arrival lives on while there is more of its head to come.
@@ -112,15 +124,26 @@ ferry_status Receiver::join(Receive& receive, Arrival& arrival) noexcept {
     return intake_.step(receive);
 }
 
-// Takes up to `most` chosen receives from the queue, and calls end(completion, source) for each.
+// Takes up to `most` chosen receives from the queue, and calls end(completion, source) for each. It works inwards from
+// both ends, where a lone one mostly is.
 template <class Chosen, class End>
 std::size_t Receiver::unpost(std::size_t most, Chosen chosen, End end) {
     std::size_t count = 0;
-    for (auto receive = records().begin(); receive != records().end() && count < most && !posted_.empty(); ++receive) {
-        if (receive->stage == Receive::Stage::posted && chosen(*receive)) {
-            posted_.remove(*receive);
-            end(receive->completion, receive->filter.source);
-            intake_.discard(*receive);
+    Receive* front = posted_.all().first();
+    Receive* back = posted_.all().last();
+    for (bool at_front = true; front != nullptr && count < most; at_front = !at_front) {
+        Receive& receive = at_front ? *front : *back;
+        if (front == back) {
+            front = nullptr;
+        } else if (at_front) {
+            front = front->hook.next;
+        } else {
+            back = back->hook.previous;
+        }
+        if (chosen(receive)) {
+            posted_.remove(receive);
+            end(receive.completion, receive.filter.source);
+            intake_.discard(receive);
             ++count;
         }
     }

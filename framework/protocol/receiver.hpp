@@ -51,6 +51,7 @@ public:
 private:
     void check_source(const ferry_filter& filter);
     ferry_status take_waiting(Receive& receive, Arrival& arrival, ferry_completion* completion) noexcept;
+    ferry_status unpack(Receive& receive, Arrival& arrival) noexcept;
     ferry_status join(Receive& receive, Arrival& arrival) noexcept;
     template <class Chosen, class End>
     std::size_t unpost(std::size_t most, Chosen chosen, End end);

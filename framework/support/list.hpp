@@ -15,6 +15,7 @@ public:
     [[nodiscard]] bool empty() const { return first_ == nullptr; }
     /// Null if there is none.
     [[nodiscard]] T* first() const { return first_; }
+    [[nodiscard]] T* last() const { return last_; }
 
     void push_back(T& item) {
         item.hook = {last_, nullptr};

@@ -208,6 +208,56 @@ TEST_CASE("a Long request's loan ends when its payload has landed, before its ha
     CHECK(handled);
 }
 
+TEST_CASE("a Long with no completion is copied") {
+    Talk talk{{{"btl", "ugni"}, {"btl_ugni_seed", "1"}}, {{"btl", "ugni"}}};
+    std::vector<std::byte> landing(100000);
+    const Region region{talk.second, landing};
+    std::vector<std::byte> payload = pattern(landing.size(), 1);
+    bool handled = false;
+    talk.receiver.on(HandlerId{1}, [&](const Message&) { handled = true; });
+    talk.sender
+        .prepare(Long{region.remote(), HandlerId{1}},
+                 {payload.size(), payload.size(), MessageKind::one_way, payload.data()})
+        .commit(payload.size());
+    std::ranges::fill(payload, std::byte{});
+    talk.run([&] { return handled; });
+    CHECK(is_pattern(landing, landing.size(), 1));
+}
+
+TEST_CASE("the last callbacks of a worker can post nothing that would outlive it") {
+    const Pair pair;
+    const std::vector<std::byte> payload(1 << 20);
+    std::vector<ferry_status> answers;
+    ferry_worker* ending = nullptr;
+    Completion last{[&](ferry_status) {
+        answers = {ferry_tag_send(ending, {1, 0}, 1, payload.data(), payload.size(), 0, nullptr),
+                   ferry_request(ending, {1, 0}, 1, nullptr, 0, nullptr), ferry_flush_all(ending, nullptr)};
+    }};
+    {
+        Worker worker{pair.first};
+        ending = worker.native();
+        CHECK(worker.try_request(1, HandlerId{1}, {}, last) == Post::posted);
+    }
+    CHECK(answers == std::vector(3, FERRY_ERR_CANCELLED));
+    Worker{pair.first}.send(1, HandlerId{1});
+}
+
+TEST_CASE("a truncated receive keeps its envelope, and a cancelled one raises no later error") {
+    static_assert(!std::convertible_to<std::vector<ferry_segment>&, Gather>);
+    const Context context;
+    Worker worker{context};
+    {
+        auto cancelled = worker.tag_receive({0, 1}, {});
+        worker.cancel(cancelled);
+    }
+    worker.wait(worker.tag_send(0, 5, bytes_of(1)));
+    worker.probe({0, 5});
+    auto received = worker.tag_receive(Filter::all_from(any_source), {});
+    check_fails([&] { worker.wait(received); }, FERRY_ERR_TRUNCATED, {"4 bytes"});
+    CHECK((received.result().tag == 5 && received.result().size == 4));
+    CHECK(!worker.wait_any(0s));
+}
+
 TEST_CASE("bad arguments to the protocols are errors that name them, and lose no message") {
     const Context context;
     Worker worker{context};

@@ -105,6 +105,7 @@ TEST_CASE("whatever the order of events, senders never hold more than the cap, a
     for (Pipe& pipe : pipes) {
         pipe.drain(reserve);
         CHECK(!pipe.allowance.asking);
+        CHECK(pipe.allowance.left <= std::max<std::uint64_t>(share, 65536) + 2 * cost_of(limit / 200));
         pipe.window.close(reserve);
     }
     CHECK(reserve == limit - 3 * share);

@@ -224,12 +224,12 @@ typedef struct ferry_am {
     size_t size;
     const ferry_key* key; /* where a Long's payload lands */
     uint64_t offset;
-    ferry_completion* loan; /* optional: pending for as long as `data` is borrowed */
+    ferry_completion* loan; /* optional: pending while `data` is borrowed, and untouched if it never is */
 } ferry_am;
 
 /* Answers as ferry_send(), ferry_request() or ferry_reply() would, and copies the data. But a Long that goes by RDMA
- * may be FERRY_POSTED whatever its kind: it then borrows the data until it completes, and later messages may overtake
- * it. */
+ * may be FERRY_POSTED whatever its kind, and later messages may overtake it. Given a completion or a loan, it then
+ * borrows the data. */
 FERRY_EXPORT ferry_status ferry_am_send(ferry_worker* worker, const ferry_am* am, ferry_completion* completion);
 /* Grants `least` to `most` bytes for a Medium or Long: at am->data, or if that is NULL in a buffer of ferry's. It may
  * answer FERRY_RETRY, except for a reply. What is prepared counts as a reservation. */
@@ -287,7 +287,7 @@ FERRY_EXPORT ferry_status ferry_tag_sendv(ferry_worker* worker, ferry_peer peer,
                                           ferry_completion* completion);
 
 /* Takes the oldest message that the filter accepts: FERRY_DONE or FERRY_POSTED. `envelope` may be NULL, and is written
- * at the match. A message that is too long fills the buffer, and gives FERRY_ERR_TRUNCATED now or at completion. */
+ * at the match. A message that is too long fills the buffer, and completes with FERRY_ERR_TRUNCATED. */
 FERRY_EXPORT ferry_status ferry_tag_receive(ferry_worker* worker, const ferry_filter* filter, void* buffer, size_t size,
                                             ferry_envelope* envelope, ferry_completion* completion);
 FERRY_EXPORT ferry_status ferry_tag_receivev(ferry_worker* worker, const ferry_filter* filter,

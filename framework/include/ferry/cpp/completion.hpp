@@ -89,6 +89,8 @@ public:
     }
 
     [[nodiscard]] bool ready() const { return __atomic_load_n(&completion_.pending, __ATOMIC_ACQUIRE) == 0; }
+    /// Once it is ready, also after an error: a truncated receive has its envelope.
+    [[nodiscard]] Result result() const { return result_.value(); }
 
 private:
     friend class Worker;

@@ -36,9 +36,13 @@ struct Claimed {
 
 namespace detail {
 
+// Whoever passes a range of these means the memory that they describe.
+template <class T>
+concept Descriptor = std::ranges::view<T> || std::same_as<T, ferry_segment> || requires(T part) { part.iov_base; };
+
 template <class Range, class Byte>
 concept BufferOf = std::ranges::contiguous_range<Range> && Plain<std::ranges::range_value_t<Range>> &&
-                   !std::ranges::view<std::ranges::range_value_t<Range>> &&
+                   !Descriptor<std::ranges::range_value_t<Range>> &&
                    (std::is_const_v<Byte> || (std::ranges::borrowed_range<Range> &&
                                               std::ranges::output_range<Range, std::ranges::range_value_t<Range>>));
 
