@@ -3,6 +3,7 @@
 #include "emulation/mailboxes.hpp"
 #include "support/at_exit.hpp"
 #include "support/packing.hpp"
+#include "support/process_wide.hpp"
 #include "support/random.hpp"
 #include "support/text.hpp"
 
@@ -35,6 +36,7 @@ void ferry_context::set_up(const ferry_context_options& options, const mca::Inpu
         throw error(FERRY_ERR_ARGUMENT, "a context has at most {} workers, not {}", int{FERRY_MAX_WORKERS},
                     options.workers);
     }
+    const std::scoped_lock one_at_a_time{support::start_up_lock()};
     plugins_ = std::make_unique<api::Plugins>(inputs, log_);
     const base::Settings& settings = plugins_->settings();
     const base::Modules::Needs needs{support::random_id(), std::max(options.workers, 1U), job(), settings};

@@ -69,7 +69,7 @@ ferry_status Sender::send(ferry_peer peer, std::uint64_t tag, Segments segments,
 
 // FERRY_POSTED if it has been announced.
 ferry_status Sender::start(Send& send, bool synchronous) {
-    Channel& channel = *send.channel;
+    const Channel& channel = *send.channel;
     Announcement& message = send.message;
     const std::optional<Protocol> protocol =
         channel.link.clear() || worker_.outbox.may_hold(channel.link, 0) ? choose(send) : std::nullopt;

@@ -35,6 +35,11 @@ void refuse_truncated(const std::string& path) {
 
 }  // namespace
 
+std::mutex& start_up_lock() {
+    static std::mutex lock;
+    return lock;
+}
+
 bool first_mention(const std::string& text) {
     const std::scoped_lock lock{process_lock};
     // Never destroyed, because a context may end after static objects have.

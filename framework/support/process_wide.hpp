@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <string>
 
 namespace ferry::support {
@@ -12,6 +13,9 @@ bool first_mention(const std::string& text);
 
 /// 1, then 2, and so on.
 std::uint64_t next_serial_number();
+
+/// Held while a context reads the environment and opens its components, whose libraries change it for a moment.
+std::mutex& start_up_lock();
 
 class UnmapMonitor;
 

@@ -75,6 +75,7 @@ UnmapMonitor::~UnmapMonitor() { stop(); }
 
 void UnmapMonitor::stop() {
     if (reader_) {
+        stopping_ = true;
         stop_.ring();
         reader_->join();
     }
@@ -125,7 +126,7 @@ void UnmapMonitor::catch_up(std::uint64_t& seen, const std::function<void(Addres
 
 void UnmapMonitor::read_events() {
     std::array<pollfd, 2> watched{{{events_.get(), POLLIN, 0}, {stop_.descriptor(), POLLIN, 0}}};
-    while (watched[1].revents == 0) {
+    while (!stopping_) {
         poll(watched.data(), watched.size(), -1);
         reading_ = true;  // the read lets the other thread go on
         if (uffd_msg event{}; read(events_.get(), &event, sizeof event) == sizeof event) {

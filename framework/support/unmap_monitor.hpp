@@ -58,6 +58,7 @@ private:
     kit::Descriptor events_;
     kit::Mapping sentinel_;
     kit::Bell stop_;
+    std::atomic<bool> stopping_{false};
     std::atomic<bool> reading_{false};
     std::atomic<std::uint64_t> logged_{0};
     std::array<Entry, 1024> log_{};

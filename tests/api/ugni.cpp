@@ -18,10 +18,13 @@ public:
             Parameters parameters = common;
             parameters.insert(parameters.end(), {{"btl", components.empty() ? "ugni-emulated" : components.at(rank)},
                                                  {"btl_base_verbose", "on"}});
-            contexts.emplace_back(
-                Options{.parameters = parameters,
-                        .bootstrap = Bootstrap{rank, size, 1},
-                        .log = [this](LogLevel, std::string_view text) { log.append(text) += '\n'; }});
+            contexts.emplace_back(Options{.parameters = parameters,
+                                          .bootstrap = Bootstrap{rank, size, 1},
+                                          .log = [this](LogLevel, std::string_view text) {
+                                              static std::mutex mutex;
+                                              const std::scoped_lock lock{mutex};
+                                              log.append(text) += '\n';
+                                          }});
             workers.emplace_back(contexts.back());
         }
         for (Context& context : contexts) {
