@@ -100,7 +100,7 @@ TEST_CASE("three senders flood a receiver: they are held back at its cap, and no
     constexpr std::size_t cap = 1 << 20;
     constexpr std::size_t size = 8000;
     constexpr Tag count = 200;
-    Context target{{.parameters = {{"btl_base_unexpected_limit", "1M"}}, .bootstrap = Bootstrap{0, 3, 42}}};
+    const Context target{{.parameters = {{"btl_base_unexpected_limit", "1M"}}, .bootstrap = Bootstrap{0, 3, 42}}};
     Worker receiver{target};
     // The last is of another job, and so starts with no allowance.
     std::deque<Context> contexts{Context{{.bootstrap = Bootstrap{1, 3, 42}}},
@@ -145,7 +145,8 @@ TEST_CASE("three senders flood a receiver: they are held back at its cap, and no
 TEST_CASE("a worker that ends cancels its receives, turns down what was announced, and warns of what it drops") {
     std::string log;
     Context first = rank_of_two(0);
-    Context second{{.bootstrap = Bootstrap{1, 2, 42}, .log = [&](LogLevel, std::string_view text) { log += text; }}};
+    const Context second{
+        {.bootstrap = Bootstrap{1, 2, 42}, .log = [&](LogLevel, std::string_view text) { log += text; }}};
     first.add_peer(second.address());
     Worker sender{first};
     const std::vector<std::byte> payload(1 << 20);

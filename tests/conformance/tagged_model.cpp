@@ -50,7 +50,7 @@ public:
     // Long runs of one kind let either queue grow.
     void step(int index) {
         const std::uint64_t choice = random_() % 20;
-        if (choice < (index / 40 % 2 == 0 ? 9 : 2)) {
+        if (choice < (index / 40 % 2 == 0 ? 9U : 2U)) {
             order_burst();
         } else if (choice < 17) {
             receive(random_filter(), choice % 5 == 0);

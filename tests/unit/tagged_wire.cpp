@@ -68,11 +68,11 @@ TEST_CASE("with in_order_128, the receiver copies a runt only in multiples of 12
                    {"btl_self_in_order_128", row.in_order},
                    {"btl_self_runt_size", row.budget},
                    {"btl_self_max_send_size", row.capacity}}};
-        Watch watch{loop.core.inbox.handler_of(Service::head), buffer};
+        const auto watch = std::make_unique<Watch>(loop.core.inbox.handler_of(Service::head), buffer);
         auto received = loop.worker.tag_receive({0, 1}, buffer);
         loop.worker.wait(loop.worker.tag_send(0, 1, payload));
         loop.worker.wait(received);
-        CHECK(watch.copies == row.copies);
+        CHECK(watch->copies == row.copies);
         CHECK(buffer == payload);
         CHECK(loop.worker.counters().back().protocol == (row.copies.empty() ? "rendezvous-read" : "runting-read"));
     }
