@@ -17,7 +17,9 @@ bool is_pattern(Bytes bytes, std::size_t size, std::uint64_t seed) {
     return bytes.size() == size && (size == 0 || std::memcmp(bytes.data(), pattern(size, seed).data(), size) == 0);
 }
 
-bool same(Bytes a, Bytes b) { return a.size() == b.size() && std::memcmp(a.data(), b.data(), a.size()) == 0; }
+bool same(Bytes a, Bytes b) {
+    return a.size() == b.size() && (a.empty() || std::memcmp(a.data(), b.data(), a.size()) == 0);
+}
 
 void await(Worker& worker, const std::function<bool()>& condition) { REQUIRE(worker.wait_until(condition, patience)); }
 
