@@ -146,7 +146,6 @@ ferry_status Sender::send_in_one_packet(const Send& send) {
 ferry_status Sender::announce(Send& send) {
     Channel& channel = *send.channel;
     const Announcement& message = send.message;
-    streaming_.reserve(streaming_.size() + 1);
     const auto post = [&](const auto& word) {
         return worker_.outbox.post(channel.link, base::Tag::signal(Service::announce), wire_bytes(word));
     };

@@ -41,7 +41,6 @@ void Sender::serve_invite(Link& link, Tag, Bytes data) {
         return;
     }
     require(invitation.from < invitation.to && invitation.to <= send->message.size);
-    streaming_.reserve(streaming_.size() + 1);
     send->loan.close();
     send->receive = invitation.receive;
     send->next = invitation.from;
