@@ -94,6 +94,16 @@ std::size_t Heap::size_of(const void* memory) const {
     return block != blocks_.end() ? block->second : 0;
 }
 
+std::span<std::byte> Heap::block_around(const void* memory) const {
+    const auto address = reinterpret_cast<Address>(memory);
+    const std::scoped_lock lock{mutex_};
+    const auto next = blocks_.upper_bound(address);
+    if (next == blocks_.begin() || address - std::prev(next)->first >= std::prev(next)->second) {
+        return {};
+    }
+    return {reinterpret_cast<std::byte*>(std::prev(next)->first), std::prev(next)->second};
+}
+
 void Heap::locate(const void* memory, std::size_t size, ferry_btl_region& region) const {
     const auto start = reinterpret_cast<Address>(memory);
     const std::scoped_lock lock{mutex_};

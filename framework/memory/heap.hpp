@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 #include <set>
+#include <span>
 #include <vector>
 
 #include <ferry/btl.h>
@@ -20,6 +21,9 @@ public:
     void free(void* memory);
     /// 0 unless a block begins there.
     [[nodiscard]] std::size_t size_of(const void* memory) const;
+
+    /// The block that holds the address, or nothing.
+    [[nodiscard]] std::span<std::byte> block_around(const void* memory) const;
 
     /// Fills in where memory lies, if all of it is in one block; otherwise sets `file` to -1. Throws if
     /// it begins in the heap but not within a block.

@@ -48,7 +48,7 @@ Registration RegistrationCache::acquire(std::span<std::byte> memory, std::uint32
     ferry_btl_region place{};
     heap_.locate(memory.data(), memory.size(), place);
     const bool on_heap = place.file >= 0;
-    const Range kept = on_heap ? range : whole_pages(range);
+    const Range kept = on_heap ? widen_on_heap(memory, access) : whole_pages(range);
     const bool keeps = limits_.entries != 0 && kept.size() <= limits_.bytes && (on_heap || watch(kept));
     range = keeps ? kept : range;
     try {
@@ -65,6 +65,16 @@ Registration RegistrationCache::acquire(std::span<std::byte> memory, std::uint32
         }
         throw;
     }
+}
+
+// An allocator carves many buffers from one block, and they should share a registration. One that grants peers
+// something stays as narrow as it was asked for.
+RegistrationCache::Range RegistrationCache::widen_on_heap(std::span<std::byte> memory, std::uint32_t access) const {
+    constexpr std::size_t small_block = std::size_t{4} << 20U;
+    const std::span<std::byte> block = heap_.block_around(memory.data());
+    const bool widens = (access & FERRY_ACCESS_ALL) == 0 && !block.empty() &&
+                        block.size() <= std::min(std::max(small_block, 2 * memory.size()), limits_.bytes);
+    return range_of(widens ? block : memory);
 }
 
 void RegistrationCache::forget(std::span<std::byte> memory) {

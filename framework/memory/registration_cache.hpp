@@ -40,6 +40,7 @@ private:
     using Entries = std::list<Registration>;
 
     Registration find(Range range, std::uint32_t access, std::uint32_t worker);
+    [[nodiscard]] Range widen_on_heap(std::span<std::byte> memory, std::uint32_t access) const;
     bool watch(Range range);
     void keep(const Registration& registration);
     Entries::iterator drop(Entries::iterator entry);

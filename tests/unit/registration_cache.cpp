@@ -187,6 +187,14 @@ TEST_CASE("shared memory is not cached, since its pages can change unseen; ferry
     CHECK(nic.pinned == 0);
 }
 
+TEST_CASE("parts of one heap block share a registration, unless it grants peers something") {
+    Nic nic;
+    auto* const block = static_cast<std::byte*>(nic.heap.allocate(16 * page, 0));
+    const Registration first = nic.use(block, page);
+    CHECK(nic.use(block + 8 * page, page) == first);
+    CHECK(nic.use(block + page, page, FERRY_ACCESS_READ)->key.size == page);
+}
+
 TEST_CASE("the cache keeps within its bounds, and drops the least recently used first") {
     for (const CacheLimits limits : {CacheLimits{3, SIZE_MAX}, CacheLimits{100, 3 * page}}) {
         Nic nic{limits};
