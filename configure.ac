@@ -18,6 +18,7 @@ FERRY_REQUIRE_PACKAGE([HWLOC], [hwloc >= 2.1], [libhwloc-dev])
 FERRY_REQUIRE_HEADER([ltdl.h], [libltdl-dev])
 FERRY_REQUIRE_HEADER([CLI/Version.hpp], [libcli11-dev])
 FERRY_REQUIRE_HEADER([nlohmann/json_fwd.hpp], [nlohmann-json3-dev])
+FERRY_REQUIRE_HEADER([cereal/version.hpp], [libcereal-dev])
 FERRY_FIND_CATCH2
 FERRY_FIND_PMIX
 

@@ -4,6 +4,7 @@ pkginclude_HEADERS = \
 	%D%/include/ferry/ferry.h \
 	%D%/include/ferry/ferry.hpp \
 	%D%/include/ferry/plugin.h \
+	%D%/include/ferry/serialization.hpp \
 	%D%/include/ferry/types.h
 
 cppincludedir = $(pkgincludedir)/cpp
@@ -20,6 +21,28 @@ cppinclude_HEADERS = \
 	%D%/include/ferry/cpp/tagged.hpp \
 	%D%/include/ferry/cpp/values.hpp \
 	%D%/include/ferry/cpp/worker.hpp
+
+rmaincludedir = $(pkgincludedir)/rma
+rmainclude_HEADERS = \
+	%D%/include/ferry/rma/allocator.hpp \
+	%D%/include/ferry/rma/eligible.hpp \
+	%D%/include/ferry/rma/object.hpp \
+	%D%/include/ferry/rma/pool.hpp \
+	%D%/include/ferry/rma/vector.hpp
+
+serializationincludedir = $(pkgincludedir)/serialization
+serializationinclude_HEADERS = \
+	%D%/include/ferry/serialization/courier.hpp \
+	%D%/include/ferry/serialization/dispatcher.hpp \
+	%D%/include/ferry/serialization/format.hpp \
+	%D%/include/ferry/serialization/future.hpp \
+	%D%/include/ferry/serialization/incoming.hpp \
+	%D%/include/ferry/serialization/input.hpp \
+	%D%/include/ferry/serialization/outgoing.hpp \
+	%D%/include/ferry/serialization/output.hpp \
+	%D%/include/ferry/serialization/ownership.hpp \
+	%D%/include/ferry/serialization/reader.hpp \
+	%D%/include/ferry/serialization/writer.hpp
 
 kitincludedir = $(pkgincludedir)/kit
 kitinclude_HEADERS = \
@@ -94,6 +117,7 @@ lib_libframework_la_SOURCES = \
 	%D%/base/transfers.cpp %D%/base/transfers.hpp \
 	%D%/base/tuning.cpp %D%/base/tuning.hpp \
 	%D%/base/waiter.cpp %D%/base/waiter.hpp \
+	%D%/base/watches.cpp %D%/base/watches.hpp \
 	%D%/base/worker.cpp %D%/base/worker.hpp \
 	%D%/base/worker_lock.hpp \
 	%D%/emulation/initiator.cpp %D%/emulation/initiator.hpp \

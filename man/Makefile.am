@@ -11,4 +11,5 @@ dist_man_MANS += \
 	%D%/ferry_parameters.7 \
 	%D%/ferry_perf.1 \
 	%D%/ferry_performance.7 \
+	%D%/ferry_rma.7 \
 	%D%/ferry_run.1

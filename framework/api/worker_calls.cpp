@@ -40,6 +40,7 @@ ferry_status ferry_forget(ferry_worker* worker, ferry_completion* completion) {
     return call_with_reservation(worker, [=] {
         base::Worker& core = worker->core;
         worker->protocols.receiver.withdraw(required(completion, "completion"));
+        core.watches.withdraw(*completion);
         if (completion->pending != 0 && !core.is_polling()) {
             core.messenger.abandon();
             worker->follow_reservation();
@@ -66,6 +67,24 @@ ferry_status ferry_wait_room(ferry_worker* worker, int64_t timeout_ns) {
 
 [[gnu::flatten]] ferry_status ferry_wait_any(ferry_worker* worker, int64_t timeout_ns) {
     return call_and_poll(worker, [=] { return worker->waiter.wait_any(timeout_ns); });
+}
+
+ferry_status ferry_watch_room(ferry_worker* worker, ferry_completion* completion) {
+    return call(worker, [=] {
+        worker->core.links.check_open();
+        return worker->core.watches.add(nullptr, required(completion, "completion"));
+    });
+}
+
+ferry_status ferry_watch_peer(ferry_worker* worker, ferry_peer peer, ferry_completion* completion) {
+    return call(worker, [=] {
+        return worker->core.watches.add(&worker->core.links.listen_to(peer), required(completion, "completion"));
+    });
+}
+
+ferry_status ferry_run_as_handler(ferry_worker* worker, void (*function)(void* arg), void* arg) {
+    return function != nullptr ? call(worker, [=] { worker->core.run_as_handler(function, arg); })
+                               : null_argument("function");
 }
 
 int ferry_worker_descriptor(const ferry_worker* worker) { return worker != nullptr ? worker->waiter.descriptor() : -1; }

@@ -108,6 +108,7 @@ void Worker::bury_condemned() {
         }
         outbox.abort(*link);
         layer_->abort(*link);
+        watches.announce_end(*link);
         if (raise && link->failure) {
             reporter.raise(link->peer, *link->failure);
         }
@@ -157,6 +158,7 @@ void Worker::release() {
         }
         outbox.cancel_requests(link);
     }
+    watches.cancel_all();
     links.set_closed(false);
     messenger.abandon();
     inbox.remove_handlers();

@@ -2,6 +2,8 @@
 
 #include "base/messenger.hpp"
 #include "base/one_sided.hpp"
+#include "base/watches.hpp"
+#include "support/at_exit.hpp"
 
 namespace ferry::base {
 
@@ -29,6 +31,12 @@ public:
     [[nodiscard]] bool is_polling() const { return polling_; }
     [[nodiscard]] bool may_poll() const { return !polling_ && !messenger.reserved(); }
 
+    /// Runs the user's code under the rules of a handler.
+    void run_as_handler(void (*function)(void*), void* arg) {
+        const support::AtExit restore{[this, was = std::exchange(polling_, true)] { polling_ = was; }};
+        function(arg);
+    }
+
     /// Returns how many things happened.
     [[gnu::always_inline]] int poll() noexcept {
         polling_ = true;
@@ -37,8 +45,10 @@ public:
         if (--polls_until_check_ == 0) [[unlikely]] {
             events += check();
         }
-        if (outbox.has_backlog() || transfers.any_parked() || links.any_condemned() || layer_needs_room) [[unlikely]] {
+        if (outbox.has_backlog() || transfers.any_parked() || links.any_condemned() || layer_needs_room ||
+            watches.any_for_room()) [[unlikely]] {
             events += do_chores(events == 0);
+            events += watches.announce_room(events_ + static_cast<std::uint64_t>(events));
         }
         polling_ = false;
         events_ += static_cast<std::uint64_t>(events);
@@ -52,7 +62,10 @@ public:
         next_check_ = {};
     }
     /// False if there is work now.
-    bool arm() { return reporter.postponed_bytes() == 0 && !links.any_condemned() && ports.arm(); }
+    bool arm() {
+        return reporter.postponed_bytes() == 0 && !links.any_condemned() && !watches.room_is_due(events_) &&
+               ports.arm();
+    }
 
     /// Whether a backlog, a transfer or a protocol still needs its progress.
     [[nodiscard]] bool is_sending();
@@ -69,6 +82,7 @@ public:
     Outbox outbox;
     Transfers transfers;
     Inbox inbox;
+    Watches watches{reporter};
     Ports ports;  // last, so that no module still uses what the others hold when they end
     const std::uint32_t index;
     bool layer_needs_room = false;

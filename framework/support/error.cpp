@@ -38,6 +38,7 @@ const char* status_name(ferry_status status) noexcept {
         case FERRY_ERR_ACCESS: return "access denied";
         case FERRY_ERR_PROTOCOL: return "protocol error";
         case FERRY_ERR_TRUNCATED: return "truncated";
+        case FERRY_ERR_REMOTE: return "remote procedure failed";
     }
     return "unknown status";
 }

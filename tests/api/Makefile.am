@@ -2,4 +2,12 @@ check_PROGRAMS += tests/bin/api
 tests_bin_api_CPPFLAGS = $(test_cppflags)
 tests_bin_api_LDADD = tests/libtraffic.la tests/libharness.la lib/libferry.la
 tests_bin_api_LDFLAGS = -no-install
-tests_bin_api_SOURCES = %D%/c_boundary.cpp %D%/jobs.cpp %D%/pair.hpp %D%/protocols.cpp %D%/ugni.cpp
+tests_bin_api_SOURCES = \
+	%D%/archives.cpp \
+	%D%/c_boundary.cpp \
+	%D%/courier.cpp \
+	%D%/jobs.cpp \
+	%D%/pair.hpp \
+	%D%/protocols.cpp \
+	%D%/rma.cpp \
+	%D%/ugni.cpp

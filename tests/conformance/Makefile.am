@@ -9,6 +9,7 @@ tests_bin_conformance_SOURCES = \
 	%D%/launch.cpp \
 	%D%/longs.cpp \
 	%D%/messages.cpp \
+	%D%/objects.cpp \
 	%D%/one_sided.cpp \
 	%D%/stress.cpp \
 	%D%/tagged.cpp \

@@ -68,6 +68,7 @@ run_matrix() {
 
     suite "conformance: stress" env FERRY_TEST_COMPONENT=smcuda ferry_run -n 2 --timeout 500 conformance '[stress]'
     suite "conformance: beyond 4 GiB" env FERRY_TEST_COMPONENT=smcuda ferry_run -n 2 --timeout 500 conformance '[huge]'
+    suite "conformance: a vast vector" env FERRY_TEST_COMPONENT=smcuda ferry_run -n 2 --timeout 500 conformance '[vast]'
     [[ $1 == full ]] || return 0
     for component in self ugni; do
         suite "conformance: beyond 4 GiB, $component" env FERRY_TEST_COMPONENT=$component ferry_run -n 1 --timeout 500 \

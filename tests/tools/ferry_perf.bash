@@ -37,6 +37,16 @@ test_it_reports_what_carried_the_payload() {
     equal "$(rows "$path")" "smcuda native 0"
 }
 
+test_serialize_bw_stages_nothing_where_get_is_native() {
+    local ranks path="'{memory} {protocol} {staged_bytes}'.format(**r)"
+    for ranks in 1 2 3; do
+        perf $ranks serialize_bw --size 0,13,1M
+        equal "$(rows "$path")" "ferry none 0 ferry native 0 ferry native 0"
+    done
+    perf 2 serialize_bw --size 1M --mca btl_smcuda_flags send
+    equal "$(rows "$path")" "ferry emulated 1048576"
+}
+
 test_it_reports_the_protocol_that_was_forced_or_chosen() {
     local protocol
     for protocol in eager streamed rendezvous-read rendezvous-write runting-read; do

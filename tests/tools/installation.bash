@@ -32,6 +32,16 @@ test_the_examples_build_through_pkg_config() {
     expect 0 c++ -std=c++20 "${strict[@]}" "$examples/tickets.cpp" "${flags[@]}" -o tickets
     expect 0 ferry_run -n 3 ./tickets
     equal "$(cut -d' ' -f5 out | sort | xargs)" "0 1 2"
+    expect 0 c++ -std=c++20 "${strict[@]}" "$examples/remote_call.cpp" "${flags[@]}" -o remote_call
+    expect 0 ferry_run -n 3 ./remote_call
+    contains out "rank 2 got heat back: 8 4 2"
+}
+
+test_an_ineligible_type_does_not_compile_and_is_told_why() {
+    printf '#include <ferry/ferry.hpp>\nferry::rma_object<std::string> text;\n' >ineligible.cpp
+    expect 1 c++ -std=c++20 -fsyntax-only -I"$prefix/include" ineligible.cpp
+    contains err "is not RMA-eligible"
+    equal "$(grep -c 'error:' err)" 1
 }
 
 test_a_cmake_project_finds_it() {

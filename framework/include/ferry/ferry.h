@@ -116,7 +116,7 @@ FERRY_EXPORT uint64_t ferry_key_length(const ferry_key* key);
 
 /* Follows one posted operation, or counts many. The caller owns it, starts it zeroed but for the
  * callback, and keeps it until `pending` is 0. Wherever one is asked for it may be NULL: failures then
- * go to the error handler. */
+ * go to the error handler. Handlers may also count work of their own in `pending`, for ferry_wait(). */
 typedef struct ferry_completion {
     void (*callback)(struct ferry_completion* completion, ferry_status status); /* once per operation */
     uint32_t pending;                                                           /* posted and not yet finished */
@@ -138,8 +138,8 @@ FERRY_EXPORT uint32_t ferry_worker_index(const ferry_worker* worker);
 FERRY_EXPORT int ferry_progress(ferry_worker* worker);
 /* Progresses until nothing is pending on `completion`, and returns its status. */
 FERRY_EXPORT ferry_status ferry_wait(ferry_worker* worker, ferry_completion* completion, int64_t timeout_ns);
-/* For a completion that is about to be destroyed. It withdraws the unmatched receives, with no callback, and waits for
- * the rest, abandoning a reservation if need be.
+/* For a completion that is about to be destroyed. It withdraws the watches and unmatched receives, with no callback,
+ * and waits for the rest, abandoning a reservation if need be.
  * In a handler it may instead answer FERRY_POSTED: the operations go on without the record, but with their buffers.
  * Errors go to the error handler, with the rank UINT32_MAX if they came before the call returned. */
 FERRY_EXPORT ferry_status ferry_forget(ferry_worker* worker, ferry_completion* completion);
@@ -148,6 +148,15 @@ FERRY_EXPORT ferry_status ferry_wait_room(ferry_worker* worker, int64_t timeout_
 /* Progresses until something happens: a message, a completion, room after FERRY_RETRY, or a wake-up.
  * Without an error handler, it also returns each error that belongs to no completion, once. */
 FERRY_EXPORT ferry_status ferry_wait_any(ferry_worker* worker, int64_t timeout_ns);
+
+/* For code that runs in handlers, and so cannot wait. Both answer FERRY_POSTED, and ferry_forget() withdraws them.
+ * The first completes where ferry_wait_room() would return. The second makes contact, and completes with the error
+ * that says how the peer ended, after its last message has been handled. */
+FERRY_EXPORT ferry_status ferry_watch_room(ferry_worker* worker, ferry_completion* completion);
+FERRY_EXPORT ferry_status ferry_watch_peer(ferry_worker* worker, ferry_peer peer, ferry_completion* completion);
+/* Calls `function` now, under the rules of a handler: it cannot wait, and no handler or callback of a locked worker
+ * runs meanwhile. State that only handlers and such functions touch needs no lock of its own. */
+FERRY_EXPORT ferry_status ferry_run_as_handler(ferry_worker* worker, void (*function)(void* arg), void* arg);
 
 /* For event loops: once ferry_worker_arm() has returned FERRY_DONE, the descriptor turns readable when
  * there is work. FERRY_RETRY means: progress first, and arm again. Unless the worker is locked, arm again

@@ -4,3 +4,5 @@
 #include <ferry/cpp/context.hpp>
 #include <ferry/cpp/memory.hpp>
 #include <ferry/cpp/worker.hpp>
+#include <ferry/rma/object.hpp>
+#include <ferry/rma/vector.hpp>

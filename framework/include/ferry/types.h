@@ -29,9 +29,10 @@ typedef enum ferry_status {
     FERRY_ERR_NO_HANDLER = -11,
     FERRY_ERR_BAD_KEY = -12,
     FERRY_ERR_OUT_OF_BOUNDS = -13,
-    FERRY_ERR_ACCESS = -14,   /* the region does not grant the right */
-    FERRY_ERR_PROTOCOL = -15, /* a peer or the launcher sent something malformed */
-    FERRY_ERR_TRUNCATED = -16 /* a tagged message was longer than the buffer that received it */
+    FERRY_ERR_ACCESS = -14,    /* the region does not grant the right */
+    FERRY_ERR_PROTOCOL = -15,  /* a peer or the launcher sent something malformed */
+    FERRY_ERR_TRUNCATED = -16, /* a tagged message was longer than the buffer that received it */
+    FERRY_ERR_REMOTE = -17     /* a remote procedure threw */
 } ferry_status;
 
 /* One worker of one process. */

@@ -11,6 +11,7 @@ bin_ferry_perf_SOURCES = \
 	%D%/options.cpp %D%/options.hpp \
 	%D%/payload.cpp %D%/payload.hpp \
 	%D%/result.cpp %D%/result.hpp \
+	%D%/serialize_test.cpp \
 	%D%/tagged_tests.cpp \
 	%D%/tests.hpp
 

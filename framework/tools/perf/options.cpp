@@ -54,7 +54,7 @@ std::variant<Options, int> parse_options(int argc, char** argv) {
     std::string listing = "Tests:";
     for (const Test& test : tests) {
         names.emplace_back(test.name);
-        listing += fmt::format("\n  {:<13}{}", test.name, test.summary);
+        listing += fmt::format("\n  {:<14}{}", test.name, test.summary);
     }
     CLI::App app{"Measures ferry between ranks 0 and 1, or within one rank. Start it with any launcher.", "ferry_perf"};
     app.footer(listing);
@@ -84,6 +84,12 @@ std::variant<Options, int> parse_options(int argc, char** argv) {
     try {
         app.parse(argc, argv);
         options.test = &*std::ranges::find(tests, name, &Test::name);
+        if (options.test->run == serialize_bw) {
+            if (options.memory == "cuda") {
+                throw CLI::ValidationError{"--memory", "an rma_vector lies on ferry's heap"};
+            }
+            options.memory = "ferry";
+        }
         choose_sizes(options, app.get_option("--size")->results());
     } catch (const CLI::Success& request) {
         return app.exit(request);

@@ -21,6 +21,7 @@ Result tag_lat(Bench& bench, std::size_t size);
 Result tag_stream(Bench& bench, std::size_t size);
 Result long_lat(Bench& bench, std::size_t size);
 Result npam_lat(Bench& bench, std::size_t size);
+Result serialize_bw(Bench& bench, std::size_t size);
 Result put_lat(Bench& bench, std::size_t size);
 Result put_bw(Bench& bench, std::size_t size);
 Result get_lat(Bench& bench, std::size_t size);
@@ -38,6 +39,7 @@ inline constexpr auto tests = std::to_array<Test>({
     {"tag_bw", Sizes::any, tag_stream, "a stream of tagged messages, as tag_rate"},
     {"long_lat", Sizes::any, long_lat, "half the time of a Long request and its Long reply"},
     {"npam_lat", Sizes::any, npam_lat, "as long_lat, negotiated and copied into a buffer that ferry supplies"},
+    {"serialize_bw", Sizes::any, serialize_bw, "a stream of serialized structs, each with an rma_vector"},
     {"put_lat", Sizes::any, put_lat, "a put, until it is remotely complete"},
     {"put_bw", Sizes::any, put_bw, "a stream of puts, and a flush"},
     {"get_lat", Sizes::any, get_lat, "a get"},

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,6 +11,10 @@
 #include <ferry/cpp/values.hpp>
 
 namespace ferry {
+
+namespace rma {
+class Pool;
+}
 
 /// How an embedder describes its job. The default is a job of one that ignores any launcher.
 struct Bootstrap {
@@ -99,6 +104,8 @@ public:
     }
 
 private:
+    friend class rma::Pool;
+
     template <class Ask>
     static Route query(Ask ask) {
         ferry_route found{};
@@ -147,7 +154,10 @@ private:
         }
         State(const State&) = delete;
         State& operator=(const State&) = delete;
-        ~State() { ferry_context_destroy(handle); }
+        ~State() {
+            pool.reset();
+            ferry_context_destroy(handle);
+        }
 
         static int gather(void* arg, const void* mine, void* all, std::size_t size, void (*idle)(void*),
                           void* idle_arg) {
@@ -167,6 +177,8 @@ private:
 
         Options options;
         ferry_context* handle = nullptr;
+        std::once_flag pool_made;
+        std::shared_ptr<rma::Pool> pool;
     };
 
     std::shared_ptr<State> state_;

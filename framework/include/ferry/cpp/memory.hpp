@@ -24,6 +24,16 @@ struct Remote {
         return {key, offset};
     }
 
+    /// Where a member of the T lies, as in `remote.member(&Node::count)`.
+    template <Plain Member, class Class>
+        requires std::derived_from<T, Class>
+    [[nodiscard]] Remote<Member> member(Member Class::* which) const {
+        alignas(T) static std::byte model[sizeof(T)];  // NOLINT(modernize-avoid-c-arrays)
+        const void* const place = std::addressof(reinterpret_cast<const T*>(model)->*which);
+        const auto distance = static_cast<std::uint64_t>(static_cast<const std::byte*>(place) - model);
+        return (as<std::byte>() + distance).template as<Member>();
+    }
+
     friend Remote operator+(Remote remote, std::uint64_t elements) {
         // Saturating, so that a wild index is out of bounds and never wraps into them.
         std::uint64_t bytes = 0;

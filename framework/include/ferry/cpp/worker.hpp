@@ -45,6 +45,7 @@ public:
         : state_{std::make_unique<State>(context, threads)}, handle_{state_->handle} {}
 
     [[nodiscard]] ferry_worker* native() const { return handle_; }
+    [[nodiscard]] const Context& context() const { return state_->context; }
     [[nodiscard]] std::uint32_t index() const { return ferry_worker_index(handle_); }
     void connect(Peer peer) {
         admit([&] { return ferry_connect(handle_, peer.native()); });

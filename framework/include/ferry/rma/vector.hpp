@@ -1,0 +1,93 @@
+#pragma once
+
+#include <ferry/rma/allocator.hpp>
+
+namespace ferry {
+
+/// A std::vector in registered memory, which keeps its context alive.
+///
+/// A copy is deep, as with any vector. What is counted is the storage: an archive shares it until the peer has read it,
+/// so the vector may be destroyed, assigned to or cleared at once. Change it in no other way while it is_lent().
+template <class T>
+class rma_vector : public std::vector<T, rma::allocator<T>> {
+    static_assert(detail::require_eligible<T>());
+    static_assert(!std::same_as<T, bool>, "ferry: a vector of bool is not contiguous; use std::uint8_t");
+    using Base = std::vector<T, rma::allocator<T>>;
+
+public:
+    /// It has no context, and is there to be assigned to or loaded.
+    rma_vector() = default;
+    explicit rma_vector(const rma::allocator<T>& context) : Base(context) {}
+    rma_vector(const rma::allocator<T>& context, std::size_t count) : Base(count, context) {}
+    rma_vector(const rma::allocator<T>& context, std::size_t count, const T& value) : Base(count, value, context) {}
+    rma_vector(const rma::allocator<T>& context, std::initializer_list<T> values) : Base(values, context) {}
+    template <std::input_iterator Iterator>
+    rma_vector(const rma::allocator<T>& context, Iterator first, Iterator last) : Base(first, last, context) {}
+    rma_vector(Base values) noexcept : Base(std::move(values)) {}
+
+    /// The elements hold whatever the memory did.
+    static rma_vector for_overwrite(const rma::allocator<T>& context, std::size_t count)
+        requires Plain<T>
+    {
+        if (count == 0) {
+            return rma_vector(context);
+        }
+        void* const memory = rma::allocator<T>{context}.allocate(count);
+        return detail::adopt_vector<T>({static_cast<std::byte*>(memory), {context.pool()}}, count);
+    }
+
+    rma_vector(const rma_vector&) = default;
+    rma_vector(rma_vector&&) noexcept = default;
+    ~rma_vector() = default;
+    rma_vector& operator=(rma_vector&&) noexcept = default;
+    rma_vector& operator=(const rma_vector& other) {
+        if (this != &other) {
+            const Base lent = let_go_if_lent();
+            Base::operator=(other);
+        }
+        return *this;
+    }
+    rma_vector& operator=(std::initializer_list<T> values) {
+        assign(values);
+        return *this;
+    }
+
+    void assign(std::size_t count, const T& value) {
+        const Base lent = let_go_if_lent();
+        Base::assign(count, value);
+    }
+    template <std::input_iterator Iterator>
+    void assign(Iterator first, Iterator last) {
+        const Base lent = let_go_if_lent();
+        Base::assign(first, last);
+    }
+    void assign(std::initializer_list<T> values) { assign(values.begin(), values.end()); }
+    void clear() {
+        const Base lent = let_go_if_lent();
+        Base::clear();
+    }
+
+    /// Whether an archive still holds its storage for a peer.
+    [[nodiscard]] bool is_lent() const {
+        return this->capacity() != 0 && this->get_allocator().pool()->holders(this->data()) > 1;
+    }
+
+    /// Its present elements, for peers; see rma_object::remote(). Whatever invalidates data() ends the handle too.
+    [[nodiscard]] detail::RemoteOf<T> remote(std::uint32_t worker = 0) const
+        requires detail::Bitwise<T>
+    {
+        return detail::expose(this->get_allocator().pool(), this->data(), this->size(), worker);
+    }
+
+private:
+    // The caller keeps the result, since its arguments may refer to the old elements.
+    Base let_go_if_lent() {
+        Base old(this->get_allocator());
+        if (is_lent()) {
+            old.swap(*this);
+        }
+        return old;
+    }
+};
+
+}  // namespace ferry

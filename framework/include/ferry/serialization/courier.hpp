@@ -1,0 +1,157 @@
+#pragma once
+
+#include <charconv>
+
+#include <ferry/serialization/dispatcher.hpp>
+
+namespace ferry {
+
+template <class Signature>
+struct Procedure;
+
+/// Names a remote procedure, and fixes its types for both ends:
+/// `constexpr ferry::Procedure<double(Grid, int)> relax{1};`
+template <class Result, class... Parameters>
+struct Procedure<Result(Parameters...)> {
+    std::uint32_t id;
+};
+
+namespace detail {
+
+/// The argument as it was passed, or else converted to the parameter's type.
+template <class Parameter, class Argument>
+decltype(auto) as_parameter(Argument&& argument) {
+    if constexpr (std::same_as<std::remove_cvref_t<decltype(unwrapped(argument))>, Parameter>) {
+        return std::forward<Argument>(argument);
+    } else {
+        static_assert(std::convertible_to<Argument, Parameter>,
+                      "ferry: an argument of this call does not convert to its procedure's parameter");
+        return static_cast<Parameter>(std::forward<Argument>(argument));
+    }
+}
+
+}  // namespace detail
+
+/// Carries objects between workers, as messages and as the arguments and results of calls. Each end has one, with the
+/// same handler id, and its worker must outlive it. It follows the worker's rule for threads.
+///
+/// Sending never waits, so handlers and procedures may do it. Calls from one worker run in the order in which they were
+/// made, as handlers. OutgoingArchive says what becomes of the arguments.
+class Courier {
+public:
+    Courier(Worker& worker, HandlerId id, const ArchiveOptions& options = {})
+        : dispatcher_{std::make_shared<detail::Dispatcher>(worker, id, options)},
+          patience_{peer_timeout(worker.context())} {
+        worker.on(id, [weak = std::weak_ptr{dispatcher_}](const Message& message) {
+            if (const std::shared_ptr<detail::Dispatcher> dispatcher = weak.lock()) {
+                dispatcher->receive(message);
+            }
+        });
+    }
+    Courier(const Courier&) = delete;
+    Courier& operator=(const Courier&) = delete;
+
+    /// Turns new calls away, and waits until peers have read all that it sent, for at most btl_base_peer_timeout. It
+    /// runs no procedure or continuation and reports no error, so flush() first.
+    ~Courier() {
+        detail::call_from_c([&] {
+            exclusively([](detail::Dispatcher& it) { it.begin_to_close(); });
+            for (ferry_completion* unfinished : {&dispatcher_->calls, &dispatcher_->duties}) {
+                if (ferry_wait(dispatcher_->worker, unfinished, patience_.count()) < 0) {
+                    break;
+                }
+            }
+            exclusively([](detail::Dispatcher& it) { it.close(); });
+        });
+    }
+
+    /// `function` takes the arguments, or the calling Peer and then the arguments. What it throws fails the call.
+    template <class Result, class... Parameters, class Function>
+    void serve(Procedure<Result(Parameters...)> procedure, Function function) {
+        auto service = std::make_shared<detail::Dispatcher::Service>(
+            [&dispatcher = *dispatcher_, kept = std::make_shared<Function>(std::move(function))](
+                Peer caller, IncomingArchive& archive) {
+                auto arguments = archive.load<std::tuple<std::remove_cvref_t<Parameters>...>>();
+                const auto run = [&]() -> std::remove_cvref_t<Result> {
+                    return static_cast<std::remove_cvref_t<Result>>(invoke(*kept, caller, std::move(arguments)));
+                };
+                if constexpr (std::is_void_v<Result>) {
+                    run();
+                    return dispatcher.archive();
+                } else {
+                    return dispatcher.archive(run());
+                }
+            });
+        exclusively([&](detail::Dispatcher& it) { it.services[procedure.id] = std::move(service); });
+    }
+
+    template <class Result, class... Parameters, class... Arguments>
+        requires(sizeof...(Parameters) == sizeof...(Arguments))
+    Future<std::remove_cvref_t<Result>> call(Peer to, Procedure<Result(Parameters...)> procedure,
+                                             Arguments&&... arguments) {
+        auto outcome = std::make_shared<detail::OutcomeOf<std::remove_cvref_t<Result>>>(dispatcher_->worker);
+        start<Parameters...>(to, procedure.id, outcome, std::forward<Arguments>(arguments)...);
+        return Future{std::move(outcome)};
+    }
+
+    /// A message: a call that nobody waits for.
+    template <class... Parameters, class... Arguments>
+        requires(sizeof...(Parameters) == sizeof...(Arguments))
+    void send(Peer to, Procedure<void(Parameters...)> procedure, Arguments&&... arguments) {
+        start<Parameters...>(to, procedure.id, std::make_shared<detail::OutcomeOf<void>>(dispatcher_->worker),
+                             std::forward<Arguments>(arguments)...);
+    }
+
+    /// Progresses until none of its calls and messages is under way.
+    void flush(Timeout timeout = forever) {
+        detail::check_progress(ferry_wait(dispatcher_->worker, &dispatcher_->calls, timeout.count()));
+    }
+
+    /// Hears of the failures that no Future will. Without it, the call that progresses the worker throws them.
+    void on_error(std::function<void(Peer, const Error&)> function) {
+        exclusively([&](detail::Dispatcher& it) { it.on_error = std::move(function); });
+    }
+
+private:
+    static Timeout peer_timeout(const Context& context) {
+        const std::string_view text = context.parameter("btl_base_peer_timeout").value;
+        double seconds = 0;
+        std::from_chars(text.data(), text.data() + text.size(), seconds);
+        return std::chrono::duration_cast<Timeout>(std::chrono::duration<double>{seconds});
+    }
+
+    template <class Function, class... Values>
+    static decltype(auto) invoke(Function& function, Peer caller, std::tuple<Values...>&& arguments) {
+        try {
+            if constexpr (std::invocable<Function&, Values...>) {
+                return std::apply(function, std::move(arguments));
+            } else {
+                static_assert(std::invocable<Function&, Peer, Values...>,
+                              "ferry: this function does not take its procedure's parameters, by value or by const "
+                              "or rvalue reference, with or without a ferry::Peer before them");
+                return std::apply(std::bind_front(std::ref(function), caller), std::move(arguments));
+            }
+        } catch (const std::exception& problem) {
+            throw Error{FERRY_ERR_REMOTE, problem.what()};
+        } catch (...) {
+            throw Error{FERRY_ERR_REMOTE, "it threw something that is no std::exception"};
+        }
+    }
+
+    template <class... Parameters, class... Arguments>
+    void start(Peer to, std::uint32_t procedure, std::shared_ptr<detail::Outcome> outcome, Arguments&&... arguments) {
+        detail::Written archive = dispatcher_->archive(
+            detail::as_parameter<std::remove_cvref_t<Parameters>>(std::forward<Arguments>(arguments))...);
+        exclusively([&](detail::Dispatcher& it) { it.call(to, procedure, std::move(archive), std::move(outcome)); });
+    }
+
+    template <class Step>
+    void exclusively(Step step) {
+        detail::exclusively(dispatcher_->worker, [&] { step(*dispatcher_); });
+    }
+
+    std::shared_ptr<detail::Dispatcher> dispatcher_;
+    Timeout patience_;
+};
+
+}  // namespace ferry

@@ -1,0 +1,133 @@
+#pragma once
+
+#include <variant>
+
+#include <ferry/serialization/incoming.hpp>
+
+namespace ferry {
+namespace detail {
+
+/// Runs `function` while no handler of the worker runs, and passes its exception on.
+template <class Function>
+void exclusively(ferry_worker* worker, Function function) {
+    std::exception_ptr thrown;
+    auto guarded = [&]() noexcept {
+        try {
+            function();
+        } catch (...) {
+            thrown = std::current_exception();
+        }
+    };
+    check(ferry_run_as_handler(worker, [](void* arg) { (*static_cast<decltype(guarded)*>(arg))(); }, &guarded));
+    if (thrown) {
+        std::rethrow_exception(thrown);
+    }
+}
+
+/// Counts as pending for as long as it lives. Only for code that runs as a handler.
+class Unfinished {
+public:
+    explicit Unfinished(ferry_completion& count) : count_{&count} { add(1); }
+    Unfinished(Unfinished&& other) noexcept : count_{std::exchange(other.count_, nullptr)} {}
+    Unfinished& operator=(Unfinished&&) = delete;
+    ~Unfinished() { add(UINT32_MAX); }
+
+private:
+    void add(std::uint32_t amount) {
+        if (count_ != nullptr) {
+            __atomic_store_n(&count_->pending, count_->pending + amount, __ATOMIC_RELEASE);
+        }
+    }
+
+    ferry_completion* count_;
+};
+
+/// How a call ends, shared by its Future and the dispatcher.
+struct Outcome {
+    explicit Outcome(ferry_worker* its_worker) : worker{its_worker} {}
+    Outcome(const Outcome&) = delete;
+    Outcome& operator=(const Outcome&) = delete;
+    virtual ~Outcome() = default;
+
+    virtual void load(IncomingArchive& archive) = 0;
+    [[nodiscard]] bool ready() const { return __atomic_load_n(&done.pending, __ATOMIC_ACQUIRE) == 0; }
+
+    ferry_worker* worker;
+    ferry_completion done{nullptr, 1, FERRY_DONE};
+    std::optional<Error> error;
+    std::function<void(std::shared_ptr<Outcome>)> continuation;
+};
+
+template <class Result>
+struct OutcomeOf final : Outcome {
+    using Outcome::Outcome;
+    using Value = std::conditional_t<std::is_void_v<Result>, std::tuple<>, Result>;
+
+    void load(IncomingArchive& archive) override { value.emplace(archive.load<Value>()); }
+
+    std::optional<Value> value;
+};
+
+}  // namespace detail
+
+/// The result of a remote call. Dropping it does not wait; a failure that follows goes to Courier::on_error().
+template <class Result>
+class [[nodiscard]] Future {
+public:
+    Future() = default;
+    explicit Future(std::shared_ptr<detail::OutcomeOf<Result>> outcome) : outcome_{std::move(outcome)} {}
+    Future(Future&&) noexcept = default;
+    Future& operator=(Future&&) noexcept = default;
+    ~Future() = default;
+
+    /// False once get() or then() has spent it.
+    [[nodiscard]] bool valid() const { return outcome_ != nullptr; }
+    [[nodiscard]] bool ready() const { return outcome().ready(); }
+
+    /// Progresses the worker until the result is there, and throws the call's error. After FERRY_ERR_TIMEOUT the call
+    /// goes on, and the future stays valid.
+    Result get(Timeout timeout = forever) {
+        if (!ready()) {
+            detail::check_progress(ferry_wait(outcome_->worker, &outcome_->done, timeout.count()));
+        }
+        const auto spent = std::move(outcome_);
+        if (spent->error) {
+            throw Error{*spent->error};
+        }
+        if constexpr (!std::is_void_v<Result>) {
+            return std::move(*spent->value);
+        }
+    }
+
+    /// Gives this future to `function` once it is ready: now, or later as a handler.
+    template <std::invocable<Future> Function>
+    void then(Function function) && {
+        bool now = ready();
+        if (!now) {
+            detail::exclusively(outcome_->worker, [&] {
+                now = ready();
+                if (!now) {
+                    std::exchange(outcome_, nullptr)->continuation =
+                        [kept = std::make_shared<Function>(std::move(function))](std::shared_ptr<detail::Outcome> it) {
+                            (*kept)(Future{std::static_pointer_cast<detail::OutcomeOf<Result>>(std::move(it))});
+                        };
+                }
+            });
+        }
+        if (now) {
+            function(std::move(*this));
+        }
+    }
+
+private:
+    [[nodiscard]] detail::Outcome& outcome() const {
+        if (!outcome_) {
+            throw Error{FERRY_ERR_MISUSE, "this future has no call, or has given its result already"};
+        }
+        return *outcome_;
+    }
+
+    std::shared_ptr<detail::OutcomeOf<Result>> outcome_;
+};
+
+}  // namespace ferry

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <ferry/cpp/worker.hpp>
+#include <ferry/serialization/output.hpp>
+
+namespace ferry {
+namespace detail {
+
+template <class T>
+const T& unwrapped(const T& value) {
+    return value;
+}
+template <class T>
+const T& unwrapped(const std::reference_wrapper<T>& value) {
+    return value.get();
+}
+
+/// How a value is passed says how long its ordinary memory will last.
+template <class Value>
+void save_as_passed(OutputArchive& archive, Writer& writer, Value&& value) {
+    if constexpr (InstanceOf<std::remove_cvref_t<Value>, std::reference_wrapper>) {
+        archive.save_lasting(value.get());
+    } else if constexpr (std::same_as<Value, std::remove_cvref_t<Value>> && std::move_constructible<Value> &&
+                         !std::is_trivially_copyable_v<Value>) {
+        const auto kept = std::make_shared<const Value>(std::forward<Value>(value));
+        writer.keep(kept);
+        archive.save_lasting(*kept);
+    } else {
+        archive(value);
+    }
+}
+
+template <class... Values>
+Written write(const Context& context, std::uint32_t worker, const ArchiveOptions& options, Values&&... values) {
+    Writer writer{&context, worker, options};
+    OutputArchive archive{writer};
+    (save_as_passed(archive, writer, std::forward<Values>(values)), ...);
+    archive.serializeDeferments();
+    return std::move(writer).finish();
+}
+
+}  // namespace detail
+
+/// Values, serialized. Send its message() by any means, and keep it until the receiver has fetched the chunks; a
+/// Courier does both.
+///
+/// RMA containers are shared with it, however they are passed. Large arrays in ordinary memory are sent from where
+/// they lie if their value is moved in, or lent with std::cref(), and are otherwise copied.
+class OutgoingArchive {
+public:
+    /// `worker` serves the reads that must be emulated.
+    template <class... Values>
+    OutgoingArchive(const Worker& worker, const ArchiveOptions& options, Values&&... values)
+        : written_{detail::write(worker.context(), worker.index(), options, std::forward<Values>(values)...)} {}
+
+    /// At most max_archive_message bytes.
+    [[nodiscard]] Bytes message() const { return written_.message; }
+    [[nodiscard]] std::span<const Chunk> chunks() const { return written_.chunks; }
+    [[nodiscard]] ArchiveSize size() const { return written_.size; }
+
+private:
+    detail::Written written_;
+};
+
+/// What an OutgoingArchive of the values would measure. It copies and registers nothing.
+template <class... Values>
+ArchiveSize archive_size(const ArchiveOptions& options, const Values&... values) {
+    detail::Writer writer{nullptr, 0, options};
+    OutputArchive archive{writer};
+    (archive(detail::unwrapped(values)), ...);
+    archive.serializeDeferments();
+    return std::move(writer).finish().size;
+}
+
+}  // namespace ferry

@@ -1,0 +1,100 @@
+// The cereal archive that saves.
+#pragma once
+
+#include <ferry/rma/object.hpp>
+#include <ferry/serialization/ownership.hpp>
+#include <ferry/serialization/writer.hpp>
+
+namespace ferry {
+
+/// What users' save and serialize functions are given. OutgoingArchive makes one.
+class OutputArchive : public cereal::OutputArchive<OutputArchive, cereal::AllowEmptyClassElision> {
+    using Base = cereal::OutputArchive<OutputArchive, cereal::AllowEmptyClassElision>;
+
+public:
+    explicit OutputArchive(detail::Writer& writer) : Base{this}, writer_{writer} {}
+
+    /// For an object that will outlive the chunks.
+    template <class T>
+    void save_lasting(const T& object) {
+        ownership_.set_root({reinterpret_cast<const std::byte*>(std::addressof(object)), sizeof object});
+        (*this)(object);
+        ownership_.clear_root();
+    }
+
+private:
+    template <detail::Compound T>
+    friend void prologue(OutputArchive& archive, const T& object) {
+        archive.ownership_.enter(object);
+    }
+    template <detail::Compound T>
+    friend void epilogue(OutputArchive& archive, const T&) {
+        archive.ownership_.leave();
+    }
+
+    template <class T>
+        requires std::is_arithmetic_v<T>
+    friend void CEREAL_SAVE_FUNCTION_NAME(OutputArchive& archive, const T& value) {
+        archive.writer_.write_inline(bytes_of(value));
+    }
+
+    template <class T>
+    friend void CEREAL_SAVE_FUNCTION_NAME(OutputArchive& archive, const cereal::NameValuePair<T>& named) {
+        archive(named.value);
+    }
+
+    template <class T>
+    friend void CEREAL_SAVE_FUNCTION_NAME(OutputArchive& archive, const cereal::SizeTag<T>& tag) {
+        archive.writer_.write_count(static_cast<std::uint64_t>(tag.size));
+    }
+
+    template <class T>
+    friend void CEREAL_SAVE_FUNCTION_NAME(OutputArchive& archive, const cereal::BinaryData<T>& array) {
+        const Bytes bytes{static_cast<const std::byte*>(static_cast<const void*>(array.data)), array.size};
+        archive.writer_.write_array(bytes, alignof(std::max_align_t), archive.ownership_.lasts(bytes));
+    }
+
+    template <detail::Bitwise T>
+        requires(!std::same_as<T, bool>)
+    friend void CEREAL_SAVE_FUNCTION_NAME(OutputArchive& archive, const std::vector<T, rma::allocator<T>>& vector) {
+        const Bytes bytes = std::as_bytes(std::span{vector});
+        archive.writer_.write_count(vector.size());
+        // The vector's end would run the destructors at once, whoever holds the block.
+        if constexpr (std::is_trivially_destructible_v<T>) {
+            archive.writer_.write_pooled(bytes, alignof(T), vector.get_allocator().pool());
+        } else {
+            archive.writer_.write_copy(bytes, alignof(T));
+        }
+    }
+
+    // Handles of one object arrive as handles of one object.
+    template <class T>
+    friend void CEREAL_SAVE_FUNCTION_NAME(OutputArchive& archive, const rma_object<T>& object) {
+        const auto& state = detail::RmaAccess::state_of(object);
+        const std::uint32_t id = archive.registerSharedPointer(state);
+        archive(id);
+        if ((id & cereal::detail::msb_32bit) == 0) {
+            return;
+        }
+        if constexpr (detail::Bitwise<T>) {
+            archive.writer_.write_count(state->count);
+            archive.writer_.keep(state);
+            archive.writer_.write_pooled(std::as_bytes(std::span{state->data(), state->count}),
+                                         alignof(typename rma_object<T>::element_type), state->pool());
+        } else {
+            archive(*object);
+        }
+    }
+
+    template <class T>
+    friend void CEREAL_SAVE_FUNCTION_NAME(OutputArchive& archive, const Remote<T>& remote) {
+        archive.writer_.write_inline(bytes_of(remote));
+    }
+
+    detail::Writer& writer_;
+    detail::Ownership ownership_;
+};
+
+}  // namespace ferry
+
+CEREAL_REGISTER_ARCHIVE(ferry::OutputArchive)

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <ferry/rma/pool.hpp>
+#include <ferry/serialization/format.hpp>
+
+namespace ferry::detail {
+
+struct ReceivedChunk {
+    ChunkRecord record;
+    Block block{};
+};
+
+/// Reads the stream of an archive whose chunks have all arrived. Every length is checked against what is left.
+class Reader {
+public:
+    Reader(Bytes inline_bytes, std::span<ReceivedChunk> chunks, const std::shared_ptr<rma::Pool>& pool)
+        : inline_{inline_bytes}, chunks_{chunks}, pool_{pool}, left_{inline_bytes.size()} {
+        for (const ReceivedChunk& chunk : chunks) {
+            left_ += chunk.record.size;
+        }
+        least_left_ = left_;
+        credit_ = 16 * left_ + 65536;
+    }
+
+    [[nodiscard]] const std::shared_ptr<rma::Pool>& pool() const { return pool_; }
+
+    void read(void* destination, std::size_t size) {
+        require(size, 1);
+        left_ -= size;
+        for (auto* to = static_cast<std::byte*>(destination); size != 0;) {
+            if (run_.empty()) {
+                run_ = next_run();
+            }
+            const std::size_t length = std::min(size, run_.size());
+            std::memcpy(to, run_.data(), length);
+            run_ = run_.subspan(length);
+            to += length;
+            size -= length;
+        }
+    }
+
+    /// Of elements that take at least `element` bytes each.
+    std::uint64_t read_count(std::size_t element = 1) {
+        std::uint64_t count = 0;
+        read(&count, sizeof count);
+        require(count, element);
+        least_left_ = std::min(least_left_, left_ - count);
+        return count;
+    }
+
+    /// The next bytes in a block of the pool: the very one into which they were read, if they are a chunk.
+    Block take(std::size_t size, std::size_t alignment) {
+        require(size, 1);
+        if (run_.empty() && at_chunk() && chunks_.front().record.size == size &&
+            reinterpret_cast<std::uintptr_t>(chunks_.front().block.get()) % alignment == 0) {
+            left_ -= size;
+            return std::move(pass_chunk().block);
+        }
+        Block block = allocate_block(pool_, size, alignment);
+        read(block.get(), size);
+        return block;
+    }
+
+    /// For how many of `count` elements room may be made before they have been read. Elements may be far larger in
+    /// memory than here, so what an archive can have allocated on its word alone is bounded by its own size.
+    std::size_t afford(std::size_t count, std::size_t element) {
+        count = std::min(count, credit_ / element);
+        credit_ -= count * element;
+        return count;
+    }
+
+    /// All that may be left is the padding for a count.
+    void finish() const {
+        if (left_ != 0 && least_left_ != 0) {
+            throw_bad_archive(std::to_string(left_) + " bytes are left over");
+        }
+    }
+
+private:
+    void require(std::uint64_t count, std::size_t element) const {
+        if (count > left_ / element) [[unlikely]] {
+            throw_bad_archive("it calls for " + std::to_string(count) + " times " + std::to_string(element) +
+                              " bytes where " + std::to_string(left_) + " are left");
+        }
+    }
+
+    [[nodiscard]] bool at_chunk() const { return !chunks_.empty() && chunks_.front().record.position == position_; }
+
+    ReceivedChunk& pass_chunk() { return std::exchange(chunks_, chunks_.subspan(1)).front(); }
+
+    Bytes next_run() {
+        if (at_chunk()) {
+            ReceivedChunk& chunk = pass_chunk();
+            being_copied_ = std::move(chunk.block);
+            return {being_copied_.get(), chunk.record.size};
+        }
+        const std::size_t start =
+            std::exchange(position_, chunks_.empty() ? inline_.size() : chunks_.front().record.position);
+        return inline_.subspan(start, position_ - start);
+    }
+
+    Bytes inline_;
+    std::span<ReceivedChunk> chunks_;  // those after the run
+    const std::shared_ptr<rma::Pool>& pool_;
+    Bytes run_;                 // what is left of the present chunk, or of the inline bytes before the next
+    std::size_t position_ = 0;  // how many inline bytes come before the run's end
+    Block being_copied_;
+    std::uint64_t left_;
+    std::uint64_t least_left_;
+    std::uint64_t credit_;
+};
+
+}  // namespace ferry::detail

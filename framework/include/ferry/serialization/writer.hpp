@@ -1,0 +1,166 @@
+#pragma once
+
+#include <ferry/rma/pool.hpp>
+#include <ferry/serialization/format.hpp>
+
+namespace ferry {
+
+enum class ChunkKind {
+    rma,      ///< in the RMA pool, whose key it carries
+    pointer,  ///< in ordinary memory, which is registered for as long as the archive lives
+    copied    ///< into the pool, since the original might not have lasted
+};
+
+struct Chunk {
+    ChunkKind kind;
+    Bytes data;
+};
+
+namespace detail {
+
+/// A message, and all that must live until its chunks have been read.
+struct Written {
+    std::vector<std::byte> message;
+    std::vector<Chunk> chunks;
+    ArchiveSize size;
+    std::vector<std::shared_ptr<const void>> objects;
+    std::vector<Block> blocks;
+    std::vector<Region<>> regions;  // last, so that they end before their memory
+};
+
+/// Builds an archive. Without a context it only counts, along the same path.
+class Writer {
+public:
+    Writer(const Context* context, std::uint32_t worker, const ArchiveOptions& options)
+        : context_{context},
+          pool_{context != nullptr ? rma::Pool::of(*context) : nullptr},
+          worker_{worker},
+          threshold_{std::max<std::size_t>(options.zero_copy_threshold, 1)} {
+        begin_message();
+    }
+
+    void write_inline(Bytes bytes) {
+        if (!counts_only()) {
+            out_.message.insert(out_.message.end(), bytes.begin(), bytes.end());
+        }
+        inline_size_ += bytes.size();
+    }
+
+    /// The reader believes no count that exceeds the bytes left, so elements that write nothing are padded for.
+    void write_count(std::uint64_t count) {
+        write_inline(bytes_of(count));
+        least_total_ = std::max(least_total_, total() + count);
+    }
+
+    /// An array anywhere in memory, which `lasts` if it will outlive the archive.
+    void write_array(Bytes bytes, std::size_t alignment, bool lasts) {
+        if (bytes.size() < threshold_) {
+            write_inline(bytes);
+        } else {
+            write_chunk(bytes, alignment, lasts ? hold_block(pool_, bytes.data()) : nullptr, lasts);
+        }
+    }
+
+    /// An array in a block of some context's pool, which holding the block preserves.
+    void write_pooled(Bytes bytes, std::size_t alignment, const std::shared_ptr<rma::Pool>& pool) {
+        write_chunk(bytes, alignment, counts_only() ? nullptr : hold_block(pool, bytes.data()), true);
+    }
+
+    void write_copy(Bytes bytes, std::size_t alignment) { write_chunk(bytes, alignment, nullptr, false); }
+
+    void keep(std::shared_ptr<const void> object) { out_.objects.push_back(std::move(object)); }
+
+    Written finish() && {
+        if (total() < least_total_) {
+            inline_size_ += least_total_ - total();
+            out_.message.resize(counts_only() ? 0 : sizeof(ArchiveHeader) + inline_size_);
+        }
+        end_message(ArchiveHeader::plain);
+        if (out_.size.message > max_archive_message) {
+            const std::vector<std::byte> whole = std::move(out_.message);
+            begin_message();
+            add_chunk(out_.size.message, 8, [&] { return place_copy(whole, 8); });
+            end_message(ArchiveHeader::folded);
+        }
+        return std::move(out_);
+    }
+
+private:
+    [[nodiscard]] bool counts_only() const { return context_ == nullptr; }
+    [[nodiscard]] std::uint64_t total() const { return inline_size_ + out_.size.chunk_bytes; }
+
+    void begin_message() {
+        constexpr std::size_t usual_size = 256;
+        out_.message.reserve(counts_only() ? 0 : usual_size);
+        out_.message.resize(counts_only() ? 0 : sizeof(ArchiveHeader));
+        records_.clear();
+        inline_size_ = chunks_ = 0;
+    }
+
+    void end_message(std::uint32_t format) {
+        out_.size.message = sizeof(ArchiveHeader) + inline_size_ + chunks_ * sizeof(ChunkRecord);
+        if (!counts_only()) {
+            const ArchiveHeader header{0, format, chunks_, inline_size_};
+            const Bytes records = std::as_bytes(std::span{records_});
+            out_.message.insert(out_.message.end(), records.begin(), records.end());
+            std::memcpy(out_.message.data(), &header, sizeof header);
+            seal(out_.message);
+        }
+    }
+
+    void write_chunk(Bytes bytes, std::size_t alignment, Block held, bool lasts) {
+        add_chunk(bytes.size(), alignment, [&] {
+            const bool in_own_pool = held && held.get_deleter().pool == pool_;
+            if (held) {
+                out_.blocks.push_back(std::move(held));
+            }
+            return in_own_pool ? place_pooled(ChunkKind::rma, bytes)
+                   : lasts     ? place_pointer(bytes)
+                               : place_copy(bytes, alignment);
+        });
+    }
+
+    template <class Place>
+    void add_chunk(std::size_t size, std::size_t alignment, Place place) {
+        if (size == 0) {
+            return;
+        }
+        if (!counts_only()) {
+            records_.push_back(
+                {inline_size_, size, std::min<std::uint64_t>(alignment, ChunkRecord::largest_alignment), place()});
+        }
+        ++chunks_;
+        ++out_.size.chunks;
+        out_.size.chunk_bytes += size;
+    }
+
+    Remote<> place_pooled(ChunkKind kind, Bytes bytes) {
+        out_.chunks.push_back({kind, bytes});
+        return pool_->remote(bytes.data(), worker_);
+    }
+
+    Remote<> place_pointer(Bytes bytes) {
+        out_.chunks.push_back({ChunkKind::pointer, bytes});
+        const std::span<std::byte> memory{const_cast<std::byte*>(bytes.data()), bytes.size()};
+        return out_.regions.emplace_back(*context_, memory, RegionOptions{Access::read, worker_}).remote();
+    }
+
+    Remote<> place_copy(Bytes bytes, std::size_t alignment) {
+        std::byte* const copy = out_.blocks.emplace_back(allocate_block(pool_, bytes.size(), alignment)).get();
+        std::memcpy(copy, bytes.data(), bytes.size());
+        return place_pooled(ChunkKind::copied, {copy, bytes.size()});
+    }
+
+    const Context* context_;
+    std::shared_ptr<rma::Pool> pool_;
+    std::uint32_t worker_;
+    std::size_t threshold_;
+    Written out_;
+    std::vector<ChunkRecord> records_;
+    std::uint32_t chunks_ = 0;  // of the present message
+    std::uint64_t inline_size_ = 0;
+    std::uint64_t least_total_ = 0;
+};
+
+}  // namespace detail
+}  // namespace ferry

@@ -1,0 +1,148 @@
+// Remote calls between two ranks in one thread: how they fail and end.
+#include <thread>
+
+#include <ferry/serialization.hpp>
+
+#include "api/pair.hpp"
+
+using namespace ferry;
+using namespace ferry::test;
+
+namespace {
+
+constexpr HandlerId line{5};
+constexpr Procedure<std::string(const std::string&, int)> repeat{1};
+constexpr Procedure<void(rma_vector<int>)> store{2};
+
+void serve_repeat(Courier& courier) {
+    courier.serve(repeat, [](const std::string& text, int times) {
+        if (times < 0) {
+            throw std::domain_error{"no such number"};
+        }
+        return std::string(text.size() * times, text.at(0));
+    });
+}
+
+struct Ends : Pair {
+    explicit Ends(const Parameters& parameters = {}) : Pair{parameters} {}
+
+    template <class Result>
+    Result get(Future<Result> future) {
+        run_both(near, far, [&] { return future.ready(); });
+        return future.get();
+    }
+
+    Worker near{first};
+    Worker far{second};
+    std::optional<Courier> caller{std::in_place, near, line};
+    std::optional<Courier> callee{std::in_place, far, line};
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(Ends, "a call that fails says where and why, and the next one works") {
+    check_fails([&] { return get(caller->call(1, repeat, "a", 1)); }, FERRY_ERR_NO_HANDLER,
+                {"procedure 1 on rank 1", "not served"});
+    serve_repeat(*callee);
+    check_fails([&] { return get(caller->call(1, repeat, "a", -1)); }, FERRY_ERR_REMOTE, {"no such number"});
+    check_fails([&] { return get(caller->call(1, Procedure<std::string(int)>{1}, 3)); }, FERRY_ERR_PROTOCOL,
+                {"other types"});
+    check_fails([&] { return get(caller->call(1, Procedure<int(std::string, int)>{1}, "a", 9000)); },
+                FERRY_ERR_PROTOCOL, {"left over"});
+    check_fails([&] { return caller->call(7, repeat, "a", 1); }, FERRY_ERR_ARGUMENT, {"7"});
+    CHECK(get(caller->call(1, repeat, "ab", 2)) == "aaaa");
+    near.send(1, line, bytes_of(1));
+    check_fails([&] { far.progress(); }, FERRY_ERR_PROTOCOL, {"belongs to a Courier"});
+    callee.reset();
+    check_fails([&] { return get(caller->call(1, repeat, "a", 1)); }, FERRY_ERR_NO_HANDLER, {"no handler 5"});
+}
+
+TEST_CASE_METHOD(Ends, "the failure of a message is thrown by progress, or goes to on_error") {
+    caller->send(1, store, rma_vector<int>{first, 5});
+    check_fails([&] { run_both(near, far, [] { return false; }); }, FERRY_ERR_NO_HANDLER, {"procedure 2"});
+    int heard = 0;
+    caller->on_error([&](Peer peer, const Error&) { heard += static_cast<int>(peer.rank); });
+    static_cast<void>(caller->call(1, repeat, "a", 1));
+    run_both(near, far, [&] { return heard == 1; });
+    CHECK(rma::Pool::of(first)->usage().blocks == 0);
+}
+
+TEST_CASE_METHOD(Ends, "a future times out and goes on, gives its result once, or hands it to a continuation") {
+    serve_repeat(*callee);
+    Future<std::string> future = caller->call(1, repeat, "a", 1);
+    check_fails([&] { return future.get(1ms); }, FERRY_ERR_TIMEOUT);
+    check_fails([&] { caller->flush(1ms); }, FERRY_ERR_TIMEOUT);
+    std::string results;
+    caller->call(1, repeat, "b", 2).then([&](Future<std::string> ready) { results += ready.get(); });
+    run_both(near, far, [&] { return !results.empty(); });
+    std::move(future).then([&](Future<std::string> ready) { results += ready.get(); });
+    CHECK(results == "bba");
+    check_fails([&] { return future.get(); }, FERRY_ERR_MISUSE);  // NOLINT(*-use-after-move, *.Move)
+}
+
+TEST_CASE("a Courier that gives up on a slow peer leaves it the data") {
+    Ends ends{{{"btl_base_peer_timeout", "0.05"}}};
+    rma_vector<int> stored;
+    ends.callee->serve(store, [&](rma_vector<int> values) { stored = std::move(values); });
+    Future<void> future = ends.caller->call(1, store, rma_vector<int>{ends.first, 100, 1});
+    ends.caller.reset();
+    check_fails([&] { future.get(); }, FERRY_ERR_CANCELLED, {"destroyed"});
+    const rma_vector<int> successor{ends.first, 100, 2};
+    run_both(ends.near, ends.far, [&] { return !stored.empty(); });
+    CHECK(stored[99] == 1);
+}
+
+TEST_CASE_METHOD(Ends, "a procedure may destroy its Courier") {
+    callee->serve(store, [&](const rma_vector<int>&) { callee.reset(); });
+    Future<void> last = caller->call(1, store, rma_vector<int>{first, 5});
+    check_fails([&] { get(caller->call(1, store, rma_vector<int>{})); }, FERRY_ERR_NO_HANDLER);
+    get(std::move(last));
+}
+
+TEST_CASE("threads share the Courier of a locked worker") {
+    const Context context{{.parameters = {{"btl_base_credits", "2"}}}};
+    Worker worker{context, Threads::any};
+    Courier courier{worker, line};
+    serve_repeat(courier);
+    std::atomic<int> right = 0;
+    const auto ask = [&](char letter) {
+        for (int times = 0; times < 200; ++times) {
+            right += courier.call(0, repeat, std::string(100, letter), times).get(patience) ==
+                             std::string(100 * times, letter)
+                         ? 1
+                         : 0;
+        }
+    };
+    {
+        const std::array threads{std::jthread{ask, 'a'}, std::jthread{ask, 'b'}, std::jthread{ask, 'c'}};
+    }
+    CHECK(right == 600);
+}
+
+TEST_CASE("a watch completes when room comes, when its peer ends or with its worker, and can be withdrawn") {
+    std::optional<Pair> pair{std::in_place, Parameters{{"btl_base_credits", "1"}}};
+    std::optional<Worker> near{std::in_place, pair->first};
+    std::optional<Worker> far{std::in_place, pair->second};
+    near->on_error([](Peer, const Error&) {});
+    far->on(line, [](const Message&) {});
+    ferry_completion room{};
+    ferry_completion peer{};
+    Completion request;
+    REQUIRE(near->try_request(1, line, {}, request) == Post::posted);
+    REQUIRE(near->try_request(1, line, {}, request) == Post::retry);
+    CHECK(ferry_watch_room(near->native(), &room) == FERRY_POSTED);
+    CHECK(ferry_watch_peer(near->native(), {1, 0}, &peer) == FERRY_POSTED);
+    CHECK(ferry_wait(near->native(), &room, 1000000) == FERRY_ERR_TIMEOUT);
+    run_both(*near, *far, [&] { return room.pending == 0; });
+    CHECK(request.outstanding() == 0);
+
+    CHECK(ferry_watch_peer(near->native(), {1, 0}, &room) == FERRY_POSTED);
+    CHECK((ferry_forget(near->native(), &room) == FERRY_DONE && room.pending == 0 && peer.pending == 1));
+    far.reset();
+    pair.reset();
+    CHECK(ferry_wait(near->native(), &peer, patience.count()) == FERRY_ERR_PEER_FAILED);
+    CHECK(ferry_watch_peer(near->native(), {1, 0}, &peer) == FERRY_ERR_PEER_FAILED);
+    CHECK(ferry_watch_peer(near->native(), {0, 0}, &room) == FERRY_POSTED);
+    near.reset();
+    CHECK((room.pending == 0 && room.status == FERRY_ERR_CANCELLED));
+}
