@@ -1,4 +1,5 @@
 // Archives within one process.
+#include <cereal/archives/binary.hpp>
 #include <random>
 
 #include <ferry/btl.h>
@@ -52,10 +53,11 @@ struct Shape2d {
 struct Polygon final : Shape2d {
     [[nodiscard]] int corners() const override { return static_cast<int>(points.size()); }
     void serialize(auto& archive, std::uint32_t version) {
-        archive(points);
+        archive(points, weight);
         version_seen = version;
     }
     std::vector<float> points;
+    rma_object<int> weight;
     std::uint32_t version_seen = 0;
 };
 
@@ -108,6 +110,40 @@ struct Computed {
 
 struct Minimal {
     [[nodiscard]] std::string save_minimal(const auto&) const { return std::string(9000, 'm'); }  // NOLINT
+};
+
+struct Key {
+    auto operator<=>(const Key&) const = default;
+    int number;
+};
+
+// Users' own functions for standard containers. This one saves temporaries.
+void save(auto& archive, const std::map<Key, int>& map) {
+    for (const auto& [key, value] : map) {
+        archive(std::vector<int>(5000, key.number + value));
+    }
+}
+void save(auto& archive, const std::vector<Key>& keys) { archive(keys.at(0).number); }
+void load(auto& archive, std::vector<Key>& keys) { archive(keys.emplace_back().number); }
+
+/// Far larger in memory than in an archive, and it knows where it was loaded.
+struct Sparse {
+    void save(auto&) const {}
+    void load(auto&) { place = this; }
+    const Sparse* place = nullptr;
+    std::array<char, 4096> room{};
+};
+
+class Private {
+public:
+    explicit Private(int number) : number_{number} {}
+    bool operator==(const Private&) const = default;
+
+private:
+    friend cereal::access;
+    Private() = default;
+    void serialize(auto& archive) { archive(number_); }
+    int number_ = 0;
 };
 
 struct Node {
@@ -207,6 +243,43 @@ TEST_CASE_METHOD(Fixture, "what lives only while it is saved is copied, and memb
     CHECK(texts.at(0) == std::string(9000, 'm'));
 }
 
+TEST_CASE_METHOD(Fixture, "only what the value alone owns is sent in place") {
+    using Large = std::vector<int>;
+    const Large large(5000, 1);
+    CHECK(kinds_of({worker,
+                    {},
+                    std::map<int, Large>{{1, large}, {2, {}}, {3, large}},
+                    std::deque<Large>(2, large),
+                    std::make_unique<Large>(large)}) == "ppppp");
+    CHECK(kinds_of({worker, {}, std::make_shared<Large>(large)}) == "c");
+    auto polygon = std::make_unique<Polygon>();
+    polygon->points.resize(3000);
+    CHECK(kinds_of({worker, {}, std::unique_ptr<Shape2d>{std::move(polygon)}}) == "p");
+
+    const OutgoingArchive temporaries{worker, {}, std::map<Key, int>{{{1}, 2}, {{3}, 4}}};
+    CHECK(kinds_of(temporaries) == "cc");
+    CHECK(load<std::array<Large, 2>>(temporaries.message()) == std::array{Large(5000, 3), Large(5000, 7)});
+}
+
+TEST_CASE_METHOD(Fixture, "vectors of bytes, complex numbers and small arrays are arrays too") {
+    const std::tuple values{std::vector<std::byte>(9000, std::byte{1}), std::vector<std::complex<float>>(2000, {1, 2}),
+                            std::vector<std::array<double, 3>>(400, {1, 2, 3})};
+    CHECK(kinds_of({worker, {}, std::cref(values)}) == "ppp");
+    CHECK(through(values) == values);
+}
+
+TEST_CASE_METHOD(Fixture, "users' overloads and private constructors are used, and loaded elements stay in place") {
+    CHECK(through(std::vector<Key>{{5}, {6}}) == std::vector<Key>{{5}});
+    CHECK(through(Private{7}) == Private{7});
+    const std::vector<Sparse> sparse = through(std::vector<Sparse>(1000));
+    CHECK(std::ranges::count_if(sparse, [](const Sparse& one) { return one.place == &one; }) == 1000);
+
+    std::ostringstream stream;
+    cereal::BinaryOutputArchive foreign{stream};
+    CHECK_THROWS_WITH(foreign(rma_object<int>{}),
+                      "a ferry::rma_object or ferry::Remote travels only in ferry's archives");
+}
+
 TEST_CASE_METHOD(Fixture, "an archive keeps the storage of what is dropped, cleared or assigned to") {
     rma_vector<int> cleared{context, 100, 1};
     rma_vector<int> assigned{context, 100, 2};
@@ -267,7 +340,9 @@ TEST_CASE_METHOD(Fixture, "a size that the data merely claims is not allocated")
                 FERRY_ERR_PROTOCOL, {"50000 are left"});
     check_fails([&] { return load<std::vector<Bulky>>(text.message()); }, FERRY_ERR_PROTOCOL);
     check_fails([&] { return load<std::list<Bulky>>(text.message()); }, FERRY_ERR_PROTOCOL);
-    CHECK(Bulky::made == 2);
+    check_fails([&] { return load<std::valarray<std::array<char, 80000>>>(text.message()); }, FERRY_ERR_PROTOCOL,
+                {"too short for 50000 elements"});
+    CHECK(Bulky::made == 0);
 
     // The record and its key agree on the lie, and only the owner knows better.
     const OutgoingArchive chunked{worker, {}, rma_vector<char>{context, 100}};
@@ -288,6 +363,8 @@ TEST_CASE_METHOD(Fixture, "other types than were saved are refused") {
         FERRY_ERR_PROTOCOL, {"shared pointer"});
     const OutgoingArchive number{worker, {}, 2};
     check_fails([&] { return load<short>(number.message()); }, FERRY_ERR_PROTOCOL, {"2 bytes are left over"});
+    const OutgoingArchive padded{worker, {}, std::vector<Silent>(100), 'c'};
+    check_fails([&] { return load<std::vector<Silent>>(padded.message()); }, FERRY_ERR_PROTOCOL, {"left over"});
     check_fails([&] { return load<bool>(number.message()); }, FERRY_ERR_PROTOCOL, {"a bool is 2"});
     const OutgoingArchive none{worker, {}, make_rma_object<int[]>(context, 0)};  // NOLINT(modernize-avoid-c-arrays)
     check_fails([&] { return load<rma_object<int>>(none.message()); }, FERRY_ERR_PROTOCOL, {"0 elements"});

@@ -113,7 +113,7 @@ struct InPlaceIterator {
     InPlace operator*() const { return {}; }
     InPlaceIterator& operator++() { return ++index, *this; }
     difference_type operator-(InPlaceIterator other) const { return index - other.index; }
-    bool operator==(const InPlaceIterator&) const = default;
+    auto operator<=>(const InPlaceIterator&) const = default;
 
     difference_type index;
 };

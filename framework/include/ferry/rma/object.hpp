@@ -117,7 +117,7 @@ rma_object<T> make_rma_object(const Context& context, Arguments&&... arguments) 
         using Allocator = typename Element::allocator_type;
         ::new (place) Element(std::vector<typename Element::value_type, Allocator>(
             std::forward<Arguments>(arguments)..., Allocator{context}));
-    } else if constexpr (std::is_class_v<Element> && std::is_aggregate_v<Element> && sizeof...(Arguments) != 0) {
+    } else if constexpr (!std::is_constructible_v<Element, Arguments...>) {
         ::new (place) Element{std::forward<Arguments>(arguments)...};
     } else {
         ::new (place) Element(std::forward<Arguments>(arguments)...);

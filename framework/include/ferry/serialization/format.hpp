@@ -39,6 +39,14 @@ struct ArchiveHeader {
     std::uint32_t format;
     std::uint32_t chunks;
     std::uint64_t inline_size;
+    std::uint64_t padding;  // the last of the inline bytes
+};
+
+/// How much memory the containers of an archive may take for their elements. The reader allocates no more on the
+/// archive's word, and the writer pads one whose elements are that much larger in memory than in the stream.
+struct Allowance {
+    static constexpr std::uint64_t at_least = 65536;
+    static constexpr std::uint64_t per_byte = 64;
 };
 
 struct ChunkRecord {

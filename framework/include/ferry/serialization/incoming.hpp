@@ -84,10 +84,10 @@ public:
         detail::Reader reader{inline_, chunks_, pool_};
         InputArchive archive{reader};
         try {
-            T value{};
+            T value = blank<T>();
             archive(value);
             archive.serializeDeferments();
-            reader.finish();
+            reader.finish(padding_);
             return value;
         } catch (const cereal::Exception& problem) {
             detail::throw_bad_archive(problem.what());
@@ -110,6 +110,15 @@ private:
     private:
         const std::shared_ptr<rma::Pool>* outer_;
     };
+
+    template <class T>
+    static T blank() {
+        if constexpr (std::is_default_constructible_v<T>) {
+            return T{};
+        } else {
+            return std::move(*std::unique_ptr<T>{cereal::access::construct<T>()});
+        }
+    }
 
     void parse(Bytes message, bool may_fold) {
         using detail::ArchiveHeader;
@@ -144,6 +153,7 @@ private:
         }
         inline_ = body.first(header.inline_size);
         chunks_ = std::move(chunks);
+        padding_ = header.padding;
         folded_ = folded;
         fetched_ = 0;
     }
@@ -175,6 +185,7 @@ private:
     std::vector<std::byte> copy_;
     detail::Block unfolded_;
     Bytes inline_;
+    std::uint64_t padding_ = 0;
     std::vector<detail::ReceivedChunk> chunks_;
     std::size_t fetched_ = 0;     // how many of them have been asked for
     std::uint64_t unproven_ = 0;  // bytes of those whose reads are under way

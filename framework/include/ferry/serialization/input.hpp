@@ -1,5 +1,4 @@
-// The cereal archive that loads. cereal's own containers allocate whatever a size claims, so the sequences are loaded
-// here.
+// The cereal archive that loads. cereal's containers allocate whatever a size claims, so sizes are checked here.
 #pragma once
 
 #include <typeindex>
@@ -47,12 +46,14 @@ private:
     // Loading passes through a few more wrappers than saving does.
     template <detail::Compound T>
     friend void prologue(InputArchive& archive, const T&) {
+        archive.element_size_ = detail::element_size<T>();
         if (++archive.depth_ > 2 * max_archive_depth) [[unlikely]] {
             detail::throw_bad_archive("its objects lie more than " + std::to_string(max_archive_depth) + " deep");
         }
     }
     template <detail::Compound T>
     friend void epilogue(InputArchive& archive, const T&) {
+        archive.element_size_ = 0;
         --archive.depth_;
     }
 
@@ -78,7 +79,9 @@ private:
 
     template <class T>
     friend void CEREAL_LOAD_FUNCTION_NAME(InputArchive& archive, cereal::SizeTag<T>& tag) {
-        tag.size = static_cast<std::remove_reference_t<T>>(archive.reader_.read_count());
+        const std::uint64_t count = archive.reader_.read_count();
+        archive.reader_.allow(count, std::exchange(archive.element_size_, 0));
+        tag.size = static_cast<std::remove_reference_t<T>>(count);
     }
 
     template <class T>
@@ -86,51 +89,13 @@ private:
         archive.reader_.read(array.data, array.size);
     }
 
-    template <class T, class Allocator>
+    template <detail::Bitwise T>
         requires(!std::same_as<T, bool>)
-    friend void CEREAL_LOAD_FUNCTION_NAME(InputArchive& archive, std::vector<T, Allocator>& vector) {
+    friend void CEREAL_LOAD_FUNCTION_NAME(InputArchive& archive, std::vector<T, rma::allocator<T>>& vector) {
         detail::Reader& reader = archive.reader_;
-        if constexpr (std::same_as<Allocator, rma::allocator<T>> && detail::Bitwise<T>) {
-            const std::size_t count = reader.read_count(sizeof(T));
-            vector = count != 0 ? detail::adopt_vector<T>(reader.take(count * sizeof(T), alignof(T)), count)
-                                : std::vector<T, Allocator>(Allocator{reader.pool()});
-        } else if constexpr (std::is_arithmetic_v<T>) {
-            vector.resize(reader.read_count(sizeof(T)));
-            reader.read(vector.data(), vector.size() * sizeof(T));
-        } else {
-            archive.load_sequence(vector);
-        }
-    }
-
-    template <class T, class Allocator>
-    friend void CEREAL_LOAD_FUNCTION_NAME(InputArchive& archive, std::deque<T, Allocator>& deque) {
-        archive.load_sequence(deque);
-    }
-
-    template <class T, class Allocator>
-    friend void CEREAL_LOAD_FUNCTION_NAME(InputArchive& archive, std::list<T, Allocator>& list) {
-        archive.load_sequence(list);
-    }
-
-    template <class T, class Allocator>
-    friend void CEREAL_LOAD_FUNCTION_NAME(InputArchive& archive, std::forward_list<T, Allocator>& list) {
-        list.clear();
-        auto last = list.before_begin();
-        for (std::uint64_t left = archive.reader_.read_count(); left != 0; --left) {
-            archive(*(last = list.emplace_after(last)));
-        }
-    }
-
-    template <class Sequence>
-    void load_sequence(Sequence& sequence) {
-        const std::size_t count = reader_.read_count();
-        sequence.clear();
-        if constexpr (requires { sequence.reserve(count); }) {
-            sequence.reserve(reader_.afford(count, sizeof(typename Sequence::value_type)));
-        }
-        while (sequence.size() < count) {
-            (*this)(sequence.emplace_back());
-        }
+        const std::size_t count = reader.read_count(sizeof(T));
+        vector = count != 0 ? detail::adopt_vector<T>(reader.take(count * sizeof(T), alignof(T)), count)
+                            : std::vector<T, rma::allocator<T>>(rma::allocator<T>{reader.pool()});
     }
 
     template <class T>
@@ -166,9 +131,28 @@ private:
 
     detail::Reader& reader_;
     std::size_t depth_ = 0;
+    std::size_t element_size_ = 0;  // of the container whose size comes next
     std::unordered_map<std::uint32_t, Shared> shared_;
     std::type_index pointer_wanted_ = typeid(void);
 };
+
+/// Shaped like cereal's own, so that a user's overload still beats it.
+template <class Archive, class T, class Allocator>
+    requires std::same_as<Archive, InputArchive> && detail::is_packed<T>
+void CEREAL_LOAD_FUNCTION_NAME(Archive& archive, std::vector<T, Allocator>& vector) {
+    cereal::size_type count = 0;
+    archive(cereal::make_size_tag(count));
+    vector.resize(count);
+    archive(cereal::binary_data(vector.data(), count * sizeof(T)));
+}
+
+// CEREAL_REGISTER_TYPE compiles a type's functions for every archive whose header is included, used or not.
+template <class Archive, class T>
+    requires(!std::same_as<Archive, InputArchive> && !std::same_as<Archive, OutputArchive> &&
+             detail::InstanceOf<T, rma_object, Remote>)
+void CEREAL_SERIALIZE_FUNCTION_NAME(Archive&, T&) {
+    throw cereal::Exception{"a ferry::rma_object or ferry::Remote travels only in ferry's archives"};
+}
 
 }  // namespace ferry
 

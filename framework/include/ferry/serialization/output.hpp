@@ -17,7 +17,7 @@ public:
     /// For an object that will outlive the chunks.
     template <class T>
     void save_lasting(const T& object) {
-        ownership_.set_root({reinterpret_cast<const std::byte*>(std::addressof(object)), sizeof object});
+        ownership_.set_root(detail::storage_of(object));
         (*this)(object);
         ownership_.clear_root();
     }
@@ -25,10 +25,12 @@ public:
 private:
     template <detail::Compound T>
     friend void prologue(OutputArchive& archive, const T& object) {
+        archive.element_size_ = detail::element_size<T>();
         archive.ownership_.enter(object);
     }
     template <detail::Compound T>
     friend void epilogue(OutputArchive& archive, const T&) {
+        archive.element_size_ = 0;
         archive.ownership_.leave();
     }
 
@@ -45,7 +47,7 @@ private:
 
     template <class T>
     friend void CEREAL_SAVE_FUNCTION_NAME(OutputArchive& archive, const cereal::SizeTag<T>& tag) {
-        archive.writer_.write_count(static_cast<std::uint64_t>(tag.size));
+        archive.writer_.write_count(static_cast<std::uint64_t>(tag.size), std::exchange(archive.element_size_, 0));
     }
 
     template <class T>
@@ -58,7 +60,7 @@ private:
         requires(!std::same_as<T, bool>)
     friend void CEREAL_SAVE_FUNCTION_NAME(OutputArchive& archive, const std::vector<T, rma::allocator<T>>& vector) {
         const Bytes bytes = std::as_bytes(std::span{vector});
-        archive.writer_.write_count(vector.size());
+        archive.writer_.write_count(vector.size(), sizeof(T));
         // The vector's end would run the destructors at once, whoever holds the block.
         if constexpr (std::is_trivially_destructible_v<T>) {
             archive.writer_.write_pooled(bytes, alignof(T), vector.get_allocator().pool());
@@ -93,7 +95,16 @@ private:
 
     detail::Writer& writer_;
     detail::Ownership ownership_;
+    std::size_t element_size_ = 0;  // of the container whose size comes next
 };
+
+/// Shaped like cereal's own, so that a user's overload still beats it.
+template <class Archive, class T, class Allocator>
+    requires std::same_as<Archive, OutputArchive> && detail::is_packed<T>
+void CEREAL_SAVE_FUNCTION_NAME(Archive& archive, const std::vector<T, Allocator>& vector) {
+    archive(cereal::make_size_tag(static_cast<cereal::size_type>(vector.size())),
+            cereal::binary_data(vector.data(), vector.size() * sizeof(T)));
+}
 
 }  // namespace ferry
 

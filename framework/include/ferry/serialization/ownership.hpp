@@ -46,18 +46,88 @@ concept Compound =
     !InstanceOf<T, cereal::NameValuePair, cereal::SizeTag, cereal::BinaryData, cereal::MapItem, cereal::DeferredData,
                 cereal::base_class, cereal::virtual_base_class, cereal::memory_detail::PtrWrapper>;
 
-/// Saving one passes nothing large but what it owns.
 template <class T>
-concept Owner = InstanceOf<T, std::vector, rma_vector, std::basic_string, std::valarray, std::deque, std::list,
-                           std::forward_list, std::map, std::multimap, std::set, std::multiset, std::unordered_map,
-                           std::unordered_multimap, std::unordered_set, std::unordered_multiset, std::shared_ptr> ||
-                std::same_as<T, std::unique_ptr<typename T::element_type>>;
+concept Contiguous = InstanceOf<T, std::vector, rma_vector, std::basic_string, std::valarray> &&
+                     !std::same_as<typename T::value_type, bool>;
+
+template <class T>
+concept Linked =
+    InstanceOf<T, std::deque, std::list, std::forward_list, std::map, std::multimap, std::set, std::multiset,
+               std::unordered_map, std::unordered_multimap, std::unordered_set, std::unordered_multiset>;
+
+/// A shared_ptr is not among them: its other owners may change the object.
+template <class T>
+concept SoleOwner = std::same_as<T, std::unique_ptr<typename T::element_type>>;
+
+template <class T>
+Bytes storage_of(const T& object) {
+    return {reinterpret_cast<const std::byte*>(std::addressof(object)), sizeof object};
+}
+
+inline bool lies_in(Bytes part, Bytes whole) {
+    const std::size_t offset =
+        reinterpret_cast<std::uintptr_t>(part.data()) - reinterpret_cast<std::uintptr_t>(whole.data());
+    return offset <= whole.size() && part.size() <= whole.size() - offset;
+}
+
+/// Tells whether memory is part of what an object owns outside itself.
+using Owns = std::function<bool(Bytes)>;
+
+template <class T>
+Owns owned_by(const T& object) {
+    if constexpr (Contiguous<T>) {
+        return [&object](Bytes part) {
+            return object.size() != 0 &&
+                   lies_in(part, std::as_bytes(std::span{std::addressof(object[0]), object.size()}));
+        };
+    } else if constexpr (Linked<T>) {
+        // Elements are saved in order, so only the present one and the next need a look.
+        return [at = object.begin(), end = object.end()](Bytes part) mutable {
+            if (at == end || lies_in(part, storage_of(*at))) {
+                return at != end;
+            }
+            const auto next = std::next(at);
+            const bool found = next != end && lies_in(part, storage_of(*next));
+            at = found ? next : at;
+            return found;
+        };
+    } else if constexpr (SoleOwner<T>) {
+        return [pointee = object.get()](Bytes part) {
+            if constexpr (std::is_polymorphic_v<typename T::element_type>) {
+                return pointee != nullptr && part.data() == dynamic_cast<const void*>(pointee);
+            } else {
+                return pointee != nullptr && lies_in(part, storage_of(*pointee));
+            }
+        };
+    } else {
+        return nullptr;
+    }
+}
+
+/// The memory that loading will allocate for each element that a size announces, if T is a container that is resized.
+template <class T>
+consteval std::size_t element_size() {
+    if constexpr (Contiguous<T> || InstanceOf<T, std::deque, std::list, std::forward_list>) {
+        return sizeof(typename T::value_type);
+    } else {
+        return 0;
+    }
+}
+
+/// cereal saves a vector of these one by one, though that comes to the vector's own bytes.
+template <class T>
+inline constexpr bool is_packed = std::same_as<T, std::byte>;
+template <std::floating_point T>
+inline constexpr bool is_packed<std::complex<T>> = true;
+template <class T, std::size_t Size>
+inline constexpr bool is_packed<std::array<T, Size>> =
+    Size != 0 && (is_packed<T> || (std::is_arithmetic_v<T> && !std::same_as<T, bool>));
 
 /// Follows the objects that are being saved, from the outermost in.
 class Ownership {
 public:
     /// The next object to be saved will last as long as the archive.
-    void set_root(Bytes object) { lasting_.assign(1, {object, false}); }
+    void set_root(Bytes object) { lasting_.assign(1, {object, nullptr}); }
     void clear_root() { lasting_.clear(); }
 
     template <class T>
@@ -66,9 +136,8 @@ public:
             throw Error{FERRY_ERR_ARGUMENT, "an archive holds objects at most " + std::to_string(max_archive_depth) +
                                                 " deep; save a long chain as a sequence"};
         }
-        if (const Bytes bytes{reinterpret_cast<const std::byte*>(std::addressof(object)), sizeof object};
-            lasts(bytes)) {
-            lasting_.push_back({bytes, Owner<T>});
+        if (lasts(storage_of(object))) {
+            lasting_.push_back({storage_of(object), owned_by(object)});
         } else {
             ++fleeting_;
         }
@@ -88,16 +157,14 @@ public:
         if (fleeting_ != 0 || lasting_.empty()) {
             return false;
         }
-        const auto& [parent, owner] = lasting_.back();
-        const std::size_t offset =
-            reinterpret_cast<std::uintptr_t>(memory.data()) - reinterpret_cast<std::uintptr_t>(parent.data());
-        return owner || (offset <= parent.size() && memory.size() <= parent.size() - offset);
+        const auto& [parent, owns] = lasting_.back();
+        return lies_in(memory, parent) || (owns && owns(memory));
     }
 
 private:
     struct Frame {
         Bytes object;
-        bool owner;
+        Owns owns;
     };
 
     std::vector<Frame> lasting_;

@@ -18,8 +18,7 @@ public:
         for (const ReceivedChunk& chunk : chunks) {
             left_ += chunk.record.size;
         }
-        least_left_ = left_;
-        credit_ = 16 * left_ + 65536;
+        allowance_ = Allowance::at_least + Allowance::per_byte * left_;
     }
 
     [[nodiscard]] const std::shared_ptr<rma::Pool>& pool() const { return pool_; }
@@ -44,7 +43,6 @@ public:
         std::uint64_t count = 0;
         read(&count, sizeof count);
         require(count, element);
-        least_left_ = std::min(least_left_, left_ - count);
         return count;
     }
 
@@ -61,18 +59,19 @@ public:
         return block;
     }
 
-    /// For how many of `count` elements room may be made before they have been read. Elements may be far larger in
-    /// memory than here, so what an archive can have allocated on its word alone is bounded by its own size.
-    std::size_t afford(std::size_t count, std::size_t element) {
-        count = std::min(count, credit_ / element);
-        credit_ -= count * element;
-        return count;
+    /// Before room is made for elements that have not been read yet.
+    void allow(std::uint64_t count, std::size_t element) {
+        if (element != 0 && count > allowance_ / element) [[unlikely]] {
+            throw_bad_archive("it is too short for " + std::to_string(count) + " elements of " +
+                              std::to_string(element) + " bytes");
+        }
+        allowance_ -= count * element;
     }
 
-    /// All that may be left is the padding for a count.
-    void finish() const {
-        if (left_ != 0 && least_left_ != 0) {
-            throw_bad_archive(std::to_string(left_) + " bytes are left over");
+    void finish(std::uint64_t padding) const {
+        if (left_ != padding) {
+            throw_bad_archive(left_ > padding ? std::to_string(left_ - padding) + " bytes are left over"
+                                              : "it ends " + std::to_string(padding - left_) + " bytes too soon");
         }
     }
 
@@ -106,8 +105,7 @@ private:
     std::size_t position_ = 0;  // how many inline bytes come before the run's end
     Block being_copied_;
     std::uint64_t left_;
-    std::uint64_t least_left_;
-    std::uint64_t credit_;
+    std::uint64_t allowance_;
 };
 
 }  // namespace ferry::detail

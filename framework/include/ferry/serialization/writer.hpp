@@ -47,7 +47,8 @@ public:
     }
 
     /// The reader believes no count that exceeds the bytes left, so elements that write nothing are padded for.
-    void write_count(std::uint64_t count) {
+    void write_count(std::uint64_t count, std::size_t element_size = 0) {
+        to_allocate_ += count * element_size;
         write_inline(bytes_of(count));
         least_total_ = std::max(least_total_, total() + count);
     }
@@ -71,8 +72,11 @@ public:
     void keep(std::shared_ptr<const void> object) { out_.objects.push_back(std::move(object)); }
 
     Written finish() && {
+        const std::uint64_t above = to_allocate_ - std::min(to_allocate_, Allowance::at_least);
+        least_total_ = std::max(least_total_, (above + Allowance::per_byte - 1) / Allowance::per_byte);
         if (total() < least_total_) {
-            inline_size_ += least_total_ - total();
+            padding_ = least_total_ - total();
+            inline_size_ += padding_;
             out_.message.resize(counts_only() ? 0 : sizeof(ArchiveHeader) + inline_size_);
         }
         end_message(ArchiveHeader::plain);
@@ -94,13 +98,13 @@ private:
         out_.message.reserve(counts_only() ? 0 : usual_size);
         out_.message.resize(counts_only() ? 0 : sizeof(ArchiveHeader));
         records_.clear();
-        inline_size_ = chunks_ = 0;
+        inline_size_ = padding_ = chunks_ = 0;
     }
 
     void end_message(std::uint32_t format) {
         out_.size.message = sizeof(ArchiveHeader) + inline_size_ + chunks_ * sizeof(ChunkRecord);
         if (!counts_only()) {
-            const ArchiveHeader header{0, format, chunks_, inline_size_};
+            const ArchiveHeader header{0, format, chunks_, inline_size_, padding_};
             const Bytes records = std::as_bytes(std::span{records_});
             out_.message.insert(out_.message.end(), records.begin(), records.end());
             std::memcpy(out_.message.data(), &header, sizeof header);
@@ -159,7 +163,9 @@ private:
     std::vector<ChunkRecord> records_;
     std::uint32_t chunks_ = 0;  // of the present message
     std::uint64_t inline_size_ = 0;
+    std::uint64_t padding_ = 0;
     std::uint64_t least_total_ = 0;
+    std::uint64_t to_allocate_ = 0;  // by the reader, for elements
 };
 
 }  // namespace detail
