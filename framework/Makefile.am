@@ -46,6 +46,7 @@ serializationinclude_HEADERS = \
 
 kitincludedir = $(pkgincludedir)/kit
 kitinclude_HEADERS = \
+	%D%/include/ferry/kit/accelerator.hpp \
 	%D%/include/ferry/kit/access.hpp \
 	%D%/include/ferry/kit/btl.hpp \
 	%D%/include/ferry/kit/devices.hpp \
@@ -70,6 +71,7 @@ lib_libframework_la_SOURCES = \
 	%D%/support/host.cpp %D%/support/host.hpp \
 	%D%/support/installation.cpp %D%/support/installation.hpp \
 	%D%/support/list.hpp \
+	%D%/support/loader_watch.cpp %D%/support/loader_watch.hpp \
 	%D%/support/log.cpp %D%/support/log.hpp \
 	%D%/support/packing.hpp \
 	%D%/support/pool.hpp \
@@ -90,11 +92,13 @@ lib_libframework_la_SOURCES = \
 	%D%/bootstrap/launched.cpp %D%/bootstrap/launched.hpp \
 	%D%/bootstrap/launcher_protocol.hpp \
 	%D%/bootstrap/pmix.cpp %D%/bootstrap/pmix.hpp \
+	%D%/memory/accelerators.cpp %D%/memory/accelerators.hpp \
 	%D%/memory/heap.cpp %D%/memory/heap.hpp \
 	%D%/memory/regions.cpp %D%/memory/regions.hpp \
 	%D%/memory/registration_cache.cpp %D%/memory/registration_cache.hpp \
 	%D%/base/address.cpp %D%/base/address.hpp \
 	%D%/base/capabilities.cpp %D%/base/capabilities.hpp \
+	%D%/base/device_copier.cpp %D%/base/device_copier.hpp \
 	%D%/base/devices.cpp %D%/base/devices.hpp \
 	%D%/base/directory.cpp %D%/base/directory.hpp \
 	%D%/base/inbox.cpp %D%/base/inbox.hpp \
@@ -113,6 +117,7 @@ lib_libframework_la_SOURCES = \
 	%D%/base/tag.hpp \
 	%D%/base/tallies.hpp \
 	%D%/base/transfer.cpp %D%/base/transfer.hpp \
+	%D%/base/transfer_legs.cpp \
 	%D%/base/transfer_steps.cpp \
 	%D%/base/transfers.cpp %D%/base/transfers.hpp \
 	%D%/base/tuning.cpp %D%/base/tuning.hpp \
@@ -140,6 +145,7 @@ lib_libframework_la_SOURCES = \
 	%D%/protocol/receiver.cpp %D%/protocol/receiver.hpp \
 	%D%/protocol/runt.hpp \
 	%D%/protocol/sender.cpp %D%/protocol/sender.hpp \
+	%D%/protocol/sender_device.cpp \
 	%D%/protocol/sender_steps.cpp \
 	%D%/protocol/wire.hpp \
 	%D%/api/arguments.hpp \

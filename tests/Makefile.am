@@ -6,6 +6,8 @@ test_optimisation = -O0
 
 EXTRA_DIST += %D%/run %D%/harness/cases.bash %D%/tools
 
+include %D%/doubles/cuda/Makefile.am
+
 if HAVE_CATCH2
 check_LTLIBRARIES += %D%/libharness.la
 %C%_libharness_la_SOURCES = %D%/harness/catch.hpp %D%/harness/confine.hpp %D%/harness/main.cpp
@@ -23,6 +25,7 @@ include %D%/unit/Makefile.am
 include %D%/api/Makefile.am
 include %D%/conformance/Makefile.am
 include %D%/faults/Makefile.am
+include %D%/gpu/Makefile.am
 include %D%/network/Makefile.am
 include %D%/doubles/Makefile.am
 include %D%/programs/Makefile.am

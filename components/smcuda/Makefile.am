@@ -5,7 +5,9 @@ lib_ferry_mca_btl_smcuda_la_LDFLAGS = $(component_ldflags)
 lib_ferry_mca_btl_smcuda_la_SOURCES = \
 	%D%/component.cpp \
 	%D%/cross_memory.cpp %D%/cross_memory.hpp \
+	%D%/device_copies.cpp %D%/device_copies.hpp \
 	%D%/endpoint.cpp %D%/endpoint.hpp \
+	%D%/imports.cpp %D%/imports.hpp \
 	%D%/layout.hpp \
 	%D%/port.cpp %D%/port.hpp \
 	%D%/receiver.cpp %D%/receiver.hpp \

@@ -1,4 +1,4 @@
-// smcuda: the processes of this node, through shared memory.
+// smcuda: the processes of this node, through shared memory and CUDA IPC.
 #include <sys/prctl.h>
 
 #include "port.hpp"
@@ -42,9 +42,44 @@ constexpr ferry_parameter shared_copy_from =
                    .default_value = "32k",
                    .help = "The size from which a target that is polling takes pieces of a copy by CMA; 0 means never"};
 
-constexpr std::array parameters{single_copy_mechanism, allow_ptrace, ring_size, shared_copy_from};
+constexpr ferry_parameter use_cuda_ipc = kit::Parameter{
+    .name = "use_cuda_ipc",
+    .type = FERRY_PARAMETER_BOOL,
+    .level = 3,
+    .default_value = "true",
+    .help = "Copy from device to device by CUDA IPC; otherwise device memory is staged through the host"};
+constexpr ferry_parameter use_cuda_ipc_same_gpu =
+    kit::Parameter{.name = "use_cuda_ipc_same_gpu",
+                   .type = FERRY_PARAMETER_BOOL,
+                   .level = 4,
+                   .default_value = "true",
+                   .help = "Use CUDA IPC between processes that share a GPU too"};
+constexpr ferry_parameter cuda_ipc_cache_handles =
+    kit::Parameter{.name = "cuda_ipc_cache_handles",
+                   .type = FERRY_PARAMETER_INT,
+                   .level = 5,
+                   .default_value = "256",
+                   .maximum = 65536,
+                   .help = "How many of the neighbours' device allocations stay open after use"};
+constexpr ferry_parameter cuda_ipc_cache_bytes = kit::Parameter{
+    .name = "cuda_ipc_cache_bytes",
+    .type = FERRY_PARAMETER_SIZE,
+    .level = 5,
+    .default_value = "4G",
+    .help =
+        "How large they may be together, unless there is only one. The GPU cannot reuse that memory meanwhile, "
+        "even if its owner has freed it"};
 
-constexpr std::uint32_t heap_only = kit::memory_bit(FERRY_MEMORY_HEAP);
+constexpr std::array parameters{single_copy_mechanism,  allow_ptrace,        ring_size,
+                                shared_copy_from,       use_cuda_ipc,        use_cuda_ipc_same_gpu,
+                                cuda_ipc_cache_handles, cuda_ipc_cache_bytes};
+
+constexpr std::uint32_t all_memory = kit::host_and_heap | kit::memory_bit(FERRY_MEMORY_DEVICE);
+
+void lose_reach(ferry_btl_capabilities& capabilities, ferry_memory_kind kind) {
+    capabilities.put_memory &= ~kit::memory_bit(kind);
+    capabilities.get_memory &= ~kit::memory_bit(kind);
+}
 
 class Module {
 public:
@@ -61,7 +96,9 @@ public:
         .atomic_flags = FERRY_BTL_ATOMIC_ALL,
         .orderings = {FERRY_BTL_PUT_AFTER_PUT, FERRY_BTL_GET_AFTER_PUT, FERRY_BTL_SEND_AFTER_PUT,
                       FERRY_BTL_FLUSH_AFTER_PUT},
-        .atomic_memory = heap_only,
+        .put_memory = all_memory,
+        .get_memory = all_memory,
+        .atomic_memory = kit::memory_bit(FERRY_MEMORY_HEAP),
         .eager_limit = 32768,
         .max_send_size = 32768,
         .exclusivity = 65535,
@@ -70,7 +107,11 @@ public:
     };
 
     Module(const ferry_btl_setup& setup, std::size_t own_ring_size, bool uses_cma)
-        : segment_{setup, own_ring_size, uses_cma} {}
+        : segment_{setup, own_ring_size, uses_cma},
+          imports_{segment_.scope(),
+                   {segment_.scope().get<std::size_t>(cuda_ipc_cache_handles),
+                    segment_.scope().get<std::uint64_t>(cuda_ipc_cache_bytes),
+                    segment_.scope().get<bool>(use_cuda_ipc_same_gpu)}} {}
 
     static void open(const ferry_btl_setup& setup) {
         const kit::Scope scope{setup.scope};
@@ -84,7 +125,10 @@ public:
         ferry_btl_capabilities own = *setup.capabilities;
         own.max_send_size = size / 4;
         if (!uses_cma) {
-            own.put_memory = own.get_memory = heap_only;
+            lose_reach(own, FERRY_MEMORY_HOST);
+        }
+        if (!scope.get<bool>(use_cuda_ipc)) {
+            lose_reach(own, FERRY_MEMORY_DEVICE);
         }
         kit::add_module(setup, std::make_unique<Module>(setup, size, uses_cma), "", own);
     }
@@ -103,13 +147,14 @@ public:
         auto remote = std::make_unique<Remote>(segment_, peer);
         if (segment_.address().header_address == 0 || peer.header_address == 0 ||
             !remote->cross_memory().probe(peer.header_address, peer.id)) {
-            shared.put_memory = shared.get_memory = heap_only;
+            lose_reach(shared, FERRY_MEMORY_HOST);
         }
         return remote;
     }
 
-    [[nodiscard]] std::unique_ptr<Port> open_port(std::uint32_t worker, const ferry_btl_upcalls& upcalls) const {
-        return std::make_unique<Port>(segment_, worker, upcalls, segment_.scope().get<std::uint64_t>(shared_copy_from));
+    [[nodiscard]] std::unique_ptr<Port> open_port(std::uint32_t worker, const ferry_btl_upcalls& upcalls) {
+        return std::make_unique<Port>(segment_, worker, upcalls, segment_.scope().get<std::uint64_t>(shared_copy_from),
+                                      imports_);
     }
 
     void register_memory(const ferry_btl_region& region, void*) { segment_.publish(region); }
@@ -117,6 +162,7 @@ public:
 
 private:
     Segment segment_;
+    Imports imports_;
 };
 
 }  // namespace

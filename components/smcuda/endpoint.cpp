@@ -17,6 +17,7 @@ void* Endpoint::retire() {
 
 void Endpoint::disconnect() {
     dismiss_helper();
+    sender_.device_copies.wait();
     if (!writer_) {
         open_ring();
     }
@@ -84,6 +85,9 @@ ferry_status Endpoint::reserve_slowly(std::size_t size, void*& buffer) noexcept 
 ferry_status Endpoint::copy_across(CrossMemory::Direction direction, std::uint64_t address,
                                    const ferry_btl_access& access) noexcept {
     const ferry_status status = kit::guard([&] {
+        if (access.key->memory_kind == FERRY_MEMORY_DEVICE) {
+            return sender_.device_copies.start(remote_, direction, address, access);
+        }
         return writer_ && !remote_.process().is_self() && shared_copy_.is_worthwhile(access.size)
                    ? share_copy(direction, address, access)
                    : remote_.cross_memory().copy(direction, address, access.local, access.size);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "remote.hpp"
+#include "device_copies.hpp"
 #include "wake_socket.hpp"
 
 namespace ferry::smcuda {
@@ -13,6 +13,7 @@ struct Sender {
     std::uint32_t worker;
     WakeSocket socket;
     std::uint64_t share_from;
+    DeviceCopies device_copies;
     kit::RefusedWriters refused{};
     std::vector<Endpoint*> being_helped{};
 };

@@ -1,12 +1,14 @@
 // A context's segment: the one shared file through which its neighbours reach it. All of it starts zeroed.
 //
-//   Header | a Door per worker | the table of regions | rings, each a RingHeader and its records
+//   Header | a Door per worker | the table of regions | that of device entries | rings, each a RingHeader and its
+//   records
 //
 // A sender adds its ring to the receiver's segment by itself, so a message outlives its sender.
 #pragma once
 
 #include <array>
 
+#include <ferry/accelerator.h>
 #include <ferry/kit/neighbour.hpp>
 #include <ferry/kit/ring.hpp>
 
@@ -53,6 +55,7 @@ struct alignas(128) Door {
 /// `stamp` is stored last and cleared first.
 struct RegionEntry {
     static constexpr std::uint32_t no_arena = UINT32_MAX;
+    static constexpr std::uint32_t on_device = no_arena - 1;  // and its slot has a DeviceEntry
 
     std::atomic<std::uint64_t> stamp;
     std::atomic<std::uint64_t> start;  // an offset in the arena, or else an address in the owner
@@ -60,6 +63,21 @@ struct RegionEntry {
     std::atomic<std::uint32_t> access;
     std::atomic<std::uint32_t> arena;
 };
+
+/// The device allocation in which a region lies.
+struct alignas(128) DeviceEntry {
+    std::uint64_t id;
+    std::uint64_t base;
+    std::uint64_t size;
+    ferry_device_uuid uuid;
+    std::uint32_t has_handle;
+    union {
+        ferry_ipc_handle handle;
+        std::array<char, 80> refusal;
+    };
+};
+
+static_assert(sizeof(DeviceEntry) == 128);
 
 struct alignas(4096) RingHeader {
     kit::RingControl control;
@@ -90,6 +108,7 @@ struct Layout {
           ring_size{address.ring_size} {}
 
     static constexpr std::size_t table_size = most_regions * sizeof(RegionEntry);
+    static constexpr std::size_t device_table_size = most_regions * sizeof(DeviceEntry);
 
     static Door& door(const kit::Mapping& front, std::uint32_t worker) {
         return front.at<Door>(sizeof(Header))[worker];
@@ -97,8 +116,9 @@ struct Layout {
     [[nodiscard]] std::span<std::byte> records(const kit::Mapping& slot) const {
         return {slot.data() + sizeof(RingHeader), ring_size};
     }
+    [[nodiscard]] std::uint64_t device_table_offset() const { return front_size + table_size; }
     [[nodiscard]] std::uint64_t ring_offset(std::uint64_t ring) const {
-        return front_size + table_size + ring * slot_size;
+        return device_table_offset() + device_table_size + ring * slot_size;
     }
 
     std::size_t front_size;  // also the offset of the table

@@ -4,8 +4,9 @@
 
 namespace ferry::smcuda {
 
-Port::Port(const Segment& segment, std::uint32_t worker, const ferry_btl_upcalls& upcalls, std::uint64_t share_from)
-    : sender_{segment, worker, {segment.address().id, worker}, share_from},
+Port::Port(const Segment& segment, std::uint32_t worker, const ferry_btl_upcalls& upcalls, std::uint64_t share_from,
+           Imports& imports)
+    : sender_{segment, worker, {segment.address().id, worker}, share_from, {segment.scope(), imports}},
       receiver_{segment, worker, upcalls, sender_.socket},
       upcalls_{upcalls} {
     poller_.watch(sender_.socket.descriptor(), &sender_);
@@ -85,6 +86,7 @@ int Port::bury(Endpoint& endpoint, const char* reason) {
         endpoint.dismiss_helper();
         endpoint.finish_shared_copy(upcalls_);
     }
+    sender_.device_copies.let_go_of(remote, upcalls_);
     std::erase(live_, &endpoint);
     if (std::ranges::none_of(live_, [&](const Endpoint* other) { return &other->remote() == &remote; })) {
         poller_.forget(remote.process().descriptor());
@@ -98,7 +100,7 @@ int Port::bury(Endpoint& endpoint, const char* reason) {
 
 bool Port::arm() noexcept {
     // The wake-up that goes with either of the last two may have come before we asked for one.
-    return receiver_.prepare_to_sleep() && sender_.refused.prepare_to_sleep() &&
+    return sender_.device_copies.empty() && receiver_.prepare_to_sleep() && sender_.refused.prepare_to_sleep() &&
            std::ranges::all_of(sender_.being_helped, &Endpoint::awaits_helper) &&
            std::ranges::none_of(live_, [](const Endpoint* endpoint) {
                return endpoint->remote().closed() || endpoint->refused_by_peer();

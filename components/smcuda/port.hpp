@@ -7,7 +7,8 @@ namespace ferry::smcuda {
 
 class Port {
 public:
-    Port(const Segment& segment, std::uint32_t worker, const ferry_btl_upcalls& upcalls, std::uint64_t share_from);
+    Port(const Segment& segment, std::uint32_t worker, const ferry_btl_upcalls& upcalls, std::uint64_t share_from,
+         Imports& imports);
 
     Endpoint& connect(Remote& remote, std::uint32_t worker, void* link);
 
@@ -15,6 +16,9 @@ public:
         int events = receiver_.poll();
         if (!sender_.being_helped.empty()) [[unlikely]] {
             events += finish_shared_copies();
+        }
+        if (!sender_.device_copies.empty()) [[unlikely]] {
+            events += sender_.device_copies.poll(upcalls_);
         }
         return sender_.refused.empty() ? events : events + sender_.refused.poll();
     }

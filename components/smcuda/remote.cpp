@@ -30,6 +30,7 @@ void Remote::release_after_end() {
         process_.stop_watching();
         front_.discard();
         table_.discard();
+        device_table_.discard();
         for (const MappedArena& arena : arenas_) {
             arena.mapping.discard();
         }
@@ -61,6 +62,21 @@ ferry_status Remote::learn_slot(std::uint32_t slot) noexcept {
         known_slots_ = slots;
         return FERRY_DONE;
     });
+}
+
+ferry_status Remote::read_device_entry(const ferry_btl_key& key, DeviceEntry& entry) {
+    const RegionEntry& region = table_.at<RegionEntry>()[key.slot];
+    if (region.arena != RegionEntry::on_device) {
+        return no_such_region();
+    }
+    const std::scoped_lock lock{mutex_};
+    if (!device_table_) {
+        device_table_ = {process_.open_file(address_.segment).get(), layout_.device_table_offset(),
+                         Layout::device_table_size, MAP_NORESERVE};
+    }
+    entry = device_table_.at<DeviceEntry>()[key.slot];
+    std::atomic_thread_fence(std::memory_order_acquire);
+    return region.stamp == key.stamp ? FERRY_DONE : no_such_region();
 }
 
 ferry_status Remote::map_arena(std::uint32_t arena, std::uint64_t needed) noexcept {

@@ -73,6 +73,9 @@ public:
         return FERRY_DONE;
     }
 
+    /// For a key that locate() has accepted.
+    ferry_status read_device_entry(const ferry_btl_key& key, DeviceEntry& entry);
+
 private:
     struct MappedArena {
         std::atomic<std::uint64_t> end{0};  // 1 + its size, once mapped
@@ -92,6 +95,7 @@ private:
     kit::Neighbour process_;
     CrossMemory cross_memory_;
     kit::Mapping front_;
+    kit::Mapping device_table_;
     std::mutex mutex_;
     std::size_t endpoints_ = 0;
     bool released_ = false;

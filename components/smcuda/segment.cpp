@@ -61,12 +61,49 @@ void Segment::publish(const ferry_btl_region& region) {
         }
         header().arenas.at(region.arena) = {region.arena_offset, region.arena_size};
     }
+    const bool on_device = key.memory_kind == FERRY_MEMORY_DEVICE;
+    if (on_device) {
+        publish_allocation(key);
+    }
     RegionEntry& entry = table_.at<RegionEntry>()[key.slot];
     entry.start.store(on_heap ? region.offset : key.address, std::memory_order_release);
     entry.size.store(key.size, std::memory_order_release);
     entry.access.store(key.access, std::memory_order_release);
-    entry.arena.store(on_heap ? region.arena : RegionEntry::no_arena, std::memory_order_release);
+    entry.arena.store(on_heap     ? region.arena
+                      : on_device ? RegionEntry::on_device
+                                  : RegionEntry::no_arena,
+                      std::memory_order_release);
     entry.stamp.store(key.stamp, std::memory_order_release);
+}
+
+void Segment::publish_allocation(const ferry_btl_key& key) {
+    const kit::Accelerator accelerator = scope_.accelerator();
+    ferry_device_allocation allocation;
+    if (const ferry_status status = accelerator.query(reinterpret_cast<void*>(key.address), allocation); status < 0) {
+        throw Error{status, kit::host().last_error()};
+    }
+    DeviceEntry entry{
+        allocation.id, reinterpret_cast<std::uintptr_t>(allocation.base), allocation.size, allocation.uuid, 0, {}};
+    const auto export_handle = allocation.device != nullptr ? accelerator.operations->export_handle : nullptr;
+    const ferry_status status = export_handle != nullptr
+                                    ? export_handle(allocation.device, allocation.base, &entry.handle)
+                                    : kit::fail(FERRY_ERR_UNSUPPORTED, "it has no IPC handle");
+    entry.has_handle = status == FERRY_DONE ? 1 : 0;
+    if (entry.has_handle == 0) {
+        entry.refusal = {};
+        std::string_view{kit::host().last_error()}.copy(entry.refusal.data(), entry.refusal.size());
+    }
+
+    if (!device_table_) {
+        device_pages_.resize(Layout::device_table_size / kit::page_size());
+        device_table_ = {file_.get(), layout_.device_table_offset(), Layout::device_table_size, MAP_NORESERVE};
+    }
+    if (const std::size_t page = key.slot * sizeof entry / kit::page_size(); !device_pages_[page]) {
+        kit::reserve_shared(file_.get(), layout_.device_table_offset() + page * kit::page_size(), kit::page_size());
+        device_pages_[page] = true;
+    }
+    std::atomic_thread_fence(std::memory_order_release);  // a reader who sees any of this sees that the stamp has gone
+    device_table_.at<DeviceEntry>()[key.slot] = entry;
 }
 
 }  // namespace ferry::smcuda

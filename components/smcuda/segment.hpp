@@ -29,12 +29,16 @@ public:
     void withdraw(const ferry_btl_key& key) const { table_.at<RegionEntry>()[key.slot].stamp = 0; }
 
 private:
+    void publish_allocation(const ferry_btl_key& key);
+
     kit::Scope scope_;
     kit::Descriptor file_;
     Address address_;
     Layout layout_;
     kit::Mapping front_;
     kit::Mapping table_;
+    kit::Mapping device_table_;
+    std::vector<bool> device_pages_;  // which of its pages are reserved
     bool has_barriers_;
 };
 

@@ -14,6 +14,13 @@ template <class Call>
     return worker->enter([=] { return support::guard(body); });
 }
 
+/// For the data of an active message, which is copied at once.
+template <class Call>
+[[gnu::always_inline]] inline ferry_status call_with_data(ferry_worker* worker, const void* data, std::size_t size,
+                                                          Call body) {
+    return call(worker, [=] { return worker->core.finder.finds(data, size) ? base::refuse_device_memory() : body(); });
+}
+
 template <class Call>
 [[gnu::always_inline]] inline ferry_status call_with_key(ferry_worker* worker, const ferry_key* key, Call body) {
     if (key == nullptr) [[unlikely]] {

@@ -62,7 +62,8 @@ void ferry_context::set_up(const ferry_context_options& options, const mca::Inpu
     for (const auto& module : modules_.all()) {
         if (module->operations.register_memory != nullptr) {
             regions_->add_registrar({module->operations.register_memory, module->operations.deregister_memory,
-                                     module->handle, module->key_offset, module->capabilities.key_size != 0});
+                                     module->handle, module->key_offset, module->capabilities.key_size != 0,
+                                     base::Plan{module->capabilities}.shares_devices()});
         }
     }
     for (const auto& module : modules_.all()) {
@@ -72,7 +73,8 @@ void ferry_context::set_up(const ferry_context_options& options, const mca::Inpu
     }
 
     directory_ = std::make_unique<base::Directory>(modules_, settings, log_, job());
-    const base::Worker::Commons commons{modules_, *directory_, *regions_, *cache_, settings, log_};
+    const base::Worker::Commons commons{modules_, *directory_, *regions_, *cache_, heap_, plugins_->accelerators(),
+                                        settings, log_};
     for (std::uint32_t index = 0; index < needs.workers; ++index) {
         workers_.push_back(std::make_unique<ferry_worker>(commons, index, job()));
     }
@@ -177,7 +179,7 @@ void ferry_context::judge_crowding() {
 bool ferry_context::has_lent_workers() const { return std::ranges::any_of(workers_, &ferry_worker::lent); }
 
 ferry_worker& ferry_context::lend_worker(std::uint32_t flags) {
-    if ((flags & ~std::uint32_t{FERRY_WORKER_LOCKED}) != 0) {
+    if ((flags & ~std::uint32_t{FERRY_WORKER_LOCKED | FERRY_WORKER_HOST_ONLY}) != 0) {
         throw error(FERRY_ERR_ARGUMENT, "{:#x} is not a set of worker flags", flags);
     }
     const std::scoped_lock lock{mutex_};
@@ -194,6 +196,9 @@ memory::Region& ferry_context::add_region(void* memory, std::size_t size, const 
     if (options.worker >= workers_.size()) {
         throw error(FERRY_ERR_ARGUMENT, "there is no worker {}: this context was made for {}", options.worker,
                     workers_.size());
+    }
+    if (ferry_device* const device = plugins_->accelerators().device_of({static_cast<std::byte*>(memory), size})) {
+        return regions_->add(regions_->draft(memory, size, options, device), device);
     }
     ferry_btl_key draft = regions_->draft(memory, size, options);
     draft.atomic_domain = (draft.access & FERRY_ACCESS_ATOMIC) != 0 ? directory_->choose_atomic_domain(draft) : 0;
@@ -263,7 +268,7 @@ ferry_route ferry_context::describe_route(std::uint32_t rank, std::uint32_t oper
     const base::Route& route = directory_->route(rank);
     const base::Contact* contact = &route.main;
     ferry_path path = contact->plan->path(operation, memory_kind);
-    if (key != nullptr && operation != FERRY_OP_SEND && !contact->plan->can_use(*key)) {
+    if (key != nullptr && operation != FERRY_OP_SEND && path == FERRY_PATH_NATIVE && !contact->plan->can_use(*key)) {
         path = FERRY_PATH_EMULATED;
     } else if (key != nullptr && operation >= FERRY_OP_ATOMIC && key->atomic_domain != 0) {
         const base::Contact* nic = directory_->atomic_contact(rank, *key);
@@ -277,7 +282,8 @@ ferry_route ferry_context::describe_route(std::uint32_t rank, std::uint32_t oper
     const bool may_misalign =
         (operation == FERRY_OP_PUT && plan.put.alignment > 1) || (operation == FERRY_OP_GET && plan.get.alignment > 1);
     const bool needs_target = operation == FERRY_OP_SEND || path != FERRY_PATH_NATIVE ||
-                              plan.capabilities.needs_target != 0 || acknowledged || may_misalign;
+                              plan.capabilities.needs_target != 0 || acknowledged || may_misalign ||
+                              memory_kind == FERRY_MEMORY_DEVICE;
     return {sizeof(ferry_route),        path,        locality_of(route.address), contact->module->component.c_str(),
             route.explanation->c_str(), plan.remote, needs_target ? 1U : 0U};
 }

@@ -41,8 +41,8 @@ ferry_status resolve(ferry_scope* scope, const void* btl_key, std::uint64_t offs
 
 ferry_status accelerator(ferry_scope* scope, const void** operations, void** instance) {
     return support::guard([&] {
-        const Plugins::Accelerator& found = scope->plugins->accelerator();
-        *operations = &found.operations;
+        const kit::Accelerator& found = scope->plugins->accelerators().require();
+        *operations = found.operations;
         *instance = found.instance;
     });
 }
@@ -57,7 +57,8 @@ const ferry_host& host_services() {
                                   support::copy_routines().front().run,
                                   address,
                                   resolve,
-                                  accelerator};
+                                  accelerator,
+                                  support::last_error};
     return table;
 }
 

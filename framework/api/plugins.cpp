@@ -4,7 +4,6 @@
 
 #include "api/host_services.hpp"
 #include "support/packing.hpp"
-#include "support/text.hpp"
 
 namespace ferry::api {
 namespace {
@@ -18,6 +17,9 @@ void validate_accelerator(const mca::Plugin& plugin) {
     const ferry_accelerator_operations table = accelerator_operations(plugin);
     if (!table.open || !table.close || !table.query_pointer || !table.start_copy || !table.test_event) {
         throw Error{FERRY_ERR_CONFIGURATION, "its table lacks a function that every accelerator needs"};
+    }
+    if (!table.pin != !table.unpin) {
+        throw Error{FERRY_ERR_CONFIGURATION, "it has only one of pin and unpin"};
     }
     if (!table.export_handle != !table.open_handle || !table.open_handle != !table.close_handle) {
         throw Error{FERRY_ERR_CONFIGURATION, "it has only some of the three functions for IPC handles"};
@@ -43,15 +45,11 @@ Plugins::Plugins(const mca::Inputs& inputs, support::Log& log)
         if (is_loaded(plugin, "btl")) {
             components_.push_back({&plugin, base::declare_capabilities(registry_, plugin),
                                    base::declare_tuning(registry_, plugin, settings_), &scope_of(plugin)});
+        } else if (is_loaded(plugin, "accelerator")) {
+            accelerators_.add(plugin.owner.component, accelerator_operations(plugin), scope_of(plugin));
         }
     }
     repository_.check_unknown_names();
-}
-
-Plugins::~Plugins() {
-    if (accelerator_) {
-        accelerator_->operations.close(accelerator_->instance);
-    }
 }
 
 ferry_scope& Plugins::scope_of(const mca::Plugin& plugin) {
@@ -67,27 +65,6 @@ std::vector<base::Absence> Plugins::unloaded() const {
         }
     }
     return absences;
-}
-
-const Plugins::Accelerator& Plugins::accelerator() {
-    const std::scoped_lock lock{accelerator_mutex_};
-    std::vector<std::string> reasons;
-    for (const mca::Plugin& plugin : repository_.plugins()) {
-        if (accelerator_ || !is_loaded(plugin, "accelerator")) {
-            continue;
-        }
-        Accelerator candidate{accelerator_operations(plugin), nullptr};
-        if (candidate.operations.open(&scope_of(plugin), &candidate.instance) == FERRY_DONE) {
-            accelerator_ = candidate;
-        } else {
-            reasons.push_back(plugin.owner.component + ": " + support::last_error());
-        }
-    }
-    if (!accelerator_) {
-        throw support::error(FERRY_ERR_UNSUPPORTED, "there is no accelerator: {}",
-                             reasons.empty() ? "no plugin of that kind is loaded" : support::join(reasons, "; "));
-    }
-    return *accelerator_;
 }
 
 }  // namespace ferry::api

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <ferry/accelerator.h>
-
 #include "base/modules.hpp"
 #include "base/settings.hpp"
 #include "mca/sources.hpp"
+#include "memory/accelerators.hpp"
 #include "memory/regions.hpp"
 #include "support/installation.hpp"
 
@@ -31,7 +30,6 @@ public:
     Plugins(const mca::Inputs& inputs, support::Log& log);
     Plugins(const Plugins&) = delete;
     Plugins& operator=(const Plugins&) = delete;
-    ~Plugins();
 
     [[nodiscard]] const support::Installation& installation() const { return installation_; }
     [[nodiscard]] const mca::Registry& registry() const { return registry_; }
@@ -40,16 +38,10 @@ public:
     [[nodiscard]] const std::vector<base::Component>& components() const { return components_; }
     [[nodiscard]] support::Log& log() const { return log_; }
     [[nodiscard]] Offerings& offerings() { return offerings_; }
+    [[nodiscard]] memory::Accelerators& accelerators() { return accelerators_; }
 
     /// The btl plugins that were not loaded, and why.
     [[nodiscard]] std::vector<base::Absence> unloaded() const;
-
-    struct Accelerator {
-        ferry_accelerator_operations operations;
-        void* instance;
-    };
-    /// Opens the first accelerator that can be opened, at first demand. Throws if none can.
-    const Accelerator& accelerator();
 
 private:
     ferry_scope& scope_of(const mca::Plugin& plugin);
@@ -62,8 +54,7 @@ private:
     std::deque<ferry_scope> scopes_;
     std::vector<base::Component> components_;
     Offerings offerings_;
-    std::mutex accelerator_mutex_;
-    std::optional<Accelerator> accelerator_;
+    memory::Accelerators accelerators_{log_};
 };
 
 }  // namespace ferry::api

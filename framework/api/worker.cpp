@@ -10,6 +10,9 @@ bool ferry_worker::try_lend(std::uint32_t flags) {
     shared_ = many_threads_ || commons_.settings.progress_thread;
     waiter.set_lock(shared_ ? &lock_ : nullptr, many_threads_);
     waiter.adopt();
+    if ((flags & FERRY_WORKER_HOST_ONLY) == 0) {
+        core.finder.start();
+    }
     if (commons_.settings.progress_thread) {
         thread_ = std::make_unique<base::ProgressThread>(core, waiter, lock_);
     }
@@ -72,6 +75,7 @@ ferry_status ferry_worker::take_back() {
         }
         core.release();
         protocols.receiver.reopen();
+        core.finder.stop();
         support::set_last_error(reason);
         return result;
     });

@@ -119,17 +119,19 @@ ferry_status ferry_set_handler(ferry_worker* worker, uint32_t id, ferry_handler 
 
 [[gnu::flatten]] ferry_status ferry_send(ferry_worker* worker, ferry_peer peer, uint32_t handler, const void* data,
                                          size_t size) {
-    return call(worker, [=] { return worker->core.messenger.send(peer, handler, data, size); });
+    return call_with_data(worker, data, size, [=] { return worker->core.messenger.send(peer, handler, data, size); });
 }
 
 ferry_status ferry_request(ferry_worker* worker, ferry_peer peer, uint32_t handler, const void* data, size_t size,
                            ferry_completion* completion) {
-    return call(worker, [=] { return worker->core.messenger.request(peer, handler, data, size, completion); });
+    return call_with_data(worker, data, size,
+                          [=] { return worker->core.messenger.request(peer, handler, data, size, completion); });
 }
 
 ferry_status ferry_reply(ferry_worker* worker, uint32_t handler, const void* data, size_t size,
                          ferry_completion* completion) {
-    return call(worker, [=] { return worker->core.messenger.reply(handler, data, size, completion); });
+    return call_with_data(worker, data, size,
+                          [=] { return worker->core.messenger.reply(handler, data, size, completion); });
 }
 
 ferry_status ferry_reserve(ferry_worker* worker, ferry_peer peer, uint32_t kind, size_t size, void** buffer) {

@@ -92,7 +92,9 @@ struct Link {
     // spent.
     std::array<std::uint32_t, 2> credits_spent{};
     std::list<Parcel> backlog;
-    support::List<Transfer> transfers;  // the oldest first
+    support::List<Transfer> transfers;    // the oldest first
+    std::array<std::uint32_t, 2> legs{};  // of staged transfers: our own, and those that serve the peer
+    bool staging_explained = false;
 
     // The streamed message that is arriving.
     support::Block assembly;

@@ -69,7 +69,10 @@ ferry_status OneSided::move_slowly(Kind kind, const ferry_btl_key& key, Transfer
                                    ferry_completion* completion) noexcept {
     return support::guard([&] {
         Link& link = checked_link(kind, key, range, flags);
-        return transfers_.start(create(kind, link, key, range, flags, completion));
+        ferry_device* const device = finder_.device_of({range.local, range.size});
+        Transfer& transfer = create(kind, link, key, range, flags, completion);
+        transfer.now.device = device;
+        return transfers_.start(transfer);
     });
 }
 
@@ -129,17 +132,21 @@ ferry_status OneSided::move_strided(Kind kind, const ferry_btl_key& key, std::ui
                 "the blocks reach from {} bytes before offset {} to {} after it, outside rank {}'s region of {} bytes",
                 before, offset, after, link.peer.rank, key.size);
         }
+        transfer.now.first.size = transfer.now.rest.size = transfer.blocks.block_size();
+        transfer.now.device = finder_.device_of(transfer.local_memory());
     } catch (const std::exception&) {
         transfers_.discard(transfer);
         throw;
     }
-    transfer.now.first.size = transfer.now.rest.size = transfer.blocks.block_size();
     return transfers_.start(transfer);
 }
 
 ferry_status OneSided::put_notify(const ferry_btl_key& key, std::uint64_t offset, const void* source, std::size_t size,
                                   const ferry_notice& notice, ferry_completion* completion) {
     Messenger::check_message(notice.handler, notice.data, notice.size);
+    if (finder_.finds(notice.data, notice.size)) {
+        return refuse_device_memory();
+    }
     const Transfer::Rest range{offset, static_cast<std::byte*>(const_cast<void*>(source)), size};
     Link& link = checked_link(Kind::put, key, range, 0);
     if (!link.backlog.empty()) {
@@ -151,6 +158,7 @@ ferry_status OneSided::put_notify(const ferry_btl_key& key, std::uint64_t offset
     try {
         const auto* data = static_cast<const std::byte*>(notice.data);
         transfer.notice.assign(data, data + notice.size);
+        transfer.now.device = finder_.device_of(transfer.local_memory());
     } catch (const std::exception&) {
         transfers_.discard(transfer);
         throw;
@@ -184,7 +192,7 @@ void* OneSided::direct_pointer(const ferry_btl_key& key) {
     const Link& link = links_.get(key);
     support::check(link.refuse());
     void* pointer = nullptr;
-    const ferry_status status = link.lane.operations->map != nullptr
+    const ferry_status status = link.lane.operations->map != nullptr && key.memory_kind != FERRY_MEMORY_DEVICE
                                     ? link.lane.operations->map(link.lane.endpoint, &key, &pointer)
                                     : FERRY_DONE;
     if (status == FERRY_ERR_BAD_KEY || status == FERRY_ERR_OUT_OF_BOUNDS) {

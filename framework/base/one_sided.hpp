@@ -10,7 +10,8 @@ class OneSided {
 public:
     using Kind = Transfer::Kind;
 
-    OneSided(Links& links, Transfers& transfers) : links_{links}, transfers_{transfers} {}
+    OneSided(Links& links, Transfers& transfers, memory::DeviceFinder& finder)
+        : links_{links}, transfers_{transfers}, finder_{finder} {}
 
     template <Kind kind>
     [[gnu::always_inline]] ferry_status move(const ferry_btl_key& key, std::uint64_t offset, void* local,
@@ -19,7 +20,8 @@ public:
         constexpr bool is_put = kind == Kind::put;
         Link* const link = links_.find(key);
         if (link != nullptr && local != nullptr &&
-            may_take_shortcut(key, offset, size, is_put ? FERRY_ACCESS_WRITE : FERRY_ACCESS_READ, flags)) [[likely]] {
+            may_take_shortcut(key, offset, size, is_put ? FERRY_ACCESS_WRITE : FERRY_ACCESS_READ, flags) &&
+            !finder_.finds(local, size)) [[likely]] {
             const Lane& lane = link->lane;
             const Shortcuts::Sizes& sizes = is_put ? link->shortcuts->of(key).put : link->shortcuts->of(key).get;
             const ferry_btl_access access{&key,  key.module_data + lane.key_offset, offset,  local,  size,
@@ -108,6 +110,7 @@ private:
 
     Links& links_;
     Transfers& transfers_;
+    memory::DeviceFinder& finder_;
     std::vector<Link*> to_flush_;
 };
 

@@ -92,7 +92,7 @@ Plan::Plan(const Capabilities& given, bool target_has_probe)
                        given.get_registers_from)},
       atomics{atomics_of(given)} {
     const bool both_levels = has(FERRY_BTL_RDMA_REMOTE_COMPLETION) && has_flush();
-    for (std::uint32_t kind = 0; kind < FERRY_MEMORY_KINDS; ++kind) {
+    for (std::uint32_t kind = 0; kind < FERRY_MEMORY_DEVICE; ++kind) {
         Shortcuts::ForMemory& shortcut = shortcuts.by_kind.at(kind);
         shortcut.put = {both_levels ? shortcut_limit(put, kind) : 0, put.reaches(kind) ? 0 : fits_any_piece};
         shortcut.emulates_all_atomics = path(FERRY_OP_ATOMIC, kind) == FERRY_PATH_EMULATED;
@@ -131,12 +131,12 @@ bool Plan::interchangeable_with(const Plan& other) const {
 }
 
 ferry_path Plan::path(std::uint32_t operation, std::uint32_t kind) const {
-    if (kind == FERRY_MEMORY_DEVICE) {
+    if (kind == FERRY_MEMORY_DEVICE && operation >= FERRY_OP_ATOMIC) {
         return FERRY_PATH_UNAVAILABLE;
     }
     const auto native_if = [](bool native) { return native ? FERRY_PATH_NATIVE : FERRY_PATH_EMULATED; };
     switch (operation) {
-        case FERRY_OP_SEND: return native_if(has(FERRY_BTL_SEND));
+        case FERRY_OP_SEND: return native_if(kind == FERRY_MEMORY_DEVICE ? shares_devices() : has(FERRY_BTL_SEND));
         case FERRY_OP_PUT: return native_if(put.reaches(kind));
         case FERRY_OP_GET: return native_if(get.reaches(kind));
         default: return native_if(atomics_exclude_cpu() && has_atomics(kind, operation == FERRY_OP_FETCHING_ATOMIC));

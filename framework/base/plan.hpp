@@ -73,6 +73,10 @@ struct Plan {
     [[nodiscard]] bool can_use(const ferry_btl_key& key) const {
         return capabilities.key_size == 0 || (key.access & FERRY_BTL_ACCESS_UNPINNED) == 0;
     }
+    /// Whether it copies from device to device.
+    [[nodiscard]] bool shares_devices() const {
+        return put.reaches(FERRY_MEMORY_DEVICE) || get.reaches(FERRY_MEMORY_DEVICE);
+    }
     [[nodiscard]] bool atomics_exclude_cpu() const {
         return kit::atomic_flags_of(capabilities).has(FERRY_BTL_ATOMIC_GLOBAL);
     }

@@ -67,7 +67,7 @@ ProgressThread::Turn ProgressThread::take_turn(bool may_arm) {
     if (events != 0) {
         return Turn::worked;
     }
-    return may_arm && worker_.ports.arm() ? Turn::armed : Turn::idle;
+    return may_arm && worker_.arm_sources() ? Turn::armed : Turn::idle;
 }
 
 }  // namespace ferry::base

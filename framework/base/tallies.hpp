@@ -19,6 +19,16 @@ struct Tally {
     std::uint64_t bytes = 0;
 };
 
+/// How data with a device at either end has travelled. Of several ways, the last here counts.
+enum class DevicePath : std::uint8_t { none, ipc, staged };
+
+struct DeviceTallies {
+    void add(DevicePath path, std::uint64_t size) { (path == DevicePath::ipc ? ipc : staged).add(size); }
+
+    Tally ipc;
+    Tally staged;
+};
+
 struct MessageTallies {
     Tally eager;
     Tally streamed;
@@ -28,6 +38,7 @@ struct TransferTallies {
     Tally native;
     Tally emulated;
     std::uint64_t staged_bytes = 0;
+    DeviceTallies device;
 };
 
 struct TaggedTallies {
@@ -38,11 +49,13 @@ struct TaggedTallies {
 
     std::array<Tally, protocol_names.size()> carried{};
     std::array<std::uint64_t, protocol_names.size()> staged_bytes{};
+    DeviceTallies device;
 };
 
 struct LongTallies {
     Tally packed;
     Tally rdma;
+    DeviceTallies device;
 };
 
 /// What one module has carried for one worker's user.

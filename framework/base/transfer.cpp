@@ -72,6 +72,8 @@ ferry_status explain(ferry_status status, Transfer::Kind kind, const Link& link,
             reason = "its key names no live region; the region was deregistered, or the key is damaged";
         } else if (status == FERRY_ERR_OUT_OF_BOUNDS) {
             reason = fmt::format("it lies outside the region, whose key says {} bytes", key.size);
+        } else if (kind == Transfer::Kind::atomic && key.memory_kind == FERRY_MEMORY_DEVICE) {
+            reason = "the region is a device's memory, which takes no atomics";
         } else if (status == FERRY_ERR_ACCESS) {
             reason = fmt::format("the region does not grant {} access", rights.at(index));
         }
@@ -79,6 +81,11 @@ ferry_status explain(ferry_status status, Transfer::Kind kind, const Link& link,
                       size, offset, link.peer.rank, reason);
     });
     return status;
+}
+
+ferry_status refuse_device_memory() noexcept {
+    return support::fail(FERRY_ERR_UNSUPPORTED,
+                         "the data of this message lies on a device; send it as a Long or a tagged message");
 }
 
 }  // namespace ferry::base

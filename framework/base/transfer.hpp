@@ -68,13 +68,16 @@ struct Transfer : Continuation {
         bool posted = false;   // its caller has been told so
         bool parked = false;
         bool unsettled = false;
+        DevicePath device_path = DevicePath::none;
         std::uint16_t unsettled_stripes = 0;  // 1 << index for each
         std::uint32_t pieces = 0;             // in flight
         ferry_status status = FERRY_DONE;
         ferry_status status_at_end = FERRY_DONE;  // of a flush that does its work, but must report an earlier failure
         Link* link = nullptr;
         ferry_completion* completion = nullptr;
-        Continuation* parent = nullptr;  // in place of a completion
+        Continuation* parent = nullptr;       // in place of a completion
+        ferry_device* device = nullptr;       // that has the local memory
+        DevicePath* device_report = nullptr;  // the parent's
         Rest first{};
         Rest rest{};
         Tallies* tallies = nullptr;
@@ -88,6 +91,10 @@ struct Transfer : Continuation {
         const BlockCursor::Extent extent =
             blocks.strided() ? blocks.local_extent() : BlockCursor::Extent{0, now.first.size};
         return {now.first.local - extent.before, extent.before + extent.after};
+    }
+
+    [[nodiscard]] bool involves_device() const {
+        return now.device != nullptr || key.memory_kind == FERRY_MEMORY_DEVICE;
     }
 
     State now;
@@ -124,5 +131,8 @@ protected:
 /// Says what was refused and why, as the thread's last error, and returns the status.
 [[gnu::cold]] ferry_status explain(ferry_status status, Transfer::Kind kind, const Link& link, const ferry_btl_key& key,
                                    std::uint64_t offset, std::uint64_t size) noexcept;
+
+/// For the data of an active message.
+[[gnu::cold]] ferry_status refuse_device_memory() noexcept;
 
 }  // namespace ferry::base

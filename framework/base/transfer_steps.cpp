@@ -138,6 +138,9 @@ ferry_status Transfers::move(Transfer& transfer) {
 }
 
 ferry_status Transfers::issue_piece(Transfer& transfer, std::uint64_t& length) {
+    if (transfer.involves_device()) [[unlikely]] {
+        return issue_for_device(transfer, length);
+    }
     const Transfer::State& now = transfer.now;
     const Plan& plan = now.link->lane.plan();
     const Direction& direction = now.kind == Kind::put ? plan.put : plan.get;
@@ -177,7 +180,7 @@ ferry_status Transfers::issue_native(Transfer& transfer, std::uint64_t& length) 
         now.unsettled_stripes |= static_cast<std::uint16_t>(1U << *stripe);
     }
     ferry_btl_access access = access_of(transfer, lane, length, level);
-    if (length >= direction.registers_from) {
+    if (length >= direction.registers_from && now.device == nullptr) {
         if (!register_local(transfer)) {
             return FERRY_ERR_UNSUPPORTED;
         }

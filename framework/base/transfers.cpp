@@ -14,6 +14,13 @@ using Stage = Transfer::Stage;
     TransferTallies& tallies = now.kind == Kind::put   ? now.tallies->puts
                                : now.kind == Kind::get ? now.tallies->gets
                                                        : now.tallies->atomics;
+    if (now.device_path != DevicePath::none) [[unlikely]] {
+        tallies.device.add(now.device_path, now.native_bytes + now.emulated_bytes);
+        if (now.device_report != nullptr) {
+            *now.device_report = std::max(*now.device_report, now.device_path);
+        }
+        return;
+    }
     if (now.native_bytes != 0) {
         tallies.native.add(now.native_bytes);
     }
@@ -237,6 +244,7 @@ ferry_status Transfers::flush(std::span<Link* const> links, ferry_completion* co
 void Transfers::disown(Link& link) {
     static Continuation nobody{[](Continuation&, ferry_status) noexcept {}};
     for (Transfer* transfer = link.transfers.first(); transfer != nullptr; transfer = transfer->hook.next) {
+        transfer->now.device_report = nullptr;
         Continuation* const parent = std::exchange(transfer->now.parent, &nobody);
         if (parent != nullptr) {
             parent->resume(*parent, link.refuse());

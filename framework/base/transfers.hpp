@@ -2,6 +2,7 @@
 // remotely complete; send its notice.
 #pragma once
 
+#include "base/device_copier.hpp"
 #include "base/outbox.hpp"
 #include "base/transfer.hpp"
 #include "support/pool.hpp"
@@ -10,11 +11,12 @@ namespace ferry::base {
 
 class Transfers {
 public:
-    Transfers(Links& links, Outbox& outbox, Reporter& reporter, memory::Regions& regions,
+    Transfers(Links& links, Outbox& outbox, Reporter& reporter, DeviceCopier& copier, memory::Regions& regions,
               memory::RegistrationCache& cache, std::uint64_t stripe_from, std::uint32_t worker)
         : links_{links},
           outbox_{outbox},
           reporter_{reporter},
+          copier_{copier},
           regions_{regions},
           cache_{cache},
           stripe_from_{stripe_from != 0 ? stripe_from : UINT64_MAX},
@@ -70,7 +72,8 @@ public:
     bool can_register(Transfer& transfer) {
         const Plan& plan = transfer.now.link->lane.plan();
         const Direction& direction = transfer.now.kind == Transfer::Kind::put ? plan.put : plan.get;
-        return std::min(transfer.now.first.size, direction.limit) < direction.registers_from ||
+        return transfer.involves_device() ||
+               std::min(transfer.now.first.size, direction.limit) < direction.registers_from ||
                register_local(transfer);
     }
 
@@ -78,6 +81,16 @@ public:
     const ferry_btl_key* lend(Transfer& transfer);
 
 private:
+    /// A stretch of local device memory on its way through the host.
+    struct Leg : Continuation {
+        Transfer* whole = nullptr;
+        std::byte* on_device = nullptr;
+        Transfer::Rest on_host{};
+        DeviceCopier::Pinned pinned;
+        int steps_begun = 0;
+        support::ListHook<Leg> hook;
+    };
+
     static void piece_finished(Continuation& self, ferry_status status) noexcept;
     static void only_piece_finished(Continuation& self, ferry_status status) noexcept;
     static void record(Transfer& transfer, ferry_status status) noexcept;
@@ -86,6 +99,10 @@ private:
     ferry_status move(Transfer& transfer);
     ferry_status issue_piece(Transfer& transfer, std::uint64_t& length);
     ferry_status issue_native(Transfer& transfer, std::uint64_t& length);
+    ferry_status issue_for_device(Transfer& transfer, std::uint64_t& length);
+    ferry_status issue_leg(Transfer& transfer, std::uint64_t& length);
+    ferry_status step(Leg& leg, ferry_status status) noexcept;
+    static void leg_resumed(Continuation& self, ferry_status status) noexcept;
     ferry_status issue_atomic(Transfer& transfer);
     ferry_status settle(Transfer& transfer);
     ferry_status settle_lane(Transfer& transfer, const Lane& lane);
@@ -96,13 +113,16 @@ private:
     ferry_status conclude(Transfer& transfer) noexcept;
 
     support::Pool<Transfer> pool_;
-    std::vector<Transfer*> parked_;  // those that wait for room
+    support::Pool<Leg> legs_;
+    std::array<std::uint32_t, 2> legs_under_way_{};  // as in Link::legs
+    std::vector<Transfer*> parked_;                  // those that wait for room
     std::vector<Transfer*> resuming_;
     Fallback* fallback_ = nullptr;
     const ferry_btl_key* probe_ = nullptr;
     Links& links_;
     Outbox& outbox_;
     Reporter& reporter_;
+    DeviceCopier& copier_;
     memory::Regions& regions_;
     memory::RegistrationCache& cache_;
     std::uint64_t stripe_from_;

@@ -22,7 +22,8 @@ Tuning default_tuning(const Capabilities& capabilities, const Settings& settings
 
 Tuning declare_tuning(mca::Registry& registry, const mca::Plugin& plugin, const Settings& settings) {
     const Capabilities* declared = operations_of(plugin).capabilities;
-    Tuning tuning = default_tuning(support::widen(declared, declared->struct_size), settings);
+    const Capabilities capabilities = support::widen(declared, declared->struct_size);
+    Tuning tuning = default_tuning(capabilities, settings);
     const auto declare = [&]<class Number>(Number& field, kit::Parameter row, const char* variable = nullptr) {
         const std::string text = std::to_string(field);
         row.default_value = text.c_str();
@@ -62,6 +63,16 @@ Tuning declare_tuning(mca::Registry& registry, const mca::Plugin& plugin, const 
              .help = "The same for a negotiated Long in a buffer that ferry supplies. Its default is the value of "
                      "packedlong_limit"},
             "GASNET_PACKEDLONG_ALLOC_LIMIT");
+    if (((capabilities.put_memory | capabilities.get_memory) & kit::memory_bit(FERRY_MEMORY_DEVICE)) != 0) {
+        declare(
+            tuning.device_eager_limit,
+            {.name = "cuda_eager_limit",
+             .type = FERRY_PARAMETER_SIZE,
+             .level = 4,
+             .help =
+                 "Up to this size, device memory is staged through the host, and tagged messages from it are eager; "
+                 "0 means IPC at every size"});
+    }
     tuning.packed_long = std::min<std::uint64_t>(tuning.packed_long, FERRY_MAX_MESSAGE);
     tuning.packed_supplied_long = std::min<std::uint64_t>(tuning.packed_supplied_long, FERRY_MAX_MESSAGE);
     return tuning;

@@ -12,6 +12,7 @@ struct Tuning {
     bool in_order_128 = false;
     std::uint64_t packed_long = 0;
     std::uint64_t packed_supplied_long = 0;
+    std::uint64_t device_eager_limit = 0;
 };
 
 /// Declares btl_<name>_runt_size and its kin, and gives their values.

@@ -12,12 +12,15 @@ constexpr std::uint32_t most_polls_before_burial = 1000;
 }  // namespace
 
 Worker::Worker(const Commons& commons, std::uint32_t its_index)
-    : links{*this, commons.directory, ports},
+    : finder{commons.accelerators},
+      copier{commons.accelerators, commons.heap, commons.log},
+      links{*this, commons.directory, ports},
       messenger{links, outbox, inbox},
-      one_sided{links, transfers},
+      one_sided{links, transfers, finder},
       reporter{commons.log},
       outbox{links, reporter, commons.settings.credits},
-      transfers{links, outbox, reporter, commons.regions, commons.cache, commons.settings.stripe_from, its_index},
+      transfers{links,    outbox, reporter, copier, commons.regions, commons.cache, commons.settings.stripe_from,
+                its_index},
       inbox{links, outbox, reporter, commons.log},
       ports{commons.modules, *this, its_index, upcalls()},
       index{its_index},
@@ -96,6 +99,7 @@ int Worker::do_chores(bool ports_quiet) noexcept {
         support::guard([&] { bury_condemned(); });
         ++events;
     }
+    events += copier.poll();
     events += outbox.drain_backlogs();
     events += transfers.resume_parked();
     return events + (layer_needs_room ? layer_->resume() : 0);
@@ -120,7 +124,7 @@ bool Worker::is_busy_with(const Link& link) const {
 }
 
 bool Worker::is_sending() {
-    return std::ranges::any_of(links.all(), [this](const Link& link) { return is_busy_with(link); });
+    return copier.busy() || std::ranges::any_of(links.all(), [this](const Link& link) { return is_busy_with(link); });
 }
 
 void Worker::detach(const ferry_completion& completion) {
@@ -154,10 +158,12 @@ void Worker::release() {
             link.failure_raised = true;  // what the module says of it later is no news
             Links::disconnect(link);
             do_chores(true);
+            copier.finish_all();
             transfers.disown(link);
         }
         outbox.cancel_requests(link);
     }
+    copier.finish_all();
     watches.cancel_all();
     links.set_closed(false);
     messenger.abandon();
@@ -177,6 +183,10 @@ void Worker::visit_counters(const std::function<void(const ferry_counter&)>& vis
                        port.module->device.c_str()});
             }
         };
+        const auto show_device = [&](const char* operation, const DeviceTallies& device) {
+            show(operation, "cuda-ipc", device.ipc, 0);
+            show(operation, "staged", device.staged, device.staged.bytes);
+        };
         const Tallies& all = port.tallies;
         for (const auto& [operation, messages] : {std::pair{"send", all.sent}, {"receive", all.received}}) {
             show(operation, "eager", messages.eager, messages.eager.bytes);
@@ -186,17 +196,20 @@ void Worker::visit_counters(const std::function<void(const ferry_counter&)>& vis
              {std::pair{"put", all.puts}, {"get", all.gets}, {"atomic", all.atomics}}) {
             show(operation, "native", moved.native, 0);
             show(operation, "emulated", moved.emulated, moved.staged_bytes);
+            show_device(operation, moved.device);
         }
         for (const auto& [operation, tagged] :
              {std::pair{"tag-send", all.tagged_sent}, {"tag-receive", all.tagged_received}}) {
             for (std::size_t each = 0; each < protocol_names.size(); ++each) {
                 show(operation, protocol_names.at(each), tagged.carried.at(each), tagged.staged_bytes.at(each));
             }
+            show_device(operation, tagged.device);
         }
         for (const auto& [operation, longs] :
              {std::pair{"long-send", all.longs_sent}, {"long-receive", all.longs_received}}) {
             show(operation, "packed", longs.packed, longs.packed.bytes);
             show(operation, "rdma", longs.rdma, 0);
+            show_device(operation, longs.device);
         }
     }
 }

@@ -16,6 +16,8 @@ public:
         Directory& directory;
         memory::Regions& regions;
         memory::RegistrationCache& cache;
+        memory::Heap& heap;
+        memory::Accelerators& accelerators;
         const Settings& settings;
         support::Log& log;
     };
@@ -46,7 +48,7 @@ public:
             events += check();
         }
         if (outbox.has_backlog() || transfers.any_parked() || links.any_condemned() || layer_needs_room ||
-            watches.any_for_room()) [[unlikely]] {
+            copier.busy() || watches.any_for_room()) [[unlikely]] {
             events += do_chores(events == 0);
             events += watches.announce_room(events_ + static_cast<std::uint64_t>(events));
         }
@@ -64,8 +66,10 @@ public:
     /// False if there is work now.
     bool arm() {
         return reporter.postponed_bytes() == 0 && !links.any_condemned() && !watches.room_is_due(events_) &&
-               ports.arm();
+               arm_sources();
     }
+    /// Only for what wakes a sleeper. The end of a copy does not.
+    bool arm_sources() { return !copier.busy() && ports.arm(); }
 
     /// Whether a backlog, a transfer or a protocol still needs its progress.
     [[nodiscard]] bool is_sending();
@@ -75,6 +79,8 @@ public:
     void release();
     void visit_counters(const std::function<void(const ferry_counter&)>& visit) const;
 
+    memory::DeviceFinder finder;
+    DeviceCopier copier;
     Links links;
     Messenger messenger;
     OneSided one_sided;

@@ -54,6 +54,9 @@ void Target::serve_put(Link& link, Tag tag, Bytes data) {
     const ferry_status status = resolve(place, data.size(), FERRY_ACCESS_WRITE, memory);
     if (status == FERRY_DONE) [[likely]] {
         support::copy(memory, data.data(), data.size());
+    } else if (status == FERRY_ERR_ACCESS) {
+        serve_on_device(link, tag, place, data);
+        return;
     }
     worker_.outbox.answer(link, tag, status);
 }
@@ -65,7 +68,35 @@ void Target::serve_get(Link& link, Tag tag, Bytes data) {
     }
     void* memory = nullptr;
     const ferry_status status = resolve(place, place.size, FERRY_ACCESS_READ, memory);
+    if (status == FERRY_ERR_ACCESS) [[unlikely]] {
+        serve_on_device(link, tag, place, {});
+        return;
+    }
     worker_.outbox.answer(link, tag, status, bytes(memory, status == FERRY_DONE ? place.size : 0));
+}
+
+void Target::serve_on_device(Link& link, Tag tag, const Place& place, Bytes data) {
+    const bool is_put = tag.handler() == static_cast<std::uint32_t>(Service::put);
+    const std::size_t size = is_put ? data.size() : place.size;
+    void* memory = nullptr;
+    ferry_device* const device =
+        resolve_on_device(place, size, is_put ? FERRY_ACCESS_WRITE : FERRY_ACCESS_READ, memory);
+    if (device == nullptr) {
+        worker_.outbox.answer(link, tag, FERRY_ERR_ACCESS);
+        return;
+    }
+    Errand& errand = errand_for(link, tag);
+    const ferry_status status = support::guard([&] {
+        if (is_put) {
+            worker_.copier.upload(device, static_cast<std::byte*>(memory), data, errand);
+        } else {
+            errand.downloaded = worker_.copier.take(device, errand.answer_size = size);
+            worker_.copier.start(device, FERRY_COPY_FROM_DEVICE, errand.downloaded.get(), memory, size, errand);
+        }
+    });
+    if (status < 0) {
+        errand.resume(errand, status);
+    }
 }
 
 void Target::serve_atomic(Link& link, Tag tag, Bytes data) {
@@ -85,8 +116,9 @@ void Target::serve_assist(Link& link, Tag tag, Bytes data) {
     const auto request = read<AssistRequest>(data);
     const bool fetches = tag.handler() == static_cast<std::uint32_t>(Service::fetch_from);
     void* memory = nullptr;
-    ferry_status status =
-        resolve(request.place, request.size, fetches ? FERRY_ACCESS_WRITE : FERRY_ACCESS_READ, memory);
+    const std::uint32_t right = fetches ? FERRY_ACCESS_WRITE : FERRY_ACCESS_READ;
+    ferry_device* const device = resolve_on_device(request.place, request.size, right, memory);
+    ferry_status status = device != nullptr ? FERRY_DONE : resolve(request.place, request.size, right, memory);
     if (status == FERRY_DONE && request.loan.owner != link.owner) {
         status = FERRY_ERR_BAD_KEY;
     }
@@ -98,6 +130,7 @@ void Target::serve_assist(Link& link, Tag tag, Bytes data) {
     Transfer& transfer = worker_.transfers.create(fetches ? Transfer::Kind::get : Transfer::Kind::put, &link,
                                                   {request.loan_offset, static_cast<std::byte*>(memory), request.size});
     transfer.key = request.loan;
+    transfer.now.device = device;
     // The answer must not overtake the data.
     transfer.now.remote = !link.lane.plan().messages_follow_puts();
     run(errand, transfer);
@@ -133,8 +166,10 @@ Target::Errand& Target::errand_for(Link& link, Tag tag) {
     Errand& errand = errands_.take();
     errand.resume = [](base::Continuation& self, ferry_status status) noexcept {
         auto& done = static_cast<Errand&>(self);
+        const void* const answer = done.downloaded ? static_cast<void*>(done.downloaded.get()) : &done.fetched;
         done.target->worker_.outbox.answer(*done.link, done.request, status,
-                                           bytes(&done.fetched, status == FERRY_DONE ? done.answer_size : 0));
+                                           bytes(answer, status == FERRY_DONE ? done.answer_size : 0));
+        done.downloaded.reset();
         done.target->errands_.give_back(done);
     };
     errand.target = this;

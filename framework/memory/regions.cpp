@@ -25,6 +25,9 @@ std::uint8_t kind_of(const ferry_btl_region& region) {
 }
 
 bool concerns(const ferry_btl_key& key, const Registrar& registrar) {
+    if (key.memory_kind == FERRY_MEMORY_DEVICE && !registrar.takes_devices) {
+        return false;
+    }
     return !registrar.pins || (key.access & FERRY_BTL_ACCESS_UNPINNED) == 0;
 }
 
@@ -65,7 +68,8 @@ Regions::~Regions() {
     }
 }
 
-ferry_btl_key Regions::draft(void* memory, std::size_t size, const ferry_region_options& options) const {
+ferry_btl_key Regions::draft(void* memory, std::size_t size, const ferry_region_options& options,
+                             const ferry_device* device) const {
     ferry_btl_key key{};
     key.address = reinterpret_cast<std::uintptr_t>(memory);
     key.size = size;
@@ -73,6 +77,9 @@ ferry_btl_key Regions::draft(void* memory, std::size_t size, const ferry_region_
     key.access = static_cast<std::uint8_t>(bits_or_all(options.access, FERRY_ACCESS_ALL, "access"));
     key.atomic_ops = static_cast<std::uint16_t>(bits_or_all(options.atomic_ops, all_ops, "atomic_ops"));
     key.atomic_types = static_cast<std::uint8_t>(bits_or_all(options.atomic_types, all_types, "atomic_types"));
+    if (device != nullptr) {
+        return key;
+    }
     check_mapped(memory, size);
     if ((key.access & ~FERRY_ACCESS_READ) != 0 && size != 0) {
         check_writable(memory, size);
@@ -83,19 +90,20 @@ ferry_btl_key Regions::draft(void* memory, std::size_t size, const ferry_region_
     return key;
 }
 
-Region& Regions::borrow(void* memory, std::size_t size, std::uint32_t access, std::uint32_t worker) {
+Region& Regions::borrow(void* memory, std::size_t size, std::uint32_t access, std::uint32_t worker,
+                        ferry_device* device) {
     ferry_btl_key key{};
     key.address = reinterpret_cast<std::uintptr_t>(memory);
     key.size = size;
     key.worker = static_cast<std::uint16_t>(worker);
     key.access = static_cast<std::uint8_t>(access | FERRY_BTL_ACCESS_INTERNAL);
-    return add(key);
+    return add(key, device);
 }
 
-Region& Regions::add(const ferry_btl_key& draft) {
+Region& Regions::add(const ferry_btl_key& draft, ferry_device* device) {
     while (true) {
         try {
-            return try_add(draft);
+            return try_add(draft, device);
         } catch (const Error& problem) {
             if (problem.status() != FERRY_ERR_RESOURCE || !relieve_ || !relieve_(draft.size)) {
                 throw;
@@ -104,7 +112,7 @@ Region& Regions::add(const ferry_btl_key& draft) {
     }
 }
 
-Region& Regions::try_add(const ferry_btl_key& draft) {
+Region& Regions::try_add(const ferry_btl_key& draft, ferry_device* device) {
     ferry_btl_key key = draft;
     key.owner = owner_;
     key.rank = rank_;
@@ -113,6 +121,10 @@ Region& Regions::try_add(const ferry_btl_key& draft) {
     ferry_btl_region description{};
     heap_.locate(memory, size, description);
     key.memory_kind = kind_of(description);
+    if (device != nullptr) {
+        key.memory_kind = FERRY_MEMORY_DEVICE;
+        key.access = static_cast<std::uint8_t>((key.access & ~FERRY_ACCESS_ATOMIC) | FERRY_BTL_ACCESS_UNPINNED);
+    }
 
     const std::scoped_lock lock{mutex_};
     key.slot = take_slot();
@@ -140,9 +152,21 @@ Region& Regions::try_add(const ferry_btl_key& draft) {
     }
     region.memory = static_cast<std::byte*>(memory);
     region.size = size;
-    region.access = key.access;
+    region.access = device == nullptr ? key.access : 0;
+    region.device_access.store(key.access, std::memory_order_release);
+    region.device.store(device, std::memory_order_release);
     region.stamp = key.stamp;
     return region;
+}
+
+ferry_device* Regions::resolve_on_device(std::uint32_t slot, std::uint64_t stamp, std::uint64_t offset,
+                                         std::uint64_t size, std::uint32_t needed, void*& memory) const {
+    if (resolve(slot, stamp, offset, size, 0, memory) != FERRY_DONE) {
+        return nullptr;
+    }
+    const Region& region = at(slot);
+    ferry_device* const device = (region.device_access & needed) == needed ? region.device.load() : nullptr;
+    return region.stamp == stamp ? device : nullptr;
 }
 
 void Regions::remove(Region& region) {

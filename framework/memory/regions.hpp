@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 
+#include <ferry/accelerator.h>
 #include <ferry/ferry.h>
 #include <ferry/kit/access.hpp>
 
@@ -23,6 +24,7 @@ struct Registrar {
     void* module;
     std::uint32_t key_offset;
     bool pins = false;  // it adds bytes to a key, and a region can do without it
+    bool takes_devices = false;
 };
 
 class Regions;
@@ -32,7 +34,9 @@ struct Region {
     std::atomic<std::uint64_t> stamp{0};
     std::atomic<std::byte*> memory{nullptr};
     std::atomic<std::uint64_t> size{0};
-    std::atomic<std::uint32_t> access{0};
+    std::atomic<std::uint32_t> access{0};  // of the processor, which has none to a device's memory
+    std::atomic<std::uint32_t> device_access{0};
+    std::atomic<ferry_device*> device{nullptr};
 
     ferry_btl_key key{};
     Regions* table = nullptr;
@@ -53,15 +57,17 @@ public:
     void add_registrar(const Registrar& registrar) { registrars_.push_back(registrar); }
 
     /// The key that add() would complete. Throws if the options or the memory are not valid.
-    [[nodiscard]] ferry_btl_key draft(void* memory, std::size_t size, const ferry_region_options& options) const;
-    Region& add(const ferry_btl_key& draft);
+    [[nodiscard]] ferry_btl_key draft(void* memory, std::size_t size, const ferry_region_options& options,
+                                      const ferry_device* device = nullptr) const;
+    Region& add(const ferry_btl_key& draft, ferry_device* device = nullptr);
     /// For when a module has no room. `relieve` should drop that many bytes of regions, and say if it dropped any.
     void on_shortage(std::function<bool(std::size_t)> relieve) { relieve_ = std::move(relieve); }
     Region& add(void* memory, std::size_t size, const ferry_region_options& options) {
         return add(draft(memory, size, options));
     }
     /// For ferry's own use of a caller's buffer: `access` is taken as it is, even 0.
-    Region& borrow(void* memory, std::size_t size, std::uint32_t access, std::uint32_t worker);
+    Region& borrow(void* memory, std::size_t size, std::uint32_t access, std::uint32_t worker,
+                   ferry_device* device = nullptr);
     void remove(Region& region);
     [[nodiscard]] bool any_on_heap_within(const void* memory, std::size_t size);
 
@@ -88,11 +94,15 @@ public:
         return status;
     }
 
+    /// The same for a device's memory, which resolve() refuses with FERRY_ERR_ACCESS. Null unless it is allowed.
+    ferry_device* resolve_on_device(std::uint32_t slot, std::uint64_t stamp, std::uint64_t offset, std::uint64_t size,
+                                    std::uint32_t needed, void*& memory) const;
+
 private:
     using Chunk = std::array<Region, chunk_size>;
 
     [[nodiscard]] Region& at(std::uint32_t slot) const { return (*chunks_[slot / chunk_size])[slot % chunk_size]; }
-    Region& try_add(const ferry_btl_key& draft);
+    Region& try_add(const ferry_btl_key& draft, ferry_device* device);
     std::uint32_t take_slot();
     void withdraw(const Region& region, std::size_t registrars) const;
 

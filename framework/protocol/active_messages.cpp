@@ -9,8 +9,6 @@ using support::error;
 
 const base::Tuning& tuning_of(const Link& link) { return link.lane.contact->module->tuning; }
 
-bool packs(std::uint64_t limit, std::uint64_t size) { return limit != 0 && size <= limit; }
-
 Frame packed_frame(const ferry_am& am) {
     using enum Frame::Shape;
     return {am.category == FERRY_LONG    ? packed_long
@@ -83,10 +81,20 @@ Link& ActiveMessages::link_for(const ferry_am& am) {
     return base::Messenger::sendable(link);
 }
 
+// Whether the payload travels in the message. Throws if it must, and cannot.
+bool ActiveMessages::packs(const ferry_am& am, std::uint64_t size, std::uint64_t limit) {
+    const bool from_device = am.data != nullptr && worker_.finder.finds(am.data, size);
+    if (am.category != FERRY_LONG) {
+        support::check(from_device ? base::refuse_device_memory() : FERRY_DONE);
+        return true;
+    }
+    return limit != 0 && size <= limit && !from_device && memory::open_key(*am.key).memory_kind != FERRY_MEMORY_DEVICE;
+}
+
 ferry_status ActiveMessages::send(const ferry_am& am, ferry_completion* completion) {
     Link& link = link_for(am);
     check_contents(am);
-    const bool by_rdma = am.category == FERRY_LONG && !packs(tuning_of(link).packed_long, am.size);
+    const bool by_rdma = !packs(am, am.size, tuning_of(link).packed_long);
     if (!worker_.messenger.admits(link, am.kind, by_rdma ? 0 : am.size) ||
         (by_rdma && !long_puts.has_room(link, am.kind))) {
         return FERRY_RETRY;
@@ -140,8 +148,7 @@ ferry_status ActiveMessages::prepare(const ferry_am& am, std::size_t least, std:
         granted = std::min(granted, fits_in_place ? in_place : std::max<std::uint64_t>(least, FERRY_MAX_MESSAGE));
     }
     const base::Tuning& tuning = tuning_of(link);
-    const bool packed =
-        !is_long || packs(am.data != nullptr ? tuning.packed_long : tuning.packed_supplied_long, granted);
+    const bool packed = packs(am, granted, am.data != nullptr ? tuning.packed_long : tuning.packed_supplied_long);
     if (!worker_.messenger.admits(link, am.kind, packed ? granted : 0) ||
         (!packed && !long_puts.has_room(link, am.kind))) {
         return FERRY_RETRY;
@@ -203,11 +210,9 @@ ferry_status ActiveMessages::commit(const ferry_am& am, ferry_completion* comple
     worker_.messenger.abandon();
     const bool is_supplied = prepared_.source == Source::supplied;
     const base::Tuning& tuning = tuning_of(link);
-    const ferry_status status =
-        whole.category != FERRY_LONG ||
-                packs(is_supplied ? tuning.packed_supplied_long : tuning.packed_long, whole.size)
-            ? send_packed(link, whole, true, completion)
-            : long_puts.send(link, whole, is_supplied ? &supplied_ : nullptr, completion);
+    const ferry_status status = packs(whole, whole.size, is_supplied ? tuning.packed_supplied_long : tuning.packed_long)
+                                    ? send_packed(link, whole, true, completion)
+                                    : long_puts.send(link, whole, is_supplied ? &supplied_ : nullptr, completion);
     if (supplied_.size > FERRY_MAX_MESSAGE) {
         worker_.outbox.blocks.give_back(std::exchange(supplied_, {}));
     }

@@ -28,6 +28,7 @@ private:
     };
 
     base::Link& link_for(const ferry_am& am);
+    bool packs(const ferry_am& am, std::uint64_t size, std::uint64_t limit);
     ferry_status send_packed(base::Link& link, const ferry_am& am, bool insist, ferry_completion* completion);
     ferry_status commit_packed(base::Link& link, const ferry_am& am, std::byte* room, ferry_completion* completion);
 

@@ -4,7 +4,7 @@
 
 namespace ferry::protocol {
 
-void Buffer::set_slowly(Segments segments) {
+void Buffer::set_slowly(Segments segments, memory::DeviceFinder& finder) {
     start_ = nullptr;
     size_ = 0;
     stretches_.clear();
@@ -17,9 +17,12 @@ void Buffer::set_slowly(Segments segments) {
                                  data == nullptr ? "NULL" : "larger than any memory");
         }
         auto* const memory = static_cast<std::byte*>(data);
+        ferry_device* const device = finder.device_of({memory, size});
+        device_ = device != nullptr ? device : device_;
+        // On a device, neighbours may be different allocations.
         if (stretches_.empty()) {
             start_ = memory;
-        } else if (stretches_.back().memory_end == memory) {
+        } else if (stretches_.back().memory_end == memory && device_ == nullptr) {
             stretches_.pop_back();
         }
         size_ += size;

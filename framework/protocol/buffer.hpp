@@ -6,6 +6,7 @@
 
 #include <ferry/ferry.h>
 
+#include "memory/accelerators.hpp"
 #include "support/copy.hpp"
 
 namespace ferry::protocol {
@@ -16,17 +17,21 @@ using Segments = std::span<const ferry_segment>;
 class Buffer {
 public:
     /// Throws if the segments cannot be memory.
-    void set(Segments segments) {
-        if (segments.size() == 1 && segments[0].data != nullptr && segments[0].size <= PTRDIFF_MAX) [[likely]] {
+    void set(Segments segments, memory::DeviceFinder& finder) {
+        device_ = nullptr;
+        if (segments.size() == 1 && segments[0].data != nullptr && segments[0].size <= PTRDIFF_MAX &&
+            !finder.may_find()) [[likely]] {
             start_ = static_cast<std::byte*>(segments[0].data);
             size_ = segments[0].size;
             stretches_.clear();
         } else {
-            set_slowly(segments);
+            set_slowly(segments, finder);
         }
     }
 
     [[nodiscard]] std::uint64_t size() const { return size_; }
+    /// Of one of its stretches, if any lies on a device. read() and write() are for a buffer that has none.
+    [[nodiscard]] ferry_device* device() const { return device_; }
     [[nodiscard]] bool contiguous() const { return stretches_.empty(); }
     [[nodiscard]] std::uint64_t mean_stretch() const { return contiguous() ? size_ : size_ / stretches_.size(); }
     /// Of one that is contiguous.
@@ -65,11 +70,12 @@ private:
         std::uint64_t end;
     };
 
-    void set_slowly(Segments segments);
+    void set_slowly(Segments segments, memory::DeviceFinder& finder);
     void write_slowly(std::uint64_t from, std::span<const std::byte> data) const;
 
     std::byte* start_ = nullptr;
     std::uint64_t size_ = 0;
+    ferry_device* device_ = nullptr;
     std::vector<Stretch> stretches_;  // none if there is only one
 };
 

@@ -74,13 +74,16 @@ void Channels::abort(Channel& channel) {
 void Channels::move_directly(Exchange& exchange, Transfer::Kind kind, const Offer& offer) const noexcept {
     Link& link = exchange.channel->link;
     const auto move = [&](std::span<std::byte> stretch) {
+        ferry_device* const device = exchange.buffer.device() != nullptr ? worker.finder.device_of(stretch) : nullptr;
         Transfer& transfer =
             worker.transfers.create(kind, &link, {offer.offset + exchange.next, stretch.data(), stretch.size()});
+        transfer.key = offer.key;
+        transfer.now.device = device;
         if (!worker.transfers.can_register(transfer)) {
             worker.transfers.discard(transfer);
             return false;
         }
-        transfer.key = offer.key;
+        transfer.now.device_report = &exchange.device_path;
         transfer.now.parent = &exchange;
         transfer.now.tallies = link.lane.tallies;
         // The word that follows must not overtake the data.

@@ -38,6 +38,23 @@ struct Exchange : base::Continuation {
     /// Keeps the first error, which the thread's last error explains.
     void fail(ferry_status error) noexcept;
 
+    /// Takes note of what the other end says.
+    void learn(std::uint32_t path) {
+        require(path <= static_cast<std::uint32_t>(base::DevicePath::staged));
+        device_path = std::max(device_path, static_cast<base::DevicePath>(path));
+    }
+    void count(base::TaggedTallies& tallies) const {
+        if (device_path == base::DevicePath::none) [[likely]] {
+            tallies.add(message.protocol, message.size, staged_bytes);
+        } else {
+            tallies.device.add(device_path, message.size);
+        }
+    }
+    /// Whether its buffer may travel from device to device.
+    [[nodiscard]] bool may_use_ipc() const {
+        return buffer.device() != nullptr && channel->link.lane.plan().shares_devices();
+    }
+
     std::uint32_t id = UINT32_MAX;  // its index in its pool
     ferry_completion* completion = nullptr;
     Buffer buffer;
@@ -47,7 +64,8 @@ struct Exchange : base::Continuation {
     std::uint64_t next = 0;
     std::uint64_t end = 0;
     std::uint64_t staged_bytes = 0;
-    std::uint32_t transfers = 0;
+    std::uint32_t transfers = 0;  // and copies to or from a device
+    base::DevicePath device_path = base::DevicePath::none;
     ferry_status status = FERRY_DONE;
     Loan loan;
     std::string reason;

@@ -36,9 +36,11 @@ ferry_status unframe(const memory::Regions& regions, base::Link& link, base::Tag
     const bool packed = frame.shape == Frame::Shape::packed_long;
     const std::uint64_t size = packed ? rest.size() : take<std::uint64_t>(rest);
     void* place = nullptr;
-    const ferry_status status = regions.resolve(static_cast<std::uint32_t>(destination.slot), destination.stamp,
-                                                destination.offset, size, FERRY_ACCESS_WRITE, place);
-    if (status < 0) {
+    const auto slot = static_cast<std::uint32_t>(destination.slot);
+    const ferry_status status =
+        regions.resolve(slot, destination.stamp, destination.offset, size, FERRY_ACCESS_WRITE, place);
+    if (status < 0 && (packed || regions.resolve_on_device(slot, destination.stamp, destination.offset, size,
+                                                           FERRY_ACCESS_WRITE, place) == nullptr)) {
         return support::fail(status, "{} sent a Long of {} bytes that no live region here can take: {}",
                              base::describe(link.peer), size, support::status_name(status));
     }

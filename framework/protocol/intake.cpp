@@ -6,7 +6,7 @@ using base::Link;
 using base::Tag;
 using Stage = Receive::Stage;
 
-Intake::Intake(Channels& channels) : channels_{channels} {
+Intake::Intake(Channels& channels) : channels_{channels}, finder_{channels.worker.finder} {
     channels.worker.inbox.provide<&Intake::serve_body>(Service::body, *this, Tag::reply);
     channels.worker.inbox.provide<&Intake::serve_written>(Service::written, *this, Tag::reply);
 }
@@ -32,18 +32,57 @@ void Intake::begin(Receive& receive, Channel& channel, const Announcement& messa
     receive.channel = &channel;
     receive.message = message;
     receive.status = FERRY_DONE;
+    receive.device_path = base::DevicePath::none;
     receive.end = std::min(message.size, receive.buffer.size());
     receive.next = receive.staged_bytes = std::min(message.head, receive.end);
     ++channel.exchanges;
     channels_.settle(channel, message.cost());
 
-    if (offer != nullptr && !link.failure && link.lane.plan().get.reaches(offer->key.memory_kind) &&
-        link.lane.plan().can_use(offer->key) &&
-        (receive.buffer.contiguous() || message.has(Announcement::forced) ||
-         receive.buffer.mean_stretch() >= channel.smallest_direct())) {
+    if (offer != nullptr && should_read(receive, *offer)) {
         channels_.move_directly(receive, base::Transfer::Kind::get, *offer);
         // What could not be registered for a get cannot be for a put.
         receive.message.flags &= static_cast<std::uint16_t>(~Announcement::may_write);
+    }
+}
+
+bool Intake::should_read(const Receive& receive, const Offer& offer) {
+    const Channel& channel = *receive.channel;
+    const base::Plan& plan = channel.link.lane.plan();
+    const bool from_device = offer.key.memory_kind == FERRY_MEMORY_DEVICE;
+    return !channel.link.failure &&
+           (from_device || (plan.get.reaches(offer.key.memory_kind) && plan.can_use(offer.key))) &&
+           (receive.buffer.contiguous() || receive.message.has(Announcement::forced) ||
+            receive.buffer.mean_stretch() >= channel.smallest_direct() || (from_device && receive.may_use_ipc()));
+}
+
+ferry_status Intake::deliver_to_device(Receive& receive, Channel& channel, std::uint64_t tag, Bytes payload) noexcept {
+    begin(receive, channel, {tag, payload.size(), payload.size(), 0, 0, Protocol::eager, 0}, nullptr);
+    receive.awaits_head = false;
+    upload(receive, 0, payload);
+    return step(receive);
+}
+
+void Intake::upload(Receive& receive, std::uint64_t from, Bytes data) noexcept {
+    base::DeviceCopier& copier = channels_.worker.copier;
+    const auto fill = [&](std::span<std::byte> stretch) {
+        ferry_device* const device = finder_.device_of(stretch);
+        while (!stretch.empty()) {
+            const Bytes part = data.first(std::min(stretch.size(), base::DeviceCopier::largest_pinned));
+            if (device != nullptr) {
+                copier.upload(device, stretch.data(), part, receive);
+                ++receive.transfers;
+                receive.device_path = base::DevicePath::staged;
+            } else {
+                support::copy(stretch.data(), part.data(), part.size());
+            }
+            stretch = stretch.subspan(part.size());
+            data = data.subspan(part.size());
+        }
+        return true;
+    };
+    const std::uint64_t to = std::min(from + data.size(), receive.buffer.size());
+    if (const ferry_status status = support::guard([&] { receive.buffer.for_each(from, to, fill); }); status < 0) {
+        receive.fail(status);
     }
 }
 
@@ -64,14 +103,16 @@ ferry_status Intake::step(Receive& receive) noexcept {
     if (receive.awaits_head || receive.transfers != 0) {
         return FERRY_POSTED;
     }
-    if (receive.status >= 0 && receive.next < receive.end) {
+    // A body keeps coming after a failure here.
+    if (receive.next < receive.end && (receive.status >= 0 || (receive.stage == Stage::invited && !channel.aborted))) {
         if (receive.stage == Stage::matched) {
             invite(receive);
         }
         return FERRY_POSTED;
     }
     if (receive.stage == Stage::matched && receive.message.has(Announcement::wants_answer)) {
-        channels_.signal(channel, Service::received, wire_bytes(receive.message.send),
+        const Received received{receive.message.send, static_cast<std::uint32_t>(receive.device_path)};
+        channels_.signal(channel, Service::received, wire_bytes(received),
                          receive.declines ? FERRY_ERR_CANCELLED : receive.status);
     }
     return conclude(receive);
@@ -91,7 +132,7 @@ void Intake::invite(Receive& receive) noexcept {
     receive.stage = Stage::invited;
     if (receive.message.has(Announcement::may_write) && receive.buffer.contiguous() && !channel.link.failure &&
         receive.loan.open(channels_.commons, channel.link, receive.buffer.whole().first(receive.end),
-                          FERRY_ACCESS_WRITE)) {
+                          receive.buffer.device(), FERRY_ACCESS_WRITE)) {
         receive.message.protocol = Protocol::write;
         channels_.signal(channel, Service::invite, wire_bytes(WithOffer<Invitation>{invitation, receive.loan.offer()}));
     } else {
@@ -113,7 +154,7 @@ Receive* Intake::addressed(Link& link, std::uint64_t id) {
 void Intake::serve_body(Link& link, Tag, Bytes data) {
     if (Receive* const receive = addressed(link, take<BodyHeader>(data))) {
         require(data.size() <= receive->end - receive->next);
-        receive->buffer.write(receive->next, data);
+        write(*receive, receive->next, data);
         receive->next += data.size();
         receive->staged_bytes += data.size();
         receive->message.protocol = Protocol::streamed;
@@ -126,8 +167,10 @@ void Intake::serve_written(Link& link, Tag tag, Bytes data) {
     if (Receive* const receive = addressed(link, written.receive)) {
         require(receive->next <= written.to && written.to <= receive->end);
         receive->next = written.to;
+        receive->learn(written.device_path);
         if (const ferry_status status = tag.status(); status < 0) {
             receive->fail(support::fail(status, "the sender could not write it: {}", support::status_name(status)));
+            receive->end = receive->next;
         }
         proceed(*receive);
     }
@@ -145,7 +188,7 @@ ferry_status Intake::conclude(Receive& receive) noexcept {
                           message.tag, base::describe(channel.link.peer), receive.reason);
         });
     } else {
-        channel.link.lane.tallies->tagged_received.add(message.protocol, message.size, receive.staged_bytes);
+        receive.count(channel.link.lane.tallies->tagged_received);
         if (message.size > receive.end) {
             status = truncated(channel, message.tag, message.size, receive.end);
         }

@@ -33,7 +33,7 @@ public:
     [[gnu::always_inline]] Receive& create(Segments segments, ferry_envelope* envelope) {
         Receive& receive = take_numbered(receives_);
         try {
-            receive.buffer.set(segments);
+            receive.buffer.set(segments, finder_);
         } catch (const std::exception&) {
             discard(receive);
             throw;
@@ -48,9 +48,12 @@ public:
         receives_.give_back(receive);
     }
 
-    /// Ends a receive with a message that is all here and needs no answer.
+    /// Ends a receive with a message that is all here and needs no answer. FERRY_POSTED if it goes on to a device.
     [[gnu::always_inline]] ferry_status deliver(Receive& receive, Channel& channel, std::uint64_t tag,
                                                 Bytes payload) noexcept {
+        if (receive.buffer.device() != nullptr) [[unlikely]] {
+            return deliver_to_device(receive, channel, tag, payload);
+        }
         if (receive.envelope != nullptr) {
             *receive.envelope = {channel.link.peer, tag, payload.size()};
         }
@@ -64,6 +67,14 @@ public:
 
     /// Starts the read, if there is to be one. The caller sees to the head, and then calls step().
     void begin(Receive& receive, Channel& channel, const Announcement& message, const Offer* offer) noexcept;
+    /// For one that has begun. What lies beyond its buffer is dropped.
+    void write(Receive& receive, std::uint64_t from, Bytes data) noexcept {
+        if (receive.buffer.device() == nullptr) [[likely]] {
+            receive.buffer.write(from, data);
+        } else {
+            upload(receive, from, data);
+        }
+    }
     /// FERRY_POSTED while it goes on; otherwise how it has ended.
     ferry_status step(Receive& receive) noexcept;
     /// The same for one whose caller has been told FERRY_POSTED.
@@ -76,6 +87,9 @@ private:
     [[gnu::cold]] static ferry_status truncated(const Channel& channel, std::uint64_t tag, std::uint64_t size,
                                                 std::uint64_t room) noexcept;
     static void transfer_finished(base::Continuation& self, ferry_status status) noexcept;
+    ferry_status deliver_to_device(Receive& receive, Channel& channel, std::uint64_t tag, Bytes payload) noexcept;
+    void upload(Receive& receive, std::uint64_t from, Bytes data) noexcept;
+    [[nodiscard]] static bool should_read(const Receive& receive, const Offer& offer);
     void invite(Receive& receive) noexcept;
     Receive* addressed(base::Link& link, std::uint64_t id);
     void serve_body(base::Link& link, base::Tag tag, Bytes data);
@@ -83,6 +97,7 @@ private:
     ferry_status conclude(Receive& receive) noexcept;
 
     Channels& channels_;
+    memory::DeviceFinder& finder_;
     support::Pool<Receive> receives_;
 };
 

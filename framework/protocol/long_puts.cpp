@@ -17,6 +17,7 @@ ferry_status LongPuts::send(Link& link, const ferry_am& am, support::Block* supp
     put.channel = &channel;
     put.frame_size = frame.size();
     put.size = am.size;
+    put.device_path = base::DevicePath::none;
     frame.write(put.frame_bytes.data(), am);
 
     // The tag comes last, since an emulated put takes credits too.
@@ -28,7 +29,7 @@ ferry_status LongPuts::send(Link& link, const ferry_am& am, support::Block* supp
         support::check(status);
         put.tag = tag();
         support::check(worker_.outbox.insist(link, put.tag, put.frame()));
-        link.lane.tallies->longs_sent.rdma.add(am.size);
+        put.count();
         return worker_.messenger.launch(link, put.tag, completion);
     }
 
@@ -50,8 +51,13 @@ ferry_status LongPuts::send(Link& link, const ferry_am& am, support::Block* supp
 
 // For a caller who would have no way to learn when the source is free.
 ferry_status LongPuts::send_copy(Link& link, ferry_am am) {
+    const Bytes source{static_cast<const std::byte*>(am.data), am.size};
     support::Block copy = worker_.outbox.blocks.take(am.size);
-    support::copy(copy.bytes.get(), am.data, am.size);
+    if (ferry_device* const device = worker_.finder.device_of(source)) {
+        worker_.copier.download_now(device, copy.bytes.get(), source);
+    } else {
+        support::copy(copy.bytes.get(), am.data, am.size);
+    }
     am.data = copy.bytes.get();
     const ferry_status status = send(link, am, &copy, nullptr);
     worker_.outbox.blocks.give_back(std::move(copy));
@@ -60,9 +66,12 @@ ferry_status LongPuts::send_copy(Link& link, ferry_am am) {
 
 ferry_status LongPuts::start_transfer(Put& put, const ferry_am& am) {
     Link& link = put.channel->link;
+    ferry_device* const device = worker_.finder.device_of({static_cast<const std::byte*>(am.data), am.size});
     base::Transfer& transfer = worker_.transfers.create(
         base::Transfer::Kind::put, &link, {am.offset, static_cast<std::byte*>(const_cast<void*>(am.data)), am.size});
     transfer.key = memory::open_key(*am.key);
+    transfer.now.device = device;
+    transfer.now.device_report = &put.device_path;
     transfer.now.parent = &put;
     transfer.now.tallies = link.lane.tallies;
     transfer.now.remote = !link.lane.plan().messages_follow_puts();
@@ -76,7 +85,7 @@ void LongPuts::landed(base::Continuation& self, ferry_status status) noexcept {
     const Tag tag = put.tag;
     if (status >= 0 && !link.failure) {
         worker.outbox.tell(link, tag, put.frame());
-        link.lane.tallies->longs_sent.rdma.add(put.size);
+        put.count();
     } else if (tag.kind() == Tag::reply) {
         worker.outbox.answer(link, tag, status);
     }

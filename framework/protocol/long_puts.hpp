@@ -24,12 +24,18 @@ private:
     struct Put : base::Continuation {
         [[nodiscard]] Bytes frame() const { return std::span{frame_bytes}.first(frame_size); }
 
+        void count() const {
+            base::LongTallies& sent = channel->link.lane.tallies->longs_sent;
+            device_path == base::DevicePath::none ? sent.rdma.add(size) : sent.device.add(device_path, size);
+        }
+
         LongPuts* owner = nullptr;
         Channel* channel = nullptr;
         base::Tag tag{0};
         alignas(8) std::array<std::byte, base::largest_frame> frame_bytes{};
         std::size_t frame_size = 0;
         std::uint64_t size = 0;
+        base::DevicePath device_path = base::DevicePath::none;
         ferry_completion* completion = nullptr;  // unless a credit holds it
         ferry_completion* loan = nullptr;
         support::Block supplied;

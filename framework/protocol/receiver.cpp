@@ -10,6 +10,11 @@ using support::error;
 // A larger one does not stay with its record, or a flood would leave its memory behind.
 constexpr std::size_t largest_kept_stash = 256;
 
+void lose_head(Receive& receive, ferry_status status) {
+    receive.fail(
+        support::fail(status, "the sender could not copy it from its device: {}", support::status_name(status)));
+}
+
 }  // namespace
 
 Receiver::Receiver(Channels& channels) : worker_{channels.worker}, channels_{channels}, intake_{channels} {
@@ -100,7 +105,8 @@ ferry_status Receiver::unpack(Receive& receive, Arrival& arrival) noexcept {
     const Bytes stash{arrival.stash.bytes.get(), arrival.offer_size() + arrival.head_arrived};
     channel.window.release(message.cost());
     arrival.ticket = 0;
-    if (arrival.has_head() && !message.has(Announcement::wants_answer) && !receive.declines) {
+    if (arrival.has_head() && !message.has(Announcement::wants_answer) && !receive.declines &&
+        arrival.head_status >= 0) {
         const ferry_status status = intake_.deliver(receive, channel, message.tag, stash);
         drop_stash(arrival);
         arrivals_.give_back(arrival);
@@ -108,9 +114,13 @@ ferry_status Receiver::unpack(Receive& receive, Arrival& arrival) noexcept {
     }
     Offer offer{};
     std::ranges::copy(stash.first(arrival.offer_size()), reinterpret_cast<std::byte*>(&offer));
-    receive.buffer.write(0, stash.subspan(arrival.offer_size()));
-    drop_stash(arrival);
     intake_.begin(receive, channel, message, message.reads() ? &offer : nullptr);
+    if (arrival.head_status >= 0) {
+        intake_.write(receive, 0, stash.subspan(arrival.offer_size()));
+    } else {
+        lose_head(receive, arrival.head_status);
+    }
+    drop_stash(arrival);
     return join(receive, arrival);
 }
 
@@ -233,7 +243,10 @@ void Receiver::abort(Channel& channel) {
         Channel& channel = channels_.of(link);
         if (Receive* const receive = match(link.peer, tag)) {
             ferry_completion* const completion = receive->completion;
-            worker_.reporter.finish(completion, link.peer, intake_.deliver(*receive, channel, tag, data));
+            if (const ferry_status end = intake_.deliver(*receive, channel, tag, data); end != FERRY_POSTED)
+                [[likely]] {
+                worker_.reporter.finish(completion, link.peer, end);
+            }
         } else {
             keep_eager(channel, tag, data);
         }
@@ -271,7 +284,7 @@ void Receiver::serve_announce(Link& link, Tag, Bytes data) {
     }
 }
 
-void Receiver::serve_head(Link& link, Tag, Bytes data) {
+void Receiver::serve_head(Link& link, Tag tag, Bytes data) {
     Channel& channel = channels_.of(link);
     if (channel.aborted) {
         return;
@@ -280,17 +293,21 @@ void Receiver::serve_head(Link& link, Tag, Bytes data) {
     Arrival& arrival = *channel.heads_in.first()->item;
     require(data.size() <= arrival.message.head - arrival.head_arrived);
     if (arrival.receive != nullptr) {
-        arrival.receive->buffer.write(arrival.head_arrived, data);
+        intake_.write(*arrival.receive, arrival.head_arrived, data);
     } else {
         support::copy(arrival.stash.bytes.get() + arrival.offer_size() + arrival.head_arrived, data.data(),
                       data.size());
     }
-    arrival.head_arrived += data.size();
+    arrival.head_status = tag.status();
+    arrival.head_arrived = arrival.head_status < 0 ? arrival.message.head : arrival.head_arrived + data.size();
     if (!arrival.has_head()) {
         return;
     }
     channel.heads_in.remove(arrival.among_heads);
     if (Receive* const receive = arrival.receive) {
+        if (arrival.head_status < 0) {
+            lose_head(*receive, arrival.head_status);
+        }
         arrivals_.give_back(arrival);
         receive->awaits_head = false;
         intake_.proceed(*receive);
@@ -304,6 +321,7 @@ Arrival& Receiver::create_arrival(Channel& channel, const Announcement& message)
     arrival.channel = &channel;
     arrival.receive = nullptr;
     arrival.head_arrived = 0;
+    arrival.head_status = FERRY_DONE;
     arrival.among_heads.item = &arrival;
     return arrival;
 }

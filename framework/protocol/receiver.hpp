@@ -19,6 +19,7 @@ struct Arrival {
     Channel* channel = nullptr;
     Receive* receive = nullptr;
     std::uint64_t head_arrived = 0;
+    ferry_status head_status = FERRY_DONE;  // an error if its sender broke it off
     Slot<Arrival> among_heads;
     support::Block stash;  // the offer if there is one, and then the head
     std::uint32_t id = 0;

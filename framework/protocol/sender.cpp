@@ -12,7 +12,7 @@ bool can_write(const Send& send) { return send.channel->link.lane.plan().put.mem
 
 std::uint64_t runt_of(const Send& send, std::uint64_t alignment) {
     const Channel& channel = *send.channel;
-    if (channel.link.lane.plan().capabilities.max_send_size < alignment) {
+    if (channel.link.lane.plan().capabilities.max_send_size < alignment || send.may_use_ipc()) {
         return 0;
     }
     const std::uint64_t affordable = channel.allowance.left - std::min(channel.allowance.left, cost_of_record);
@@ -28,7 +28,8 @@ Sender::Sender(Channels& channels) : worker_{channels.worker}, channels_{channel
 }
 
 std::uint64_t Sender::alignment_of(const Send& send) {
-    return runt_alignment(FERRY_MEMORY_HOST, send.channel->in_order_128);
+    return runt_alignment(send.buffer.device() != nullptr ? FERRY_MEMORY_DEVICE : FERRY_MEMORY_HOST,
+                          send.channel->in_order_128);
 }
 
 ferry_status Sender::send(ferry_peer peer, std::uint64_t tag, Segments segments, std::uint32_t flags,
@@ -45,8 +46,9 @@ ferry_status Sender::send(ferry_peer peer, std::uint64_t tag, Segments segments,
     send.owner = this;
     send.channel = &channel;
     send.status = FERRY_DONE;
+    send.device_path = base::DevicePath::none;
     ferry_status status = support::guard([&] {
-        send.buffer.set(segments);
+        send.buffer.set(segments, worker_.finder);
         send.message = {tag, send.buffer.size(), 0, send.id, 0, Protocol::eager, 0};
         return start(send, flags != 0);
     });
@@ -76,7 +78,8 @@ ferry_status Sender::start(Send& send, bool synchronous) {
     if (!protocol) {
         return FERRY_RETRY;
     }
-    if (protocol == Protocol::eager && !synchronous && message.size < channel.one_packet_below) {
+    if (protocol == Protocol::eager && !synchronous && message.size < channel.one_packet_below &&
+        send.buffer.device() == nullptr) {
         return send_in_one_packet(send);
     }
     message.protocol = *protocol;
@@ -104,7 +107,9 @@ std::optional<Protocol> Sender::choose(Send& send) {
     if (forced == Protocol::streamed || (forced == Protocol::write && can_write(send)) || (forced_read && lend(send))) {
         return forced;
     }
-    const bool is_short = size <= channel.link.lane.plan().capabilities.eager_limit;
+    const bool by_ipc = send.may_use_ipc();
+    const bool is_short =
+        size <= (by_ipc ? channel.tuning().device_eager_limit : channel.link.lane.plan().capabilities.eager_limit);
     if (is_short || forced == Protocol::eager) {
         if (cost_of(size) <= channel.allowance.left) {
             return Protocol::eager;
@@ -114,7 +119,7 @@ std::optional<Protocol> Sender::choose(Send& send) {
             return std::nullopt;
         }
     }
-    if (is_short || send.buffer.mean_stretch() < channel.smallest_direct()) {
+    if (is_short || (!by_ipc && send.buffer.mean_stretch() < channel.smallest_direct())) {
         return Protocol::streamed;
     }
     const bool prefers_write =
@@ -126,8 +131,8 @@ std::optional<Protocol> Sender::choose(Send& send) {
 }
 
 bool Sender::lend(Send& send) const {
-    return send.buffer.contiguous() &&
-           send.loan.open(channels_.commons, send.channel->link, send.buffer.whole(), FERRY_ACCESS_READ);
+    return send.buffer.contiguous() && send.loan.open(channels_.commons, send.channel->link, send.buffer.whole(),
+                                                      send.buffer.device(), FERRY_ACCESS_READ);
 }
 
 ferry_status Sender::send_in_one_packet(const Send& send) {

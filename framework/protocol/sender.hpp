@@ -1,4 +1,5 @@
-// Tagged sends. sender.cpp chooses a protocol and sends the first word; sender_steps.cpp does all that follows.
+// Tagged sends. sender.cpp chooses a protocol and sends the first word; sender_steps.cpp does all that follows,
+// and sender_device.cpp fetches what it needs from a device.
 #pragma once
 
 #include "protocol/channel.hpp"
@@ -6,6 +7,15 @@
 namespace ferry::protocol {
 
 class Sender;
+
+/// A stretch of a send's device memory, on the host.
+struct Download : base::Continuation {
+    Send* send = nullptr;
+    std::uint64_t from = 0;
+    std::uint64_t to = 0;
+    std::uint32_t copies = 0;  // under way
+    base::DeviceCopier::Pinned pinned;
+};
 
 struct Send : Exchange {
     enum class Stage : std::uint8_t { free, head, awaiting, writing, body };
@@ -15,6 +25,7 @@ struct Send : Exchange {
     std::uint32_t receive = 0;
     Sender* owner = nullptr;
     support::ListHook<Send> hook;
+    std::list<Download> downloads;
 };
 
 class Sender {
@@ -28,7 +39,7 @@ public:
         base::Link* const link = worker_.links.find(peer);
         Channel* const channel = link != nullptr ? Channels::find(*link) : nullptr;
         if (channel == nullptr || size >= channel->one_packet_below || cost_of(size) > channel->allowance.left ||
-            !link->clear() || flags != 0 || data == nullptr) [[unlikely]] {
+            !link->clear() || flags != 0 || data == nullptr || worker_.finder.finds(data, size)) [[unlikely]] {
             const ferry_segment whole{const_cast<void*>(data), size};
             return send(peer, tag, {&whole, 1}, flags, completion);
         }
@@ -74,6 +85,9 @@ private:
     static support::List<Send>& queue_of(const Send& send);
     void enqueue(Send& send) noexcept;
     bool push(Send& send) noexcept;
+    Bytes downloaded(Send& send) noexcept;
+    void download(Send& send, std::uint64_t from);
+    void break_off(Send& send) noexcept;
     ferry_status step(Send& send) noexcept;
     void proceed(Send& send) noexcept;
     ferry_status conclude(Send& send) noexcept;

@@ -21,10 +21,12 @@ Send* Sender::addressed(Link& link, std::uint32_t id) {
 }
 
 void Sender::serve_received(Link& link, Tag tag, Bytes data) {
-    Send* const send = addressed(link, take<std::uint32_t>(data));
+    const auto received = take<Received>(data);
+    Send* const send = addressed(link, received.send);
     if (send == nullptr) {
         return;
     }
+    send->learn(received.device_path);
     if (const ferry_status status = tag.status(); status == FERRY_ERR_CANCELLED) {
         send->fail(support::fail(status, "that worker was destroyed, and never received it"));
     } else if (status < 0) {
@@ -72,10 +74,12 @@ ferry_status Sender::step(Send& send) noexcept {
         return FERRY_POSTED;
     }
     if (send.stage == Stage::writing) {
-        channels_.signal(*send.channel, Service::written, wire_bytes(Written{send.receive, send.next}), send.status);
+        const Written written{send.receive, static_cast<std::uint32_t>(send.device_path), send.next};
+        channels_.signal(*send.channel, Service::written, wire_bytes(written), send.status);
         send.stage = Stage::body;
     }
-    if (send.status >= 0 && send.stage == Stage::head && send.message.has(Announcement::wants_answer)) {
+    if ((send.status >= 0 || !send.channel->aborted) && send.stage == Stage::head &&
+        send.message.has(Announcement::wants_answer)) {
         send.stage = Stage::awaiting;
         return FERRY_POSTED;
     }
@@ -101,7 +105,7 @@ ferry_status Sender::conclude(Send& send) noexcept {
     const Announcement& message = send.message;
     const ferry_status status = send.status;
     if (status >= 0) {
-        channel.link.lane.tallies->tagged_sent.add(message.protocol, message.size, send.staged_bytes);
+        send.count(channel.link.lane.tallies->tagged_sent);
     } else {
         send.loan.recall(channels_.commons.cache);
         support::guard([&] {
@@ -118,6 +122,7 @@ void Sender::discard(Send& send) noexcept {
     send.stage = Stage::free;
     send.completion = nullptr;
     send.loan.close();
+    send.downloads.clear();
     sends_.give_back(send);
 }
 
@@ -148,8 +153,17 @@ bool Sender::push(Send& send) noexcept {
     const Tag tag = Tag::signal(send.stage == Stage::body ? Service::body : Service::head);
     const std::uint64_t capacity = lane.plan().capabilities.max_send_size - header_size;
     const std::uint64_t alignment = capacity >= alignment_of(send) ? alignment_of(send) : 1;
+    const bool on_device = send.buffer.device() != nullptr;
     while (send.next < send.end && link.clear()) {
-        const std::uint64_t size = next_packet(send.end - send.next, capacity, alignment);
+        const Bytes from_device = on_device ? downloaded(send) : Bytes{};
+        if (on_device && from_device.empty()) {
+            if (send.status < 0) {
+                break_off(send);
+            }
+            break;
+        }
+        const std::uint64_t size =
+            next_packet(on_device ? from_device.size() : send.end - send.next, capacity, alignment);
         void* room = nullptr;
         if (const ferry_status status = lane.operations->reserve(lane.endpoint, header_size + size, &room);
             status != FERRY_DONE) {
@@ -159,7 +173,12 @@ bool Sender::push(Send& send) noexcept {
             break;
         }
         std::memcpy(room, &header, header_size);
-        send.buffer.read(send.next, {static_cast<std::byte*>(room) + header_size, size});
+        std::byte* const payload = static_cast<std::byte*>(room) + header_size;
+        if (on_device) {
+            support::copy(payload, from_device.data(), size);
+        } else {
+            send.buffer.read(send.next, {payload, size});
+        }
         lane.operations->commit(lane.endpoint, tag.bits(), header_size + size);
         send.next += size;
         ++channels_.words_sent;

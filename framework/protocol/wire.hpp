@@ -8,7 +8,7 @@
 //   runting-read       announce, head...  (gets)  <- received
 //
 // Whatever cannot be read or written after all is invited and sent as a body. Heads follow each other in the order of
-// their announcements, and so need no header.
+// their announcements, and so need no header. A head, or `written`, with an error says that the rest will not come.
 #pragma once
 
 #include <cstring>
@@ -72,8 +72,14 @@ struct WithOffer {
 /// Each piece of a body begins with one of these, widened to keep the rest aligned.
 using BodyHeader = std::uint64_t;
 
+struct Received {
+    std::uint32_t send;
+    std::uint32_t device_path;  // of its gets
+};
+
 struct Written {
-    std::uint64_t receive;
+    std::uint32_t receive;
+    std::uint32_t device_path;  // of its puts
     std::uint64_t to;
 };
 

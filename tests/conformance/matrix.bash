@@ -1,17 +1,20 @@
 # Sourced by tests/run: the configurations in which the conformance suite runs.
 
-# conformance COMPONENT RANKS [NAME=VALUE]...: the names are the component's parameters, or whole ones.
+# job PROGRAM CASES COMPONENT RANKS [NAME=VALUE]...: the names are the component's parameters, or whole ones.
 # A caller may set `label`, for the suite's name, and `through`, the words of a command that runs the job.
-conformance() {
-    local component=$1 ranks=$2 setting options=()
-    shift 2
+job() {
+    local program=$1 cases=$2 component=$3 ranks=$4 setting options=()
+    shift 4
     for setting; do
         [[ $setting == btl_* ]] || setting=btl_${component}_$setting
         options+=(--mca "${setting%%=*}" "${setting#*=}")
     done
-    suite "conformance: $component, $ranks ranks${*:+, $*}${label:+, $label}" ${through:+"${through[@]}"} \
-        env FERRY_TEST_COMPONENT="$component" ferry_run -n "$ranks" --timeout 500 "${options[@]}" conformance --abort
+    suite "$program: $component, $ranks ranks${*:+, $*}${label:+, $label}" ${through:+"${through[@]}"} \
+        env FERRY_TEST_COMPONENT="$component" ferry_run -n "$ranks" --timeout 500 "${options[@]}" \
+        "$program" --abort ${cases:+"$cases"}
 }
+
+conformance() { job conformance '' "$@"; }
 
 # Bits: 1 send, 2 put, 4 get, 8 atomics, 16 remote completion.
 flags_of() {

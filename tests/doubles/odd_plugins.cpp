@@ -50,8 +50,7 @@ ferry_status ask_accelerator(const ferry_btl_setup* setup) {
     if (host->accelerator(setup->scope, &table, &instance) == FERRY_DONE) {
         ferry_device_allocation allocation{sizeof allocation};
         static_cast<const ferry_accelerator_operations*>(table)->query_pointer(instance, setup, &allocation);
-        host->set_error(allocation.memory_kind == FERRY_MEMORY_DEVICE ? "the accelerator says device"
-                                                                      : "the accelerator says host");
+        host->set_error(allocation.device != nullptr ? "the accelerator says device" : "the accelerator says host");
     }
     return FERRY_ERR_UNSUPPORTED;
 }
@@ -75,7 +74,8 @@ constexpr ferry_accelerator_operations accelerator{.struct_size = sizeof(ferry_a
                                                    .close = [](void*) {},
                                                    .query_pointer =
                                                        [](void*, const void*, ferry_device_allocation* allocation) {
-                                                           allocation->memory_kind = FERRY_MEMORY_DEVICE;
+                                                           allocation->device =
+                                                               reinterpret_cast<ferry_device*>(allocation);
                                                            return FERRY_DONE;
                                                        },
                                                    .start_copy = never,

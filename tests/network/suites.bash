@@ -54,6 +54,7 @@ run_fetched() {
     local label=Soft-RoCE
     local -x FERRY_TEST_COMPONENT=verbs
     conformance verbs 2
+    gpu verbs 2 '~[ipc]~[double]~[.]'
     conformance ofi 2 provider_include='verbs;ofi_rxm' btl_base_rails=1
     suite "network: verbs, Soft-RoCE" "${through[@]}" sh -c \
         "faults '~[smcuda]' && network '[any],[verbs],[rails]~[ofi]'"

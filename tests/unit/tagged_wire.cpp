@@ -100,8 +100,8 @@ TEST_CASE("a malformed word fails its link, and the receives that wait on it") {
     check_refused(signal(Service::head), char{});
     check_refused(signal(Service::body), std::array<std::uint64_t, 2>{});
     check_refused(signal(Service::invite), protocol::Invitation{0, 0, 0, 1});
-    check_refused(signal(Service::written), protocol::Written{0, 0});
-    check_refused(signal(Service::received), std::uint32_t{});
+    check_refused(signal(Service::written), protocol::Written{});
+    check_refused(signal(Service::received), protocol::Received{});
     check_refused(base::Tag{1}.framed(4 * 17), std::array<std::uint32_t, 18>{});
     check_refused(base::Tag{1}.framed(3), std::uint64_t{});
 }

@@ -1,4 +1,5 @@
-/* The ABI of a device-memory plugin. Any thread may call any function. */
+/* The ABI of a device-memory plugin. Any thread may call any function, and finds its own state in the vendor's driver
+ * as it left it. */
 #ifndef FERRY_ACCELERATOR_H
 #define FERRY_ACCELERATOR_H
 
@@ -8,10 +9,17 @@
 extern "C" {
 #endif
 
+/* Where copies of some memory run, such as a CUDA context. It lives as long as the plugin's instance. */
+typedef struct ferry_device ferry_device;
+
+typedef struct ferry_device_uuid {
+    uint8_t bytes[16];
+} ferry_device_uuid;
+
 typedef struct ferry_device_allocation {
     size_t struct_size;
-    uint32_t memory_kind; /* the rest counts only for FERRY_MEMORY_DEVICE */
-    uint8_t device_uuid[16];
+    ferry_device* device; /* NULL for host memory, and then the rest does not count */
+    ferry_device_uuid uuid;
     void* base;
     size_t size;
     uint64_t id; /* differs when an address is freed and used again */
@@ -21,20 +29,30 @@ typedef struct ferry_ipc_handle {
     uint8_t bytes[64];
 } ferry_ipc_handle;
 
+enum ferry_copy_direction { FERRY_COPY_TO_DEVICE = 0, FERRY_COPY_FROM_DEVICE = 1, FERRY_COPY_BETWEEN_DEVICES = 2 };
+
 typedef struct ferry_accelerator_operations {
     size_t struct_size;
-    /* The first call that may load the vendor's driver. */
+    /* It neither loads nor starts the driver. While the process has not loaded it, the answer is FERRY_RETRY with a
+     * reason, and ferry asks again after any library has been loaded. */
     ferry_status (*open)(ferry_scope* scope, void** instance);
     void (*close)(void* instance);
     ferry_status (*query_pointer)(void* instance, const void* pointer, ferry_device_allocation* allocation);
-    ferry_status (*start_copy)(void* instance, void* destination, const void* source, size_t size, void** event);
+    /* The copy waits for none of the user's work. */
+    ferry_status (*start_copy)(ferry_device* device, uint32_t direction, void* destination, const void* source,
+                               size_t size, void** event);
     /* FERRY_RETRY while the copy runs; any other answer also releases the event. */
-    ferry_status (*test_event)(void* instance, void* event);
+    ferry_status (*test_event)(ferry_device* device, void* event);
 
-    /* Optional, all three or none. */
-    ferry_status (*export_handle)(void* instance, void* base, ferry_ipc_handle* handle);
-    ferry_status (*open_handle)(void* instance, const ferry_ipc_handle* handle, void** base);
-    void (*close_handle)(void* instance, void* base);
+    /* Optional, both or neither: makes whole pages of host memory fit for asynchronous copies on every device. */
+    ferry_status (*pin)(ferry_device* device, void* memory, size_t size);
+    void (*unpin)(ferry_device* device, void* memory);
+
+    /* Optional, all three or none. After FERRY_ERR_RESOURCE, closing other handles may let one be opened. */
+    ferry_status (*export_handle)(ferry_device* device, void* base, ferry_ipc_handle* handle);
+    ferry_status (*open_handle)(ferry_device* device, const ferry_device_uuid* owner, const ferry_ipc_handle* handle,
+                                void** base);
+    void (*close_handle)(ferry_device* device, void* base);
 } ferry_accelerator_operations;
 
 #ifdef __cplusplus

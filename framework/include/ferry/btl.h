@@ -71,7 +71,8 @@ typedef struct ferry_btl_capabilities {
     uint32_t atomic_flags;
     uint16_t atomic_gaps[FERRY_ATOMIC_TYPES]; /* per type, 1 << op for each that the flags promise wrongly */
     uint32_t orderings;
-    uint32_t put_memory; /* 1 << ferry_memory_kind for each kind of target */
+    /* 1 << ferry_memory_kind for each kind of target. The local memory is a device's if and only if the target is. */
+    uint32_t put_memory;
     uint32_t get_memory;
     uint32_t atomic_memory;
     uint32_t key_size;      /* bytes that register_memory adds to a key */

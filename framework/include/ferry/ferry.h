@@ -100,7 +100,8 @@ typedef struct ferry_region_options {
     uint32_t atomic_types; /* the same for ferry_atomic_type */
 } ferry_region_options;
 
-/* Opens memory to holders of the region's key. It must stay valid until deregistered. */
+/* Opens memory to holders of the region's key. It must stay valid until deregistered. It may be a device's, and then
+ * takes no atomics. */
 FERRY_EXPORT ferry_status ferry_register(ferry_context* context, void* memory, size_t size,
                                          const ferry_region_options* options, ferry_region** region);
 /* Accesses that begin afterwards are refused. One that is under way is not waited for, so let peers finish before
@@ -124,7 +125,8 @@ typedef struct ferry_completion {
 } ferry_completion;
 
 enum ferry_worker_flag {
-    FERRY_WORKER_LOCKED = 1 /* any thread may call it at any time; handlers run in whichever progresses */
+    FERRY_WORKER_LOCKED = 1,   /* any thread may call it at any time; handlers run in whichever progresses */
+    FERRY_WORKER_HOST_ONLY = 2 /* no buffer that it is given lies on a device, so no driver need be asked */
 };
 
 /* Takes the lowest free worker index. Messages sent to an index wait until a worker holds it. */

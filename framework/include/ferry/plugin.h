@@ -66,8 +66,10 @@ typedef struct ferry_host {
     /* Checks an access to a region of this context, and says where it lands. */
     ferry_status (*resolve)(ferry_scope* scope, const void* btl_key, uint64_t offset, uint64_t size, uint32_t access,
                             void** memory);
-    /* The ferry_accelerator_operations in use and their instance, opened on first demand. */
+    /* The ferry_accelerator_operations in use and their instance; an error while the process has no driver. */
     ferry_status (*accelerator)(ferry_scope* scope, const void** operations, void** instance);
+    /* The reason for this thread's latest error, such as one of the accelerator's. */
+    const char* (*last_error)(void);
 } ferry_host;
 
 typedef struct ferry_plugin {

@@ -1,9 +1,11 @@
 bin_PROGRAMS += bin/ferry_perf
+bin_ferry_perf_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
 bin_ferry_perf_LDADD = lib/libferry.la $(FMT_LIBS)
 bin_ferry_perf_LDFLAGS = $(relocatable_ldflags)
 bin_ferry_perf_SOURCES = \
 	%D%/bench.cpp %D%/bench.hpp \
 	%D%/floor.cpp %D%/floor.hpp \
+	%D%/gpu.cpp %D%/gpu.hpp \
 	%D%/long_tests.cpp \
 	%D%/main.cpp \
 	%D%/message_tests.cpp \
@@ -16,4 +18,4 @@ bin_ferry_perf_SOURCES = \
 	%D%/tests.hpp
 
 # Optimising CLI11 and nlohmann-json costs much time and gains none.
-%D%/options.o %D%/result.o: override CXXFLAGS += -O0 -g1
+%_perf-options.o %_perf-result.o: override CXXFLAGS += -O0 -g1

@@ -1,5 +1,7 @@
 #include "tools/perf/bench.hpp"
 
+#include "tools/perf/gpu.hpp"
+
 namespace ferry::perf {
 namespace {
 
@@ -33,9 +35,9 @@ void describe_path(Result& result, std::string_view operation, const std::vector
                 grown.staged_bytes -= old.staged_bytes;
             }
         }
-        // A protocol's puts and gets are counted as such.
+        // A protocol's puts and gets are counted as such; for device memory, as its own too.
         const bool serves = (operation == "tag-send" || operation == "long-send") &&
-                            (grown.operation == "put" || grown.operation == "get");
+                            (grown.operation == "put" || grown.operation == "get") && grown.protocol != "staged";
         if (grown.operation == operation || serves) {
             result.staged_bytes += static_cast<double>(grown.staged_bytes) / transfers;
         }
@@ -56,6 +58,9 @@ Bench::Bench(const Options& given)
       peer{context.size() > 1 ? 1U : 0U},
       other{context.rank() == 0 ? peer : 0},
       floor_{context} {
+    if (options.memory == "cuda") {
+        gpu::start(context.rank());
+    }
     worker.on(nothing, [](const Message&) {});
     worker.on(dismiss, [this](const Message&) { dismissed_ = true; });
     worker.on(join_floor, [this](const Message&) { floor_wanted_ = true; });

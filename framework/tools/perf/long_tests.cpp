@@ -1,3 +1,4 @@
+#include "tools/perf/gpu.hpp"
 #include "tools/perf/tests.hpp"
 
 namespace ferry::perf {
@@ -9,6 +10,7 @@ constexpr HandlerId back{Bench::first_free_handler + 1};
 /// A Long request and its Long reply, which land in a region of each rank.
 Result ping_pong(Bench& bench, std::size_t size, bool negotiates) {
     const bool verifies = bench.options.verify;
+    const bool on_device = bench.options.memory == "cuda";
     const Payload source{bench.context, bench.options.memory, size};
     const Payload landing{bench.context, bench.options.memory, size};
     const Region region{bench.context, landing.bytes(), {.access = Access::write}};
@@ -31,7 +33,11 @@ Result ping_pong(Bench& bench, std::size_t size, bool negotiates) {
         if (!prepared) {
             return false;
         }
-        std::ranges::copy(source.bytes(), prepared.data().begin());
+        if (on_device) {
+            gpu::copy(prepared.data().data(), source.bytes().data(), size);
+        } else {
+            std::ranges::copy(source.bytes(), prepared.data().begin());
+        }
         prepared.commit(size, &completion);
         return true;
     };

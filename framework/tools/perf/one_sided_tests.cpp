@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "tools/perf/gpu.hpp"
 #include "tools/perf/tests.hpp"
 
 namespace ferry::perf {
@@ -141,6 +142,10 @@ Result copy_bw(Bench& bench, std::size_t size) {
     fill(source.bytes(), 0);
     const auto round = [&](std::uint64_t count) {
         const Clock::duration taken = timed([&] {
+            if (bench.options.memory == "cuda") {
+                gpu::copy(destination.bytes().data(), source.bytes().data(), size, count);
+                return;
+            }
             for (; count != 0; --count) {
                 std::memcpy(destination.bytes().data(), source.bytes().data(), size);
                 asm volatile("" ::: "memory");

@@ -75,7 +75,8 @@ std::variant<Options, int> parse_options(int argc, char** argv) {
     app.add_option("--queued", "For the tag tests: receives and messages that wait in each queue meanwhile")
         ->type_name("N")
         ->each([&](const std::string& text) { options.queued = parse_count("--queued", text); });
-    app.add_option("--memory", options.memory, "heap is malloc's, and the default; ferry is the registered heap")
+    app.add_option("--memory", options.memory,
+                   "heap is malloc's, and the default; ferry is the registered heap; cuda is a GPU's")
         ->check(CLI::IsMember({"heap", "ferry", "cuda"}));
     app.add_flag("--verify", options.verify, "Check every byte of every transfer");
     app.add_flag("--json", options.json, "One JSON object per size and line");
@@ -84,10 +85,10 @@ std::variant<Options, int> parse_options(int argc, char** argv) {
     try {
         app.parse(argc, argv);
         options.test = &*std::ranges::find(tests, name, &Test::name);
+        if (options.memory == "cuda" && (options.test->sizes != Sizes::any || options.test->run == serialize_bw)) {
+            throw CLI::ValidationError{"--memory", "only puts, gets, tagged messages and Longs take device memory"};
+        }
         if (options.test->run == serialize_bw) {
-            if (options.memory == "cuda") {
-                throw CLI::ValidationError{"--memory", "an rma_vector lies on ferry's heap"};
-            }
             options.memory = "ferry";
         }
         choose_sizes(options, app.get_option("--size")->results());

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "tools/perf/gpu.hpp"
+
 namespace ferry::perf {
 namespace {
 
@@ -16,7 +18,9 @@ std::uint64_t word_at(std::size_t offset, std::uint64_t serial) {
 
 Payload::Payload(const Context& context, const std::string& memory, std::size_t size) {
     if (memory == "cuda") {
-        throw Error{FERRY_ERR_UNSUPPORTED, "--memory cuda needs device memory, which this ferry does not carry"};
+        on_own_heap_ = {gpu::allocate(size), gpu::free};
+        bytes_ = {static_cast<std::byte*>(on_own_heap_.get()), size};
+        return;
     }
     if (memory == "ferry") {
         bytes_ = on_ferry_heap_.emplace(context, size, page);
@@ -30,6 +34,12 @@ Payload::Payload(const Context& context, const std::string& memory, std::size_t 
 }
 
 void fill(std::span<std::byte> bytes, std::uint64_t serial) {
+    if (gpu::has(bytes.data())) {
+        std::vector<std::byte> on_host(bytes.size());
+        fill(on_host, serial);
+        gpu::copy(bytes.data(), on_host.data(), bytes.size());
+        return;
+    }
     const std::size_t whole = bytes.size() / 8 * 8;
     for (std::size_t offset = 0; offset < whole; offset += 8) {
         const std::uint64_t word = word_at(offset, serial);
@@ -40,6 +50,12 @@ void fill(std::span<std::byte> bytes, std::uint64_t serial) {
 }
 
 void verify(Bytes bytes, std::size_t size, std::uint64_t serial) {
+    std::vector<std::byte> on_host;
+    if (gpu::has(bytes.data())) {
+        on_host.resize(bytes.size());
+        gpu::copy(on_host.data(), bytes.data(), bytes.size());
+        bytes = on_host;
+    }
     if (bytes.size() != size) {
         throw Error{FERRY_ERR_PROTOCOL,
                     fmt::format("verification failed: transfer {} has {} bytes, not {}", serial, bytes.size(), size)};

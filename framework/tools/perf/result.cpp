@@ -50,7 +50,10 @@ std::string row_of(const Options& options, const Result& result) {
 void print_heading(const Options& options) {
     if (!options.json) {
         fmt::print("{}: {}; memory: {}\n{:>10}{}  path\n", options.test->name, options.test->summary,
-                   options.memory == "heap" ? "malloc" : "ferry's heap", "bytes",
+                   options.memory == "heap"   ? "malloc"
+                   : options.memory == "cuda" ? "CUDA device"
+                                              : "ferry's heap",
+                   "bytes",
                    is_latency(options) ? "  latency (ns)     floor    floors" : "    rate (M/s)    bandwidth (GB/s)");
     }
 }

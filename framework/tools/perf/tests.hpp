@@ -45,7 +45,7 @@ inline constexpr auto tests = std::to_array<Test>({
     {"get_lat", Sizes::any, get_lat, "a get"},
     {"get_bw", Sizes::any, get_bw, "a stream of gets"},
     {"fadd_lat", Sizes::word, fadd_lat, "a fetch-and-add"},
-    {"copy_bw", Sizes::any, copy_bw, "memcpy within rank 0, for comparison"},
+    {"copy_bw", Sizes::any, copy_bw, "a plain copy within rank 0, for comparison"},
 });
 
 }  // namespace ferry::perf

@@ -41,6 +41,8 @@ enum class Access : std::uint32_t {
 };
 enum class Memory : std::uint32_t { host = FERRY_MEMORY_HOST, heap = FERRY_MEMORY_HEAP, device = FERRY_MEMORY_DEVICE };
 enum class Threads : std::uint32_t { one_at_a_time = 0, any = FERRY_WORKER_LOCKED };
+/// With host_only, the caller vouches that none lies on a device, and no driver is asked.
+enum class Buffers : std::uint32_t { anywhere = 0, host_only = FERRY_WORKER_HOST_ONLY };
 enum class LogLevel : std::uint32_t { warning = FERRY_LOG_WARNING, info = FERRY_LOG_INFO };
 enum class Path : std::uint32_t {
     unavailable = FERRY_PATH_UNAVAILABLE,

@@ -41,8 +41,9 @@ struct Atomic {
 /// An exception from a handler is thrown again by the call that ran it.
 class Worker {
 public:
-    explicit Worker(const Context& context, Threads threads = Threads::one_at_a_time)
-        : state_{std::make_unique<State>(context, threads)}, handle_{state_->handle} {}
+    explicit Worker(const Context& context, Threads threads = Threads::one_at_a_time,
+                    Buffers buffers = Buffers::anywhere)
+        : state_{std::make_unique<State>(context, threads, buffers)}, handle_{state_->handle} {}
 
     [[nodiscard]] ferry_worker* native() const { return handle_; }
     [[nodiscard]] const Context& context() const { return state_->context; }
@@ -447,8 +448,8 @@ public:
 
 private:
     struct State {
-        State(Context owner, Threads sharing) : context{std::move(owner)}, threads{sharing} {
-            detail::check(ferry_worker_create(context.native(), number(threads), &handle));
+        State(Context owner, Threads sharing, Buffers buffers) : context{std::move(owner)}, threads{sharing} {
+            detail::check(ferry_worker_create(context.native(), number(threads) | number(buffers), &handle));
         }
         State(const State&) = delete;
         State& operator=(const State&) = delete;

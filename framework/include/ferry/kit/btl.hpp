@@ -236,7 +236,7 @@ template <BtlModule M>
 const ferry_plugin* export_btl(const ferry_host* services) {
     static constexpr ferry_btl_operations operations = btl_operations<M>();
     static constexpr ferry_plugin plugin = describe_plugin("btl", M::about, &operations);
-    detail::host.store(services, std::memory_order_relaxed);
+    use_host(services);
     return &plugin;
 }
 

@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include <ferry/cpp/error.hpp>
+#include <ferry/kit/accelerator.hpp>
 #include <ferry/kit/access.hpp>
 #include <ferry/plugin.h>
 
@@ -19,6 +20,8 @@ namespace detail {
 [[gnu::visibility("hidden")]] inline std::atomic<const ferry_host*> host{nullptr};
 }
 
+/// For a plugin's entry function.
+inline void use_host(const ferry_host* services) { detail::host.store(services, std::memory_order_relaxed); }
 inline const ferry_host& host() { return *detail::host.load(std::memory_order_relaxed); }
 
 /// Gives the reason for an error that is returned and not thrown.
@@ -83,6 +86,16 @@ public:
         std::size_t size = 0;
         host().address(scope_, &data, &size);
         return {static_cast<const std::byte*>(data), size};
+    }
+
+    /// Throws while the process has no device driver.
+    [[nodiscard]] Accelerator accelerator() const {
+        const void* operations = nullptr;
+        void* instance = nullptr;
+        if (const ferry_status status = host().accelerator(scope_, &operations, &instance); status < 0) {
+            throw Error{status, host().last_error()};
+        }
+        return {static_cast<const ferry_accelerator_operations*>(operations), instance};
     }
 
 private:

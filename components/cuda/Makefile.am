@@ -1,0 +1,9 @@
+if BUILD_CUDA
+pkglib_LTLIBRARIES += lib/ferry/mca_accelerator_cuda.la
+lib_ferry_mca_accelerator_cuda_la_CPPFLAGS = $(component_cppflags) $(CUDA_CPPFLAGS)
+lib_ferry_mca_accelerator_cuda_la_LDFLAGS = $(component_ldflags)
+lib_ferry_mca_accelerator_cuda_la_SOURCES = \
+	%D%/component.cpp \
+	%D%/device.cpp %D%/device.hpp \
+	%D%/driver.hpp
+endif

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <array>
+#include <mutex>
+#include <vector>
+
+#include <ferry/accelerator.h>
+
+#include "driver.hpp"
+
+/// One of the program's CUDA contexts, and ferry's streams and events in it. Thread-safe.
+struct ferry_device {
+    ferry_device(const ferry::cuda::Driver& driver, CUcontext context, unsigned long long context_id);
+    ferry_device(const ferry_device&) = delete;
+    ferry_device& operator=(const ferry_device&) = delete;
+    ~ferry_device();
+
+    [[nodiscard]] bool is(CUcontext context, unsigned long long id) const { return context == context_ && id == id_; }
+    [[nodiscard]] const ferry_device_uuid& uuid() const { return uuid_; }
+
+    CUevent start_copy(std::uint32_t direction, void* destination, const void* source, std::size_t size);
+    /// False while the copy runs.
+    bool has_finished(CUevent event);
+
+    void pin(void* memory, std::size_t size) const;
+    void unpin(void* memory) const;
+
+    [[nodiscard]] ferry_ipc_handle export_handle(void* base) const;
+    [[nodiscard]] void* open_handle(const ferry_device_uuid& owner, const ferry_ipc_handle& handle) const;
+    void close_handle(void* base) const;
+
+private:
+    /// A reset takes along all that was made in the context.
+    [[nodiscard]] bool is_alive() const { return driver_.id_of(context_) == id_; }
+    [[nodiscard]] ferry_device_uuid uuid_of(CUdevice device) const;
+    void require_access_to(const ferry_device_uuid& owner) const;
+    CUstream stream_for(std::uint32_t direction);
+    CUevent take_event();
+    void give_back(CUevent event);
+
+    const ferry::cuda::Driver& driver_;
+    CUcontext context_;
+    unsigned long long id_;
+    CUdevice device_ = 0;
+    ferry_device_uuid uuid_{};
+    std::mutex mutex_;
+    std::array<CUstream, 3> streams_{};  // one for each direction, so that the copy engines work side by side
+    std::vector<CUevent> spare_events_;
+};

@@ -1,0 +1,102 @@
+// The CUDA driver, as the program has loaded it.
+#pragma once
+
+#include <cuda.h>
+#include <dlfcn.h>
+
+#include <string>
+
+#include <ferry/cpp/error.hpp>
+
+// In two steps, since <cuda.h> renames many functions to their current versions.
+#define FERRY_CUDA_QUOTE(name) #name
+#define FERRY_CUDA_ENTRY(name) decltype(&::name) name = find<decltype(&::name)>(FERRY_CUDA_QUOTE(name))
+
+namespace ferry::cuda {
+
+class Driver {
+    template <class Function>
+    Function find(const char* name) const {
+        void* const symbol = dlsym(library_, name);
+        if (symbol == nullptr) {
+            throw Error{FERRY_ERR_UNSUPPORTED, std::string{"the driver lacks "} + name + "; ferry needs 11.4 or later"};
+        }
+        return reinterpret_cast<Function>(symbol);
+    }
+
+    void* library_;
+
+public:
+    explicit Driver(void* library) : library_{library} {}
+
+    [[nodiscard]] std::string describe(CUresult result, const char* call) const {
+        const char* name = nullptr;
+        return std::string{call} + ": " +
+               (cuGetErrorName(result, &name) == CUDA_SUCCESS ? name : std::to_string(result));
+    }
+
+    void check(CUresult result, const char* call) const {
+        if (result != CUDA_SUCCESS) {
+            const bool lacks_room = result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_ALREADY_MAPPED ||
+                                    result == CUDA_ERROR_TOO_MANY_PEERS;
+            throw Error{lacks_room ? FERRY_ERR_RESOURCE : FERRY_ERR_SYSTEM, describe(result, call)};
+        }
+    }
+
+    /// It differs after a reset. 0 if the context has ended, and always before CUDA 12.
+    [[nodiscard]] unsigned long long id_of(CUcontext context) const {
+        unsigned long long id = 0;
+        return context_id_ != nullptr && context_id_(context, &id) == CUDA_SUCCESS ? id : 0;
+    }
+
+    FERRY_CUDA_ENTRY(cuCtxGetDevice);
+    FERRY_CUDA_ENTRY(cuCtxPopCurrent);
+    FERRY_CUDA_ENTRY(cuCtxPushCurrent);
+    FERRY_CUDA_ENTRY(cuDeviceCanAccessPeer);
+    FERRY_CUDA_ENTRY(cuDeviceGet);
+    FERRY_CUDA_ENTRY(cuDeviceGetCount);
+    FERRY_CUDA_ENTRY(cuDeviceGetUuid);
+    FERRY_CUDA_ENTRY(cuDevicePrimaryCtxRelease);
+    FERRY_CUDA_ENTRY(cuDevicePrimaryCtxRetain);
+    FERRY_CUDA_ENTRY(cuEventCreate);
+    FERRY_CUDA_ENTRY(cuEventDestroy);
+    FERRY_CUDA_ENTRY(cuEventQuery);
+    FERRY_CUDA_ENTRY(cuEventRecord);
+    FERRY_CUDA_ENTRY(cuGetErrorName);
+    FERRY_CUDA_ENTRY(cuIpcCloseMemHandle);
+    FERRY_CUDA_ENTRY(cuIpcGetMemHandle);
+    FERRY_CUDA_ENTRY(cuIpcOpenMemHandle);
+    FERRY_CUDA_ENTRY(cuMemHostRegister);
+    FERRY_CUDA_ENTRY(cuMemHostUnregister);
+    FERRY_CUDA_ENTRY(cuMemcpyAsync);
+    FERRY_CUDA_ENTRY(cuPointerGetAttributes);
+    FERRY_CUDA_ENTRY(cuStreamCreate);
+    FERRY_CUDA_ENTRY(cuStreamDestroy);
+    FERRY_CUDA_ENTRY(cuStreamSynchronize);
+
+private:
+    CUresult (*context_id_)(CUcontext,
+                            unsigned long long*) = reinterpret_cast<decltype(context_id_)>(dlsym(library_,
+                                                                                                 "cuCtxGetId"));
+};
+
+/// Makes a context current for a while, and leaves the thread's own as it was.
+class InContext {
+public:
+    InContext(const Driver& driver, CUcontext context) : driver_{driver} {
+        driver.check(driver.cuCtxPushCurrent(context), "cuCtxPushCurrent");
+    }
+    InContext(const InContext&) = delete;
+    InContext& operator=(const InContext&) = delete;
+    ~InContext() {
+        CUcontext popped = nullptr;
+        driver_.cuCtxPopCurrent(&popped);
+    }
+
+private:
+    const Driver& driver_;
+};
+
+inline CUdeviceptr address_of(const void* memory) { return reinterpret_cast<std::uintptr_t>(memory); }
+
+}  // namespace ferry::cuda

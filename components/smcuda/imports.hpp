@@ -1,0 +1,79 @@
+// The neighbours' device allocations that are open in this process.
+//
+// There is no handshake by messages. An owner publishes each allocation's handle, id and device with its region, and
+// whoever first copies decides alone; so nothing can cross, come too early or go unanswered.
+#pragma once
+
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+
+#include <ferry/kit/accelerator.hpp>
+#include <ferry/kit/plugin.hpp>
+
+#include "layout.hpp"
+
+namespace ferry::smcuda {
+
+/// Thread-safe.
+class Imports {
+public:
+    struct Limits {
+        std::size_t handles;
+        std::uint64_t bytes;
+        bool same_device;
+    };
+
+    struct Import {
+        std::uint64_t owner;
+        ferry_device* device;  // in which it is open
+        std::uint64_t id;
+        std::uint64_t base;  // in the owner
+        std::uint64_t size;
+        std::byte* mapped = nullptr;  // null if it could not be opened, which is remembered too
+        std::size_t users = 0;
+        bool stale = false;
+    };
+
+    struct Release {
+        Imports* imports;
+        void operator()(Import* import) const { imports->release(*import); }
+    };
+    /// It stays open while one of these exists.
+    using Use = std::unique_ptr<Import, Release>;
+
+    Imports(kit::Scope scope, const Limits& limits) : scope_{scope}, limits_{limits} {}
+    Imports(const Imports&) = delete;
+    Imports& operator=(const Imports&) = delete;
+    ~Imports();
+
+    /// Null if the allocation cannot be reached from the device of `local`; the reason has then been logged, once.
+    Use open(const ferry_btl_key& key, const DeviceEntry& entry, const ferry_device_allocation& local);
+    /// For a neighbour that has ended. Its memory is not freed while we hold it open.
+    void forget(std::uint64_t owner);
+
+private:
+    using Name = std::tuple<std::uint64_t, ferry_device*, std::uint64_t>;
+
+    void map(Import& import, const ferry_btl_key& key, const DeviceEntry& entry, const ferry_device_allocation& local);
+    void explain(std::uint32_t rank, const std::string& reason, bool was_asked_for);
+    void release(Import& import) noexcept;
+    template <class Condition>
+    void close_idle(Condition condition) noexcept;
+    [[nodiscard]] bool exceeds_limits(std::uint64_t more_bytes) const {
+        return by_use_.size() > limits_.handles || bytes_ + more_bytes > limits_.bytes;
+    }
+
+    kit::Scope scope_;
+    Limits limits_;
+    std::mutex mutex_;
+    kit::Accelerator accelerator_;
+    std::list<Import> by_use_;  // the least recent first
+    std::map<Name, std::list<Import>::iterator> by_name_;
+    std::uint64_t bytes_ = 0;  // that are mapped
+    std::set<std::string> explained_;
+};
+
+}  // namespace ferry::smcuda

@@ -1,0 +1,103 @@
+// The pieces of a Transfer that has device memory at either end.
+//
+// What the module cannot copy between devices is staged. Each end does that for its own device: here, a leg at a time
+// passes through pinned memory, from or to which an ordinary transfer runs. Several legs are under way at once.
+#include "base/transfers.hpp"
+
+namespace ferry::base {
+namespace {
+
+constexpr std::uint64_t leg_size = 512U << 10U;
+// Beyond this, only a link that has none gets one; so a peer that does not progress holds up no other.
+constexpr std::uint32_t most_legs = 16;
+// Pinned memory is aligned like the remote memory up to this, for the modules that care.
+constexpr std::uint64_t kept_alignment = 64;
+
+}  // namespace
+
+ferry_status Transfers::issue_for_device(Transfer& transfer, std::uint64_t& length) {
+    Transfer::State& now = transfer.now;
+    const Lane& lane = now.link->lane;
+    const Direction& direction = now.kind == Transfer::Kind::put ? lane.plan().put : lane.plan().get;
+    if (now.device != nullptr && transfer.key.memory_kind == FERRY_MEMORY_DEVICE &&
+        direction.reaches(FERRY_MEMORY_DEVICE) && lane.plan().can_use(transfer.key) &&
+        now.device_path != DevicePath::staged && now.first.size > lane.contact->module->tuning.device_eager_limit) {
+        std::uint64_t piece = length;
+        if (const ferry_status status = issue_native(transfer, piece); status != FERRY_ERR_UNSUPPORTED) {
+            now.device_path = DevicePath::ipc;
+            length = piece;
+            return status;
+        }
+    }
+    now.device_path = DevicePath::staged;
+    copier_.explain_staging(*now.link);
+    if (now.device != nullptr) {
+        return issue_leg(transfer, length);
+    }
+    return now.native_only ? support::fail(FERRY_ERR_UNSUPPORTED, "the module cannot move this memory")
+                           : fallback_->issue(transfer, length);
+}
+
+ferry_status Transfers::issue_leg(Transfer& transfer, std::uint64_t& length) {
+    Transfer::State& now = transfer.now;
+    // Those that serve a peer are counted apart, since our own may be waiting for the like from that peer.
+    const std::size_t side = now.native_only ? 1 : 0;
+    if (legs_under_way_[side] >= most_legs && now.link->legs[side] != 0) {
+        return FERRY_RETRY;
+    }
+    const std::uint64_t skew = (transfer.key.address + now.rest.offset) % kept_alignment;
+    length = std::min(length, leg_size - skew);
+    DeviceCopier::Pinned pinned = copier_.take(now.device, skew + length);
+    Leg& leg = legs_.take();
+    leg.resume = leg_resumed;
+    leg.whole = &transfer;
+    leg.on_device = now.rest.local;
+    leg.on_host = {now.rest.offset, pinned.get() + skew, length};
+    leg.pinned = std::move(pinned);
+    leg.steps_begun = 0;
+    ++legs_under_way_[side];
+    ++now.link->legs[side];
+    now.emulated_bytes += length;
+    return step(leg, FERRY_DONE);
+}
+
+// FERRY_POSTED while it goes on. `status` is how its last step ended.
+ferry_status Transfers::step(Leg& leg, ferry_status status) noexcept {
+    const Transfer::State& now = leg.whole->now;
+    const bool is_put = now.kind == Transfer::Kind::put;
+    while (status == FERRY_DONE && leg.steps_begun < 2) {
+        const bool copies = (leg.steps_begun++ == 0) == is_put;
+        status = now.link->failure ? now.link->refuse() : support::guard([&] {
+            if (!copies) {
+                Transfer& part = create(now.kind, now.link, leg.on_host);
+                part.key = leg.whole->key;
+                part.now.remote = now.remote;
+                part.now.native_only = now.native_only;
+                part.now.parent = &leg;
+                return start(part);
+            }
+            std::byte* const host = leg.on_host.local;
+            copier_.start(now.device, is_put ? FERRY_COPY_FROM_DEVICE : FERRY_COPY_TO_DEVICE,
+                          is_put ? host : leg.on_device, is_put ? leg.on_device : host, leg.on_host.size, leg);
+            return FERRY_POSTED;
+        });
+    }
+    if (status != FERRY_POSTED) {
+        const std::size_t side = now.native_only ? 1 : 0;
+        --legs_under_way_[side];
+        --now.link->legs[side];
+        leg.pinned.reset();
+        legs_.give_back(leg);
+    }
+    return status;
+}
+
+void Transfers::leg_resumed(Continuation& self, ferry_status status) noexcept {
+    auto& leg = static_cast<Leg&>(self);
+    Transfer& whole = *leg.whole;
+    if (status = whole.owner->step(leg, status); status != FERRY_POSTED) {
+        piece_finished(whole, status);
+    }
+}
+
+}  // namespace ferry::base

@@ -1,0 +1,101 @@
+#include "memory/accelerators.hpp"
+
+#include "support/error.hpp"
+#include "support/text.hpp"
+
+namespace ferry::memory {
+
+Accelerators::~Accelerators() {
+    if (is_open_) {
+        open_.operations->close(open_.instance);
+    }
+}
+
+void Accelerators::add(std::string name, const ferry_accelerator_operations& operations, ferry_scope& scope) {
+    candidates_.push_back({std::move(name), operations, &scope});
+}
+
+const kit::Accelerator* Accelerators::find() {
+    if (is_open_.load(std::memory_order_acquire)) {
+        return &open_;
+    }
+    const std::uint64_t libraries = empty() ? 0 : support::libraries_loaded();
+    const std::scoped_lock lock{mutex_};
+    if (is_open_ || libraries <= libraries_at_last_try_) {
+        return is_open_ ? &open_ : nullptr;
+    }
+    libraries_at_last_try_ = libraries;
+    for (Candidate& candidate : candidates_) {
+        const ferry_status status = candidate.operations.open(candidate.scope, &open_.instance);
+        if (status == FERRY_DONE) {
+            open_.operations = &candidate.operations;
+            is_open_ = true;
+            return &open_;
+        }
+        candidate.reason = candidate.name + ": " + support::last_error();
+        if (status < 0) {
+            log_.warn(candidate.reason + "; until that is mended, pass ferry no device memory");
+        }
+    }
+    return nullptr;
+}
+
+const kit::Accelerator& Accelerators::require() {
+    if (const kit::Accelerator* const found = find()) {
+        return *found;
+    }
+    const std::scoped_lock lock{mutex_};
+    std::vector<std::string> reasons;
+    for (const Candidate& candidate : candidates_) {
+        reasons.push_back(candidate.reason);
+    }
+    throw support::error(FERRY_ERR_UNSUPPORTED, "there is no accelerator: {}",
+                         reasons.empty() ? "no plugin of that kind is loaded" : support::join(reasons, "; "));
+}
+
+ferry_device* Accelerators::device_of(std::span<const std::byte> memory) {
+    const kit::Accelerator* const accelerator = memory.empty() ? nullptr : find();
+    if (accelerator == nullptr) {
+        return nullptr;
+    }
+    ferry_device_allocation allocation;
+    support::check(accelerator->query(memory.data(), allocation));
+    const std::size_t offset =
+        reinterpret_cast<std::uintptr_t>(memory.data()) - reinterpret_cast<std::uintptr_t>(allocation.base);
+    if (allocation.device != nullptr && memory.size() > allocation.size - offset) {
+        throw support::error(FERRY_ERR_ARGUMENT,
+                             "a buffer of {} bytes begins at offset {} of a device allocation that has only {}",
+                             memory.size(), offset, allocation.size);
+    }
+    return allocation.device;
+}
+
+void DeviceFinder::start() {
+    if (!accelerators_.empty()) {
+        watch_.trip();
+        ask({});
+    }
+}
+
+bool DeviceFinder::finds_slowly(const void* memory, std::size_t size) noexcept {
+    try {
+        return ask({static_cast<const std::byte*>(memory), size}) != nullptr;
+    } catch (const std::exception&) {
+        return true;
+    }
+}
+
+ferry_device* DeviceFinder::ask(std::span<const std::byte> memory) {
+    if (!has_driver_) {
+        // In this order, so that a driver which is loaded in between trips the watch.
+        watch_.rest();
+        has_driver_ = accelerators_.find() != nullptr;
+        if (!has_driver_) {
+            return nullptr;
+        }
+        watch_.trip();
+    }
+    return accelerators_.device_of(memory);
+}
+
+}  // namespace ferry::memory

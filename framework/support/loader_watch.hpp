@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+
+struct link_map;
+
+namespace ferry::support {
+
+/// How many libraries the process has ever loaded.
+std::uint64_t libraries_loaded();
+
+/// Tells, for the price of one load, whether the process has loaded a library since rest().
+///
+/// The dynamic linker appends to its list, so this watches the last link. It holds that library open meanwhile.
+class LoaderWatch {
+public:
+    LoaderWatch() = default;
+    LoaderWatch(const LoaderWatch&) = delete;
+    LoaderWatch& operator=(const LoaderWatch&) = delete;
+    ~LoaderWatch() { stop(); }
+
+    [[nodiscard]] bool tripped() const { return __atomic_load_n(watched_, __ATOMIC_RELAXED) != nullptr; }
+
+    /// It stays tripped if the list cannot be watched.
+    void rest();
+    void trip();
+    /// From now on it never trips.
+    void stop();
+
+private:
+    static constexpr link_map* nothing = nullptr;
+
+    link_map* const* watched_ = &nothing;
+    void* held_ = nullptr;
+};
+
+}  // namespace ferry::support

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <ferry/ferry.hpp>
+
+/// The benchmark's own use of CUDA.
+namespace ferry::perf::gpu {
+
+/// Loads the driver, and takes the GPUs in turn by rank. Throws if there is none.
+void start(Rank rank);
+bool has(const void* memory);
+
+void* allocate(std::size_t size);
+void free(void* memory);
+/// Either end may be the host's. It returns when so many copies have ended.
+void copy(void* destination, const void* source, std::size_t size, std::uint64_t times = 1);
+
+}  // namespace ferry::perf::gpu

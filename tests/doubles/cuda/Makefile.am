@@ -1,0 +1,20 @@
+# Built by a plain `make`, and never installed.
+if BUILD_CUDA
+noinst_LTLIBRARIES += tests/cuda/libcuda.la
+tests_cuda_libcuda_la_CPPFLAGS = $(CUDA_CPPFLAGS)
+tests_cuda_libcuda_la_LDFLAGS = -version-info 1:0:0 -rpath /nowhere
+tests_cuda_libcuda_la_SOURCES = \
+	%D%/calls.cpp \
+	%D%/contexts.cpp \
+	%D%/control.h \
+	%D%/ipc.cpp \
+	%D%/memory.cpp \
+	%D%/state.hpp \
+	%D%/streams.cpp
+
+noinst_SCRIPTS = tests/with-cuda-double
+CLEANFILES += tests/with-cuda-double
+tests/with-cuda-double: %D%/with-cuda-double
+	$(AM_V_GEN)$(MKDIR_P) tests && install -m 755 $< $@
+endif
+EXTRA_DIST += %D%/with-cuda-double

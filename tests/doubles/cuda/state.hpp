@@ -1,0 +1,139 @@
+// A double of the CUDA driver, after the driver API's documentation. It takes the least convenient behaviour that the
+// documentation allows, and aborts where that says "undefined".
+//
+//   CUDA_DOUBLE_DEVICES=N          how many GPUs the node has; CUDA_VISIBLE_DEVICES hides and renumbers them
+//   CUDA_DOUBLE_NO_PEER_ACCESS=1   they cannot reach each other
+//   CUDA_DOUBLE_FAIL=FUNCTION      it always fails
+//
+// Programs may also call the functions of control.h.
+#pragma once
+
+#pragma GCC visibility push(default)
+#include <cuda.h>
+
+#include "control.h"
+#pragma GCC visibility pop
+
+#include <chrono>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+namespace cuda_double {
+
+/// Nothing happens on the device until somebody asks whether it has, and never at the first time of asking.
+struct Work {
+    std::vector<std::shared_ptr<Work>> after;
+    std::function<bool()> run;  // false if it goes on
+    std::chrono::steady_clock::time_point due;
+    bool asked = false;
+    bool done = false;
+};
+
+}  // namespace cuda_double
+
+struct CUstream_st {
+    CUcontext context = nullptr;
+    bool blocking = true;  // it takes turns with the default stream
+    bool destroyed = false;
+    std::shared_ptr<cuda_double::Work> last{};
+};
+
+struct CUevent_st {
+    CUcontext context = nullptr;
+    bool destroyed = false;
+    std::shared_ptr<cuda_double::Work> work{};
+};
+
+struct CUctx_st {
+    CUdevice device = 0;
+    unsigned long long id = 0;  // 0 while it is not alive
+    int retained = 0;
+    CUstream_st default_stream{};
+};
+
+namespace cuda_double {
+
+/// What the bytes of an IPC handle mean.
+struct Handle {
+    std::uint64_t magic;
+    std::uint64_t serial;  // so that two handles of one allocation differ
+    std::int32_t process;
+    std::int32_t file;
+    std::uint64_t inode;
+    std::uint64_t address;
+    std::uint64_t size;
+    std::int64_t gpu;
+};
+
+struct Allocation {
+    enum class Kind { plain, pooled, managed, imported, pinned };
+
+    Kind kind;
+    CUcontext context;
+    CUdeviceptr address;  // where the processor faults, unless it is managed or pinned
+    std::size_t size;
+    std::byte* contents;
+    int file = -1;
+    unsigned long long id = 0;
+    Handle origin{};
+    int opened = 0;
+    bool gone = false;
+};
+
+struct Failure {
+    int after;
+    CUresult result;
+};
+
+struct State {
+    std::recursive_mutex mutex;
+    bool initialised = false;
+    std::vector<int> gpus;  // of the node, by ordinal
+    unsigned long long last_id = 0;
+    std::deque<CUctx_st> contexts;  // first the primary ones
+    std::deque<CUstream_st> streams;
+    std::deque<CUevent_st> events;
+    std::map<CUdeviceptr, std::shared_ptr<Allocation>> allocations;
+    std::multimap<std::size_t, CUdeviceptr> freed_addresses;  // by size
+    std::map<std::string, long long> counts;
+    std::map<std::string, Failure> failures;
+};
+
+State& state();
+[[noreturn]] void misuse(const char* what);
+
+/// Thrown within a call.
+struct Refusal {
+    CUresult result;
+};
+
+inline void require(bool condition, CUresult otherwise = CUDA_ERROR_INVALID_VALUE) {
+    if (!condition) {
+        throw Refusal{otherwise};
+    }
+}
+
+/// Throws if a test has asked the function to fail.
+void fail_if_asked(const std::string& function);
+/// Runs the body of a function, once the driver is initialised, and counts it if it succeeds.
+CUresult call(const char* function, const std::function<void()>& body);
+
+CUcontext current_context();
+void check_device(CUdevice device);
+bool has_peer_access(int gpu, int other);
+
+/// Null for ordinary memory. Throws if the range runs out of its allocation.
+std::shared_ptr<Allocation> allocation_at(CUdeviceptr address, std::size_t size = 1);
+CUdeviceptr reserve_addresses(std::size_t size);
+Allocation& add_allocation(const Allocation& allocation);
+void remove_allocation(Allocation& allocation);
+
+/// Waits for all the work of every context.
+void synchronise();
+
+}  // namespace cuda_double

@@ -1,0 +1,13 @@
+if BUILD_CUDA
+check_PROGRAMS += tests/bin/gpu
+tests_bin_gpu_CPPFLAGS = $(test_cppflags) $(CUDA_CPPFLAGS)
+tests_bin_gpu_LDADD = tests/libtraffic.la tests/libharness.la lib/libferry.la
+tests_bin_gpu_LDFLAGS = -no-install
+tests_bin_gpu_SOURCES = \
+	tests/conformance/job.cpp \
+	%D%/cuda.cpp %D%/cuda.hpp \
+	%D%/driver.cpp \
+	%D%/failures.cpp \
+	%D%/transfers.cpp
+endif
+EXTRA_DIST += %D%/run-bundle %D%/suites.bash

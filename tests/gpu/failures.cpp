@@ -1,0 +1,168 @@
+// What device memory cannot do, and what happens when the driver fails.
+#include <unistd.h>
+
+#include <climits>
+
+#include <ferry/btl.h>
+
+#include "gpu/cuda.hpp"
+
+using namespace ferry;
+using namespace ferry::test;
+
+TEST_CASE("what a device's memory cannot do is refused with the reason") {
+    GpuJob job;
+    Exposed window{job, Place::device, 4096};
+    const Exposed read_only{job, Place::device, 4096, {.access = Access::read}};
+    const Bytes word = window.bytes(0, 8);
+    Worker& worker = job.worker;
+
+    check_fails([&] { worker.send(job.next, first_id, word); }, FERRY_ERR_UNSUPPORTED, {"on a device", "Long"});
+    check_fails([&] { worker.wait(worker.request(job.next, first_id, word)); }, FERRY_ERR_UNSUPPORTED);
+    check_fails([&] { worker.send(job.next, Medium{first_id, {1}, word}); }, FERRY_ERR_UNSUPPORTED);
+    check_fails([&] { worker.wait(worker.put_notify(window.next, word, {first_id, word})); }, FERRY_ERR_UNSUPPORTED);
+    check_fails([&] { return worker.wait(worker.fetch_add(window.next.as<int>(), 1)); }, FERRY_ERR_ACCESS,
+                {"takes no atomics"});
+    CHECK(job.context.route(window.next.key, Operation::atomic).path == Path::unavailable);
+    CHECK(worker.direct_pointer(window.next) == nullptr);
+
+    const std::span beyond{window.bytes(4000).data(), std::size_t{4} << 20U};
+    check_fails([&] { worker.wait(worker.tag_send(job.next, 1, beyond)); }, FERRY_ERR_ARGUMENT, {"offset 4000"});
+    check_fails([&] { return Region{job.context, beyond}; }, FERRY_ERR_ARGUMENT, {"device allocation"});
+
+    // The owner knows better than the key.
+    Remote<> forged = read_only.next;
+    reinterpret_cast<ferry_btl_key&>(forged.key).access |= FERRY_ACCESS_WRITE;
+    const std::array<std::byte, 8> on_host{};
+    for (const Bytes source : {word, Bytes{on_host}}) {
+        check_fails([&] { worker.wait(worker.put(forged, source)); }, FERRY_ERR_ACCESS);
+    }
+    job.context.barrier();
+    {
+        const Region gone = std::move(window.region);
+    }
+    job.context.barrier();
+    for (const Bytes source : {word, Bytes{on_host}}) {
+        check_fails([&] { worker.wait(worker.put(window.next, source)); }, FERRY_ERR_BAD_KEY);
+    }
+    job.settle();
+}
+
+TEST_CASE("the processor faults on the double's device memory", "[double][ipc]") {
+    GpuJob job;
+    const Space space{job.context, Place::device, 8};
+    std::array<int, 2> ends{};
+    REQUIRE(pipe(ends.data()) == 0);
+    CHECK(write(ends[1], space.bytes().data(), 8) == -1);
+    CHECK(errno == EFAULT);
+    close(ends[0]);
+    close(ends[1]);
+}
+
+TEST_CASE("a handle that cannot be exported or opened is staged, with the driver's reason", "[double][ipc]") {
+    const std::string function = GENERATE("cuIpcGetMemHandle", "cuIpcOpenMemHandle");
+    GpuJob job;
+    const Space source{job.context, Place::device, 70000};
+    const Space destination{job.context, Place::device, 70000};
+    source.write(pattern(70000, job.rank));
+    DRIVER(cudaDoubleFail)(function.c_str(), 0, CUDA_ERROR_INVALID_VALUE);
+    job.pass_on(source.bytes(), destination.bytes());
+    CHECK(is_pattern(destination.read(), 70000, job.previous));
+    CHECK(job.carried("tag-receive", "staged").count == 1);
+    REQUIRE(job.warnings.size() == 1);
+    check_contains(job.warnings[0], function + ": CUDA_ERROR_INVALID_VALUE");
+
+    job.pass_on(destination.bytes(), source.bytes());
+    CHECK(job.carried("tag-receive", "cuda-ipc").count == 1);
+    job.settle();
+}
+
+TEST_CASE("when the driver has no room for a handle, the idle ones make way", "[double][ipc]") {
+    GpuJob job;
+    const Space one{job.context, Place::device, 100};
+    const Space other{job.context, Place::device, 200};
+    job.pass_on(one.bytes(), other.bytes());
+    DRIVER(cudaDoubleFail)("cuIpcOpenMemHandle", 0, CUDA_ERROR_OUT_OF_MEMORY);
+    job.pass_on(other.bytes(0, 100), one.bytes());
+    CHECK(job.carried("tag-receive", "cuda-ipc").count == 2);
+    CHECK(double_count("imported bytes") == 200);
+    job.settle();
+}
+
+TEST_CASE("a copy that fails, fails its own transfer and no other", "[double]") {
+    const char* const function = GENERATE("cuMemcpyAsync", "cuEventRecord", "cuEventQuery");
+    const std::size_t size = GENERATE(100, 1200000);
+    const Rank victim = GENERATE(0, 1);
+    CAPTURE(function, size, victim);
+    GpuJob job;
+    const Exposed space{job, Place::device, size};
+    const Rank receiver = 1 % job.context.size();
+    const auto send = [&] {
+        Completion all;
+        if (job.rank == receiver) {
+            static_cast<void>(job.worker.try_tag_receive({0, 1}, space.bytes(), all));
+        }
+        const Outcome posting = outcome_of([&] {
+            while (job.rank == 0 && job.worker.try_tag_send(receiver, 1, space.bytes(), all) == Post::retry) {
+                job.worker.progress();
+            }
+        });
+        // Alone in its job, a rank hears of one failure at both ends.
+        job.worker.wait(all, patience);
+        if (posting.status != FERRY_DONE) {
+            throw Error{posting.status, posting.text};
+        }
+    };
+    const auto put = [&] {
+        if (job.rank == 0) {
+            job.worker.wait(job.worker.put(space.next, space.bytes()));
+        }
+    };
+    for (const std::function<void()>& transfer : {std::function<void()>{send}, {put}}) {
+        const long long failures_before = double_count("injected failures");
+        DRIVER(cudaDoubleFail)(function, job.rank == victim ? 0 : INT_MAX, CUDA_ERROR_ILLEGAL_ADDRESS);
+        job.context.barrier();
+        const Outcome outcome = outcome_of(transfer);
+        job.settle();
+        // By IPC, one end makes no copy.
+        const bool has_failed = double_count("injected failures") != failures_before;
+        DRIVER(cudaDoubleFail)(function, INT_MAX, CUDA_SUCCESS);
+        CAPTURE(outcome.text);
+        CHECK((outcome.status == FERRY_DONE || outcome.status == FERRY_ERR_SYSTEM));
+        const std::vector<int> statuses = job.context.exchange(int{outcome.status});
+        const std::vector<int> failures = job.context.exchange(int{has_failed});
+        CHECK((std::ranges::count(statuses, int{FERRY_ERR_SYSTEM}) != 0) == (std::ranges::count(failures, 1) != 0));
+
+        space.write(pattern(size, job.rank + 5));
+        job.context.barrier();
+        transfer();
+        job.settle();
+        CHECK(is_pattern(space.read(), size, job.rank == receiver ? 5 : job.rank + 5));
+    }
+}
+
+TEST_CASE("a worker ends only when its copies have, and an ended peer's memory is closed", "[double][ipc]") {
+    std::optional<GpuJob> job{std::in_place};
+    const Space source{job->context, Place::device, 70000};
+    std::optional<Exposed> target{std::in_place, *job, Place::device, 70000};
+    source.write(pattern(70000, 3));
+    job->context.barrier();
+    if (job->rank != 0) {
+        await(job->worker, [&] { return job->worker.try_probe({0, 1}).has_value(); });
+        job->worker.wait(job->worker.tag_receive({0, 1}, {}));
+        CHECK((job->rank != 1 || is_pattern(target->read(), 70000, 3)));
+        return;
+    }
+    Context context = job->context;
+    const Remote<> there = target->next;
+    CHECK(ferry_put(job->worker.native(), &there.key, 0, source.bytes().data(), 70000, 0, nullptr) == FERRY_POSTED);
+    {
+        const Worker ending = std::move(job->worker);
+    }
+    CHECK(double_count("imported bytes") == 70000);
+    Worker worker{context};
+    for (Rank rank = 1; rank < context.size(); ++rank) {
+        worker.wait(worker.tag_send(rank, 1, {}));
+    }
+    await(worker, [] { return double_count("imported bytes") == 0; });
+}
