@@ -9,4 +9,6 @@ package/%: %D%/package/%.in Makefile
 	$(AM_V_GEN)$(MKDIR_P) package && sed -e 's|@VERSION[@]|$(VERSION)|' \
 	    -e "s|@INCLUDEDIR_FROM_LIBDIR[@]|$$(realpath -ms --relative-to='$(libdir)' '$(includedir)')|" $< >$@
 
+include %D%/openmpi/Makefile.am
+
 EXTRA_DIST += %D%/gpu-bundle %D%/quickstart %D%/install-packages %D%/bench %D%/examples %D%/package %D%/softroce

@@ -105,6 +105,7 @@ lib_libframework_la_SOURCES = \
 	%D%/base/layer.hpp \
 	%D%/base/link.hpp \
 	%D%/base/links.cpp %D%/base/links.hpp \
+	%D%/base/loan.hpp \
 	%D%/base/messenger.cpp %D%/base/messenger.hpp \
 	%D%/base/modules.cpp %D%/base/modules.hpp \
 	%D%/base/one_sided.cpp %D%/base/one_sided.hpp \
@@ -138,7 +139,6 @@ lib_libframework_la_SOURCES = \
 	%D%/protocol/frame.cpp %D%/protocol/frame.hpp \
 	%D%/protocol/hash_queue.hpp \
 	%D%/protocol/intake.cpp %D%/protocol/intake.hpp \
-	%D%/protocol/loan.hpp \
 	%D%/protocol/long_puts.cpp %D%/protocol/long_puts.hpp \
 	%D%/protocol/matching.hpp \
 	%D%/protocol/protocols.hpp \
@@ -153,6 +153,7 @@ lib_libframework_la_SOURCES = \
 	%D%/api/context.cpp %D%/api/context.hpp \
 	%D%/api/context_calls.cpp \
 	%D%/api/host_services.cpp %D%/api/host_services.hpp \
+	%D%/api/leases.cpp %D%/api/leases.hpp \
 	%D%/api/plugins.cpp %D%/api/plugins.hpp \
 	%D%/api/protocol_calls.cpp \
 	%D%/api/worker.cpp %D%/api/worker.hpp \
@@ -164,6 +165,10 @@ nodist_EXTRA_lib_libferry_la_SOURCES = link-as-cxx.cpp
 lib_libferry_la_LIBADD = lib/libframework.la
 lib_libferry_la_LDFLAGS = -version-info 1:0:0 -Wl,--version-script=$(srcdir)/%D%/api/exports.map
 EXTRA_DIST += %D%/api/exports.map
+
+pkglib_LTLIBRARIES += lib/ferry/marker.la
+lib_ferry_marker_la_SOURCES = %D%/support/marker.c
+lib_ferry_marker_la_LDFLAGS = -module -avoid-version
 
 BUILT_SOURCES = configured.h
 CLEANFILES += configured.h

@@ -84,6 +84,7 @@ CUevent ferry_device::start_copy(std::uint32_t direction, void* destination, con
 }
 
 bool ferry_device::has_finished(CUevent event) {
+    const OutsideCapture relaxed{driver_};
     const CUresult result = driver_.cuEventQuery(event);
     if (result == CUDA_ERROR_NOT_READY) {
         return false;

@@ -19,7 +19,8 @@ class Driver {
     Function find(const char* name) const {
         void* const symbol = dlsym(library_, name);
         if (symbol == nullptr) {
-            throw Error{FERRY_ERR_UNSUPPORTED, std::string{"the driver lacks "} + name + "; ferry needs 11.4 or later"};
+            throw Error{FERRY_ERR_UNSUPPORTED,
+                        std::string{"the driver lacks "} + name + "; ferry needs CUDA 12 or later"};
         }
         return reinterpret_cast<Function>(symbol);
     }
@@ -43,13 +44,14 @@ public:
         }
     }
 
-    /// It differs after a reset. 0 if the context has ended, and always before CUDA 12.
+    /// It differs after a reset. 0 if the context has ended.
     [[nodiscard]] unsigned long long id_of(CUcontext context) const {
         unsigned long long id = 0;
-        return context_id_ != nullptr && context_id_(context, &id) == CUDA_SUCCESS ? id : 0;
+        return cuCtxGetId(context, &id) == CUDA_SUCCESS ? id : 0;
     }
 
     FERRY_CUDA_ENTRY(cuCtxGetDevice);
+    FERRY_CUDA_ENTRY(cuCtxGetId);
     FERRY_CUDA_ENTRY(cuCtxPopCurrent);
     FERRY_CUDA_ENTRY(cuCtxPushCurrent);
     FERRY_CUDA_ENTRY(cuDeviceCanAccessPeer);
@@ -73,17 +75,28 @@ public:
     FERRY_CUDA_ENTRY(cuStreamCreate);
     FERRY_CUDA_ENTRY(cuStreamDestroy);
     FERRY_CUDA_ENTRY(cuStreamSynchronize);
+    FERRY_CUDA_ENTRY(cuThreadExchangeStreamCaptureMode);
+};
+
+/// While a program captures a graph, calls such as cuEventQuery fail and spoil it, unless their thread opts out.
+class OutsideCapture {
+public:
+    explicit OutsideCapture(const Driver& driver) : driver_{driver} {
+        driver.cuThreadExchangeStreamCaptureMode(&mode_);
+    }
+    OutsideCapture(const OutsideCapture&) = delete;
+    OutsideCapture& operator=(const OutsideCapture&) = delete;
+    ~OutsideCapture() { driver_.cuThreadExchangeStreamCaptureMode(&mode_); }
 
 private:
-    CUresult (*context_id_)(CUcontext,
-                            unsigned long long*) = reinterpret_cast<decltype(context_id_)>(dlsym(library_,
-                                                                                                 "cuCtxGetId"));
+    const Driver& driver_;
+    CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
 /// Makes a context current for a while, and leaves the thread's own as it was.
 class InContext {
 public:
-    InContext(const Driver& driver, CUcontext context) : driver_{driver} {
+    InContext(const Driver& driver, CUcontext context) : driver_{driver}, relaxed_{driver} {
         driver.check(driver.cuCtxPushCurrent(context), "cuCtxPushCurrent");
     }
     InContext(const InContext&) = delete;
@@ -95,6 +108,7 @@ public:
 
 private:
     const Driver& driver_;
+    OutsideCapture relaxed_;
 };
 
 inline CUdeviceptr address_of(const void* memory) { return reinterpret_cast<std::uintptr_t>(memory); }

@@ -28,7 +28,8 @@ Imports::Use Imports::open(const ferry_btl_key& key, const DeviceEntry& entry, c
     const std::scoped_lock lock{mutex_};
     const Name name{key.owner, local.device, entry.id};
     auto known = by_name_.find(name);
-    if (known == by_name_.end()) {
+    const bool is_new = known == by_name_.end();
+    if (is_new) {
         accelerator_ = scope_.accelerator();
         // Another allocation at the same address says that the owner has freed the old one.
         for (Import& old : by_use_) {
@@ -40,11 +41,13 @@ Imports::Use Imports::open(const ferry_btl_key& key, const DeviceEntry& entry, c
         std::list<Import> made{{key.owner, local.device, entry.id, entry.base, entry.size}};
         known = by_name_.emplace(name, made.begin()).first;
         by_use_.splice(by_use_.end(), made);
-        known->second->users = 1;
-        kit::guard([&] { map(*known->second, key, entry, local); });
-        known->second->users = 0;
     }
     Import& import = *known->second;
+    if (is_new || (import.uses_until_retry != 0 && --import.uses_until_retry == 0)) {
+        import.users = 1;
+        kit::guard([&] { map(import, key, entry, local); });
+        import.users = 0;
+    }
     by_use_.splice(by_use_.end(), by_use_, known->second);
     if (import.mapped == nullptr) {
         return nullptr;
@@ -55,7 +58,7 @@ Imports::Use Imports::open(const ferry_btl_key& key, const DeviceEntry& entry, c
 
 void Imports::map(Import& import, const ferry_btl_key& key, const DeviceEntry& entry,
                   const ferry_device_allocation& local) {
-    close_idle([&](const Import&) { return exceeds_limits(entry.has_handle != 0 ? entry.size : 0); });
+    make_room(entry.has_handle != 0 ? entry.size : 0);
     if (entry.has_handle == 0) {
         explain(key.rank, {entry.refusal.data(), strnlen(entry.refusal.data(), entry.refusal.size())}, false);
         return;
@@ -74,11 +77,22 @@ void Imports::map(Import& import, const ferry_btl_key& key, const DeviceEntry& e
         status = attempt();
     }
     if (status < 0) {
+        import.uses_until_retry = status == FERRY_ERR_RESOURCE ? 64 : 0;
         explain(key.rank, kit::host().last_error(), false);
         return;
     }
     import.mapped = static_cast<std::byte*>(base);
     bytes_ += import.size;
+}
+
+void Imports::make_room(std::uint64_t bytes) {
+    const std::uint64_t before = bytes_;
+    close_idle([&](const Import&) { return exceeds_limits(bytes); });
+    if (bytes_ != before && ++evictions_ == 1000) {
+        scope_.warn(
+            "the peers' device allocations are often closed to make room for others, which is slow; raise "
+            "btl_smcuda_cuda_ipc_cache_bytes or btl_smcuda_cuda_ipc_cache_handles");
+    }
 }
 
 void Imports::explain(std::uint32_t rank, const std::string& reason, bool was_asked_for) {

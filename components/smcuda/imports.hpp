@@ -34,6 +34,7 @@ public:
         std::uint64_t size;
         std::byte* mapped = nullptr;  // null if it could not be opened, which is remembered too
         std::size_t users = 0;
+        std::size_t uses_until_retry = 0;  // after a failure that may pass
         bool stale = false;
     };
 
@@ -58,6 +59,7 @@ private:
     using Name = std::tuple<std::uint64_t, ferry_device*, std::uint64_t>;
 
     void map(Import& import, const ferry_btl_key& key, const DeviceEntry& entry, const ferry_device_allocation& local);
+    void make_room(std::uint64_t bytes);
     void explain(std::uint32_t rank, const std::string& reason, bool was_asked_for);
     void release(Import& import) noexcept;
     template <class Condition>
@@ -73,6 +75,7 @@ private:
     std::list<Import> by_use_;  // the least recent first
     std::map<Name, std::list<Import>::iterator> by_name_;
     std::uint64_t bytes_ = 0;  // that are mapped
+    std::size_t evictions_ = 0;
     std::set<std::string> explained_;
 };
 

@@ -63,3 +63,32 @@ AC_DEFUN([FERRY_FIND_PMIX], [
   AC_SUBST([PMIX_LIBDIR])
   AM_CONDITIONAL([HAVE_PMIX], [test -z "$ferry_missing"])
 ])
+
+dnl A component of Open MPI is built against its internal headers, which differ between major versions.
+AC_DEFUN([FERRY_FIND_OPENMPI], [
+  AC_ARG_WITH([openmpi], [AS_HELP_STRING([--without-openmpi], [do not build mca_btl_ferry.so, for Open MPI])])
+  ferry_missing=
+  AS_IF([test "$with_openmpi" = no], [ferry_missing="--without-openmpi"],
+        [PKG_CHECK_EXISTS([ompi-c >= 4.1 ompi-c < 5], [],
+                          [ferry_missing="pkg-config finds no ompi-c 4.1; on Debian, install libopenmpi-dev"])])
+  AS_IF([test -z "$ferry_missing"], [
+    OPENMPI_CPPFLAGS=$($PKG_CONFIG --cflags-only-I ompi-c | sed 's/\(^\| \)-I/ -isystem /g')
+    OPENMPI_CPPFLAGS="$OPENMPI_CPPFLAGS -isystem $($PKG_CONFIG --variable=includedir ompi-c)/openmpi"
+    OPENMPI_LIBS="$($PKG_CONFIG --libs-only-L ompi-c) -lopen-pal"
+    MPI_LIBS=$($PKG_CONFIG --libs ompi-c)
+    ferry_saved_cppflags=$CPPFLAGS
+    CPPFLAGS="$CPPFLAGS $OPENMPI_CPPFLAGS"
+    AC_CHECK_HEADER([opal/mca/btl/btl.h], [],
+                    [ferry_missing="Open MPI was installed without --with-devel-headers"], [ ])
+    CPPFLAGS=$ferry_saved_cppflags
+  ])
+  AS_IF([test -n "$ferry_missing" && test "${with_openmpi:-no}" != no],
+        [AC_MSG_ERROR([--with-openmpi cannot be met: $ferry_missing])])
+  AS_IF([test -z "$ferry_missing"],
+        [FERRY_SUMMARY([Open MPI component], [yes ($($PKG_CONFIG --modversion ompi-c))])],
+        [FERRY_SUMMARY([Open MPI component], [no ($ferry_missing)])])
+  AC_SUBST([OPENMPI_CPPFLAGS])
+  AC_SUBST([OPENMPI_LIBS])
+  AC_SUBST([MPI_LIBS])
+  AM_CONDITIONAL([HAVE_OPENMPI], [test -z "$ferry_missing"])
+])

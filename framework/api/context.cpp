@@ -75,6 +75,7 @@ void ferry_context::set_up(const ferry_context_options& options, const mca::Inpu
     directory_ = std::make_unique<base::Directory>(modules_, settings, log_, job());
     const base::Worker::Commons commons{modules_, *directory_, *regions_, *cache_, heap_, plugins_->accelerators(),
                                         settings, log_};
+    leases_ = std::make_unique<api::Leases>(commons);
     for (std::uint32_t index = 0; index < needs.workers; ++index) {
         workers_.push_back(std::make_unique<ferry_worker>(commons, index, job()));
     }
@@ -192,11 +193,14 @@ ferry_worker& ferry_context::lend_worker(std::uint32_t flags) {
                 workers_.size());
 }
 
-memory::Region& ferry_context::add_region(void* memory, std::size_t size, const ferry_region_options& options) {
-    if (options.worker >= workers_.size()) {
-        throw error(FERRY_ERR_ARGUMENT, "there is no worker {}: this context was made for {}", options.worker,
-                    workers_.size());
+void ferry_context::check_worker(std::uint32_t index) const {
+    if (index >= workers_.size()) {
+        throw error(FERRY_ERR_ARGUMENT, "there is no worker {}: this context was made for {}", index, workers_.size());
     }
+}
+
+memory::Region& ferry_context::add_region(void* memory, std::size_t size, const ferry_region_options& options) {
+    check_worker(options.worker);
     if (ferry_device* const device = plugins_->accelerators().device_of({static_cast<std::byte*>(memory), size})) {
         return regions_->add(regions_->draft(memory, size, options, device), device);
     }

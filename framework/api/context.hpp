@@ -1,5 +1,6 @@
 #pragma once
 
+#include "api/leases.hpp"
 #include "api/plugins.hpp"
 #include "api/worker.hpp"
 #include "bootstrap/bootstrap.hpp"
@@ -15,10 +16,12 @@ struct ferry_context {
     [[nodiscard]] const ferry::mca::Registry& registry() const { return plugins_->registry(); }
     [[nodiscard]] ferry::base::Directory& directory() const { return *directory_; }
     [[nodiscard]] ferry::memory::Heap& heap() { return heap_; }
+    [[nodiscard]] ferry::api::Leases& leases() const { return *leases_; }
     [[nodiscard]] bool has_lent_workers() const;
 
     ferry_worker& lend_worker(std::uint32_t flags);
     ferry::memory::Region& add_region(void* memory, std::size_t size, const ferry_region_options& options);
+    void check_worker(std::uint32_t index) const;
     void free(void* memory);
     void allgather(std::span<const std::byte> mine, std::byte* all);
     /// Progresses nothing.
@@ -44,6 +47,7 @@ private:
     std::unique_ptr<ferry::memory::Regions> regions_;
     std::unique_ptr<ferry::memory::RegistrationCache> cache_;
     std::unique_ptr<ferry::base::Directory> directory_;
+    std::unique_ptr<ferry::api::Leases> leases_;
     std::vector<std::unique_ptr<ferry_worker>> workers_;
     std::mutex mutex_;  // for lending workers, and the topology
     std::optional<ferry::support::Topology> topology_;

@@ -129,6 +129,21 @@ ferry_status ferry_deregister(ferry_region* region) {
     return FERRY_DONE;
 }
 
+ferry_status ferry_lease_begin(ferry_context* context, uint32_t rank, void* memory, size_t size,
+                               const ferry_region_options* options, ferry_lease* lease) {
+    return guard([&] {
+        required(lease, "lease") = {};
+        const ferry_region_options given = api::optional_struct(options, "options");
+        required(context, "context").check_worker(given.worker);
+        std::byte* const start = size != 0 ? &required(static_cast<std::byte*>(memory), "memory") : nullptr;
+        *lease = context->leases().begin(rank, {start, size}, given);
+    });
+}
+
+ferry_status ferry_lease_end(ferry_context* context, const ferry_lease* lease) {
+    return guard([&] { required(context, "context").leases().end(required(lease, "lease").id); });
+}
+
 ferry_status ferry_key_peer(const ferry_context* context, const ferry_key* key, ferry_peer* peer) {
     return guard([&] {
         const ferry_btl_key& opened = memory::open_key(required(key, "key"));

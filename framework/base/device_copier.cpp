@@ -1,5 +1,6 @@
 #include "base/device_copier.hpp"
 
+#include <algorithm>
 #include <bit>
 
 #include "support/copy.hpp"
@@ -25,6 +26,9 @@ DeviceCopier::Pinned DeviceCopier::take(ferry_device* device, std::size_t size) 
     const auto size_class =
         static_cast<std::size_t>(std::bit_width((std::max(size, std::size_t{1}) - 1) / smallest_pinned));
     std::vector<std::byte*>& spare = spare_.at(size_class);
+    if (std::ranges::count(devices_seen_, device) == 0) {
+        pin_again(device);
+    }
     if (spare.empty()) {
         add_slab(device, size_class);
     }
@@ -53,6 +57,16 @@ void DeviceCopier::add_slab(ferry_device* device, std::size_t size_class) {
             fmt::format("device memory is staged slowly, through memory that could not be pinned ({}); see that "
                         "the host has memory to spare",
                         support::last_error()));
+    }
+}
+
+// A new device may be an old one that was reset, and has let go of its pins. Memory that is still pinned is refused.
+void DeviceCopier::pin_again(ferry_device* device) {
+    devices_seen_.push_back(device);
+    for (Slab& slab : pinned_slabs_) {
+        if (accelerators_.require().operations->pin(device, slab.memory, largest_pinned) == FERRY_DONE) {
+            slab.device = device;
+        }
     }
 }
 

@@ -62,6 +62,7 @@ private:
     static_assert(smallest_pinned << (size_classes - 1) == largest_pinned);
 
     void add_slab(ferry_device* device, std::size_t size_class);
+    void pin_again(ferry_device* device);
     bool settle_oldest(bool waits) noexcept;
 
     bool busy_ = false;
@@ -69,6 +70,7 @@ private:
     memory::Heap& heap_;
     support::Log& log_;
     std::vector<Slab> pinned_slabs_;
+    std::vector<ferry_device*> devices_seen_;
     std::array<std::vector<std::byte*>, size_classes> spare_;
     std::deque<Copy> copies_;  // the oldest first
     std::size_t settled_ = 0;  // so many have ended, and wait for poll()

@@ -134,6 +134,9 @@ ferry_status OneSided::move_strided(Kind kind, const ferry_btl_key& key, std::ui
         }
         transfer.now.first.size = transfer.now.rest.size = transfer.blocks.block_size();
         transfer.now.device = finder_.device_of(transfer.local_memory());
+        if (transfer.now.device != finder_.device_of({first.local, 1})) {
+            throw error(FERRY_ERR_ARGUMENT, "the local blocks reach beyond their device allocation");
+        }
     } catch (const std::exception&) {
         transfers_.discard(transfer);
         throw;

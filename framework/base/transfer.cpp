@@ -85,7 +85,8 @@ ferry_status explain(ferry_status status, Transfer::Kind kind, const Link& link,
 
 ferry_status refuse_device_memory() noexcept {
     return support::fail(FERRY_ERR_UNSUPPORTED,
-                         "the data of this message lies on a device; send it as a Long or a tagged message");
+                         "the data of this message lies on a device, or the driver cannot say where; send it as a Long "
+                         "or a tagged message");
 }
 
 }  // namespace ferry::base

@@ -1,9 +1,10 @@
 #pragma once
 
+#include "base/loan.hpp"
 #include "protocol/allowance.hpp"
 #include "protocol/buffer.hpp"
 #include "protocol/hash_queue.hpp"
-#include "protocol/loan.hpp"
+#include "protocol/wire.hpp"
 
 namespace ferry::protocol {
 
@@ -67,7 +68,9 @@ struct Exchange : base::Continuation {
     std::uint32_t transfers = 0;  // and copies to or from a device
     base::DevicePath device_path = base::DevicePath::none;
     ferry_status status = FERRY_DONE;
-    Loan loan;
+    [[nodiscard]] Offer offer() const { return {loan.key(), loan.offset()}; }
+
+    base::Loan loan;
     std::string reason;
 };
 

@@ -134,7 +134,7 @@ void Intake::invite(Receive& receive) noexcept {
         receive.loan.open(channels_.commons, channel.link, receive.buffer.whole().first(receive.end),
                           receive.buffer.device(), FERRY_ACCESS_WRITE)) {
         receive.message.protocol = Protocol::write;
-        channels_.signal(channel, Service::invite, wire_bytes(WithOffer<Invitation>{invitation, receive.loan.offer()}));
+        channels_.signal(channel, Service::invite, wire_bytes(WithOffer<Invitation>{invitation, receive.offer()}));
     } else {
         channels_.signal(channel, Service::invite, wire_bytes(invitation));
     }

@@ -154,8 +154,7 @@ ferry_status Sender::announce(Send& send) {
     const auto post = [&](const auto& word) {
         return worker_.outbox.post(channel.link, base::Tag::signal(Service::announce), wire_bytes(word));
     };
-    const ferry_status status =
-        message.reads() ? post(WithOffer<Announcement>{message, send.loan.offer()}) : post(message);
+    const ferry_status status = message.reads() ? post(WithOffer<Announcement>{message, send.offer()}) : post(message);
     if (status != FERRY_DONE) {
         return status;
     }

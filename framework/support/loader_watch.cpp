@@ -6,7 +6,10 @@
 #include <array>
 #include <climits>
 #include <cstring>
+#include <memory>
 #include <utility>
+
+#include "support/installation.hpp"
 
 namespace ferry::support {
 
@@ -22,7 +25,10 @@ std::uint64_t libraries_loaded() {
 }
 
 void LoaderWatch::rest() {
+    static const std::string path_of_marker = find_installation().pkglibdir + "/marker.so";
     trip();
+    // It stays in its old place if another worker still holds it.
+    const std::unique_ptr<void, int (*)(void*)> marker{dlopen(path_of_marker.c_str(), RTLD_LAZY), dlclose};
     std::array<char, PATH_MAX> last{};
     dl_iterate_phdr(
         [](dl_phdr_info* library, std::size_t, void* name) {

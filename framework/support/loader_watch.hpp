@@ -11,7 +11,8 @@ std::uint64_t libraries_loaded();
 
 /// Tells, for the price of one load, whether the process has loaded a library since rest().
 ///
-/// The dynamic linker appends to its list, so this watches the last link. It holds that library open meanwhile.
+/// The dynamic linker appends to its list, so this watches the last link, and must hold that library open. To keep
+/// none of the program's from being unloaded, it appends an empty one of its own where it can.
 class LoaderWatch {
 public:
     LoaderWatch() = default;

@@ -80,7 +80,7 @@ Parameters smallest_queues() {
     } else if (component_under_test() == "verbs") {
         parameters.emplace_back(prefix + "send_queue", "4");
         parameters.emplace_back(prefix + "receive_queue", "4");
-    } else {
+    } else if (component_under_test() == "self" || component_under_test() == "smcuda") {
         parameters.emplace_back(prefix + "ring_size", "1k");
     }
     return parameters;

@@ -26,6 +26,14 @@ flags_of() {
     echo "${chosen[*]}"
 }
 
+run_plugin() {
+    local name=${1##*/mca_btl_} ranks
+    export FERRY_MCA_mca_base_component_path=${1%/*}:SYSTEM_DEFAULT
+    for ranks in 1 2 3; do
+        conformance "${name%.so}" $ranks
+    done
+}
+
 run_matrix() {
     local component subset subsets flags seed seeds=(1)
     # These seven have every pair of the five capabilities in each combination that leaves send or put.

@@ -356,3 +356,30 @@ TEST_CASE("an access beyond a region's bounds, rights or life is refused, whatev
         }
     }
 }
+
+TEST_CASE("a lease opens a buffer at any place to one rank, with the rights that it names") {
+    for (const Memory kind : both_kinds) {
+        Job job;
+        const Storage storage{job.context, kind, 400000};
+        for (const std::size_t size : {0, 5, 100001, 100001}) {
+            const std::span<std::byte> source = storage.bytes().subspan(4099, size);
+            const std::span<std::byte> destination = storage.bytes().subspan(200003, size);
+            std::ranges::copy(pattern(size, job.rank), source.begin());
+            std::ranges::fill(destination, std::byte{});
+            const Lease readable{job.context, job.previous, source, Access::read};
+            const Lease writable{job.context, job.previous, destination, Access::write};
+            const Remote<> from = job.context.exchange(readable.remote())[job.next];
+            const Remote<> to = job.context.exchange(writable.remote())[job.next];
+            std::vector<std::byte> copy(size);
+            job.worker.wait(job.worker.get(from, copy));
+            job.worker.wait(job.worker.put(to, copy));
+            check_fails([&] { job.worker.wait(job.worker.put(from, copy)); }, FERRY_ERR_ACCESS);
+            job.settle();
+            CHECK(is_pattern(destination, size, job.rank));
+        }
+        const ferry_lease unknown{};
+        CHECK(ferry_lease_end(job.context.native(), &unknown) == FERRY_ERR_MISUSE);
+        check_fails([&] { Lease{job.context, job.next, storage.bytes(), Access::atomic}; }, FERRY_ERR_ARGUMENT);
+        check_fails([&] { Lease{job.context, 1000, storage.bytes(), Access::read}; }, FERRY_ERR_ARGUMENT);
+    }
+}

@@ -1,4 +1,6 @@
 // How ferry behaves towards the driver and the program's own use of it.
+#include <dlfcn.h>
+
 #include <thread>
 
 #include "gpu/cuda.hpp"
@@ -31,6 +33,13 @@ TEST_CASE("a program of the host never gets the driver loaded or started, and ma
     };
     use_the_host();
     CHECK_FALSE(driver_is_loaded());
+
+    // The watch for the driver keeps nothing else loaded.
+    void* const other = dlopen("libBrokenLocale.so.1", RTLD_LAZY);
+    REQUIRE(other != nullptr);
+    use_the_host();
+    dlclose(other);
+    CHECK(dlopen("libBrokenLocale.so.1", RTLD_LAZY | RTLD_NOLOAD) == nullptr);
 
     // Rank 0 alone has a GPU for a while.
     std::optional<Space> on_device;
@@ -89,6 +98,23 @@ TEST_CASE("a thread keeps its current context, or its lack of one") {
         must(DRIVER(cuCtxGetCurrent)(&after));
         CHECK(after == before);
     }
+    CHECK(is_pattern(destination.read(), 70000, job.previous));
+    job.settle();
+}
+
+TEST_CASE("the program may capture a graph meanwhile") {
+    const Place place = GENERATE(Place::device, Place::host);
+    GpuJob job;
+    const Space source{job.context, place, 70000};
+    const Space destination{job.context, Place::device, 70000};
+    source.write(pattern(70000, job.rank));
+    CUstream stream = nullptr;
+    CUgraph graph = nullptr;
+    must(DRIVER(cuStreamCreate)(&stream, CU_STREAM_NON_BLOCKING));
+    must(DRIVER(cuStreamBeginCapture)(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    job.pass_on(source.bytes(), destination.bytes());
+    must(DRIVER(cuStreamEndCapture)(stream, &graph));
+    must(DRIVER(cuStreamDestroy)(stream));
     CHECK(is_pattern(destination.read(), 70000, job.previous));
     job.settle();
 }
@@ -209,4 +235,6 @@ TEST_CASE("the program may reset its device between transfers, and before the co
         job.context.barrier();
     }
     CHECK(job.carried("tag-receive", "cuda-ipc").count == 2);
+    CHECK((dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cudaDoubleCount") == nullptr ||
+           double_count("pageable copies") == 0));
 }

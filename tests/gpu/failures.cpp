@@ -89,6 +89,19 @@ TEST_CASE("when the driver has no room for a handle, the idle ones make way", "[
     job.settle();
 }
 
+TEST_CASE("an allocation for which there was no room is tried again", "[double][ipc]") {
+    GpuJob job;
+    const Space source{job.context, Place::device, 100};
+    const Exposed target{job, Place::device, 100};
+    DRIVER(cudaDoubleFail)("cuIpcOpenMemHandle", 0, CUDA_ERROR_OUT_OF_MEMORY);
+    for (int round = 0; round < 100; ++round) {
+        job.worker.wait(job.worker.put(target.next, source.bytes()));
+    }
+    CHECK(job.carried("put", "staged").count != 0);
+    CHECK(job.carried("put", "cuda-ipc").count != 0);
+    job.settle();
+}
+
 TEST_CASE("a copy that fails, fails its own transfer and no other", "[double]") {
     const char* const function = GENERATE("cuMemcpyAsync", "cuEventRecord", "cuEventQuery");
     const std::size_t size = GENERATE(100, 1200000);

@@ -37,6 +37,35 @@ test_the_examples_build_through_pkg_config() {
     contains out "rank 2 got heat back: 8 4 2"
 }
 
+test_the_hash_table_takes_each_key_once_on_any_component() {
+    local btl
+    expect 0 c++ -std=c++20 "${strict[@]}" "$examples/hash_table.cpp" "${flags[@]}" -o hash_table
+    for btl in self,smcuda ugni; do
+        expect 0 ferry_run -n 3 --mca btl $btl --mca btl_ugni_seed 1 ./hash_table
+        equal "$(awk '{ won += $4; print $NF } END { print won }' out | uniq | xargs)" "41791750 500"
+    done
+}
+
+test_an_embedding_brings_its_own_bootstrap() {
+    expect 0 c++ -std=c++20 "${strict[@]}" "$examples/own_bootstrap.cpp" "${flags[@]}" -o own_bootstrap
+    expect 0 ./own_bootstrap
+    equal "$(sort out | tr -cd 0-9)" 021021
+}
+
+test_a_complete_component_from_outside_passes_the_conformance_suite() {
+    expect 0 c++ -std=c++20 "${strict[@]}" -shared -fPIC -I"$prefix/include" "$examples/mca_btl_socket.cpp" -o mca_btl_socket.so
+    CASE_TIMEOUT=300 expect 0 "$FERRY_SOURCE/tests/run" "$FERRY_BUILD" --plugin mca_btl_socket.so
+    equal "$(grep -c '^ok  *conformance: socket' out)" 3
+}
+
+test_open_mpi_finds_the_moved_component() {
+    [[ -f $FERRY_BUILD/lib/ferry/openmpi/mca_btl_ferry.la ]] || skip "ferry was built without Open MPI's headers"
+    ldd "$prefix/lib/ferry/openmpi/mca_btl_ferry.so" >libraries
+    contains libraries "$prefix/lib/ferry/openmpi/../../libferry.so"
+    OMPI_MCA_mca_base_component_path=SYSTEM_DEFAULT:$prefix/lib/ferry/openmpi expect 0 ompi_info
+    contains out 'MCA btl: ferry'
+}
+
 test_an_ineligible_type_does_not_compile_and_is_told_why() {
     printf '#include <ferry/ferry.hpp>\nferry::rma_object<std::string> text;\n' >ineligible.cpp
     expect 1 c++ -std=c++20 -fsyntax-only -I"$prefix/include" ineligible.cpp

@@ -66,7 +66,7 @@ typedef struct ferry_context_options {
 
 /* Collective over the job, unless its bootstrap has no allgather. `options` may be NULL. */
 FERRY_EXPORT ferry_status ferry_context_create(const ferry_context_options* options, ferry_context** context);
-/* Not collective. Releases the regions and heap blocks that remain; refused while a worker exists. */
+/* Not collective. Releases the regions, leases and heap blocks that remain; refused while a worker exists. */
 FERRY_EXPORT ferry_status ferry_context_destroy(ferry_context* context);
 FERRY_EXPORT uint32_t ferry_rank(const ferry_context* context);
 FERRY_EXPORT uint32_t ferry_size(const ferry_context* context);
@@ -112,6 +112,20 @@ FERRY_EXPORT const ferry_key* ferry_region_key(const ferry_region* region);
 FERRY_EXPORT ferry_status ferry_key_peer(const ferry_context* context, const ferry_key* key, ferry_peer* peer);
 /* The length of the region that a key names. */
 FERRY_EXPORT uint64_t ferry_key_length(const ferry_key* key);
+
+/* A buffer that is open to one rank's gets or puts, for the length of a transfer. */
+typedef struct ferry_lease {
+    ferry_key key;
+    uint64_t offset; /* of the buffer, in the key's region */
+    uint64_t id;
+} ferry_lease;
+
+/* Cheaper than ferry_register(): the memory is not examined, and a lease that grants only reading may share a cached
+ * registration of its pages. It grants no atomics. */
+FERRY_EXPORT ferry_status ferry_lease_begin(ferry_context* context, uint32_t rank, void* memory, size_t size,
+                                            const ferry_region_options* options, ferry_lease* lease);
+/* The peer must have finished with the key, which may go on working. */
+FERRY_EXPORT ferry_status ferry_lease_end(ferry_context* context, const ferry_lease* lease);
 
 /* ---- Workers and completion ---- */
 

@@ -5,6 +5,7 @@ tests_cuda_libcuda_la_CPPFLAGS = $(CUDA_CPPFLAGS)
 tests_cuda_libcuda_la_LDFLAGS = -version-info 1:0:0 -rpath /nowhere
 tests_cuda_libcuda_la_SOURCES = \
 	%D%/calls.cpp \
+	%D%/capture.cpp \
 	%D%/contexts.cpp \
 	%D%/control.h \
 	%D%/ipc.cpp \

@@ -33,6 +33,7 @@ CUresult call(const char* function, const std::function<void()>& body) {
     const std::scoped_lock lock{state().mutex};
     try {
         require(state().initialised || name == "cuInit", CUDA_ERROR_NOT_INITIALIZED);
+        refuse_during_capture(name);
         if (name != "cuEventQuery") {
             fail_if_asked(name);
         }

@@ -1,5 +1,6 @@
 // A double of the CUDA driver, after the driver API's documentation. It takes the least convenient behaviour that the
-// documentation allows, and aborts where that says "undefined".
+// documentation allows, and aborts where that says "undefined". But like the real one, it lets memory be freed while
+// another process has it open. It has only primary contexts, no cuMemMap and no sticky errors.
 //
 //   CUDA_DOUBLE_DEVICES=N          how many GPUs the node has; CUDA_VISIBLE_DEVICES hides and renumbers them
 //   CUDA_DOUBLE_NO_PEER_ACCESS=1   they cannot reach each other
@@ -120,6 +121,8 @@ inline void require(bool condition, CUresult otherwise = CUDA_ERROR_INVALID_VALU
 
 /// Throws if a test has asked the function to fail.
 void fail_if_asked(const std::string& function);
+/// Throws if the function is not safe while a graph is captured, and one is.
+void refuse_during_capture(std::string_view function);
 /// Runs the body of a function, once the driver is initialised, and counts it if it succeeds.
 CUresult call(const char* function, const std::function<void()>& body);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ranges>
+#include <utility>
 
 #include <ferry/cpp/context.hpp>
 #include <ferry/cpp/flags.hpp>
@@ -122,5 +123,37 @@ private:
 
 template <std::ranges::contiguous_range Range>
 Region(const Context&, Range&&, const RegionOptions& = {}) -> Region<std::ranges::range_value_t<Range>>;
+
+/// Opens a buffer to one rank for one transfer, more cheaply than a Region. The peer must finish before it ends.
+template <Plain T = std::byte>
+class Lease {
+public:
+    Lease(const Context& context, Rank rank, std::span<T> memory, Access access, std::uint32_t worker = 0)
+        : context_{context} {
+        const ferry_region_options native{sizeof native, static_cast<std::uint32_t>(access), worker, 0, 0};
+        detail::check(ferry_lease_begin(context.native(), rank, memory.data(), memory.size_bytes(), &native, &lease_));
+    }
+    Lease(Lease&& other) noexcept : context_{other.context_}, lease_{std::exchange(other.lease_, {})} {}
+    Lease& operator=(Lease&& other) noexcept {
+        std::swap(context_, other.context_);
+        std::swap(lease_, other.lease_);
+        return *this;
+    }
+    ~Lease() {
+        if (lease_.id != 0) {
+            ferry_lease_end(context_.native(), &lease_);
+        }
+    }
+
+    /// Its size() may exceed the buffer's.
+    [[nodiscard]] Remote<T> remote() const { return {lease_.key, lease_.offset}; }
+
+private:
+    Context context_;
+    ferry_lease lease_{};
+};
+
+template <std::ranges::contiguous_range Range>
+Lease(const Context&, Rank, Range&&, Access, std::uint32_t = 0) -> Lease<std::ranges::range_value_t<Range>>;
 
 }  // namespace ferry

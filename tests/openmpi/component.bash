@@ -1,0 +1,65 @@
+#!/bin/bash
+# mca_btl_ferry.so among Open MPI's other parts, and when things go wrong.
+# shellcheck source=tests/openmpi/mpirun.bash
+source "$FERRY_SOURCE/tests/openmpi/mpirun.bash"
+
+test_ompi_info_lists_it_and_its_parameters() {
+    needs_openmpi
+    expect 0 unshare --map-root-user --net ompi_info --param btl ferry --level 9
+    contains out 'MCA btl: ferry'
+    contains out btl_ferry_eager_limit
+}
+
+test_it_uses_the_public_api_alone() {
+    local header
+    while read -r header; do
+        [[ $header == '<ferry/ferry.h>' || -f $FERRY_SOURCE/contrib/openmpi/${header//\"/} ]] || fail "it includes $header"
+    done < <(grep -rhoP '#include \K(<ferry/.*>|".*")' --include='*pp' "$FERRY_SOURCE/contrib/openmpi")
+}
+
+test_it_takes_the_traffic_from_vader() {
+    OMPI_MCA_btl=ferry,vader,self passes mpi_datatypes
+    carried send 4000
+}
+
+test_without_gets_large_messages_go_by_put() {
+    passes --mca btl_ferry_flags send,put mpi_datatypes
+    carried put 40
+}
+
+test_without_either_they_go_in_fragments_longer_than_the_components_own() {
+    passes --mca btl_ferry_flags send --mca btl_ferry_max_send_size 1048576 mpi_datatypes
+    lacks err ' get '
+}
+
+test_accumulations_may_rely_on_atomics_alone() {
+    passes --mca osc_rdma_acc_single_intrinsic true mpi_windows
+    carried atomic 60
+}
+
+test_a_wrong_setting_stops_the_job_with_its_reason() {
+    FERRY_MCA_btl=nonesuch launch 1 mpi_collectives
+    contains err 'btl ferry cannot start'
+    contains err nonesuch
+    launch 1 --mca btl_ferry_eager_limit 2000000 mpi_collectives
+    contains err 'btl_ferry_eager_limit is 2000000, but may be at most 1048576'
+}
+
+test_a_rank_out_of_reach_is_named_with_the_reason() {
+    FERRY_MCA_btl=self launch 1 mpi_collectives
+    contains err 'btl ferry: '
+    contains err 'rank 1'
+}
+
+test_windows_span_two_nodes_with_smcuda_inside_each_and_ofi_between() {
+    needs_openmpi
+    expect 0 "$FERRY_SOURCE/tests/network/two_nodes" mpirun -x PATH -x FERRY_MCA_btl_base_stats \
+        env FERRY_MCA_btl_ofi_if_{include,exclude}= mpi_windows
+    equal "$(grep -c '^rank .* finished$' out)" 4
+    for component in smcuda ofi; do
+        carried put 30
+        carried atomic 100
+    done
+}
+
+run_cases "$@"

@@ -1,0 +1,222 @@
+// Windows on the program's own memory, which Open MPI cannot share by itself, under every kind of synchronisation.
+#include <algorithm>
+#include <numeric>
+
+#include "openmpi/world.hpp"
+
+namespace {
+
+constexpr int capacity = 40'000;
+
+struct Window {
+    Window() {
+        MPI_Win_create(words.data(), capacity * sizeof(std::int64_t), sizeof(std::int64_t), MPI_INFO_NULL,
+                       MPI_COMM_WORLD, &handle);
+    }
+    /// In Open MPI's memory instead, which it shares within a node.
+    explicit Window(MPI_Aint bytes) {
+        std::byte* memory = nullptr;
+        MPI_Win_allocate(bytes, sizeof(std::int64_t), MPI_INFO_NULL, MPI_COMM_WORLD, static_cast<void*>(&memory),
+                         &handle);
+        std::fill_n(memory, bytes, std::byte{});
+        MPI_Barrier(MPI_COMM_WORLD);
+    }
+    Window(const Window&) = delete;
+    Window& operator=(const Window&) = delete;
+    ~Window() { MPI_Win_free(&handle); }
+
+    void put(const Words& source, int rank) const {
+        const int count = static_cast<int>(source.size());
+        MPI_Put(source.data(), count, MPI_INT64_T, rank, 1, count, MPI_INT64_T, handle);
+    }
+    void get(Words& destination, int rank) const {
+        const int count = static_cast<int>(destination.size());
+        MPI_Get(destination.data(), count, MPI_INT64_T, rank, 1, count, MPI_INT64_T, handle);
+    }
+    /// And nothing around it.
+    [[nodiscard]] bool holds(const Words& wanted) const {
+        return std::equal(wanted.begin(), wanted.end(), &words[1]) && words[0] == 0 && words[1 + wanted.size()] == 0;
+    }
+
+    Words words = Words(capacity);
+    MPI_Win handle{};
+};
+
+void fences(const World& world, int count) {
+    const Window window;
+    const Words mine = pattern(world.rank, count);
+    Words back(count);
+    MPI_Win_fence(0, window.handle);
+    window.put(mine, world.next);
+    MPI_Win_fence(0, window.handle);
+    require(window.holds(pattern(world.previous, count)));
+    window.get(back, world.next);
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, window.handle);
+    require(back == mine);
+}
+
+MPI_Group group_of(int rank) {
+    MPI_Group all{};
+    MPI_Group one{};
+    MPI_Comm_group(MPI_COMM_WORLD, &all);
+    MPI_Group_incl(all, 1, &rank, &one);
+    MPI_Group_free(&all);
+    return one;
+}
+
+void post_start_complete_wait(const World& world, int count) {
+    const Window window;
+    MPI_Group origin = group_of(world.previous);
+    MPI_Group target = group_of(world.next);
+    for (int round = 0; round < 4; ++round) {
+        const Words mine = pattern(world.rank + 100 * round, count);
+        MPI_Win_post(origin, 0, window.handle);
+        MPI_Win_start(target, 0, window.handle);
+        window.put(mine, world.next);
+        MPI_Win_complete(window.handle);
+        for (int ended = 0; round % 2 == 1 && ended == 0;) {
+            MPI_Win_test(window.handle, &ended);
+        }
+        if (round % 2 == 0) {
+            MPI_Win_wait(window.handle);
+        }
+        require(window.holds(pattern(world.previous + 100 * round, count)));
+    }
+    MPI_Group_free(&origin);
+    MPI_Group_free(&target);
+}
+
+// Only the lock keeps these increments apart.
+void locks(const World& world, int count) {
+    constexpr int rounds = 5;
+    const Window window;
+    Words copy(count);
+    for (int round = 0; round < rounds; ++round) {
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, window.handle);
+        window.get(copy, 0);
+        MPI_Win_flush_local(0, window.handle);
+        std::ranges::for_each(copy, [](std::int64_t& word) { ++word; });
+        window.put(copy, 0);
+        MPI_Win_unlock(0, window.handle);
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, window.handle);
+    window.get(copy, 0);
+    MPI_Win_unlock(0, window.handle);
+    require(copy == Words(count, std::int64_t{rounds} * world.size));
+}
+
+void flushes_and_requests(const World& world, int count) {
+    const Window window;
+    const Words mine = pattern(world.rank, count);
+    Words back(count);
+    MPI_Request request{};
+    MPI_Win_lock_all(0, window.handle);
+    MPI_Rput(mine.data(), count, MPI_INT64_T, world.next, 1, count, MPI_INT64_T, window.handle, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    MPI_Win_flush(world.next, window.handle);
+    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Win_sync(window.handle);
+    require(window.holds(pattern(world.previous, count)));
+    MPI_Rget(back.data(), count, MPI_INT64_T, world.next, 1, count, MPI_INT64_T, window.handle, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    require(back == mine);
+    MPI_Barrier(MPI_COMM_WORLD);
+
+    const Words later = pattern(world.rank + 100, count);
+    window.put(later, world.next);
+    MPI_Win_flush_all(window.handle);
+    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Win_sync(window.handle);
+    require(window.holds(pattern(world.previous + 100, count)));
+    MPI_Win_unlock_all(window.handle);
+}
+
+void accumulations(const World& world, int count) {
+    const Window window;
+    const Words mine(count, world.rank + 1);
+    MPI_Win_fence(0, window.handle);
+    for (int rank = 0; rank < world.size; ++rank) {
+        MPI_Accumulate(mine.data(), count, MPI_INT64_T, rank, 1, count, MPI_INT64_T, MPI_SUM, window.handle);
+    }
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, window.handle);
+    require(window.holds(Words(count, world.size * (world.size + 1) / 2)));
+}
+
+template <class Word>
+void every_ticket_is_drawn_once(const World& world, MPI_Datatype type, const Window& window) {
+    constexpr int rounds = 20;
+    const Word one = 1;
+    std::vector<Word> added(rounds);
+    std::vector<Word> swapped(rounds);
+    MPI_Win_lock_all(0, window.handle);
+    for (int round = 0; round < rounds; ++round) {
+        MPI_Fetch_and_op(&one, &added[round], type, world.size - 1, 0, MPI_SUM, window.handle);
+        MPI_Win_flush(world.size - 1, window.handle);
+        for (Word seen = -1; seen != swapped[round];) {
+            swapped[round] = std::max<Word>(seen, 0);
+            const Word successor = swapped[round] + 1;
+            MPI_Compare_and_swap(&successor, &swapped[round], &seen, type, 0, 1, window.handle);
+            MPI_Win_flush(0, window.handle);
+        }
+    }
+    MPI_Win_unlock_all(window.handle);
+    for (const std::vector<Word>& mine : {added, swapped}) {
+        std::vector<Word> all(mine.size() * world.size);
+        std::vector<Word> wanted = all;
+        MPI_Allgather(mine.data(), rounds, type, all.data(), rounds, type, MPI_COMM_WORLD);
+        std::ranges::sort(all);
+        std::iota(wanted.begin(), wanted.end(), 0);
+        require(all == wanted);
+    }
+}
+
+void scattered_into_a_dynamic_window(const World& world) {
+    constexpr int count = 100;
+    Words words(2 * std::size_t{count});
+    MPI_Win window{};
+    MPI_Win_create_dynamic(MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+    MPI_Win_attach(window, words.data(), sizeof(std::int64_t) * 2 * count);
+    MPI_Aint address = 0;
+    MPI_Get_address(words.data(), &address);
+    MPI_Sendrecv_replace(&address, 1, MPI_AINT, world.previous, 0, world.next, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    MPI_Datatype every_other{};
+    MPI_Type_vector(count, 1, 2, MPI_INT64_T, &every_other);
+    MPI_Type_commit(&every_other);
+    const Words mine = pattern(world.rank, count);
+    MPI_Win_fence(0, window);
+    MPI_Put(mine.data(), count, MPI_INT64_T, world.next, address, 1, every_other, window);
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, window);
+    for (std::size_t index = 0; const std::int64_t word : pattern(world.previous, count)) {
+        require(words[index] == word && words[index + 1] == 0);
+        index += 2;
+    }
+    MPI_Type_free(&every_other);
+    MPI_Win_detach(window, words.data());
+    MPI_Win_free(&window);
+}
+
+}  // namespace
+
+int main() {
+    const World world;
+    for (const int count : {1, 700, capacity - 2}) {
+        fences(world, count);
+        post_start_complete_wait(world, count);
+        locks(world, count);
+        flushes_and_requests(world, count);
+        accumulations(world, count);
+    }
+    every_ticket_is_drawn_once<std::int64_t>(world, MPI_INT64_T, Window{});
+    every_ticket_is_drawn_once<std::int64_t>(world, MPI_INT64_T, Window{16});
+    every_ticket_is_drawn_once<std::int32_t>(world, MPI_INT32_T, Window{});
+    // Between nodes, osc/rdma of Open MPI 4.1.4 takes the lock on a dynamic window's regions twice, and hangs.
+    MPI_Comm node{};
+    int neighbours = 0;
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
+    MPI_Comm_size(node, &neighbours);
+    MPI_Comm_free(&node);
+    if (neighbours == world.size) {
+        scattered_into_a_dynamic_window(world);
+    }
+}
