@@ -5,6 +5,7 @@ dist_man_MANS += \
 	%D%/ferry_completion.7 \
 	%D%/ferry_component.7 \
 	%D%/ferry_cxx.3 \
+	%D%/ferry_embedding.7 \
 	%D%/ferry_gpu.7 \
 	%D%/ferry_info.1 \
 	%D%/ferry_messages.7 \

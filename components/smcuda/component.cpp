@@ -42,6 +42,13 @@ constexpr ferry_parameter shared_copy_from =
                    .default_value = "32k",
                    .help = "The size from which a target that is polling takes pieces of a copy by CMA; 0 means never"};
 
+constexpr ferry_parameter expect_answers = kit::Parameter{
+    .name = "expect_answers",
+    .type = FERRY_PARAMETER_BOOL,
+    .level = 6,
+    .default_value = "true",
+    .help = "After a message, take the cache line for an answer early. It pays if answers follow within about 50 ns"};
+
 constexpr ferry_parameter use_cuda_ipc = kit::Parameter{
     .name = "use_cuda_ipc",
     .type = FERRY_PARAMETER_BOOL,
@@ -70,9 +77,9 @@ constexpr ferry_parameter cuda_ipc_cache_bytes = kit::Parameter{
         "How large they may be together, unless there is only one. The GPU cannot reuse that memory meanwhile, "
         "even if its owner has freed it"};
 
-constexpr std::array parameters{single_copy_mechanism,  allow_ptrace,        ring_size,
-                                shared_copy_from,       use_cuda_ipc,        use_cuda_ipc_same_gpu,
-                                cuda_ipc_cache_handles, cuda_ipc_cache_bytes};
+constexpr std::array parameters{single_copy_mechanism, allow_ptrace,           ring_size,
+                                shared_copy_from,      expect_answers,         use_cuda_ipc,
+                                use_cuda_ipc_same_gpu, cuda_ipc_cache_handles, cuda_ipc_cache_bytes};
 
 constexpr std::uint32_t all_memory = kit::host_and_heap | kit::memory_bit(FERRY_MEMORY_DEVICE);
 
@@ -153,7 +160,9 @@ public:
     }
 
     [[nodiscard]] std::unique_ptr<Port> open_port(std::uint32_t worker, const ferry_btl_upcalls& upcalls) {
-        return std::make_unique<Port>(segment_, worker, upcalls, segment_.scope().get<std::uint64_t>(shared_copy_from),
+        return std::make_unique<Port>(segment_, worker, upcalls,
+                                      Port::Tuning{segment_.scope().get<std::uint64_t>(shared_copy_from),
+                                                   segment_.scope().get<bool>(expect_answers)},
                                       imports_);
     }
 

@@ -63,7 +63,14 @@ ferry_status Endpoint::send_slowly(std::uint32_t tag, const void* data, std::siz
     void* buffer = nullptr;
     const ferry_status status = reserve(size, buffer);
     if (status == FERRY_DONE) {
-        kit::copy(buffer, data, size);
+        // The line that the receiver polls comes last, so that it changes hands only once.
+        if (constexpr std::size_t first = kit::ring::one_line_payload; size > first) {
+            kit::copy(static_cast<std::byte*>(buffer) + first, static_cast<const std::byte*>(data) + first,
+                      size - first);
+            std::memcpy(buffer, data, first);
+        } else {
+            kit::copy_short(buffer, data, size);
+        }
         commit(tag, size);
     }
     return status;

@@ -4,10 +4,10 @@
 
 namespace ferry::smcuda {
 
-Port::Port(const Segment& segment, std::uint32_t worker, const ferry_btl_upcalls& upcalls, std::uint64_t share_from,
+Port::Port(const Segment& segment, std::uint32_t worker, const ferry_btl_upcalls& upcalls, const Tuning& tuning,
            Imports& imports)
-    : sender_{segment, worker, {segment.address().id, worker}, share_from, {segment.scope(), imports}},
-      receiver_{segment, worker, upcalls, sender_.socket},
+    : sender_{segment, worker, {segment.address().id, worker}, tuning.share_from, {segment.scope(), imports}},
+      receiver_{segment, worker, upcalls, sender_.socket, tuning.expects_answers},
       upcalls_{upcalls} {
     poller_.watch(sender_.socket.descriptor(), &sender_);
 }

@@ -7,7 +7,12 @@ namespace ferry::smcuda {
 
 class Port {
 public:
-    Port(const Segment& segment, std::uint32_t worker, const ferry_btl_upcalls& upcalls, std::uint64_t share_from,
+    struct Tuning {
+        std::uint64_t share_from;
+        bool expects_answers;
+    };
+
+    Port(const Segment& segment, std::uint32_t worker, const ferry_btl_upcalls& upcalls, const Tuning& tuning,
          Imports& imports);
 
     Endpoint& connect(Remote& remote, std::uint32_t worker, void* link);

@@ -11,8 +11,13 @@ namespace ferry::smcuda {
 
 class Receiver {
 public:
-    Receiver(const Segment& segment, std::uint32_t worker, const ferry_btl_upcalls& upcalls, const WakeSocket& socket)
-        : door_{segment.door(worker)}, upcalls_{upcalls}, segment_{segment}, socket_{socket} {}
+    Receiver(const Segment& segment, std::uint32_t worker, const ferry_btl_upcalls& upcalls, const WakeSocket& socket,
+             bool expects_answers)
+        : expects_answers_{expects_answers},
+          door_{segment.door(worker)},
+          upcalls_{upcalls},
+          segment_{segment},
+          socket_{socket} {}
     Receiver(const Receiver&) = delete;
     Receiver& operator=(const Receiver&) = delete;
     /// Tells those who may be waiting for this worker that it is gone.
@@ -65,7 +70,7 @@ private:
         }
         const int count = read(inlet);
         inlet.answered_by_handler = way_back.position() != before;
-        if (!inlet.answered_by_handler) {
+        if (!inlet.answered_by_handler && expects_answers_) {
             way_back.expect_write();
         }
         return count;
@@ -81,6 +86,7 @@ private:
     void cool(bool all);
 
     std::vector<Inlet*> hot_;
+    bool expects_answers_;
     Door& door_;
     const ferry_btl_upcalls& upcalls_;
     const Segment& segment_;

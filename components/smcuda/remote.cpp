@@ -41,7 +41,8 @@ Remote::Ring Remote::claim_ring() const {
     const kit::Descriptor file = process_.open_file(address_.segment);
     const std::uint64_t number = header().rings++;
     kit::reserve_shared(file.get(), layout_.ring_offset(number), layout_.slot_size);
-    return {{file.get(), layout_.ring_offset(number), layout_.slot_size}, number};
+    // Populated, or the first lap would take a fault for every page.
+    return {{file.get(), layout_.ring_offset(number), layout_.slot_size, MAP_POPULATE}, number};
 }
 
 ferry_status Remote::no_such_region() const noexcept {

@@ -33,7 +33,7 @@ kit::Mapping Segment::map_ring(std::uint64_t ring) const {
         std::cmp_less(status.st_size, layout_.ring_offset(ring + 1))) {
         throw Error{FERRY_ERR_PROTOCOL, "a peer announced a ring that does not exist"};
     }
-    return {file_.get(), layout_.ring_offset(ring), layout_.slot_size};
+    return {file_.get(), layout_.ring_offset(ring), layout_.slot_size, MAP_POPULATE};
 }
 
 void Segment::release_ring(std::uint64_t ring) const {

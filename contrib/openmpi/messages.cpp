@@ -163,8 +163,8 @@ bool send_in_place(Endpoint& endpoint, mca_btl_base_tag_t tag, std::span<const s
         return false;
     }
     const void* const data = payload_size != 0 ? contiguous_data(*convertor) : header.data();
-    // In one go, or the receiver's polling takes the cache line away between the stores.
-    if (std::array<std::byte, 48> whole; size <= whole.size() && data != nullptr) {
+    // ferry_send() orders its stores around the receiver's polling, which is worth a second copy of so little.
+    if (std::array<std::byte, 1088> whole; size <= whole.size() && data != nullptr) {
         std::memcpy(whole.data(), header.data(), header.size());
         std::memcpy(whole.data() + header.size(), data, payload_size);
         return ferry_send(worker, endpoint.peer, tag, whole.data(), size) == FERRY_DONE;

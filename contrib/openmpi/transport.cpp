@@ -30,6 +30,10 @@ Transport::Transport(mca_btl_base_module_t& module, const ferry_bootstrap& job) 
     ferry_context_options options{};
     options.struct_size = sizeof options;
     options.bootstrap = &job;
+    // An answer has to pass through ob1 twice, and by then the peer has taken the line back.
+    const ferry_setting slow_answers{"btl_smcuda_expect_answers", "false"};
+    options.settings = &slow_answers;
+    options.setting_count = 1;
     ferry_context* context = nullptr;
     check(ferry_context_create(&options, &context));
     context_.reset(context);

@@ -6,7 +6,7 @@ export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_pml=ob
 export OMPI_MCA_mca_base_component_path=SYSTEM_DEFAULT:$FERRY_BUILD/lib/ferry/openmpi/.libs
 export OMPI_MCA_mpi_yield_when_idle=1 OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 FERRY_MCA_btl_base_stats=1
 export IPATH_NO_BACKTRACE=1
-CASE_TIMEOUT=${FERRY_TEST_PATIENCE:-200}
+CASE_TIMEOUT=120
 component=${FERRY_TEST_COMPONENT:-smcuda}
 ranks=${FERRY_TEST_RANKS:-2}
 [[ $component == smcuda ]] || export FERRY_MCA_btl=self,$component

@@ -30,6 +30,7 @@ inline constexpr std::size_t line = 64;
 inline constexpr std::size_t header_size = 8;
 inline constexpr std::size_t one_line_payload = line - header_size;
 inline constexpr int burst = 8;
+inline constexpr std::size_t fetched_at_once = 16 * line;
 inline constexpr std::size_t min_size = 1024;
 
 // Header: lap (2 bits; 1 and 2 in turn, 0 for a cleared line), size (30), tag (32).
@@ -275,6 +276,13 @@ private:
         if (length > left) {
             lap_ = no_lap;
             return false;
+        }
+        // Asked for together, the lines arrive while the first is being read.
+        if (size != ring::skip_to_start) {
+            for (std::size_t ahead = ring::line; ahead < std::min(ring::header_size + size, ring::fetched_at_once);
+                 ahead += ring::line) {
+                __builtin_prefetch(cursor_ + ahead);
+            }
         }
         cursor_ += length;
         return true;
