@@ -98,6 +98,7 @@ lib_libframework_la_SOURCES = \
 	%D%/memory/registration_cache.cpp %D%/memory/registration_cache.hpp \
 	%D%/base/address.cpp %D%/base/address.hpp \
 	%D%/base/capabilities.cpp %D%/base/capabilities.hpp \
+	%D%/base/checksum.cpp %D%/base/checksum.hpp \
 	%D%/base/device_copier.cpp %D%/base/device_copier.hpp \
 	%D%/base/devices.cpp %D%/base/devices.hpp \
 	%D%/base/directory.cpp %D%/base/directory.hpp \
@@ -115,6 +116,7 @@ lib_libframework_la_SOURCES = \
 	%D%/base/progress_thread.cpp %D%/base/progress_thread.hpp \
 	%D%/base/reporter.cpp %D%/base/reporter.hpp \
 	%D%/base/settings.cpp %D%/base/settings.hpp \
+	%D%/base/stall_report.cpp %D%/base/stall_report.hpp \
 	%D%/base/tag.hpp \
 	%D%/base/tallies.hpp \
 	%D%/base/transfer.cpp %D%/base/transfer.hpp \
@@ -134,6 +136,7 @@ lib_libframework_la_SOURCES = \
 	%D%/emulation/target.cpp %D%/emulation/target.hpp \
 	%D%/protocol/active_messages.cpp %D%/protocol/active_messages.hpp \
 	%D%/protocol/allowance.cpp %D%/protocol/allowance.hpp \
+	%D%/protocol/awaited.cpp \
 	%D%/protocol/buffer.cpp %D%/protocol/buffer.hpp \
 	%D%/protocol/channel.cpp %D%/protocol/channel.hpp \
 	%D%/protocol/frame.cpp %D%/protocol/frame.hpp \
@@ -152,6 +155,7 @@ lib_libframework_la_SOURCES = \
 	%D%/api/calls.hpp \
 	%D%/api/context.cpp %D%/api/context.hpp \
 	%D%/api/context_calls.cpp \
+	%D%/api/forks.cpp %D%/api/forks.hpp \
 	%D%/api/host_services.cpp %D%/api/host_services.hpp \
 	%D%/api/leases.cpp %D%/api/leases.hpp \
 	%D%/api/plugins.cpp %D%/api/plugins.hpp \

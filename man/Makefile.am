@@ -14,4 +14,5 @@ dist_man_MANS += \
 	%D%/ferry_perf.1 \
 	%D%/ferry_performance.7 \
 	%D%/ferry_rma.7 \
-	%D%/ferry_run.1
+	%D%/ferry_run.1 \
+	%D%/ferry_troubleshooting.7

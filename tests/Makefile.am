@@ -4,7 +4,7 @@ test_optimisation = -O0
 %D%/%.o %D%/%.lo: override CXXFLAGS += $(test_optimisation) -g1
 %D%/%.o %D%/%.lo: WARNINGS = -Wall -Wextra -Wno-missing-field-initializers
 
-EXTRA_DIST += %D%/run %D%/harness/cases.bash %D%/tools
+EXTRA_DIST += %D%/run %D%/harness/cases.bash %D%/models %D%/tools
 
 include %D%/doubles/cuda/Makefile.am
 
@@ -21,6 +21,7 @@ check_LTLIBRARIES += %D%/libtraffic.la
 # These two run longer than they compile.
 %-traffic.lo %-stress.o: test_optimisation = -O1
 
+include %D%/fuzz/Makefile.am
 include %D%/unit/Makefile.am
 include %D%/api/Makefile.am
 include %D%/conformance/Makefile.am

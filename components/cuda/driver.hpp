@@ -10,6 +10,7 @@
 
 // In two steps, since <cuda.h> renames many functions to their current versions.
 #define FERRY_CUDA_QUOTE(name) #name
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name
 #define FERRY_CUDA_ENTRY(name) decltype(&::name) name = find<decltype(&::name)>(FERRY_CUDA_QUOTE(name))
 
 namespace ferry::cuda {

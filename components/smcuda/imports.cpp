@@ -43,7 +43,9 @@ Imports::Use Imports::open(const ferry_btl_key& key, const DeviceEntry& entry, c
         by_use_.splice(by_use_.end(), made);
     }
     Import& import = *known->second;
-    if (is_new || (import.uses_until_retry != 0 && --import.uses_until_retry == 0)) {
+    const bool is_due = import.uses_until_retry == 1;
+    import.uses_until_retry -= import.uses_until_retry != 0 ? 1 : 0;
+    if (is_new || is_due) {
         import.users = 1;
         kit::guard([&] { map(import, key, entry, local); });
         import.users = 0;

@@ -140,7 +140,7 @@ int progress() noexcept { return transport != nullptr ? transport->progress() : 
 }  // namespace
 }  // namespace ferry::openmpi
 
-mca_btl_base_component_t mca_btl_ferry_component = [] {
+mca_btl_base_component_t mca_btl_ferry_component = []() noexcept {
     mca_btl_base_component_t component{};
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wmissing-field-initializers"

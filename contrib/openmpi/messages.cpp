@@ -42,6 +42,7 @@ ferry_status make_contact(ferry_worker* worker, Endpoint& endpoint) {
 }
 
 /// A message that Open MPI holds a descriptor of. Its first segment follows it in memory; a second is the user's.
+// NOLINTNEXTLINE(misc-multiple-inheritance): the first base is a C struct
 class Fragment final : public mca_btl_base_descriptor_t, public Operation {
 public:
     static Fragment* make(std::size_t size, std::uint32_t flags) {

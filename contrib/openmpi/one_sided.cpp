@@ -37,6 +37,36 @@ std::uint32_t access_of(const mca_btl_base_module_t& module, std::uint32_t flags
            grant(MCA_BTL_REG_FLAG_REMOTE_ATOMIC, FERRY_ACCESS_ATOMIC);
 }
 
+ferry_status open_window(Registration& made, void* memory, std::size_t size, ferry_region_options options) {
+    // osc/rdma reads whole words around a shorter operand.
+    constexpr std::uintptr_t word = 8;
+    const auto first = reinterpret_cast<std::uintptr_t>(memory);
+    made.start = first - first % word;
+    const std::size_t length = size != 0 ? (first % word + size + word - 1) / word * word : 0;
+    const auto attempt = [&] {
+        return ferry_register(transport->context(), reinterpret_cast<void*>(made.start), length, &options,
+                              &made.region);
+    };
+    ferry_status status = attempt();
+    if (status == FERRY_ERR_ACCESS) {  // it asks for every right, even to constants
+        options.access = FERRY_ACCESS_READ;
+        status = attempt();
+    }
+    if (status == FERRY_DONE) {
+        made.key = *ferry_region_key(made.region);
+    }
+    return status;
+}
+
+ferry_status open_buffer(Registration& made, const Endpoint& to, void* memory, std::size_t size,
+                         const ferry_region_options& options) {
+    const ferry_status status =
+        ferry_lease_begin(transport->context(), to.peer.rank, memory, size, &options, &made.lease);
+    made.key = made.lease.key;
+    made.start = reinterpret_cast<std::uintptr_t>(memory) - made.lease.offset;
+    return status;
+}
+
 // A window is registered for any endpoint, and a message's buffer for one.
 Handle* register_memory(mca_btl_base_module_t* module, Endpoint* endpoint, void* memory, std::size_t size,
                         std::uint32_t flags) noexcept {
@@ -50,14 +80,11 @@ Handle* register_memory(mca_btl_base_module_t* module, Endpoint* endpoint, void*
     }
     auto made = std::make_unique<Registration>();
     const ferry_status status =
-        for_anyone ? ferry_register(transport->context(), memory, size, &options, &made->region)
-                   : ferry_lease_begin(transport->context(), endpoint->peer.rank, memory, size, &options, &made->lease);
+        for_anyone ? open_window(*made, memory, size, options) : open_buffer(*made, *endpoint, memory, size, options);
     if (status < 0) {
         opal_output(0, "btl ferry: %s", ferry_last_error());
         return nullptr;
     }
-    made->key = for_anyone ? *ferry_region_key(made->region) : made->lease.key;
-    made->start = reinterpret_cast<std::uintptr_t>(memory) - made->lease.offset;
     return made.release();
 }
 
@@ -186,6 +213,11 @@ ferry_atomic_op op_of(mca_btl_base_atomic_op_t op) {
     }
 }
 
+// osc/rdma does what is refused with a lock, a get and a put.
+bool is_aligned(std::uint64_t address, int flags) {
+    return address % ((flags & MCA_BTL_ATOMIC_FLAG_32BIT) != 0 ? 4 : 8) == 0;
+}
+
 ferry_atomic_args arguments_of(ferry_atomic_op op, int flags, std::uint64_t operand, std::uint64_t compare,
                                void* result) {
     const bool narrow = (flags & MCA_BTL_ATOMIC_FLAG_32BIT) != 0;
@@ -198,7 +230,7 @@ ferry_atomic_args arguments_of(ferry_atomic_op op, int flags, std::uint64_t oper
 int fetch_and_update(mca_btl_base_module_t* /*module*/, Endpoint* endpoint, void* result, std::uint64_t address,
                      Handle* local, Handle* remote, mca_btl_base_atomic_op_t op, std::uint64_t operand, int flags,
                      int /*order*/, mca_btl_base_rdma_completion_fn_t callback, void* context, void* data) noexcept {
-    if (op_of(op) == FERRY_ATOMIC_OPS || (flags & MCA_BTL_ATOMIC_FLAG_FLOAT) != 0) {
+    if (op_of(op) == FERRY_ATOMIC_OPS || (flags & MCA_BTL_ATOMIC_FLAG_FLOAT) != 0 || !is_aligned(address, flags)) {
         return OPAL_ERR_NOT_SUPPORTED;
     }
     return Access::start(endpoint, {FERRY_OP_ATOMIC,
@@ -225,6 +257,9 @@ void swap_here(std::uint64_t address, std::uint64_t compare, std::uint64_t value
 int compare_and_swap(mca_btl_base_module_t* module, Endpoint* endpoint, void* result, std::uint64_t address,
                      Handle* local, Handle* remote, std::uint64_t compare, std::uint64_t value, int flags,
                      int /*order*/, mca_btl_base_rdma_completion_fn_t callback, void* context, void* data) noexcept {
+    if (!is_aligned(address, flags)) {
+        return OPAL_ERR_NOT_SUPPORTED;
+    }
     // osc/rdma 4.1 asks this of memory that it has mapped here too, and then has no endpoint or no handle for it.
     if (endpoint == nullptr || remote == nullptr) {
         if ((flags & MCA_BTL_ATOMIC_FLAG_32BIT) != 0) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/arguments.hpp"
+#include "api/forks.hpp"
 #include "api/worker.hpp"
 
 namespace ferry::api {
@@ -10,6 +11,9 @@ template <class Call>
 [[gnu::always_inline]] inline ferry_status call(ferry_worker* worker, Call body) {
     if (worker == nullptr) [[unlikely]] {
         return null_argument("worker");
+    }
+    if (worker->is_inherited()) [[unlikely]] {
+        return refuse_inherited();
     }
     return worker->enter([=] { return support::guard(body); });
 }

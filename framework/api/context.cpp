@@ -29,6 +29,14 @@ ferry_context::ferry_context(const ferry_context_options& options, const mca::In
         throw Error{*failure};
     }
     judge_crowding();
+    fork_watch_.emplace(*this);
+}
+
+void ferry_context::disown() {
+    regions_->disown();
+    for (const auto& worker : workers_) {
+        worker->disown();
+    }
 }
 
 void ferry_context::set_up(const ferry_context_options& options, const mca::Inputs& inputs) {
@@ -90,6 +98,7 @@ void ferry_context::publish_address(std::uint64_t id) {
                       static_cast<std::uint32_t>(workers_.size()),
                       support::host_name(),
                       support::format_processors(support::allowed_processors())};
+    own.checksums = plugins_->settings().checksum;
     own.unexpected_share = protocol::share_of_each_rank(plugins_->settings().unexpected_limit, job().size);
     for (const auto& module : modules_.all()) {
         const void* bytes = nullptr;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "api/forks.hpp"
 #include "api/leases.hpp"
 #include "api/plugins.hpp"
 #include "api/worker.hpp"
@@ -18,6 +19,10 @@ struct ferry_context {
     [[nodiscard]] ferry::memory::Heap& heap() { return heap_; }
     [[nodiscard]] ferry::api::Leases& leases() const { return *leases_; }
     [[nodiscard]] bool has_lent_workers() const;
+
+    /// In a child of fork(), which must neither use nor end it.
+    void disown();
+    [[nodiscard]] bool is_inherited() const { return regions_->is_inherited(); }
 
     ferry_worker& lend_worker(std::uint32_t flags);
     ferry::memory::Region& add_region(void* memory, std::size_t size, const ferry_region_options& options);
@@ -52,4 +57,5 @@ private:
     std::mutex mutex_;  // for lending workers, and the topology
     std::optional<ferry::support::Topology> topology_;
     std::atomic<bool> in_collective_{false};
+    std::optional<ferry::api::ForkWatch> fork_watch_;
 };

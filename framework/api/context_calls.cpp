@@ -22,6 +22,14 @@ mca::Inputs inputs_of(const ferry_context_options& options) {
     return inputs;
 }
 
+template <class Context>
+Context& own(Context* context) {
+    if (required(context, "context").is_inherited()) {
+        support::check(api::refuse_inherited());
+    }
+    return *context;
+}
+
 void hand_over(ferry_route found, ferry_route* route) {
     found.struct_size = std::min(sizeof found, api::optional_struct(&required(route, "route"), "route").struct_size);
     std::memcpy(route, &found, found.struct_size);
@@ -43,6 +51,9 @@ ferry_status ferry_context_create(const ferry_context_options* options, ferry_co
 }
 
 ferry_status ferry_context_destroy(ferry_context* context) {
+    if (context != nullptr && context->is_inherited()) {
+        return api::refuse_inherited();
+    }
     if (context != nullptr && context->has_lent_workers()) {
         return support::fail(FERRY_ERR_MISUSE, "destroy a context's workers before the context");
     }
@@ -55,16 +66,15 @@ uint32_t ferry_size(const ferry_context* context) { return context != nullptr ? 
 
 ferry_status ferry_address(const ferry_context* context, const void** address, size_t* size) {
     return guard([&] {
-        required(address, "address") = required(context, "context").address().data();
+        required(address, "address") = own(context).address().data();
         required(size, "size") = context->address().size();
     });
 }
 
 ferry_status ferry_add_peer(ferry_context* context, const void* address, size_t size, uint32_t* rank) {
     return guard([&] {
-        const std::uint32_t added = required(context, "context")
-                                        .directory()
-                                        .add({&required(static_cast<const char*>(address), "address"), size});
+        const std::uint32_t added =
+            own(context).directory().add({&required(static_cast<const char*>(address), "address"), size});
         if (rank != nullptr) {
             *rank = added;
         }
@@ -74,23 +84,22 @@ ferry_status ferry_add_peer(ferry_context* context, const void* address, size_t 
 ferry_status ferry_barrier(ferry_context* context) {
     return guard([&] {
         const std::byte mine{};
-        std::vector<std::byte> all(required(context, "context").job().size);
+        std::vector<std::byte> all(own(context).job().size);
         context->allgather({&mine, 1}, all.data());
     });
 }
 
 ferry_status ferry_allgather(ferry_context* context, const void* mine, void* all, size_t size) {
     return guard([&] {
-        required(context, "context")
-            .allgather({&required(static_cast<const std::byte*>(mine), "mine"), size},
-                       &required(static_cast<std::byte*>(all), "all"));
+        own(context).allgather({&required(static_cast<const std::byte*>(mine), "mine"), size},
+                               &required(static_cast<std::byte*>(all), "all"));
     });
 }
 
 ferry_status ferry_parameter_query(const ferry_context* context, const char* name, const char** value,
                                    const char** source) {
     return guard([&] {
-        const mca::Parameter& parameter = required(context, "context").registry().at(&required(name, "name"));
+        const mca::Parameter& parameter = own(context).registry().at(&required(name, "name"));
         if (value != nullptr) {
             *value = parameter.value.text.c_str();
         }
@@ -103,12 +112,12 @@ ferry_status ferry_parameter_query(const ferry_context* context, const char* nam
 ferry_status ferry_allocate(ferry_context* context, size_t size, size_t alignment, void** memory) {
     return guard([&] {
         required(memory, "memory") = nullptr;
-        *memory = required(context, "context").heap().allocate(size, alignment);
+        *memory = own(context).heap().allocate(size, alignment);
     });
 }
 
 ferry_status ferry_free(ferry_context* context, void* memory) {
-    return memory == nullptr ? FERRY_DONE : guard([&] { required(context, "context").free(memory); });
+    return memory == nullptr ? FERRY_DONE : guard([&] { own(context).free(memory); });
 }
 
 ferry_status ferry_register(ferry_context* context, void* memory, size_t size, const ferry_region_options* options,
@@ -116,16 +125,19 @@ ferry_status ferry_register(ferry_context* context, void* memory, size_t size, c
     return guard([&] {
         required(region, "region") = nullptr;
         *region = reinterpret_cast<ferry_region*>(
-            &required(context, "context").add_region(memory, size, api::optional_struct(options, "options")));
+            &own(context).add_region(memory, size, api::optional_struct(options, "options")));
     });
 }
 
 ferry_status ferry_deregister(ferry_region* region) {
-    auto* const own = reinterpret_cast<memory::Region*>(region);
-    if (own != nullptr && own->stamp == 0) {
+    auto* const record = reinterpret_cast<memory::Region*>(region);
+    if (record != nullptr && record->table->is_inherited()) {
+        return api::refuse_inherited();
+    }
+    if (record != nullptr && record->stamp == 0) {
         return support::fail(FERRY_ERR_MISUSE, "this region has been deregistered already");
     }
-    const memory::OwnedRegion ending{own};
+    const memory::OwnedRegion ending{record};
     return FERRY_DONE;
 }
 
@@ -134,20 +146,20 @@ ferry_status ferry_lease_begin(ferry_context* context, uint32_t rank, void* memo
     return guard([&] {
         required(lease, "lease") = {};
         const ferry_region_options given = api::optional_struct(options, "options");
-        required(context, "context").check_worker(given.worker);
+        own(context).check_worker(given.worker);
         std::byte* const start = size != 0 ? &required(static_cast<std::byte*>(memory), "memory") : nullptr;
         *lease = context->leases().begin(rank, {start, size}, given);
     });
 }
 
 ferry_status ferry_lease_end(ferry_context* context, const ferry_lease* lease) {
-    return guard([&] { required(context, "context").leases().end(required(lease, "lease").id); });
+    return guard([&] { own(context).leases().end(required(lease, "lease").id); });
 }
 
 ferry_status ferry_key_peer(const ferry_context* context, const ferry_key* key, ferry_peer* peer) {
     return guard([&] {
         const ferry_btl_key& opened = memory::open_key(required(key, "key"));
-        required(peer, "peer") = {required(context, "context").directory().rank_of(opened), opened.worker};
+        required(peer, "peer") = {own(context).directory().rank_of(opened), opened.worker};
     });
 }
 
@@ -160,15 +172,14 @@ uint64_t ferry_key_length(const ferry_key* key) { return key != nullptr ? memory
 
 ferry_status ferry_route_query(ferry_context* context, uint32_t rank, uint32_t operation, uint32_t memory_kind,
                                ferry_route* route) {
-    return guard(
-        [&] { hand_over(required(context, "context").describe_route(rank, operation, memory_kind, nullptr), route); });
+    return guard([&] { hand_over(own(context).describe_route(rank, operation, memory_kind, nullptr), route); });
 }
 
 ferry_status ferry_key_route_query(ferry_context* context, const ferry_key* key, uint32_t operation,
                                    ferry_route* route) {
     return guard([&] {
         const ferry_btl_key& opened = memory::open_key(required(key, "key"));
-        const std::uint32_t rank = required(context, "context").directory().rank_of(opened);
+        const std::uint32_t rank = own(context).directory().rank_of(opened);
         hand_over(context->describe_route(rank, operation, opened.memory_kind, &opened), route);
     });
 }
@@ -176,6 +187,6 @@ ferry_status ferry_key_route_query(ferry_context* context, const ferry_key* key,
 ferry_status ferry_worker_create(ferry_context* context, uint32_t flags, ferry_worker** worker) {
     return guard([&] {
         required(worker, "worker") = nullptr;
-        *worker = &required(context, "context").lend_worker(flags);
+        *worker = &own(context).lend_worker(flags);
     });
 }

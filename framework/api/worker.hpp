@@ -22,6 +22,10 @@ struct ferry_worker {
     ferry_status take_back();
     [[nodiscard]] bool lent() const { return lent_; }
 
+    /// In a child of fork(). It passes for shared, so that the usual call still tests one flag.
+    void disown() { shared_ = inherited_ = true; }
+    [[nodiscard]] bool is_inherited() const { return __builtin_expect(shared_, 0) != 0 && inherited_; }
+
     /// Runs a call of the user's, under the lock if there is one.
     template <class Call>
     [[gnu::always_inline]] auto enter(Call call) {
@@ -64,6 +68,7 @@ private:
     [[gnu::cold]] void unlock() noexcept;
 
     bool shared_ = false;
+    bool inherited_ = false;
     std::atomic<bool> many_threads_{false};
     bool holds_for_reservation_ = false;
     std::atomic<bool> lent_{false};

@@ -20,7 +20,7 @@ ferry_status ferry_worker_destroy(ferry_worker* worker) {
 uint32_t ferry_worker_index(const ferry_worker* worker) { return worker != nullptr ? worker->core.index : 0; }
 
 int ferry_progress(ferry_worker* worker) {
-    if (worker == nullptr) [[unlikely]] {
+    if (worker == nullptr || worker->is_inherited()) [[unlikely]] {
         return 0;
     }
     return worker->enter([=] { return worker->core.may_poll() ? worker->waiter.poll() : 0; });
@@ -94,7 +94,7 @@ ferry_status ferry_worker_arm(ferry_worker* worker) {
 }
 
 void ferry_worker_wake(ferry_worker* worker) {
-    if (worker != nullptr) {
+    if (worker != nullptr && !worker->is_inherited()) {
         worker->waiter.wake();
     }
 }
@@ -216,4 +216,12 @@ ferry_status ferry_counters(const ferry_worker* worker, void (*visit)(void* arg,
     }
     return call(const_cast<ferry_worker*>(worker),
                 [=] { worker->core.visit_counters([=](const ferry_counter& counter) { visit(arg, &counter); }); });
+}
+
+ferry_status ferry_worker_report(ferry_worker* worker, const char** text) {
+    return call(worker, [=] {
+        thread_local std::string report;
+        report = base::report_state(worker->core);
+        required(text, "text") = report.c_str();
+    });
 }

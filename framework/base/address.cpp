@@ -38,6 +38,7 @@ std::string Address::encode() const {
     body.text(processors);
     body.text(probe ? bytes_of(*probe) : "");
     body.value(unexpected_share);
+    body.value(static_cast<std::uint8_t>(checksums));
     body.value(static_cast<std::uint32_t>(modules.size()));
     for (const Entry& entry : modules) {
         body.text(entry.component);
@@ -86,6 +87,7 @@ Address Address::decode(std::string_view bytes) {
         address.probe = from_bytes<ferry_btl_key>(key);
     }
     address.unexpected_share = body.value<std::uint64_t>();
+    address.checksums = body.value<std::uint8_t>() != 0;
     bool sound = address.id != 0 && address.workers - 1 < FERRY_MAX_WORKERS;
     for (auto count = body.value<std::uint32_t>(); count != 0; --count) {
         const Entry& entry = address.modules.emplace_back(

@@ -28,6 +28,7 @@ struct Address {
     std::optional<ferry_btl_key> probe{};
     /// Bytes of tagged messages that each rank of its job may send to each of its workers unasked.
     std::uint64_t unexpected_share = 0;
+    bool checksums = false;
 
     [[nodiscard]] std::string encode() const;
     /// Throws unless the bytes are a whole address of this wire version.

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 
+#include "base/checksum.hpp"
 #include "support/error.hpp"
 #include "support/text.hpp"
 
@@ -252,11 +253,17 @@ Directory::Candidate Directory::attach(const Address& peer, const Module& module
         throw error(FERRY_ERR_UNREACHABLE, "only one side has send in btl_{}_flags; set it alike on both",
                     module.component);
     }
+    if (peer.checksums != checksums()) {
+        throw error(FERRY_ERR_UNREACHABLE, "only one side has btl_base_checksum; set it alike on both");
+    }
     Capabilities capabilities = shared_by(module.capabilities, entry.capabilities);
     void* remote = nullptr;
     support::check(
         module.operations.attach(module.handle, entry.bytes.data(), entry.bytes.size(), &capabilities, &remote));
     std::unique_ptr<void, Detach> attached{remote, {&module}};
+    if (checksums()) {
+        restrict_to_checked_messages(capabilities);
+    }
     const Plan plan{shared_by(capabilities, capabilities), peer.probe && own_.probe};
     if (const kit::BtlFlags missing = required.without(native_flags(plan)); !missing.empty()) {
         throw error(FERRY_ERR_UNREACHABLE, "btl_base_require asks for native {}, which it lacks",
@@ -307,6 +314,9 @@ const Contact* Directory::atomic_contact(std::uint32_t rank, const ferry_btl_key
 // A NIC's atomics are worth having only if some peer's route goes through it; and they are safe only if all
 // who touch the region can use them. Judged from addresses, so that registering contacts nobody.
 std::uint8_t Directory::choose_atomic_domain(const ferry_btl_key& draft) const {
+    if (checksums()) {
+        return 0;
+    }
     const bool declared =
         std::popcount(draft.atomic_ops) != FERRY_ATOMIC_OPS || std::popcount(draft.atomic_types) != FERRY_ATOMIC_TYPES;
     for (const auto& nic : modules_.all()) {

@@ -39,6 +39,9 @@ public:
     Directory& operator=(const Directory&) = delete;
     ~Directory();
 
+    [[nodiscard]] std::uint32_t own_rank() const { return job_.rank; }
+    [[nodiscard]] bool checksums() const { return settings_.checksum; }
+
     /// Returns the rank under which the process is known. The context's own address comes first.
     std::uint32_t add(std::string_view address);
     [[nodiscard]] Address address_of(std::uint32_t rank) const;

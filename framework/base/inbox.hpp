@@ -47,6 +47,7 @@ public:
     /// For the time of a collective. A peer that has left it first may already send to a handler which the program
     /// is about to set, so a message that finds none is held for a while, with all that follows it.
     void set_patient(bool patient);
+    [[nodiscard]] bool is_patient() const { return patient_; }
     /// Gives up holding once it has lasted too long to be that.
     void review_patience();
 

@@ -16,6 +16,8 @@ public:
     /// Ends all that is under way on a failed link.
     virtual void abort(Link& link) = 0;
     [[nodiscard]] virtual bool is_busy_with(const Link& link) const = 0;
+    /// Describes the oldest of each kind of thing that waits for the link, or with null for anyone.
+    virtual void list_awaited(const Link* link, std::vector<std::string>& awaited) = 0;
     virtual void for_each_completion(const std::function<void(ferry_completion*&)>& visit) = 0;
 
 protected:

@@ -39,6 +39,14 @@ struct Lane {
     bool is_rail = false;  // of the route, so that it may take the main lane's place
 };
 
+/// The way that a link's packets take: the main lane's own calls, or those that add a checksum.
+struct Wire {
+    void* endpoint = nullptr;
+    decltype(ferry_btl_operations::send) send = nullptr;
+    decltype(ferry_btl_operations::reserve) reserve = nullptr;
+    decltype(ferry_btl_operations::commit) commit = nullptr;
+};
+
 /// Who waits for a request. With neither waiter, it has been cancelled or nobody asked.
 struct Claim {
     ferry_completion* completion = nullptr;
@@ -68,6 +76,26 @@ struct Link {
             failure || connecting || reserved || !backlog.empty() ? 0 : lane.plan().capabilities.eager_limit + 1;
     }
 
+    [[gnu::always_inline]] ferry_status send(Tag tag, Bytes data) {
+        const ferry_status status = wire.send(wire.endpoint, tag.bits(), data.data(), data.size());
+        if (status == FERRY_DONE) [[likely]] {
+            ++packets_sent;
+            return FERRY_DONE;
+        }
+        return status < 0 ? name_peer(status) : status;
+    }
+    [[gnu::always_inline]] ferry_status reserve(std::size_t size, void*& buffer) const {
+        const ferry_status status = wire.reserve(wire.endpoint, size, &buffer);
+        return status < 0 ? name_peer(status) : status;
+    }
+    void commit(Tag tag, std::size_t size) {
+        wire.commit(wire.endpoint, tag.bits(), size);
+        ++packets_sent;
+    }
+
+    /// Adds to a module's error what the module cannot know.
+    [[nodiscard, gnu::cold]] ferry_status name_peer(ferry_status status) const noexcept;
+
     /// The error that a failed link gives to everything.
     [[nodiscard]] ferry_status refuse() const {
         support::set_last_error(failure ? failure->what() : "");
@@ -77,6 +105,9 @@ struct Link {
     std::uint64_t send_below = 0;
     ferry_peer peer{};
     std::uint64_t owner = 0;  // the id of the peer's context
+    Wire wire;                // from the end of connecting
+    std::uint64_t packets_sent = 0;
+    std::uint64_t packets_received = 0;
     const Shortcuts* shortcuts = nullptr;
     Lane lane;
     Worker* worker = nullptr;
@@ -102,7 +133,8 @@ struct Link {
 
     const Route* route = nullptr;
     std::list<Lane> other_lanes;
-    std::vector<const Lane*> stripes;  // those that share large transfers with the main one
+    std::vector<const Lane*> stripes;     // those that share large transfers with the main one
+    std::byte* checked_packet = nullptr;  // the latest reservation of a wire that adds checksums
     std::string lost_attempts;
     std::optional<Error> error_for_flush;  // of an operation that had no completion
     std::optional<Error> failure;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/checksum.hpp"
+
 namespace ferry::base {
 namespace {
 
@@ -14,6 +16,12 @@ constexpr Shortcuts no_shortcuts{};
 std::string describe(ferry_peer peer) {
     return peer.worker == 0 ? fmt::format("rank {}", peer.rank)
                             : fmt::format("worker {} of rank {}", peer.worker, peer.rank);
+}
+
+ferry_status Link::name_peer(ferry_status status) const noexcept {
+    support::guard(
+        [&] { support::fail(status, "cannot send to {}: {}", describe(peer), std::string{support::last_error()}); });
+    return status;
 }
 
 Link& Links::connect(ferry_peer peer) {
@@ -60,6 +68,9 @@ void Links::choose_main_lane(Link& link) {
         if (first != rails.end() && (*first)->state == Lane::State::ready) {
             std::swap(link.lane, **first);
             link.connecting = false;
+            const ferry_btl_operations& module = *link.lane.operations;
+            link.wire = directory_.checksums() ? checked_wire(link)
+                                               : Wire{link.lane.endpoint, module.send, module.reserve, module.commit};
             link.shortcuts = &link.lane.plan().shortcuts;
         } else if (std::ranges::count(rails, Lane::State::lost, &Lane::state) == std::ssize(rails)) {
             condemn(link,

@@ -107,8 +107,7 @@ bool Messenger::admits(Link& link, std::uint32_t kind, std::size_t size) {
 }
 
 ferry_status Messenger::reserve_framed(Link& link, Tag::Kind kind, std::size_t size, bool insist, void*& buffer) {
-    const ferry_status status =
-        size < link.send_below ? link.lane.operations->reserve(link.lane.endpoint, size, &buffer) : FERRY_RETRY;
+    const ferry_status status = size < link.send_below ? link.reserve(size, buffer) : FERRY_RETRY;
     if (status < 0 || (status == FERRY_RETRY && !insist && size < link.send_below)) {
         return status;
     }
@@ -172,7 +171,7 @@ ferry_status Messenger::send_reserved(Tag tag, std::size_t size, ferry_completio
     if (reservation_.staged) {
         support::check(outbox_.insist(link, tag, bytes(stage_.data(), size)));
     } else {
-        link.lane.operations->commit(link.lane.endpoint, tag.bits(), size);
+        link.commit(tag, size);
     }
     return launch(link, tag, completion);
 }

@@ -17,7 +17,7 @@ public:
             return send_slowly(peer, handler, data, size);
         }
         Tally& tally = link->lane.tallies->sent.eager;
-        const ferry_status status = link->lane.operations->send(link->lane.endpoint, handler, data, size);
+        const ferry_status status = link->send(Tag{handler}, {static_cast<const std::byte*>(data), size});
         if (status == FERRY_DONE) [[likely]] {
             tally.add(size);
         }

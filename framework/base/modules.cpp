@@ -7,6 +7,7 @@
 #include "base/devices.hpp"
 #include "support/error.hpp"
 #include "support/packing.hpp"
+#include "support/random.hpp"
 #include "support/text.hpp"
 
 namespace ferry::base {
@@ -107,13 +108,16 @@ void Modules::try_open(const Component& component, const Needs& needs) {
     std::vector<std::string> passed_over;
     try {
         check_usable(component.capabilities);
-        const Opening opening{{sizeof(ferry_btl_setup), component.scope, needs.context_id, needs.job.rank,
-                               needs.workers, needs.job.local_size, &component.capabilities, add_module, choose_devices,
-                               support::node_id(), needs.settings.peer_timeout.count(), needs.survey ? 1U : 0U},
-                              &component,
-                              &needs,
-                              &opened,
-                              &passed_over};
+        // The context's own id is in the names of sockets, which every user of the host can list.
+        const bool needs_secret = operations_of(*component.plugin).reach == FERRY_BTL_NETWORK;
+        const Opening opening{
+            {sizeof(ferry_btl_setup), component.scope, needs_secret ? support::random_id() : needs.context_id,
+             needs.job.rank, needs.workers, needs.job.local_size, &component.capabilities, add_module, choose_devices,
+             support::node_id(), needs.settings.peer_timeout.count(), needs.survey ? 1U : 0U},
+            &component,
+            &needs,
+            &opened,
+            &passed_over};
         support::set_last_error("it gave no reason");
         support::check(operations_of(*component.plugin).open(&opening.setup));
         if (opened.empty()) {

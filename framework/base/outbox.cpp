@@ -17,30 +17,30 @@ Parcel wrap(const Link& link, Tag tag, Bytes data) {
     return whole ? Parcel{tag, data} : Parcel{tag.as_piece(), data, data.size()};
 }
 
-ferry_status send_parts(const Lane& lane, Tag tag, Bytes head, Bytes body) {
+ferry_status send_parts(Link& link, Tag tag, Bytes head, Bytes body) {
     void* room = nullptr;
-    const ferry_status status = lane.operations->reserve(lane.endpoint, head.size() + body.size(), &room);
+    const ferry_status status = link.reserve(head.size() + body.size(), room);
     if (status == FERRY_DONE) {
         support::copy(room, head.data(), head.size());
         support::copy(static_cast<std::byte*>(room) + head.size(), body.data(), body.size());
-        lane.operations->commit(lane.endpoint, tag.bits(), head.size() + body.size());
+        link.commit(tag, head.size() + body.size());
     }
     return status;
 }
 
 // Sends as much as there is room for; FERRY_DONE if that was all.
-ferry_status push(const Lane& lane, Parcel& parcel) {
+ferry_status push(Link& link, Parcel& parcel) {
     if (parcel.marker != nullptr) {
         return FERRY_DONE;
     }
     if (!parcel.tag.is_piece()) {
-        return lane.operations->send(lane.endpoint, parcel.tag.bits(), parcel.rest.data(), parcel.rest.size());
+        return link.send(parcel.tag, parcel.rest);
     }
     while (!parcel.rest.empty()) {
         const Bytes head = std::as_bytes(std::span{&parcel.size_to_announce, parcel.size_to_announce != 0 ? 1U : 0U});
         const Bytes piece =
-            parcel.rest.first(std::min(parcel.rest.size(), lane.plan().capabilities.max_send_size - head.size()));
-        if (const ferry_status status = send_parts(lane, parcel.tag, head, piece); status != FERRY_DONE) {
+            parcel.rest.first(std::min(parcel.rest.size(), link.lane.plan().capabilities.max_send_size - head.size()));
+        if (const ferry_status status = send_parts(link, parcel.tag, head, piece); status != FERRY_DONE) {
             return status;
         }
         parcel.size_to_announce = 0;
@@ -76,11 +76,11 @@ ferry_status Outbox::post_slowly(Link& link, Tag tag, Bytes data) {
     }
     Parcel parcel = wrap(link, tag, data);
     if (!parcel.tag.is_piece()) {
-        return push(link.lane, parcel);
+        return push(link, parcel);
     }
     backlogged_.reserve(backlogged_.size() + 1);
     std::list<Parcel> one = prepare(std::move(parcel), &blocks);
-    const ferry_status status = push(link.lane, one.front());
+    const ferry_status status = push(link, one.front());
     if (status == FERRY_DONE || one.front().size_to_announce != 0) {
         blocks.give_back(std::move(one.front().copy));
         return status;
@@ -100,7 +100,7 @@ ferry_status Outbox::enqueue(Link& link, Tag tag, Bytes data, ferry_completion* 
     const bool borrowed = lender != nullptr && data.size() > reply_record;
     backlogged_.reserve(backlogged_.size() + 1);
     std::list<Parcel> one = prepare(wrap(link, tag, data), borrowed ? nullptr : &blocks);
-    if (const ferry_status status = link.clear() ? push(link.lane, one.front()) : FERRY_RETRY; status != FERRY_RETRY) {
+    if (const ferry_status status = link.clear() ? push(link, one.front()) : FERRY_RETRY; status != FERRY_RETRY) {
         if (status < 0) {
             links_.condemn(link, status);
         }
@@ -156,7 +156,7 @@ int Outbox::drain(Link& link) {
     while (!link.backlog.empty() && !link.failure && !link.connecting && !link.reserved) {
         Parcel& parcel = link.backlog.front();
         const std::size_t before = parcel.rest.size();
-        const ferry_status status = push(link.lane, parcel);
+        const ferry_status status = push(link, parcel);
         if (status == FERRY_RETRY) {
             return events + (parcel.rest.size() != before ? 1 : 0);
         }

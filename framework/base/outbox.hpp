@@ -17,9 +17,7 @@ public:
 
     /// Copies the data, or answers FERRY_RETRY.
     ferry_status post(Link& link, Tag tag, Bytes data) {
-        return data.size() < link.send_below
-                   ? link.lane.operations->send(link.lane.endpoint, tag.bits(), data.data(), data.size())
-                   : post_slowly(link, tag, data);
+        return data.size() < link.send_below ? link.send(tag, data) : post_slowly(link, tag, data);
     }
 
     /// Whether a message may wait for the link to connect.
@@ -40,8 +38,7 @@ public:
 
     /// Sends what a peer waits for. A link that cannot carry it is condemned, so that the peer does not wait in vain.
     [[gnu::always_inline]] void tell(Link& link, Tag tag, Bytes data) noexcept {
-        if (data.size() >= link.send_below || link.lane.operations->send(link.lane.endpoint, tag.bits(), data.data(),
-                                                                         data.size()) != FERRY_DONE) [[unlikely]] {
+        if (data.size() >= link.send_below || link.send(tag, data) != FERRY_DONE) [[unlikely]] {
             tell_slowly(link, tag, data);
         }
     }
@@ -93,12 +90,12 @@ public:
         }
         const std::optional<Tag> tag = next_request(link, static_cast<std::uint32_t>(service));
         void* room = nullptr;
-        const ferry_status status = tag ? link.lane.operations->reserve(link.lane.endpoint, size, &room) : FERRY_RETRY;
+        const ferry_status status = tag ? link.reserve(size, room) : FERRY_RETRY;
         if (status != FERRY_DONE) [[unlikely]] {
             return status;
         }
         build(static_cast<std::byte*>(room));
-        link.lane.operations->commit(link.lane.endpoint, tag->bits(), size);
+        link.commit(*tag, size);
         spend_credit(link, *tag, claim);
         return FERRY_POSTED;
     }
@@ -119,6 +116,7 @@ public:
     /// FERRY_DONE if the backlog is empty; otherwise FERRY_POSTED, and `next` resumes when all now in it has left.
     static ferry_status after_backlog(Link& link, Continuation& next);
 
+    [[nodiscard]] std::uint32_t credits() const { return credits_; }
     [[nodiscard]] bool has_backlog() const { return !backlogged_.empty(); }
     int drain_backlogs();
 

@@ -37,6 +37,18 @@ Settings declare_settings(mca::Registry& registry) {
                   .level = 2,
                   .default_value = "false",
                   .help = "Print each worker's counters, per component and protocol, when it ends"},
+        Parameter{
+            .name = "checksum",
+            .type = FERRY_PARAMETER_BOOL,
+            .level = 2,
+            .default_value = "false",
+            .help = "Carry all data in messages with a checksum, to find what damages it. Slow; set it on all ranks"},
+        Parameter{.name = "stall_time",
+                  .type = FERRY_PARAMETER_DOUBLE,
+                  .level = 2,
+                  .default_value = "0",
+                  .maximum = 1000000,
+                  .help = "Seconds of waiting in vain after which a worker prints what it waits for; 0 means never"},
         Parameter{.name = "require",
                   .type = FERRY_PARAMETER_FLAGS,
                   .level = 3,
@@ -116,17 +128,21 @@ Settings declare_settings(mca::Registry& registry) {
     const mca::Owner owner{"btl"};
     registry.declare(owner, table);
     const auto value = [&](const char* name) { return registry.at(owner.full_name(name)).value; };
+    const auto seconds = [&](const char* name) {
+        return std::chrono::duration_cast<support::Duration>(std::chrono::duration<double>{value(name).real});
+    };
     const std::int64_t protocol = value("protocol").integer;
     return {
         .verbose = value("verbose").integer != 0,
         .stats = value("stats").integer != 0,
+        .checksum = value("checksum").integer != 0,
+        .stall_time = seconds("stall_time"),
         .progress_thread = value("progress_thread").integer != 0,
         .credits = static_cast<std::uint32_t>(value("credits").integer),
         .unexpected_limit = static_cast<std::uint64_t>(value("unexpected_limit").integer),
         .protocol = protocol != 0 ? std::optional{static_cast<Protocol>(protocol - 1)} : std::nullopt,
         .required = kit::BtlFlags::from_bits(static_cast<std::uint32_t>(value("require").integer)),
-        .peer_timeout =
-            std::chrono::duration_cast<support::Duration>(std::chrono::duration<double>{value("peer_timeout").real}),
+        .peer_timeout = seconds("peer_timeout"),
         .spin_time = std::chrono::microseconds{value("spin_usec").integer},
         .yield_time = std::chrono::microseconds{value("yield_usec").integer},
         .rails = static_cast<std::uint32_t>(value("rails").integer),

@@ -13,6 +13,8 @@ namespace ferry::base {
 struct Settings {
     bool verbose;
     bool stats;
+    bool checksum;
+    support::Duration stall_time;
     bool progress_thread;
     std::uint32_t credits;
     std::uint64_t unexpected_limit;

@@ -126,6 +126,9 @@ bool Waiter::rest(Pace& pace, int descriptor) {
 }
 
 void Waiter::sleep(Duration most, Duration idle, int descriptor) {
+    if (const Duration limit = worker_.stall_clock.longest_sleep(); limit >= 0ns) {
+        most = shorter(most, limit);
+    }
     ++sleepers_;
     if (led_) {
         leader_woke_.wait_for(*lock_, shorter(most, descriptor >= 0 ? 1ms : 1h));

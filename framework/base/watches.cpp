@@ -35,7 +35,7 @@ int Watches::announce_room(std::uint64_t events_so_far) {
 
 void Watches::announce_end(const Link& link) {
     const auto concerned = [&](const Watch& watch) { return watch.link == &link; };
-    std::copy_if(for_peers_.rbegin(), for_peers_.rend(), std::back_inserter(due_), concerned);
+    std::ranges::copy_if(for_peers_.rbegin(), for_peers_.rend(), std::back_inserter(due_), concerned);
     std::erase_if(for_peers_, concerned);
     finish_due([&] { return link.refuse(); });
 }

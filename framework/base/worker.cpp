@@ -1,5 +1,8 @@
 #include "base/worker.hpp"
 
+#include "base/checksum.hpp"
+#include "support/text.hpp"
+
 namespace ferry::base {
 namespace {
 
@@ -22,12 +25,13 @@ Worker::Worker(const Commons& commons, std::uint32_t its_index)
       transfers{links,    outbox, reporter, copier, commons.regions, commons.cache, commons.settings.stripe_from,
                 its_index},
       inbox{links, outbox, reporter, commons.log},
-      ports{commons.modules, *this, its_index, upcalls()},
+      ports{commons.modules, *this, its_index, upcalls(commons.settings.checksum)},
       index{its_index},
+      stall_clock{commons.settings.stall_time},
       log_{commons.log},
       cache_{commons.cache} {}
 
-ferry_btl_upcalls Worker::upcalls() {
+ferry_btl_upcalls Worker::upcalls(bool checksums) {
     ferry_btl_upcalls table{};
     table.struct_size = sizeof table;
     table.accept = [](void* arg, const void* address, std::size_t size, std::uint32_t sender, void** link) {
@@ -47,8 +51,12 @@ ferry_btl_upcalls Worker::upcalls() {
     };
     table.deliver = [](void* arg, std::uint32_t tag, const void* data, std::size_t size) {
         Link& link = *static_cast<Link*>(arg);
+        ++link.packets_received;
         link.worker->inbox.deliver(link, tag, {static_cast<const std::byte*>(data), size});
     };
+    if (checksums) {
+        table.deliver = deliver_checked;
+    }
     table.completed = [](void* token, ferry_status status) {
         auto& next = *static_cast<Continuation*>(token);
         next.resume(next, status);
@@ -73,6 +81,17 @@ ferry_btl_upcalls Worker::upcalls() {
     return table;
 }
 
+void Worker::deliver_checked(void* link, std::uint32_t tag, const void* data, std::size_t size) noexcept {
+    Link& from = *static_cast<Link*>(link);
+    Bytes packet{static_cast<const std::byte*>(data), size};
+    if (const ferry_status status = support::guard([&] { packet = verify(from, Tag{tag}, packet); }); status < 0) {
+        from.worker->links.condemn(from, status);
+        return;
+    }
+    ++from.packets_received;
+    from.worker->inbox.deliver(from, tag, packet);
+}
+
 int Worker::catch_up() noexcept {
     inbox.review_patience();
     return reporter.postponing() ? 0 : reporter.run_postponed();
@@ -87,6 +106,14 @@ int Worker::check() noexcept {
     }
     next_check_ = now + check_interval;
     cache_.sweep();
+    // The progress thread polls for a program that is not waiting.
+    if (!reporter.postponing() && stall_clock.has_run_out(now, events_)) {
+        support::guard([&] {
+            for (const std::string& line : support::split(report_state(*this), "\n")) {
+                log_.report("stall: " + line);
+            }
+        });
+    }
     return ports.check();
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/messenger.hpp"
 #include "base/one_sided.hpp"
+#include "base/stall_report.hpp"
 #include "base/watches.hpp"
 #include "support/at_exit.hpp"
 
@@ -28,6 +29,8 @@ public:
         layer_ = &layer;
         inbox.set_layer(layer);
     }
+
+    [[nodiscard]] Layer& layer() const { return *layer_; }
 
     /// Handlers and callbacks may neither wait nor progress, and nor may one who holds a reservation.
     [[nodiscard]] bool is_polling() const { return polling_; }
@@ -92,9 +95,11 @@ public:
     Ports ports;  // last, so that no module still uses what the others hold when they end
     const std::uint32_t index;
     bool layer_needs_room = false;
+    StallClock stall_clock;
 
 private:
-    static ferry_btl_upcalls upcalls();
+    static ferry_btl_upcalls upcalls(bool checksums);
+    static void deliver_checked(void* link, std::uint32_t tag, const void* data, std::size_t size) noexcept;
     int catch_up() noexcept;
     int check() noexcept;
     int do_chores(bool ports_quiet) noexcept;

@@ -46,6 +46,7 @@ const kit::Accelerator& Accelerators::require() {
     }
     const std::scoped_lock lock{mutex_};
     std::vector<std::string> reasons;
+    reasons.reserve(candidates_.size());
     for (const Candidate& candidate : candidates_) {
         reasons.push_back(candidate.reason);
     }

@@ -53,6 +53,10 @@ public:
     Regions& operator=(const Regions&) = delete;
     ~Regions();
 
+    /// In a child of fork(), where removing a region would withdraw the parent's.
+    void disown() { inherited_ = true; }
+    [[nodiscard]] bool is_inherited() const { return inherited_; }
+
     /// Before the first region.
     void add_registrar(const Registrar& registrar) { registrars_.push_back(registrar); }
 
@@ -108,6 +112,7 @@ private:
 
     std::uint64_t owner_;
     std::uint32_t rank_;
+    bool inherited_ = false;
     const Heap& heap_;
     std::vector<Registrar> registrars_;
     std::function<bool(std::size_t)> relieve_;

@@ -31,6 +31,8 @@ public:
         return Channels::find(link) != nullptr && Channels::find(link)->exchanges != 0;
     }
 
+    void list_awaited(const base::Link* link, std::vector<std::string>& awaited) override;
+
     void for_each_completion(const std::function<void(ferry_completion*&)>& visit) override {
         for (Send& send : sender.records()) {
             visit(send.completion);

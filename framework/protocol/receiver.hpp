@@ -47,6 +47,7 @@ public:
     void reopen();
 
     void abort(Channel& channel);
+    [[nodiscard]] const support::List<Receive>& posted() const { return posted_.all(); }
     [[nodiscard]] std::deque<Receive>& records() { return intake_.records(); }
 
 private:

@@ -82,6 +82,7 @@ ferry_status Sender::start(Send& send, bool synchronous) {
         send.buffer.device() == nullptr) {
         return send_in_one_packet(send);
     }
+    send.order = ++last_order_;
     message.protocol = *protocol;
     message.head = protocol == Protocol::eager          ? message.size
                    : protocol == Protocol::runting_read ? runt_of(send, alignment_of(send))

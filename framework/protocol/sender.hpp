@@ -23,6 +23,7 @@ struct Send : Exchange {
     Stage stage = Stage::free;
     bool queued = false;  // in one of its channel's lists
     std::uint32_t receive = 0;
+    std::uint64_t order = 0;
     Sender* owner = nullptr;
     support::ListHook<Send> hook;
     std::list<Download> downloads;
@@ -44,12 +45,11 @@ public:
             return send(peer, tag, {&whole, 1}, flags, completion);
         }
         void* room = nullptr;
-        const base::Lane& lane = link->lane;
-        const ferry_status status = lane.operations->reserve(lane.endpoint, sizeof tag + size, &room);
+        const ferry_status status = link->reserve(sizeof tag + size, room);
         if (status == FERRY_DONE) [[likely]] {
             support::copy(static_cast<std::byte*>(room) + sizeof tag, data, size);
             std::memcpy(room, &tag, sizeof tag);
-            lane.operations->commit(lane.endpoint, eager_tag.bits(), sizeof tag + size);
+            link->commit(eager_tag, sizeof tag + size);
             count_eager(*channel, size);
         }
         return status;
@@ -96,6 +96,7 @@ private:
     base::Worker& worker_;
     Channels& channels_;
     support::Pool<Send> sends_;
+    std::uint64_t last_order_ = 0;
     std::vector<Channel*> streaming_;
     std::vector<std::byte> packet_;
 };

@@ -165,8 +165,7 @@ bool Sender::push(Send& send) noexcept {
         const std::uint64_t size =
             next_packet(on_device ? from_device.size() : send.end - send.next, capacity, alignment);
         void* room = nullptr;
-        if (const ferry_status status = lane.operations->reserve(lane.endpoint, header_size + size, &room);
-            status != FERRY_DONE) {
+        if (const ferry_status status = link.reserve(header_size + size, room); status != FERRY_DONE) {
             if (status < 0) {
                 worker_.links.condemn(link, status);
             }
@@ -179,7 +178,7 @@ bool Sender::push(Send& send) noexcept {
         } else {
             send.buffer.read(send.next, {payload, size});
         }
-        lane.operations->commit(lane.endpoint, tag.bits(), header_size + size);
+        link.commit(tag, header_size + size);
         send.next += size;
         ++channels_.words_sent;
     }

@@ -6,6 +6,7 @@ tests_bin_api_SOURCES = \
 	%D%/archives.cpp \
 	%D%/c_boundary.cpp \
 	%D%/courier.cpp \
+	%D%/diagnosis.cpp \
 	%D%/jobs.cpp \
 	%D%/pair.hpp \
 	%D%/protocols.cpp \

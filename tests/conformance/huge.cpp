@@ -85,3 +85,20 @@ TEST_CASE("a Long of more than 4 GiB arrives", "[.huge]") {
     job.settle();
     CHECK(arrived == (job.previous == 0));
 }
+
+TEST_CASE("a put and a get of more than 4 GiB arrive, also in pieces of 64 KiB", "[.huge]") {
+    const std::string limit = "btl_" + component_under_test() + GENERATE("_get_limit", "_put_limit");
+    Job job{{{limit, "64k"}}};
+    const Vast source;
+    const Vast destination;
+    const Region region{job.context, destination.bytes()};
+    const Remote<> there = job.context.exchange(region.remote())[job.next];
+    if (job.rank == 0) {
+        source.fill();
+        job.worker.wait(job.worker.put(there, source.bytes()));
+        const Vast back;
+        job.worker.wait(job.worker.get(there, back.bytes()));
+        CHECK(back.is_filled());
+    }
+    job.settle();
+}

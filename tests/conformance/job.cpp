@@ -11,6 +11,11 @@ std::string component_under_test() {
 
 namespace {
 
+bool checks_payloads() {
+    static const bool checks = Context{{.bootstrap = Bootstrap{}}}.parameter("btl_base_checksum").value == "true";
+    return checks;
+}
+
 Parameters with_component(Parameters parameters) {
     parameters.insert(parameters.begin(), {{"btl", component_under_test()}, {"mca_base_strict", "true"}});
     return parameters;
@@ -39,6 +44,9 @@ void Job::settle() {
 }
 
 bool Job::has(const std::string& flag, const std::string& parameter) const {
+    if (parameter == "flags" && flag != "send" && checks_payloads()) {
+        return false;
+    }
     return ("," + std::string{context.parameter("btl_" + component + "_" + parameter).value} + ",")
                .find("," + flag + ",") != std::string::npos;
 }
@@ -70,7 +78,7 @@ bool Job::is_native(Operation operation, Memory kind) const {
 Parameters smallest_queues() {
     Parameters parameters{{"btl_base_credits", "1"}};
     const std::string prefix = "btl_" + component_under_test() + "_";
-    parameters.emplace_back(prefix + "max_send_size", "64");
+    parameters.emplace_back(prefix + "max_send_size", checks_payloads() ? "72" : "64");
     if (component_under_test() == "ugni") {
         for (const char* queue : {"smsg_max_credits", "local_cq_size", "remote_cq_size"}) {
             parameters.emplace_back(prefix + queue, "1");

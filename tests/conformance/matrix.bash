@@ -63,6 +63,8 @@ run_matrix() {
     conformance smcuda 2 single_copy_mechanism=none
     conformance smcuda 2 ring_size=1k btl_base_credits=1 put_limit=1000 get_limit=4096 eager_limit=100
     conformance smcuda 2 btl_base_progress_thread=on flags=send
+    conformance smcuda 2 btl_base_checksum=on
+    conformance ugni 2 seed=7 btl_base_checksum=on
     # The other rows of the rule for remote completion.
     conformance smcuda 3 orderings=none
     conformance smcuda 3 flags=^rdma-remote-completion orderings=^flush-after-put

@@ -6,4 +6,11 @@ check_PROGRAMS += tests/bin/faults
 tests_bin_faults_CPPFLAGS = $(test_cppflags)
 tests_bin_faults_LDADD = tests/libfamily.la tests/libtraffic.la tests/libharness.la lib/libferry.la
 tests_bin_faults_LDFLAGS = -no-install
-tests_bin_faults_SOURCES = %D%/hosts.cpp %D%/objects.cpp %D%/peers.cpp %D%/protocols.cpp
+tests_bin_faults_SOURCES = \
+	%D%/allocations.cpp \
+	%D%/forks.cpp \
+	%D%/hosts.cpp \
+	%D%/kills.cpp \
+	%D%/objects.cpp \
+	%D%/peers.cpp \
+	%D%/protocols.cpp

@@ -1,10 +1,12 @@
 // ferry as a guest: in a process with few rights, and in one that wants to be left as it was.
 #include <sched.h>
+#include <sys/wait.h>
 
 #include <filesystem>
 #include <fstream>
 
 #include "faults/family.hpp"
+#include "harness/confine.hpp"
 
 using namespace ferry;
 using namespace ferry::test;
@@ -38,7 +40,7 @@ std::string state_of_process() {
 
 TEST_CASE("puts and gets go on when CMA is denied, from the start or from some moment") {
     for (const bool from_the_start : {true, false}) {
-        std::vector<std::byte> memory(8 << 20);
+        std::vector<std::byte> memory(64 << 20);
         Child initiator{[&](Worker& worker, Rank parent) {
             std::optional<Remote<>> remote;
             worker.on(answer, [&](const Message& message) { remote = message.as<Remote<>>(); });
@@ -116,4 +118,33 @@ TEST_CASE("running out of descriptors is an error that names the limit") {
     setrlimit(RLIMIT_NOFILE, &usual);
     check_outcome({status, ferry_last_error()}, FERRY_ERR_RESOURCE, {"rank 1", "ulimit -n"});
     worker.wait(worker.request(peer.rank, echo));
+}
+
+TEST_CASE("a process of another user cannot attach, though it has the address", "[smcuda]") {
+    if (geteuid() != 0) {
+        SUCCEED("only root can be two users");
+        return;
+    }
+    Context context = make_context();
+    Worker worker{context};
+    const Buffer<> buffer{context, 64};
+    const Region region{context, buffer};
+    const std::vector<std::byte> address{context.address().begin(), context.address().end()};
+    const Remote<> remote = region.remote();
+    const pid_t child = fork();
+    if (child == 0) {
+        // Its context still claims to be of this user, so only the kernel's own check is left.
+        Context own = make_context();
+        Worker intruder{own};
+        const bool is_other = become_ordinary_user();
+        const Rank rank = own.add_peer(address);
+        const Outcome message = outcome_of([&] { intruder.send(rank, echo); });
+        const Outcome put = outcome_of([&] { intruder.wait(intruder.put(remote, pattern(64, 1))); });
+        _exit(is_other && message.status == FERRY_ERR_UNREACHABLE && put.status == FERRY_ERR_UNREACHABLE ? 0 : 1);
+    }
+    int status = 0;
+    REQUIRE(waitpid(child, &status, 0) == child);
+    CHECK(status == 0);
+    CHECK(worker.progress() == 0);
+    CHECK(same(buffer, std::vector<std::byte>(64)));
 }

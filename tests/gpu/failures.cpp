@@ -49,7 +49,7 @@ TEST_CASE("what a device's memory cannot do is refused with the reason") {
 }
 
 TEST_CASE("the processor faults on the double's device memory", "[double][ipc]") {
-    GpuJob job;
+    const GpuJob job;
     const Space space{job.context, Place::device, 8};
     std::array<int, 2> ends{};
     REQUIRE(pipe(ends.data()) == 0);
@@ -166,7 +166,7 @@ TEST_CASE("a worker ends only when its copies have, and an ended peer's memory i
         CHECK((job->rank != 1 || is_pattern(target->read(), 70000, 3)));
         return;
     }
-    Context context = job->context;
+    const Context context = job->context;
     const Remote<> there = target->next;
     CHECK(ferry_put(job->worker.native(), &there.key, 0, source.bytes().data(), 70000, 0, nullptr) == FERRY_POSTED);
     {

@@ -209,3 +209,24 @@ TEST_CASE("a get that was given up writes nothing when its peer answers after al
     CHECK(!successor.wait_until([&] { return !is_pattern(std::span{buffer}.first(64), 64, 1); }, 300ms));
     CHECK(is_pattern(buffer, window_size, 1));
 }
+
+TEST_CASE("what admits a packet is not the id that the host's list of sockets shows", "[tcp]") {
+    // ofi's part of an address is what it has beyond that of a context without it.
+    const auto mentions_of_public_id = [](const char* components) {
+        const Context context{{.parameters = {{"btl", components}}}};
+        const std::string address{reinterpret_cast<const char*>(context.address().data()), context.address().size()};
+        int count = 0;
+        std::ifstream sockets{"/proc/net/unix"};
+        for (std::string word; sockets >> word;) {
+            if (std::uint64_t id = 0; word.starts_with("@ferry-") && (id = std::strtoull(&word[7], nullptr, 10)) != 0) {
+                const std::string_view bytes{reinterpret_cast<const char*>(&id), sizeof id};
+                for (std::size_t at = 0; (at = address.find(bytes, at)) != std::string::npos; ++at) {
+                    ++count;
+                }
+            }
+        }
+        return count;
+    };
+    CHECK(mentions_of_public_id("smcuda") > 0);
+    CHECK(mentions_of_public_id("smcuda,ofi") == mentions_of_public_id("smcuda"));
+}

@@ -57,13 +57,15 @@ run_fetched() {
     gpu verbs 2 '~[ipc]~[double]~[.]'
     conformance ofi 2 provider_include='verbs;ofi_rxm' btl_base_rails=1
     suite "network: verbs, Soft-RoCE" "${through[@]}" sh -c \
-        "faults '~[smcuda]' && network '[any],[verbs],[rails]~[ofi]'"
+        "FERRY_TEST_KILLS=5 faults '~[smcuda]' && network '[any],[verbs],[rails]~[ofi]'"
     suite "network: verbs, Soft-RoCE, the cable" "${guest[@]}" network '[cable]'
+    suite "network: Yama, in the guest" "${guest[@]}" bash "$FERRY_SOURCE/tests/network/yama.bash"
     [[ $1 == full ]] || return 0
     conformance verbs 3 btl_base_rails=1
     conformance verbs 2 flags=put,get
     conformance verbs 2 flags=send,put btl_base_progress_thread=on
     # shellcheck disable=SC2016
-    through=("${guest[@]}" sh -c 'tc qdisc add dev rail0 root netem loss 1% && exec "$@"' -)
+    through=("${guest[@]}" sh -c 'tc qdisc add dev rail0 root netem loss 1% && "$@" &&
+        tc -s qdisc show dev rail0 | grep "dropped [1-9]"' -)
     label='Soft-RoCE with loss' conformance verbs 2 ack_timeout=14
 }

@@ -37,6 +37,27 @@ test_accumulations_may_rely_on_atomics_alone() {
     carried atomic 60
 }
 
+test_windows_work_on_osc_pt2pt_too() {
+    passes --mca osc pt2pt mpi_windows
+    carried send 500
+}
+
+test_a_spawned_job_is_reached() {
+    [[ -d /usr/lib/python3/dist-packages/mpi4py ]] || skip "python3-mpi4py is not installed"
+    cat >family.py <<'PYTHON'
+import sys
+from mpi4py import MPI
+parents = MPI.Comm.Get_parent()
+others = parents or MPI.COMM_WORLD.Spawn(sys.executable, ["family.py"], 1)
+all = others.Merge(bool(parents))
+assert all.allgather(bytes([all.rank]) * 100000) == [bytes([rank]) * 100000 for rank in range(3)]
+all.Free()
+others.Disconnect()
+PYTHON
+    launch 0 /usr/bin/python3 family.py
+    carried get 3
+}
+
 test_a_wrong_setting_stops_the_job_with_its_reason() {
     FERRY_MCA_btl=nonesuch launch 1 mpi_collectives
     contains err 'btl ferry cannot start'

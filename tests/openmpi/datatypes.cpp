@@ -19,8 +19,8 @@ struct Layout {
     }
     [[nodiscard]] Words spread(const Words& words) const {
         Words spread(place(static_cast<int>(words.size())), -1);
-        for (int index = 0; index < static_cast<int>(words.size()); ++index) {
-            spread[place(index)] = words[index];
+        for (int index = 0; const std::int64_t word : words) {
+            spread[place(index++)] = word;
         }
         return spread;
     }

@@ -49,8 +49,7 @@ test_lammps() {
 
 test_netpipe() {
     needs NPopenmpi netpipe-openmpi
-    # It takes two ranks, and with -2 any number of pairs, but then checks nothing.
-    ranks=2 launch 0 NPopenmpi -i -u 4194304 -n 5 -o np.out
+    launch 0 NPopenmpi -i -u 4194304 -n 5 -o np.out
     equal "$(cat out err | grep -c 'Integrity check passed')" 40
     carried send 400
     carried get 100

@@ -1,5 +1,7 @@
 // Windows on the program's own memory, which Open MPI cannot share by itself, under every kind of synchronisation.
 #include <algorithm>
+#include <array>
+#include <cstring>
 #include <numeric>
 
 #include "openmpi/world.hpp"
@@ -171,6 +173,31 @@ void every_ticket_is_drawn_once(const World& world, MPI_Datatype type, const Win
     }
 }
 
+void constants_and_misaligned_words(const World& world) {
+    static constexpr std::array<std::int32_t, 3> constants{7, 8, 9};
+    MPI_Win window{};
+    MPI_Win_create(const_cast<std::int32_t*>(constants.data()), sizeof constants, 4, MPI_INFO_NULL, MPI_COMM_WORLD,
+                   &window);
+    std::int32_t last = 0;
+    MPI_Win_fence(0, window);
+    MPI_Get(&last, 1, MPI_INT32_T, world.next, 2, 1, MPI_INT32_T, window);
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, window);
+    require(last == 9);
+    MPI_Win_free(&window);
+
+    alignas(8) std::array<std::byte, 12> packed{};
+    MPI_Win_create(packed.data(), sizeof packed, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+    const std::int64_t large = std::int64_t{1} << 40U | 5;
+    MPI_Win_fence(0, window);
+    MPI_Accumulate(&large, 1, MPI_INT64_T, world.next, 4, 1, MPI_INT64_T, MPI_SUM, window);
+    MPI_Accumulate(&large, 1, MPI_INT64_T, world.next, 4, 1, MPI_INT64_T, MPI_SUM, window);
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, window);
+    std::int64_t sum = 0;
+    std::memcpy(&sum, &packed[4], sizeof sum);
+    require(sum == 2 * large);
+    MPI_Win_free(&window);
+}
+
 void scattered_into_a_dynamic_window(const World& world) {
     constexpr int count = 100;
     Words words(2 * std::size_t{count});
@@ -210,6 +237,7 @@ int main() {
     every_ticket_is_drawn_once<std::int64_t>(world, MPI_INT64_T, Window{});
     every_ticket_is_drawn_once<std::int64_t>(world, MPI_INT64_T, Window{16});
     every_ticket_is_drawn_once<std::int32_t>(world, MPI_INT32_T, Window{});
+    constants_and_misaligned_words(world);
     // Between nodes, osc/rdma of Open MPI 4.1.4 takes the lock on a dynamic window's regions twice, and hangs.
     MPI_Comm node{};
     int neighbours = 0;

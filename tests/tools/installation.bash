@@ -115,4 +115,14 @@ test_the_manual_has_every_function_and_parameter() {
     done
 }
 
+test_each_message_in_the_troubleshooting_page_is_one_that_ferry_gives() {
+    local message
+    find "$FERRY_SOURCE"/{framework,components} -name '*.?pp' -exec cat {} + | tr '\n' ' ' | sed 's/" *"//g' >source
+    sed -n '/^.TP/{n;s/^.B //;s/\\//g;p}' "$prefix/share/man/man7/ferry_troubleshooting.7" >messages
+    [[ -s messages ]]
+    while read -r message; do
+        grep -qF -- "$message" source || fail "ferry never says '$message'"
+    done <messages
+}
+
 run_cases "$@"

@@ -1,6 +1,6 @@
 check_PROGRAMS += tests/bin/unit
 tests_bin_unit_CPPFLAGS = $(test_cppflags)
-tests_bin_unit_LDADD = tests/libharness.la lib/libframework.la
+tests_bin_unit_LDADD = tests/libparsers.la tests/libharness.la lib/libframework.la
 tests_bin_unit_SOURCES = \
 	%D%/allowance.cpp \
 	%D%/bootstrap.cpp \
@@ -12,6 +12,7 @@ tests_bin_unit_SOURCES = \
 	%D%/mca_sources.cpp \
 	%D%/mca_values.cpp \
 	%D%/memory.cpp \
+	%D%/parsers.cpp \
 	%D%/registration_cache.cpp \
 	%D%/runt.cpp \
 	%D%/support.cpp \

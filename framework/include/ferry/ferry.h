@@ -448,6 +448,9 @@ typedef struct ferry_counter {
 FERRY_EXPORT ferry_status ferry_counters(const ferry_worker* worker,
                                          void (*visit)(void* arg, const ferry_counter* counter), void* arg);
 
+/* Says, a line for each peer, what the worker waits for. The text lasts until this thread asks again. */
+FERRY_EXPORT ferry_status ferry_worker_report(ferry_worker* worker, const char** text);
+
 #ifdef __cplusplus
 }
 #endif

@@ -62,7 +62,7 @@ void describe(const Allocation* of, CUpointer_attribute attribute, void* place) 
 
 std::shared_ptr<Allocation> allocation_at(CUdeviceptr address, std::size_t size) {
     const auto next = state().allocations.upper_bound(address);
-    const std::shared_ptr<Allocation> found = next != state().allocations.begin() ? std::prev(next)->second : nullptr;
+    std::shared_ptr<Allocation> found = next != state().allocations.begin() ? std::prev(next)->second : nullptr;
     if (!found || address - found->address >= found->size) {
         return nullptr;
     }
@@ -99,7 +99,8 @@ void remove_allocation(Allocation& allocation) {
     if (allocation.kind == Kind::imported) {
         state().counts["imported bytes"] -= static_cast<long long>(allocation.size);
     }
-    state().allocations.erase(CUdeviceptr{allocation.address});
+    const CUdeviceptr address = allocation.address;  // a copy, since this may destroy the allocation
+    state().allocations.erase(address);
 }
 
 }  // namespace cuda_double

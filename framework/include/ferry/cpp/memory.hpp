@@ -31,7 +31,8 @@ struct Remote {
     [[nodiscard]] Remote<Member> member(Member Class::* which) const {
         alignas(T) static std::byte model[sizeof(T)];  // NOLINT(modernize-avoid-c-arrays)
         const void* const place = std::addressof(reinterpret_cast<const T*>(model)->*which);
-        const auto distance = static_cast<std::uint64_t>(static_cast<const std::byte*>(place) - model);
+        const std::uint64_t distance =
+            reinterpret_cast<std::uintptr_t>(place) - reinterpret_cast<std::uintptr_t>(model);
         return (as<std::byte>() + distance).template as<Member>();
     }
 

@@ -433,6 +433,13 @@ public:
         return base != nullptr ? reinterpret_cast<T*>(static_cast<std::byte*>(base) + remote.offset) : nullptr;
     }
 
+    /// What it waits for, a line for each peer.
+    [[nodiscard]] std::string report() const {
+        const char* text = nullptr;
+        detail::check(ferry_worker_report(handle_, &text));
+        return text;
+    }
+
     [[nodiscard]] std::vector<Counter> counters() const {
         std::vector<Counter> all;
         const auto collect = [](void* arg, const ferry_counter* one) {

@@ -81,7 +81,7 @@ public:
         }
         end_message(ArchiveHeader::plain);
         if (out_.size.message > max_archive_message) {
-            const std::vector<std::byte> whole = std::move(out_.message);
+            const std::vector<std::byte> whole = std::exchange(out_.message, {});
             begin_message();
             add_chunk(out_.size.message, 8, [&] { return place_copy(whole, 8); });
             end_message(ArchiveHeader::folded);

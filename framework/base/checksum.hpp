@@ -1,0 +1,17 @@
+// With btl_base_checksum, each packet ends in a digest of its bytes, its tag and its place in the link's order.
+#pragma once
+
+#include "base/link.hpp"
+
+namespace ferry::base {
+
+/// Leaves room for the digest, and takes away what would move bytes past it. Throws if too little is left.
+void restrict_to_checked_messages(Capabilities& capabilities);
+
+/// The way to send on a link, through its main lane.
+Wire checked_wire(Link& link);
+
+/// The packet without its digest. Throws if that is wrong; so is every later one then.
+Bytes verify(const Link& link, Tag tag, Bytes packet);
+
+}  // namespace ferry::base

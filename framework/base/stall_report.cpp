@@ -1,0 +1,74 @@
+#include "base/stall_report.hpp"
+
+#include "base/worker.hpp"
+#include "support/text.hpp"
+
+namespace ferry::base {
+namespace {
+
+std::string describe(const Transfer& transfer) {
+    constexpr std::array names{"put", "get", "atomic"};
+    const auto kind = static_cast<std::size_t>(transfer.now.kind);
+    return kind >= names.size() ? "a flush"
+                                : fmt::format("the {} of {} bytes at offset {}", names.at(kind),
+                                              transfer.now.first.size, transfer.now.first.offset);
+}
+
+bool has_room(Link& link) {
+    void* buffer = nullptr;
+    return link.reserved || (link.backlog.empty() && link.reserve(link.send_below - 1, buffer) != FERRY_RETRY);
+}
+
+std::vector<std::string> awaited_from(Worker& worker, Link& link) {
+    std::vector<std::string> awaited;
+    if (link.connecting) {
+        awaited.emplace_back("an answer to first contact");
+    } else if (link.packets_sent != 0 && !has_room(link)) {
+        awaited.emplace_back("room for messages");
+    }
+    if (const Transfer* const oldest = link.transfers.first()) {
+        awaited.push_back(describe(*oldest));
+    }
+    if (link.credits_spent[0] != 0) {
+        awaited.push_back(fmt::format("answers to {} of its requests", link.credits_spent[0]));
+    }
+    worker.layer().list_awaited(&link, awaited);
+    return awaited;
+}
+
+std::string verdict(const std::vector<std::string>& awaited) {
+    return awaited.empty() ? "nothing is pending" : "waits for " + support::join(awaited, "; ");
+}
+
+}  // namespace
+
+std::string report_state(Worker& worker) {
+    const std::uint32_t credits = worker.outbox.credits();
+    const std::string self = describe({worker.links.directory().own_rank(), worker.index});
+    std::vector<std::string> from_anyone;
+    if (worker.inbox.is_patient()) {
+        from_anyone.emplace_back("a collective");
+    }
+    worker.layer().list_awaited(nullptr, from_anyone);
+    std::string text = fmt::format("{} -> anyone: {}", self, verdict(from_anyone));
+    for (Link& link : worker.links.all()) {
+        text += fmt::format("\n{} -> {}: {}, packets sent {}, received {}, credits free {} and {} of {}: {}", self,
+                            describe(link.peer), link.route != nullptr ? link.lane.contact->module->name() : "no route",
+                            link.packets_sent, link.packets_received, credits - link.credits_spent[0],
+                            credits - link.credits_spent[1], credits,
+                            link.failure ? link.failure->what() : verdict(awaited_from(worker, link)));
+    }
+    return text;
+}
+
+bool StallClock::has_run_out(support::Duration now, std::uint64_t events) {
+    // A program that has been computing has not been waiting.
+    const bool was_away = now - std::exchange(last_asked_, now) > limit_;
+    if (const bool moved = std::exchange(events_, events) != events; moved || was_away) {
+        quiet_since_ = now;
+        reported_ = reported_ && !moved;
+    }
+    return limit_.count() != 0 && now - quiet_since_ >= limit_ && !std::exchange(reported_, true);
+}
+
+}  // namespace ferry::base

@@ -1,0 +1,149 @@
+// Usage: crowd all-to-all | ring | races | stop RANK | kill RANK
+// Jobs for tests/tools/hosts.bash. Rank 0 prints what it finds.
+#include <poll.h>
+
+#include <csignal>
+#include <cstdio>
+#include <fstream>
+#include <numeric>
+
+#include <ferry/ferry.hpp>
+
+using namespace ferry;
+
+namespace {
+
+constexpr HandlerId question{1};
+constexpr HandlerId answer{2};
+
+void require(bool holds) {
+    if (!holds) {
+        throw std::runtime_error{"wrong data"};
+    }
+}
+
+// With shared pages split among those who map them, and without the program's and the libraries' own files.
+long kibibytes_in_use(const std::string& kind) {
+    std::ifstream summary{"/proc/self/smaps_rollup"};
+    long amount = 0;
+    for (std::string word; summary >> word;) {
+        if (word == "Pss_" + kind + ":") {
+            summary >> amount;
+        }
+    }
+    return amount;
+}
+
+void all_to_all(Context& context, Worker& worker, long private_before) {
+    const auto words_for = [&](Rank from, Rank to) {
+        std::vector<std::uint32_t> words(1 + (from + to) % 3 * 700);
+        std::iota(words.begin(), words.end(), from << 20U | to << 10U);
+        return words;
+    };
+    const Rank rank = context.rank();
+    std::uint32_t answers = 0;
+    worker.on(question, [&](const Message& message) { message.reply(answer, message.data()); });
+    worker.on(answer, [&](const Message& message) {
+        require(std::ranges::equal(
+            message.data(), std::as_bytes(std::span<const std::uint32_t>{words_for(rank, message.source().rank)})));
+        ++answers;
+    });
+    Completion all;
+    std::vector<std::vector<std::uint32_t>> sent;
+    for (Rank step = 0; step < context.size(); ++step) {
+        const Rank to = (rank + step) % context.size();
+        const Bytes data = std::as_bytes(std::span{sent.emplace_back(words_for(rank, to))});
+        while (worker.try_request(to, question, data, all) == Post::retry) {
+            worker.wait_any();
+        }
+        while (worker.try_tag_send(to, 0, data, all) == Post::retry) {
+            worker.wait_any();
+        }
+    }
+    for (Rank from = 0; from < context.size(); ++from) {
+        std::vector<std::uint32_t> words(words_for(from, rank).size());
+        worker.wait(worker.tag_receive({from, 0}, std::as_writable_bytes(std::span{words})));
+        require(words == words_for(from, rank));
+    }
+    worker.wait(all);
+    require(answers == context.size());
+    context.barrier();
+    const auto mean = [&](long mine) {
+        const std::vector<long> each = context.exchange(mine);
+        return std::reduce(each.begin(), each.end()) / context.size();
+    };
+    const long shared = mean(kibibytes_in_use("Shmem"));
+    const long own = mean(kibibytes_in_use("Anon") - private_before);
+    if (rank == 0) {
+        std::printf("verified; KiB a rank: %ld shared, %ld private\n", shared, own);
+    }
+}
+
+void pass_token(Context& context, Worker& worker, int laps, const std::function<void()>& wait) {
+    int arrived = 0;
+    worker.on(question, [&](const Message&) { ++arrived; });
+    context.barrier();
+    for (int lap = 0; lap < laps; ++lap) {
+        while (arrived < lap + (context.rank() != 0 ? 1 : 0)) {
+            wait();
+        }
+        worker.send((context.rank() + 1) % context.size(), question);
+    }
+    while (arrived < laps) {
+        wait();
+    }
+    if (context.rank() == 0) {
+        std::printf("%d laps\n", arrived);
+    }
+}
+
+// Each rank arms just as the other sends, at offsets that vary.
+void race(Context& context, Worker& worker) {
+    unsigned turn = context.rank();
+    pass_token(context, worker, 500'000, [&] {
+        for (unsigned polls = (turn = turn * 1103515245 + 12345) >> 28U; polls != 0; --polls) {
+            if (worker.progress() != 0) {
+                return;
+            }
+        }
+        if (pollfd watched{worker.descriptor(), POLLIN, 0}; worker.arm() && poll(&watched, 1, 20'000) == 0) {
+            throw std::runtime_error{"a wake-up was lost"};
+        }
+        worker.progress();
+    });
+}
+
+// Each rank waits for the one before it.
+void wait_in_a_chain(Context& context, Worker& worker, Rank victim, int signal) {
+    worker.on_error([](Peer, const Error&) {});
+    context.barrier();
+    if (context.rank() == victim) {
+        std::raise(signal);
+    }
+    if (signal == SIGKILL) {
+        context.barrier();
+    }
+    worker.wait(worker.tag_receive({(context.rank() + context.size() - 1) % context.size(), 9}, {}));
+}
+
+}  // namespace
+
+int main(int count, char** words) try {
+    const std::vector<std::string> arguments{words + 1, words + count};
+    const long private_before = kibibytes_in_use("Anon");
+    Context context;
+    Worker worker{context};
+    if (arguments.at(0) == "all-to-all") {
+        all_to_all(context, worker, private_before);
+    } else if (arguments[0] == "ring") {
+        pass_token(context, worker, 1000, [&] { worker.wait_any(); });
+    } else if (arguments[0] == "races") {
+        race(context, worker);
+    } else {
+        wait_in_a_chain(context, worker, std::stoi(arguments.at(1)), arguments[0] == "stop" ? SIGSTOP : SIGKILL);
+    }
+    context.barrier();
+} catch (const std::exception& error) {
+    std::fprintf(stderr, "crowd: %s\n", error.what());
+    return 1;
+}
