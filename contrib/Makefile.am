@@ -9,6 +9,13 @@ package/%: %D%/package/%.in Makefile
 	$(AM_V_GEN)$(MKDIR_P) package && sed -e 's|@VERSION[@]|$(VERSION)|' \
 	    -e "s|@INCLUDEDIR_FROM_LIBDIR[@]|$$(realpath -ms --relative-to='$(libdir)' '$(includedir)')|" $< >$@
 
+# bash loads a command's completion from the file of its name.
+completionsdir = $(datadir)/bash-completion/completions
+completions_DATA = package/ferry_info package/ferry_perf package/ferry_run
+CLEANFILES += $(completions_DATA)
+$(completions_DATA): %D%/package/completion.bash
+	$(AM_V_GEN)$(MKDIR_P) package && cp -f $< $@
+
 include %D%/openmpi/Makefile.am
 
 EXTRA_DIST += %D%/gpu-bundle %D%/quickstart %D%/install-packages %D%/bench %D%/examples %D%/package %D%/softroce

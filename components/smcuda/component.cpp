@@ -40,7 +40,9 @@ constexpr ferry_parameter shared_copy_from =
                    .type = FERRY_PARAMETER_SIZE,
                    .level = 5,
                    .default_value = "32k",
-                   .help = "The size from which a target that is polling takes pieces of a copy by CMA; 0 means never"};
+                   .help =
+                       "The size from which a target that is polling takes pieces of a copy by CMA; between two heaps, "
+                       "twice that. 0 means never"};
 
 constexpr ferry_parameter expect_answers = kit::Parameter{
     .name = "expect_answers",
@@ -125,7 +127,7 @@ public:
         const bool uses_cma = scope.get<SingleCopy>(single_copy_mechanism) == cma;
         const std::size_t size =
             kit::ring::size_for(std::size_t{setup.local_processes} * setup.workers, scope.get<std::size_t>(ring_size),
-                                kit::ring::largest_between_cores);
+                                kit::ring::largest_between_cores());
         if (scope.get<bool>(allow_ptrace)) {
             prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
         }

@@ -89,31 +89,42 @@ ferry_status Endpoint::reserve_slowly(std::size_t size, void*& buffer) noexcept 
     });
 }
 
-ferry_status Endpoint::copy_across(CrossMemory::Direction direction, std::uint64_t address,
+ferry_status Endpoint::copy_across(CrossMemory::Direction direction, Remote::Place place,
                                    const ferry_btl_access& access) noexcept {
     const ferry_status status = kit::guard([&] {
-        if (access.key->memory_kind == FERRY_MEMORY_DEVICE) {
-            return sender_.device_copies.start(remote_, direction, address, access);
+        if (place.mapped == nullptr && access.key->memory_kind == FERRY_MEMORY_DEVICE) {
+            return sender_.device_copies.start(remote_, direction, place.address, access);
         }
-        return writer_ && !remote_.process().is_self() && shared_copy_.is_worthwhile(access.size)
-                   ? share_copy(direction, address, access)
-                   : remote_.cross_memory().copy(direction, address, access.local, access.size);
+        // A helper that needed CMA where this end does not would only hold it up.
+        const bool can_help = writer_ && !remote_.process().is_self() &&
+                              (place.mapped != nullptr ? sender_.segment.shows(access.local, access.size)
+                                                       : remote_.cross_memory().allowed());
+        if (can_help && shared_copy_.is_worthwhile(access.size)) {
+            return share_copy(direction, place, access);
+        }
+        if (place.mapped == nullptr) {
+            return remote_.cross_memory().copy(direction, place.address, access.local, access.size);
+        }
+        copy_mapped(direction, place.mapped, access.local, access.size);
+        return FERRY_DONE;
     });
     kit::complete_stores(access.flags);
     return status;
 }
 
-ferry_status Endpoint::share_copy(CrossMemory::Direction direction, std::uint64_t address,
+ferry_status Endpoint::share_copy(CrossMemory::Direction direction, Remote::Place place,
                                   const ferry_btl_access& access) {
     sender_.being_helped.reserve(sender_.being_helped.size() + 1);
-    shared_copy_.publish(ring_->copy, direction, address, access.local, access.size);
+    const std::uint64_t address = place.mapped != nullptr ? remote_.address_of(place) : place.address;
+    shared_copy_.publish(ring_->copy, direction, address, place.mapped, access.local, access.size);
     remote_.door(worker_).bell |= bell_bit(claimed_.number);
     shared_copy_.work();
     // Only an answer that is given now lets ferry emulate instead.
-    if (!remote_.cross_memory().allowed()) {
+    const bool denied = place.mapped == nullptr && !remote_.cross_memory().allowed();
+    if (denied) {
         await_helper();
     }
-    if (!shared_copy_.awaits_helper() || !remote_.cross_memory().allowed()) {
+    if (denied || !shared_copy_.awaits_helper()) {
         return shared_copy_.finish();
     }
     shared_copy_token_ = access.token;
@@ -122,7 +133,7 @@ ferry_status Endpoint::share_copy(CrossMemory::Direction direction, std::uint64_
 }
 
 bool Endpoint::help(CopyOffer& offer) {
-    const bool helped = smcuda::help(offer, remote_.cross_memory());
+    const bool helped = smcuda::help(offer, sender_.segment, remote_);
     if (helped) {
         wake_peer();
     }

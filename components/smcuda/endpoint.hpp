@@ -53,8 +53,8 @@ public:
             status < 0) [[unlikely]] {
             return status;
         }
-        if (place.mapped == nullptr) {
-            return copy_across(CrossMemory::Direction::to_peer, place.address, access);
+        if (place.mapped == nullptr || access.size >= shared_copy_.smallest_between_heaps()) {
+            return copy_across(CrossMemory::Direction::to_peer, place, access);
         }
         kit::copy(place.mapped, access.local, access.size);
         kit::complete_stores(access.flags);
@@ -68,8 +68,8 @@ public:
             status < 0) [[unlikely]] {
             return status;
         }
-        if (place.mapped == nullptr) {
-            return copy_across(CrossMemory::Direction::from_peer, place.address, access);
+        if (place.mapped == nullptr || access.size >= shared_copy_.smallest_between_heaps()) {
+            return copy_across(CrossMemory::Direction::from_peer, place, access);
         }
         kit::copy(access.local, place.mapped, access.size);
         return FERRY_DONE;
@@ -107,6 +107,9 @@ public:
 
     [[nodiscard]] Remote& remote() const { return remote_; }
     [[nodiscard]] const kit::RingWriter& writer() const { return writer_; }
+    [[nodiscard]] bool leads_to(std::uint64_t id, std::uint32_t worker) const {
+        return remote_.address().id == id && worker_ == worker;
+    }
     [[nodiscard]] bool refused_by_peer() const { return ring_ != nullptr && ring_->refused != 0; }
     /// Gives its link, and lets go of its ring.
     void* retire();
@@ -123,9 +126,9 @@ private:
     void await_helper() const;
     ferry_status send_slowly(std::uint32_t tag, const void* data, std::size_t size) noexcept;
     ferry_status reserve_slowly(std::size_t size, void*& buffer) noexcept;
-    ferry_status copy_across(CrossMemory::Direction direction, std::uint64_t address,
+    ferry_status copy_across(CrossMemory::Direction direction, Remote::Place place,
                              const ferry_btl_access& access) noexcept;
-    ferry_status share_copy(CrossMemory::Direction direction, std::uint64_t address, const ferry_btl_access& access);
+    ferry_status share_copy(CrossMemory::Direction direction, Remote::Place place, const ferry_btl_access& access);
     void open_ring();
 
     RingHeader* ring_ = nullptr;

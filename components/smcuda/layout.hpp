@@ -28,9 +28,16 @@ struct Address {
     std::uint64_t header_address;  // in the owner, for trying CMA; 0 if it does not want CMA
 };
 
+/// `size` is stored last.
 struct Arena {
+    [[nodiscard]] bool holds(std::uint64_t start, std::uint64_t length) const {
+        const std::uint64_t whole = size.load(std::memory_order_acquire);
+        return whole != 0 && kit::check_access(whole, 0, start - address, length, 0) == FERRY_DONE;
+    }
+
     std::uint64_t file_offset;
-    std::uint64_t size;
+    std::uint64_t address;  // in the owner
+    std::atomic<std::uint64_t> size;
 };
 
 inline constexpr std::uint32_t most_arenas = 32;

@@ -83,8 +83,9 @@ int Receiver::admit_new_rings() {
             hot_.reserve(most_hot);
             const std::uint64_t number = next_to_admit_ - 1;
             kit::Mapping slot = segment_.map_ring(number);
-            next_to_admit_ = slot.at<RingHeader>()->older_ring;
+            const std::uint64_t older = slot.at<RingHeader>()->older_ring;
             events += admit(std::move(slot), number);
+            next_to_admit_ = older;
         }
     } catch (const std::exception& problem) {
         // check() tries again.
@@ -95,6 +96,8 @@ int Receiver::admit_new_rings() {
 
 int Receiver::admit(kit::Mapping slot, std::uint64_t number) {
     RingHeader& ring = *slot.at<RingHeader>();
+    std::vector<Inlet*>& same_bit = by_bell_bit_.at(number % by_bell_bit_.size());
+    same_bit.reserve(same_bit.size() + 1);  // so that a failure leaves nothing half done
     void* link = nullptr;
     const ferry_status status =
         upcalls_.accept(upcalls_.port, ring.address.data(),
@@ -102,12 +105,19 @@ int Receiver::admit(kit::Mapping slot, std::uint64_t number) {
     if (link == nullptr) {
         ring.refused = 1;
         socket_.wake(ring.sender_id, ring.sender_worker);
+        // No answer can come from it now.
+        for (const auto& [its_link, way] : ways_back_) {
+            if (way != nullptr && way->leads_to(ring.sender_id, ring.sender_worker)) {
+                upcalls_.failed(its_link, 0, "this process had to turn its messages away, and has printed why");
+                return 1;
+            }
+        }
         return 0;
     }
     const kit::RingReader reader{ring.control, segment_.layout().records(slot)};
     Inlet& inlet = inlets_.emplace_back(
         Inlet{reader, link, ways_back_[link], 0, std::move(slot), number, ring.sender_id, ring.sender_worker});
-    by_bell_bit_.at(number % by_bell_bit_.size()).push_back(&inlet);
+    same_bit.push_back(&inlet);
     if (status != FERRY_ERR_PEER_FAILED) {
         door_.bell |= bell_bit(number);  // its own may have been answered while it was still unknown
         return 0;

@@ -80,12 +80,31 @@ ferry_status Remote::read_device_entry(const ferry_btl_key& key, DeviceEntry& en
     return region.stamp == key.stamp ? FERRY_DONE : no_such_region();
 }
 
+std::byte* Remote::mapping_of(std::uint64_t address, std::uint64_t size) noexcept {
+    for (std::uint32_t index = 0; index < most_arenas; ++index) {
+        if (const Arena& arena = header().arenas[index]; arena.holds(address, size)) {
+            const std::uint64_t offset = address - arena.address;
+            const bool is_mapped = offset + size < arenas_[index].end || map_arena(index, offset + size) == FERRY_DONE;
+            return is_mapped ? arenas_[index].mapping.data() + offset : nullptr;
+        }
+    }
+    return nullptr;
+}
+
+std::uint64_t Remote::address_of(const Place& place) const noexcept {
+    std::uint32_t index = 0;
+    while (arenas_[index].end == 0 || arenas_[index].mapping.data() != place.mapped - place.address) {
+        ++index;
+    }
+    return header().arenas[index].address + place.address;
+}
+
 ferry_status Remote::map_arena(std::uint32_t arena, std::uint64_t needed) noexcept {
     return kit::guard([&] {
         const std::scoped_lock lock{mutex_};
         MappedArena& mapped = arenas_.at(arena);
         if (!mapped.mapping) {
-            const Arena where = header().arenas.at(arena);
+            const Arena& where = header().arenas.at(arena);
             mapped.mapping = {process_.open_file(header().heap).get(), where.file_offset, where.size, MAP_NORESERVE};
             mapped.end = where.size + 1;
         }

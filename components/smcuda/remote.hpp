@@ -73,6 +73,11 @@ public:
         return FERRY_DONE;
     }
 
+    /// Where memory of its heap lies here; null for other memory.
+    [[nodiscard]] std::byte* mapping_of(std::uint64_t address, std::uint64_t size) noexcept;
+    /// The reverse, for a place that locate() has mapped.
+    [[nodiscard]] std::uint64_t address_of(const Place& place) const noexcept;
+
     /// For a key that locate() has accepted.
     ferry_status read_device_entry(const ferry_btl_key& key, DeviceEntry& entry);
 

@@ -40,6 +40,12 @@ void Segment::release_ring(std::uint64_t ring) const {
     kit::release_shared(file_.get(), layout_.ring_offset(ring), layout_.slot_size);
 }
 
+bool Segment::shows(const void* memory, std::uint64_t size) const {
+    return std::ranges::any_of(header().arenas, [&](const Arena& arena) {
+        return arena.holds(reinterpret_cast<std::uintptr_t>(memory), size);
+    });
+}
+
 void Segment::publish(const ferry_btl_region& region) {
     const ferry_btl_key& key = *region.key;
     const bool on_heap = region.file >= 0;
@@ -59,7 +65,10 @@ void Segment::publish(const ferry_btl_region& region) {
         if (header().heap.inode == 0) {
             header().heap = kit::FileName::of(region.file);
         }
-        header().arenas.at(region.arena) = {region.arena_offset, region.arena_size};
+        Arena& arena = header().arenas.at(region.arena);
+        arena.file_offset = region.arena_offset;
+        arena.address = key.address - region.offset;
+        arena.size = region.arena_size;
     }
     const bool on_device = key.memory_kind == FERRY_MEMORY_DEVICE;
     if (on_device) {

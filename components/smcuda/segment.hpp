@@ -24,6 +24,9 @@ public:
 
     void release_ring(std::uint64_t ring) const;
 
+    /// Whether the memory lies in an arena of the heap that neighbours can map.
+    [[nodiscard]] bool shows(const void* memory, std::uint64_t size) const;
+
     // The host makes these two calls one at a time.
     void publish(const ferry_btl_region& region);
     void withdraw(const ferry_btl_key& key) const { table_.at<RegionEntry>()[key.slot].stamp = 0; }

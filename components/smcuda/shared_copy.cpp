@@ -4,6 +4,8 @@
 #include <chrono>
 #include <utility>
 
+#include "remote.hpp"
+
 namespace ferry::smcuda {
 namespace {
 
@@ -25,17 +27,22 @@ bool claim(CopyOffer& offer) {
 
 }  // namespace
 
-bool help(CopyOffer& offer, CrossMemory& initiator) {
-    if (!initiator.allowed() || offer.help_failed != 0 || !claim(offer)) {
+bool help(CopyOffer& offer, const Segment& own, Remote& initiator) {
+    if ((!offer.between_heaps && !initiator.cross_memory().allowed()) || offer.help_failed != 0 || !claim(offer)) {
         return false;
     }
-    const std::uint64_t size = offer.size;
-    const std::uint64_t start = std::min(size, (pieces_in(size) - 1 - offer.helped) * piece_of(size));
-    const ferry_status status = kit::guard([&] {
-        return initiator.copy(offer.direction == Direction::to_peer ? Direction::from_peer : Direction::to_peer,
-                              offer.at_initiator + start, reinterpret_cast<void*>(offer.at_target + start),
-                              std::min(piece_of(size), size - start));
-    });
+    const std::uint64_t start = std::min(offer.size, (pieces_in(offer.size) - 1 - offer.helped) * piece_of(offer.size));
+    const std::uint64_t size = std::min(piece_of(offer.size), offer.size - start);
+    const Direction direction = offer.direction == Direction::to_peer ? Direction::from_peer : Direction::to_peer;
+    const std::uint64_t theirs = offer.at_initiator + start;
+    auto* const ours = reinterpret_cast<std::byte*>(offer.at_target + start);
+    ferry_status status = FERRY_DONE;
+    if (std::byte* const mapped =
+            offer.between_heaps && own.shows(ours, size) ? initiator.mapping_of(theirs, size) : nullptr) {
+        copy_mapped(direction, mapped, ours, size);
+    } else {
+        status = kit::guard([&] { return initiator.cross_memory().copy(direction, theirs, ours, size); });
+    }
     if (status != FERRY_DONE) {
         offer.help_failed = 1;
     }
@@ -44,14 +51,17 @@ bool help(CopyOffer& offer, CrossMemory& initiator) {
 }
 
 bool SharedCopy::is_worthwhile(std::uint64_t size) {
-    if (size < smallest_ || under_way() || !target_.allowed()) {
+    if (size < smallest_ || under_way()) {
         return false;
     }
     to_skip_ -= to_skip_ != 0 ? 1 : 0;
     return to_skip_ == 0 || size >= largest_piece;
 }
 
-void SharedCopy::publish(CopyOffer& offer, Direction direction, std::uint64_t remote, void* local, std::uint64_t size) {
+void SharedCopy::publish(CopyOffer& offer, Direction direction, std::uint64_t remote, std::byte* mapped, void* local,
+                         std::uint64_t size) {
+    mapped_ = mapped;
+    offer.between_heaps.store(mapped != nullptr, std::memory_order_relaxed);
     offer_ = &offer;
     offer.direction = direction_ = direction;
     offer.at_target = remote_ = remote;
@@ -95,6 +105,10 @@ ferry_status SharedCopy::finish() {
 }
 
 ferry_status SharedCopy::copy(std::uint64_t from, std::uint64_t to) {
+    if (mapped_ != nullptr) {
+        copy_mapped(direction_, mapped_ + from, local_ + from, to - from);
+        return FERRY_DONE;
+    }
     return kit::guard([&] { return target_.copy(direction_, remote_ + from, local_ + from, to - from); });
 }
 

@@ -1,7 +1,9 @@
-// A large copy by CMA, which both ends work at. The initiator takes pieces from the front and offers them all; a target
-// that happens to be polling takes some from the back. One that is busy takes none, and so delays nothing.
+// A large copy which both ends work at, by CMA or between their heaps. The initiator takes pieces from the front and
+// offers them all; a target that happens to be polling takes some from the back. One that is busy takes none, and so
+// delays nothing.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 
 #include "cross_memory.hpp"
@@ -18,23 +20,37 @@ struct alignas(128) CopyOffer {
     std::uint64_t at_initiator;
     std::uint64_t at_target;
     std::uint64_t size;
+    std::atomic<bool> between_heaps;
 };
 
+inline void copy_mapped(CrossMemory::Direction direction, void* theirs, void* ours, std::uint64_t size) {
+    const bool outwards = direction == CrossMemory::Direction::to_peer;
+    kit::copy(outwards ? theirs : ours, outwards ? ours : theirs, size);
+}
+
+class Remote;
+class Segment;
+
 /// The target's part. It takes one piece at most, so that a poll stays short, and says whether it did.
-bool help(CopyOffer& offer, CrossMemory& initiator);
+bool help(CopyOffer& offer, const Segment& own, Remote& initiator);
 
 /// The initiator's part: one copy at a time.
 class SharedCopy {
 public:
     /// With `smallest` 0, nothing is shared.
     SharedCopy(CrossMemory& target, std::uint64_t smallest)
-        : target_{target}, smallest_{smallest != 0 ? smallest : UINT64_MAX} {}
+        : target_{target},
+          smallest_{smallest != 0 ? smallest : UINT64_MAX},
+          smallest_between_heaps_{std::max(smallest_, 2 * smallest)} {}
 
+    /// A copy between heaps needs no system call, so it takes more bytes to be worth the exchange of words.
+    [[nodiscard]] std::uint64_t smallest_between_heaps() const { return smallest_between_heaps_; }
     /// Whether to offer this one. A target that has not helped lately is seldom asked, since a piece costs a system
     /// call.
     bool is_worthwhile(std::uint64_t size);
-    void publish(CopyOffer& offer, CrossMemory::Direction direction, std::uint64_t remote, void* local,
-                 std::uint64_t size);
+    /// `mapped` is where `remote` lies here, for a copy between heaps; otherwise null.
+    void publish(CopyOffer& offer, CrossMemory::Direction direction, std::uint64_t remote, std::byte* mapped,
+                 void* local, std::uint64_t size);
     /// Copies the pieces that the target leaves, and gives it a moment to finish its own.
     void work();
 
@@ -50,10 +66,12 @@ private:
 
     CrossMemory& target_;
     std::uint64_t smallest_;
+    std::uint64_t smallest_between_heaps_;
     CopyOffer* offer_ = nullptr;
     // The peer could overwrite those in the offer.
     CrossMemory::Direction direction_{};
     std::uint64_t remote_ = 0;
+    std::byte* mapped_ = nullptr;
     std::byte* local_ = nullptr;
     std::uint64_t size_ = 0;
     std::uint64_t copied_ = 0;  // from the front

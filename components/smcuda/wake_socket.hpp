@@ -1,5 +1,8 @@
 #pragma once
 
+#include <array>
+#include <charconv>
+
 #include <ferry/kit/posix.hpp>
 
 namespace ferry::smcuda {
@@ -35,8 +38,12 @@ public:
 
 private:
     static int create() { return socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0); }
+    // With no allocation, since waking must not fail.
     static kit::SocketName name_of(std::uint64_t id, std::uint32_t worker) {
-        return kit::SocketName{"ferry-" + std::to_string(id) + "-" + std::to_string(worker)};
+        std::array<char, 40> name{"ferry-"};
+        char* const end = std::to_chars(&name[6], &name[26], id).ptr;
+        *end = '-';
+        return kit::SocketName{{name.data(), std::to_chars(end + 1, &name.back(), worker).ptr}};
     }
 
     kit::Descriptor socket_{create(), "cannot create a socket"};

@@ -56,10 +56,12 @@ ferry_status ferry_tag_sendv(ferry_worker* worker, ferry_peer peer, uint64_t tag
                 [=] { return worker->protocols.sender.send(peer, tag, list_of(segments, count), flags, completion); });
 }
 
-ferry_status ferry_tag_receive(ferry_worker* worker, const ferry_filter* filter, void* buffer, size_t size,
-                               ferry_envelope* envelope, ferry_completion* completion) {
-    const ferry_segment whole{buffer, size};
-    return ferry_tag_receivev(worker, filter, &whole, 1, envelope, completion);
+[[gnu::flatten]] ferry_status ferry_tag_receive(ferry_worker* worker, const ferry_filter* filter, void* buffer,
+                                                size_t size, ferry_envelope* envelope, ferry_completion* completion) {
+    return call(worker, [=] {
+        const ferry_segment whole{buffer, size};
+        return worker->protocols.receiver.receive(required(filter, "filter"), {&whole, 1}, envelope, completion);
+    });
 }
 
 ferry_status ferry_tag_receivev(ferry_worker* worker, const ferry_filter* filter, const ferry_segment* segments,

@@ -209,8 +209,8 @@ ferry_status ferry_direct_pointer(ferry_worker* worker, const ferry_key* key, vo
     });
 }
 
-ferry_status ferry_counters(const ferry_worker* worker, void (*visit)(void* arg, const ferry_counter* counter),
-                            void* arg) {
+ferry_status ferry_worker_counters(const ferry_worker* worker, void (*visit)(void* arg, const ferry_counter* counter),
+                                   void* arg) {
     if (visit == nullptr) {
         return null_argument("visit");
     }

@@ -105,6 +105,7 @@ void Links::reached(Link& link, const void* endpoint, ferry_status status) {
 Link& Links::add(ferry_peer peer, std::uint64_t owner) {
     by_rank_.resize(std::max<std::size_t>(ranks_, peer.rank + 1));
     ranks_ = by_rank_.size();
+    condemned_.reserve(std::bit_ceil(links_.size() + 1));
     Link& link = links_.emplace_back();
     link.peer = peer;
     link.owner = owner;
@@ -207,14 +208,28 @@ Lane& Links::add_lane(Link& link, const Contact& contact) {
     return link.other_lanes.back();
 }
 
-void Links::condemn(Link& link, Error failure, bool raise) {
+void Links::condemn(Link& link, Error failure, bool raise) noexcept {
     if (!link.failure) {
         link.failure = std::move(failure);
     }
     link.shortcuts = &no_shortcuts;
     link.update_clearance();
-    condemned_.push_back({&link, raise && !link.failure_raised});
+    put_back({&link, raise && !link.failure_raised});
     link.failure_raised = link.failure_raised || raise;
+}
+
+void Links::put_back(Sentence sentence) noexcept {
+    if (const auto same = std::ranges::find(condemned_, sentence.link, &Sentence::link); same != condemned_.end()) {
+        same->raise = same->raise || sentence.raise;
+    } else {
+        condemned_.push_back(sentence);
+    }
+}
+
+Links::Sentence Links::take_condemned() noexcept {
+    const Sentence oldest = condemned_.front();
+    condemned_.erase(condemned_.begin());
+    return oldest;
 }
 
 void Links::disconnect(Link& link) {
@@ -230,10 +245,11 @@ void Links::disconnect(Link& link) {
 
 void Links::condemn(Link& link, ferry_status status) noexcept {
     const bool was_alive = !link.failure;
+    Error failure = out_of_memory_;
     support::guard([&] {
-        condemn(link, error(status, "the connection to {} is broken: {}", describe(link.peer), support::last_error()),
-                true);
+        failure = error(status, "the connection to {} is broken: {}", describe(link.peer), support::last_error());
     });
+    condemn(link, failure, true);
     if (was_alive) {
         disconnect(link);
     }

@@ -67,7 +67,7 @@ public:
 
     /// From now on the link refuses everything. Progress then ends what is under way on it, and with `raise`
     /// tells the error handler.
-    void condemn(Link& link, Error failure, bool raise);
+    void condemn(Link& link, Error failure, bool raise) noexcept;
     /// Condemns it with the error that a call on it has just returned, and disconnects.
     void condemn(Link& link, ferry_status status) noexcept;
 
@@ -86,7 +86,11 @@ public:
             return !one.link->other_lanes.empty() || one.link->route == nullptr;
         });
     }
-    std::vector<Sentence> take_condemned() { return std::exchange(condemned_, {}); }
+    [[nodiscard]] std::size_t condemned_count() const { return condemned_.size(); }
+    /// The oldest; there must be one.
+    Sentence take_condemned() noexcept;
+    /// For one whose burial could not be finished.
+    void put_back(Sentence sentence) noexcept;
 
     [[nodiscard]] std::deque<Link>& all() { return links_; }
     [[nodiscard]] Directory& directory() const { return directory_; }
@@ -104,7 +108,9 @@ private:
 
     std::size_t ranks_ = 0;  // by_rank_.size(), without the subtraction
     std::vector<Link*> by_rank_;
+    // Failing a link must not need memory, so this has room for all, and there is an error in reserve.
     std::vector<Sentence> condemned_;
+    Error out_of_memory_{FERRY_ERR_RESOURCE, "the connection is broken: out of memory"};
     bool closed_ = false;
     Worker& worker_;
     Directory& directory_;

@@ -67,12 +67,15 @@ ferry_btl_upcalls Worker::upcalls(bool checksums) {
             return;
         }
         link.finished = finished != 0;
-        support::guard([&] {
+        const ferry_status status = support::guard([&] {
             const std::string text = link.finished
                                          ? fmt::format("rank {} has finished: it destroyed its context", link.peer.rank)
                                          : fmt::format("rank {} has failed: {}", link.peer.rank, reason);
             link.worker->links.condemn(link, {FERRY_ERR_PEER_FAILED, text}, !link.finished);
         });
+        if (status < 0) {
+            link.worker->links.condemn(link, FERRY_ERR_PEER_FAILED);
+        }
     };
     table.reached = [](void* arg, void* endpoint, ferry_status status) {
         Link& link = *static_cast<Link*>(arg);
@@ -123,7 +126,7 @@ int Worker::do_chores(bool ports_quiet) noexcept {
     if (links.any_condemned() && !reporter.postponing() &&
         (ports_quiet || !links.any_condemned_with_news() || ++burials_put_off_ > most_polls_before_burial)) {
         burials_put_off_ = 0;
-        support::guard([&] { bury_condemned(); });
+        bury_condemned();
         ++events;
     }
     events += copier.poll();
@@ -132,17 +135,24 @@ int Worker::do_chores(bool ports_quiet) noexcept {
     return events + (layer_needs_room ? layer_->resume() : 0);
 }
 
-void Worker::bury_condemned() {
-    for (const auto [link, raise] : links.take_condemned()) {
-        if (!link->other_lanes.empty()) {
-            Links::disconnect(*link);
+void Worker::bury_condemned() noexcept {
+    for (std::size_t left = links.condemned_count(); left != 0; --left) {
+        const Links::Sentence sentence = links.take_condemned();
+        if (support::guard([&] { bury(*sentence.link, sentence.raise); }) < 0) {
+            links.put_back(sentence);
         }
-        outbox.abort(*link);
-        layer_->abort(*link);
-        watches.announce_end(*link);
-        if (raise && link->failure) {
-            reporter.raise(link->peer, *link->failure);
-        }
+    }
+}
+
+void Worker::bury(Link& link, bool raise) {
+    if (!link.other_lanes.empty()) {
+        Links::disconnect(link);
+    }
+    outbox.abort(link);
+    layer_->abort(link);
+    watches.announce_end(link);
+    if (raise && link.failure) {
+        reporter.raise(link.peer, *link.failure);
     }
 }
 

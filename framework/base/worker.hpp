@@ -103,7 +103,8 @@ private:
     int catch_up() noexcept;
     int check() noexcept;
     int do_chores(bool ports_quiet) noexcept;
-    void bury_condemned();
+    void bury_condemned() noexcept;
+    void bury(Link& link, bool raise);
     [[nodiscard]] bool is_busy_with(const Link& link) const;
 
     bool polling_ = false;

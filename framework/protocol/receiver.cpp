@@ -25,35 +25,26 @@ Receiver::Receiver(Channels& channels) : worker_{channels.worker}, channels_{cha
 
 // ---- The user's side ----
 
-// For a filter that has found nothing. Making contact is what lets the source's end be noticed.
-[[gnu::always_inline]] inline void Receiver::check_source(const ferry_filter& filter) {
-    if (closed_) [[unlikely]] {
+void Receiver::check_source_slowly(const ferry_filter& filter) {
+    if (closed_) {
         throw Error{FERRY_ERR_CANCELLED, "the worker is being destroyed"};
-    }
-    if (filter.source.rank == FERRY_ANY_RANK) {
-        return;
     }
     Link* link = worker_.links.find(filter.source);
     link = link != nullptr ? link : &worker_.links.listen_to(filter.source);
-    if (link->failure && channels_.of(*link).aborted) [[unlikely]] {
+    if (link->failure && channels_.of(*link).aborted) {
         support::check(link->refuse());
     }
 }
 
-ferry_status Receiver::receive(const ferry_filter& filter, Segments segments, ferry_envelope* envelope,
-                               ferry_completion* completion) {
-    if (Arrival* const arrival = unexpected_.oldest() != nullptr ? unexpected_.find(filter) : nullptr) {
-        Receive& receive = intake_.create(segments, envelope);
-        unexpected_.remove(*arrival);
-        return take_waiting(receive, *arrival, completion);
+std::optional<ferry_status> Receiver::receive_waiting(const ferry_filter& filter, Segments segments,
+                                                      ferry_envelope* envelope, ferry_completion* completion) {
+    Arrival* const arrival = unexpected_.find(filter);
+    if (arrival == nullptr) {
+        return std::nullopt;
     }
-    check_source(filter);
     Receive& receive = intake_.create(segments, envelope);
-    receive.filter = filter;
-    posted_.add(receive);
-    receive.stage = Receive::Stage::posted;
-    base::Reporter::begin(receive.completion = completion);
-    return FERRY_POSTED;
+    unexpected_.remove(*arrival);
+    return take_waiting(receive, *arrival, completion);
 }
 
 ferry_status Receiver::probe(const ferry_filter& filter, ferry_envelope* envelope, std::uint64_t* ticket) {

@@ -32,8 +32,22 @@ public:
     Receiver(const Receiver&) = delete;
     Receiver& operator=(const Receiver&) = delete;
 
-    ferry_status receive(const ferry_filter& filter, Segments segments, ferry_envelope* envelope,
-                         ferry_completion* completion);
+    [[gnu::always_inline]] ferry_status receive(const ferry_filter& filter, Segments segments, ferry_envelope* envelope,
+                                                ferry_completion* completion) {
+        if (unexpected_.oldest() != nullptr) {
+            if (const std::optional<ferry_status> status = receive_waiting(filter, segments, envelope, completion)) {
+                return *status;
+            }
+        }
+        check_source(filter);
+        Receive& receive = intake_.create(segments, envelope);
+        receive.filter = filter;
+        posted_.add(receive);
+        receive.stage = Receive::Stage::posted;
+        base::Reporter::begin(receive.completion = completion);
+        return FERRY_POSTED;
+    }
+
     ferry_status probe(const ferry_filter& filter, ferry_envelope* envelope, std::uint64_t* ticket);
     ferry_status redeem(std::uint64_t ticket, Segments segments, ferry_completion* completion);
     /// Returns how many receives had not matched.
@@ -51,7 +65,19 @@ public:
     [[nodiscard]] std::deque<Receive>& records() { return intake_.records(); }
 
 private:
-    void check_source(const ferry_filter& filter);
+    // For a filter that has found nothing. Making contact is what lets the source's end be noticed.
+    [[gnu::always_inline]] void check_source(const ferry_filter& filter) {
+        const base::Link* const link = worker_.links.find(filter.source);
+        if (closed_ || (link != nullptr ? link->failure.has_value() : filter.source.rank != FERRY_ANY_RANK))
+            [[unlikely]] {
+            check_source_slowly(filter);
+        }
+    }
+
+    void check_source_slowly(const ferry_filter& filter);
+    /// Nothing if no message that waits is accepted.
+    std::optional<ferry_status> receive_waiting(const ferry_filter& filter, Segments segments, ferry_envelope* envelope,
+                                                ferry_completion* completion);
     ferry_status take_waiting(Receive& receive, Arrival& arrival, ferry_completion* completion) noexcept;
     ferry_status unpack(Receive& receive, Arrival& arrival) noexcept;
     ferry_status join(Receive& receive, Arrival& arrival) noexcept;

@@ -30,7 +30,7 @@ TEST_CASE("a NULL argument is an error that names it") {
     check_null(ferry_put_strided(worker, &key, 0, &key, nullptr, 0, nullptr), "shape");
     check_null(ferry_put_notify(worker, &key, 0, &key, 8, nullptr, nullptr), "notice");
     check_null(ferry_route_query(context.native(), 0, 0, 0, nullptr), "route");
-    check_null(ferry_counters(worker, nullptr, nullptr), "visit");
+    check_null(ferry_worker_counters(worker, nullptr, nullptr), "visit");
     CHECK(ferry_context_destroy(nullptr) == FERRY_DONE);
     CHECK(ferry_worker_destroy(nullptr) == FERRY_DONE);
     CHECK(ferry_free(context.native(), nullptr) == FERRY_DONE);

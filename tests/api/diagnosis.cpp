@@ -66,15 +66,17 @@ TEST_CASE("a report gives each peer's counts, credits and oldest operations") {
     CHECK(
         first.report() ==
         "rank 0 -> anyone: waits for a message with tag 0xcd\n"
-        "rank 0 -> rank 1: smcuda, packets sent 4, received 0, credits free 7 and 7 of 8: waits for the get of 8 bytes "
+        "rank 0 -> rank 1: smcuda, packets sent 6, received 0, credits free 7 and 7 of 8: waits for the get of 8 bytes "
         "at offset 16; answers to 1 of its requests; it to receive 8 bytes with tag 0x5, and 1 more; a message with "
         "tag 0xab");
     while (first.try_send(1, note, memory) == Post::done) {
     }
     check_contains(first.report(), "waits for room for messages; the get");
 
-    CHECK(second.try_tag_receive({0, 5}, word, all) == Post::posted);
-    CHECK(second.try_tag_receive({0, 6}, word, all) == Post::posted);
+    Completion received;
+    for (const std::uint64_t tag : {5, 6}) {
+        CHECK(second.try_tag_receive({any_source, tag}, word, received) == Post::posted);
+    }
     run_both(first, second, [&] { return all.outstanding() == 0; });
     CHECK((first.cancel(from_second) && first.cancel(from_anyone)));
     run_both(first, second, [&] { return first.report().ends_with("8 and 8 of 8: nothing is pending"); });

@@ -4,7 +4,12 @@
 #include "faults/family.hpp"
 
 // AddressSanitizer needs its own operator new.
-#ifndef __SANITIZE_ADDRESS__
+#if defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define SANITIZED
+#endif
+#endif
+#if !defined(SANITIZED) && !defined(__SANITIZE_ADDRESS__)
 
 using namespace ferry;
 using namespace ferry::test;
@@ -20,6 +25,11 @@ auto short_of_memory(std::minstd_rand& random, Call call) {
     const auto result = call();
     dice = nullptr;
     return result;
+}
+
+// A peer that cannot be let in is lost.
+bool is_expected(ferry_status status) {
+    return status >= 0 || status == FERRY_ERR_RESOURCE || status == FERRY_ERR_PEER_FAILED;
 }
 
 }  // namespace
@@ -61,14 +71,14 @@ TEST_CASE("with one credit and allocations that fail, each emulated operation is
             posted += status == FERRY_POSTED ? 1 : 0;
             const ferry_status end =
                 short_of_memory(random, [&] { return ferry_wait(worker, &completion, patience.count()); });
-            REQUIRE((status >= 0 || status == FERRY_ERR_RESOURCE));
-            REQUIRE((end == FERRY_DONE || end == FERRY_ERR_RESOURCE));
+            CAPTURE(status, end, ferry_last_error());
+            REQUIRE((is_expected(status) && is_expected(end)));
             added += kind == 2 && status == FERRY_POSTED && end == FERRY_DONE ? 1 : 0;
         }
         CHECK(ends == posted);
         std::uint64_t total = 0;
         const Outcome reading = outcome_of([&] { return total = owner.wait(owner.fetch_add(target.counter, 0)); });
-        CHECK((reading.status == FERRY_ERR_RESOURCE || total == added));
+        CHECK((reading.status < 0 ? is_expected(reading.status) : total == added));
     }
     CHECK(refusals > 30);
 }

@@ -165,6 +165,7 @@ TEST_CASE("smcuda's native operations finish while the target is stopped, which 
 
 TEST_CASE("a target that stops while it helps with a copy holds up that copy alone", "[smcuda]") {
     const bool dies = GENERATE(false, true);
+    const Memory kind = GENERATE(Memory::host, Memory::heap);
     const Parameters with_rings{{"btl_smcuda_flags", "send,put,get,rdma-remote-completion"}};
     Child helper{{}, with_rings};
     Context context = make_context(with_rings);
@@ -173,8 +174,11 @@ TEST_CASE("a target that stops while it helps with a copy holds up that copy alo
     worker.on_error([](Peer, const Error&) {});
     helper.adopt(context);
     const std::vector<std::byte> payload = pattern(window_size, 1);
-    std::vector<std::byte> buffer(window_size);
-    worker.wait(worker.put(helper.host, payload));
+    const Storage storage{context, kind, window_size};
+    const std::span buffer = storage.bytes();
+    const Region shown_to_peers{context, buffer};
+    const Remote<> window = kind == Memory::heap ? helper.heap : helper.host;
+    worker.wait(worker.put(window, payload));
 
     // Until a stop happens to come between the helper's taking a piece and its saying so.
     Completion got;
@@ -192,14 +196,14 @@ TEST_CASE("a target that stops while it helps with a copy holds up that copy alo
         while (!stopped) {
             if (got.outstanding() == 0) {
                 buffer.back() = ~payload.back();
-                static_cast<void>(worker.try_get(helper.host, buffer, got));
+                static_cast<void>(worker.try_get(window, buffer, got));
             }
             worker.progress();
         }
         worker.progress();
     }
     std::vector<std::byte> other(window_size);
-    CHECK(worker.try_get(helper.host, other, got) == Post::done);
+    CHECK(worker.try_get(window, other, got) == Post::done);
     check_fails([&] { worker.wait(got, 20ms); }, FERRY_ERR_TIMEOUT);
     if (dies) {
         helper.end(SIGKILL);
@@ -207,6 +211,6 @@ TEST_CASE("a target that stops while it helps with a copy holds up that copy alo
     } else {
         helper.resume();
         worker.wait(got, patience);
-        CHECK(buffer == payload);
+        CHECK(same(buffer, payload));
     }
 }

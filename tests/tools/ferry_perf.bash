@@ -9,7 +9,7 @@ perf() { expect 0 ferry_run -n "$1" ferry_perf "${@:2}" --verify --json --iterat
 test_every_test_runs_verified_on_one_two_and_three_ranks() {
     local ranks name memory
     for ranks in 1 2 3; do
-        for name in am_lat am_rate request_lat alltoall tag_lat tag_rate tag_bw long_lat npam_lat put_lat put_bw get_lat get_bw copy_bw; do
+        for name in am_lat am_rate request_lat alltoall ring_lat idle_lat tag_lat tag_rate tag_bw long_lat npam_lat put_lat put_bw get_lat get_bw copy_bw; do
             memory=heap
             ((ranks == 2)) && memory=ferry
             perf $ranks $name --size 0,13,70k --memory $memory
@@ -18,6 +18,12 @@ test_every_test_runs_verified_on_one_two_and_three_ranks() {
         done
         perf $ranks fadd_lat --size 4,8
     done
+}
+
+test_only_the_tag_tests_rewrite_their_source() {
+    expect 0 ferry_run -n 2 ferry_perf tag_lat --size 0,1M --iterations 5 --rewrite
+    expect 2 ferry_perf put_bw --rewrite
+    contains err 'only the tag tests'
 }
 
 test_it_reports_what_carried_the_payload() {

@@ -125,4 +125,47 @@ test_each_message_in_the_troubleshooting_page_is_one_that_ferry_gives() {
     done <messages
 }
 
+test_the_examples_in_the_manual_compile() {
+    sed -n '/^\.\\" C++/,/^\.fi/{s/^\.nf/{/;s/^\.fi/}/;/^\./d;s/\\-/-/g;p}' "$prefix"/share/man/man?/ferry* >blocks
+    equal "$(grep -c '^{$' blocks)" "$(cat "$prefix"/share/man/man?/ferry* | grep -c '^\.\\" C++')"
+    # A type with a member template cannot be local.
+    {
+        grep '^#include' blocks
+        sed -n '/^struct/,/^};/p' blocks
+        echo 'std::size_t encode_into(std::span<std::byte>);'
+        echo 'void f(ferry::Worker& worker, ferry::Rank rank, ferry::HandlerId id, ferry::Remote<> remote, ferry::Remote<int> counter,'
+        echo '       ferry::Bytes bytes, ferry::Bytes values, std::span<int> buffer, int value, unsigned serial, bool done, Field field) {'
+        sed '/^#include/d;/^struct/,/^};/d' blocks
+        echo '}'
+    } >manual.cpp
+    expect 0 c++ -std=c++20 -fsyntax-only -I"$prefix/include" manual.cpp
+}
+
+test_the_program_in_the_readme_runs() {
+    sed -n '/^    #include/,/^    }$/p' "$FERRY_SOURCE/README" >tickets.cpp
+    expect 0 c++ -std=c++20 "${strict[@]}" tickets.cpp "${flags[@]}"
+    expect 0 ferry_run -n 4 ./a.out
+    equal "$(grep -o '[0-9]*$' out | sort | xargs)" "0 1 2 3"
+}
+
+test_bash_completes_options_parameters_and_their_values() {
+    # offers WORD...: for the last of them
+    offers() {
+        # shellcheck source=/dev/null
+        source "$prefix/share/bash-completion/completions/$1"
+        COMP_WORDS=("$@") COMP_CWORD=$(($# - 1))
+        "$(complete -p "$1" | grep -oP -- '-F \K\w+')"
+        echo "${COMPREPLY[*]}"
+    }
+    equal "$(offers ferry_info --cap)" --capabilities
+    equal "$(offers ferry_info --param btl sm)" smcuda
+    equal "$(offers ferry_run -n 2 --mca btl_base_cr)" btl_base_credits
+    equal "$(offers ferry_run --mca btl_base_protocol rend)" 'rendezvous-read rendezvous-write'
+    equal "$(offers ferry_run --mca btl self,sm)" self,smcuda
+    equal "$(offers ferry_run --mca btl_self_flags ^fe)" ^fetching-atomics
+    equal "$(offers ferry_run -n 2 ferry_pe)" ferry_perf
+    equal "$(offers ferry_run -n 2 --keep-going ferry_perf put_)" 'put_lat put_bw'
+    equal "$(offers ferry_perf get_bw --memory f)" ferry
+}
+
 run_cases "$@"

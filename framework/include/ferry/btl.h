@@ -22,7 +22,6 @@ enum ferry_btl_flag {
     FERRY_BTL_GET = 0x4,
     FERRY_BTL_ATOMICS = 0x8000,
     FERRY_BTL_FETCHING_ATOMICS = 0x10000,
-
     FERRY_BTL_RDMA_REMOTE_COMPLETION = 0x800000
 };
 
@@ -157,7 +156,7 @@ typedef struct ferry_btl_device {
 typedef struct ferry_btl_setup {
     size_t struct_size;
     ferry_scope* scope;
-    uint64_t context_id; /* random, and never 0 */
+    uint64_t context_id; /* random, and never 0: the owner in keys, or for a network a secret of the component's own */
     uint32_t rank;
     uint32_t workers;
     uint32_t local_processes;                   /* on this node; 0 if unknown */

@@ -1,7 +1,13 @@
 /* ferry's C API. ferry(3) is its manual.
  *
- * A context, its heap and its regions may be used from any thread. A worker has one owner at a time.
- * Structs that begin with struct_size may grow: zero them, then set that field to their size. */
+ * These rules hold wherever a call states no other:
+ *   Threads    Any thread may make a call that takes a context or a region, at any time. Calls that take a worker come
+ *              from one thread at a time, unless it is FERRY_WORKER_LOCKED.
+ *   Ownership  ferry reads what a pointer leads to during the call, and keeps nothing of it. A call that "borrows"
+ *              keeps using a buffer after FERRY_POSTED, until the operation completes.
+ *   Handlers   Handlers and callbacks may make any call but those that "progress", which answer FERRY_ERR_MISUSE there.
+ *   Growth     A struct that begins with struct_size may grow: zero it, then set that field to its size. One that ferry
+ *              lends to a callback may grow at its end. All others are fixed. */
 #ifndef FERRY_FERRY_H
 #define FERRY_FERRY_H
 
@@ -26,6 +32,7 @@ enum {
 /* A time-out that never ends. One of 0 or less polls once. */
 #define FERRY_FOREVER INT64_MAX
 
+/* These two give constant strings. */
 FERRY_EXPORT const char* ferry_version(void);
 FERRY_EXPORT const char* ferry_status_name(ferry_status status);
 /* Explains this thread's latest error; valid until its next call into ferry. */
@@ -64,9 +71,11 @@ typedef struct ferry_context_options {
     void* log_arg;
 } ferry_context_options;
 
-/* Collective over the job, unless its bootstrap has no allgather. `options` may be NULL. */
+/* Collective over the job, unless its bootstrap has no allgather. `options` may be NULL. Its callbacks and their
+ * arguments must last as long as the context; `log` may be called by any thread, and must not call ferry. */
 FERRY_EXPORT ferry_status ferry_context_create(const ferry_context_options* options, ferry_context** context);
-/* Not collective. Releases the regions, leases and heap blocks that remain; refused while a worker exists. */
+/* Not collective. Releases the regions, leases and heap blocks that remain; refused while a worker exists. No other
+ * thread may be using the context. */
 FERRY_EXPORT ferry_status ferry_context_destroy(ferry_context* context);
 FERRY_EXPORT uint32_t ferry_rank(const ferry_context* context);
 FERRY_EXPORT uint32_t ferry_size(const ferry_context* context);
@@ -77,7 +86,8 @@ FERRY_EXPORT ferry_status ferry_address(const ferry_context* context, const void
  * ferry_size() on. Adding an address twice gives the same rank. */
 FERRY_EXPORT ferry_status ferry_add_peer(ferry_context* context, const void* address, size_t size, uint32_t* rank);
 
-/* Collectives for set-up. They progress worker 0 if this thread was the last to create or progress it. */
+/* Collectives for set-up, one at a time. They progress worker 0 if it is locked, or if this thread was the last to
+ * create or progress it. `all` has room for `size` bytes from each rank. */
 FERRY_EXPORT ferry_status ferry_barrier(ferry_context* context);
 FERRY_EXPORT ferry_status ferry_allgather(ferry_context* context, const void* mine, void* all, size_t size);
 
@@ -87,7 +97,8 @@ FERRY_EXPORT ferry_status ferry_parameter_query(const ferry_context* context, co
 
 /* ---- Memory ---- */
 
-/* Memory on the registered heap. `alignment` is a power of two, or 0 for a cache line. */
+/* Memory on the registered heap, which is the caller's until ferry_free(). `alignment` is a power of two, or 0 for a
+ * cache line. */
 FERRY_EXPORT ferry_status ferry_allocate(ferry_context* context, size_t size, size_t alignment, void** memory);
 /* Refused while a region lies in the block. */
 FERRY_EXPORT ferry_status ferry_free(ferry_context* context, void* memory);
@@ -107,6 +118,7 @@ FERRY_EXPORT ferry_status ferry_register(ferry_context* context, void* memory, s
 /* Accesses that begin afterwards are refused. One that is under way is not waited for, so let peers finish before
  * the memory is freed. */
 FERRY_EXPORT ferry_status ferry_deregister(ferry_region* region);
+/* It lives as long as the region; copy it to keep it. */
 FERRY_EXPORT const ferry_key* ferry_region_key(const ferry_region* region);
 /* The rank by which this context knows a key's owner, and the worker that serves the region. */
 FERRY_EXPORT ferry_status ferry_key_peer(const ferry_context* context, const ferry_key* key, ferry_peer* peer);
@@ -143,14 +155,17 @@ enum ferry_worker_flag {
     FERRY_WORKER_HOST_ONLY = 2 /* no buffer that it is given lies on a device, so no driver need be asked */
 };
 
-/* Takes the lowest free worker index. Messages sent to an index wait until a worker holds it. */
+/* Any thread may create one. It takes the lowest free worker index. Messages sent to an index wait until a worker holds
+ * it. */
 FERRY_EXPORT ferry_status ferry_worker_create(ferry_context* context, uint32_t flags, ferry_worker** worker);
-/* Cancels the unmatched receives, and drops the tagged messages that nobody received. Then flushes and waits for the
- * tagged sends, for at most btl_base_peer_timeout, and cancels what is left and the unanswered requests. */
+/* Progresses. Cancels the unmatched receives, and drops the tagged messages that nobody received. Then flushes and
+ * waits for the tagged sends, for at most btl_base_peer_timeout, and cancels what is left and the unanswered requests.
+ */
 FERRY_EXPORT ferry_status ferry_worker_destroy(ferry_worker* worker);
 FERRY_EXPORT uint32_t ferry_worker_index(const ferry_worker* worker);
 
-/* Runs handlers and callbacks, which run nowhere else; returns how many things happened. */
+/* Progresses once, and returns how many things happened. Handlers and callbacks run nowhere but in progress. Called
+ * from one, it answers 0. */
 FERRY_EXPORT int ferry_progress(ferry_worker* worker);
 /* Progresses until nothing is pending on `completion`, and returns its status. */
 FERRY_EXPORT ferry_status ferry_wait(ferry_worker* worker, ferry_completion* completion, int64_t timeout_ns);
@@ -176,13 +191,14 @@ FERRY_EXPORT ferry_status ferry_run_as_handler(ferry_worker* worker, void (*func
 
 /* For event loops: once ferry_worker_arm() has returned FERRY_DONE, the descriptor turns readable when
  * there is work. FERRY_RETRY means: progress first, and arm again. Unless the worker is locked, arm again
- * after any other call too. */
+ * after any other call too. The descriptor is ferry's: neither read nor close it. Arming is not for handlers. */
 FERRY_EXPORT int ferry_worker_descriptor(const ferry_worker* worker);
 FERRY_EXPORT ferry_status ferry_worker_arm(ferry_worker* worker);
 /* Ends the current or next ferry_wait_any(). The one worker call that any thread may make. */
 FERRY_EXPORT void ferry_worker_wake(ferry_worker* worker);
 
-/* Hears of errors that belong to no completion: a peer's death, a message that found no handler. */
+/* Hears of errors that belong to no completion: a peer's death, a message that found no handler. `text` is lent until
+ * it returns. NULL removes it, and `arg` must last until then. */
 typedef void (*ferry_error_handler)(void* arg, ferry_peer peer, ferry_status status, const char* text);
 FERRY_EXPORT ferry_status ferry_set_error_handler(ferry_worker* worker, ferry_error_handler handler, void* arg);
 
@@ -210,7 +226,7 @@ typedef struct ferry_message {
 
 /* A handler may send, but never waits. */
 typedef void (*ferry_handler)(void* arg, const ferry_message* message);
-/* NULL removes the handler. */
+/* NULL removes the handler; `arg` must last until then, or until the worker has been destroyed. */
 FERRY_EXPORT ferry_status ferry_set_handler(ferry_worker* worker, uint32_t id, ferry_handler handler, void* arg);
 
 /* Copies the data: FERRY_DONE or FERRY_RETRY. */
@@ -274,6 +290,7 @@ typedef struct ferry_am_limits {
     uint64_t packed_supplied_long; /* the same for one in a supplied buffer */
 } ferry_am_limits;
 
+/* Makes first contact, if need be. */
 FERRY_EXPORT ferry_status ferry_am_query(ferry_worker* worker, ferry_peer peer, ferry_am_limits* limits);
 
 /* ---- Tagged messages, of any size. ferry_messages(7) is their manual. ---- */
@@ -312,7 +329,8 @@ FERRY_EXPORT ferry_status ferry_tag_sendv(ferry_worker* worker, ferry_peer peer,
                                           ferry_completion* completion);
 
 /* Takes the oldest message that the filter accepts: FERRY_DONE or FERRY_POSTED. `envelope` may be NULL, and is written
- * at the match. A message that is too long fills the buffer, and completes with FERRY_ERR_TRUNCATED. */
+ * at the match; it and the buffer are borrowed. A message that is too long fills the buffer, and completes with
+ * FERRY_ERR_TRUNCATED. */
 FERRY_EXPORT ferry_status ferry_tag_receive(ferry_worker* worker, const ferry_filter* filter, void* buffer, size_t size,
                                             ferry_envelope* envelope, ferry_completion* completion);
 FERRY_EXPORT ferry_status ferry_tag_receivev(ferry_worker* worker, const ferry_filter* filter,
@@ -326,17 +344,19 @@ FERRY_EXPORT ferry_status ferry_tag_cancel(ferry_worker* worker, ferry_completio
  * a `ticket`, it also sets the message aside for ferry_tag_redeem(). */
 FERRY_EXPORT ferry_status ferry_tag_probe(ferry_worker* worker, const ferry_filter* filter, ferry_envelope* envelope,
                                           uint64_t* ticket);
-/* Receives a message that was set aside. */
+/* Receives a message that was set aside, once, and borrows the segments' memory. */
 FERRY_EXPORT ferry_status ferry_tag_redeem(ferry_worker* worker, uint64_t ticket, const ferry_segment* segments,
                                            size_t count, ferry_completion* completion);
 
-/* ---- One-sided operations. The key names the target; `flags` holds a ferry_completion_level. ---- */
+/* ---- One-sided operations. The key names the target. `flags` holds a ferry_completion_level, which a get ignores.
+ * ---- */
 
+/* FERRY_DONE, FERRY_RETRY, or FERRY_POSTED: the local buffer, which need not be registered, is then borrowed. */
 FERRY_EXPORT ferry_status ferry_put(ferry_worker* worker, const ferry_key* key, uint64_t offset, const void* source,
                                     size_t size, uint32_t flags, ferry_completion* completion);
 FERRY_EXPORT ferry_status ferry_get(ferry_worker* worker, const ferry_key* key, uint64_t offset, void* destination,
                                     size_t size, uint32_t flags, ferry_completion* completion);
-/* The word is aligned to its width. */
+/* The word is aligned to its width. It answers as a put does, and borrows only the place for the result. */
 FERRY_EXPORT ferry_status ferry_atomic(ferry_worker* worker, const ferry_key* key, uint64_t offset,
                                        const ferry_atomic_args* atomic, uint32_t flags, ferry_completion* completion);
 
@@ -353,7 +373,8 @@ typedef struct ferry_shape {
     size_t dimensions;           /* at most FERRY_MAX_DIMENSIONS */
 } ferry_shape;
 
-/* `offset` and the local pointer name the first block. If any block is out of bounds, none is moved. */
+/* `offset` and the local pointer name the first block. If any block is out of bounds, none is moved. The local blocks
+ * are borrowed. */
 FERRY_EXPORT ferry_status ferry_put_strided(ferry_worker* worker, const ferry_key* key, uint64_t offset,
                                             const void* source, const ferry_shape* shape, uint32_t flags,
                                             ferry_completion* completion);
@@ -368,7 +389,7 @@ typedef struct ferry_notice {
 } ferry_notice;
 
 /* A put, then a one-way message to the region's worker that arrives after the put's last byte. It is not ordered
- * against other messages. */
+ * against other messages. The source is borrowed. */
 FERRY_EXPORT ferry_status ferry_put_notify(ferry_worker* worker, const ferry_key* key, uint64_t offset,
                                            const void* source, size_t size, const ferry_notice* notice,
                                            ferry_completion* completion);
@@ -444,9 +465,9 @@ typedef struct ferry_counter {
     const char* device;    /* a striped transfer counts once, and its bytes at the devices that carried them */
 } ferry_counter;
 
-/* Calls `visit` for each counter that is not zero. */
-FERRY_EXPORT ferry_status ferry_counters(const ferry_worker* worker,
-                                         void (*visit)(void* arg, const ferry_counter* counter), void* arg);
+/* Calls `visit` for each counter that is not zero, and lends it until `visit` returns. */
+FERRY_EXPORT ferry_status ferry_worker_counters(const ferry_worker* worker,
+                                                void (*visit)(void* arg, const ferry_counter* counter), void* arg);
 
 /* Says, a line for each peer, what the worker waits for. The text lasts until this thread asks again. */
 FERRY_EXPORT ferry_status ferry_worker_report(ferry_worker* worker, const char** text);

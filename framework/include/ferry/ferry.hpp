@@ -1,4 +1,5 @@
 // ferry's C++20 API: inline code over <ferry/ferry.h>. ferry_cxx(3) is its manual.
+// What lies in a namespace `detail` is not for programs, and may change.
 #pragma once
 
 #include <ferry/cpp/context.hpp>

@@ -6,6 +6,7 @@ bin_ferry_perf_SOURCES = \
 	%D%/bench.cpp %D%/bench.hpp \
 	%D%/floor.cpp %D%/floor.hpp \
 	%D%/gpu.cpp %D%/gpu.hpp \
+	%D%/job_tests.cpp \
 	%D%/long_tests.cpp \
 	%D%/main.cpp \
 	%D%/message_tests.cpp \

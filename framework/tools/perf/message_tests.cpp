@@ -1,5 +1,3 @@
-#include <ferry/kit/access.hpp>
-
 #include "tools/perf/tests.hpp"
 
 namespace ferry::perf {
@@ -7,16 +5,6 @@ namespace {
 
 constexpr HandlerId forth{Bench::first_free_handler};
 constexpr HandlerId back{Bench::first_free_handler + 1};
-
-// A payload that nobody read would never leave the sender's cache.
-void copy_out(const Message& message, const Payload& destination) {
-    const std::size_t size = std::min(message.data().size(), destination.bytes().size());
-    if (size <= kit::short_copy_limit) {
-        kit::copy_short(destination.bytes().data(), message.data().data(), size);
-    } else {
-        std::memcpy(destination.bytes().data(), message.data().data(), size);
-    }
-}
 
 /// Messages in one direction: it makes them at one end, and takes them at the other.
 class Stream {
@@ -92,38 +80,6 @@ Result am_rate(Bench& bench, std::size_t size) {
         });
     };
     return bench.measure(size, {"send", round});
-}
-
-Result alltoall(Bench& bench, std::size_t size) {
-    const Rank own = bench.context.rank();
-    const std::uint32_t ranks = bench.context.size();
-    const std::uint32_t others = std::max(ranks - 1, 1U);
-    const Payload payload{bench.context, bench.options.memory, size};
-    const Payload destination{bench.context, bench.options.memory, size};
-    const auto serial = [&](Rank from, Rank to, std::uint64_t turn) { return (turn * ranks + from) * ranks + to; };
-    std::vector<std::uint64_t> received(ranks);
-    std::array<std::uint32_t, 2> arrivals{};  // a peer may be one turn ahead
-    bench.worker.on(forth, [&](const Message& message) {
-        const std::uint64_t its_turn = received[message.source().rank]++;
-        if (bench.options.verify) {
-            verify(message.data(), size, serial(message.source().rank, own, its_turn));
-        }
-        copy_out(message, destination);
-        ++arrivals.at(its_turn % 2);
-    });
-    std::uint64_t turn = 0;
-    const auto step = [&] {
-        for (std::uint32_t distance = 1; distance <= others; ++distance) {
-            const Rank to = (own + distance) % ranks;
-            if (bench.options.verify) {
-                fill(payload.bytes(), serial(own, to, turn));
-            }
-            bench.worker.send(to, forth, payload.bytes());
-        }
-        bench.wait_until([&] { return arrivals.at(turn % 2) == others; });
-        arrivals.at(turn++ % 2) = 0;
-    };
-    return bench.measure(size, {"send", repeating(step), static_cast<double>(ranks) * others, true});
 }
 
 }  // namespace ferry::perf

@@ -79,6 +79,7 @@ std::variant<Options, int> parse_options(int argc, char** argv) {
                    "heap is malloc's, and the default; ferry is the registered heap; cuda is a GPU's")
         ->check(CLI::IsMember({"heap", "ferry", "cuda"}));
     app.add_flag("--verify", options.verify, "Check every byte of every transfer");
+    app.add_flag("--rewrite", options.rewrite, "For the tag tests: write the source anew before each send");
     app.add_flag("--json", options.json, "One JSON object per size and line");
     app.add_option("--mca", "Set an MCA parameter")->type_name("NAME VALUE")->type_size(2)->take_all();
     app.add_option("--tune", "Read MCA parameters from a file")->type_name("FILE")->take_all();
@@ -87,6 +88,9 @@ std::variant<Options, int> parse_options(int argc, char** argv) {
         options.test = &*std::ranges::find(tests, name, &Test::name);
         if (options.memory == "cuda" && (options.test->sizes != Sizes::any || options.test->run == serialize_bw)) {
             throw CLI::ValidationError{"--memory", "only puts, gets, tagged messages and Longs take device memory"};
+        }
+        if (options.rewrite && (!name.starts_with("tag_") || options.memory == "cuda")) {
+            throw CLI::ValidationError{"--rewrite", "only the tag tests take it, on the host's memory"};
         }
         if (options.test->run == serialize_bw) {
             options.memory = "ferry";

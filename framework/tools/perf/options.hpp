@@ -16,6 +16,7 @@ struct Options {
     std::uint64_t queued = 0;
     std::string memory = "heap";
     bool verify = false;
+    bool rewrite = false;
     bool json = false;
     std::vector<std::pair<std::string, std::string>> parameters;
     std::vector<std::string> tune_files;

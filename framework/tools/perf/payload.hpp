@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ferry/ferry.hpp>
+#include <ferry/kit/access.hpp>
 
 namespace ferry::perf {
 
@@ -16,6 +17,16 @@ private:
     std::unique_ptr<void, void (*)(void*)> on_own_heap_{nullptr, std::free};
     std::span<std::byte> bytes_;
 };
+
+/// A payload that nobody read would never leave the sender's cache.
+inline void copy_out(const Message& message, const Payload& destination) {
+    const std::size_t size = std::min(message.data().size(), destination.bytes().size());
+    if (size <= kit::short_copy_limit) {
+        kit::copy_short(destination.bytes().data(), message.data().data(), size);
+    } else {
+        std::memcpy(destination.bytes().data(), message.data().data(), size);
+    }
+}
 
 /// Bytes that differ for each serial number and each position.
 void fill(std::span<std::byte> bytes, std::uint64_t serial);

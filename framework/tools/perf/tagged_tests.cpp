@@ -43,6 +43,7 @@ public:
           filter_{bench.other, tag},
           size_{size},
           verifies_{bench.options.verify},
+          rewrites_{bench.options.rewrite},
           sources_{bench.context, bench.options.memory, size * (verifies_ ? depth : 1)},
           destinations_{bench.context, bench.options.memory, size * (verifies_ ? depth : 1)},
           envelopes_(depth) {}
@@ -51,6 +52,8 @@ public:
         const std::span<std::byte> source = slot(sources_, sent_);
         if (verifies_) [[unlikely]] {
             fill(source, serial(sent_++));
+        } else if (rewrites_) [[unlikely]] {
+            std::memset(source.data(), static_cast<int>(sent_++ % 256), source.size());
         }
         while (worker_.try_tag_send(filter_.source, filter_.tag, source, completion_) == Post::retry) [[unlikely]] {
             worker_.wait_any();
@@ -81,6 +84,7 @@ private:
     Filter filter_;
     std::size_t size_;
     bool verifies_;
+    bool rewrites_;
     Payload sources_;
     Payload destinations_;
     std::vector<Envelope> envelopes_;

@@ -17,6 +17,8 @@ Result am_lat(Bench& bench, std::size_t size);
 Result am_rate(Bench& bench, std::size_t size);
 Result request_lat(Bench& bench, std::size_t size);
 Result alltoall(Bench& bench, std::size_t size);
+Result ring_lat(Bench& bench, std::size_t size);
+Result idle_lat(Bench& bench, std::size_t size);
 Result tag_lat(Bench& bench, std::size_t size);
 Result tag_stream(Bench& bench, std::size_t size);
 Result long_lat(Bench& bench, std::size_t size);
@@ -34,6 +36,8 @@ inline constexpr auto tests = std::to_array<Test>({
     {"am_rate", Sizes::message, am_rate, "a stream of active messages"},
     {"request_lat", Sizes::message, request_lat, "half the time of a request and its reply"},
     {"alltoall", Sizes::message, alltoall, "a message from every rank to every other, in total"},
+    {"ring_lat", Sizes::message, ring_lat, "one hop of an active message that goes round all ranks"},
+    {"idle_lat", Sizes::message, idle_lat, "a poll that finds nothing, after an all-to-all"},
     {"tag_lat", Sizes::any, tag_lat, "half the round trip of a tagged message"},
     {"tag_rate", Sizes::any, tag_stream, "a stream of tagged messages"},
     {"tag_bw", Sizes::any, tag_stream, "a stream of tagged messages, as tag_rate"},

@@ -240,16 +240,13 @@ public:
     /// Never Post::retry.
     Post try_tag_receive(const Filter& filter, const Scatter& buffer, Completion& completion,
                          Envelope* envelope = nullptr) {
-        const ferry_filter native = filter.native();
-        return detail::post(
-            ferry_tag_receivev(handle_, &native, buffer.data(), buffer.size(), envelope, completion.native(handle_)));
+        return detail::post(post_receive(filter, buffer, envelope, completion.native(handle_)));
     }
 
     /// Destroying the result withdraws the receive, unless it has matched.
     Pending<Envelope> tag_receive(const Filter& filter, const Scatter& buffer) {
-        const ferry_filter native = filter.native();
         return start<Envelope>([&](ferry_completion* completion, Envelope* envelope) {
-            return ferry_tag_receivev(handle_, &native, buffer.data(), buffer.size(), envelope, completion);
+            return post_receive(filter, buffer, envelope, completion);
         });
     }
 
@@ -449,7 +446,7 @@ public:
                                                                     one->device});
             });
         };
-        detail::check_progress(ferry_counters(handle_, collect, &all));
+        detail::check_progress(ferry_worker_counters(handle_, collect, &all));
         return all;
     }
 
@@ -537,6 +534,13 @@ private:
                    ? ferry_tag_send(handle_, to.native(), tag, data.data()->data, data.data()->size, number(mode),
                                     completion)
                    : ferry_tag_sendv(handle_, to.native(), tag, data.data(), data.size(), number(mode), completion);
+    }
+    ferry_status post_receive(const Filter& filter, const Scatter& buffer, Envelope* envelope,
+                              ferry_completion* completion) {
+        const ferry_filter native = filter.native();
+        return buffer.size() == 1
+                   ? ferry_tag_receive(handle_, &native, buffer.data()->data, buffer.data()->size, envelope, completion)
+                   : ferry_tag_receivev(handle_, &native, buffer.data(), buffer.size(), envelope, completion);
     }
     std::size_t cancel(ferry_completion* completion) {
         std::size_t count = 0;

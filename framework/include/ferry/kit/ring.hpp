@@ -31,6 +31,7 @@ inline constexpr std::size_t header_size = 8;
 inline constexpr std::size_t one_line_payload = line - header_size;
 inline constexpr int burst = 8;
 inline constexpr std::size_t fetched_at_once = 16 * line;
+inline constexpr std::size_t claimed_ahead = 32 * line;
 inline constexpr std::size_t min_size = 1024;
 
 // Header: lap (2 bits; 1 and 2 in turn, 0 for a cleared line), size (30), tag (32).
@@ -56,8 +57,19 @@ constexpr std::size_t max_payload(std::size_t ring_size) {
     return ring_size / 2 - header_size - (ring_size >= gap_from_ring ? gap : 0);
 }
 
-/// Between two cores, a ring that outgrows their own caches is the faster: neither has to take lines from the other.
-inline constexpr std::size_t largest_between_cores = std::size_t{2} << 20U;
+/// Whether a writer gains by claiming lines before it needs them. A Xeon's does, and a Zen 4's does not.
+inline bool claims_pay() {
+#if defined(__x86_64__)
+    __builtin_cpu_init();
+    return !__builtin_cpu_is("amd");
+#else
+    return true;
+#endif
+}
+
+/// Where claims do not pay, a ring that outgrows two cores' own caches is the faster: neither takes lines from the
+/// other.
+inline std::size_t largest_between_cores() { return std::size_t{claims_pay() ? 128U : 2048U} << 10U; }
 
 /// The size for each ring of a reader who may hear from so many writers (0 if unknown). It falls as they grow in
 /// number, since the total is quadratic. `wanted` overrides that, unless it is 0.
@@ -71,6 +83,16 @@ inline std::atomic_ref<std::uint64_t> header_at(std::byte* record) {
     return std::atomic_ref{*reinterpret_cast<std::uint64_t*>(record)};
 }
 
+/// Asks for the right to write a line, which need not exist.
+inline void claim(const std::byte* base, std::size_t offset) {
+    const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(base) + offset;
+#if defined(__x86_64__)
+    asm("prefetchw (%0)" : : "r"(address));  // the builtin gives it only with -march
+#else
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 1);
+#endif
+}
+
 }  // namespace ring
 
 class RingWriter {
@@ -80,6 +102,7 @@ public:
     RingWriter(RingControl& control, std::span<std::byte> records)
         : cursor_{records.data()},
           clear_until_{cursor_},
+          claim_distance_{ring::claims_pay() ? std::min(ring::claimed_ahead, records.size() / 8) : 0},
           control_{&control},
           records_{records},
           stale_(records.size() / ring::line) {}
@@ -94,6 +117,7 @@ public:
         }
         const std::uint64_t word = header(tag, size);
         cursor_ = record + ring::line;
+        ring::claim(record, claim_distance_);
         copy_short(record + ring::header_size, data, size);
         ring::header_at(record).store(word, std::memory_order_release);
         return true;
@@ -107,6 +131,7 @@ public:
     void commit(std::uint32_t tag, std::size_t size) {
         if (is_clear_for(size)) [[likely]] {
             const std::uint64_t word = header(tag, size);
+            ring::claim(cursor_, claim_distance_);
             ring::header_at(std::exchange(cursor_, cursor_ + ring::line)).store(word, std::memory_order_release);
         } else {
             commit_with_checks(tag, size);
@@ -114,9 +139,10 @@ public:
     }
 
     /// Starts taking the next line from the reader, so that a write which follows soon does not have to wait as long.
-    /// It clears that line, since a Zen 4 gains nothing from a prefetch for ownership.
     void expect_write() const {
-        if (cursor_ != nullptr) {
+        if (claim_distance_ != 0) {
+            ring::claim(cursor_, 0);
+        } else if (cursor_ != nullptr) {
             ring::header_at(cursor_).store(0, std::memory_order_relaxed);
         }
     }
@@ -165,6 +191,12 @@ private:
         publish(header(tag, size), ring::record_size(size, records_.size()));
         if (size <= ring::one_line_payload) {
             look_ahead();
+        } else if (claim_distance_ != 0) {
+            // The next record is likely as long. Its first line is the one that the reader polls.
+            const std::size_t length = std::min({ring::header_size + size, room(), records_.size() - offset()});
+            for (std::size_t ahead = ring::line; ahead < length; ahead += ring::line) {
+                ring::claim(cursor_, ahead);
+            }
         }
     }
 
@@ -217,6 +249,7 @@ private:
     std::byte* cursor_ = nullptr;
     std::byte* clear_until_ = nullptr;
     std::uint64_t lap_ = ring::first_lap;
+    std::size_t claim_distance_ = 0;
     RingControl* control_ = nullptr;
     std::span<std::byte> records_;
     std::uint64_t lap_start_ = 0;

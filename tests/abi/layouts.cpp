@@ -1,0 +1,37 @@
+// Names each type whose layout another release relies on, and that no exported function leads to. tests/abi/check
+// compares them with the record. Whatever changes on the wire needs a new version in the address.
+#include <ferry/accelerator.h>
+#include <ferry/btl.h>
+#include <ferry/ferry.h>
+#include <ferry/serialization/format.hpp>
+
+#include "../components/ofi/wire.hpp"
+#include "emulation/requests.hpp"
+#include "protocol/allowance.hpp"
+#include "protocol/wire.hpp"
+
+using namespace ferry;
+
+extern "C" {
+
+void ferry_layout_of_flags(ferry_log_level, ferry_memory_kind, ferry_access, ferry_completion_level, ferry_atomic_op,
+                           ferry_atomic_type, ferry_worker_flag, ferry_message_kind, ferry_message_category,
+                           ferry_send_flag, ferry_operation, ferry_path, ferry_locality, ferry_remote_completion) {}
+
+void ferry_layout_of_plugins(ferry_plugin_entry, ferry_parameter_type, ferry_btl_operations*, ferry_btl_flag,
+                             ferry_btl_atomic_flag, ferry_btl_ordering, ferry_btl_reach, ferry_accelerator_operations*,
+                             ferry_copy_direction) {}
+
+void ferry_layout_of_the_wire(base::Service, base::Tag::Kind, emulation::AtomicRequest*, emulation::AssistRequest*,
+                              emulation::ForwardRequest*, protocol::Offer*, protocol::Announcement*,
+                              protocol::Announcement::Flag, protocol::Invitation*, protocol::Received*,
+                              protocol::Written*, protocol::Grant*, detail::ArchiveHeader*, detail::ChunkRecord*,
+                              ofi::Header*, ofi::Verdict*) {}
+}
+
+static_assert(FERRY_HANDLERS == 256 && FERRY_MAX_MESSAGE == 1 << 20 && FERRY_MAX_ARGUMENTS == 16 &&
+              FERRY_MAX_WORKERS == 256 && FERRY_MAX_DIMENSIONS == 16 && FERRY_PLUGIN_ABI_MAJOR == 1);
+static_assert(FERRY_BTL_ACCESS_LOCAL_WRITE == 8 && FERRY_BTL_ACCESS_INTERNAL == 16 && FERRY_BTL_ACCESS_UNPINNED == 32 &&
+              FERRY_BTL_MAX_ADDRESS == 3584 && FERRY_BTL_MIN_SEND_SIZE == 64);
+static_assert(base::Tag{0x102, base::Tag::reply, 0xabc, FERRY_ERR_MISUSE}.as_piece().bits() == 0x02abcd02);
+static_assert(base::Tag{1}.framed(0x45).bits() == 0xc5000001);
