@@ -1,5 +1,6 @@
 // Usage: crowd all-to-all | ring | races | stop RANK | kill RANK
 // Jobs for tests/tools/hosts.bash. Rank 0 prints what it finds.
+#include <malloc.h>
 #include <poll.h>
 
 #include <csignal>
@@ -68,6 +69,8 @@ void all_to_all(Context& context, Worker& worker, long private_before) {
     worker.wait(all);
     require(answers == context.size());
     context.barrier();
+    sent = {};
+    malloc_trim(0);
     const auto mean = [&](long mine) {
         const std::vector<long> each = context.exchange(mine);
         return std::reduce(each.begin(), each.end()) / context.size();

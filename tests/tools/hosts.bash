@@ -81,7 +81,7 @@ test_ranks_in_separate_containers_fall_back_on_the_network_or_say_why_they_canno
 test_too_little_memory_is_an_error_with_its_remedy() {
     local status=0 limit
     # From too little to load the program up to enough: the job ends well or explains itself, and never crashes.
-    for ((limit = 20; limit < 2000; limit += 2 + limit / 8)); do
+    for ((limit = 6; limit < 2000; limit += 1 + limit / 8)); do
         timeout 60 ferry_run -n 2 prlimit --as=$((limit << 20)) crowd all-to-all >out 2>err && break || status=$?
         [[ $status == 1 || $status == 127 ]] || fail "status $status with $limit MiB: $(cat err)"
         cat err >>errors

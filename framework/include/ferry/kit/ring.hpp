@@ -74,7 +74,7 @@ inline std::size_t largest_between_cores() { return std::size_t{claims_pay() ? 1
 /// The size for each ring of a reader who may hear from so many writers (0 if unknown). It falls as they grow in
 /// number, since the total is quadratic. `wanted` overrides that, unless it is 0.
 constexpr std::size_t size_for(std::size_t writers, std::size_t wanted, std::size_t largest = 131072) {
-    const std::size_t budget = std::size_t{writers != 0 && writers <= 32 ? 4U : 2U} << 20U;
+    const std::size_t budget = std::size_t{writers > 128 ? 1U : (writers != 0 && writers <= 32 ? 4U : 2U)} << 20U;
     return std::bit_floor(wanted != 0 ? std::max(wanted, min_size)
                                       : std::clamp<std::size_t>(budget / (writers != 0 ? writers : 32), 4096, largest));
 }
