@@ -107,7 +107,7 @@ int Receiver::admit(kit::Mapping slot, std::uint64_t number) {
         socket_.wake(ring.sender_id, ring.sender_worker);
         // No answer can come from it now.
         for (const auto& [its_link, way] : ways_back_) {
-            if (way != nullptr && way->leads_to(ring.sender_id, ring.sender_worker)) {
+            if (ring.sender_gave_up == 0 && way != nullptr && way->leads_to(ring.sender_id, ring.sender_worker)) {
                 upcalls_.failed(its_link, 0, "this process had to turn its messages away, and has printed why");
                 return 1;
             }
