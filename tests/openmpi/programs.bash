@@ -49,7 +49,8 @@ test_lammps() {
 
 test_netpipe() {
     needs NPopenmpi netpipe-openmpi
-    launch 0 NPopenmpi -i -u 4194304 -n 5 -o np.out
+    # It is made for two.
+    ranks=2 launch 0 NPopenmpi -i -u 4194304 -n 5 -o np.out
     equal "$(cat out err | grep -c 'Integrity check passed')" 40
     carried send 400
     carried get 100

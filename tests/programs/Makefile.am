@@ -7,7 +7,7 @@ tests_bin_crowd_SOURCES = %D%/crowd.cpp
 tests_bin_crowd_LDADD = lib/libferry.la
 tests_bin_crowd_LDFLAGS = -no-install
 
-check_PROGRAMS += tests/bin/hot_paths
+EXTRA_PROGRAMS += tests/bin/hot_paths
 tests_bin_hot_paths_SOURCES = %D%/hot_paths.c
 tests_bin_hot_paths_LDADD = lib/libferry.la
 tests_bin_hot_paths_LDFLAGS = -no-install
