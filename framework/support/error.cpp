@@ -1,21 +1,24 @@
 #include "support/error.hpp"
 
-#include <string>
+#include <algorithm>
+#include <array>
+#include <cstring>
 
 namespace ferry::support {
 namespace {
-thread_local std::string latest;
-}
+// With no destructor, since a static worker ends after its thread's variables; and it needs no memory.
+thread_local std::array<char, 8192> latest;
+}  // namespace
 
 void set_last_error(std::string_view text) noexcept {
-    try {
-        latest = text;
-    } catch (const std::bad_alloc&) {
-        latest.clear();
+    const std::size_t size = std::min(text.size(), latest.size() - 1);
+    if (size != 0) {
+        std::memmove(latest.data(), text.data(), size);
     }
+    latest[size] = 0;
 }
 
-const char* last_error() noexcept { return latest.c_str(); }
+const char* last_error() noexcept { return latest.data(); }
 
 const char* status_name(ferry_status status) noexcept {
     switch (status) {
