@@ -22,7 +22,7 @@ launch() {
     needs_openmpi
     # shellcheck disable=SC2016
     expect "$1" unshare --map-root-user --net sh -c 'PATH=$PATH:/usr/sbin && ip link set lo up && exec "$@"' - \
-        mpirun -n "$ranks" --oversubscribe --bind-to none "${@:2}"
+        mpirun -n "$ranks" --oversubscribe --bind-to none --timeout $((CASE_TIMEOUT - 20)) --report-state-on-timeout "${@:2}"
 }
 
 # carried OPERATION LEAST: so many went through the component under test, by the counters of all ranks.
