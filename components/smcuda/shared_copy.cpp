@@ -99,7 +99,7 @@ ferry_status SharedCopy::finish() {
     const bool complete = !failed_ && !awaits_helper() && offer_->help_failed == 0;
     offer_ = nullptr;
     if (std::exchange(given_up_, false) && !complete) {
-        return kit::fail(FERRY_ERR_PEER_FAILED, "the connection has ended");
+        return kit::fail(FERRY_ERR_PEER_FAILED, "the peer, or the connection to it, ended in mid-copy");
     }
     return complete ? FERRY_DONE : copy(copied_, size_);
 }

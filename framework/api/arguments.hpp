@@ -19,13 +19,32 @@ T& required(T* pointer, const char* name) {
     return *pointer;
 }
 
+template <class T>
+std::size_t size_of_struct(const T& given, const char* name) {
+    if (given.struct_size <= sizeof given.struct_size) {
+        throw support::error(FERRY_ERR_ARGUMENT, "set {}->struct_size to the size of the struct", name);
+    }
+    return given.struct_size;
+}
+
 /// A size-prefixed struct in this version's shape; all zeros for NULL.
 template <class T>
 T optional_struct(const T* given, const char* name) {
-    if (given != nullptr && given->struct_size <= sizeof given->struct_size) {
-        throw support::error(FERRY_ERR_ARGUMENT, "set {}->struct_size to the size of the struct", name);
+    if (given == nullptr) {
+        return {};
     }
-    return given != nullptr ? support::widen(given, given->struct_size) : T{};
+    const std::string_view bytes{reinterpret_cast<const char*>(given), size_of_struct(*given, name)};
+    if (bytes.find_first_not_of('\0', sizeof(T)) != std::string_view::npos) {
+        throw support::error(FERRY_ERR_UNSUPPORTED, "'{}' sets a field that this release of ferry does not know", name);
+    }
+    return support::widen(given, bytes.size());
+}
+
+/// Fills as much of the caller's size-prefixed struct as both know.
+template <class T>
+void hand_over(T found, T* wanted, const char* name) {
+    found.struct_size = std::min(sizeof found, size_of_struct(required(wanted, name), name));
+    std::memcpy(wanted, &found, found.struct_size);
 }
 
 }  // namespace ferry::api

@@ -229,6 +229,18 @@ memory::Region& ferry_context::add_region(void* memory, std::size_t size, const 
     }
 }
 
+void* ferry_context::allocate(std::size_t size, std::size_t alignment) {
+    void* const block = heap_.allocate(size, alignment);
+    // Neighbours learn of an arena from a region in it, and only then can they help with a large copy.
+    if (constexpr std::size_t large = 32768; size >= large) {
+        support::guard([&] {
+            const memory::OwnedRegion shown{
+                &regions_->borrow(block, size, FERRY_ACCESS_READ | FERRY_BTL_ACCESS_UNPINNED, 0, nullptr)};
+        });
+    }
+    return block;
+}
+
 void ferry_context::free(void* memory) {
     cache_->forget({static_cast<std::byte*>(memory), heap_.size_of(memory)});
     // Otherwise the old key would lead into whatever is allocated there next.

@@ -16,7 +16,6 @@ struct ferry_context {
     [[nodiscard]] const std::string& address() const { return plugins_->offerings().address; }
     [[nodiscard]] const ferry::mca::Registry& registry() const { return plugins_->registry(); }
     [[nodiscard]] ferry::base::Directory& directory() const { return *directory_; }
-    [[nodiscard]] ferry::memory::Heap& heap() { return heap_; }
     [[nodiscard]] ferry::api::Leases& leases() const { return *leases_; }
     [[nodiscard]] bool has_lent_workers() const;
 
@@ -27,6 +26,7 @@ struct ferry_context {
     ferry_worker& lend_worker(std::uint32_t flags);
     ferry::memory::Region& add_region(void* memory, std::size_t size, const ferry_region_options& options);
     void check_worker(std::uint32_t index) const;
+    void* allocate(std::size_t size, std::size_t alignment);
     void free(void* memory);
     void allgather(std::span<const std::byte> mine, std::byte* all);
     /// Progresses nothing.

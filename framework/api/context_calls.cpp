@@ -30,11 +30,6 @@ Context& own(Context* context) {
     return *context;
 }
 
-void hand_over(ferry_route found, ferry_route* route) {
-    found.struct_size = std::min(sizeof found, api::optional_struct(&required(route, "route"), "route").struct_size);
-    std::memcpy(route, &found, found.struct_size);
-}
-
 }  // namespace
 
 const char* ferry_version() { return support::version(); }
@@ -112,7 +107,7 @@ ferry_status ferry_parameter_query(const ferry_context* context, const char* nam
 ferry_status ferry_allocate(ferry_context* context, size_t size, size_t alignment, void** memory) {
     return guard([&] {
         required(memory, "memory") = nullptr;
-        *memory = own(context).heap().allocate(size, alignment);
+        *memory = own(context).allocate(size, alignment);
     });
 }
 
@@ -172,7 +167,8 @@ uint64_t ferry_key_length(const ferry_key* key) { return key != nullptr ? memory
 
 ferry_status ferry_route_query(ferry_context* context, uint32_t rank, uint32_t operation, uint32_t memory_kind,
                                ferry_route* route) {
-    return guard([&] { hand_over(own(context).describe_route(rank, operation, memory_kind, nullptr), route); });
+    return guard(
+        [&] { api::hand_over(own(context).describe_route(rank, operation, memory_kind, nullptr), route, "route"); });
 }
 
 ferry_status ferry_key_route_query(ferry_context* context, const ferry_key* key, uint32_t operation,
@@ -180,7 +176,7 @@ ferry_status ferry_key_route_query(ferry_context* context, const ferry_key* key,
     return guard([&] {
         const ferry_btl_key& opened = memory::open_key(required(key, "key"));
         const std::uint32_t rank = own(context).directory().rank_of(opened);
-        hand_over(context->describe_route(rank, operation, opened.memory_kind, &opened), route);
+        api::hand_over(context->describe_route(rank, operation, opened.memory_kind, &opened), route, "route");
     });
 }
 

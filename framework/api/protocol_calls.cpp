@@ -8,8 +8,11 @@ namespace {
 
 // The first version of the struct is the smallest, so a later one needs widening here.
 const ferry_am& checked(const ferry_am* am) {
-    if (required(am, "am").struct_size < sizeof(ferry_am)) [[unlikely]] {
-        throw Error{FERRY_ERR_ARGUMENT, "set am->struct_size to the size of the struct"};
+    if (required(am, "am").struct_size != sizeof(ferry_am)) [[unlikely]] {
+        if (am->struct_size < sizeof(ferry_am)) {
+            throw Error{FERRY_ERR_ARGUMENT, "set am->struct_size to the size of the struct"};
+        }
+        optional_struct(am, "am");
     }
     return *am;
 }
@@ -37,12 +40,7 @@ ferry_status ferry_am_commit(ferry_worker* worker, const ferry_am* am, ferry_com
 }
 
 ferry_status ferry_am_query(ferry_worker* worker, ferry_peer peer, ferry_am_limits* limits) {
-    return call(worker, [=] {
-        const std::size_t size = optional_struct(&required(limits, "limits"), "limits").struct_size;
-        ferry_am_limits known = worker->protocols.active.limits(peer);
-        known.struct_size = size;
-        std::memcpy(limits, &known, std::min(size, sizeof known));
-    });
+    return call(worker, [=] { hand_over(worker->protocols.active.limits(peer), limits, "limits"); });
 }
 
 [[gnu::flatten]] ferry_status ferry_tag_send(ferry_worker* worker, ferry_peer peer, uint64_t tag, const void* data,

@@ -218,10 +218,7 @@ ferry_status ferry_worker_counters(const ferry_worker* worker, void (*visit)(voi
                 [=] { worker->core.visit_counters([=](const ferry_counter& counter) { visit(arg, &counter); }); });
 }
 
-ferry_status ferry_worker_report(ferry_worker* worker, const char** text) {
-    return call(worker, [=] {
-        thread_local std::string report;
-        report = base::report_state(worker->core);
-        required(text, "text") = report.c_str();
-    });
+ferry_status ferry_worker_report(ferry_worker* worker, void (*visit)(void* arg, const char* text), void* arg) {
+    return visit != nullptr ? call(worker, [=] { visit(arg, base::report_state(worker->core).c_str()); })
+                            : null_argument("visit");
 }

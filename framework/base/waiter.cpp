@@ -21,7 +21,9 @@ Duration shorter(Duration most, Duration limit) { return most < 0ns ? limit : st
 
 }  // namespace
 
-Duration polling_interval(Duration idle) { return std::clamp<Duration>(idle / 4, 50us, 5ms); }
+Duration polling_interval(Duration idle) {
+    return std::max(std::clamp<Duration>(idle / 4, 50us, 5ms), std::min<Duration>(idle / 32, 20ms));
+}
 
 void sleep_on(int first, int second, Duration most) {
     std::array<pollfd, 2> watched{{{first, POLLIN, 0}, {second, POLLIN, 0}}};
@@ -206,12 +208,20 @@ void Waiter::wait_readable(int descriptor) {
 bool Waiter::arm() {
     bell_.silence();
     worker_.check_at_next_poll();
+    Duration most = worker_.stall_clock.longest_sleep();
     if (worker_.ports.need_polling()) {
+        const Clock::time_point now = Clock::now();
+        if (const std::uint64_t events = worker_.events_so_far(); std::exchange(events_when_armed_, events) != events) {
+            armed_in_vain_since_ = now;
+        }
+        most = shorter(most, std::max<Duration>(polling_interval(now - armed_in_vain_since_), 1ms));
+    }
+    if (most >= 0ns) {
         if (!timer_) {
             timer_.emplace();
         }
         poller_.watch(timer_->descriptor());
-        timer_->set(2ms);
+        timer_->set(most);
     }
     if (led_) {
         bell_.ring();

@@ -77,13 +77,15 @@ private:
     bool led_ = false;        // a waiting thread is
     int sleepers_ = 0;
     support::Clock::time_point no_yields_until_{};
+    support::Clock::time_point armed_in_vain_since_{};
+    std::uint64_t events_when_armed_ = UINT64_MAX;
     std::uint64_t events_seen_ = 0;
     std::map<std::thread::id, std::uint64_t> events_seen_by_;
     std::condition_variable_any leader_woke_;
     const Settings& settings_;
     kit::Poller poller_;
     kit::Bell bell_;
-    std::optional<kit::Timer> timer_;  // stands in for ports that cannot wake an event loop
+    std::optional<kit::Timer> timer_;  // stands in for ports that cannot wake an event loop, and for the stall clock
 };
 
 /// How long to sleep between polls of a port that cannot wake a sleeper.

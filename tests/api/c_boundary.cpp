@@ -46,6 +46,9 @@ TEST_CASE("a struct may be shorter or longer than this version's, but must give 
     check_outcome({ferry_context_create(&longer.options, &context), ferry_last_error()}, FERRY_ERR_ARGUMENT,
                   {"struct_size"});
     longer.options.struct_size = sizeof longer;
+    check_outcome({ferry_context_create(&longer.options, &context), ferry_last_error()}, FERRY_ERR_UNSUPPORTED,
+                  {"does not know"});
+    longer.from_the_future = 0;
     REQUIRE(ferry_context_create(&longer.options, &context) == FERRY_DONE);
 
     ferry_route shorter{.struct_size = offsetof(ferry_route, component), .component = "untouched"};

@@ -1,4 +1,6 @@
 // Checksums, and reports of what a worker waits for.
+#include <poll.h>
+
 #include <latch>
 #include <thread>
 
@@ -98,6 +100,33 @@ TEST_CASE("a stall is reported once, also from sleep, and time spent computing i
     }
     worker.wait_any(150ms);
     CHECK(lines == std::vector<std::string>{"stall: rank 0 -> anyone: waits for a message with tag 0x1"});
+}
+
+TEST_CASE("an event loop reports a stall too") {
+    std::string said;
+    Context context{{.parameters = {{"btl_base_stall_time", "0.05"}},
+                     .log = [&](LogLevel, std::string_view text) { said = text; }}};
+    Worker worker{context};
+    while (said.empty()) {
+        pollfd watched{worker.descriptor(), POLLIN, 0};
+        REQUIRE((!worker.arm() || poll(&watched, 1, 20'000) == 1));
+        worker.progress();
+    }
+    CHECK(said == "stall: rank 0 -> anyone: nothing is pending");
+}
+
+TEST_CASE("an idle event loop is woken ever more seldom, even by a component that must be polled") {
+    const Context context{{.parameters = {{"btl", "smcuda"}, {"btl_smcuda_flags", "put"}}}};
+    Worker worker{context};
+    int wakings = 0;
+    const auto start = std::chrono::steady_clock::now();
+    for (auto now = start; now < start + 1200ms; now = std::chrono::steady_clock::now()) {
+        if (pollfd watched{worker.descriptor(), POLLIN, 0}; worker.arm()) {
+            wakings += poll(&watched, 1, 1000) == 1 && now > start + 700ms ? 1 : 0;
+        }
+        worker.progress();
+    }
+    CHECK(wakings <= 26);
 }
 
 TEST_CASE("a thread that is frozen inside one worker holds up no other") {

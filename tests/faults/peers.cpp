@@ -176,7 +176,6 @@ TEST_CASE("a target that stops while it helps with a copy holds up that copy alo
     const std::vector<std::byte> payload = pattern(window_size, 1);
     const Storage storage{context, kind, window_size};
     const std::span buffer = storage.bytes();
-    const Region shown_to_peers{context, buffer};
     const Remote<> window = kind == Memory::heap ? helper.heap : helper.host;
     worker.wait(worker.put(window, payload));
 

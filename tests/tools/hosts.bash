@@ -37,6 +37,7 @@ test_the_stall_reports_lead_to_the_rank_that_was_stopped() {
     touch err
     ferry_run -n 4 --mca btl_base_stall_time 0.2 crowd stop 2 2>>err &
     local job=$! waits='stall: rank \d -> rank \d.*waits for a message with tag 0x9'
+    # shellcheck disable=SC2317
     all_have_reported() { (($(grep -cP "$waits" err) == 3)); }
     eventually all_have_reported
     kill $job

@@ -100,6 +100,8 @@ test_the_library_exports_its_c_api_and_nothing_else() {
     nm -D --defined-only "$prefix/lib/libferry.so" | awk '$2 != "A" { sub(/@.*/, "", $3); print $3 }' | sort >exported
     tr '\n' ' ' <"$prefix/include/ferry/ferry.h" | grep -oP 'FERRY_EXPORT[^(]*?\K\w+(?=\()' | sort >declared
     diff declared exported
+    ldd "$prefix/lib/libferry.so" >libraries
+    ! grep -E 'fabric|verbs|cuda|pmix' libraries || fail "the core links a library that is optional"
     equal "$(nm -D --defined-only "$prefix/lib/ferry/mca_btl_smcuda.so" | cut -d' ' -f3)" mca_btl_smcuda_component
 }
 

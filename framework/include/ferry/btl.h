@@ -68,7 +68,7 @@ typedef struct ferry_btl_capabilities {
     size_t struct_size;
     uint32_t flags;
     uint32_t atomic_flags;
-    uint16_t atomic_gaps[FERRY_ATOMIC_TYPES]; /* per type, 1 << op for each that the flags promise wrongly */
+    uint16_t atomic_gaps[14]; /* per ferry_atomic_type, 1 << op for each that the flags promise wrongly */
     uint32_t orderings;
     /* 1 << ferry_memory_kind for each kind of target. The local memory is a device's if and only if the target is. */
     uint32_t put_memory;

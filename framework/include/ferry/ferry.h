@@ -5,9 +5,11 @@
  *              from one thread at a time, unless it is FERRY_WORKER_LOCKED.
  *   Ownership  ferry reads what a pointer leads to during the call, and keeps nothing of it. A call that "borrows"
  *              keeps using a buffer after FERRY_POSTED, until the operation completes.
- *   Handlers   Handlers and callbacks may make any call but those that "progress", which answer FERRY_ERR_MISUSE there.
- *   Growth     A struct that begins with struct_size may grow: zero it, then set that field to its size. One that ferry
- *              lends to a callback may grow at its end. All others are fixed. */
+ *   Handlers   A handler or callback may make any call but those that "progress" its own worker, which answer
+ *              FERRY_ERR_MISUSE there. Those are the waits, and the others that say so.
+ *   Growth     A struct that begins with struct_size may grow: zero it, then set that field to its size. A field that
+ *              this release does not know must be 0; in one that ferry fills, it lowers struct_size to what it has
+ *              filled. A struct that ferry lends to a callback may grow at its end. All others are fixed. */
 #ifndef FERRY_FERRY_H
 #define FERRY_FERRY_H
 
@@ -125,7 +127,7 @@ FERRY_EXPORT ferry_status ferry_key_peer(const ferry_context* context, const fer
 /* The length of the region that a key names. */
 FERRY_EXPORT uint64_t ferry_key_length(const ferry_key* key);
 
-/* A buffer that is open to one rank's gets or puts, for the length of a transfer. */
+/* A buffer that is open to gets or puts, for the length of a transfer. */
 typedef struct ferry_lease {
     ferry_key key;
     uint64_t offset; /* of the buffer, in the key's region */
@@ -133,7 +135,8 @@ typedef struct ferry_lease {
 } ferry_lease;
 
 /* Cheaper than ferry_register(): the memory is not examined, and a lease that grants only reading may share a cached
- * registration of its pages. It grants no atomics. */
+ * registration of its pages. `rank` is the one that will use it; nobody else is kept out. It grants reading, writing,
+ * or with 0 both. */
 FERRY_EXPORT ferry_status ferry_lease_begin(ferry_context* context, uint32_t rank, void* memory, size_t size,
                                             const ferry_region_options* options, ferry_lease* lease);
 /* The peer must have finished with the key, which may go on working. */
@@ -142,8 +145,9 @@ FERRY_EXPORT ferry_status ferry_lease_end(ferry_context* context, const ferry_le
 /* ---- Workers and completion ---- */
 
 /* Follows one posted operation, or counts many. The caller owns it, starts it zeroed but for the
- * callback, and keeps it until `pending` is 0. Wherever one is asked for it may be NULL: failures then
- * go to the error handler. Handlers may also count work of their own in `pending`, for ferry_wait(). */
+ * callback, and keeps it until `pending` is 0 and, if it has a callback, until that has been called or a wait for it
+ * has returned. The last callback may free it. An operation may be given NULL: failures then go to the error handler.
+ * Handlers may also count work of their own in `pending`, for ferry_wait(). */
 typedef struct ferry_completion {
     void (*callback)(struct ferry_completion* completion, ferry_status status); /* once per operation */
     uint32_t pending;                                                           /* posted and not yet finished */
@@ -158,9 +162,10 @@ enum ferry_worker_flag {
 /* Any thread may create one. It takes the lowest free worker index. Messages sent to an index wait until a worker holds
  * it. */
 FERRY_EXPORT ferry_status ferry_worker_create(ferry_context* context, uint32_t flags, ferry_worker** worker);
-/* Progresses. Cancels the unmatched receives, and drops the tagged messages that nobody received. Then flushes and
- * waits for the tagged sends, for at most btl_base_peer_timeout, and cancels what is left and the unanswered requests.
- */
+/* Progresses, and no other thread may be using the worker. It is gone after any answer but FERRY_ERR_MISUSE. It cancels
+ * the unmatched receives, and drops the tagged messages that nobody received. Then flushes and waits for the tagged
+ * sends, for at most btl_base_peer_timeout, and cancels what is left and the unanswered requests. Only a neighbour that
+ * is stopped in mid-copy holds it up longer. */
 FERRY_EXPORT ferry_status ferry_worker_destroy(ferry_worker* worker);
 FERRY_EXPORT uint32_t ferry_worker_index(const ferry_worker* worker);
 
@@ -170,9 +175,9 @@ FERRY_EXPORT int ferry_progress(ferry_worker* worker);
 /* Progresses until nothing is pending on `completion`, and returns its status. */
 FERRY_EXPORT ferry_status ferry_wait(ferry_worker* worker, ferry_completion* completion, int64_t timeout_ns);
 /* For a completion that is about to be destroyed. It withdraws the watches and unmatched receives, with no callback,
- * and waits for the rest, abandoning a reservation if need be.
- * In a handler it may instead answer FERRY_POSTED: the operations go on without the record, but with their buffers.
- * Errors go to the error handler, with the rank UINT32_MAX if they came before the call returned. */
+ * and progresses until the rest have ended, abandoning a reservation if need be. In a handler it may instead answer
+ * FERRY_POSTED: the operations go on without the record, but with their buffers. Errors go to the error handler, with
+ * the rank UINT32_MAX if they came before the call returned. */
 FERRY_EXPORT ferry_status ferry_forget(ferry_worker* worker, ferry_completion* completion);
 /* After FERRY_RETRY: progresses until another attempt may succeed. */
 FERRY_EXPORT ferry_status ferry_wait_room(ferry_worker* worker, int64_t timeout_ns);
@@ -189,12 +194,12 @@ FERRY_EXPORT ferry_status ferry_watch_peer(ferry_worker* worker, ferry_peer peer
  * runs meanwhile. State that only handlers and such functions touch needs no lock of its own. */
 FERRY_EXPORT ferry_status ferry_run_as_handler(ferry_worker* worker, void (*function)(void* arg), void* arg);
 
-/* For event loops: once ferry_worker_arm() has returned FERRY_DONE, the descriptor turns readable when
- * there is work. FERRY_RETRY means: progress first, and arm again. Unless the worker is locked, arm again
- * after any other call too. The descriptor is ferry's: neither read nor close it. Arming is not for handlers. */
+/* For event loops: once ferry_worker_arm() has returned FERRY_DONE, the descriptor turns readable when there is work,
+ * and may also when there is none. FERRY_RETRY means: progress first, and arm again. Unless the worker is locked, arm
+ * again after any other call too. The descriptor is ferry's: neither read nor close it. Arming is not for handlers. */
 FERRY_EXPORT int ferry_worker_descriptor(const ferry_worker* worker);
 FERRY_EXPORT ferry_status ferry_worker_arm(ferry_worker* worker);
-/* Ends the current or next ferry_wait_any(). The one worker call that any thread may make. */
+/* Ends the current or next ferry_wait_any(). Any thread may call it, on any worker. */
 FERRY_EXPORT void ferry_worker_wake(ferry_worker* worker);
 
 /* Hears of errors that belong to no completion: a peer's death, a message that found no handler. `text` is lent until
@@ -348,7 +353,8 @@ FERRY_EXPORT ferry_status ferry_tag_probe(ferry_worker* worker, const ferry_filt
 FERRY_EXPORT ferry_status ferry_tag_redeem(ferry_worker* worker, uint64_t ticket, const ferry_segment* segments,
                                            size_t count, ferry_completion* completion);
 
-/* ---- One-sided operations. The key names the target. `flags` holds a ferry_completion_level, which a get ignores.
+/* ---- One-sided operations. The key names the target. `flags` holds a ferry_completion_level, which makes no
+ * difference to a get.
  * ---- */
 
 /* FERRY_DONE, FERRY_RETRY, or FERRY_POSTED: the local buffer, which need not be registered, is then borrowed. */
@@ -389,7 +395,7 @@ typedef struct ferry_notice {
 } ferry_notice;
 
 /* A put, then a one-way message to the region's worker that arrives after the put's last byte. It is not ordered
- * against other messages. The source is borrowed. */
+ * against other messages. The source is borrowed, and completion means that it may be reused. */
 FERRY_EXPORT ferry_status ferry_put_notify(ferry_worker* worker, const ferry_key* key, uint64_t offset,
                                            const void* source, size_t size, const ferry_notice* notice,
                                            ferry_completion* completion);
@@ -469,8 +475,9 @@ typedef struct ferry_counter {
 FERRY_EXPORT ferry_status ferry_worker_counters(const ferry_worker* worker,
                                                 void (*visit)(void* arg, const ferry_counter* counter), void* arg);
 
-/* Says, a line for each peer, what the worker waits for. The text lasts until this thread asks again. */
-FERRY_EXPORT ferry_status ferry_worker_report(ferry_worker* worker, const char** text);
+/* Says, a line for each peer, what the worker waits for. The text is lent until `visit` returns. */
+FERRY_EXPORT ferry_status ferry_worker_report(ferry_worker* worker, void (*visit)(void* arg, const char* text),
+                                              void* arg);
 
 #ifdef __cplusplus
 }

@@ -10,7 +10,8 @@
 extern "C" {
 #endif
 
-/* A minor version only appends to the size-prefixed tables; another major version is refused. */
+/* A minor version only appends to the size-prefixed tables; all other structs are fixed. Another major version is
+ * refused. */
 enum { FERRY_PLUGIN_ABI_MAJOR = 1, FERRY_PLUGIN_ABI_MINOR = 0 };
 
 enum ferry_parameter_type {

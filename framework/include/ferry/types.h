@@ -32,7 +32,7 @@ typedef enum ferry_status {
     FERRY_ERR_ACCESS = -14,    /* the region does not grant the right */
     FERRY_ERR_PROTOCOL = -15,  /* a peer or the launcher sent something malformed */
     FERRY_ERR_TRUNCATED = -16, /* a tagged message was longer than the buffer that received it */
-    FERRY_ERR_REMOTE = -17     /* a remote procedure threw */
+    FERRY_ERR_REMOTE = -17     /* for layers above: the peer's own code failed, as when a procedure throws */
 } ferry_status;
 
 /* One worker of one process. */

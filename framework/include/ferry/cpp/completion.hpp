@@ -47,22 +47,27 @@ namespace detail {
 template <class Result>
 class ResultPlace {
 public:
-    ResultPlace() : value_{spare() ? std::move(spare()) : std::make_unique<Result>()} {}
+    ResultPlace() : value_{spare != nullptr ? std::exchange(spare, nullptr) : fresh()} {}
     ResultPlace(const ResultPlace&) = delete;
     ResultPlace& operator=(const ResultPlace&) = delete;
-    ~ResultPlace() { spare().swap(value_); }
+    ~ResultPlace() { delete std::exchange(spare, value_); }
 
-    [[nodiscard]] Result* place() const { return value_.get(); }
+    [[nodiscard]] Result* place() const { return value_; }
     [[nodiscard]] Result value() const { return *value_; }
-    void leave_behind() { [[maybe_unused]] const Result* still_in_use = value_.release(); }
+    void leave_behind() { value_ = nullptr; }
 
 private:
-    static std::unique_ptr<Result>& spare() {
-        thread_local std::unique_ptr<Result> kept;
-        return kept;
+    static Result* fresh() {
+        struct Sweeper {
+            ~Sweeper() { delete std::exchange(spare, nullptr); }
+        };
+        thread_local const Sweeper at_the_end_of_the_thread;
+        return new Result{};
     }
 
-    std::unique_ptr<Result> value_;
+    // A plain pointer, since a static object's destructor may come here after the thread's own have run.
+    static inline thread_local Result* spare = nullptr;
+    Result* value_;
 };
 
 template <>

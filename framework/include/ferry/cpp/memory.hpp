@@ -125,7 +125,7 @@ private:
 template <std::ranges::contiguous_range Range>
 Region(const Context&, Range&&, const RegionOptions& = {}) -> Region<std::ranges::range_value_t<Range>>;
 
-/// Opens a buffer to one rank for one transfer, more cheaply than a Region. The peer must finish before it ends.
+/// Opens a buffer for one rank's transfer, more cheaply than a Region. The peer must finish before it ends.
 template <Plain T = std::byte>
 class Lease {
 public:

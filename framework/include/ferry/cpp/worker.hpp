@@ -432,9 +432,12 @@ public:
 
     /// What it waits for, a line for each peer.
     [[nodiscard]] std::string report() const {
-        const char* text = nullptr;
-        detail::check(ferry_worker_report(handle_, &text));
-        return text;
+        std::string whole;
+        const auto keep = [](void* arg, const char* text) {
+            detail::call_from_c([&] { *static_cast<std::string*>(arg) = text; });
+        };
+        detail::check_progress(ferry_worker_report(handle_, keep, &whole));
+        return whole;
     }
 
     [[nodiscard]] std::vector<Counter> counters() const {
