@@ -16,9 +16,9 @@ constexpr Procedure<rma_vector<int>(rma_vector<int>)> mirror{1};
 TEST_CASE("a killed peer fails the calls to it, and frees what was lent to it") {
     Child victim{[](Worker& worker, Rank parent) {
         Courier courier{worker, line};
+        worker.on(echo, [](const Message&) { raise(SIGSTOP); });
         const auto unread = courier.call(parent, mirror, rma_vector<int>{});
         worker.wait(worker.flush());
-        worker.on(echo, [](const Message&) { raise(SIGSTOP); });
         worker.wait_until([] { return false; });
     }};
     Context context = make_context();

@@ -91,7 +91,7 @@ Result ring_lat(Bench& bench, std::size_t size) {
         ++lap;
         bench.wait_until([&] { return arrived >= lap; });
     };
-    return bench.measure(size, {"send", repeating(step), static_cast<double>(bench.context.size()), true});
+    return bench.measure(size, {"send", repeating(std::cref(step)), static_cast<double>(bench.context.size()), true});
 }
 
 }  // namespace ferry::perf
