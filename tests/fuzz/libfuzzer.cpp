@@ -23,6 +23,8 @@ extern "C" [[gnu::visibility("default")]] int LLVMFuzzerInitialize(int*, char***
     if (chosen == nullptr) {
         std::exit(name == nullptr ? 0 : 2);
     }
+    // libFuzzer goes on writing to the counters of a plugin that has been unloaded.
+    static const ferry::Context keeps_the_plugins = ferry::fuzz::quiet_context({{"btl", "self,smcuda"}});
     if (const char* const corpus = std::getenv("FERRY_FUZZ_CORPUS")) {
         for (int index = 0; const std::string& example : chosen->examples()) {
             std::ofstream{corpus + ("/example-" + std::to_string(index++)), std::ios::binary} << example;
