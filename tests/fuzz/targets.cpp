@@ -13,14 +13,14 @@ std::array<std::pair<std::string, std::string>, 3> names_and_values(const Remote
 
 }  // namespace
 
-Context quiet_context(std::vector<std::pair<std::string, std::string>> parameters) {
+Context quiet_context(std::vector<std::pair<std::string, std::string>> parameters, std::uint32_t workers) {
     const char* const build = std::getenv("FERRY_BUILD");
     ensure(build != nullptr, "FERRY_BUILD names the build folder");
     parameters.insert(parameters.end(), {{"mca_base_component_path", std::string{build} + "/lib/ferry/.libs"},
                                          {"accelerator", "^cuda"},
                                          {"btl_base_rcache_entries", "0"},
                                          {"btl_base_peer_timeout", "0"}});
-    return Context{{.parameters = std::move(parameters), .log = [](LogLevel, std::string_view) {}}};
+    return Context{{.parameters = std::move(parameters), .workers = workers, .log = [](LogLevel, std::string_view) {}}};
 }
 
 std::string with_names(std::string_view input, const Remote<>& region) {

@@ -57,7 +57,7 @@ inline std::string replaced(std::string_view input, std::string_view from, std::
 }
 
 /// A job of one that prints nothing.
-Context quiet_context(std::vector<std::pair<std::string, std::string>> parameters);
+Context quiet_context(std::vector<std::pair<std::string, std::string>> parameters, std::uint32_t workers = 1);
 
 /// The words of a key that differ from run to run are written as names in an input, so that it can be replayed.
 std::string with_names(std::string_view input, const Remote<>& region);

@@ -9,16 +9,21 @@ namespace {
 
 constexpr const char* everything = "send,put,get,atomics,fetching-atomics,rdma-remote-completion";
 
+Context masked(const std::string& component, const char* flags, const char* protocol = "auto",
+               std::uint32_t workers = 1) {
+    return quiet_context({{"btl", component},
+                          {"btl_" + component + "_flags", flags},
+                          {"btl_" + component + "_max_send_size", "200"},
+                          {"btl_" + component + "_ring_size", "4k"},
+                          {"btl_base_protocol", protocol}},
+                         workers);
+}
+
 /// A worker that talks to itself, with a region and a receive buffer between stretches that nothing may touch.
 struct Victim {
     static constexpr std::size_t stretch = 256;
 
-    Victim(const char* component, const char* flags, const char* protocol = "auto")
-        : context{quiet_context({{"btl", component},
-                                 {std::string{"btl_"} + component + "_flags", flags},
-                                 {std::string{"btl_"} + component + "_max_send_size", "200"},
-                                 {std::string{"btl_"} + component + "_ring_size", "4k"},
-                                 {"btl_base_protocol", protocol}})} {
+    explicit Victim(Context its_context) : context{std::move(its_context)} {
         worker.on_error([](Peer, const Error&) {});
         worker.on(HandlerId{1}, [this](const Message& message) { last_message = text_of(message.data()); });
     }
@@ -39,8 +44,9 @@ struct Victim {
     ferry_completion completion{};
     std::string last_message;
     Context context;
-    Region<> region{context, part(1)};
     Worker worker{context};
+    ferry_peer self{0, worker.index()};
+    Region<> region{context, part(1), {.worker = self.worker}};
 };
 
 struct Access {
@@ -50,7 +56,8 @@ struct Access {
 };
 
 std::array<Victim, 3>& key_victims() {
-    static std::array<Victim, 3> victims{{{"self", everything}, {"self", "send"}, {"smcuda", everything}}};
+    static std::array<Victim, 3> victims{Victim{masked("self", everything)}, Victim{masked("self", "send")},
+                                         Victim{masked("smcuda", everything)}};
     return victims;
 }
 
@@ -96,17 +103,17 @@ bool accepts_key(std::string_view input) {
 constexpr std::size_t packet_header = 5;
 
 void post_receive_and_send(Victim& victim) {
-    const ferry_filter filter{{0, 0}, 7, ~std::uint64_t{}};
+    const ferry_filter filter{victim.self, 7, ~std::uint64_t{}};
     ferry_tag_receive(victim.worker.native(), &filter, victim.part(3).data(), Victim::stretch, nullptr,
                       &victim.completion);
-    ferry_tag_send(victim.worker.native(), {0, 0}, 7, victim.ones.data(), Victim::stretch, 0, &victim.completion);
+    ferry_tag_send(victim.worker.native(), victim.self, 7, victim.ones.data(), Victim::stretch, 0, &victim.completion);
 }
 
 Inputs packets() {
     static std::string recorded;
     Inputs all;
     for (const char* protocol : {"eager", "streamed", "rendezvous-read", "rendezvous-write", "runting-read"}) {
-        Victim victim{"self", "send", protocol};
+        Victim victim{masked("self", "send", protocol)};
         static base::Wire real;
         base::Wire& tapped = victim.worker.native()->core.links.get(ferry_peer{}).wire;
         static std::byte* reserved = nullptr;
@@ -155,10 +162,22 @@ Inputs packets() {
     return all;
 }
 
+// A link that has failed stays so, and a worker costs far less than a context.
+Victim& fresh_victim(bool native) {
+    constexpr std::uint32_t workers = 32;
+    static std::array<std::deque<Victim>, 2> all;
+    std::deque<Victim>& used = all.at(native ? 1 : 0);
+    if (used.size() == workers) {
+        used.clear();
+    }
+    return used.emplace_back(used.empty() ? masked("self", native ? everything : "send", "rendezvous-write", workers)
+                                          : used.front().context);
+}
+
 bool accepts_packets(std::string_view input) {
-    Victim victim{"self", input.size() % 2 == 0 ? "send" : everything, "rendezvous-write"};
+    Victim& victim = fresh_victim(input.size() % 2 != 0);
     base::Worker& core = victim.worker.native()->core;
-    base::Link& link = core.links.get(ferry_peer{});
+    base::Link& link = core.links.get(victim.self);
     post_receive_and_send(victim);
     const std::string text = with_values(input, victim.region.remote());
     for (std::string_view left = text; left.size() >= packet_header;) {
