@@ -17,7 +17,7 @@ constexpr HandlerId note{7};
 
 TEST_CASE("with checksums, a flipped bit is an error that names peer, component and operation") {
     const Parameters checked{{"btl_base_checksum", "on"}};
-    Pair pair{checked, checked};
+    const Pair pair{checked, checked};
     Worker sender{pair.first};
     Worker receiver{pair.second};
     int arrived = 0;
@@ -48,7 +48,7 @@ TEST_CASE("checksums on one side alone are refused") {
 
 TEST_CASE("a report gives each peer's counts, credits and oldest operations") {
     const Parameters emulated{{"btl_smcuda_flags", "send"}, {"btl_base_credits", "8"}};
-    Pair pair{emulated, emulated};
+    const Pair pair{emulated, emulated};
     Worker first{pair.first};
     Worker second{pair.second};
     second.on(note, [](const Message&) {});
@@ -86,8 +86,8 @@ TEST_CASE("a report gives each peer's counts, credits and oldest operations") {
 
 TEST_CASE("a stall is reported once, also from sleep, and time spent computing is none") {
     std::vector<std::string> lines;
-    Context context{{.parameters = {{"btl_base_stall_time", "0.05"}},
-                     .log = [&](LogLevel, std::string_view text) { lines.emplace_back(text); }}};
+    const Context context{{.parameters = {{"btl_base_stall_time", "0.05"}},
+                           .log = [&](LogLevel, std::string_view text) { lines.emplace_back(text); }}};
     Worker worker{context};
     worker.progress();
     std::this_thread::sleep_for(150ms);
@@ -104,8 +104,8 @@ TEST_CASE("a stall is reported once, also from sleep, and time spent computing i
 
 TEST_CASE("an event loop reports a stall too") {
     std::string said;
-    Context context{{.parameters = {{"btl_base_stall_time", "0.05"}},
-                     .log = [&](LogLevel, std::string_view text) { said = text; }}};
+    const Context context{{.parameters = {{"btl_base_stall_time", "0.05"}},
+                           .log = [&](LogLevel, std::string_view text) { said = text; }}};
     Worker worker{context};
     while (said.empty()) {
         pollfd watched{worker.descriptor(), POLLIN, 0};
@@ -130,7 +130,7 @@ TEST_CASE("an idle event loop is woken ever more seldom, even by a component tha
 }
 
 TEST_CASE("a thread that is frozen inside one worker holds up no other") {
-    Context context{{.workers = 2}};
+    const Context context{{.workers = 2}};
     Worker frozen{context};
     Worker running{context};
     std::latch inside{1};

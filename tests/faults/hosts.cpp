@@ -125,7 +125,7 @@ TEST_CASE("a process of another user cannot attach, though it has the address", 
         SUCCEED("only root can be two users");
         return;
     }
-    Context context = make_context();
+    const Context context = make_context();
     Worker worker{context};
     const Buffer<> buffer{context, 64};
     const Region region{context, buffer};

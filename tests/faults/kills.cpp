@@ -38,7 +38,9 @@ void live_until_killed(Worker& worker, Rank parent, std::uint64_t seed) {
         if (receiving.outstanding() == 0) {
             static_cast<void>(worker.try_tag_receive({parent, 2}, sink, receiving));
         }
-        if (events_left > 0 && (events_left -= worker.progress()) <= 0) {
+        const bool was_counting = events_left > 0;
+        events_left -= was_counting ? worker.progress() : 0;
+        if (was_counting && events_left <= 0) {
             die_in(std::chrono::nanoseconds{seed % 2 == 0 ? 0 : random() % 500'000});
         }
         worker.progress();
@@ -112,7 +114,7 @@ void survive(std::uint64_t seed) {
     worker.wait(worker.put(bystander.host, source));
     worker.wait(worker.get(bystander.host, sink));
     CHECK(same(sink, source));
-    for (Posted& one : posted) {
+    for (const Posted& one : posted) {
         CHECK(one.ends == 1);
         CHECK((one.status == FERRY_DONE || one.status == FERRY_ERR_PEER_FAILED));
     }

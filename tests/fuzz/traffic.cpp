@@ -32,7 +32,7 @@ struct Victim {
         for (int polls = 0; polls < 100 && worker.progress() != 0; ++polls) {
         }
         for (const std::size_t guard : {0, 2, 4}) {
-            ensure(std::ranges::count(part(guard), std::byte{}) == stretch,
+            ensure(std::cmp_equal(std::ranges::count(part(guard), std::byte{}), stretch),
                    "only the region and the buffer are written");
         }
     }

@@ -218,7 +218,8 @@ TEST_CASE("what admits a packet is not the id that the host's list of sockets sh
         int count = 0;
         std::ifstream sockets{"/proc/net/unix"};
         for (std::string word; sockets >> word;) {
-            if (std::uint64_t id = 0; word.starts_with("@ferry-") && (id = std::strtoull(&word[7], nullptr, 10)) != 0) {
+            if (const std::uint64_t id = word.starts_with("@ferry-") ? std::strtoull(&word[7], nullptr, 10) : 0;
+                id != 0) {
                 const std::string_view bytes{reinterpret_cast<const char*>(&id), sizeof id};
                 for (std::size_t at = 0; (at = address.find(bytes, at)) != std::string::npos; ++at) {
                     ++count;
