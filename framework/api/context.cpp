@@ -234,8 +234,8 @@ void* ferry_context::allocate(std::size_t size, std::size_t alignment) {
     // Neighbours learn of an arena from a region in it, and only then can they help with a large copy.
     if (constexpr std::size_t large = 32768; size >= large) {
         support::guard([&] {
-            const memory::OwnedRegion shown{
-                &regions_->borrow(block, size, FERRY_ACCESS_READ | FERRY_BTL_ACCESS_UNPINNED, 0, nullptr)};
+            const memory::OwnedRegion shown{&regions_->borrow(
+                block, size, std::uint32_t{FERRY_ACCESS_READ} | FERRY_BTL_ACCESS_UNPINNED, 0, nullptr)};
         });
     }
     return block;
