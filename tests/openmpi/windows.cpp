@@ -96,7 +96,7 @@ void locks(const World& world, int count) {
     for (int round = 0; round < rounds; ++round) {
         MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, window.handle);
         window.get(copy, 0);
-        MPI_Win_flush_local(0, window.handle);
+        MPI_Win_flush(0, window.handle);  // osc/pt2pt's local flush returns before a get has ended, on any BTL
         std::ranges::for_each(copy, [](std::int64_t& word) { ++word; });
         window.put(copy, 0);
         MPI_Win_unlock(0, window.handle);
