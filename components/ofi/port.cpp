@@ -197,7 +197,9 @@ bool Port::arm() noexcept {
     // Nothing announces that the provider has room again.
     const bool polls = channel.descriptor() < 0 || !stalled_.empty();
     if (std::exchange(timer_set_, polls) || polls) {
-        timer_.set(polls ? std::clamp<Clock::duration>((now - last_busy_) / 4, 100us, 5ms) : 0ns);
+        const Clock::duration idle = now - last_busy_;
+        const Clock::duration longest = std::clamp<Clock::duration>(idle / 8, 5ms, 80ms);
+        timer_.set(polls ? std::clamp<Clock::duration>(idle / 4, 100us, longest) : 0ns);
     }
     return true;
 }
