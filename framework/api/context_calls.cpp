@@ -151,7 +151,7 @@ ferry_status ferry_lease_end(ferry_context* context, const ferry_lease* lease) {
     return guard([&] { own(context).leases().end(required(lease, "lease").id); });
 }
 
-ferry_status ferry_key_peer(const ferry_context* context, const ferry_key* key, ferry_peer* peer) {
+ferry_status ferry_key_owner(const ferry_context* context, const ferry_key* key, ferry_peer* peer) {
     return guard([&] {
         const ferry_btl_key& opened = memory::open_key(required(key, "key"));
         required(peer, "peer") = {own(context).directory().rank_of(opened), opened.worker};

@@ -33,7 +33,9 @@ void add_module(const ferry_btl_setup* setup, void* handle, const char* device, 
         opening.opened->reserve(opening.opened->size() + 1);
         Module& module = *opening.opened->emplace_back(
             std::make_unique<Module>(plugin.owner.component, device != nullptr ? device : "", operations, handle));
-        module.capabilities = shared_by(support::widen(claimed, claimed->struct_size), allowed);
+        // A copy of ferry's own struct has ferry's size in it, which may exceed the one that the component knows.
+        const std::size_t known = std::min(claimed->struct_size, operations.capabilities->struct_size);
+        module.capabilities = shared_by(support::widen(claimed, known), allowed);
         module.tuning = opening.component->tuning;
         module.capabilities.struct_size = sizeof(Capabilities);
         module.capabilities.flags &= allowed.flags;
@@ -113,7 +115,7 @@ void Modules::try_open(const Component& component, const Needs& needs) {
         const Opening opening{
             {sizeof(ferry_btl_setup), component.scope, needs_secret ? support::random_id() : needs.context_id,
              needs.job.rank, needs.workers, needs.job.local_size, &component.capabilities, add_module, choose_devices,
-             support::node_id(), needs.settings.peer_timeout.count(), needs.survey ? 1U : 0U},
+             support::node_id(), needs.settings.peer_timeout.count(), needs.survey ? 1U : 0U, 0},
             &component,
             &needs,
             &opened,

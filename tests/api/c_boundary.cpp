@@ -99,7 +99,7 @@ TEST_CASE("the failure of an operation that has no completion goes to ferry_wait
 }
 
 TEST_CASE("a running context tells each parameter's value and source") {
-    const Context context{{.parameters = {{"btl_self_eager_limit", "1.5k"}}}};
+    const Context context{{.settings = {{"btl_self_eager_limit", "1.5k"}}}};
     CHECK(context.parameter("btl_self_eager_limit").value == "1536");
     CHECK(context.parameter("btl_self_eager_limit").source == "set");
     CHECK(context.parameter("btl_base_credits").source == "default");

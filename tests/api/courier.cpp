@@ -67,6 +67,14 @@ TEST_CASE_METHOD(Ends, "the failure of a message is thrown by progress, or goes 
     CHECK(rma::Pool::of(first)->usage().blocks == 0);
 }
 
+TEST_CASE_METHOD(Ends, "a result that is too long for a message is released, though none of its parts is a chunk") {
+    using Words = std::vector<std::string>;
+    constexpr Procedure<Words()> many_words{3};
+    callee->serve(many_words, [] { return Words(20000, "word"); });
+    CHECK(get(caller->call(1, many_words)) == Words(20000, "word"));
+    run_both(near, far, [&] { return rma::Pool::of(second)->usage().blocks == 0; });
+}
+
 TEST_CASE_METHOD(Ends, "a future times out and goes on, gives its result once, or hands it to a continuation") {
     serve_repeat(*callee);
     Future<std::string> future = caller->call(1, repeat, "a", 1);
@@ -100,7 +108,7 @@ TEST_CASE_METHOD(Ends, "a procedure may destroy its Courier") {
 }
 
 TEST_CASE("threads share the Courier of a locked worker") {
-    const Context context{{.parameters = {{"btl_base_credits", "2"}}}};
+    const Context context{{.settings = {{"btl_base_credits", "2"}}}};
     Worker worker{context, Threads::any};
     Courier courier{worker, line};
     serve_repeat(courier);

@@ -86,7 +86,7 @@ TEST_CASE("a report gives each peer's counts, credits and oldest operations") {
 
 TEST_CASE("a stall is reported once, also from sleep, and time spent computing is none") {
     std::vector<std::string> lines;
-    const Context context{{.parameters = {{"btl_base_stall_time", "0.05"}},
+    const Context context{{.settings = {{"btl_base_stall_time", "0.05"}},
                            .log = [&](LogLevel, std::string_view text) { lines.emplace_back(text); }}};
     Worker worker{context};
     worker.progress();
@@ -104,7 +104,7 @@ TEST_CASE("a stall is reported once, also from sleep, and time spent computing i
 
 TEST_CASE("an event loop reports a stall too") {
     std::string said;
-    const Context context{{.parameters = {{"btl_base_stall_time", "0.05"}},
+    const Context context{{.settings = {{"btl_base_stall_time", "0.05"}},
                            .log = [&](LogLevel, std::string_view text) { said = text; }}};
     Worker worker{context};
     while (said.empty()) {
@@ -116,7 +116,7 @@ TEST_CASE("an event loop reports a stall too") {
 }
 
 TEST_CASE("an idle event loop is woken ever more seldom, even by a component that must be polled") {
-    const Context context{{.parameters = {{"btl", "smcuda"}, {"btl_smcuda_flags", "put"}}}};
+    const Context context{{.settings = {{"btl", "smcuda"}, {"btl_smcuda_flags", "put"}}}};
     Worker worker{context};
     int wakings = 0;
     const auto start = std::chrono::steady_clock::now();

@@ -64,7 +64,7 @@ TEST_CASE("a rank that cannot start tells the others why, and shared warnings ar
     std::atomic<int> warnings{0};
     run_ranks(3, [&](Options options) {
         const Rank rank = options.bootstrap.value_or(Bootstrap{}).rank;
-        options.parameters = {{rank == 1 ? "btl_base_credits" : "btl_base_creddits", "many"}};
+        options.settings = {{rank == 1 ? "btl_base_credits" : "btl_base_creddits", "many"}};
         options.log = [&](LogLevel, std::string_view) { ++warnings; };
         outcomes.at(rank) = outcome_of([&] { return Context{options}; });
     });
@@ -118,7 +118,7 @@ TEST_CASE("an address that is damaged, cut short or of another version is refuse
 }
 
 TEST_CASE("the highest exclusivity wins") {
-    const Context context{{.parameters = {{"btl_smcuda_exclusivity", "70000"}}}};
+    const Context context{{.settings = {{"btl_smcuda_exclusivity", "70000"}}}};
     CHECK(context.route(0).component == "smcuda");
     check_contains(std::string{context.route(0).explanation},
                    "self: its exclusivity 65536 is below the 70000 of smcuda");
@@ -140,7 +140,7 @@ TEST_CASE("btl_base_require refuses a route that lacks a native capability, on e
     CHECK(Pair{require}.first.route(1).component == "smcuda");
     check_fails([&] { return Pair{require, {{"btl_smcuda_flags", "^get"}}}.first.route(1); }, FERRY_ERR_UNREACHABLE,
                 {"rank 1", "smcuda: btl_base_require asks for native get,"});
-    const Context context{{.parameters = {{"btl_base_require", "put"}, {"btl_self_flags", "send"}}}};
+    const Context context{{.settings = {{"btl_base_require", "put"}, {"btl_self_flags", "send"}}}};
     CHECK(context.route(0).component == "smcuda");
 }
 
@@ -151,7 +151,7 @@ TEST_CASE("a sender whom the receiver turns away gets an error") {
     Parameters demanding = masks;
     demanding.emplace_back("btl_base_require", "get");
     const Context strict{
-        {.parameters = demanding, .bootstrap = Bootstrap{1, 2, 42}, .log = [](LogLevel, std::string_view) {}}};
+        {.settings = demanding, .bootstrap = Bootstrap{1, 2, 42}, .log = [](LogLevel, std::string_view) {}}};
     Context lax = rank_of_two(0, masks);
     Worker sender{lax};
     Worker receiver{strict};
@@ -221,8 +221,8 @@ TEST_CASE("destroying a worker cancels its unanswered requests, and its successo
 
 TEST_CASE("a worker whose peer never takes its message ends after btl_base_peer_timeout") {
     std::string said;
-    const Context silent{{.parameters = {{"btl_smcuda_ring_size", "128k"}}}};
-    Context context{{.parameters = {{"btl_base_peer_timeout", "0.02"}, {"btl_base_stats", "on"}},
+    const Context silent{{.settings = {{"btl_smcuda_ring_size", "128k"}}}};
+    Context context{{.settings = {{"btl_base_peer_timeout", "0.02"}, {"btl_base_stats", "on"}},
                      .log = [&](LogLevel, std::string_view text) { said += text; }}};
     Worker{context}.send(context.add_peer(silent.address()), hello, pattern(max_message, 0));
     check_contains(said, "btl_base_peer_timeout");
@@ -233,7 +233,7 @@ TEST_CASE("a peer learns that a connection was given up") {
     for (const auto& [component, flags] :
          Parameters{{"self", "send"}, {"smcuda", "send"}, {"smcuda", "put"}, {"ugni", "send"}, {"ugni", "put"}}) {
         INFO(component << " with " << flags);
-        const Context context{{.parameters = {{"btl", component},
+        const Context context{{.settings = {{"btl", component},
                                               {"btl_" + component + "_flags", flags},
                                               {"btl_smcuda_ring_size", "128k"},
                                               {"btl_base_peer_timeout", "0"}},
@@ -312,7 +312,7 @@ TEST_CASE("a worker that has only served a large get has nothing to flush") {
 }
 
 TEST_CASE("the error of an operation that nobody waits for goes to the error handler") {
-    const Context context{{.parameters = {{"btl_self_flags", "send"}}}};
+    const Context context{{.settings = {{"btl_self_flags", "send"}}}};
     Worker worker{context};
     std::array<int, 1> word{};
     const Remote<int> ended = Region{context, word}.remote();
@@ -332,7 +332,7 @@ TEST_CASE("the error of an operation that nobody waits for goes to the error han
 }
 
 TEST_CASE("a peer that has come and gone leaves nothing open") {
-    const Context server{{.parameters = {{"btl", "smcuda"}}}};
+    const Context server{{.settings = {{"btl", "smcuda"}}}};
     Worker worker{server};
     const auto shared_mappings = [] {
         std::ifstream maps{"/proc/self/maps"};

@@ -6,7 +6,7 @@
 namespace ferry::test {
 
 inline Context rank_of_two(Rank rank, Parameters parameters = {}) {
-    return Context{{.parameters = std::move(parameters), .bootstrap = Bootstrap{rank, 2, 42}}};
+    return Context{{.settings = std::move(parameters), .bootstrap = Bootstrap{rank, 2, 42}}};
 }
 
 struct Pair {

@@ -30,7 +30,7 @@ struct Talk : Pair {
 };
 
 std::string value_of(const char* name, const Parameters& parameters = {}) {
-    return std::string{Context{{.parameters = parameters}}.parameter(name).value};
+    return std::string{Context{{.settings = parameters}}.parameter(name).value};
 }
 
 }  // namespace
@@ -100,7 +100,7 @@ TEST_CASE("three senders flood a receiver: they are held back at its cap, and no
     constexpr std::size_t cap = 1 << 20;
     constexpr std::size_t size = 8000;
     constexpr Tag count = 200;
-    const Context target{{.parameters = {{"btl_base_unexpected_limit", "1M"}}, .bootstrap = Bootstrap{0, 3, 42}}};
+    const Context target{{.settings = {{"btl_base_unexpected_limit", "1M"}}, .bootstrap = Bootstrap{0, 3, 42}}};
     Worker receiver{target};
     // The last is of another job, and so starts with no allowance.
     std::deque<Context> contexts{Context{{.bootstrap = Bootstrap{1, 3, 42}}},

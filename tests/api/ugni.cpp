@@ -18,7 +18,7 @@ public:
             Parameters parameters = common;
             parameters.insert(parameters.end(), {{"btl", components.empty() ? "ugni-emulated" : components.at(rank)},
                                                  {"btl_base_verbose", "on"}});
-            contexts.emplace_back(Options{.parameters = parameters,
+            contexts.emplace_back(Options{.settings = parameters,
                                           .bootstrap = Bootstrap{rank, size, 1},
                                           .log = [this](LogLevel, std::string_view text) {
                                               static std::mutex mutex;
@@ -223,7 +223,7 @@ TEST_CASE("owner, neighbour and far peer add to one word exactly, in either doma
         Ranks ranks{3, {{"btl_ugni_seed", "5"}}, {"self,smcuda,ugni", "self,smcuda,ugni", "self,ugni"}};
         const Buffer<std::uint64_t> word{ranks.contexts[0], 1};
         const Region region{ranks.contexts[0], word, declared ? only_adds : RegionOptions{}};
-        Context late{{.parameters = {{"btl", "self,smcuda"}}}};
+        Context late{{.settings = {{"btl", "self,smcuda"}}}};
         late.add_peer(ranks.contexts[0].address());
         ranks.workers.emplace_back(late);
         CHECK(ranks.contexts[1].route(0).component == "smcuda");
@@ -270,7 +270,7 @@ TEST_CASE("ugni's own transfers need nothing of the target's worker") {
 
 TEST_CASE("a get that was cancelled leaves its buffer alone") {
     const Context context{
-        {.parameters = {{"btl", "ugni"}, {"btl_base_peer_timeout", "0"}}, .log = [](LogLevel, std::string_view) {}}};
+        {.settings = {{"btl", "ugni"}, {"btl_base_peer_timeout", "0"}}, .log = [](LogLevel, std::string_view) {}}};
     std::vector<std::byte> there = pattern(1 << 20, 1);
     std::vector<std::byte> here(there.size());
     const Region region{context, there};

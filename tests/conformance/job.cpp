@@ -25,7 +25,7 @@ Parameters with_component(Parameters parameters) {
 
 Job::Job(Parameters parameters, std::uint32_t workers, Threads threads)
     : component{component_under_test()},
-      context{{.parameters = with_component(std::move(parameters)),
+      context{{.settings = with_component(std::move(parameters)),
                .workers = workers,
                .log =
                    [this](LogLevel level, std::string_view text) {

@@ -38,7 +38,7 @@ TEST_CASE("on two nodes, smcuda carries what stays within each and ofi what goes
 }
 
 TEST_CASE("across a partition, a silent peer fails at the deadline and one that computes does not", "[.partition]") {
-    Context context{{.parameters = {{"btl_base_peer_timeout", "1"}, {"btl_ofi_if_include", "10.2.0.0/24"}}}};
+    Context context{{.settings = {{"btl_base_peer_timeout", "1"}, {"btl_ofi_if_include", "10.2.0.0/24"}}}};
     Worker worker{context};
     std::vector<std::string> alarms;
     worker.on_error([&](Peer, const Error& error) { alarms.emplace_back(error.what()); });

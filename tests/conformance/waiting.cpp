@@ -226,7 +226,7 @@ TEST_CASE("an event loop carries on what another thread posts to its locked work
     }
     CHECK(arrived);
     // Making a context is a barrier that does not progress this worker.
-    static_cast<void>(Context{{.parameters = {{"btl", "self"}}}});
+    static_cast<void>(Context{{.settings = {{"btl", "self"}}}});
     job.settle();
     done = true;
     job.worker.wake();

@@ -58,7 +58,7 @@ std::string component_under_test() {
 
 Context make_context(Parameters parameters) {
     parameters.emplace_back("btl", component_under_test());
-    return Context{{.parameters = std::move(parameters)}};
+    return Context{{.settings = std::move(parameters)}};
 }
 
 Child::Child(Action action, const Parameters& parameters) {  // NOLINT(performance-unnecessary-value-param)

@@ -20,7 +20,7 @@ Context quiet_context(std::vector<std::pair<std::string, std::string>> parameter
                                          {"accelerator", "^cuda"},
                                          {"btl_base_rcache_entries", "0"},
                                          {"btl_base_peer_timeout", "0"}});
-    return Context{{.parameters = std::move(parameters), .workers = workers, .log = [](LogLevel, std::string_view) {}}};
+    return Context{{.settings = std::move(parameters), .workers = workers, .log = [](LogLevel, std::string_view) {}}};
 }
 
 std::string with_names(std::string_view input, const Remote<>& region) {

@@ -75,7 +75,7 @@ TEST_CASE("only a job that needs libfabric loads it, and keeps its handlers, env
     REQUIRE(!has_mapped("libfabric"));
     const std::string before = what_a_program_owns();
     {
-        const Context without{{.parameters = {{"btl", "^verbs"}}}};
+        const Context without{{.settings = {{"btl", "^verbs"}}}};
         CHECK((has_mapped("mca_btl_ofi") && !has_mapped("mca_btl_verbs") && !has_mapped("libibverbs")));
         const Context local;
         CHECK(!has_mapped("libfabric"));
@@ -194,7 +194,7 @@ TEST_CASE("the interface of the default route is not crowded out by faster ones"
 
 TEST_CASE("a get that was given up writes nothing when its peer answers after all", "[tcp]") {
     Child slow{[](Worker& worker, Rank) { worker.on_error([](Peer, const Error&) {}); }};
-    Context context{{.parameters = {{"btl", "ofi"}, {"btl_base_peer_timeout", "0.2"}, {"btl_ofi_check_keys", "never"}},
+    Context context{{.settings = {{"btl", "ofi"}, {"btl_base_peer_timeout", "0.2"}, {"btl_ofi_check_keys", "never"}},
                      .log = [](LogLevel, std::string_view) {}}};
     std::vector<std::byte> buffer = pattern(window_size, 1);
     Completion given_up{[](ferry_status) {}};
@@ -213,7 +213,7 @@ TEST_CASE("a get that was given up writes nothing when its peer answers after al
 TEST_CASE("what admits a packet is not the id that the host's list of sockets shows", "[tcp]") {
     // ofi's part of an address is what it has beyond that of a context without it.
     const auto mentions_of_public_id = [](const char* components) {
-        const Context context{{.parameters = {{"btl", components}}}};
+        const Context context{{.settings = {{"btl", components}}}};
         const std::string address{reinterpret_cast<const char*>(context.address().data()), context.address().size()};
         int count = 0;
         std::ifstream sockets{"/proc/net/unix"};

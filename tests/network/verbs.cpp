@@ -27,7 +27,7 @@ private:
 
 Context logging_to(std::string& log, Parameters parameters = {}) {
     parameters.emplace_back("btl", "verbs");
-    return Context{{.parameters = std::move(parameters), .log = [&log](LogLevel, std::string_view text) {
+    return Context{{.settings = std::move(parameters), .log = [&log](LogLevel, std::string_view text) {
                         static std::mutex mutex;
                         const std::scoped_lock lock{mutex};
                         log.append(text).append("\n");

@@ -23,7 +23,7 @@ Parameters on_self(Parameters parameters) {
 
 struct Loop {
     explicit Loop(const Parameters& parameters)
-        : context{{.parameters = on_self(parameters), .log = [](LogLevel, std::string_view) {}}} {}
+        : context{{.settings = on_self(parameters), .log = [](LogLevel, std::string_view) {}}} {}
 
     Context context;
     Worker worker{context};

@@ -5,7 +5,11 @@
  *   remote    a module's view of one process    endpoint  a port's way to one worker of a remote
  *
  * Calls on a port and its endpoints come from one thread at a time; others may come from any. A component
- * never queues for lack of room (it answers FERRY_RETRY), never chooses a protocol and never emulates. */
+ * never queues for lack of room (it answers FERRY_RETRY), never chooses a protocol and never emulates.
+ *
+ * What ferry passes lasts for the call alone, with these exceptions. After FERRY_POSTED, an access's local memory and
+ * an atomic's result last until `completed`. The upcalls and links last as long as their port, and the scope as long as
+ * the modules. What a component passes to an upcall need last only for that call. */
 #ifndef FERRY_BTL_H
 #define FERRY_BTL_H
 
@@ -98,7 +102,7 @@ typedef struct __attribute__((may_alias)) ferry_btl_key {
     uint32_t slot; /* small, and unique among the owner's live regions */
     uint32_t rank;
     uint16_t worker;
-    uint16_t atomic_ops;
+    uint16_t atomic_ops; /* this and the next two are for ferry alone, and their meaning may change */
     uint8_t atomic_types;
     uint8_t atomic_domain; /* 0 for the CPU; otherwise 1 + the index of one of the owner's modules */
     uint8_t access;
@@ -161,6 +165,7 @@ typedef struct ferry_btl_setup {
     uint32_t workers;
     uint32_t local_processes;                   /* on this node; 0 if unknown */
     const ferry_btl_capabilities* capabilities; /* the component's, after the user's parameters */
+    /* From now on ferry owns the module, and may close it at once. */
     void (*add_module)(const struct ferry_btl_setup* setup, void* module, const char* device,
                        const ferry_btl_capabilities* capabilities);
     /* Writes the indices of the devices that are worth a module, the nearest first, and returns their number. */
@@ -169,6 +174,7 @@ typedef struct ferry_btl_setup {
     uint64_t node_id;        /* equal for processes under one running kernel */
     int64_t peer_timeout_ns; /* after which a peer that gives no sign of life has failed */
     uint32_t survey;         /* not 0 if only the capabilities are wanted, and the modules will be closed unused */
+    uint32_t reserved;
 } ferry_btl_setup;
 
 typedef struct ferry_btl_operations {

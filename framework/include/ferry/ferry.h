@@ -123,7 +123,7 @@ FERRY_EXPORT ferry_status ferry_deregister(ferry_region* region);
 /* It lives as long as the region; copy it to keep it. */
 FERRY_EXPORT const ferry_key* ferry_region_key(const ferry_region* region);
 /* The rank by which this context knows a key's owner, and the worker that serves the region. */
-FERRY_EXPORT ferry_status ferry_key_peer(const ferry_context* context, const ferry_key* key, ferry_peer* peer);
+FERRY_EXPORT ferry_status ferry_key_owner(const ferry_context* context, const ferry_key* key, ferry_peer* peer);
 /* The length of the region that a key names. */
 FERRY_EXPORT uint64_t ferry_key_length(const ferry_key* key);
 

@@ -53,7 +53,7 @@ void describe_path(Result& result, std::string_view operation, const std::vector
 
 Bench::Bench(const Options& given)
     : options{given},
-      context{{.parameters = given.parameters, .tune_files = given.tune_files}},
+      context{{.settings = given.parameters, .tune_files = given.tune_files}},
       worker{context},
       peer{context.size() > 1 ? 1U : 0U},
       other{context.rank() == 0 ? peer : 0},

@@ -28,7 +28,8 @@ inline ferry_status check(ferry_status status) {
 inline Post post(ferry_status status) { return static_cast<Post>(check(status)); }
 
 // An exception cannot unwind through the library, so it waits here until the call into it has returned.
-inline thread_local std::exception_ptr* parked_exception = nullptr;
+// Visible, so that a runtime's library and its application share one.
+[[gnu::visibility("default")]] inline thread_local std::exception_ptr* parked_exception = nullptr;
 
 template <class Function>
 void call_from_c(Function&& function) noexcept {
@@ -51,6 +52,23 @@ inline std::exception_ptr take_parked() noexcept {
 inline void rethrow_parked() {
     if (parked_exception != nullptr) [[unlikely]] {
         std::rethrow_exception(take_parked());
+    }
+}
+
+/// Runs `function` while no handler of the worker runs, and passes its exception on.
+template <class Function>
+void exclusively(ferry_worker* worker, Function function) {
+    std::exception_ptr thrown;
+    auto guarded = [&]() noexcept {
+        try {
+            function();
+        } catch (...) {
+            thrown = std::current_exception();
+        }
+    };
+    check(ferry_run_as_handler(worker, [](void* arg) { (*static_cast<decltype(guarded)*>(arg))(); }, &guarded));
+    if (thrown) {
+        std::rethrow_exception(thrown);
     }
 }
 

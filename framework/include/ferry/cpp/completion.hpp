@@ -9,7 +9,8 @@
 namespace ferry {
 
 /// Follows one posted operation, or counts many of one worker. Its destructor waits for them; in a
-/// handler, it lets them go on unfollowed.
+/// handler, it lets them go on unfollowed. Only Worker::wait() and the callback tell of errors. With Threads::any, the
+/// last callback may still run after outstanding() has reached 0, so wait() before destroying one that has a callback.
 class Completion : private ferry_completion {
 public:
     Completion() : ferry_completion{} {}

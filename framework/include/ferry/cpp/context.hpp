@@ -28,11 +28,11 @@ struct Bootstrap {
 };
 
 struct Options {
-    std::vector<std::pair<std::string, std::string>> parameters{};
+    std::vector<std::pair<std::string, std::string>> settings{};  ///< parameters' names and values
     std::vector<std::string> tune_files{};
     std::uint32_t workers = 1;
     std::optional<Bootstrap> bootstrap{};
-    std::function<void(LogLevel, std::string_view)> log{};
+    std::function<void(LogLevel, std::string_view)> log{};  ///< called by any thread; it must not call ferry
 };
 
 struct ParameterValue {
@@ -40,7 +40,8 @@ struct ParameterValue {
     std::string_view source;
 };
 
-/// A shared handle: the context ends with its last copy, worker, region and buffer.
+/// A shared handle: the context ends with its last copy, worker, region and buffer. Any thread may use it. The views
+/// that it gives last as long as the context.
 class Context {
 public:
     Context() : Context{Options{}} {}
@@ -66,7 +67,7 @@ public:
     /// Who serves a region, such as `remote.key`.
     [[nodiscard]] Peer owner(const ferry_key& key) const {
         ferry_peer peer{};
-        detail::check(ferry_key_peer(native(), &key, &peer));
+        detail::check(ferry_key_owner(native(), &key, &peer));
         return peer;
     }
 
@@ -122,8 +123,8 @@ private:
     struct State {
         explicit State(Options given) : options{std::move(given)} {
             std::vector<ferry_setting> settings;
-            settings.reserve(options.parameters.size());
-            for (const auto& [name, value] : options.parameters) {
+            settings.reserve(options.settings.size());
+            for (const auto& [name, value] : options.settings) {
                 settings.push_back({name.c_str(), value.c_str()});
             }
             std::vector<const char*> files;

@@ -69,7 +69,6 @@ private:
 class [[nodiscard]] Reservation {
 public:
     Reservation() = default;
-    Reservation(ferry_worker* worker, std::span<std::byte> room) : worker_{worker}, room_{room} {}
     Reservation(Reservation&& other) noexcept : worker_{std::exchange(other.worker_, nullptr)}, room_{other.room_} {}
     Reservation& operator=(Reservation&& other) noexcept {
         std::swap(worker_, other.worker_);
@@ -94,6 +93,10 @@ public:
     void commit(HandlerId id) { commit(id, room_.size()); }
 
 private:
+    friend class Worker;
+
+    Reservation(ferry_worker* worker, std::span<std::byte> room) : worker_{worker}, room_{room} {}
+
     ferry_worker* worker_ = nullptr;
     std::span<std::byte> room_;
 };

@@ -5,6 +5,8 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <ranges>
 #include <span>
 #include <string_view>
 #include <type_traits>
@@ -80,8 +82,21 @@ enum class AtomicOp : std::uint32_t {
     compare_swap = FERRY_ATOMIC_CSWAP,
 };
 
+namespace detail {
+
+// These are trivially copyable, but all that they hold is an address.
 template <class T>
-concept Plain = std::is_trivially_copyable_v<T> && !std::is_pointer_v<T>;
+inline constexpr bool is_address = std::is_pointer_v<T> || std::is_member_function_pointer_v<T> || std::ranges::enable_view<T>;
+template <class T>
+inline constexpr bool is_address<std::reference_wrapper<T>> = true;
+template <class T>
+inline constexpr bool is_address<std::initializer_list<T>> = true;
+
+}  // namespace detail
+
+/// What may travel as its bytes: no pointer, and no view such as a span.
+template <class T>
+concept Plain = std::is_trivially_copyable_v<T> && !detail::is_address<std::remove_cv_t<T>>;
 
 template <class T>
 concept AtomicWord = (std::integral<T> || std::floating_point<T>) && (sizeof(T) == 4 || sizeof(T) == 8);
@@ -112,6 +127,7 @@ enum class RemoteCompletion : std::uint32_t {
     by_messages = FERRY_REMOTE_BY_MESSAGES,
 };
 
+/// Its texts, like a Counter's, last as long as the context.
 struct Route {
     Path path;
     Locality locality;

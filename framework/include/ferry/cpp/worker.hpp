@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <mutex>
 #include <optional>
 
 #include <ferry/cpp/memory.hpp>
@@ -38,7 +37,11 @@ struct Atomic {
 /// Communicates for one thread at a time; with Threads::any, for many.
 ///
 /// Calls named try_ never wait, and are the ones for handlers. The others progress until there is room.
-/// An exception from a handler is thrown again by the call that ran it.
+/// An exception from a handler is thrown again by the call that ran it, or after a destructor by the next such call.
+///
+/// Puts, gets, atomics, tagged calls and Longs borrow their buffers, result and envelope until they complete; other
+/// calls copy. No Pending, Reservation or Prepared may outlive the worker. Its destructor removes the handlers and
+/// then waits as ferry_worker_destroy() does, but tells of no error: flush() first for that.
 class Worker {
 public:
     explicit Worker(const Context& context, Threads threads = Threads::one_at_a_time,
@@ -66,14 +69,10 @@ public:
             const Message lent{self.worker, *message};
             detail::call_from_c([&] { self.function(lent); });
         };
-        detail::check(ferry_set_handler(handle_, number(id), run, bound.get()));
-        replace(state_->handlers.at(number(id)), std::move(bound));
+        set_handler(id, run, std::move(bound));
     }
 
-    void remove_handler(HandlerId id) {
-        detail::check(ferry_set_handler(handle_, number(id), nullptr, nullptr));
-        replace(state_->handlers.at(number(id)), nullptr);
-    }
+    void remove_handler(HandlerId id) { set_handler(id, nullptr, nullptr); }
 
     /// Hears of errors that belong to no completion. Without it, wait_until() throws them.
     template <std::invocable<Peer, const Error&> Function>
@@ -82,8 +81,10 @@ public:
         const ferry_error_handler run = [](void* arg, ferry_peer peer, ferry_status status, const char* text) {
             detail::call_from_c([&] { (*static_cast<Function*>(arg))(Peer{peer}, Error{status, text}); });
         };
-        detail::check(ferry_set_error_handler(handle_, run, bound.get()));
-        replace(state_->error_handler, std::move(bound));
+        replace([&] {
+            detail::check(ferry_set_error_handler(handle_, run, bound.get()));
+            return std::exchange(state_->error_handler, std::move(bound));
+        });
     }
 
     // ---- Progress and waiting ----
@@ -231,7 +232,6 @@ public:
         return detail::post(post_tagged(to, tag, data, mode, completion.native(handle_)));
     }
 
-    /// The data must last until it completes.
     Pending<> tag_send(Peer to, Tag tag, const Gather& data, SendMode mode = SendMode::standard) {
         return start<void>(
             [&](ferry_completion* completion, void*) { return post_tagged(to, tag, data, mode, completion); });
@@ -455,7 +455,7 @@ public:
 
 private:
     struct State {
-        State(Context owner, Threads sharing, Buffers buffers) : context{std::move(owner)}, threads{sharing} {
+        State(Context owner, Threads threads, Buffers buffers) : context{std::move(owner)} {
             detail::check(ferry_worker_create(context.native(), number(threads) | number(buffers), &handle));
         }
         State(const State&) = delete;
@@ -471,8 +471,6 @@ private:
         }
 
         Context context;
-        Threads threads;
-        std::mutex replacing;
         ferry_worker* handle = nullptr;
         std::array<std::shared_ptr<void>, FERRY_HANDLERS> handlers;
         std::shared_ptr<void> error_handler;
@@ -489,16 +487,25 @@ private:
         return ferry_wait(handle_, &nothing, 0);
     }
 
-    // A handler may replace itself, so the old one lives on while any is running.
-    void replace(std::shared_ptr<void>& slot, std::shared_ptr<void> next) {
+    // `exchange` gives the old closure. A handler may replace itself, so that lives on while any is running.
+    template <class Exchange>
+    void replace(Exchange exchange) {
         const bool in_handler = may_wait() != FERRY_DONE;
-        const std::scoped_lock lock{state_->replacing};
-        if (!in_handler && state_->threads == Threads::one_at_a_time) {
-            state_->replaced.clear();
-        }
-        if (auto old = std::exchange(slot, std::move(next)); old && in_handler) {
-            state_->replaced.push_back(std::move(old));
-        }
+        std::vector<std::shared_ptr<void>> retired;
+        detail::exclusively(handle_, [&] {
+            std::shared_ptr<void>& old = state_->replaced.emplace_back();
+            old = exchange();
+            if (!in_handler) {
+                retired.swap(state_->replaced);
+            }
+        });
+    }
+
+    void set_handler(HandlerId id, ferry_handler run, std::shared_ptr<void> closure) {
+        replace([&] {
+            detail::check(ferry_set_handler(handle_, number(id), run, closure.get()));
+            return std::exchange(state_->handlers.at(number(id)), std::move(closure));
+        });
     }
 
     template <class Attempt>

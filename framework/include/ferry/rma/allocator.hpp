@@ -10,7 +10,7 @@ namespace ferry {
 namespace detail {
 
 /// Set while this thread loads an archive, whose containers are made by their default constructors.
-inline thread_local const std::shared_ptr<rma::Pool>* pool_of_archive = nullptr;
+[[gnu::visibility("default")]] inline thread_local const std::shared_ptr<rma::Pool>* pool_of_archive = nullptr;
 
 /// Stands for an element whose bytes are in place already.
 struct InPlace {};

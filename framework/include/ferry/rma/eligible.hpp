@@ -2,8 +2,6 @@
 #pragma once
 
 #include <array>
-#include <functional>
-#include <ranges>
 #include <vector>
 
 #include <ferry/cpp/values.hpp>
@@ -18,24 +16,12 @@ class allocator;
 template <class T>
 class rma_vector;
 
-namespace detail {
-
-// These are trivially copyable, but all that they hold is an address.
-template <class T>
-inline constexpr bool is_address = std::is_member_function_pointer_v<T> || std::ranges::enable_view<T>;
-template <class T>
-inline constexpr bool is_address<std::reference_wrapper<T>> = true;
-template <class T>
-inline constexpr bool is_address<std::initializer_list<T>> = true;
-
-}  // namespace detail
-
 /// True for a type whose bytes are its value in any process, and for arrays and RMA vectors of such.
 ///
 /// Specialise it as std::true_type to opt in one that is not trivially copyable. Specialise it as std::false_type
 /// for a struct that holds a pointer, which no trait can see.
 template <class T>
-struct is_rma_eligible : std::bool_constant<Plain<T> && !detail::is_address<T>> {};
+struct is_rma_eligible : std::bool_constant<Plain<T>> {};
 
 template <class T>
 inline constexpr bool is_rma_eligible_v = is_rma_eligible<std::remove_cv_t<T>>::value;

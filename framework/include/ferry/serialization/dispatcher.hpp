@@ -134,6 +134,7 @@ private:
         std::optional<Call> call;  // that a result is for
         std::optional<IncomingArchive> archive;
         std::optional<Error> error;
+        bool lent = true;  // its sender may hold chunks for it
         bool fetched = false;
         std::shared_ptr<Delivery> self;
     };
@@ -307,7 +308,7 @@ private:
         if (auto call = head.kind == Kind::result ? line.sent.extract(head.serial) : decltype(line.sent)::node_type{}) {
             delivery->call.emplace(std::move(call.mapped())).parcel.archive = {};
         }
-        delivery->error = failure_of([&] { delivery->archive.emplace(context_, message); });
+        delivery->error = failure_of([&] { delivery->lent = !delivery->archive.emplace(context_, message).chunks_.empty(); });
         line.arrived.push_back(delivery);
     }
 
@@ -318,7 +319,7 @@ private:
                 if (delivery->head.kind == Kind::call) {
                     service_for(delivery->head);  // so that nothing is read in vain
                 }
-                const Post state = delivery->archive->try_fetch(worker, *delivery);
+                const Post state = delivery->archive->fetch_some(worker, *delivery);
                 delivery->fetched = state == Post::done;
                 if (state == Post::retry) {
                     await_room(line);
@@ -367,7 +368,7 @@ private:
                    error ? archive(std::string{error->what()}.substr(0, 4096)) : std::move(result));
             return;
         }
-        if (!delivery.archive || !delivery.archive->chunks().empty()) {
+        if (delivery.lent) {
             answer(line, {Kind::release, 0, head.serial}, {});
         }
         if (delivery.call) {

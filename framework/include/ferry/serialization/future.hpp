@@ -7,23 +7,6 @@
 namespace ferry {
 namespace detail {
 
-/// Runs `function` while no handler of the worker runs, and passes its exception on.
-template <class Function>
-void exclusively(ferry_worker* worker, Function function) {
-    std::exception_ptr thrown;
-    auto guarded = [&]() noexcept {
-        try {
-            function();
-        } catch (...) {
-            thrown = std::current_exception();
-        }
-    };
-    check(ferry_run_as_handler(worker, [](void* arg) { (*static_cast<decltype(guarded)*>(arg))(); }, &guarded));
-    if (thrown) {
-        std::rethrow_exception(thrown);
-    }
-}
-
 /// Counts as pending for as long as it lives. Only for code that runs as a handler.
 class Unfinished {
 public:
@@ -71,6 +54,7 @@ struct OutcomeOf final : Outcome {
 }  // namespace detail
 
 /// The result of a remote call. Dropping it does not wait; a failure that follows goes to Courier::on_error().
+/// For one thread at a time, which must be one that may use the Courier's worker.
 template <class Result>
 class [[nodiscard]] Future {
 public:

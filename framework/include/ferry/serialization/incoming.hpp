@@ -5,7 +5,11 @@
 
 namespace ferry {
 
-/// An archive at its receiver: checked when it is made, then fetched, then loaded once.
+namespace detail {
+class Dispatcher;
+}
+
+/// An archive at its receiver: checked when it is made, then fetched, then loaded once. For one thread at a time.
 class IncomingArchive {
 public:
     /// Copies the message.
@@ -24,7 +28,7 @@ public:
         probed_ = false;
         Completion reads;
         while (true) {
-            const Post state = try_fetch(worker.native(), *reads.native(worker.native()));
+            const Post state = try_fetch(worker, reads);
             if (state == Post::done) {
                 return;
             }
@@ -38,29 +42,8 @@ public:
 
     /// The same for a handler. Until it is done, call it again: after Post::retry when there is room, and after
     /// Post::posted when `reads` has completed with no error. Keep the archive while any of them is pending.
-    Post try_fetch(ferry_worker* worker, ferry_completion& reads) {
-        while (true) {
-            if (__atomic_load_n(&reads.pending, __ATOMIC_ACQUIRE) == 0 && reads.status >= 0) {
-                must_wait_ = false;
-                unproven_ = 0;
-            }
-            if (must_wait_) {
-                return Post::posted;
-            }
-            if (fetched_ < chunks_.size()) {
-                if (read_next(worker, reads) == Post::retry) {
-                    return Post::retry;
-                }
-            } else if (unproven_ != 0) {
-                must_wait_ = true;
-            } else if (folded_) {
-                unfolded_ = std::move(chunks_.front().block);
-                parse({unfolded_.get(), chunks_.front().record.size}, false);
-            } else {
-                complete_ = true;
-                return Post::done;
-            }
-        }
+    Post try_fetch(Worker& worker, Completion& reads) {
+        return fetch_some(worker.native(), *reads.native(worker.native()));
     }
 
     /// Where the chunks were read to; between fetching and loading.
@@ -95,6 +78,8 @@ public:
     }
 
 private:
+    friend class detail::Dispatcher;
+
     // A record only claims its size, and the owner's table has the truth. So no more than this is allocated before
     // reads have proved it.
     static constexpr std::uint64_t most_unproven = std::uint64_t{4} << 20U;
@@ -156,6 +141,31 @@ private:
         padding_ = header.padding;
         folded_ = folded;
         fetched_ = 0;
+    }
+
+    Post fetch_some(ferry_worker* worker, ferry_completion& reads) {
+        while (true) {
+            if (__atomic_load_n(&reads.pending, __ATOMIC_ACQUIRE) == 0 && reads.status >= 0) {
+                must_wait_ = false;
+                unproven_ = 0;
+            }
+            if (must_wait_) {
+                return Post::posted;
+            }
+            if (fetched_ < chunks_.size()) {
+                if (read_next(worker, reads) == Post::retry) {
+                    return Post::retry;
+                }
+            } else if (unproven_ != 0) {
+                must_wait_ = true;
+            } else if (folded_) {
+                unfolded_ = std::move(chunks_.front().block);
+                parse({unfolded_.get(), chunks_.front().record.size}, false);
+            } else {
+                complete_ = true;
+                return Post::done;
+            }
+        }
     }
 
     Post read_next(ferry_worker* worker, ferry_completion& reads) {

@@ -7,12 +7,23 @@
 
 namespace ferry {
 
+class OutputArchive;
+
+namespace detail {
+template <class Value>
+void save_as_passed(OutputArchive& archive, Writer& writer, Value&& value);
+}
+
 /// What users' save and serialize functions are given. OutgoingArchive makes one.
 class OutputArchive : public cereal::OutputArchive<OutputArchive, cereal::AllowEmptyClassElision> {
     using Base = cereal::OutputArchive<OutputArchive, cereal::AllowEmptyClassElision>;
 
 public:
     explicit OutputArchive(detail::Writer& writer) : Base{this}, writer_{writer} {}
+
+private:
+    template <class Value>
+    friend void detail::save_as_passed(OutputArchive& archive, detail::Writer& writer, Value&& value);
 
     /// For an object that will outlive the chunks.
     template <class T>
@@ -22,7 +33,6 @@ public:
         ownership_.clear_root();
     }
 
-private:
     template <detail::Compound T>
     friend void prologue(OutputArchive& archive, const T& object) {
         archive.element_size_ = detail::element_size<T>();
