@@ -1,6 +1,7 @@
 pkginclude_HEADERS = \
 	%D%/include/ferry/accelerator.h \
 	%D%/include/ferry/btl.h \
+	%D%/include/ferry/error.hpp \
 	%D%/include/ferry/ferry.h \
 	%D%/include/ferry/ferry.hpp \
 	%D%/include/ferry/plugin.h \
@@ -13,7 +14,6 @@ cppinclude_HEADERS = \
 	%D%/include/ferry/cpp/call.hpp \
 	%D%/include/ferry/cpp/completion.hpp \
 	%D%/include/ferry/cpp/context.hpp \
-	%D%/include/ferry/cpp/error.hpp \
 	%D%/include/ferry/cpp/flags.hpp \
 	%D%/include/ferry/cpp/memory.hpp \
 	%D%/include/ferry/cpp/message.hpp \
@@ -77,6 +77,7 @@ lib_libframework_la_SOURCES = \
 	%D%/support/pool.hpp \
 	%D%/support/process_wide.cpp %D%/support/process_wide.hpp \
 	%D%/support/random.hpp \
+	%D%/support/shared_library.cpp %D%/support/shared_library.hpp \
 	%D%/support/text.cpp %D%/support/text.hpp \
 	%D%/support/topology.cpp %D%/support/topology.hpp \
 	%D%/support/unmap_monitor.cpp %D%/support/unmap_monitor.hpp \
@@ -97,6 +98,7 @@ lib_libframework_la_SOURCES = \
 	%D%/memory/regions.cpp %D%/memory/regions.hpp \
 	%D%/memory/registration_cache.cpp %D%/memory/registration_cache.hpp \
 	%D%/base/address.cpp %D%/base/address.hpp \
+	%D%/base/block_cursor.cpp %D%/base/block_cursor.hpp \
 	%D%/base/capabilities.cpp %D%/base/capabilities.hpp \
 	%D%/base/checksum.cpp %D%/base/checksum.hpp \
 	%D%/base/device_copier.cpp %D%/base/device_copier.hpp \
@@ -114,16 +116,18 @@ lib_libframework_la_SOURCES = \
 	%D%/base/plan.cpp %D%/base/plan.hpp \
 	%D%/base/ports.cpp %D%/base/ports.hpp \
 	%D%/base/progress_thread.cpp %D%/base/progress_thread.hpp \
+	%D%/base/protocol.hpp \
 	%D%/base/reporter.cpp %D%/base/reporter.hpp \
 	%D%/base/settings.cpp %D%/base/settings.hpp \
 	%D%/base/stall_report.cpp %D%/base/stall_report.hpp \
 	%D%/base/tag.hpp \
-	%D%/base/tallies.hpp \
+	%D%/base/tallies.cpp %D%/base/tallies.hpp \
 	%D%/base/transfer.cpp %D%/base/transfer.hpp \
 	%D%/base/transfer_legs.cpp \
 	%D%/base/transfer_steps.cpp \
 	%D%/base/transfers.cpp %D%/base/transfers.hpp \
 	%D%/base/tuning.cpp %D%/base/tuning.hpp \
+	%D%/base/upcalls.cpp \
 	%D%/base/waiter.cpp %D%/base/waiter.hpp \
 	%D%/base/watches.cpp %D%/base/watches.hpp \
 	%D%/base/worker.cpp %D%/base/worker.hpp \
@@ -160,6 +164,7 @@ lib_libframework_la_SOURCES = \
 	%D%/api/leases.cpp %D%/api/leases.hpp \
 	%D%/api/plugins.cpp %D%/api/plugins.hpp \
 	%D%/api/protocol_calls.cpp \
+	%D%/api/routes.cpp \
 	%D%/api/worker.cpp %D%/api/worker.hpp \
 	%D%/api/worker_calls.cpp
 

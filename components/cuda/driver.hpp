@@ -6,7 +6,7 @@
 
 #include <string>
 
-#include <ferry/cpp/error.hpp>
+#include <ferry/error.hpp>
 
 // In two steps, since <cuda.h> renames many functions to their current versions.
 #define FERRY_CUDA_QUOTE(name) #name

@@ -341,7 +341,7 @@ void Endpoint::take_control(const Header& header, kit::Bytes body) {
         }
     } else if (header.kind == Kind::inquiry) {
         const Verdict verdict = port_.commons.domain.judge(read<KeyName>(body));
-        say(Kind::verdict, std::as_bytes(std::span{&verdict, 1}));
+        say(Kind::verdict, kit::bytes_of(verdict));
         port_.note_access();
     } else if (header.kind == Kind::verdict) {
         take_verdict(read<Verdict>(body));

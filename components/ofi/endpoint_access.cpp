@@ -107,7 +107,7 @@ void Endpoint::launch(Request& request, const Verdict& verdict) {
 
 void Endpoint::inquire(KeyName key, Inquiry& inquiry) {
     inquiry.asked = Clock::now();
-    say(Kind::inquiry, std::as_bytes(std::span{&key, 1}));
+    say(Kind::inquiry, kit::bytes_of(key));
 }
 
 // The owner keeps the region until the lease is over. So an access that began before then did not begin after the

@@ -150,12 +150,12 @@ void Port::keep_time() {
         return;
     }
     last_tick_ = now;
-    std::array<epoll_event, 16> ended{};
-    const int count = epoll_wait(processes_.descriptor(), ended.data(), ended.size(), 0);
+    std::array<epoll_event, 16> room{};
+    const auto ended = processes_.ready(room);
     // Their last words come first.
-    for (int polls = 0; count > 0 && polls < most_polls_in_a_row && (move() || polls < 4); ++polls) {
+    for (int polls = 0; !ended.empty() && polls < most_polls_in_a_row && (move() || polls < 4); ++polls) {
     }
-    for (const epoll_event& event : std::span{ended}.first(static_cast<std::size_t>(std::max(count, 0)))) {
+    for (const epoll_event& event : ended) {
         Endpoint& session = *static_cast<Endpoint*>(event.data.ptr);
         session.attempt([&] { session.process_ended(); });
     }

@@ -142,16 +142,13 @@ public:
         kit::add_module(setup, std::make_unique<Module>(setup, size, uses_cma), "", own);
     }
 
-    [[nodiscard]] kit::Bytes address() const { return std::as_bytes(std::span{&segment_.address(), 1}); }
+    [[nodiscard]] kit::Bytes address() const { return kit::bytes_of(segment_.address()); }
 
     [[nodiscard]] std::unique_ptr<Remote> attach(kit::Bytes bytes, ferry_btl_capabilities& shared) const {
-        Address peer{};
-        if (bytes.size() == sizeof peer) {
-            std::memcpy(&peer, bytes.data(), sizeof peer);
-        }
-        if (peer.version != layout_version || !std::has_single_bit(peer.ring_size) ||
+        const auto peer = kit::read_address<Address>(bytes, layout_version);
+        if (!std::has_single_bit(peer.ring_size) ||
             peer.ring_size < std::max(kit::ring::min_size, 4 * shared.max_send_size)) {
-            throw Error{FERRY_ERR_UNREACHABLE, "the peer has another version of it"};
+            throw Error{FERRY_ERR_UNREACHABLE, "the peer's rings have an impossible size"};
         }
         auto remote = std::make_unique<Remote>(segment_, peer);
         if (segment_.address().header_address == 0 || peer.header_address == 0 ||

@@ -20,10 +20,8 @@ Endpoint& Port::connect(Remote& remote, std::uint32_t worker, void* link) {
     if (remote.process().descriptor() >= 0) {
         poller_.watch(remote.process().descriptor(), &remote);
     } else if (!remote.process().is_self() && !timer_) {
-        constexpr itimerspec twice_a_second{{0, 500'000'000}, {0, 500'000'000}};
-        timer_ = {timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "cannot create a timer"};
-        timerfd_settime(timer_.get(), 0, &twice_a_second, nullptr);
-        poller_.watch(timer_.get(), &timer_);
+        timer_.emplace().set(between_looks);
+        poller_.watch(timer_->descriptor(), &timer_);
     }
     Endpoint& endpoint = *live_.emplace_back(&endpoints_.emplace_back(sender_, remote, worker, link));
     receiver_.pair(link, endpoint);
@@ -49,17 +47,18 @@ int Port::check() noexcept {
 }
 
 int Port::look_for_ended_peers() {
-    std::array<epoll_event, 64> ready{};
-    const int count = epoll_wait(poller_.descriptor(), ready.data(), ready.size(), 0);
+    std::array<epoll_event, 64> room{};
+    const auto ready = poller_.ready(room);
     const auto signalled = [&](const void* cookie) {
-        return std::ranges::any_of(std::span{ready}.first(static_cast<std::size_t>(std::max(count, 0))),
-                                   [&](const epoll_event& event) { return event.data.ptr == cookie; });
+        return std::ranges::any_of(ready, [&](const epoll_event& event) { return event.data.ptr == cookie; });
     };
     if (signalled(&sender_)) {
         sender_.socket.silence();
     }
-    std::uint64_t ticks = 0;
-    const bool timer_fired = signalled(&timer_) && read(timer_.get(), &ticks, sizeof ticks) > 0;
+    const bool timer_fired = timer_ && signalled(&timer_);
+    if (timer_fired) {
+        timer_->set(between_looks);
+    }
 
     int events = 0;
     // By index, because delivering a peer's last messages may connect.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "endpoint.hpp"
 #include "receiver.hpp"
 
@@ -41,7 +43,8 @@ private:
     Receiver receiver_;
     const ferry_btl_upcalls& upcalls_;
     kit::Poller poller_;
-    kit::Descriptor timer_;  // for peers whose end no descriptor tells
+    static constexpr std::chrono::milliseconds between_looks{500};
+    std::optional<kit::Timer> timer_;  // for peers whose end no descriptor tells
     std::deque<Endpoint> endpoints_;
     std::vector<Endpoint*> live_;
 };

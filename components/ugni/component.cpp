@@ -117,16 +117,10 @@ public:
         kit::add_module(setup, std::make_unique<Module>(setup), "emulated", own);
     }
 
-    [[nodiscard]] kit::Bytes address() const { return std::as_bytes(std::span{&address_, 1}); }
+    [[nodiscard]] kit::Bytes address() const { return kit::bytes_of(address_); }
 
     [[nodiscard]] std::unique_ptr<Remote> attach(kit::Bytes bytes, ferry_btl_capabilities&) const {
-        Address peer{};
-        if (bytes.size() == sizeof peer) {
-            std::memcpy(&peer, bytes.data(), sizeof peer);
-        }
-        if (peer.version != address_.version) {
-            throw Error{FERRY_ERR_UNREACHABLE, "the peer has another version of it"};
-        }
+        const auto peer = kit::read_address<Address>(bytes, address_.version);
         if (peer.user != address_.user || peer.network_namespace != address_.network_namespace) {
             throw Error{FERRY_ERR_UNREACHABLE, "the peer is of another user, or in another network namespace"};
         }

@@ -63,16 +63,10 @@ public:
         }
     }
 
-    [[nodiscard]] kit::Bytes address() const { return std::as_bytes(std::span{&address_, 1}); }
+    [[nodiscard]] kit::Bytes address() const { return kit::bytes_of(address_); }
 
     [[nodiscard]] std::unique_ptr<Route> attach(kit::Bytes bytes, ferry_btl_capabilities& shared) const {
-        Address peer{};
-        if (bytes.size() == sizeof peer) {
-            std::memcpy(&peer, bytes.data(), sizeof peer);
-        }
-        if (peer.version != wire_version) {
-            throw Error{FERRY_ERR_UNREACHABLE, "the peer has another version of it"};
-        }
+        const auto peer = kit::read_address<Address>(bytes, wire_version);
         const Path path = choose_path(address_.gids, peer.gids);
         // Separate fabrics often keep the default prefix; then only a device's name hints at which it is on.
         const bool doubtful = path.from.type == Gid::infiniband && peer.device != address_.device;

@@ -100,7 +100,7 @@ int Port::take_news() {
     const std::vector<News> all = switchboard.take_news(worker);
     // A peer's last messages come before its end. They are among what the completion queue holds by now.
     int events = 0;
-    const auto capacity = static_cast<int>(queues.sizes().receives + 2 * Queues::most_signalled);
+    const auto capacity = static_cast<int>(queues.capacity());
     for (int taken = 1; taken != 0 && events < capacity; events += taken) {
         taken = take_completions();
     }

@@ -36,7 +36,7 @@ private:
     void report_to_callers(const News& news);
     void end_all(const char* reason) noexcept;
 
-    std::array<ibv_wc, 16> room_{};
+    std::array<ibv_wc, Queues::batch> room_{};
     std::span<ibv_wc> polled_;  // by arm, and not yet handled
     std::vector<std::unique_ptr<Endpoint>> endpoints_;
     std::map<Caller, void*> links_;  // null until it has greeted, and after its end

@@ -12,11 +12,10 @@ Queues::Sizes within_limits(Queues::Sizes sizes, const Device& device) {
 
 }  // namespace
 
-// The completion queue has room to spare, because a queue pair that fails reports its unsignalled work too.
 Queues::Queues(const Device& device, Sizes sizes)
     : device_{device},
       sizes_{within_limits(sizes, device)},
-      completions_{device, sizes_.receives + 2 * most_signalled},
+      completions_{device, capacity()},
       receive_buffers_{device, sizes_.receives, sizes_.buffer} {
     ibv_srq_init_attr wanted{nullptr, {sizes_.receives, 1, 0}};
     receives_ = device.own(ibv_create_srq(device.domain(), &wanted), "create a shared receive queue",
@@ -46,7 +45,6 @@ Owned<ibv_qp> Queues::make_sender(std::uint32_t depth) const {
 }
 
 void Queues::repost(std::span<const std::uint64_t> ids) const {
-    constexpr std::size_t batch = 16;
     std::array<ibv_sge, batch> buffers;       // NOLINT(*-member-init)
     std::array<ibv_recv_wr, batch> requests;  // NOLINT(*-member-init)
     for (std::size_t index = 0; index < ids.size(); ++index) {

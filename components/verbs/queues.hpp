@@ -25,6 +25,8 @@ public:
     Queues(const Device& device, Sizes sizes);
 
     [[nodiscard]] const Sizes& sizes() const { return sizes_; }
+    /// Of the completion queue. It has room to spare, because a queue pair that fails reports its unsignalled work too.
+    [[nodiscard]] std::uint32_t capacity() const { return sizes_.receives + 2 * most_signalled; }
     [[nodiscard]] std::uint32_t inline_size() const { return inline_size_; }
     [[nodiscard]] const Completions& completions() const { return completions_; }
 
@@ -33,7 +35,8 @@ public:
     [[nodiscard]] Owned<ibv_qp> make_receiver() const { return make_sender(1); }
 
     [[nodiscard]] std::byte* received(std::uint64_t id) const { return receive_buffers_.data(id & ~receive_bit); }
-    /// Gives the buffers of these receives back to the device, with one call.
+    static constexpr std::size_t batch = 16;
+    /// Gives the buffers of these receives, a batch at most, back to the device with one call.
     void repost(std::span<const std::uint64_t> ids) const;
 
     [[nodiscard]] bool has_buffer() { return !free_.empty() || try_to_grow(); }

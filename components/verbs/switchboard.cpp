@@ -192,15 +192,15 @@ void Switchboard::lose(Peer& peer, Peer::State state, const std::string& reason)
 void Switchboard::run() {
     Clock::time_point last = Clock::now();
     for (int patience_ms = 0;;) {
-        std::array<epoll_event, 16> ready{};
-        const int count = epoll_wait(poller_.descriptor(), ready.data(), ready.size(), patience_ms);
+        std::array<epoll_event, 16> room{};
+        const auto ready = poller_.ready(room, patience_ms);
         const Clock::time_point now = Clock::now();
         bell_.silence();
         try {
             take_events();
             const std::scoped_lock lock{mutex_};
             datagrams_.receive([this](const Letter& letter) { read(letter); });
-            for (const epoll_event& event : std::span{ready}.first(static_cast<std::size_t>(std::max(count, 0)))) {
+            for (const epoll_event& event : ready) {
                 if (event.data.ptr != nullptr) {
                     lose(*static_cast<Peer*>(event.data.ptr), Peer::State::failed, "its process has ended");
                 }

@@ -192,7 +192,7 @@ struct Socket {
         auto module = std::make_unique<Socket>(Socket{setup.context_id, kit::Scope{setup.scope}});
         kit::add_module(setup, std::move(module), "", *setup.capabilities);
     }
-    [[nodiscard]] kit::Bytes address() const { return std::as_bytes(std::span{&context, 1}); }
+    [[nodiscard]] kit::Bytes address() const { return kit::bytes_of(context); }
     static std::unique_ptr<Remote> attach(kit::Bytes address, ferry_btl_capabilities& /*capabilities*/) {
         auto remote = std::make_unique<Remote>();
         if (address.size() != sizeof remote->context) {

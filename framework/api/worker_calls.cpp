@@ -112,7 +112,7 @@ ferry_status ferry_connect(ferry_worker* worker, ferry_peer peer) {
 
 ferry_status ferry_set_handler(ferry_worker* worker, uint32_t id, ferry_handler handler, void* arg) {
     return call(worker, [=] {
-        base::Messenger::check_message(id, nullptr, 0);
+        base::Messenger::check_handler(id);
         worker->core.inbox.set_handler(id, handler, arg);
     });
 }

@@ -72,7 +72,7 @@ void validate(const mca::Plugin& plugin) {
     require((table.arm == nullptr) == (table.descriptor == nullptr), "it has only one of arm and descriptor");
     require((table.register_memory == nullptr) == (table.deregister_memory == nullptr),
             "it has only one of register_memory and deregister_memory");
-    check_promises(table, support::widen(table.capabilities, table.capabilities->struct_size));
+    check_promises(table, capabilities_of(plugin));
 }
 
 std::uint64_t tighter(std::uint64_t a, std::uint64_t b) { return a == 0 || b == 0 ? a + b : std::min(a, b); }
@@ -81,7 +81,6 @@ std::uint64_t tighter(std::uint64_t a, std::uint64_t b) { return a == 0 || b == 
 
 std::span<const ferry_enumerator> flag_names() { return flags; }
 std::span<const ferry_enumerator> atomic_flag_names() { return atomic_flags; }
-std::span<const ferry_enumerator> ordering_names() { return orderings; }
 
 const mca::PluginKind& btl_kind() {
     static constexpr auto aliases = std::to_array<mca::Alias>({{"ugni-emulated", "ugni"}});
@@ -92,6 +91,11 @@ const mca::PluginKind& btl_kind() {
 ferry_btl_operations operations_of(const mca::Plugin& plugin) {
     const auto* table = static_cast<const ferry_btl_operations*>(plugin.table.operations);
     return support::widen(table, table->struct_size);
+}
+
+Capabilities capabilities_of(const mca::Plugin& plugin) {
+    const Capabilities* const declared = operations_of(plugin).capabilities;
+    return support::widen(declared, declared->struct_size);
 }
 
 void check_promises(const ferry_btl_operations& operations, const Capabilities& capabilities) {
@@ -116,18 +120,16 @@ void check_promises(const ferry_btl_operations& operations, const Capabilities& 
 }
 
 Capabilities declare_capabilities(mca::Registry& registry, const mca::Plugin& plugin) {
-    const Capabilities* declared = operations_of(plugin).capabilities;
-    Capabilities capabilities = support::widen(declared, declared->struct_size);
+    const Capabilities declared = capabilities_of(plugin);
+    Capabilities capabilities = declared;
     capabilities.max_send_size =
         std::clamp<std::uint64_t>(capabilities.max_send_size, FERRY_BTL_MIN_SEND_SIZE, largest_size);
 
-    const auto declare = [&]<class Number>(Number& field, kit::Parameter row) {
+    const auto declare = [&]<class Number>(Number& field, const kit::Parameter& row) {
         const bool is_set = row.type == FERRY_PARAMETER_FLAGS;
         const std::string text =
             is_set ? mca::format_flags(row.enumerators, static_cast<std::int64_t>(field)) : std::to_string(field);
-        row.default_value = text.c_str();
-        registry.declare(plugin.owner, std::array<ferry_parameter, 1>{row});
-        const std::string name = plugin.owner.full_name(row.name);
+        const std::string name = registry.declare(plugin.owner, row, text);
         if (is_set) {
             registry.confine_to_default(name);
         }
@@ -185,8 +187,14 @@ Capabilities declare_capabilities(mca::Registry& registry, const mca::Plugin& pl
                                      .level = 5,
                                      .maximum = UINT32_MAX,
                                      .help = "In Mbit/s. Between equal exclusivities and latencies, the higher wins"});
-    capabilities.put_limit = tighter(capabilities.put_limit, declared->put_limit);
-    capabilities.get_limit = tighter(capabilities.get_limit, declared->get_limit);
+    capabilities.put_limit = tighter(capabilities.put_limit, declared.put_limit);
+    capabilities.get_limit = tighter(capabilities.get_limit, declared.get_limit);
+    return capabilities;
+}
+
+Capabilities normalized(Capabilities capabilities) {
+    capabilities.max_send_size = std::max<std::uint64_t>(capabilities.max_send_size, FERRY_BTL_MIN_SEND_SIZE);
+    capabilities.eager_limit = std::min(capabilities.eager_limit, capabilities.max_send_size);
     return capabilities;
 }
 
@@ -199,12 +207,11 @@ Capabilities shared_by(Capabilities own, const Capabilities& other) {
     own.put_memory &= other.put_memory;
     own.get_memory &= other.get_memory;
     own.atomic_memory &= other.atomic_memory;
-    own.max_send_size =
-        std::max<std::uint64_t>(std::min(own.max_send_size, other.max_send_size), FERRY_BTL_MIN_SEND_SIZE);
-    own.eager_limit = std::min({own.eager_limit, other.eager_limit, own.max_send_size});
+    own.max_send_size = std::min(own.max_send_size, other.max_send_size);
+    own.eager_limit = std::min(own.eager_limit, other.eager_limit);
     own.put_limit = tighter(own.put_limit, other.put_limit);
     own.get_limit = tighter(own.get_limit, other.get_limit);
-    return own;
+    return normalized(own);
 }
 
 }  // namespace ferry::base

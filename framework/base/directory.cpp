@@ -264,7 +264,7 @@ Directory::Candidate Directory::attach(const Address& peer, const Module& module
     if (checksums()) {
         restrict_to_checked_messages(capabilities);
     }
-    const Plan plan{shared_by(capabilities, capabilities), peer.probe && own_.probe};
+    const Plan plan{normalized(capabilities), peer.probe && own_.probe};
     if (const kit::BtlFlags missing = required.without(native_flags(plan)); !missing.empty()) {
         throw error(FERRY_ERR_UNREACHABLE, "btl_base_require asks for native {}, which it lacks",
                     mca::format_flags(flag_names(), missing.bits()));

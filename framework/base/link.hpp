@@ -24,11 +24,15 @@ struct Continuation {
     void (*resume)(Continuation& self, ferry_status status) noexcept;
 };
 
+/// Takes the place of one that no longer wants to hear.
+inline Continuation nobody{[](Continuation&, ferry_status) noexcept {}};
+
 /// One module's way to one worker.
 struct Lane {
     enum class State : std::uint8_t { ready, connecting, late, lost };
 
     [[nodiscard]] const Plan& plan() const { return *contact->plan; }
+    [[nodiscard]] const Tuning& tuning() const { return contact->module->tuning; }
 
     void* endpoint = nullptr;
     const ferry_btl_operations* operations = nullptr;

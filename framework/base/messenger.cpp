@@ -5,8 +5,6 @@ namespace {
 
 using support::error;
 
-Bytes bytes(const void* data, std::size_t size) { return {static_cast<const std::byte*>(data), size}; }
-
 }  // namespace
 
 void Messenger::throw_unusable(const Link& link) {
@@ -34,7 +32,7 @@ ferry_status Messenger::send_slowly(ferry_peer peer, std::uint32_t handler, cons
     return support::guard([&] {
         check_message(handler, data, size);
         Link& link = sendable(links_.get(peer));
-        const ferry_status status = outbox_.post(link, Tag{handler}, bytes(data, size));
+        const ferry_status status = outbox_.post(link, Tag{handler}, kit::bytes_at(data, size));
         if (status == FERRY_DONE) {
             count(link, size);
         }
@@ -46,7 +44,7 @@ ferry_status Messenger::request(ferry_peer peer, std::uint32_t handler, const vo
                                 ferry_completion* completion) {
     check_message(handler, data, size);
     Link& link = sendable(links_.get(peer));
-    const ferry_status status = outbox_.request(link, handler, bytes(data, size), {completion});
+    const ferry_status status = outbox_.request(link, handler, kit::bytes_at(data, size), {completion});
     if (status == FERRY_POSTED) {
         count(link, size);
     }
@@ -67,7 +65,7 @@ ferry_status Messenger::reply(std::uint32_t handler, const void* data, std::size
     Inbox::OpenRequest& request = request_to_answer();
     Link& link = *request.link;
     const ferry_status status =
-        outbox_.insist(link, {handler, Tag::reply, request.tag.slot()}, bytes(data, size), completion);
+        outbox_.insist(link, {handler, Tag::reply, request.tag.slot()}, kit::bytes_at(data, size), completion);
     if (status >= 0) {
         request.link = nullptr;
         request.replied = true;
@@ -77,7 +75,7 @@ ferry_status Messenger::reply(std::uint32_t handler, const void* data, std::size
 }
 
 ferry_status Messenger::reserve(ferry_peer peer, std::uint32_t kind, std::size_t size, void*& buffer) {
-    check_message(0, this, size);
+    check_size(size);
     Link& link = links_.get(peer);
     const ferry_status status = admits(link, kind, size)
                                     ? reserve_framed(link, Tag::Kind{kind}, size, kind == FERRY_REPLY, buffer)
@@ -150,7 +148,7 @@ void Messenger::check_reservation(bool framed) {
 
 ferry_status Messenger::commit(std::uint32_t handler, std::size_t size, ferry_completion* completion) {
     check_reservation(false);
-    check_message(handler, this, 0);
+    check_handler(handler);
     if (size > reservation_.size) {
         throw error(FERRY_ERR_ARGUMENT, "cannot commit {} bytes of a reservation of {}", size, reservation_.size);
     }
@@ -169,7 +167,7 @@ ferry_status Messenger::send_reserved(Tag tag, std::size_t size, ferry_completio
     Link& link = *reservation_.link;
     abandon();
     if (reservation_.staged) {
-        support::check(outbox_.insist(link, tag, bytes(stage_.data(), size)));
+        support::check(outbox_.insist(link, tag, kit::bytes_at(stage_.data(), size)));
     } else {
         link.commit(tag, size);
     }
@@ -199,6 +197,12 @@ void Messenger::abandon() noexcept {
         link->reserved = false;
         link->update_clearance();
     }
+}
+
+ferry_status refuse_device_memory() noexcept {
+    return support::fail(FERRY_ERR_UNSUPPORTED,
+                         "the data of this message lies on a device, or the driver cannot say where; send it as a Long "
+                         "or a tagged message");
 }
 
 }  // namespace ferry::base

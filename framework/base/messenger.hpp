@@ -67,6 +67,13 @@ public:
         }
     }
 
+    static void check_handler(std::uint32_t handler) { check_message(handler, nullptr, 0); }
+    static void check_size(std::size_t size) {
+        if (size > FERRY_MAX_MESSAGE) [[unlikely]] {
+            throw_bad_message(0, size);
+        }
+    }
+
     static void count(const Link& link, std::size_t size) {
         MessageTallies& sent = link.lane.tallies->sent;
         (size <= link.lane.plan().capabilities.eager_limit ? sent.eager : sent.streamed).add(size);
@@ -94,5 +101,8 @@ private:
     Reservation reservation_;
     std::vector<std::byte> stage_;  // for a reservation that the module has no room for
 };
+
+/// For the data of an active message.
+[[gnu::cold]] ferry_status refuse_device_memory() noexcept;
 
 }  // namespace ferry::base

@@ -202,7 +202,6 @@ void Outbox::abort(Link& link) {
 }
 
 void Outbox::cancel_requests(Link& link) {
-    static Continuation nobody{[](Continuation&, ferry_status) noexcept {}};
     // By index, because a callback may add to it.
     for (std::size_t credit = 0; credit < link.claims.size(); ++credit) {
         if (const Claim claim = link.claims[credit]; claim.open && claim.continuation == nullptr) {

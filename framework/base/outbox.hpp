@@ -125,7 +125,7 @@ public:
     /// Ends the user's requests. Their credits come back when the peer answers.
     void cancel_requests(Link& link);
 
-    /// For messages that wait here, and those that the inbox assembles.
+    /// For messages that wait here, and for every other copy that the worker makes of one.
     support::BlockCache blocks;
 
 private:

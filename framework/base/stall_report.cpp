@@ -7,7 +7,7 @@ namespace ferry::base {
 namespace {
 
 std::string describe(const Transfer& transfer) {
-    constexpr std::array names{"put", "get", "atomic"};
+    constexpr auto names = Transfer::access_names;
     const auto kind = static_cast<std::size_t>(transfer.now.kind);
     return kind >= names.size() ? "a flush"
                                 : fmt::format("the {} of {} bytes at offset {}", names.at(kind),

@@ -1,13 +1,12 @@
 #pragma once
 
-#include <array>
-#include <cstdint>
+#include <functional>
+
+#include <ferry/ferry.h>
+
+#include "base/protocol.hpp"
 
 namespace ferry::base {
-
-/// How a tagged message travels.
-enum class Protocol : std::uint8_t { eager, streamed, read, write, runting_read };
-inline constexpr std::array protocol_names{"eager", "streamed", "rendezvous-read", "rendezvous-write", "runting-read"};
 
 struct Tally {
     void add(std::uint64_t size) {
@@ -60,6 +59,10 @@ struct LongTallies {
 
 /// What one module has carried for one worker's user.
 struct Tallies {
+    /// Shows each that is not zero.
+    void visit(const char* component, const char* device,
+               const std::function<void(const ferry_counter&)>& visitor) const;
+
     MessageTallies sent;
     MessageTallies received;
     TransferTallies puts;

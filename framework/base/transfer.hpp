@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/block_cursor.hpp"
 #include "base/link.hpp"
 #include "memory/registration_cache.hpp"
 
@@ -7,43 +8,10 @@ namespace ferry::base {
 
 class Transfers;
 
-/// Walks the blocks of a strided transfer.
-class BlockCursor {
-public:
-    /// How far the blocks reach before and after the start of the first.
-    struct Extent {
-        std::uint64_t before = 0;
-        std::uint64_t after = 0;
-    };
-
-    void clear() { dimensions_.clear(); }
-    /// Of a shape that has blocks. Throws if it reaches further than 63 bits can say.
-    void set(const ferry_shape& shape);
-
-    [[nodiscard]] bool strided() const { return !dimensions_.empty(); }
-    [[nodiscard]] std::uint64_t block_size() const { return block_size_; }
-    [[nodiscard]] Extent local_extent() const { return local_; }
-    [[nodiscard]] Extent remote_extent() const { return remote_; }
-
-    /// From the start of one block to that of the next; false after the last.
-    bool advance(std::uint64_t& offset, std::byte*& local);
-    void rewind();
-
-private:
-    struct Dimension {
-        ferry_stride stride;
-        std::uint64_t index;
-    };
-
-    std::vector<Dimension> dimensions_;
-    std::uint64_t block_size_ = 0;
-    Extent local_;
-    Extent remote_;
-};
-
 /// A one-sided operation or a flush that takes more than one call of a module. Its pieces resume it.
 struct Transfer : Continuation {
     enum class Kind : std::uint8_t { put, get, atomic, flush, flush_group };
+    static constexpr std::array access_names{"put", "get", "atomic"};  // of the first kinds
     enum class Stage : std::uint8_t { queued, moving, settling, notifying, emptying_backlog, draining, finished };
 
     /// The part of the current block that has not been issued.
@@ -131,8 +99,5 @@ protected:
 /// Says what was refused and why, as the thread's last error, and returns the status.
 [[gnu::cold]] ferry_status explain(ferry_status status, Transfer::Kind kind, const Link& link, const ferry_btl_key& key,
                                    std::uint64_t offset, std::uint64_t size) noexcept;
-
-/// For the data of an active message.
-[[gnu::cold]] ferry_status refuse_device_memory() noexcept;
 
 }  // namespace ferry::base

@@ -242,7 +242,6 @@ ferry_status Transfers::flush(std::span<Link* const> links, ferry_completion* co
 }
 
 void Transfers::disown(Link& link) {
-    static Continuation nobody{[](Continuation&, ferry_status) noexcept {}};
     for (Transfer* transfer = link.transfers.first(); transfer != nullptr; transfer = transfer->hook.next) {
         transfer->now.device_report = nullptr;
         Continuation* const parent = std::exchange(transfer->now.parent, &nobody);

@@ -1,7 +1,5 @@
 #include "base/tuning.hpp"
 
-#include "support/packing.hpp"
-
 namespace ferry::base {
 namespace {
 
@@ -21,14 +19,10 @@ Tuning default_tuning(const Capabilities& capabilities, const Settings& settings
 }  // namespace
 
 Tuning declare_tuning(mca::Registry& registry, const mca::Plugin& plugin, const Settings& settings) {
-    const Capabilities* declared = operations_of(plugin).capabilities;
-    const Capabilities capabilities = support::widen(declared, declared->struct_size);
+    const Capabilities capabilities = capabilities_of(plugin);
     Tuning tuning = default_tuning(capabilities, settings);
-    const auto declare = [&]<class Number>(Number& field, kit::Parameter row, const char* variable = nullptr) {
-        const std::string text = std::to_string(field);
-        row.default_value = text.c_str();
-        registry.declare(plugin.owner, std::array<ferry_parameter, 1>{row});
-        const std::string name = plugin.owner.full_name(row.name);
+    const auto declare = [&]<class Number>(Number& field, const kit::Parameter& row, const char* variable = nullptr) {
+        const std::string name = registry.declare(plugin.owner, row, std::to_string(field));
         if (variable != nullptr) {
             registry.fall_back_on(name, variable);
         }

@@ -1,6 +1,5 @@
 #include "base/worker.hpp"
 
-#include "base/checksum.hpp"
 #include "support/text.hpp"
 
 namespace ferry::base {
@@ -30,70 +29,6 @@ Worker::Worker(const Commons& commons, std::uint32_t its_index)
       stall_clock{commons.settings.stall_time},
       log_{commons.log},
       cache_{commons.cache} {}
-
-ferry_btl_upcalls Worker::upcalls(bool checksums) {
-    ferry_btl_upcalls table{};
-    table.struct_size = sizeof table;
-    table.accept = [](void* arg, const void* address, std::size_t size, std::uint32_t sender, void** link) {
-        Port& port = *static_cast<Port*>(arg);
-        const ferry_status status = support::guard([&] {
-            Link& accepted = port.worker->links.accept({static_cast<const char*>(address), size}, sender, port);
-            *link = &accepted;
-            return accepted.failure ? FERRY_ERR_PEER_FAILED : FERRY_DONE;
-        });
-        if (status < 0 && status != FERRY_ERR_PEER_FAILED) {
-            support::guard([&] {
-                port.worker->log_.warn(fmt::format("turning away a peer that made contact through {}: {}",
-                                                   port.module->name(), support::last_error()));
-            });
-        }
-        return status;
-    };
-    table.deliver = [](void* arg, std::uint32_t tag, const void* data, std::size_t size) {
-        Link& link = *static_cast<Link*>(arg);
-        ++link.packets_received;
-        link.worker->inbox.deliver(link, tag, {static_cast<const std::byte*>(data), size});
-    };
-    if (checksums) {
-        table.deliver = deliver_checked;
-    }
-    table.completed = [](void* token, ferry_status status) {
-        auto& next = *static_cast<Continuation*>(token);
-        next.resume(next, status);
-    };
-    table.failed = [](void* arg, int finished, const char* reason) {
-        Link& link = *static_cast<Link*>(arg);
-        if (link.failure && !link.other_lanes.empty()) {
-            return;
-        }
-        link.finished = finished != 0;
-        const ferry_status status = support::guard([&] {
-            const std::string text = link.finished
-                                         ? fmt::format("rank {} has finished: it destroyed its context", link.peer.rank)
-                                         : fmt::format("rank {} has failed: {}", link.peer.rank, reason);
-            link.worker->links.condemn(link, {FERRY_ERR_PEER_FAILED, text}, !link.finished);
-        });
-        if (status < 0) {
-            link.worker->links.condemn(link, FERRY_ERR_PEER_FAILED);
-        }
-    };
-    table.reached = [](void* arg, void* endpoint, ferry_status status) {
-        Link& link = *static_cast<Link*>(arg);
-        support::guard([&] { link.worker->links.reached(link, endpoint, status); });
-    };
-    return table;
-}
-
-void Worker::deliver_checked(void* link, std::uint32_t tag, const void* data, std::size_t size) noexcept {
-    Link& from = *static_cast<Link*>(link);
-    Bytes packet{static_cast<const std::byte*>(data), size};
-    if (const ferry_status status = support::guard([&] { packet = verify(from, Tag{tag}, packet); }); status < 0) {
-        from.worker->links.condemn(from, status);
-        return;
-    }
-    ++from.packets_received;
-    from.worker->inbox.deliver(from, tag, packet);
-}
 
 int Worker::catch_up() noexcept {
     inbox.review_patience();
@@ -214,40 +149,7 @@ void Worker::release() {
 
 void Worker::visit_counters(const std::function<void(const ferry_counter&)>& visit) const {
     for (const Port& port : ports.all()) {
-        const auto show = [&](const char* operation, const char* protocol, Tally tally, std::uint64_t staged_bytes) {
-            if (tally.count != 0 || tally.bytes != 0) {
-                visit({port.module->component.c_str(), operation, protocol, tally.count, tally.bytes, staged_bytes,
-                       port.module->device.c_str()});
-            }
-        };
-        const auto show_device = [&](const char* operation, const DeviceTallies& device) {
-            show(operation, "cuda-ipc", device.ipc, 0);
-            show(operation, "staged", device.staged, device.staged.bytes);
-        };
-        const Tallies& all = port.tallies;
-        for (const auto& [operation, messages] : {std::pair{"send", all.sent}, {"receive", all.received}}) {
-            show(operation, "eager", messages.eager, messages.eager.bytes);
-            show(operation, "streamed", messages.streamed, messages.streamed.bytes);
-        }
-        for (const auto& [operation, moved] :
-             {std::pair{"put", all.puts}, {"get", all.gets}, {"atomic", all.atomics}}) {
-            show(operation, "native", moved.native, 0);
-            show(operation, "emulated", moved.emulated, moved.staged_bytes);
-            show_device(operation, moved.device);
-        }
-        for (const auto& [operation, tagged] :
-             {std::pair{"tag-send", all.tagged_sent}, {"tag-receive", all.tagged_received}}) {
-            for (std::size_t each = 0; each < protocol_names.size(); ++each) {
-                show(operation, protocol_names.at(each), tagged.carried.at(each), tagged.staged_bytes.at(each));
-            }
-            show_device(operation, tagged.device);
-        }
-        for (const auto& [operation, longs] :
-             {std::pair{"long-send", all.longs_sent}, {"long-receive", all.longs_received}}) {
-            show(operation, "packed", longs.packed, longs.packed.bytes);
-            show(operation, "rdma", longs.rdma, 0);
-            show_device(operation, longs.device);
-        }
+        port.tallies.visit(port.module->component.c_str(), port.module->device.c_str(), visit);
     }
 }
 

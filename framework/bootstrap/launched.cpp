@@ -2,7 +2,6 @@
 
 #include <sys/prctl.h>
 
-#include <charconv>
 #include <cstdlib>
 
 #include <ferry/kit/posix.hpp>
@@ -20,12 +19,11 @@ template <class Number>
 Number number_from_environment(const char* variable) {
     const char* value = secure_getenv(variable);
     const std::string_view text = value != nullptr ? value : "";
-    Number number{};
-    const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), number);
-    if (problem != std::errc{} || end != text.data() + text.size()) {
+    const std::optional<Number> number = support::parse_whole<Number>(text);
+    if (!number) {
         throw error(FERRY_ERR_CONFIGURATION, "{} is '{}' and not the number that ferry_run gave it", variable, text);
     }
-    return number;
+    return *number;
 }
 
 class Launched final : public Bootstrap {

@@ -12,11 +12,6 @@ using Kind = Transfer::Kind;
 // Below this, registering the buffer and a second journey cost more than the copies that they save.
 constexpr std::uint64_t smallest_assisted = 4096;
 
-template <class T>
-kit::Bytes bytes_of(const T& request) {
-    return std::as_bytes(std::span{&request, 1});
-}
-
 Place place_of(const ferry_btl_access& access) {
     return {access.key->stamp, access.offset, access.key->slot, static_cast<std::uint32_t>(access.size)};
 }
@@ -93,7 +88,7 @@ ferry_status Initiator::forward(base::Link& link, const ferry_btl_access& access
                                 const ferry_atomic_args& atomic) noexcept {
     const ForwardRequest whole{request_for(access, atomic), *access.key};
     return support::guard([&] {
-        return worker_.outbox.request(link, static_cast<std::uint32_t>(Service::forward_atomic), bytes_of(whole),
+        return worker_.outbox.request(link, static_cast<std::uint32_t>(Service::forward_atomic), kit::bytes_of(whole),
                                       claim_for(access, atomic.result));
     });
 }
@@ -122,7 +117,7 @@ ferry_status Initiator::issue_assisted(Transfer& transfer, const ferry_btl_key& 
     const AssistRequest request{place_of(next_piece(transfer, 0)), length, loan,
                                 reinterpret_cast<std::uintptr_t>(transfer.now.rest.local) - loan.address};
     const Service service = transfer.now.kind == Kind::put ? Service::fetch_from : Service::push_to;
-    return worker_.outbox.request(*transfer.now.link, static_cast<std::uint32_t>(service), bytes_of(request),
+    return worker_.outbox.request(*transfer.now.link, static_cast<std::uint32_t>(service), kit::bytes_of(request),
                                   {.continuation = &transfer});
 }
 

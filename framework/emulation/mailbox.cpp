@@ -19,8 +19,6 @@ constexpr std::size_t ring_in = credits_in + credit_slots * 64;
 
 constexpr int most_per_poll = 64;
 
-kit::Bytes bytes_of(const ferry_btl_key& key) { return std::as_bytes(std::span{&key, 1}); }
-
 }  // namespace
 
 Mailbox::Mailbox(const MailboxRemote& remote, const ferry_btl_upcalls& upcalls, std::uint32_t own_worker,
@@ -123,7 +121,7 @@ void Mailbox::greeted(const ferry_btl_key& peer_block) {
     open();
     peer_block_ = peer_block;
     const SealedStream stream = stream_at(welcome_out, welcome_size);
-    stream.write(0, 0, bytes_of(region_->key));
+    stream.write(0, 0, kit::bytes_of(region_->key));
     welcome_ = {welcome_out, welcome_in, stream.length_of(sizeof(ferry_btl_key))};
     welcomed_ = true;
 }

@@ -204,9 +204,6 @@ void wrap_module(ferry_btl_operations& table) {
         const std::unique_ptr<MailboxRemote> remote{&as<MailboxRemote>(attached)};
         remote->office->inner.detach(remote->inner);
     };
-    // Regions go to the module itself, which knows them as its own.
-    table.register_memory = nullptr;
-    table.deregister_memory = nullptr;
 }
 
 void wrap_port(ferry_btl_operations& table) {

@@ -24,7 +24,6 @@ public:
         kit::Bytes payload;
     };
 
-    SealedStream() = default;
     /// `alignment` is a power of two, and at least 8.
     SealedStream(std::span<std::byte> buffer, std::size_t alignment)
         : words_{reinterpret_cast<std::uint64_t*>(buffer.data()), buffer.size() / 8}, alignment_{alignment} {}

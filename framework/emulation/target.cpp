@@ -33,8 +33,6 @@ ferry_atomic_args arguments_of(const AtomicRequest& request, void* result) {
     return atomic;
 }
 
-Bytes bytes(const void* data, std::size_t size) { return {static_cast<const std::byte*>(data), size}; }
-
 }  // namespace
 
 Target::Target(base::Worker& worker, const memory::Regions& regions, std::uint32_t own_rank)
@@ -72,7 +70,7 @@ void Target::serve_get(Link& link, Tag tag, Bytes data) {
         serve_on_device(link, tag, place, {});
         return;
     }
-    worker_.outbox.answer(link, tag, status, bytes(memory, status == FERRY_DONE ? place.size : 0));
+    worker_.outbox.answer(link, tag, status, kit::bytes_at(memory, status == FERRY_DONE ? place.size : 0));
 }
 
 void Target::serve_on_device(Link& link, Tag tag, const Place& place, Bytes data) {
@@ -109,7 +107,8 @@ void Target::serve_atomic(Link& link, Tag tag, Bytes data) {
     if (status == FERRY_DONE) [[likely]] {
         status = kit::apply_atomic(word, atomic);
     }
-    worker_.outbox.answer(link, tag, status, bytes(&old, status == FERRY_DONE && request.fetches != 0 ? width : 0));
+    worker_.outbox.answer(link, tag, status,
+                          kit::bytes_at(&old, status == FERRY_DONE && request.fetches != 0 ? width : 0));
 }
 
 void Target::serve_assist(Link& link, Tag tag, Bytes data) {
@@ -168,7 +167,7 @@ Target::Errand& Target::errand_for(Link& link, Tag tag) {
         auto& done = static_cast<Errand&>(self);
         const void* const answer = done.downloaded ? static_cast<void*>(done.downloaded.get()) : &done.fetched;
         done.target->worker_.outbox.answer(*done.link, done.request, status,
-                                           bytes(answer, status == FERRY_DONE ? done.answer_size : 0));
+                                           kit::bytes_at(answer, status == FERRY_DONE ? done.answer_size : 0));
         done.downloaded.reset();
         done.target->errands_.give_back(done);
     };

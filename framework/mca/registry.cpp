@@ -30,6 +30,15 @@ void warn_if_deprecated(const Parameter& parameter, const Setting& setting, supp
     }
 }
 
+void adopt(Parameter& parameter, const Setting& setting) {
+    const auto value = parse_value(parameter.declaration, setting.value, parameter.default_value.integer);
+    if (!value) {
+        throw Error{FERRY_ERR_CONFIGURATION, complaint(parameter, setting)};
+    }
+    parameter.value = *value;
+    parameter.origin = setting.origin;
+}
+
 }  // namespace
 
 Registry::Registry(std::vector<Setting> settings, support::Log& log) : log_{log} {
@@ -84,21 +93,23 @@ void Registry::declare(const Owner& owner, std::span<const ferry_parameter> tabl
     }
 }
 
+std::string Registry::declare(const Owner& owner, ferry_parameter row, const std::string& default_value) {
+    row.default_value = default_value.c_str();
+    declare(owner, {&row, 1});
+    return owner.full_name(row.name);
+}
+
 void Registry::resolve(Parameter& parameter) {
     for (const Setting& setting : settings_) {
         if (!answers_to(parameter, setting.name)) {
             continue;
         }
         warn_if_deprecated(parameter, setting, log_);
-        const auto value = parse_value(parameter.declaration, setting.value, parameter.default_value.integer);
         if (parameter.origin.source == Source::built_in) {
-            if (!value) {
-                throw Error{FERRY_ERR_CONFIGURATION, complaint(parameter, setting)};
-            }
-            parameter.value = *value;
-            parameter.origin = setting.origin;
+            adopt(parameter, setting);
             continue;
         }
+        const auto value = parse_value(parameter.declaration, setting.value, parameter.default_value.integer);
         parameter.overridden.push_back(setting);
         // A user can get past a mistake in a file that is not theirs.
         if (!value) {
@@ -130,12 +141,7 @@ void Registry::fall_back_on(const std::string& name, const char* variable) {
         return;
     }
     const Setting setting{variable, text, {Source::environment}};
-    const auto value = parse_value(parameter.declaration, setting.value, parameter.default_value.integer);
-    if (!value) {
-        throw Error{FERRY_ERR_CONFIGURATION, complaint(parameter, setting)};
-    }
-    parameter.value = *value;
-    parameter.origin = setting.origin;
+    adopt(parameter, setting);
     parameter.source = setting.origin.describe();
 }
 

@@ -51,6 +51,8 @@ public:
 
     /// Declares a table and gives each row its value. Throws if the strongest setting of a row is invalid.
     void declare(const Owner& owner, std::span<const ferry_parameter> table);
+    /// The same for one row whose default is computed. Returns its full name.
+    std::string declare(const Owner& owner, ferry_parameter row, const std::string& default_value);
 
     /// Takes from a flag set the flags that its default lacks, with a warning.
     void confine_to_default(const std::string& name);

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "mca/selection.hpp"
-#include "support/process_wide.hpp"
+#include "support/shared_library.hpp"
 
 namespace ferry::mca {
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <cstdlib>
 #include <vector>
@@ -16,13 +15,6 @@ namespace {
 
 constexpr std::array true_words{"true", "t", "yes", "y", "on", "enabled"};
 constexpr std::array false_words{"false", "f", "no", "n", "off", "disabled"};
-
-template <class Number, class... Base>
-std::optional<Number> parse_whole(std::string_view text, Base... base) {
-    Number number{};
-    const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), number, base...);
-    return problem == std::errc{} && end == text.data() + text.size() ? std::optional{number} : std::nullopt;
-}
 
 // Removes a suffix such as k, kb or kib, and gives its factor.
 std::uint64_t take_suffix(std::string_view& text, bool hexadecimal) {
@@ -141,11 +133,11 @@ std::optional<std::uint64_t> parse_size(std::string_view text) {
     const std::uint64_t factor = take_suffix(digits, hexadecimal);
     digits = support::trim(digits).substr(hexadecimal ? 2 : 0);
 
-    if (const auto whole = parse_whole<std::uint64_t>(digits, hexadecimal ? 16 : 10)) {
+    if (const auto whole = support::parse_whole<std::uint64_t>(digits, hexadecimal ? 16 : 10)) {
         return *whole <= UINT64_MAX / factor ? std::optional{*whole * factor} : std::nullopt;
     }
     // "1.024" is a thousand in half the world, so without a suffix only "8.0" and "1e6" pass.
-    const auto real = hexadecimal ? std::nullopt : parse_whole<double>(digits);
+    const auto real = hexadecimal ? std::nullopt : support::parse_whole<double>(digits);
     if (!real || !(*real >= 0) || (factor == 1 && (*real != std::floor(*real) || digits.ends_with(".000")))) {
         return std::nullopt;
     }
@@ -167,7 +159,7 @@ std::optional<Value> parse_value(const ferry_parameter& parameter, std::string_v
         case FERRY_PARAMETER_INT: return number_value(parameter, parse_integer(word));
         case FERRY_PARAMETER_SIZE: return number_value(parameter, parse_size(word));
         case FERRY_PARAMETER_DOUBLE: {
-            const auto real = parse_whole<double>(without_plus(word));
+            const auto real = support::parse_whole<double>(without_plus(word));
             return real && std::isfinite(*real) ? number_value(parameter, real) : std::nullopt;
         }
         case FERRY_PARAMETER_ENUM: return parse_enum(parameter, word);

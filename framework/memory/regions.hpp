@@ -66,9 +66,6 @@ public:
     Region& add(const ferry_btl_key& draft, ferry_device* device = nullptr);
     /// For when a module has no room. `relieve` should drop that many bytes of regions, and say if it dropped any.
     void on_shortage(std::function<bool(std::size_t)> relieve) { relieve_ = std::move(relieve); }
-    Region& add(void* memory, std::size_t size, const ferry_region_options& options) {
-        return add(draft(memory, size, options));
-    }
     /// For ferry's own use of a caller's buffer: `access` is taken as it is, even 0.
     Region& borrow(void* memory, std::size_t size, std::uint32_t access, std::uint32_t worker,
                    ferry_device* device = nullptr);

@@ -15,7 +15,7 @@ struct CacheLimits {
     std::size_t bytes;
 };
 
-/// A region that modules may use as the local side of a transfer. It grants peers nothing.
+/// A region over a caller's buffer: the local side of a transfer, or lent to a peer with the access that was asked.
 using Registration = std::shared_ptr<const Region>;
 
 /// Keeps the registrations of callers' buffers for another use, and drops the least recently used first. It keeps only

@@ -7,8 +7,6 @@ using base::Link;
 using base::Tag;
 using support::error;
 
-const base::Tuning& tuning_of(const Link& link) { return link.lane.contact->module->tuning; }
-
 Frame packed_frame(const ferry_am& am) {
     using enum Frame::Shape;
     return {am.category == FERRY_LONG    ? packed_long
@@ -55,7 +53,7 @@ void check_size(const ferry_am& am, std::uint64_t size) {
 }
 
 void check_contents(const ferry_am& am) {
-    base::Messenger::check_message(am.handler, nullptr, 0);
+    base::Messenger::check_handler(am.handler);
     if (am.arguments == nullptr && am.argument_count != 0) {
         throw error(FERRY_ERR_ARGUMENT, "the {} arguments of a message are NULL", am.argument_count);
     }
@@ -94,7 +92,7 @@ bool ActiveMessages::packs(const ferry_am& am, std::uint64_t size, std::uint64_t
 ferry_status ActiveMessages::send(const ferry_am& am, ferry_completion* completion) {
     Link& link = link_for(am);
     check_contents(am);
-    const bool by_rdma = !packs(am, am.size, tuning_of(link).packed_long);
+    const bool by_rdma = !packs(am, am.size, link.lane.tuning().packed_long);
     if (!worker_.messenger.admits(link, am.kind, by_rdma ? 0 : am.size) ||
         (by_rdma && !long_puts.has_room(link, am.kind))) {
         return FERRY_RETRY;
@@ -147,7 +145,7 @@ ferry_status ActiveMessages::prepare(const ferry_am& am, std::size_t least, std:
         const bool fits_in_place = !is_long && least <= in_place && in_place != 0;
         granted = std::min(granted, fits_in_place ? in_place : std::max<std::uint64_t>(least, FERRY_MAX_MESSAGE));
     }
-    const base::Tuning& tuning = tuning_of(link);
+    const base::Tuning& tuning = link.lane.tuning();
     const bool packed = packs(am, granted, am.data != nullptr ? tuning.packed_long : tuning.packed_supplied_long);
     if (!worker_.messenger.admits(link, am.kind, packed ? granted : 0) ||
         (!packed && !long_puts.has_room(link, am.kind))) {
@@ -209,7 +207,7 @@ ferry_status ActiveMessages::commit(const ferry_am& am, ferry_completion* comple
     }
     worker_.messenger.abandon();
     const bool is_supplied = prepared_.source == Source::supplied;
-    const base::Tuning& tuning = tuning_of(link);
+    const base::Tuning& tuning = link.lane.tuning();
     const ferry_status status = packs(whole, whole.size, is_supplied ? tuning.packed_supplied_long : tuning.packed_long)
                                     ? send_packed(link, whole, true, completion)
                                     : long_puts.send(link, whole, is_supplied ? &supplied_ : nullptr, completion);
@@ -222,8 +220,12 @@ ferry_status ActiveMessages::commit(const ferry_am& am, ferry_completion* comple
 ferry_am_limits ActiveMessages::limits(ferry_peer peer) {
     const Link& link = worker_.links.get(peer);
     support::check(link.refuse());
-    return {sizeof(ferry_am_limits), FERRY_MAX_ARGUMENTS,         FERRY_MAX_MESSAGE,
-            in_place_limit(link),    tuning_of(link).packed_long, tuning_of(link).packed_supplied_long};
+    return {sizeof(ferry_am_limits),
+            FERRY_MAX_ARGUMENTS,
+            FERRY_MAX_MESSAGE,
+            in_place_limit(link),
+            link.lane.tuning().packed_long,
+            link.lane.tuning().packed_supplied_long};
 }
 
 }  // namespace ferry::protocol

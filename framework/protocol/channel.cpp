@@ -47,14 +47,14 @@ Channel& Channels::add(Link& link) {
 
 void Channels::ask(Channel& channel, std::uint64_t shortfall) {
     if (!std::exchange(channel.allowance.asking, true)) {
-        worker.outbox.tell(channel.link, Tag::signal(Service::ask), wire_bytes(shortfall));
+        worker.outbox.tell(channel.link, Tag::signal(Service::ask), bytes_of(shortfall));
     }
 }
 
 void Channels::serve_ask(Link& link, Tag, Bytes data) {
     const auto shortfall = take<std::uint64_t>(data);
     if (!link.failure) {
-        worker.outbox.tell(link, Tag::signal(Service::allow), wire_bytes(of(link).window.answer(shortfall, reserve_)));
+        worker.outbox.tell(link, Tag::signal(Service::allow), bytes_of(of(link).window.answer(shortfall, reserve_)));
     }
 }
 
@@ -62,7 +62,7 @@ void Channels::serve_allow(Link& link, Tag, Bytes data) { of(link).allowance.tak
 
 void Channels::repay(Channel& channel) noexcept {
     if (const Grant grant{channel.window.repay(reserve_)}; grant.bytes != 0) {
-        worker.outbox.tell(channel.link, Tag::signal(Service::allow), wire_bytes(grant));
+        worker.outbox.tell(channel.link, Tag::signal(Service::allow), bytes_of(grant));
     }
 }
 

@@ -13,10 +13,9 @@ struct Send;
 
 /// What the protocols keep about one other worker.
 struct Channel {
-    [[nodiscard]] const base::Tuning& tuning() const { return link.lane.contact->module->tuning; }
     /// A shorter stretch is not worth a get or put of its own.
     [[nodiscard]] std::uint64_t smallest_direct() const {
-        return std::max(tuning().rdma_from, link.lane.plan().capabilities.eager_limit);
+        return std::max(link.lane.tuning().rdma_from, link.lane.plan().capabilities.eager_limit);
     }
 
     base::Link& link;
@@ -55,6 +54,13 @@ struct Exchange : base::Continuation {
     [[nodiscard]] bool may_use_ipc() const {
         return buffer.device() != nullptr && channel->link.lane.plan().shares_devices();
     }
+    [[nodiscard]] Offer offer() const { return {loan.key(), loan.offset()}; }
+    void end_transfer(ferry_status result) noexcept {
+        if (result < 0) {
+            fail(result);
+        }
+        --transfers;
+    }
 
     std::uint32_t id = UINT32_MAX;  // its index in its pool
     ferry_completion* completion = nullptr;
@@ -68,8 +74,6 @@ struct Exchange : base::Continuation {
     std::uint32_t transfers = 0;  // and copies to or from a device
     base::DevicePath device_path = base::DevicePath::none;
     ferry_status status = FERRY_DONE;
-    [[nodiscard]] Offer offer() const { return {loan.key(), loan.offset()}; }
-
     base::Loan loan;
     std::string reason;
 };

@@ -88,10 +88,7 @@ void Intake::upload(Receive& receive, std::uint64_t from, Bytes data) noexcept {
 
 void Intake::transfer_finished(base::Continuation& self, ferry_status status) noexcept {
     auto& receive = static_cast<Receive&>(self);
-    if (status < 0) {
-        receive.fail(status);
-    }
-    --receive.transfers;
+    receive.end_transfer(status);
     receive.owner->proceed(receive);
 }
 
@@ -112,7 +109,7 @@ ferry_status Intake::step(Receive& receive) noexcept {
     }
     if (receive.stage == Stage::matched && receive.message.has(Announcement::wants_answer)) {
         const Received received{receive.message.send, static_cast<std::uint32_t>(receive.device_path)};
-        channels_.signal(channel, Service::received, wire_bytes(received),
+        channels_.signal(channel, Service::received, bytes_of(received),
                          receive.declines ? FERRY_ERR_CANCELLED : receive.status);
     }
     return conclude(receive);
@@ -134,9 +131,9 @@ void Intake::invite(Receive& receive) noexcept {
         receive.loan.open(channels_.commons, channel.link, receive.buffer.whole().first(receive.end),
                           receive.buffer.device(), FERRY_ACCESS_WRITE)) {
         receive.message.protocol = Protocol::write;
-        channels_.signal(channel, Service::invite, wire_bytes(WithOffer<Invitation>{invitation, receive.offer()}));
+        channels_.signal(channel, Service::invite, bytes_of(WithOffer<Invitation>{invitation, receive.offer()}));
     } else {
-        channels_.signal(channel, Service::invite, wire_bytes(invitation));
+        channels_.signal(channel, Service::invite, bytes_of(invitation));
     }
 }
 

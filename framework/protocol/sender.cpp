@@ -16,7 +16,7 @@ std::uint64_t runt_of(const Send& send, std::uint64_t alignment) {
         return 0;
     }
     const std::uint64_t affordable = channel.allowance.left - std::min(channel.allowance.left, cost_of_record);
-    return runt_size(std::min(channel.tuning().runt_size, channel.runts_in_flight + affordable),
+    return runt_size(std::min(channel.link.lane.tuning().runt_size, channel.runts_in_flight + affordable),
                      channel.runts_in_flight, send.message.size, alignment);
 }
 
@@ -109,8 +109,8 @@ std::optional<Protocol> Sender::choose(Send& send) {
         return forced;
     }
     const bool by_ipc = send.may_use_ipc();
-    const bool is_short =
-        size <= (by_ipc ? channel.tuning().device_eager_limit : channel.link.lane.plan().capabilities.eager_limit);
+    const bool is_short = size <= (by_ipc ? channel.link.lane.tuning().device_eager_limit
+                                          : channel.link.lane.plan().capabilities.eager_limit);
     if (is_short || forced == Protocol::eager) {
         if (cost_of(size) <= channel.allowance.left) {
             return Protocol::eager;
@@ -137,7 +137,7 @@ bool Sender::lend(Send& send) const {
 }
 
 ferry_status Sender::send_in_one_packet(const Send& send) {
-    const Bytes tag = wire_bytes(send.message.tag);
+    const Bytes tag = bytes_of(send.message.tag);
     packet_.resize(std::max(packet_.size(), tag.size() + send.message.size));
     const std::span packet{packet_.data(), tag.size() + send.message.size};
     std::ranges::copy(tag, packet.begin());
@@ -153,7 +153,7 @@ ferry_status Sender::announce(Send& send) {
     Channel& channel = *send.channel;
     const Announcement& message = send.message;
     const auto post = [&](const auto& word) {
-        return worker_.outbox.post(channel.link, base::Tag::signal(Service::announce), wire_bytes(word));
+        return worker_.outbox.post(channel.link, base::Tag::signal(Service::announce), bytes_of(word));
     };
     const ferry_status status = message.reads() ? post(WithOffer<Announcement>{message, send.offer()}) : post(message);
     if (status != FERRY_DONE) {

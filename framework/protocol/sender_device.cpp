@@ -61,7 +61,7 @@ void Sender::break_off(Send& send) noexcept {
     if (send.stage == Send::Stage::head) {
         channels_.signal(*send.channel, Service::head, {}, send.status);
     } else {
-        channels_.signal(*send.channel, Service::written, wire_bytes(Written{send.receive, 0, send.next}), send.status);
+        channels_.signal(*send.channel, Service::written, bytes_of(Written{send.receive, 0, send.next}), send.status);
     }
     send.next = send.end;
 }

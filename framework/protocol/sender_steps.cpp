@@ -61,10 +61,7 @@ void Sender::serve_invite(Link& link, Tag, Bytes data) {
 
 void Sender::transfer_finished(base::Continuation& self, ferry_status status) noexcept {
     auto& send = static_cast<Send&>(self);
-    if (status < 0) {
-        send.fail(status);
-    }
-    --send.transfers;
+    send.end_transfer(status);
     send.owner->proceed(send);
 }
 
@@ -75,7 +72,7 @@ ferry_status Sender::step(Send& send) noexcept {
     }
     if (send.stage == Stage::writing) {
         const Written written{send.receive, static_cast<std::uint32_t>(send.device_path), send.next};
-        channels_.signal(*send.channel, Service::written, wire_bytes(written), send.status);
+        channels_.signal(*send.channel, Service::written, bytes_of(written), send.status);
         send.stage = Stage::body;
     }
     if ((send.status >= 0 || !send.channel->aborted) && send.stage == Stage::head &&

@@ -21,6 +21,7 @@ namespace ferry::protocol {
 using base::Protocol;
 using base::Service;
 using kit::Bytes;
+using kit::bytes_of;
 
 /// Where the message's first byte lies, for the other side's gets or puts.
 struct Offer {
@@ -82,11 +83,6 @@ struct Written {
     std::uint32_t device_path;  // of its puts
     std::uint64_t to;
 };
-
-template <class T>
-Bytes wire_bytes(const T& value) {
-    return std::as_bytes(std::span{&value, 1});
-}
 
 inline void require(bool well_formed) {
     if (!well_formed) [[unlikely]] {

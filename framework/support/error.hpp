@@ -4,7 +4,7 @@
 #include <new>
 #include <string_view>
 
-#include <ferry/cpp/error.hpp>
+#include <ferry/error.hpp>
 #include <fmt/core.h>
 
 namespace ferry::support {

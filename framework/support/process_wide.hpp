@@ -1,4 +1,4 @@
-// All that the contexts of one process must share, under one lock.
+// What the contexts of one process share.
 #pragma once
 
 #include <cstdint>
@@ -21,25 +21,5 @@ class UnmapMonitor;
 
 /// The process's one monitor, which runs while anyone holds it. Throws, with the reason, if it cannot work here.
 std::shared_ptr<UnmapMonitor> share_unmap_monitor();
-
-/// A shared object opened through libltdl, with its symbols kept private.
-class SharedLibrary {
-public:
-    /// Throws, with the loader's own words, unless every symbol resolves.
-    explicit SharedLibrary(const std::string& path);
-
-    /// Null if there is none.
-    [[nodiscard]] void* symbol(const std::string& name) const;
-
-private:
-    struct Close {
-        void operator()(void* handle) const;
-    };
-
-    std::unique_ptr<void, Close> handle_;
-};
-
-/// Whether a symbol may be called.
-bool is_function(void* symbol);
 
 }  // namespace ferry::support

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <charconv>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,6 +16,14 @@ std::string lower_case(std::string_view text);
 /// The trimmed, non-empty pieces between any of the separators.
 std::vector<std::string> split(std::string_view text, std::string_view separators);
 std::string join(std::span<const std::string> pieces, std::string_view separator);
+
+/// Nothing unless all of the text is one number.
+template <class Number, class... Base>
+std::optional<Number> parse_whole(std::string_view text, Base... base) {
+    Number number{};
+    const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), number, base...);
+    return problem == std::errc{} && end == text.data() + text.size() ? std::optional{number} : std::nullopt;
+}
 
 /// The candidate that takes the fewest edits to reach; empty if there are none.
 std::string nearest(std::string_view word, std::span<const std::string> candidates);

@@ -104,8 +104,8 @@ TEST_CASE("a stall is reported once, also from sleep, and time spent computing i
 
 TEST_CASE("an event loop reports a stall too") {
     std::string said;
-    const Context context{{.settings = {{"btl_base_stall_time", "0.05"}},
-                           .log = [&](LogLevel, std::string_view text) { said = text; }}};
+    const Context context{
+        {.settings = {{"btl_base_stall_time", "0.05"}}, .log = [&](LogLevel, std::string_view text) { said = text; }}};
     Worker worker{context};
     while (said.empty()) {
         pollfd watched{worker.descriptor(), POLLIN, 0};

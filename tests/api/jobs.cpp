@@ -234,9 +234,9 @@ TEST_CASE("a peer learns that a connection was given up") {
          Parameters{{"self", "send"}, {"smcuda", "send"}, {"smcuda", "put"}, {"ugni", "send"}, {"ugni", "put"}}) {
         INFO(component << " with " << flags);
         const Context context{{.settings = {{"btl", component},
-                                              {"btl_" + component + "_flags", flags},
-                                              {"btl_smcuda_ring_size", "128k"},
-                                              {"btl_base_peer_timeout", "0"}},
+                                            {"btl_" + component + "_flags", flags},
+                                            {"btl_smcuda_ring_size", "128k"},
+                                            {"btl_base_peer_timeout", "0"}},
                                .workers = 2,
                                .log = [](LogLevel, std::string_view) {}}};
         Worker asker{context};

@@ -2,23 +2,10 @@
 #include <sys/wait.h>
 
 #include "faults/family.hpp"
+#include "harness/confine.hpp"
 
 using namespace ferry;
 using namespace ferry::test;
-
-namespace {
-
-bool succeeds_in_a_child(const std::function<bool()>& action) {
-    const pid_t child = fork();
-    if (child == 0) {
-        alarm(60);
-        _exit(action() ? 0 : 1);
-    }
-    int status = 0;
-    return waitpid(child, &status, 0) == child && status == 0;
-}
-
-}  // namespace
 
 TEST_CASE("fork, system and popen in mid-transfer damage nothing, and are not taken for a death") {
     const Memory kind = GENERATE(Memory::host, Memory::heap);
@@ -31,12 +18,12 @@ TEST_CASE("fork, system and popen in mid-transfer damage nothing, and are not ta
     for (int round = 0; round < 3; ++round) {
         std::ranges::copy(pattern(window_size, round), source.bytes().begin());
         auto put = worker.put(peer.host, source.bytes());
-        CHECK(succeeds_in_a_child([] { return true; }));
+        CHECK(holds_in_a_child([] { return true; }));
         worker.wait(put, patience);
         auto get = worker.get(peer.host, back.bytes());
         CHECK(std::system("true") == 0);
         CHECK(pclose(popen("true", "r")) == 0);
-        CHECK(succeeds_in_a_child([&] { return is_pattern(source.bytes(), window_size, round); }));
+        CHECK(holds_in_a_child([&] { return is_pattern(source.bytes(), window_size, round); }));
         worker.wait(get, patience);
         CHECK(is_pattern(back.bytes(), window_size, round));
     }
@@ -59,7 +46,7 @@ TEST_CASE("what a child inherits refuses its calls, and its destructors leave th
     worker->connect(peer.adopt(*context));
     (*buffer)[100] = std::byte{1};
 
-    CHECK(succeeds_in_a_child([&] {
+    CHECK(holds_in_a_child([&] {
         const auto is_refused = [](const auto& call) {
             const Outcome outcome = outcome_of(call);
             return outcome.status == FERRY_ERR_MISUSE && outcome.text.find("fork()") != std::string::npos;

@@ -5,13 +5,25 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
+#include <sys/wait.h>
 
+#include <functional>
 #include <span>
 #include <vector>
 
 #include <ferry/kit/posix.hpp>
 
 namespace ferry::test {
+
+inline bool holds_in_a_child(const std::function<bool()>& claim) {
+    const pid_t child = fork();
+    if (child == 0) {
+        alarm(100);
+        _exit(claim() ? 0 : 1);
+    }
+    int status = 0;
+    return waitpid(child, &status, 0) == child && status == 0;
+}
 
 /// From now on these fail in this process, as under a container's profile.
 inline void deny_system_calls(std::initializer_list<std::uint32_t> numbers) {

@@ -5,7 +5,7 @@ source "$FERRY_SOURCE/tests/harness/cases.bash"
 
 # A folder of framework/ includes only itself and those before it.
 layers=(include support mca bootstrap memory base emulation protocol api tools)
-component_headers='^ferry/((accelerator|btl|plugin|types)\.h|kit/[^/]+|cpp/error\.hpp)$'
+component_headers='^ferry/((accelerator|btl|plugin|types)\.h|error\.hpp|kit/[^/]+)$'
 
 # includes FOLDER: prints FILE, the opening < or ", and HEADER for each #include below it.
 includes() {
@@ -26,7 +26,7 @@ locate() {
     return 1
 }
 
-# These two print what is wrong with the tree in the current folder.
+# These print what is wrong with the tree in the current folder.
 framework_faults() {
     local -A height
     local index folder file bracket header found target
@@ -48,12 +48,13 @@ framework_faults() {
     done
 }
 
-component_faults() {
+# plugin_faults PATTERN FOLDER/...: each may include its own files, and the installed headers that match.
+plugin_faults() {
     local folder file bracket header found
-    for folder in components/*/; do
+    for folder in "${@:2}"; do
         while read -r file bracket header; do
             if locate "$file" "$bracket" "$header"; then
-                [[ $found == "$folder"* || ($bracket == '<' && $header =~ $component_headers) ]] && continue
+                [[ $found == "$folder"* || ($bracket == '<' && $header =~ $1) ]] && continue
             elif [[ $bracket == '<' ]]; then
                 continue
             fi
@@ -69,7 +70,12 @@ test_a_folder_of_the_framework_includes_only_earlier_ones() {
 }
 
 test_a_component_includes_only_the_component_headers_and_its_own() {
-    (cd "$FERRY_SOURCE" && component_faults) >faults
+    (cd "$FERRY_SOURCE" && plugin_faults "$component_headers" components/*/ framework/include/ferry/kit/) >faults
+    is_empty faults
+}
+
+test_contrib_includes_only_what_is_installed() {
+    (cd "$FERRY_SOURCE" && plugin_faults '^ferry/' contrib/{bench,examples,openmpi}/) >faults
     is_empty faults
 }
 
@@ -82,7 +88,7 @@ test_faults_are_found() {
     printf '#include %s\n' '<vector>' '<ferry/btl.h>' '"own.hpp"' >components/a/right.cpp
     printf '#include %s\n' '<ferry/ferry.h>' '"mca/low.hpp"' '"../b/other.hpp"' '"configured.h"' \
         >components/a/wrong.cpp
-    { framework_faults && component_faults; } >faults
+    { framework_faults && plugin_faults "$component_headers" components/*/; } >faults
     lacks faults right.cpp
     equal "$(grep -c mca/wrong.cpp faults) $(grep -c /a/wrong.cpp faults)" '4 4'
     contains faults 'framework/stray is not a layer'

@@ -92,6 +92,10 @@ struct Table {
     void* landed = nullptr;
 };
 
+Region& add(Regions& regions, void* memory, std::size_t size, const ferry_region_options& options) {
+    return regions.add(regions.draft(memory, size, options));
+}
+
 }  // namespace
 
 TEST_CASE("heap blocks are aligned, apart and undisturbed by others coming and going") {
@@ -184,7 +188,7 @@ TEST_CASE("a shortage of memory is an error that leaves no arena behind") {
 }
 
 TEST_CASE_METHOD(Table, "a key describes its region") {
-    const ferry_btl_key& key = regions.add(buffer.data(), 100, {.worker = 2, .atomic_ops = 5}).key;
+    const ferry_btl_key& key = add(regions, buffer.data(), 100, {.worker = 2, .atomic_ops = 5}).key;
     CHECK(key.owner == 77);
     CHECK(key.rank == 3);
     CHECK(key.worker == 2);
@@ -194,11 +198,11 @@ TEST_CASE_METHOD(Table, "a key describes its region") {
     CHECK(key.atomic_ops == 5);
     CHECK(key.atomic_types == (1U << FERRY_ATOMIC_TYPES) - 1);
     CHECK(key.memory_kind == FERRY_MEMORY_HOST);
-    CHECK(regions.add(heap.allocate(8, 0), 8, {}).key.memory_kind == FERRY_MEMORY_HEAP);
+    CHECK(add(regions, heap.allocate(8, 0), 8, {}).key.memory_kind == FERRY_MEMORY_HEAP);
 }
 
 TEST_CASE_METHOD(Table, "an access is checked against the region's bounds and rights") {
-    const ferry_btl_key key = regions.add(buffer.data(), 100, {.access = FERRY_ACCESS_READ}).key;
+    const ferry_btl_key key = add(regions, buffer.data(), 100, {.access = FERRY_ACCESS_READ}).key;
     CHECK(resolve(key, 60, 40, FERRY_ACCESS_READ) == FERRY_DONE);
     CHECK(landed == &buffer[60]);
     CHECK(resolve(key, 100, 0) == FERRY_DONE);
@@ -213,12 +217,12 @@ TEST_CASE_METHOD(Table, "an access is checked against the region's bounds and ri
 
 TEST_CASE_METHOD(Table, "memory that is not there cannot be registered") {
     void* const unmapped = kit::Mapping{-1, 0, kit::page_size()}.data();
-    check_fails([&] { regions.add(unmapped, 1, {}); }, FERRY_ERR_ARGUMENT, {"does not have that memory"});
-    check_fails([&] { regions.add(nullptr, 1, {}); }, FERRY_ERR_ARGUMENT);
-    check_fails([&] { regions.add(buffer.data(), SIZE_MAX, {}); }, FERRY_ERR_ARGUMENT);
-    check_fails([&] { regions.add(heap.allocate(64, 0), 65, {}); }, FERRY_ERR_OUT_OF_BOUNDS);
-    check_fails([&] { regions.add(buffer.data(), 1, {.access = 8}); }, FERRY_ERR_ARGUMENT, {"access", "0x8"});
-    CHECK(resolve(regions.add(nullptr, 0, {}).key) == FERRY_DONE);
+    check_fails([&] { add(regions, unmapped, 1, {}); }, FERRY_ERR_ARGUMENT, {"does not have that memory"});
+    check_fails([&] { add(regions, nullptr, 1, {}); }, FERRY_ERR_ARGUMENT);
+    check_fails([&] { add(regions, buffer.data(), SIZE_MAX, {}); }, FERRY_ERR_ARGUMENT);
+    check_fails([&] { add(regions, heap.allocate(64, 0), 65, {}); }, FERRY_ERR_OUT_OF_BOUNDS);
+    check_fails([&] { add(regions, buffer.data(), 1, {.access = 8}); }, FERRY_ERR_ARGUMENT, {"access", "0x8"});
+    CHECK(resolve(add(regions, nullptr, 0, {}).key) == FERRY_DONE);
 }
 
 TEST_CASE_METHOD(Table, "a key works until its region is removed, and never again") {
@@ -235,7 +239,7 @@ TEST_CASE_METHOD(Table, "a key works until its region is removed, and never agai
             regions.remove(*region);
             REQUIRE(resolve({.stamp = 0, .slot = dead.back().slot}) == FERRY_ERR_BAD_KEY);
         } else {
-            live.push_back(&regions.add(&buffer.at(dice.below(900)), 100, {}));
+            live.push_back(&add(regions, &buffer.at(dice.below(900)), 100, {}));
             most_live = std::max(most_live, live.size());
             REQUIRE(live.back()->key.slot < most_live);
         }
@@ -254,14 +258,14 @@ TEST_CASE("modules hear of each region's start and end once, also when one refus
         Table table;
         table.regions.add_registrar(first.registrar(0));
         table.regions.add_registrar(second.registrar(8));
-        table.regions.add(table.buffer.data(), 1, {});
-        Region& region = table.regions.add(table.buffer.data(), 1, {});
+        add(table.regions, table.buffer.data(), 1, {});
+        Region& region = add(table.regions, table.buffer.data(), 1, {});
         CHECK(region.key.module_data[0] == 'a');
         CHECK(region.key.module_data[8] == 'b');
         table.regions.remove(region);
         table.regions.remove(region);
         second.full = true;
-        check_fails([&] { table.regions.add(table.buffer.data(), 1, {}); }, FERRY_ERR_RESOURCE, {"device is full"});
+        check_fails([&] { add(table.regions, table.buffer.data(), 1, {}); }, FERRY_ERR_RESOURCE, {"device is full"});
         CHECK(first.regions == 1);
         CHECK(second.regions == 1);
     }
@@ -274,7 +278,7 @@ TEST_CASE_METHOD(Table, "threads share a heap and its regions") {
     const auto work = [&](std::size_t mark) {
         for (std::size_t size = 1; size < 3000; ++size) {
             const Block block{heap, size, 0, mark};
-            Region& region = regions.add(block.data, size, {});
+            Region& region = add(regions, block.data, size, {});
             const ferry_btl_key key = region.key;
             void* memory = nullptr;
             regions.resolve(key.slot, key.stamp, 0, size, 0, memory);

@@ -1,7 +1,6 @@
 #include "memory/registration_cache.hpp"
 
 #include <sys/syscall.h>
-#include <sys/wait.h>
 
 #include <ferry/kit/shared_file.hpp>
 
@@ -87,16 +86,6 @@ bool keeps_anonymous_memory(Nic& nic) {
     const kit::Mapping memory = pages(2);
     const Registration first = nic.use(memory.data(), memory.size());
     return nic.use(memory.data(), memory.size()) == first;
-}
-
-bool holds_in_a_child(const std::function<bool()>& claim) {
-    const pid_t child = fork();
-    if (child == 0) {
-        alarm(100);
-        _exit(claim() ? 0 : 1);
-    }
-    int status = 0;
-    return waitpid(child, &status, 0) == child && status == 0;
 }
 
 }  // namespace

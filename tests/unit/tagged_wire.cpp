@@ -7,7 +7,7 @@
 using namespace ferry;
 using namespace ferry::test;
 using base::Service;
-using protocol::wire_bytes;
+using kit::bytes_of;
 
 namespace {
 
@@ -85,7 +85,7 @@ TEST_CASE("a malformed word fails its link, and the receives that wait on it") {
         Loop loop{{{"btl_base_unexpected_limit", "1M"}}};
         loop.worker.on(HandlerId{1}, [](const Message&) { FAIL_CHECK("the handler ran"); });
         auto received = loop.worker.tag_receive({0, 1}, {});
-        loop.core.outbox.tell(loop.core.links.get(ferry_peer{0, 0}), tag, wire_bytes(word));
+        loop.core.outbox.tell(loop.core.links.get(ferry_peer{0, 0}), tag, kit::bytes_of(word));
         check_fails([&] { loop.worker.wait(received, std::chrono::seconds{60}); }, FERRY_ERR_PROTOCOL, {"it sent"});
     };
     const auto signal = [](Service service) { return base::Tag::signal(service); };

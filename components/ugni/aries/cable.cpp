@@ -9,12 +9,6 @@ kit::SocketName socket_name_of(NicId id) {
     return kit::SocketName{"ferry-aries-" + std::to_string(static_cast<std::uint64_t>(id))};
 }
 
-bool is_own_user(int socket) {
-    ucred peer{};
-    socklen_t length = sizeof peer;
-    return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 && peer.uid == geteuid();
-}
-
 bool send_packet(int socket, const Packet& packet) {
     std::array<iovec, 2> parts{{{const_cast<Packet::Header*>(&packet.header), sizeof packet.header},
                                 {const_cast<std::byte*>(packet.payload.data()), packet.payload.size()}}};
@@ -52,7 +46,7 @@ Cable::Cable(NicId target) : neighbour_{Nic::find(target)} {
         }
         throw Error{FERRY_ERR_PEER_FAILED, "it has destroyed its context, or its process has ended"};
     }
-    if (!is_own_user(socket_.get())) {
+    if (!kit::is_own_user(socket_.get())) {
         throw Error{FERRY_ERR_UNREACHABLE, "the peer runs as another user"};
     }
     constexpr int buffer_size = 4 * most_load;

@@ -162,9 +162,8 @@ void Domain::tick() {
 }
 
 void Domain::inspect_cables() {
-    std::array<epoll_event, 64> ready{};
-    const int count = epoll_wait(poller_.descriptor(), ready.data(), ready.size(), 0);
-    for (const epoll_event& event : std::span{ready}.first(static_cast<std::size_t>(std::max(count, 0)))) {
+    std::array<epoll_event, 64> room{};
+    for (const epoll_event& event : poller_.ready(room)) {
         if (event.data.ptr != nullptr) {
             collect(*static_cast<Endpoint*>(event.data.ptr));
         } else {

@@ -35,10 +35,9 @@ Engine::~Engine() {
 }
 
 void Engine::run() noexcept {
-    std::array<epoll_event, 16> ready{};
+    std::array<epoll_event, 16> room{};
     while (true) {
-        const int count = epoll_wait(poller_.descriptor(), ready.data(), ready.size(), -1);
-        for (const epoll_event& event : std::span{ready}.first(static_cast<std::size_t>(std::max(count, 0)))) {
+        for (const epoll_event& event : poller_.ready(room, -1)) {
             auto* const socket = static_cast<kit::Descriptor*>(event.data.ptr);
             if (socket == nullptr) {
                 return;

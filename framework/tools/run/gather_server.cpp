@@ -11,12 +11,6 @@ namespace {
 
 namespace launcher = bootstrap::launcher;
 
-bool is_same_user(const kit::Descriptor& socket) {
-    ucred peer{};
-    socklen_t length = sizeof peer;
-    return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 && peer.uid == geteuid();
-}
-
 void wait_for_any(std::vector<pollfd>& watched, Time deadline) {
     const Time now = support::Clock::now();
     const timespec left = support::to_timespec(std::max(deadline, now) - now);
@@ -88,7 +82,7 @@ void GatherServer::accept_newcomers() {
         kit::Descriptor socket{accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)};
         const int code = errno;
         if (socket) {
-            if (is_same_user(socket)) {
+            if (kit::is_own_user(socket.get())) {
                 newcomers_.emplace_back(std::move(socket), launcher::largest_result / ranks_);
             }
         } else if (code == EAGAIN || code == ECONNABORTED || (code == EMFILE && (count != 0 || free_descriptors()))) {

@@ -1,13 +1,12 @@
 #include "tools/run/options.hpp"
 
-#include <charconv>
-
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 
 #include "mca/parameter_file.hpp"
 #include "support/installation.hpp"
+#include "support/text.hpp"
 #include "tools/run/report.hpp"
 
 namespace ferry::run {
@@ -19,9 +18,7 @@ constexpr double longest_timeout = 1e9;
 // CLI11's own conversion reads 010 as 8, and lets nan through a range.
 template <class Number>
 Number positive_number(const std::string& text, Number most) {
-    Number number{};
-    const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), number);
-    if (problem == std::errc{} && end == text.data() + text.size() && number > 0 && number <= most) {
+    if (const Number number = support::parse_whole<Number>(text).value_or(0); number > 0 && number <= most) {
         return number;
     }
     throw CLI::ValidationError{fmt::format("'{}' is not a {}number above 0 and at most {}", text,

@@ -4,7 +4,7 @@
 #include <exception>
 #include <utility>
 
-#include <ferry/cpp/error.hpp>
+#include <ferry/error.hpp>
 #include <ferry/ferry.h>
 
 namespace ferry {

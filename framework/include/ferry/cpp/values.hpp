@@ -86,7 +86,8 @@ namespace detail {
 
 // These are trivially copyable, but all that they hold is an address.
 template <class T>
-inline constexpr bool is_address = std::is_pointer_v<T> || std::is_member_function_pointer_v<T> || std::ranges::enable_view<T>;
+inline constexpr bool is_address =
+    std::is_pointer_v<T> || std::is_member_function_pointer_v<T> || std::ranges::enable_view<T>;
 template <class T>
 inline constexpr bool is_address<std::reference_wrapper<T>> = true;
 template <class T>

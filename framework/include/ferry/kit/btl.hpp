@@ -76,6 +76,19 @@ void add_module(const ferry_btl_setup& setup, std::unique_ptr<Module> module, co
     setup.add_module(&setup, module.release(), device, &capabilities);
 }
 
+/// A peer's address, if it is a struct whose member `version` is ours. Otherwise the peer is out of reach.
+template <class Address>
+Address read_address(Bytes bytes, decltype(Address::version) version) {
+    Address peer{};
+    if (bytes.size() == sizeof peer) {
+        std::memcpy(&peer, bytes.data(), sizeof peer);
+    }
+    if (bytes.size() != sizeof peer || peer.version != version) {
+        throw Error{FERRY_ERR_UNREACHABLE, "the peer has another version of it"};
+    }
+    return peer;
+}
+
 template <class M>
 concept BtlModule = requires(M module, typename M::Port port, typename M::Remote remote, const ferry_btl_setup setup,
                              const ferry_btl_upcalls upcalls, ferry_btl_capabilities capabilities, Bytes address,

@@ -14,7 +14,7 @@
 #include <mutex>
 #include <string>
 
-#include <ferry/cpp/error.hpp>
+#include <ferry/error.hpp>
 
 namespace ferry::kit {
 

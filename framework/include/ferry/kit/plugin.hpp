@@ -7,7 +7,7 @@
 #include <string>
 #include <type_traits>
 
-#include <ferry/cpp/error.hpp>
+#include <ferry/error.hpp>
 #include <ferry/kit/accelerator.hpp>
 #include <ferry/kit/access.hpp>
 #include <ferry/plugin.h>
@@ -15,6 +15,13 @@
 namespace ferry::kit {
 
 using Bytes = std::span<const std::byte>;
+
+template <class T>
+    requires std::is_trivially_copyable_v<T>
+Bytes bytes_of(const T& value) {
+    return std::as_bytes(std::span{&value, 1});
+}
+inline Bytes bytes_at(const void* data, std::size_t size) { return {static_cast<const std::byte*>(data), size}; }
 
 namespace detail {
 [[gnu::visibility("hidden")]] inline std::atomic<const ferry_host*> host{nullptr};

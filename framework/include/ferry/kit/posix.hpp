@@ -10,14 +10,16 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <chrono>
 #include <cstddef>
+#include <span>
 #include <string>
 #include <system_error>
 #include <utility>
 
-#include <ferry/cpp/error.hpp>
+#include <ferry/error.hpp>
 
 namespace ferry::kit {
 
@@ -156,6 +158,11 @@ public:
         }
     }
     void forget(int fd) const { epoll_ctl(fd_.get(), EPOLL_CTL_DEL, fd, nullptr); }
+    /// The part of `room` that it has filled. A patience of -1 has no end.
+    [[nodiscard]] std::span<const epoll_event> ready(std::span<epoll_event> room, int patience_ms = 0) const {
+        const int count = epoll_wait(fd_.get(), room.data(), static_cast<int>(room.size()), patience_ms);
+        return room.first(static_cast<std::size_t>(std::max(count, 0)));
+    }
 
 private:
     Descriptor fd_{epoll_create1(EPOLL_CLOEXEC), "cannot create an epoll descriptor"};
@@ -172,6 +179,13 @@ struct SocketName {
     sockaddr_un address{AF_UNIX, {}};
     socklen_t length;
 };
+
+/// Whether the other end of a Unix socket belongs to this process's user.
+inline bool is_own_user(int socket) {
+    ucred peer{};
+    socklen_t length = sizeof peer;
+    return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 && peer.uid == geteuid();
+}
 
 inline std::size_t page_size() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
 

@@ -308,7 +308,8 @@ private:
         if (auto call = head.kind == Kind::result ? line.sent.extract(head.serial) : decltype(line.sent)::node_type{}) {
             delivery->call.emplace(std::move(call.mapped())).parcel.archive = {};
         }
-        delivery->error = failure_of([&] { delivery->lent = !delivery->archive.emplace(context_, message).chunks_.empty(); });
+        delivery->error =
+            failure_of([&] { delivery->lent = !delivery->archive.emplace(context_, message).chunks_.empty(); });
         line.arrived.push_back(delivery);
     }
 
