@@ -9,6 +9,7 @@ constexpr int most_per_poll = 128;
 constexpr std::size_t most_hot = 16;
 // Going to sleep with a hot ring costs a system call that interrupts other processors, so a ring must earn it.
 constexpr std::uint64_t messages_to_heat = 32;
+constexpr std::chrono::seconds patience_with_shortage{1};
 
 }  // namespace
 
@@ -20,7 +21,7 @@ Receiver::~Receiver() {
     kit::guard([&] {
         for (std::uint64_t next : {next_to_admit_, door_.newest_ring.exchange(0)}) {
             while (next != 0) {
-                const kit::Mapping slot = segment_.map_ring(next - 1);
+                const kit::Mapping slot = segment_.map_ring_header(next - 1);
                 const RingHeader& ring = *slot.at<RingHeader>();
                 socket_.wake(ring.sender_id, ring.sender_worker);
                 next = ring.older_ring;
@@ -86,6 +87,7 @@ int Receiver::admit_new_rings() {
             const std::uint64_t older = slot.at<RingHeader>()->older_ring;
             events += admit(std::move(slot), number);
             next_to_admit_ = older;
+            stuck_since_.reset();
         }
     } catch (const std::exception& problem) {
         // check() tries again.
@@ -103,16 +105,7 @@ int Receiver::admit(kit::Mapping slot, std::uint64_t number) {
         upcalls_.accept(upcalls_.port, ring.address.data(),
                         std::min<std::size_t>(ring.address_size, ring.address.size()), ring.sender_worker, &link);
     if (link == nullptr) {
-        ring.refused = 1;
-        socket_.wake(ring.sender_id, ring.sender_worker);
-        // No answer can come from it now.
-        for (const auto& [its_link, way] : ways_back_) {
-            if (ring.sender_gave_up == 0 && way != nullptr && way->leads_to(ring.sender_id, ring.sender_worker)) {
-                upcalls_.failed(its_link, 0, "this process had to turn its messages away, and has printed why");
-                return 1;
-            }
-        }
-        return 0;
+        return turn_away(ring);
     }
     const kit::RingReader reader{ring.control, segment_.layout().records(slot)};
     Inlet& inlet = inlets_.emplace_back(
@@ -125,6 +118,36 @@ int Receiver::admit(kit::Mapping slot, std::uint64_t number) {
     const int events = read_all(inlet);
     upcalls_.failed(link, static_cast<int>(ring.sender_closed), "its process has ended");
     return events + 1;
+}
+
+int Receiver::turn_away(RingHeader& ring) {
+    ring.refused = 1;
+    socket_.wake(ring.sender_id, ring.sender_worker);
+    // No answer can come from it now.
+    for (const auto& [link, way] : ways_back_) {
+        if (ring.sender_gave_up == 0 && way != nullptr && way->leads_to(ring.sender_id, ring.sender_worker)) {
+            upcalls_.failed(link, 0, "this process had to turn its messages away, and has printed why");
+            return 1;
+        }
+    }
+    return 0;
+}
+
+// A shortage may pass. If it does not, both sides would wait for ever.
+int Receiver::retry_admission() {
+    const int events = admit_new_rings();
+    if (next_to_admit_ == 0) {
+        return events;
+    }
+    const auto now = std::chrono::steady_clock::now();
+    stuck_since_ = stuck_since_.value_or(now);
+    if (now - *stuck_since_ < patience_with_shortage) {
+        return events;
+    }
+    const kit::Mapping header = segment_.map_ring_header(next_to_admit_ - 1);
+    next_to_admit_ = header.at<RingHeader>()->older_ring;
+    stuck_since_.reset();
+    return events + turn_away(*header.at<RingHeader>());
 }
 
 void Receiver::release(Inlet& inlet) {
@@ -176,7 +199,7 @@ int Receiver::check() {
     for (Inlet* inlet : hot_) {
         inlet->recent = 0;
     }
-    int events = next_to_admit_ != 0 ? admit_new_rings() : 0;
+    int events = next_to_admit_ != 0 ? retry_admission() : 0;
     for (Inlet& inlet : inlets_) {
         if (inlet.reader.corrupt() && !std::exchange(inlet.reported, true)) {
             inlet.header().refused = 1;

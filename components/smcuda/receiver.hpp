@@ -3,6 +3,7 @@
 #pragma once
 
 #include <deque>
+#include <optional>
 #include <unordered_map>
 
 #include "endpoint.hpp"
@@ -81,6 +82,8 @@ private:
     int answer_bell() noexcept;
     int admit_new_rings();
     int admit(kit::Mapping slot, std::uint64_t number);
+    int turn_away(RingHeader& ring);
+    int retry_admission();
     void release(Inlet& inlet);
     void heat(Inlet& inlet);
     void cool(bool all);
@@ -95,6 +98,7 @@ private:
     std::unordered_map<void*, Endpoint*> ways_back_;
     std::array<std::vector<Inlet*>, 64> by_bell_bit_;
     std::uint64_t next_to_admit_ = 0;  // as in Door::newest_ring
+    std::optional<std::chrono::steady_clock::time_point> stuck_since_;
     std::uint64_t naps_ = 0;
     bool barriers_work_ = true;
 };

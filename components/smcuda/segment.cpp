@@ -27,13 +27,13 @@ Segment::Segment(const ferry_btl_setup& setup, std::size_t ring_size, bool offer
     address_.header_address = offers_cma ? reinterpret_cast<std::uintptr_t>(front_.data()) : 0;
 }
 
-kit::Mapping Segment::map_ring(std::uint64_t ring) const {
+kit::Mapping Segment::map_slot(std::uint64_t ring, std::size_t size) const {
     struct stat status{};
     if (ring >= header().rings || fstat(file_.get(), &status) != 0 ||
         std::cmp_less(status.st_size, layout_.ring_offset(ring + 1))) {
         throw Error{FERRY_ERR_PROTOCOL, "a peer announced a ring that does not exist"};
     }
-    return {file_.get(), layout_.ring_offset(ring), layout_.slot_size, MAP_POPULATE};
+    return {file_.get(), layout_.ring_offset(ring), size, MAP_POPULATE};
 }
 
 void Segment::release_ring(std::uint64_t ring) const {

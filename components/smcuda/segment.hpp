@@ -20,7 +20,8 @@ public:
     [[nodiscard]] bool has_barriers() const { return has_barriers_; }
 
     /// Throws unless a sender has made that ring.
-    [[nodiscard]] kit::Mapping map_ring(std::uint64_t ring) const;
+    [[nodiscard]] kit::Mapping map_ring(std::uint64_t ring) const { return map_slot(ring, layout_.slot_size); }
+    [[nodiscard]] kit::Mapping map_ring_header(std::uint64_t ring) const { return map_slot(ring, sizeof(RingHeader)); }
 
     void release_ring(std::uint64_t ring) const;
 
@@ -32,6 +33,7 @@ public:
     void withdraw(const ferry_btl_key& key) const { table_.at<RegionEntry>()[key.slot].stamp = 0; }
 
 private:
+    [[nodiscard]] kit::Mapping map_slot(std::uint64_t ring, std::size_t size) const;
     void publish_allocation(const ferry_btl_key& key);
 
     kit::Scope scope_;

@@ -38,8 +38,6 @@ private:
 };
 
 kit::SocketName socket_name_of(NicId id);
-/// Whether the process at the other end is of this user.
-bool is_own_user(int socket);
 bool send_packet(int socket, const Packet& packet);
 /// Nothing if there is none now; then `ended` says whether there ever will be.
 std::optional<Packet> receive_packet(int socket, bool& ended);

@@ -62,7 +62,7 @@ void Engine::run() noexcept {
 
 void Engine::admit_cable() {
     kit::Descriptor cable{accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC), "cannot accept a cable"};
-    if (is_own_user(cable.get())) {
+    if (kit::is_own_user(cable.get())) {
         kit::Descriptor& kept = cables_.emplace_back(std::move(cable));
         poller_.watch(kept.get(), &kept);
     }
