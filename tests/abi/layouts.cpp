@@ -6,8 +6,15 @@
 #include <ferry/serialization/format.hpp>
 
 #include "../components/ofi/wire.hpp"
+#include "../components/smcuda/layout.hpp"
+#include "../components/ugni/aries/packet.hpp"
+#include "../components/verbs/datagrams.hpp"
+#include "../components/verbs/key.hpp"
+#include "../components/verbs/path.hpp"
+#include "emulation/mailbox.hpp"
 #include "emulation/requests.hpp"
 #include "protocol/allowance.hpp"
+#include "protocol/frame.hpp"
 #include "protocol/wire.hpp"
 
 using namespace ferry;
@@ -26,7 +33,11 @@ void ferry_layout_of_the_wire(base::Service, base::Tag::Kind, emulation::AtomicR
                               emulation::ForwardRequest*, protocol::Offer*, protocol::Announcement*,
                               protocol::Announcement::Flag, protocol::Invitation*, protocol::Received*,
                               protocol::Written*, protocol::Grant*, detail::ArchiveHeader*, detail::ChunkRecord*,
-                              ofi::Header*, ofi::Verdict*) {}
+                              emulation::ConnectTable*, protocol::Frame::Destination*) {}
+
+void ferry_layout_of_components(smcuda::Address*, smcuda::Header*, smcuda::Door*, smcuda::RegionEntry*,
+                                smcuda::DeviceEntry*, smcuda::RingHeader*, aries::Packet::Header*, ofi::Header*,
+                                ofi::Verdict*, verbs::Address*, verbs::KeyData*, verbs::Letter*) {}
 }
 
 static_assert(FERRY_HANDLERS == 256 && FERRY_MAX_MESSAGE == 1 << 20 && FERRY_MAX_ARGUMENTS == 16 &&
