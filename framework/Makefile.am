@@ -101,6 +101,7 @@ lib_libframework_la_SOURCES = \
 	%D%/base/block_cursor.cpp %D%/base/block_cursor.hpp \
 	%D%/base/capabilities.cpp %D%/base/capabilities.hpp \
 	%D%/base/checksum.cpp %D%/base/checksum.hpp \
+	%D%/base/chores.hpp \
 	%D%/base/device_copier.cpp %D%/base/device_copier.hpp \
 	%D%/base/devices.cpp %D%/base/devices.hpp \
 	%D%/base/directory.cpp %D%/base/directory.hpp \

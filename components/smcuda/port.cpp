@@ -28,6 +28,21 @@ Endpoint& Port::connect(Remote& remote, std::uint32_t worker, void* link) {
     return endpoint;
 }
 
+int Port::work() noexcept {
+    int events = receiver_.poll();
+    if (!sender_.being_helped.empty()) [[unlikely]] {
+        events += finish_shared_copies();
+    }
+    if (!sender_.device_copies.empty()) [[unlikely]] {
+        events += sender_.device_copies.poll(upcalls_);
+    }
+    if (!sender_.refused.empty()) [[unlikely]] {
+        events += sender_.refused.poll();
+    }
+    idle_polls_ = events != 0 ? 0 : std::min(idle_polls_ + 1, lull);
+    return events;
+}
+
 int Port::finish_shared_copies() noexcept {
     const auto helped = std::ranges::find(sender_.being_helped, false, &Endpoint::awaits_helper);
     if (helped == sender_.being_helped.end()) {

@@ -19,15 +19,12 @@ public:
 
     Endpoint& connect(Remote& remote, std::uint32_t worker, void* link);
 
+    // In a lull a poll only looks, and so saves no registers. Looking first would delay an answer that is about to
+    // come.
     int progress() noexcept {
-        int events = receiver_.poll();
-        if (!sender_.being_helped.empty()) [[unlikely]] {
-            events += finish_shared_copies();
-        }
-        if (!sender_.device_copies.empty()) [[unlikely]] {
-            events += sender_.device_copies.poll(upcalls_);
-        }
-        return sender_.refused.empty() ? events : events + sender_.refused.poll();
+        const bool idle = idle_polls_ == lull && receiver_.is_quiet() && sender_.being_helped.empty() &&
+                          sender_.device_copies.empty() && sender_.refused.empty();
+        return idle ? 0 : work();
     }
 
     int check() noexcept;
@@ -35,10 +32,14 @@ public:
     bool arm() noexcept;
 
 private:
+    static constexpr int lull = 32;
+
+    [[gnu::noinline]] int work() noexcept;
     int finish_shared_copies() noexcept;
     int look_for_ended_peers();
     int bury(Endpoint& endpoint, const char* reason);
 
+    int idle_polls_ = 0;  // in a row, up to a lull
     Sender sender_;
     Receiver receiver_;
     const ferry_btl_upcalls& upcalls_;

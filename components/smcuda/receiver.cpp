@@ -5,7 +5,8 @@
 namespace ferry::smcuda {
 namespace {
 
-constexpr int most_per_poll = 128;
+// More would outrun the receives that a program has posted, and an unexpected message costs three times as much.
+constexpr int most_per_poll = 32;
 constexpr std::size_t most_hot = 16;
 // Going to sleep with a hot ring costs a system call that interrupts other processors, so a ring must earn it.
 constexpr std::uint64_t messages_to_heat = 32;

@@ -24,6 +24,15 @@ public:
     /// Tells those who may be waiting for this worker that it is gone.
     ~Receiver();
 
+    [[nodiscard, gnu::always_inline]] bool is_quiet() const {
+        for (const Inlet* inlet : hot_) {
+            if (inlet->reader.ready()) {
+                return false;
+            }
+        }
+        return door_.bell.load(std::memory_order_relaxed) == 0;
+    }
+
     [[gnu::always_inline]] int poll() noexcept {
         int events = 0;
         for (Inlet* inlet : hot_) {

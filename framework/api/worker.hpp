@@ -24,6 +24,7 @@ struct ferry_worker {
 
     /// In a child of fork(). It passes for shared, so that the usual call still tests one flag.
     void disown() { shared_ = inherited_ = true; }
+    [[nodiscard]] bool is_shared() const { return shared_; }
     [[nodiscard]] bool is_inherited() const { return __builtin_expect(shared_, 0) != 0 && inherited_; }
 
     /// Runs a call of the user's, under the lock if there is one.

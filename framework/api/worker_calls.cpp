@@ -19,11 +19,20 @@ ferry_status ferry_worker_destroy(ferry_worker* worker) {
 
 uint32_t ferry_worker_index(const ferry_worker* worker) { return worker != nullptr ? worker->core.index : 0; }
 
+namespace {
+
+[[gnu::always_inline]] inline int poll(ferry_worker& worker) {
+    return worker.core.may_poll() ? worker.waiter.poll() : 0;
+}
+
+[[gnu::noinline]] int poll_shared(ferry_worker* worker) {
+    return worker == nullptr || worker->is_inherited() ? 0 : worker->enter([=] { return poll(*worker); });
+}
+
+}  // namespace
+
 int ferry_progress(ferry_worker* worker) {
-    if (worker == nullptr || worker->is_inherited()) [[unlikely]] {
-        return 0;
-    }
-    return worker->enter([=] { return worker->core.may_poll() ? worker->waiter.poll() : 0; });
+    return worker != nullptr && !worker->is_shared() ? poll(*worker) : poll_shared(worker);
 }
 
 [[gnu::flatten]] ferry_status ferry_wait(ferry_worker* worker, ferry_completion* completion, int64_t timeout_ns) {

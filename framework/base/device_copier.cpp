@@ -82,7 +82,7 @@ void DeviceCopier::start(ferry_device* device, ferry_copy_direction direction, v
         copies_.pop_back();
         support::check(status);
     }
-    busy_ = true;
+    busy_ = chores_.due = true;
 }
 
 void DeviceCopier::upload(ferry_device* device, std::byte* destination, Bytes data, Continuation& next) {

@@ -20,8 +20,8 @@ public:
     using Pinned = std::unique_ptr<std::byte, GiveBack>;
     static constexpr std::size_t largest_pinned = FERRY_MAX_MESSAGE;
 
-    DeviceCopier(memory::Accelerators& accelerators, memory::Heap& heap, support::Log& log)
-        : accelerators_{accelerators}, heap_{heap}, log_{log} {}
+    DeviceCopier(memory::Accelerators& accelerators, memory::Heap& heap, support::Log& log, Chores& chores)
+        : chores_{chores}, accelerators_{accelerators}, heap_{heap}, log_{log} {}
     DeviceCopier(const DeviceCopier&) = delete;
     DeviceCopier& operator=(const DeviceCopier&) = delete;
     ~DeviceCopier();
@@ -66,6 +66,7 @@ private:
     bool settle_oldest(bool waits) noexcept;
 
     bool busy_ = false;
+    Chores& chores_;
     memory::Accelerators& accelerators_;
     memory::Heap& heap_;
     support::Log& log_;

@@ -4,6 +4,7 @@
 #include <list>
 #include <optional>
 
+#include "base/chores.hpp"
 #include "base/directory.hpp"
 #include "base/tag.hpp"
 #include "base/tallies.hpp"

@@ -223,6 +223,7 @@ void Links::put_back(Sentence sentence) noexcept {
         same->raise = same->raise || sentence.raise;
     } else {
         condemned_.push_back(sentence);
+        chores_.due = true;
     }
 }
 

@@ -10,7 +10,8 @@ namespace ferry::base {
 /// A worker's links. One is made at first contact and lasts as long as the context, even once it has failed.
 class Links {
 public:
-    Links(Worker& worker, Directory& directory, Ports& ports) : worker_{worker}, directory_{directory}, ports_{ports} {}
+    Links(Worker& worker, Directory& directory, Ports& ports, Chores& chores)
+        : worker_{worker}, directory_{directory}, ports_{ports}, chores_{chores} {}
 
     /// Null if there has been no contact.
     [[nodiscard, gnu::always_inline]] Link* find(ferry_peer peer) const {
@@ -115,6 +116,7 @@ private:
     Worker& worker_;
     Directory& directory_;
     Ports& ports_;
+    Chores& chores_;
     std::deque<Link> links_;
     std::unordered_map<std::uint64_t, std::uint32_t> ranks_by_owner_;
 };

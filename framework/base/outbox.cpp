@@ -128,6 +128,7 @@ void Outbox::keep(Link& link, std::list<Parcel>& parcel) {
     }
     if (link.backlog.empty() && std::ranges::count(backlogged_, &link) == 0) {
         backlogged_.push_back(&link);
+        chores_.due = true;
     }
     link.backlog.splice(link.backlog.end(), parcel);
     link.update_clearance();

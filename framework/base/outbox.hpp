@@ -12,8 +12,8 @@ namespace ferry::base {
 
 class Outbox {
 public:
-    Outbox(Links& links, Reporter& reporter, std::uint32_t credits)
-        : links_{links}, reporter_{reporter}, credits_{credits} {}
+    Outbox(Links& links, Reporter& reporter, Chores& chores, std::uint32_t credits)
+        : links_{links}, chores_{chores}, reporter_{reporter}, credits_{credits} {}
 
     /// Copies the data, or answers FERRY_RETRY.
     ferry_status post(Link& link, Tag tag, Bytes data) {
@@ -139,6 +139,7 @@ private:
 
     std::vector<Link*> backlogged_;
     Links& links_;
+    Chores& chores_;
     Reporter& reporter_;
     std::uint32_t credits_;
 };

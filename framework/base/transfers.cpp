@@ -105,6 +105,7 @@ void Transfers::record(Transfer& transfer, ferry_status status) noexcept {
 void Transfers::enlist(Transfer& transfer, ferry_status status) noexcept {
     if (status == FERRY_RETRY) {
         const ferry_status kept = support::guard([&] { parked_.push_back(&transfer); });
+        chores_.due = true;
         transfer.now.parked = kept == FERRY_DONE;
         if (kept < 0) {
             links_.condemn(*transfer.now.link, kept);

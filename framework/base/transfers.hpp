@@ -11,9 +11,11 @@ namespace ferry::base {
 
 class Transfers {
 public:
-    Transfers(Links& links, Outbox& outbox, Reporter& reporter, DeviceCopier& copier, memory::Regions& regions,
-              memory::RegistrationCache& cache, std::uint64_t stripe_from, std::uint32_t worker)
+    Transfers(Links& links, Chores& chores, Outbox& outbox, Reporter& reporter, DeviceCopier& copier,
+              memory::Regions& regions, memory::RegistrationCache& cache, std::uint64_t stripe_from,
+              std::uint32_t worker)
         : links_{links},
+          chores_{chores},
           outbox_{outbox},
           reporter_{reporter},
           copier_{copier},
@@ -120,6 +122,7 @@ private:
     Fallback* fallback_ = nullptr;
     const ferry_btl_key* probe_ = nullptr;
     Links& links_;
+    Chores& chores_;
     Outbox& outbox_;
     Reporter& reporter_;
     DeviceCopier& copier_;

@@ -8,6 +8,7 @@ ferry_status Watches::add(const Link* link, ferry_completion& completion) {
     }
     due_.reserve(due_.size() + for_room_.size() + for_peers_.size() + 1);  // so that announcing cannot fail
     (link != nullptr ? for_peers_ : for_room_).push_back({link, &completion});
+    chores_.due = true;
     Reporter::begin(&completion);
     return FERRY_POSTED;
 }

@@ -8,7 +8,7 @@ namespace ferry::base {
 /// Completions that follow no operation, but wait for room or for the end of a peer.
 class Watches {
 public:
-    explicit Watches(Reporter& reporter) : reporter_{reporter} {}
+    Watches(Reporter& reporter, Chores& chores) : reporter_{reporter}, chores_{chores} {}
 
     /// With no link, it waits for room.
     ferry_status add(const Link* link, ferry_completion& completion);
@@ -34,6 +34,7 @@ private:
     void finish_due(const std::function<ferry_status()>& outcome);
 
     Reporter& reporter_;
+    Chores& chores_;
     std::vector<Watch> for_room_;
     std::vector<Watch> for_peers_;
     std::vector<Watch> due_;  // here, because a callback may withdraw one of them

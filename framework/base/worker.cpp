@@ -15,13 +15,14 @@ constexpr std::uint32_t most_polls_before_burial = 1000;
 
 Worker::Worker(const Commons& commons, std::uint32_t its_index)
     : finder{commons.accelerators},
-      copier{commons.accelerators, commons.heap, commons.log},
-      links{*this, commons.directory, ports},
+      copier{commons.accelerators, commons.heap, commons.log, chores},
+      links{*this, commons.directory, ports, chores},
       messenger{links, outbox, inbox},
       one_sided{links, transfers, finder},
       reporter{commons.log},
-      outbox{links, reporter, commons.settings.credits},
-      transfers{links,    outbox, reporter, copier, commons.regions, commons.cache, commons.settings.stripe_from,
+      outbox{links, reporter, chores, commons.settings.credits},
+      transfers{links,    chores,          outbox,        reporter,
+                copier,   commons.regions, commons.cache, commons.settings.stripe_from,
                 its_index},
       inbox{links, outbox, reporter, commons.log},
       ports{commons.modules, *this, its_index, upcalls(commons.settings.checksum)},
@@ -53,6 +54,15 @@ int Worker::check() noexcept {
         });
     }
     return ports.check();
+}
+
+// Adds to the events of this poll.
+int Worker::attend_to_chores(int events) noexcept {
+    events += do_chores(events == 0);
+    events += watches.announce_room(events_ + static_cast<std::uint64_t>(events));
+    chores.due = outbox.has_backlog() || transfers.any_parked() || links.any_condemned() || layer_needs_room ||
+                 copier.busy() || watches.any_for_room();
+    return events;
 }
 
 int Worker::do_chores(bool ports_quiet) noexcept {

@@ -50,10 +50,8 @@ public:
         if (--polls_until_check_ == 0) [[unlikely]] {
             events += check();
         }
-        if (outbox.has_backlog() || transfers.any_parked() || links.any_condemned() || layer_needs_room ||
-            copier.busy() || watches.any_for_room()) [[unlikely]] {
-            events += do_chores(events == 0);
-            events += watches.announce_room(events_ + static_cast<std::uint64_t>(events));
+        if (chores.due) [[unlikely]] {
+            events = attend_to_chores(events);
         }
         polling_ = false;
         events_ += static_cast<std::uint64_t>(events);
@@ -82,6 +80,7 @@ public:
     void release();
     void visit_counters(const std::function<void(const ferry_counter&)>& visit) const;
 
+    Chores chores;
     memory::DeviceFinder finder;
     DeviceCopier copier;
     Links links;
@@ -91,7 +90,7 @@ public:
     Outbox outbox;
     Transfers transfers;
     Inbox inbox;
-    Watches watches{reporter};
+    Watches watches{reporter, chores};
     Ports ports;  // last, so that no module still uses what the others hold when they end
     const std::uint32_t index;
     bool layer_needs_room = false;
@@ -102,6 +101,7 @@ private:
     static void deliver_checked(void* link, std::uint32_t tag, const void* data, std::size_t size) noexcept;
     int catch_up() noexcept;
     int check() noexcept;
+    int attend_to_chores(int events) noexcept;
     int do_chores(bool ports_quiet) noexcept;
     void bury_condemned() noexcept;
     void bury(Link& link, bool raise);

@@ -131,7 +131,7 @@ void Sender::enqueue(Send& send) noexcept {
     Channel& channel = *send.channel;
     queue_of(send).push_back(send);
     send.queued = true;
-    worker_.layer_needs_room = true;
+    worker_.layer_needs_room = worker_.chores.due = true;
     if (!channel.streaming) {
         const ferry_status status = support::guard([&] { streaming_.push_back(&channel); });
         channel.streaming = status == FERRY_DONE;

@@ -35,6 +35,7 @@ __attribute__((noinline)) static int count_tagged_receive(void) {
     return ferry_progress(workers[1]) == 1 && completion.pending == 0;
 }
 __attribute__((noinline)) static int count_idle_poll(void) { return ferry_progress(workers[1]) == 0; }
+__attribute__((noinline)) static int count_poll_in_a_lull(void) { return ferry_progress(workers[1]) <= 0; }
 
 int main(void) {
     const ferry_setting setting = {"btl", "self,smcuda"};
@@ -62,6 +63,9 @@ int main(void) {
         require(count_active_send() && count_active_receive() && count_idle_poll());
         require(count_tagged_post() && count_tagged_send() && count_tagged_receive());
         ferry_progress(workers[0]);
+    }
+    for (int done = 0; done < MESSAGES; ++done) {
+        require(count_poll_in_a_lull());
     }
     require(arrived == WARM_UP + MESSAGES);
     printf("%d\n", MESSAGES);

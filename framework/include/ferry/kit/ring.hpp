@@ -140,6 +140,9 @@ public:
 
     /// Starts taking the next line from the reader, so that a write which follows soon does not have to wait as long.
     void expect_write() const {
+        if (expects_two_lines_) {
+            ring::claim(cursor_, ring::line);
+        }
         if (claim_distance_ != 0) {
             ring::claim(cursor_, 0);
         } else if (cursor_ != nullptr) {
@@ -189,6 +192,7 @@ private:
 
     [[gnu::noinline]] void commit_with_checks(std::uint32_t tag, std::size_t size) {
         publish(header(tag, size), ring::record_size(size, records_.size()));
+        expects_two_lines_ = size > ring::one_line_payload;
         if (size <= ring::one_line_payload) {
             look_ahead();
         } else if (claim_distance_ != 0) {
@@ -250,6 +254,7 @@ private:
     std::byte* clear_until_ = nullptr;
     std::uint64_t lap_ = ring::first_lap;
     std::size_t claim_distance_ = 0;
+    bool expects_two_lines_ = false;  // since the last record that took the checks had more than one
     RingControl* control_ = nullptr;
     std::span<std::byte> records_;
     std::uint64_t lap_start_ = 0;
