@@ -4,6 +4,7 @@ pkginclude_HEADERS = \
 	%D%/include/ferry/error.hpp \
 	%D%/include/ferry/ferry.h \
 	%D%/include/ferry/ferry.hpp \
+	%D%/include/ferry/flags.hpp \
 	%D%/include/ferry/plugin.h \
 	%D%/include/ferry/serialization.hpp \
 	%D%/include/ferry/types.h
@@ -14,7 +15,6 @@ cppinclude_HEADERS = \
 	%D%/include/ferry/cpp/call.hpp \
 	%D%/include/ferry/cpp/completion.hpp \
 	%D%/include/ferry/cpp/context.hpp \
-	%D%/include/ferry/cpp/flags.hpp \
 	%D%/include/ferry/cpp/memory.hpp \
 	%D%/include/ferry/cpp/message.hpp \
 	%D%/include/ferry/cpp/shape.hpp \

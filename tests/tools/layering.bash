@@ -5,7 +5,7 @@ source "$FERRY_SOURCE/tests/harness/cases.bash"
 
 # A folder of framework/ includes only itself and those before it.
 layers=(include support mca bootstrap memory base emulation protocol api tools)
-component_headers='^ferry/((accelerator|btl|plugin|types)\.h|error\.hpp|kit/[^/]+)$'
+component_headers='^ferry/((accelerator|btl|plugin|types)\.h|(error|flags)\.hpp|kit/[^/]+)$'
 
 # includes FOLDER: prints FILE, the opening < or ", and HEADER for each #include below it.
 includes() {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include <ferry/cpp/context.hpp>
-#include <ferry/cpp/flags.hpp>
+#include <ferry/flags.hpp>
 
 namespace ferry {
 

@@ -5,7 +5,7 @@
 #include <memory>
 
 #include <ferry/btl.h>
-#include <ferry/cpp/flags.hpp>
+#include <ferry/flags.hpp>
 #include <ferry/kit/plugin.hpp>
 
 namespace ferry::kit {
