@@ -7,7 +7,6 @@
 using namespace ferry;
 using namespace ferry::test;
 using base::Service;
-using kit::bytes_of;
 
 namespace {
 
