@@ -1,5 +1,6 @@
 #include "protocol/allowance.hpp"
 
+#include <array>
 #include <deque>
 #include <random>
 #include <utility>
