@@ -1,5 +1,6 @@
 #include "protocol/runt.hpp"
 
+#include <array>
 #include <random>
 
 #include "harness/catch.hpp"
