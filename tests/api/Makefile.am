@@ -7,6 +7,7 @@ tests_bin_api_SOURCES = \
 	%D%/c_boundary.cpp \
 	%D%/courier.cpp \
 	%D%/diagnosis.cpp \
+	%D%/handlers.cpp \
 	%D%/jobs.cpp \
 	%D%/pair.hpp \
 	%D%/protocols.cpp \
