@@ -7,8 +7,18 @@
 
 namespace ferry::api {
 
+/// Every exported call's status passes through here, so that only a failure changes ferry_last_error().
+[[gnu::always_inline]] inline ferry_status to_caller(ferry_status status) noexcept {
+    return __builtin_expect(status < 0, 0) != 0 ? support::publish_error(status) : status;
+}
+
+template <class Body>
+[[gnu::always_inline]] inline ferry_status guard(Body body) noexcept {
+    return to_caller(support::guard(body));
+}
+
 [[gnu::cold]] inline ferry_status null_argument(const char* name) {
-    return support::fail(FERRY_ERR_ARGUMENT, "the argument '{}' is NULL", name);
+    return to_caller(support::fail(FERRY_ERR_ARGUMENT, "the argument '{}' is NULL", name));
 }
 
 template <class T>

@@ -15,7 +15,7 @@ template <class Call>
     if (worker->is_inherited()) [[unlikely]] {
         return refuse_inherited();
     }
-    return worker->enter([=] { return support::guard(body); });
+    return worker->enter([=] { return guard(body); });
 }
 
 /// For the data of an active message, which is copied at once.

@@ -3,8 +3,8 @@
 #include "api/context.hpp"
 
 using namespace ferry;
+using api::guard;
 using api::required;
-using support::guard;
 
 namespace {
 
@@ -34,7 +34,7 @@ Context& own(Context* context) {
 
 const char* ferry_version() { return support::version(); }
 const char* ferry_status_name(ferry_status status) { return support::status_name(status); }
-const char* ferry_last_error() { return support::last_error(); }
+const char* ferry_last_error() { return support::published_error(); }
 
 ferry_status ferry_context_create(const ferry_context_options* options, ferry_context** context) {
     return guard([&] {
@@ -46,14 +46,12 @@ ferry_status ferry_context_create(const ferry_context_options* options, ferry_co
 }
 
 ferry_status ferry_context_destroy(ferry_context* context) {
-    if (context != nullptr && context->is_inherited()) {
-        return api::refuse_inherited();
-    }
-    if (context != nullptr && context->has_lent_workers()) {
-        return support::fail(FERRY_ERR_MISUSE, "destroy a context's workers before the context");
-    }
-    delete context;
-    return FERRY_DONE;
+    return context == nullptr ? FERRY_DONE : guard([&] {
+        if (own(context).has_lent_workers()) {
+            throw Error{FERRY_ERR_MISUSE, "destroy a context's workers before the context"};
+        }
+        delete context;
+    });
 }
 
 uint32_t ferry_rank(const ferry_context* context) { return context != nullptr ? context->job().rank : 0; }
@@ -130,7 +128,7 @@ ferry_status ferry_deregister(ferry_region* region) {
         return api::refuse_inherited();
     }
     if (record != nullptr && record->stamp == 0) {
-        return support::fail(FERRY_ERR_MISUSE, "this region has been deregistered already");
+        return api::to_caller(support::fail(FERRY_ERR_MISUSE, "this region has been deregistered already"));
     }
     const memory::OwnedRegion ending{record};
     return FERRY_DONE;

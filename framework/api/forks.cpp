@@ -40,8 +40,9 @@ ForkWatch::~ForkWatch() {
 }
 
 ferry_status refuse_inherited() noexcept {
-    return support::fail(FERRY_ERR_MISUSE,
-                         "this was inherited through fork(), and belongs to the parent; create a context of your own");
+    return support::publish_error(
+        support::fail(FERRY_ERR_MISUSE,
+                      "this was inherited through fork(), and belongs to the parent; create a context of your own"));
 }
 
 }  // namespace ferry::api

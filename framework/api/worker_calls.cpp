@@ -10,11 +10,11 @@ ferry_status ferry_worker_destroy(ferry_worker* worker) {
         return FERRY_DONE;
     }
     if (!worker->lent()) {
-        return support::fail(FERRY_ERR_MISUSE, "this worker has been destroyed already");
+        return to_caller(support::fail(FERRY_ERR_MISUSE, "this worker has been destroyed already"));
     }
     ferry_abandon(worker);
     const ferry_status allowed = call_and_poll(worker, [] { return FERRY_DONE; });
-    return allowed < 0 ? allowed : support::guard([&] { return worker->take_back(); });
+    return allowed < 0 ? allowed : guard([&] { return worker->take_back(); });
 }
 
 uint32_t ferry_worker_index(const ferry_worker* worker) { return worker != nullptr ? worker->core.index : 0; }

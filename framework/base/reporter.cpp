@@ -1,6 +1,7 @@
 #include "base/reporter.hpp"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 namespace ferry::base {
@@ -13,6 +14,10 @@ constexpr std::size_t most_kept = 256;
 
 void Reporter::finish_slowly(ferry_completion* completion, ferry_peer peer, ferry_status status) noexcept {
     bool later = false;
+    std::optional<support::LentError> for_callback;
+    if (status < 0) {
+        for_callback.emplace(support::last_error());
+    }
     support::guard([&] {
         const std::string text = status < 0 ? support::last_error() : "";
         if (postponing_) {
@@ -46,6 +51,7 @@ void Reporter::raise(ferry_peer peer, const Error& error) {
     if (postponing_) {
         postpone([=, this] { raise(peer, error); });
     } else if (handler_.first != nullptr) {
+        const support::LentError for_handler{error.what()};
         handler_.first(handler_.second, peer, error.status(), error.what());
     } else if (unclaimed_.size() < most_kept) {
         unclaimed_.push_back(error);

@@ -3,22 +3,47 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <utility>
 
 namespace ferry::support {
 namespace {
 // With no destructor, since a static worker ends after its thread's variables; and it needs no memory.
-thread_local std::array<char, 8192> latest;
-}  // namespace
+thread_local ErrorText latest;
+thread_local ErrorText published;
+thread_local const char* lent = nullptr;
 
-void set_last_error(std::string_view text) noexcept {
-    const std::size_t size = std::min(text.size(), latest.size() - 1);
+void assign(ErrorText& to, std::string_view text) {
+    const std::size_t size = std::min(text.size(), to.size() - 1);
     if (size != 0) {
-        std::memmove(latest.data(), text.data(), size);
+        std::memmove(to.data(), text.data(), size);
     }
-    latest[size] = 0;
+    to[size] = 0;
 }
 
+}  // namespace
+
+void set_last_error(std::string_view text) noexcept { assign(latest, text); }
+
 const char* last_error() noexcept { return latest.data(); }
+
+const char* published_error() noexcept { return lent != nullptr ? lent : published.data(); }
+
+ferry_status publish_error(ferry_status status) noexcept {
+    assign(published, latest.data());
+    lent = nullptr;
+    return status;
+}
+
+// NOLINTNEXTLINE(*-member-init): assign() fills as much as is read
+LentError::LentError(std::string_view text) noexcept : outer_{std::exchange(lent, text_.data())} {
+    assign(text_, text);
+}
+
+LentError::~LentError() {
+    if (lent == text_.data()) {
+        lent = outer_;
+    }
+}
 
 const char* status_name(ferry_status status) noexcept {
     switch (status) {

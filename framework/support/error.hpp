@@ -1,6 +1,7 @@
 // Cold paths throw; hot paths return a status and leave its explanation with the thread.
 #pragma once
 
+#include <array>
 #include <new>
 #include <string_view>
 
@@ -9,8 +10,28 @@
 
 namespace ferry::support {
 
+using ErrorText = std::array<char, 8192>;
+
+/// The thread's latest error inside ferry, which may be one that ferry has dealt with.
 void set_last_error(std::string_view text) noexcept;
 const char* last_error() noexcept;
+
+/// What ferry_last_error() gives: it changes only when a call of the program's fails.
+const char* published_error() noexcept;
+[[gnu::cold]] ferry_status publish_error(ferry_status status) noexcept;
+
+/// Makes a text the published error for the time of a callback.
+class LentError {
+public:
+    explicit LentError(std::string_view text) noexcept;
+    LentError(const LentError&) = delete;
+    LentError& operator=(const LentError&) = delete;
+    ~LentError();
+
+private:
+    ErrorText text_;
+    const char* outer_;
+};
 const char* status_name(ferry_status status) noexcept;
 
 template <class... Args>

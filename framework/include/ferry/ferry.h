@@ -37,7 +37,8 @@ enum {
 /* These two give constant strings. */
 FERRY_EXPORT const char* ferry_version(void);
 FERRY_EXPORT const char* ferry_status_name(ferry_status status);
-/* Explains this thread's latest error; valid until its next call into ferry. */
+/* Explains this thread's latest failed call; a call that succeeds leaves the text alone. In the callback of an
+ * operation that failed, it explains that failure until the callback returns. */
 FERRY_EXPORT const char* ferry_last_error(void);
 
 /* ---- Contexts and jobs ---- */
