@@ -49,6 +49,7 @@ kitinclude_HEADERS = \
 	%D%/include/ferry/kit/accelerator.hpp \
 	%D%/include/ferry/kit/access.hpp \
 	%D%/include/ferry/kit/btl.hpp \
+	%D%/include/ferry/kit/descriptors.hpp \
 	%D%/include/ferry/kit/devices.hpp \
 	%D%/include/ferry/kit/foreign.hpp \
 	%D%/include/ferry/kit/ip.hpp \

@@ -34,6 +34,7 @@ void never_block(int descriptor) { fcntl(descriptor, F_SETFL, fcntl(descriptor, 
 std::vector<Device> Device::discover(const ferry_btl_setup& setup) {
     const kit::Scope scope{setup.scope};
     const kit::NameFilter filter{scope, parameters::if_include, parameters::if_exclude};
+    kit::occupy_standard_streams();
     int count = 0;
     const std::unique_ptr<ibv_device*, void (*)(ibv_device**)> list{ibv_get_device_list(&count), ibv_free_device_list};
     std::vector<Device> found;
@@ -75,6 +76,8 @@ Device::Device(ibv_device& device, std::uint8_t port, const kit::Scope& scope)
     if (!context_) {
         kit::throw_errno("cannot open " + name_);
     }
+    kit::set_own_descriptor(context_->cmd_fd, true);
+    kit::set_own_descriptor(context_->async_fd, true);
     if (const int code = ibv_query_device(context(), &limits_); code != 0) {
         kit::throw_errno("cannot examine " + name_, code);
     }
@@ -182,6 +185,7 @@ Completions::Completions(const Device& device, std::size_t size)
       queue_{device.own(ibv_create_cq(device.context(), std::min(static_cast<int>(size), device.limits().max_cqe),
                                       nullptr, channel_.get(), 0),
                         "create a completion queue", 64 * size)} {
+    kit::set_own_descriptor(channel_->fd, true);
     never_block(channel_->fd);
 }
 

@@ -9,10 +9,17 @@
 namespace ferry::verbs {
 
 struct Destroy {
-    void operator()(ibv_context* object) const { ibv_close_device(object); }
+    void operator()(ibv_context* object) const {
+        kit::set_own_descriptor(object->cmd_fd, false);
+        kit::set_own_descriptor(object->async_fd, false);
+        ibv_close_device(object);
+    }
     void operator()(ibv_pd* object) const { ibv_dealloc_pd(object); }
     void operator()(ibv_mr* object) const { ibv_dereg_mr(object); }
-    void operator()(ibv_comp_channel* object) const { ibv_destroy_comp_channel(object); }
+    void operator()(ibv_comp_channel* object) const {
+        kit::set_own_descriptor(object->fd, false);
+        ibv_destroy_comp_channel(object);
+    }
     void operator()(ibv_cq* object) const { ibv_destroy_cq(object); }
     void operator()(ibv_srq* object) const { ibv_destroy_srq(object); }
     void operator()(ibv_qp* object) const { ibv_destroy_qp(object); }

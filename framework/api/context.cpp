@@ -10,11 +10,34 @@
 using namespace ferry;
 using support::error;
 
-ferry_context::ferry_context(const ferry_context_options& options, const mca::Inputs& inputs)
-    : log_{options.log, options.log_arg}, bootstrap_{bootstrap::join_job(options.bootstrap, log_)} {
+namespace {
+
+constexpr ferry_bootstrap job_of_one{sizeof job_of_one, 0, 1, 0, nullptr, nullptr, 1, 0};
+
+}  // namespace
+
+ferry_context::Owned ferry_context::create(const ferry_context_options& options, const mca::Inputs& inputs) {
+    Owned context{new ferry_context{options}};
+    context->start(options, inputs);
+    return context;
+}
+
+void ferry_context::Destroy::operator()(ferry_context* context) const {
+    const support::NoFork no_fork;
+    delete context;
+}
+
+ferry_context::ferry_context(const ferry_context_options& options) : log_{options.log, options.log_arg} {
+    const support::NoFork no_fork;
+    kit::close_descriptors_in_children();
+    bootstrap_ = bootstrap::join_job(
+        options.bootstrap == nullptr && api::is_child_of_rank() ? &job_of_one : options.bootstrap, log_);
     if (job().size > 1) {
         log_.set_rank(job().rank);
     }
+}
+
+void ferry_context::start(const ferry_context_options& options, const mca::Inputs& inputs) {
     log_.hold_warnings();
     // A rank that fails still takes part in the exchange, so that the others learn why.
     std::optional<Error> failure;
@@ -33,6 +56,7 @@ ferry_context::ferry_context(const ferry_context_options& options, const mca::In
 }
 
 void ferry_context::disown() {
+    heap_.after_fork_in_child();
     regions_->disown();
     for (const auto& worker : workers_) {
         worker->disown();
@@ -44,6 +68,7 @@ void ferry_context::set_up(const ferry_context_options& options, const mca::Inpu
         throw error(FERRY_ERR_ARGUMENT, "a context has at most {} workers, not {}", int{FERRY_MAX_WORKERS},
                     options.workers);
     }
+    const support::NoFork no_fork;
     const std::scoped_lock one_at_a_time{support::start_up_lock()};
     plugins_ = std::make_unique<api::Plugins>(inputs, log_);
     const base::Settings& settings = plugins_->settings();

@@ -9,14 +9,20 @@
 
 /// Assembles the layers. Members are in the order in which they depend on each other.
 struct ferry_context {
+    struct Destroy {
+        void operator()(ferry_context* context) const;
+    };
+    using Owned = std::unique_ptr<ferry_context, Destroy>;
+
     /// `inputs` stands for the settings and tune files of `options`.
-    ferry_context(const ferry_context_options& options, const ferry::mca::Inputs& inputs);
+    static Owned create(const ferry_context_options& options, const ferry::mca::Inputs& inputs);
 
     [[nodiscard]] const ferry::bootstrap::Job& job() const { return bootstrap_->job(); }
     [[nodiscard]] const std::string& address() const { return plugins_->offerings().address; }
     [[nodiscard]] const ferry::mca::Registry& registry() const { return plugins_->registry(); }
     [[nodiscard]] ferry::base::Directory& directory() const { return *directory_; }
     [[nodiscard]] ferry::api::Leases& leases() const { return *leases_; }
+    [[nodiscard]] ferry::memory::Heap& heap() { return heap_; }
     [[nodiscard]] bool has_lent_workers() const;
 
     /// In a child of fork(), which must neither use nor end it.
@@ -38,6 +44,10 @@ struct ferry_context {
                                const ferry_btl_key* key);
 
 private:
+    explicit ferry_context(const ferry_context_options& options);
+    ~ferry_context() = default;
+
+    void start(const ferry_context_options& options, const ferry::mca::Inputs& inputs);
     void set_up(const ferry_context_options& options, const ferry::mca::Inputs& inputs);
     void publish_address(std::uint64_t id);
     void meet_peers(const std::optional<ferry::Error>& own_failure);

@@ -41,7 +41,7 @@ ferry_status ferry_context_create(const ferry_context_options* options, ferry_co
         required(context, "context") = nullptr;
         const ferry_context_options given = api::optional_struct(options, "options");
         api::optional_struct(given.bootstrap, "bootstrap");
-        *context = new ferry_context{given, inputs_of(given)};
+        *context = ferry_context::create(given, inputs_of(given)).release();
     });
 }
 
@@ -50,7 +50,7 @@ ferry_status ferry_context_destroy(ferry_context* context) {
         if (own(context).has_lent_workers()) {
             throw Error{FERRY_ERR_MISUSE, "destroy a context's workers before the context"};
         }
-        delete context;
+        const ferry_context::Owned ending{context};
     });
 }
 

@@ -1,11 +1,12 @@
-// A child of fork() inherits contexts whose memory and connections are still its parent's.
+// What fork() does to contexts. The child gets a copy of each heap and none of ferry's descriptors or shared mappings,
+// and the contexts that it inherits refuse its calls.
 #pragma once
 
 #include <ferry/ferry.h>
 
 namespace ferry::api {
 
-/// While it lives, a child of this process calls the context's disown().
+/// While it lives, the fork handlers see to the context.
 class ForkWatch {
 public:
     explicit ForkWatch(ferry_context& context);
@@ -16,6 +17,9 @@ public:
 private:
     ferry_context& context_;
 };
+
+/// Whether this process is a child of one that had a context, and so is no rank of the launcher's job.
+bool is_child_of_rank();
 
 /// The error for a call on what was inherited.
 ferry_status refuse_inherited() noexcept;

@@ -17,6 +17,7 @@ constexpr std::size_t first_arena = std::size_t{16} << 20U;
 constexpr std::size_t largest_block = std::size_t{1} << 46U;
 // Smaller blocks keep their pages when freed, since they are likely to be wanted again.
 constexpr std::size_t released_from = std::size_t{1} << 20U;
+constexpr std::size_t most_kept_bytes = std::size_t{16} << 20U;
 
 }  // namespace
 
@@ -54,9 +55,11 @@ void* Heap::allocate(std::size_t size, std::size_t alignment) {
         throw;
     }
     blocks_[start] = size;
+    const bool has_pages = gaps_with_pages_.contains(gap);
+    kept_bytes_ -= has_pages && size < released_from ? std::min(kept_bytes_, size) : 0;
     remove_gap(gap);
-    add_gap(gap, start - gap);
-    add_gap(start + size, gap + gap_size - start - size);
+    add_gap(gap, start - gap, has_pages);
+    add_gap(start + size, gap + gap_size - start - size, has_pages);
     return reinterpret_cast<void*>(start);
 }
 
@@ -70,8 +73,9 @@ void Heap::free(void* memory) {
     blocks_.erase(block);
     if (size >= released_from) {
         kit::release_shared(file_.get(), file_offset_of(start), size);
+    } else {
+        kept_bytes_ += size;
     }
-
     const Arena* arena = arena_of(start);
     if (const auto after = gaps_.find(start + size); after != gaps_.end() && arena_of(after->first) == arena) {
         size += after->second;
@@ -85,7 +89,63 @@ void Heap::free(void* memory) {
             remove_gap(start);
         }
     }
-    add_gap(start, size);
+    add_gap(start, size, true);
+    if (kept_bytes_ > most_kept_bytes) {
+        release_gaps();
+    }
+}
+
+void Heap::release_gaps() {
+    const std::size_t page = kit::page_size();
+    for (const Address gap : std::exchange(gaps_with_pages_, {})) {
+        const Address first = kit::round_up(gap, page);
+        if (const Address end = (gap + gaps_.at(gap)) / page * page; first < end) {
+            kit::release_shared(file_.get(), file_offset_of(first), end - first);
+        }
+    }
+    kept_bytes_ = 0;
+}
+
+void Heap::before_fork() noexcept {
+    mutex_.lock();
+    for (Arena& arena : arenas_) {
+        arena.copy_for_child = mmap(nullptr, arena.mapping.size(), PROT_READ | PROT_WRITE,
+                                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        const auto base = reinterpret_cast<Address>(arena.mapping.data());
+        for (auto block = blocks_.lower_bound(base);
+             arena.copy_for_child != MAP_FAILED && block != blocks_.end() && block->first - base < arena.mapping.size();
+             ++block) {
+            // From the file, which is no race with the threads and peers that are writing the block.
+            for (std::size_t done = block->first - base, end = done + block->second; done < end;) {
+                const ssize_t count = pread(file_.get(), static_cast<std::byte*>(arena.copy_for_child) + done,
+                                            end - done, static_cast<off_t>(arena.file_offset + done));
+                done = count > 0 ? done + static_cast<std::size_t>(count) : end;
+            }
+        }
+    }
+}
+
+void Heap::after_fork_in_parent() noexcept {
+    for (const Arena& arena : arenas_) {
+        if (arena.copy_for_child != MAP_FAILED) {
+            munmap(arena.copy_for_child, arena.mapping.size());
+        }
+    }
+    mutex_.unlock();
+}
+
+// With no room for a copy, the child has no heap: a fault is better than its parent's changing data.
+void Heap::after_fork_in_child() noexcept {
+    for (const Arena& arena : arenas_) {
+        const std::size_t size = arena.mapping.size();
+        if (arena.copy_for_child == MAP_FAILED ||
+            mremap(arena.copy_for_child, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, arena.mapping.data()) ==
+                MAP_FAILED) {
+            static_cast<void>(mmap(arena.mapping.data(), size, PROT_NONE,
+                                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0));
+        }
+    }
+    mutex_.unlock();
 }
 
 std::size_t Heap::size_of(const void* memory) const {
@@ -133,7 +193,7 @@ void Heap::add_arena(std::size_t at_least) {
     const Arena& arena =
         arenas_.emplace_back(Arena{kit::Mapping{file_.get(), file_end_, size, MAP_NORESERVE}, file_end_});
     file_end_ += size;
-    add_gap(reinterpret_cast<Address>(arena.mapping.data()), size);
+    add_gap(reinterpret_cast<Address>(arena.mapping.data()), size, false);
 }
 
 const Heap::Arena* Heap::arena_of(Address address) const {
@@ -148,13 +208,19 @@ std::uint64_t Heap::file_offset_of(Address address) const {
     return arena.file_offset + (address - reinterpret_cast<Address>(arena.mapping.data()));
 }
 
-void Heap::add_gap(Address start, std::size_t size) {
+void Heap::add_gap(Address start, std::size_t size, bool has_pages) {
     if (size != 0) {
         gaps_[start] = size;
         gaps_by_size_.emplace(size, start);
+        if (has_pages) {
+            gaps_with_pages_.insert(start);
+        }
     }
 }
 
-void Heap::remove_gap(Address start) { gaps_by_size_.erase({gaps_.extract(start).mapped(), start}); }
+void Heap::remove_gap(Address start) {
+    gaps_by_size_.erase({gaps_.extract(start).mapped(), start});
+    gaps_with_pages_.erase(start);
+}
 
 }  // namespace ferry::memory

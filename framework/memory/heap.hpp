@@ -14,7 +14,8 @@ namespace ferry::memory {
 /// Memory in one anonymous shared file, which neighbours can map. Thread-safe.
 ///
 /// The file is divided into arenas of doubling size, so that there are few and a peer maps each once.
-/// Only allocated blocks have pages. The books are kept outside, where no peer can damage them.
+/// Only allocated blocks, and a bounded amount of freed ones, have pages. The books are kept outside, where no peer can
+/// damage them.
 class Heap {
 public:
     void* allocate(std::size_t size, std::size_t alignment);
@@ -29,10 +30,17 @@ public:
     /// it begins in the heap but not within a block.
     void locate(const void* memory, std::size_t size, ferry_btl_region& region) const;
 
+    /// These give a child of fork() a private copy of the blocks, at their addresses. The copy is made in the parent,
+    /// which may change them as soon as fork() returns.
+    void before_fork() noexcept;
+    void after_fork_in_parent() noexcept;
+    void after_fork_in_child() noexcept;
+
 private:
     struct Arena {
         kit::Mapping mapping;
         std::uint64_t file_offset;
+        void* copy_for_child = MAP_FAILED;
     };
 
     using Address = std::uintptr_t;
@@ -40,8 +48,9 @@ private:
     void add_arena(std::size_t at_least);
     [[nodiscard]] const Arena* arena_of(Address address) const;
     [[nodiscard]] std::uint64_t file_offset_of(Address address) const;
-    void add_gap(Address start, std::size_t size);
+    void add_gap(Address start, std::size_t size, bool has_pages);
     void remove_gap(Address start);
+    void release_gaps();
 
     mutable std::mutex mutex_;
     kit::Descriptor file_;
@@ -50,6 +59,8 @@ private:
     std::map<Address, std::size_t> blocks_;
     std::map<Address, std::size_t> gaps_;
     std::set<std::pair<std::size_t, Address>> gaps_by_size_;
+    std::set<Address> gaps_with_pages_;
+    std::size_t kept_bytes_ = 0;  // freed into those gaps, and not allocated from them since
 };
 
 }  // namespace ferry::memory

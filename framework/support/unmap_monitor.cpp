@@ -59,7 +59,7 @@ std::optional<AddressRange> anonymous_mappings_around(AddressRange range) {
 }  // namespace
 
 UnmapMonitor::UnmapMonitor() : events_{open_userfaultfd()}, sentinel_{-1, 0, kit::page_size()} {
-    reader_ = std::make_unique<std::thread>(kit::start_thread("ferry-unmaps", [this] { read_events(); }));
+    reader_ = kit::start_thread("ferry-unmaps", [this] { read_events(); });
     try {
         if (!subscribe(range_of(sentinel_.data(), sentinel_.size()))) {
             throw error(FERRY_ERR_UNSUPPORTED, "userfaultfd has no write-protect mode ({})", kit::errno_text(errno));
@@ -74,16 +74,9 @@ UnmapMonitor::UnmapMonitor() : events_{open_userfaultfd()}, sentinel_{-1, 0, kit
 UnmapMonitor::~UnmapMonitor() { stop(); }
 
 void UnmapMonitor::stop() {
-    if (reader_) {
-        stopping_ = true;
-        stop_.ring();
-        reader_->join();
-    }
-}
-
-void UnmapMonitor::disown() {
-    events_ = {};
-    static_cast<void>(reader_.release());  // NOLINT(*-unused-return-value): it can be neither joined nor detached
+    stopping_ = true;
+    stop_.ring();
+    reader_.join();
 }
 
 // No page is ever protected. The other mode would make system calls fail on pages that were never touched.

@@ -41,9 +41,6 @@ public:
     /// Reports the changes since `seen`, and advances it. Whoever is too far behind hears that all memory changed.
     void catch_up(std::uint64_t& seen, const std::function<void(AddressRange)>& changed) const;
 
-    /// For the child of a fork, which has no reading thread. From then on nothing is watched or settled.
-    void disown();
-
 private:
     struct Entry {
         std::atomic<std::uintptr_t> start;
@@ -62,7 +59,7 @@ private:
     std::atomic<bool> reading_{false};
     std::atomic<std::uint64_t> logged_{0};
     std::array<Entry, 1024> log_{};
-    std::unique_ptr<std::thread> reader_;
+    std::thread reader_;
 };
 
 }  // namespace ferry::support

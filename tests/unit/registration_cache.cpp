@@ -210,19 +210,11 @@ TEST_CASE("when a NIC has no room, idle registrations make way and those in use 
     CHECK(nic.use(memory.data(), page) == busy);
 }
 
-TEST_CASE("without userfaultfd, or in the child of a fork, nothing is taken for unchanged") {
+TEST_CASE("without userfaultfd, nothing is taken for unchanged") {
     CHECK(holds_in_a_child([] {
         deny_system_calls({SYS_userfaultfd});
         Nic nic;
         return !keeps_anonymous_memory(nic) && stale_transfers(nic, 100) == 0 &&
                outcome_of([] { const support::UnmapMonitor trial; }).text.starts_with("userfaultfd is unavailable");
     }));
-    Nic nic;
-    const kit::Mapping memory = pages(1);
-    nic.sees(memory, 0);
-    CHECK(holds_in_a_child([&] {
-        *memory.at<std::uint64_t>() = 7;
-        return nic.sees(memory, 0) == 7;
-    }));
-    CHECK(keeps_anonymous_memory(nic));
 }

@@ -1,5 +1,7 @@
 #include "nic.hpp"
 
+#include <pthread.h>
+
 #include <thread>
 
 #include <ferry/kit/access.hpp>
@@ -37,6 +39,11 @@ std::uint32_t right_for(Kind kind) {
 }  // namespace
 
 std::shared_ptr<Nic> Nic::create(NicId id, std::uint32_t domains, std::size_t remote_queue_size) {
+    // A child of fork() must reach its parent's NICs by cable, and not its own copies of them.
+    [[maybe_unused]] static const int installed = pthread_atfork(nullptr, nullptr, [] {
+        directory = nullptr;
+        std::construct_at(&directory_mutex);
+    });
     auto nic = std::make_shared<Nic>(id, domains, remote_queue_size);
     const std::scoped_lock lock{directory_mutex};
     directory = directory != nullptr ? directory : new std::map<NicId, std::weak_ptr<Nic>>;

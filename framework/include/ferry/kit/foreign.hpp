@@ -15,6 +15,7 @@
 #include <string>
 
 #include <ferry/error.hpp>
+#include <ferry/kit/descriptors.hpp>
 
 namespace ferry::kit {
 
@@ -24,6 +25,7 @@ class ForeignCall {
 public:
     /// `defaults` are such variables, for those calls alone; the user's own values come first.
     explicit ForeignCall(std::initializer_list<std::pair<const char*, const char*>> defaults = {}) {
+        occupy_standard_streams();
         for (const int signal : signals) {
             sigaction(signal, nullptr, &handler_of(signal));
         }

@@ -20,6 +20,7 @@
 #include <utility>
 
 #include <ferry/error.hpp>
+#include <ferry/kit/descriptors.hpp>
 
 namespace ferry::kit {
 
@@ -41,13 +42,14 @@ inline std::string explain_errno(int code) {
     throw Error{exhausted ? FERRY_ERR_RESOURCE : FERRY_ERR_SYSTEM, what + ": " + explain_errno(code)};
 }
 
+/// It is never 0, 1 or 2.
 class Descriptor {
 public:
     Descriptor() = default;
-    explicit Descriptor(int fd) : fd_{fd} {}
+    explicit Descriptor(int fd) : fd_{above_standard_streams(fd)} { set_own_descriptor(fd_, true); }
     /// Takes the result of a system call, and throws if that failed.
-    Descriptor(int fd, const char* what) : fd_{fd} {
-        if (fd < 0) {
+    Descriptor(int fd, const char* what) : Descriptor{fd} {
+        if (fd_ < 0) {
             const int code = errno;
             throw_errno(what, code);
         }
@@ -59,6 +61,7 @@ public:
     }
     ~Descriptor() {
         if (fd_ >= 0) {
+            set_own_descriptor(fd_, false);
             close(fd_);
         }
     }
@@ -73,7 +76,7 @@ private:
 class Mapping {
 public:
     Mapping() = default;
-    /// Shares `size` bytes of a file; with file -1, gives private zeroed pages.
+    /// Shares `size` bytes of a file, but not with children of fork(); with file -1, gives private zeroed pages.
     Mapping(int file, std::uint64_t offset, std::size_t size, int extra_flags = 0) : size_{size} {
         const int sharing = file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
         void* data =
@@ -83,6 +86,9 @@ public:
             throw_errno("cannot map " + std::to_string(size) + " bytes", code);
         }
         data_ = static_cast<std::byte*>(data);
+        if (file >= 0) {
+            madvise(data, size, MADV_DONTFORK);
+        }
     }
     Mapping(Mapping&& other) noexcept : data_{std::exchange(other.data_, nullptr)}, size_{other.size_} {}
     Mapping& operator=(Mapping&& other) noexcept {
