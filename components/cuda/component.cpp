@@ -125,6 +125,7 @@ constexpr ferry_accelerator_operations operations{
     .open_handle = [](ferry_device* device, const ferry_device_uuid* owner, const ferry_ipc_handle* handle,
                       void** base) { return kit::guard([&] { *base = device->open_handle(*owner, *handle); }); },
     .close_handle = [](ferry_device* device, void* base) { kit::guard([&] { device->close_handle(base); }); },
+    .finish_copies = [](ferry_device* device) { return kit::guard([&] { device->finish_copies(); }); },
 };
 
 }  // namespace

@@ -94,6 +94,24 @@ bool ferry_device::has_finished(CUevent event) {
     return true;
 }
 
+void ferry_device::finish_copies() {
+    if (!is_alive()) {
+        return;
+    }
+    // The wait is outside the lock, so that other threads can start copies meanwhile.
+    const std::array streams = [&] {
+        const std::scoped_lock lock{mutex_};
+        return streams_;
+    }();
+    const InContext current{driver_, context_};
+    CUresult failure = CUDA_SUCCESS;
+    for (CUstream stream : streams) {
+        const CUresult result = stream != nullptr ? driver_.cuStreamSynchronize(stream) : CUDA_SUCCESS;
+        failure = failure != CUDA_SUCCESS ? failure : result;
+    }
+    driver_.check(failure, "cuStreamSynchronize");
+}
+
 void ferry_device::pin(void* memory, std::size_t size) const {
     const InContext current{driver_, context_};
     driver_.check(driver_.cuMemHostRegister(memory, size, CU_MEMHOSTREGISTER_PORTABLE), "cuMemHostRegister");

@@ -21,6 +21,7 @@ struct ferry_device {
     CUevent start_copy(std::uint32_t direction, void* destination, const void* source, std::size_t size);
     /// False while the copy runs.
     bool has_finished(CUevent event);
+    void finish_copies();
 
     void pin(void* memory, std::size_t size) const;
     void unpin(void* memory) const;

@@ -53,6 +53,10 @@ typedef struct ferry_accelerator_operations {
     ferry_status (*open_handle)(ferry_device* device, const ferry_device_uuid* owner, const ferry_ipc_handle* handle,
                                 void** base);
     void (*close_handle)(ferry_device* device, void* base);
+
+    /* Optional. Returns when all copies that start_copy has started on the device so far have ended, even if it
+     * answers with an error. It releases no event. */
+    ferry_status (*finish_copies)(ferry_device* device);
 } ferry_accelerator_operations;
 
 #ifdef __cplusplus
