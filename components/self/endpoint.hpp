@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <mutex>
+#include <vector>
 
 #include <ferry/kit/btl.hpp>
 #include <ferry/kit/ring.hpp>
@@ -18,6 +19,13 @@ struct Channel {
     kit::Mapping records;
     std::uint32_t sender;
     std::atomic<bool> given_up{false};
+};
+
+/// The reading end of a channel.
+struct Inlet {
+    kit::RingReader reader;
+    Channel* channel;
+    void* link;
 };
 
 /// The part of a worker that the others touch.
@@ -38,13 +46,15 @@ struct Door {
 class Endpoint {
 public:
     Endpoint(kit::Scope scope, Door& door, std::uint32_t sender, bool same_worker, std::size_t ring_size,
-             kit::RefusedWriters& refused)
+             kit::RefusedWriters& refused, std::vector<Inlet>& inlets, void* link)
         : door_{door},
           same_worker_{same_worker},
           scope_{scope},
           sender_{sender},
           ring_size_{ring_size},
-          refused_{refused} {}
+          refused_{refused},
+          inlets_{inlets},
+          link_{link} {}
 
     ferry_status reserve(std::size_t size, void*& buffer) {
         if (!writer_) [[unlikely]] {
@@ -69,6 +79,12 @@ public:
         }
         channel_->given_up = true;
         door_.bell.ring();
+    }
+
+    void pause(bool paused) const {
+        if (const auto inlet = std::ranges::find(inlets_, link_, &Inlet::link); inlet != inlets_.end()) {
+            inlet->reader.pause(paused);
+        }
     }
 
     [[nodiscard]] ferry_status put(const ferry_btl_access& access) const noexcept {
@@ -131,6 +147,8 @@ private:
     std::uint32_t sender_;
     std::size_t ring_size_;
     kit::RefusedWriters& refused_;
+    std::vector<Inlet>& inlets_;
+    void* link_;
     Channel* channel_ = nullptr;
 };
 

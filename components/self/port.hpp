@@ -18,8 +18,9 @@ public:
           worker_{worker},
           ring_size_{ring_size} {}
 
-    Endpoint& connect(Remote&, std::uint32_t worker, void*) {
-        return endpoints_.emplace_back(scope_, doors_[worker], worker_, worker == worker_, ring_size_, refused_);
+    Endpoint& connect(Remote&, std::uint32_t worker, void* link) {
+        return endpoints_.emplace_back(scope_, doors_[worker], worker_, worker == worker_, ring_size_, refused_,
+                                       inlets_, link);
     }
 
     int progress() noexcept {
@@ -31,8 +32,9 @@ public:
         int events = progress();
         for (Inlet& inlet : inlets_) {
             if (inlet.channel->given_up.exchange(false)) {
-                while (read(inlet) != 0) {
-                }
+                do {
+                    inlet.reader.pause(false);
+                } while (read(inlet) != 0);
                 upcalls_.failed(inlet.link, 0, "it has given up the connection; its own errors say why");
                 ++events;
             }
@@ -51,12 +53,6 @@ public:
 
 private:
     static constexpr int most_per_poll = 64;
-
-    struct Inlet {
-        kit::RingReader reader;
-        Channel* channel;
-        void* link;
-    };
 
     [[gnu::noinline]] int poll_channels() noexcept {
         while (channels_seen_ != door_.channel_count.load(std::memory_order_relaxed)) [[unlikely]] {

@@ -103,12 +103,12 @@ void Endpoint::commit(std::uint32_t tag, std::size_t size) noexcept {
     send_waiting();
 }
 
-int Endpoint::receive() {
+int Endpoint::receive(bool last) {
     if (!mailbox_ || failed_) {
         return 0;
     }
     int count = 0;
-    while (const std::optional<aries::Nic::Message> message = device_.nic.next_message(*mailbox_)) {
+    while (const auto message = last || !paused_ ? device_.nic.next_message(*mailbox_) : std::nullopt) {
         alignas(8) static constexpr std::byte nothing{};
         device_.upcalls.deliver(link, message->tag, message->data.empty() ? &nothing : message->data.data(),
                                 message->data.size());
@@ -140,7 +140,7 @@ int Endpoint::resume_drains() {
 }
 
 void Endpoint::fail(const char* reason) {
-    receive();
+    receive(true);
     if (std::exchange(failed_, true)) {
         return;
     }

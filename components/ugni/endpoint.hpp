@@ -30,6 +30,7 @@ struct Device {
     kit::Scope scope;
     const ferry_btl_upcalls& upcalls;
     bool owes_notice = false;  // of room, after a refusal that nothing else will end
+    bool must_scan = false;    // a mailbox has messages that no event names
     Statistics statistics{};
 };
 
@@ -60,6 +61,8 @@ public:
         device_.domain.unbind(wire_, peer_worker_, datagram_of({device_.nic.id(), {}, device_.worker, 0}, {}));
     }
 
+    void pause(bool paused) { device_.must_scan = (std::exchange(paused_, paused) && !paused) || device_.must_scan; }
+
     ferry_status put(const ferry_btl_access& access);
     ferry_status get(const ferry_btl_access& access);
     ferry_status atomic(const ferry_btl_access& access, const ferry_atomic_args& atomic);
@@ -72,8 +75,8 @@ public:
     }
     [[nodiscard]] bool owns(aries::MailboxId mailbox) const { return mailbox_ == mailbox; }
     void greeted(const Greeting& greeting);
-    /// Delivers all that its mailbox has.
-    int receive();
+    /// Delivers what its mailbox has: while it is paused nothing, unless these are the `last`.
+    int receive(bool last = false);
     /// Goes on with the drains that had to wait for the connection or for room.
     int resume_drains();
     void fail(const char* reason);
@@ -98,6 +101,7 @@ private:
     std::uint64_t sent_ = 0;
     std::uint64_t released_ = 0;
     bool refused_ = false;
+    bool paused_ = false;
     bool failed_ = false;
 };
 

@@ -37,7 +37,7 @@ int Port::check() noexcept {
     return 0;
 }
 
-bool Port::arm() noexcept { return !device_.owes_notice && device_.domain.arm(); }
+bool Port::arm() noexcept { return !device_.owes_notice && !device_.must_scan && device_.domain.arm(); }
 
 int Port::take_arrivals() {
     const aries::Nic::Arrivals arrivals = device_.domain.take_arrivals();
@@ -46,11 +46,12 @@ int Port::take_arrivals() {
     }
     // After an overrun nothing says which mailboxes have news, so all are looked at.
     device_.statistics.overruns += arrivals.overrun ? 1 : 0;
+    const bool scans = std::exchange(device_.must_scan, false) || arrivals.overrun;
     int events = 0;
     // By index, because a handler may connect.
     for (std::size_t index = 0; index < endpoints_.size(); ++index) {
         Endpoint& endpoint = endpoints_[index];
-        if (arrivals.overrun ||
+        if (scans ||
             std::ranges::any_of(arrivals.events, [&](aries::MailboxId mailbox) { return endpoint.owns(mailbox); })) {
             events += endpoint.receive();
         }

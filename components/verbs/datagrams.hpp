@@ -8,7 +8,7 @@ namespace ferry::verbs {
 
 /// What two modules say to each other outside any connection.
 struct Letter {
-    enum class Kind : std::uint32_t { answer, call, ping, hang_up, bye };
+    enum class Kind : std::uint32_t { answer, call, ping, hang_up, bye, pause, resume };
 
     std::uint64_t token;   // the id of the receiving module, which a stray letter lacks
     std::uint64_t serial;  // an answer repeats it

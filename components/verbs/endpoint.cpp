@@ -134,6 +134,9 @@ void Endpoint::greet() {
 }
 
 ferry_status Endpoint::reserve(std::size_t size, void*& buffer) {
+    if (paused_by_peer && state_ != State::buried) [[unlikely]] {
+        return FERRY_RETRY;
+    }
     if (!greeted_) [[unlikely]] {
         if (const ferry_status status = room(true); status != FERRY_DONE) {
             return status;
@@ -303,6 +306,12 @@ void Endpoint::disconnect() {
     }
 }
 
+void Endpoint::pause(bool paused) {
+    if (std::exchange(pauses_peer_, paused) != paused) {
+        port_.switchboard.pause(port_.worker, peer(), paused);
+    }
+}
+
 void Endpoint::end(std::string reason, bool finished) noexcept {
     if (state_ < State::ended) {
         state_ = State::ended;
@@ -321,6 +330,7 @@ void Endpoint::bury() {
         retire(FERRY_ERR_PEER_FAILED);
     }
     state_ = State::buried;
+    ring_ = std::vector<Work>{};
     if (wanted_ && !reached_ && !finished_) {
         port_.upcalls.reached(link_, this, kit::fail(FERRY_ERR_PEER_FAILED, reason_.c_str()));
     } else if (wanted_) {

@@ -30,6 +30,7 @@ public:
     ferry_status get(const ferry_btl_access& access);
     ferry_status atomic(const ferry_btl_access& access, const ferry_atomic_args& atomic);
     void disconnect();
+    void pause(bool paused);
 
     // For the port.
 
@@ -41,6 +42,8 @@ public:
     /// Stops all work. The upcalls are left to bury().
     void end(std::string reason, bool finished) noexcept;
     void bury();
+
+    bool paused_by_peer = false;
 
 private:
     enum class State : std::uint8_t { calling, open, ended, buried };
@@ -86,6 +89,7 @@ private:
     bool greeted_ = false;
     bool finished_ = false;
     bool wanted_ = true;
+    bool pauses_peer_ = false;
     std::string reason_;
 
     std::vector<Work> ring_;

@@ -9,7 +9,7 @@
 
 namespace ferry::verbs {
 
-inline constexpr std::uint32_t wire_version = 1;
+inline constexpr std::uint32_t wire_version = 2;
 
 struct Gid {
     enum Type : std::uint16_t { none, infiniband, roce_v1, roce_v2 };

@@ -132,6 +132,8 @@ void Port::act_on(const News& news) {
             attempt(endpoint, [&] { endpoint.answered(news.peer_queue); });
         } else if (news.kind == News::Kind::late) {
             endpoint.late();
+        } else if (news.kind == News::Kind::paused || news.kind == News::Kind::resumed) {
+            endpoint.paused_by_peer = news.kind == News::Kind::paused;
         } else {
             endpoint.end(news.reason, news.kind == News::Kind::finished);
         }

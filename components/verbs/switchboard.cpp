@@ -76,6 +76,13 @@ void Switchboard::hang_up(std::uint32_t from_worker, Caller peer) {
     }
 }
 
+void Switchboard::pause(std::uint32_t from_worker, Caller peer, bool paused) {
+    const std::scoped_lock lock{mutex_};
+    if (Peer& known = peers_.at(peer.module); !known.is_gone()) {
+        write(known, letter_of(paused ? Kind::pause : Kind::resume, from_worker, peer.worker));
+    }
+}
+
 bool Switchboard::has_finished(std::uint64_t module) {
     const std::scoped_lock lock{mutex_};
     return peers_.at(module).state == Peer::State::finished;
@@ -274,6 +281,14 @@ void Switchboard::read(const Letter& letter) {
         tell(letter.to_worker, {.kind = News::Kind::failed,
                                 .peer = {letter.from.module, letter.from_worker},
                                 .reason = "it has broken off the connection"});
+    } else if (letter.kind == Kind::pause || letter.kind == Kind::resume) {
+        // A letter may come twice, or after the one that replaces it.
+        if (std::uint64_t& latest = peer->answered[{letter.from_worker, letter.to_worker}].pause_serial;
+            letter.serial > latest) {
+            latest = letter.serial;
+            tell(letter.to_worker, {letter.kind == Kind::pause ? News::Kind::paused : News::Kind::resumed,
+                                    {letter.from.module, letter.from_worker}});
+        }
     } else if (letter.kind == Kind::bye) {
         for (auto& [module, each] : peers_) {
             if (each.identity.context == letter.from.context) {

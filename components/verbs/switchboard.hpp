@@ -21,7 +21,7 @@ struct Caller {
 
 /// What the switchboard has to tell a worker.
 struct News {
-    enum class Kind { answered, late, retired, finished, failed };
+    enum class Kind { answered, late, retired, paused, resumed, finished, failed };
     static constexpr std::uint32_t everyone = UINT32_MAX;
 
     [[nodiscard]] bool concerns(Caller caller) const {
@@ -55,6 +55,8 @@ public:
     void call(const Identity& peer, const Path& path, std::uint32_t from_worker, std::uint32_t to_worker,
               std::uint32_t queue);
     void hang_up(std::uint32_t from_worker, Caller peer);
+    /// Asks a peer to stop sending messages, or to go on. The receive queue is shared, and so cannot refuse one sender.
+    void pause(std::uint32_t from_worker, Caller peer, bool paused);
     [[nodiscard]] bool has_finished(std::uint64_t module);
     /// Who sends to one of the queue pairs that answer calls.
     [[nodiscard]] Caller caller_of(std::uint32_t queue);
@@ -76,6 +78,7 @@ private:
     struct Answered {
         std::uint64_t serial = 0;
         Owned<ibv_qp> queue;
+        std::uint64_t pause_serial = 0;  // of the latest pause or resume
     };
 
     struct Peer {

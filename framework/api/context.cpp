@@ -289,8 +289,8 @@ void ferry_context::allgather(std::span<const std::byte> mine, std::byte* all) {
     if (!first.enter([&] { return first.core.may_poll(); })) {
         throw error(FERRY_ERR_MISUSE, "a handler, a callback or the holder of a reservation cannot run a collective");
     }
-    first.enter([&] { first.core.inbox.set_patient(true); });
-    const support::AtExit patience_ends{[&] { first.enter([&] { first.core.inbox.set_patient(false); }); }};
+    first.enter([&] { first.core.in_collective = true; });
+    const support::AtExit leaves{[&] { first.enter([&] { first.core.in_collective = false; }); }};
     const auto poll = [](void* worker) { ferry_progress(static_cast<ferry_worker*>(worker)); };
     const auto wait_for = [](void* arg, int descriptor) {
         auto& worker = *static_cast<ferry_worker*>(arg);

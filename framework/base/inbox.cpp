@@ -7,7 +7,11 @@ namespace {
 
 using support::error;
 
-constexpr std::chrono::seconds longest_hold{2};
+// Beyond this, a peer whose message must wait is paused.
+constexpr std::size_t most_early_bytes = std::size_t{16} << 20U;
+constexpr std::chrono::seconds warning_after{10};
+
+std::size_t cost_of(const EarlyMessage& message) { return 128 + message.data.size(); }
 
 [[noreturn, gnu::cold]] void throw_malformed(const char* what) { throw error(FERRY_ERR_PROTOCOL, "it sent {}", what); }
 
@@ -19,34 +23,25 @@ ferry_status dropped_by(ferry_peer peer, std::uint32_t handler, ferry_status why
                              "registered until then",
                              handler, describe(peer), support::status_name(why));
     }
-    return support::fail(
-        FERRY_ERR_NO_HANDLER,
-        "{} has no handler {}, and dropped a message for it; it must set the handler before it progresses",
-        describe(peer), handler);
+    return support::fail(FERRY_ERR_NO_HANDLER,
+                         "{} has no handler {}, and dropped a message for it when that worker was destroyed",
+                         describe(peer), handler);
 }
 
 bool holds_credit(const Link& link, Tag tag) { return tag.slot() < link.claims.size() && link.claims[tag.slot()].open; }
 
+bool awaits_reply(const Link& link, Tag tag) {
+    return holds_credit(link, tag) && link.claims[tag.slot()].continuation == nullptr &&
+           !link.claims[tag.slot()].replied;
+}
+
 }  // namespace
 
-Inbox::Inbox(Links& links, Outbox& outbox, Reporter& reporter, support::Log& log)
-    : links_{links}, outbox_{outbox}, reporter_{reporter}, log_{log} {
+Inbox::Inbox(Links& links, Outbox& outbox, Reporter& reporter, Chores& chores, support::Log& log)
+    : links_{links}, outbox_{outbox}, reporter_{reporter}, chores_{chores}, log_{log} {
     handler_of(Service::echo) = {
         [](void* arg, Link& link, Tag request, Bytes) { static_cast<Outbox*>(arg)->answer(link, request, FERRY_DONE); },
         &outbox};
-}
-
-void Inbox::set_patient(bool patient) {
-    patient_ = patient;
-    holding_since_.reset();
-    update_postponing();
-}
-
-void Inbox::review_patience() {
-    if (holding_since_ && (support::Clock::now() - *holding_since_ > longest_hold ||
-                           reporter_.postponed_bytes() > Reporter::most_postponed_bytes)) {
-        set_patient(false);
-    }
 }
 
 void Inbox::deliver_other(Link& link, Tag tag, Bytes data) noexcept {
@@ -88,11 +83,6 @@ void Inbox::assemble(Link& link, Tag tag, Bytes piece) {
 
 [[gnu::always_inline]] inline void Inbox::dispatch(Link& link, Tag tag, Bytes data) {
     if (!tag.is_service()) {
-        if (patient_ && !holding_since_ && handlers_[tag.handler()].run == nullptr && tag.kind() <= Tag::request &&
-            tag.status() == FERRY_DONE) [[unlikely]] {
-            holding_since_ = support::Clock::now();
-            update_postponing();
-        }
         if (reporter_.postponing()) [[unlikely]] {
             postpone(link, tag, data);
         } else {
@@ -118,6 +108,68 @@ void Inbox::postpone(Link& link, Tag tag, Bytes data) {
 }
 
 void Inbox::dispatch_to_user(Link& link, Tag tag, Bytes data) {
+    // Messages are ordered, so all that follow an early one wait too. What runs no handler need not.
+    if ((lacks_handler(tag) || !link.early.empty()) && tag.kind() != Tag::answer && tag.status() == FERRY_DONE &&
+        (tag.kind() != Tag::reply || awaits_reply(link, tag))) [[unlikely]] {
+        keep_early(link, tag, data);
+    } else {
+        handle(link, tag, data);
+    }
+}
+
+void Inbox::keep_early(Link& link, Tag tag, Bytes data) {
+    with_early_.reserve(with_early_.size() + 1);
+    early_bytes_ += cost_of(link.early.emplace_back(EarlyMessage{tag, {data.begin(), data.end()}}));
+    if (link.early.size() == 1) {
+        early_since_ = with_early_.empty() ? support::coarse_now() : early_since_;
+        with_early_.push_back(&link);
+        update_direct();
+    }
+    if (tag.kind() == Tag::reply) {
+        link.claims[tag.slot()].replied = true;
+    }
+    if (early_bytes_ > most_early_bytes && !link.failure) {
+        Links::pause(link, true);
+    }
+}
+
+int Inbox::deliver_early() noexcept {
+    int events = 0;
+    early_due_ = false;
+    for (Link* link : with_early_) {
+        for (; !link->early.empty() && !lacks_handler(link->early.front().tag); ++events) {
+            const EarlyMessage message = std::move(link->early.front());
+            link->early.pop_front();
+            early_bytes_ -= cost_of(message);
+            if (const ferry_status status = support::guard([&] { handle(*link, message.tag, message.data); });
+                status < 0) {
+                links_.condemn(*link, status);
+            }
+        }
+        if (link->early.empty() || early_bytes_ <= most_early_bytes) {
+            Links::pause(*link, false);
+        }
+        if (link->early.empty() && link->failure) {
+            links_.put_back(*link);
+        }
+    }
+    std::erase_if(with_early_, [](const Link* link) { return link->early.empty(); });
+    early_since_ = with_early_.empty() ? std::nullopt : early_since_;
+    update_direct();
+    return events;
+}
+
+void Inbox::warn_of_early(support::Duration now) {
+    if (early_since_ && now - *early_since_ > warning_after) {
+        early_since_.reset();
+        const Link& link = *with_early_.front();
+        log_.warn(fmt::format(
+            "a message from {} waits for handler {}, and that peer's later ones wait behind it; set the handler",
+            describe(link.peer), link.early.front().tag.handler()));
+    }
+}
+
+void Inbox::handle(Link& link, Tag tag, Bytes data) {
     if (tag.kind() == Tag::request) {
         open_ = {&link, tag, false, open_.serial + 1};
         const ferry_status status = run_handler(link, tag, data);
@@ -171,7 +223,8 @@ void Inbox::dispatch_to_user(Link& link, Tag tag, Bytes data) {
     const Handler& handler = handlers_[tag.handler()];
     if (handler.run == nullptr) [[unlikely]] {
         log_.warn(
-            fmt::format("a message arrived for handler {}, which is not set; set handlers before the worker progresses",
+            fmt::format("a worker ends with a message for handler {}, which is not set; set it, and progress, before "
+                        "destroying the worker",
                         tag.handler()));
         return FERRY_ERR_NO_HANDLER;
     }

@@ -23,9 +23,12 @@ public:
         std::uint64_t serial = 0;
     };
 
-    Inbox(Links& links, Outbox& outbox, Reporter& reporter, support::Log& log);
+    Inbox(Links& links, Outbox& outbox, Reporter& reporter, Chores& chores, support::Log& log);
 
-    void set_handler(std::uint32_t id, ferry_handler handler, void* arg) { handlers_.at(id) = {handler, arg}; }
+    void set_handler(std::uint32_t id, ferry_handler handler, void* arg) {
+        handlers_.at(id) = {handler, arg};
+        review_early();
+    }
     ServiceHandler& handler_of(Service service) {
         return services_.at(static_cast<std::uint32_t>(service) - FERRY_HANDLERS);
     }
@@ -37,19 +40,29 @@ public:
             &owner, takes};
     }
     void set_layer(Layer& layer) { layer_ = &layer; }
-    void remove_handlers() { handlers_ = {}; }
+    /// For the end of a worker: from now on a message that finds no handler is refused.
+    void close() {
+        closed_ = true;
+        review_early();
+    }
+    /// For its next owner.
+    void reopen() {
+        closed_ = false;
+        handlers_ = {};
+    }
     /// While the progress thread polls, the user's messages and completions wait with the reporter.
     void set_in_progress_thread(bool inside) {
-        in_progress_thread_ = inside;
-        update_postponing();
+        reporter_.set_postponing(inside);
+        update_direct();
     }
 
-    /// For the time of a collective. A peer that has left it first may already send to a handler which the program
-    /// is about to set, so a message that finds none is held for a while, with all that follows it.
-    void set_patient(bool patient);
-    [[nodiscard]] bool is_patient() const { return patient_; }
-    /// Gives up holding once it has lasted too long to be that.
-    void review_patience();
+    /// Whether early messages may have got their handler.
+    [[nodiscard]] bool has_early_due() const { return early_due_; }
+    /// Runs those. Returns how many things happened.
+    int deliver_early() noexcept;
+    /// Warns, once, of an early message that has waited for long. Until then a wait must not sleep for ever.
+    void warn_of_early(support::Duration now);
+    [[nodiscard]] bool owes_warning() const { return early_since_.has_value(); }
 
     [[nodiscard]] std::uint64_t requests_handled() const { return open_.serial; }
     [[nodiscard]] OpenRequest& open_request() { return open_; }
@@ -74,15 +87,20 @@ private:
         void* arg = nullptr;
     };
 
-    void update_postponing() {
-        reporter_.set_postponing(in_progress_thread_ || holding_since_);
-        direct_below_ = reporter_.postponing() ? 0 : FERRY_HANDLERS;
+    void update_direct() { direct_below_ = reporter_.postponing() || !with_early_.empty() ? 0 : FERRY_HANDLERS; }
+    void review_early() {
+        if (!with_early_.empty()) {
+            early_due_ = chores_.due = true;
+        }
     }
+    [[nodiscard]] bool lacks_handler(Tag tag) const { return handlers_[tag.handler()].run == nullptr && !closed_; }
 
     void deliver_other(Link& link, Tag tag, Bytes data) noexcept;
     void assemble(Link& link, Tag tag, Bytes piece);
     void dispatch(Link& link, Tag tag, Bytes data);
     void dispatch_to_user(Link& link, Tag tag, Bytes data);
+    void keep_early(Link& link, Tag tag, Bytes data);
+    void handle(Link& link, Tag tag, Bytes data);
     void postpone(Link& link, Tag tag, Bytes data);
     void take_answer(Link& link, Tag tag, Bytes data);
     ferry_status run_handler(Link& link, Tag tag, Bytes data);
@@ -90,13 +108,16 @@ private:
 
     std::uint32_t direct_below_ = FERRY_HANDLERS;
     OpenRequest open_;
-    bool in_progress_thread_ = false;
-    bool patient_ = false;
-    std::optional<support::Clock::time_point> holding_since_;
+    bool closed_ = false;
+    bool early_due_ = false;
+    std::vector<Link*> with_early_;
+    std::size_t early_bytes_ = 0;
+    std::optional<support::Duration> early_since_;
     Layer* layer_ = nullptr;
     Links& links_;
     Outbox& outbox_;
     Reporter& reporter_;
+    Chores& chores_;
     support::Log& log_;
     std::array<Handler, FERRY_HANDLERS> handlers_{};
     std::array<ServiceHandler, static_cast<std::uint32_t>(Service::end) - FERRY_HANDLERS> services_{};

@@ -59,6 +59,7 @@ struct Claim {
     std::span<std::byte> answer{};  // where a service's answer lands
     bool open = true;
     bool for_service = false;
+    bool replied = false;  // the reply has arrived, and waits for its handler
 };
 
 /// A message, or the rest of one, that waits for room. With `marker`, it is only a place in the queue.
@@ -71,11 +72,22 @@ struct Parcel {
     Continuation* marker = nullptr;
 };
 
+/// A message that has arrived before its handler was set, or behind one that has.
+struct EarlyMessage {
+    Tag tag;
+    std::vector<std::byte> data;
+};
+
 /// All that a worker keeps about one other worker.
 struct Link {
     /// Whether a message may go to the module now.
     [[nodiscard]] bool clear() const { return send_below != 0; }
 
+    /// What a message gets while the link is not clear.
+    ferry_status not_clear() {
+        refused_while_reserved = refused_while_reserved || reserved;
+        return failure ? refuse() : FERRY_RETRY;
+    }
     void update_clearance() {
         send_below =
             failure || connecting || reserved || !backlog.empty() ? 0 : lane.plan().capabilities.eager_limit + 1;
@@ -120,6 +132,7 @@ struct Link {
     Link* sibling = nullptr;  // to another worker of the same rank
     bool connecting = false;  // messages wait in the backlog, and the main lane is not yet settled
     bool reserved = false;
+    bool refused_while_reserved = false;
     bool unsettled = false;  // a put or atomic has completed that may not be remotely complete
 
     std::vector<Claim> claims;  // by credit
@@ -136,6 +149,9 @@ struct Link {
     support::Block assembly;
     std::span<std::byte> assembly_rest;
 
+    std::list<EarlyMessage> early;  // the oldest first
+    bool paused = false;            // its modules deliver nothing, because too many early messages wait
+
     const Route* route = nullptr;
     std::list<Lane> other_lanes;
     std::vector<const Lane*> stripes;     // those that share large transfers with the main one
@@ -144,7 +160,10 @@ struct Link {
     std::optional<Error> error_for_flush;  // of an operation that had no completion
     std::optional<Error> failure;
     bool failure_raised = false;
-    bool finished = false;  // the peer closed in good order
+    bool raise_due = false;  // the error handler has yet to hear of the failure
+    bool heard_out = false;  // its module has delivered the peer's last message
+    bool ended = false;      // it has failed, and the peer's last message has been handled
+    bool finished = false;   // the peer closed in good order
 };
 
 }  // namespace ferry::base

@@ -214,23 +214,36 @@ void Links::condemn(Link& link, Error failure, bool raise) noexcept {
     }
     link.shortcuts = &no_shortcuts;
     link.update_clearance();
-    put_back({&link, raise && !link.failure_raised});
+    pause(link, false);
+    put_back(link);
+    link.raise_due = link.raise_due || (raise && !link.failure_raised);
     link.failure_raised = link.failure_raised || raise;
 }
 
-void Links::put_back(Sentence sentence) noexcept {
-    if (const auto same = std::ranges::find(condemned_, sentence.link, &Sentence::link); same != condemned_.end()) {
-        same->raise = same->raise || sentence.raise;
-    } else {
-        condemned_.push_back(sentence);
+void Links::put_back(Link& link) noexcept {
+    if (std::ranges::count(condemned_, &link) == 0) {
+        condemned_.push_back(&link);
         chores_.due = true;
     }
 }
 
-Links::Sentence Links::take_condemned() noexcept {
-    const Sentence oldest = condemned_.front();
+Link& Links::take_condemned() noexcept {
+    Link& oldest = *condemned_.front();
     condemned_.erase(condemned_.begin());
     return oldest;
+}
+
+// Pausing is repeated, since the peer may have taken up another lane.
+void Links::pause(Link& link, bool paused) {
+    const auto tell = [&](const Lane& lane) {
+        if (lane.state != Lane::State::lost && lane.operations->pause != nullptr) {
+            lane.operations->pause(lane.endpoint, paused ? 1 : 0);
+        }
+    };
+    if (std::exchange(link.paused, paused) || paused) {
+        tell(link.lane);
+        std::ranges::for_each(link.other_lanes, tell);
+    }
 }
 
 void Links::disconnect(Link& link) {

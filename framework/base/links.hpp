@@ -75,23 +75,19 @@ public:
     /// Tells a peer that lives on that this side has given the link up, so that it does not wait in vain.
     static void disconnect(Link& link);
 
-    struct Sentence {
-        Link* link;
-        bool raise;
-    };
+    /// Stops or resumes the delivery of its peer's messages, in the modules that can.
+    static void pause(Link& link, bool paused);
     [[nodiscard]] bool any_condemned() const { return !condemned_.empty(); }
-    /// Whether one that is condemned may still have messages: on another lane than that which failed, or from before we
-    /// knew it.
+    /// Whether one that is condemned may still have messages in a module.
     [[nodiscard]] bool any_condemned_with_news() const {
-        return std::ranges::any_of(condemned_, [](const Sentence& one) {
-            return !one.link->other_lanes.empty() || one.link->route == nullptr;
-        });
+        return std::ranges::any_of(condemned_,
+                                   [](const Link* link) { return !link->heard_out || !link->other_lanes.empty(); });
     }
     [[nodiscard]] std::size_t condemned_count() const { return condemned_.size(); }
     /// The oldest; there must be one.
-    Sentence take_condemned() noexcept;
+    Link& take_condemned() noexcept;
     /// For one whose burial could not be finished.
-    void put_back(Sentence sentence) noexcept;
+    void put_back(Link& link) noexcept;
 
     [[nodiscard]] std::deque<Link>& all() { return links_; }
     [[nodiscard]] Directory& directory() const { return directory_; }
@@ -110,7 +106,7 @@ private:
     std::size_t ranks_ = 0;  // by_rank_.size(), without the subtraction
     std::vector<Link*> by_rank_;
     // Failing a link must not need memory, so this has room for all, and there is an error in reserve.
-    std::vector<Sentence> condemned_;
+    std::vector<Link*> condemned_;
     Error out_of_memory_{FERRY_ERR_RESOURCE, "the connection is broken: out of memory"};
     bool closed_ = false;
     Worker& worker_;

@@ -196,6 +196,10 @@ void Messenger::abandon() noexcept {
     if (Link* link = std::exchange(reservation_.link, nullptr)) {
         link->reserved = false;
         link->update_clearance();
+        // Work that was queued meanwhile has made chores due.
+        if (std::exchange(link->refused_while_reserved, false) || chores_.due) [[unlikely]] {
+            chores_.due = chores_.room_after_reservation = true;
+        }
     }
 }
 

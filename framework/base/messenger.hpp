@@ -7,7 +7,8 @@ namespace ferry::base {
 
 class Messenger {
 public:
-    Messenger(Links& links, Outbox& outbox, Inbox& inbox) : links_{links}, outbox_{outbox}, inbox_{inbox} {}
+    Messenger(Links& links, Outbox& outbox, Inbox& inbox, Chores& chores)
+        : links_{links}, outbox_{outbox}, inbox_{inbox}, chores_{chores} {}
 
     [[gnu::always_inline]] ferry_status send(ferry_peer peer, std::uint32_t handler, const void* data,
                                              std::size_t size) noexcept {
@@ -98,6 +99,7 @@ private:
     Links& links_;
     Outbox& outbox_;
     Inbox& inbox_;
+    Chores& chores_;
     Reservation reservation_;
     std::vector<std::byte> stage_;  // for a reservation that the module has no room for
 };

@@ -72,7 +72,7 @@ ferry_status Outbox::post_slowly(Link& link, Tag tag, Bytes data) {
         return enqueue(link, tag, data, nullptr);
     }
     if (!link.clear()) {
-        return link.failure ? link.refuse() : FERRY_RETRY;
+        return link.not_clear();
     }
     Parcel parcel = wrap(link, tag, data);
     if (!parcel.tag.is_piece()) {
@@ -191,7 +191,7 @@ void Outbox::abort(Link& link) {
         retire(link, link.refuse());
     }
     for (std::uint32_t credit = 0; credit < link.claims.size(); ++credit) {
-        if (link.claims[credit].open) {
+        if (link.claims[credit].open && !link.claims[credit].replied) {
             close_claim(link, credit, link.refuse());
         }
     }

@@ -86,7 +86,7 @@ public:
     [[gnu::always_inline]] ferry_status request(Link& link, Service service, std::size_t size, const Claim& claim,
                                                 Build build) const {
         if (!link.clear()) [[unlikely]] {
-            return link.failure ? link.refuse() : FERRY_RETRY;
+            return link.not_clear();
         }
         const std::optional<Tag> tag = next_request(link, static_cast<std::uint32_t>(service));
         void* room = nullptr;

@@ -23,8 +23,12 @@ std::vector<std::string> awaited_from(Worker& worker, Link& link) {
     std::vector<std::string> awaited;
     if (link.connecting) {
         awaited.emplace_back("an answer to first contact");
-    } else if (link.packets_sent != 0 && !has_room(link)) {
+    } else if (!link.failure && link.packets_sent != 0 && !has_room(link)) {
         awaited.emplace_back("room for messages");
+    }
+    if (!link.early.empty()) {
+        awaited.push_back(fmt::format("its own handler {} to be set, for {} messages", link.early.front().tag.handler(),
+                                      link.early.size()));
     }
     if (const Transfer* const oldest = link.transfers.first()) {
         awaited.push_back(describe(*oldest));
@@ -46,17 +50,17 @@ std::string report_state(Worker& worker) {
     const std::uint32_t credits = worker.outbox.credits();
     const std::string self = describe({worker.links.directory().own_rank(), worker.index});
     std::vector<std::string> from_anyone;
-    if (worker.inbox.is_patient()) {
+    if (worker.in_collective) {
         from_anyone.emplace_back("a collective");
     }
     worker.layer().list_awaited(nullptr, from_anyone);
     std::string text = fmt::format("{} -> anyone: {}", self, verdict(from_anyone));
     for (Link& link : worker.links.all()) {
-        text += fmt::format("\n{} -> {}: {}, packets sent {}, received {}, credits free {} and {} of {}: {}", self,
-                            describe(link.peer), link.route != nullptr ? link.lane.contact->module->name() : "no route",
-                            link.packets_sent, link.packets_received, credits - link.credits_spent[0],
-                            credits - link.credits_spent[1], credits,
-                            link.failure ? link.failure->what() : verdict(awaited_from(worker, link)));
+        text += fmt::format(
+            "\n{} -> {}: {}, packets sent {}, received {}, credits free {} and {} of {}: {}", self, describe(link.peer),
+            link.route != nullptr ? link.lane.contact->module->name() : "no route", link.packets_sent,
+            link.packets_received, credits - link.credits_spent[0], credits - link.credits_spent[1], credits,
+            link.failure && link.early.empty() ? link.failure->what() : verdict(awaited_from(worker, link)));
     }
     return text;
 }

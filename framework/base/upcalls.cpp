@@ -36,6 +36,7 @@ ferry_btl_upcalls Worker::upcalls(bool checksums) {
     };
     table.failed = [](void* arg, int finished, const char* reason) {
         Link& link = *static_cast<Link*>(arg);
+        link.heard_out = true;
         if (link.failure && !link.other_lanes.empty()) {
             return;
         }

@@ -128,7 +128,7 @@ bool Waiter::rest(Pace& pace, int descriptor) {
 }
 
 void Waiter::sleep(Duration most, Duration idle, int descriptor) {
-    if (const Duration limit = worker_.stall_clock.longest_sleep(); limit >= 0ns) {
+    if (const Duration limit = worker_.longest_sleep(); limit >= 0ns) {
         most = shorter(most, limit);
     }
     ++sleepers_;
@@ -208,7 +208,7 @@ void Waiter::wait_readable(int descriptor) {
 bool Waiter::arm() {
     bell_.silence();
     worker_.check_at_next_poll();
-    Duration most = worker_.stall_clock.longest_sleep();
+    Duration most = worker_.longest_sleep();
     if (worker_.ports.need_polling()) {
         const Clock::time_point now = Clock::now();
         if (const std::uint64_t events = worker_.events_so_far(); std::exchange(events_when_armed_, events) != events) {

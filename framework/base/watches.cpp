@@ -3,7 +3,7 @@
 namespace ferry::base {
 
 ferry_status Watches::add(const Link* link, ferry_completion& completion) {
-    if (link != nullptr && link->failure) {
+    if (link != nullptr && link->ended) {
         return link->refuse();
     }
     due_.reserve(due_.size() + for_room_.size() + for_peers_.size() + 1);  // so that announcing cannot fail

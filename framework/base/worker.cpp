@@ -9,7 +9,7 @@ using namespace std::chrono_literals;
 
 constexpr support::Duration check_interval = 10ms;
 constexpr std::uint32_t polls_between_clock_readings = 64;
-constexpr std::uint32_t most_polls_before_burial = 1000;
+constexpr std::uint32_t most_polls_before_burial = 4096;
 
 }  // namespace
 
@@ -17,23 +17,23 @@ Worker::Worker(const Commons& commons, std::uint32_t its_index)
     : finder{commons.accelerators},
       copier{commons.accelerators, commons.heap, commons.log, chores},
       links{*this, commons.directory, ports, chores},
-      messenger{links, outbox, inbox},
+      messenger{links, outbox, inbox, chores},
       one_sided{links, transfers, finder},
       reporter{commons.log},
       outbox{links, reporter, chores, commons.settings.credits},
       transfers{links,    chores,          outbox,        reporter,
                 copier,   commons.regions, commons.cache, commons.settings.stripe_from,
                 its_index},
-      inbox{links, outbox, reporter, commons.log},
+      inbox{links, outbox, reporter, chores, commons.log},
       ports{commons.modules, *this, its_index, upcalls(commons.settings.checksum)},
       index{its_index},
-      stall_clock{commons.settings.stall_time},
+      stall_clock_{commons.settings.stall_time},
       log_{commons.log},
       cache_{commons.cache} {}
 
-int Worker::catch_up() noexcept {
-    inbox.review_patience();
-    return reporter.postponing() ? 0 : reporter.run_postponed();
+support::Duration Worker::longest_sleep() const {
+    const support::Duration for_stalls = stall_clock_.longest_sleep();
+    return inbox.owes_warning() && (for_stalls < 0s || for_stalls > 1s) ? 1s : for_stalls;
 }
 
 int Worker::check() noexcept {
@@ -45,8 +45,9 @@ int Worker::check() noexcept {
     }
     next_check_ = now + check_interval;
     cache_.sweep();
+    support::guard([&] { inbox.warn_of_early(now); });
     // The progress thread polls for a program that is not waiting.
-    if (!reporter.postponing() && stall_clock.has_run_out(now, events_)) {
+    if (!reporter.postponing() && stall_clock_.has_run_out(now, events_)) {
         support::guard([&] {
             for (const std::string& line : support::split(report_state(*this), "\n")) {
                 log_.report("stall: " + line);
@@ -61,12 +62,15 @@ int Worker::attend_to_chores(int events) noexcept {
     events += do_chores(events == 0);
     events += watches.announce_room(events_ + static_cast<std::uint64_t>(events));
     chores.due = outbox.has_backlog() || transfers.any_parked() || links.any_condemned() || layer_needs_room ||
-                 copier.busy() || watches.any_for_room();
+                 copier.busy() || watches.any_for_room() || inbox.has_early_due() || chores.room_after_reservation;
     return events;
 }
 
 int Worker::do_chores(bool ports_quiet) noexcept {
-    int events = 0;
+    int events = std::exchange(chores.room_after_reservation, false) ? 1 : 0;
+    if (inbox.has_early_due() && !reporter.postponing()) {
+        events += inbox.deliver_early();
+    }
     // The progress thread leaves a failure for later, since messages that came before it are waiting too.
     if (links.any_condemned() && !reporter.postponing() &&
         (ports_quiet || !links.any_condemned_with_news() || ++burials_put_off_ > most_polls_before_burial)) {
@@ -82,22 +86,28 @@ int Worker::do_chores(bool ports_quiet) noexcept {
 
 void Worker::bury_condemned() noexcept {
     for (std::size_t left = links.condemned_count(); left != 0; --left) {
-        const Links::Sentence sentence = links.take_condemned();
-        if (support::guard([&] { bury(*sentence.link, sentence.raise); }) < 0) {
-            links.put_back(sentence);
+        Link& link = links.take_condemned();
+        if (support::guard([&] { bury(link); }) < 0) {
+            links.put_back(link);
         }
     }
 }
 
-void Worker::bury(Link& link, bool raise) {
+void Worker::bury(Link& link) {
     if (!link.other_lanes.empty()) {
         Links::disconnect(link);
     }
     outbox.abort(link);
     layer_->abort(link);
+    // The inbox puts the link back once its early messages have been handled.
+    if (!link.early.empty()) {
+        return;
+    }
+    link.ended = true;
     watches.announce_end(link);
-    if (raise && link.failure) {
+    if (link.raise_due && link.failure) {
         reporter.raise(link.peer, *link.failure);
+        link.raise_due = false;
     }
 }
 
@@ -128,7 +138,8 @@ void Worker::detach(const ferry_completion& completion) {
 
 void Worker::release() {
     polling_ = true;
-    catch_up();
+    reporter.run_postponed();
+    inbox.deliver_early();
     links.set_closed(true);
     for (Link& link : links.all()) {
         if (is_busy_with(link)) {
@@ -149,7 +160,7 @@ void Worker::release() {
     watches.cancel_all();
     links.set_closed(false);
     messenger.abandon();
-    inbox.remove_handlers();
+    inbox.reopen();
     reporter.reset();
     for (Port& port : ports.all()) {
         port.tallies = {};

@@ -45,7 +45,7 @@ public:
     /// Returns how many things happened.
     [[gnu::always_inline]] int poll() noexcept {
         polling_ = true;
-        int events = reporter.postponed_bytes() != 0 ? catch_up() : 0;
+        int events = reporter.postponed_bytes() != 0 && !reporter.postponing() ? reporter.run_postponed() : 0;
         events += ports.progress();
         if (--polls_until_check_ == 0) [[unlikely]] {
             events += check();
@@ -67,10 +67,12 @@ public:
     /// False if there is work now.
     bool arm() {
         return reporter.postponed_bytes() == 0 && !links.any_condemned() && !watches.room_is_due(events_) &&
-               arm_sources();
+               !inbox.has_early_due() && arm_sources();
     }
+    /// How long a wait may sleep before a check is due; negative for ever.
+    [[nodiscard]] support::Duration longest_sleep() const;
     /// Only for what wakes a sleeper. The end of a copy does not.
-    bool arm_sources() { return !copier.busy() && ports.arm(); }
+    bool arm_sources() { return !copier.busy() && !chores.room_after_reservation && ports.arm(); }
 
     /// Whether a backlog, a transfer or a protocol still needs its progress.
     [[nodiscard]] bool is_sending();
@@ -94,17 +96,16 @@ public:
     Ports ports;  // last, so that no module still uses what the others hold when they end
     const std::uint32_t index;
     bool layer_needs_room = false;
-    StallClock stall_clock;
+    bool in_collective = false;
 
 private:
     static ferry_btl_upcalls upcalls(bool checksums);
     static void deliver_checked(void* link, std::uint32_t tag, const void* data, std::size_t size) noexcept;
-    int catch_up() noexcept;
     int check() noexcept;
     int attend_to_chores(int events) noexcept;
     int do_chores(bool ports_quiet) noexcept;
     void bury_condemned() noexcept;
-    void bury(Link& link, bool raise);
+    void bury(Link& link);
     [[nodiscard]] bool is_busy_with(const Link& link) const;
 
     bool polling_ = false;
@@ -113,6 +114,7 @@ private:
     std::uint64_t events_ = 0;
     support::Duration next_check_{};
     Layer* layer_ = nullptr;
+    StallClock stall_clock_;
     support::Log& log_;
     memory::RegistrationCache& cache_;
 };

@@ -38,10 +38,12 @@ Mailbox::Mailbox(const MailboxRemote& remote, const ferry_btl_upcalls& upcalls, 
       ring_size_{std::min(remote.table.ring_size, remote.office->table.ring_size)},
       alignment_{remote.office->table.alignment} {}
 
-Mailbox::~Mailbox() {
+Mailbox::~Mailbox() { close(); }
+
+void Mailbox::close() noexcept {
     region_.reset();
     if (block_ != nullptr) {
-        support::guard([&] { remote_.office->supplies.heap.free(block_); });
+        support::guard([&] { remote_.office->supplies.heap.free(std::exchange(block_, nullptr)); });
     }
 }
 
@@ -108,14 +110,14 @@ void Mailbox::greet() {
 }
 
 void Mailbox::tick() {
-    const bool unanswered = greetings_ != 0 && !peer_block_ && greeting_.size == 0 && puts_in_flight_ == 0;
+    const bool unanswered = !failed_ && greetings_ != 0 && !peer_block_ && greeting_.size == 0 && puts_in_flight_ == 0;
     if (unanswered && ++ticks_ > std::min(2 * greetings_, 16U)) {
         greet();
     }
 }
 
 void Mailbox::greeted(const ferry_btl_key& peer_block) {
-    if (welcomed_) {
+    if (welcomed_ || failed_) {
         return;
     }
     open();
@@ -127,10 +129,12 @@ void Mailbox::greeted(const ferry_btl_key& peer_block) {
 }
 
 void Mailbox::disconnect() {
-    open();
-    block_[farewell_out] = std::byte{1};
-    farewell_ = {farewell_out, farewell_in, alignment_};
-    ship_all();
+    if (!failed_) {
+        open();
+        block_[farewell_out] = std::byte{1};
+        farewell_ = {farewell_out, farewell_in, alignment_};
+        ship_all();
+    }
     if (inner_operations().disconnect != nullptr) {
         inner_operations().disconnect(inner);
     }
@@ -190,7 +194,7 @@ void Mailbox::ship_all() {
 int Mailbox::receive() {
     const SealedStream stream = stream_at(ring_in, ring_size_);
     int count = 0;
-    for (; count < most_per_poll; ++count) {
+    for (; count < most_per_poll && (!paused_ || failed_); ++count) {
         const auto record = stream.read(read_, incoming_);
         if (!record || link_ == nullptr) {
             break;
@@ -216,6 +220,9 @@ int Mailbox::take_credits() {
 
 int Mailbox::progress() {
     if (!region_ || failed_) {
+        if (failed_ && puts_in_flight_ == 0) {
+            close();
+        }
         return 0;
     }
     if (!peer_block_) [[unlikely]] {

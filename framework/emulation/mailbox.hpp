@@ -58,6 +58,7 @@ public:
     ferry_status send(std::uint32_t tag, kit::Bytes data);
     ferry_status drain(void* token);
     void disconnect();
+    void pause(bool paused) { paused_ = paused; }
 
     /// The peer has made itself known in our connect table.
     void greeted(const ferry_btl_key& peer_block);
@@ -81,6 +82,7 @@ private:
     };
 
     void open();
+    void close() noexcept;
     ferry_status find_room(std::size_t size);
     void write(std::uint32_t tag, kit::Bytes payload);
     [[nodiscard]] SealedStream stream_at(std::size_t offset, std::size_t size) const {
@@ -124,6 +126,7 @@ private:
     std::uint64_t credits_given_ = 0;
     std::uint32_t puts_in_flight_ = 0;
     bool refused_ = false;
+    bool paused_ = false;
     bool failed_ = false;
     std::optional<Error> error_;
     std::vector<std::pair<void*, std::uint64_t>> drains_;  // each token, and the position that it waits for

@@ -231,6 +231,7 @@ void wrap_endpoint(ferry_btl_operations& table) {
     };
     table.commit = [](void* endpoint, std::uint32_t tag, std::size_t size) { as<Mailbox>(endpoint).commit(tag, size); };
     table.disconnect = [](void* endpoint) { guard([&] { as<Mailbox>(endpoint).disconnect(); }); };
+    table.pause = [](void* endpoint, int paused) { as<Mailbox>(endpoint).pause(paused != 0); };
     table.drain = [](void* endpoint, void* token) { return guard([&] { return as<Mailbox>(endpoint).drain(token); }); };
     table.put = pass_on<&ferry_btl_operations::put>;
     table.get = pass_on<&ferry_btl_operations::get>;

@@ -234,6 +234,12 @@ typedef struct ferry_btl_operations {
     ferry_status (*flush)(void* endpoint, void* token);
     /* Where a region lies in this process; NULL if nowhere. */
     ferry_status (*map)(void* endpoint, const ferry_btl_key* key, void** pointer);
+
+    /* Since ABI 1.1. */
+
+    /* While `paused` is not 0, the port soon stops delivering the messages of the endpoint's peer, so that the peer's
+     * sends meet FERRY_RETRY. They still come before `failed`. A call may repeat the last. */
+    void (*pause)(void* endpoint, int paused);
 } ferry_btl_operations;
 
 #ifdef __cplusplus

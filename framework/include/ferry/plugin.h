@@ -12,7 +12,7 @@ extern "C" {
 
 /* A minor version only appends: to the size-prefixed tables, and to the structs that ferry lends to a plugin one at a
  * time, where the entry function's abi_minor says what is there. Another major version is refused. */
-enum { FERRY_PLUGIN_ABI_MAJOR = 1, FERRY_PLUGIN_ABI_MINOR = 0 };
+enum { FERRY_PLUGIN_ABI_MAJOR = 1, FERRY_PLUGIN_ABI_MINOR = 1 };
 
 enum ferry_parameter_type {
     FERRY_PARAMETER_BOOL = 0,

@@ -214,6 +214,9 @@ constexpr void fill_endpoint(ferry_btl_operations& table) {
     if constexpr (requires { &E::disconnect; }) {
         table.disconnect = [](void* endpoint) { guard([&] { as<E>(endpoint).disconnect(); }); };
     }
+    if constexpr (requires { &E::pause; }) {
+        table.pause = [](void* endpoint, int paused) { guard([&] { as<E>(endpoint).pause(paused != 0); }); };
+    }
     if constexpr (requires { &E::drain; }) {
         table.drain = [](void* endpoint, void* token) { return call<&E::drain, E>(endpoint, token); };
     }

@@ -275,6 +275,9 @@ public:
     /// Whether it has stopped for good at a header that no writer would store.
     [[nodiscard]] bool corrupt() const { return lap_ == no_lap; }
 
+    /// A paused reader finds no record, so the ring fills and its writer is refused.
+    void pause(bool paused) { lap_ = paused && !corrupt() ? lap_ | pause_bit : lap_ & ~pause_bit; }
+
     /// Hands at most `limit` records to deliver(tag, data, size), and returns how many it consumed.
     template <class Deliver, class WakeWriter>
     [[gnu::always_inline]] int drain(int limit, Deliver deliver, WakeWriter wake_writer) {
@@ -307,6 +310,7 @@ public:
 
 private:
     static constexpr std::uint64_t no_lap = 1;
+    static constexpr std::uint64_t pause_bit = 2;
 
     bool step_over_long(std::size_t size) {
         const auto left = static_cast<std::size_t>(records_.data() + records_.size() - cursor_);
