@@ -52,8 +52,11 @@ kitinclude_HEADERS = \
 	%D%/include/ferry/kit/descriptors.hpp \
 	%D%/include/ferry/kit/devices.hpp \
 	%D%/include/ferry/kit/foreign.hpp \
+	%D%/include/ferry/kit/hazard.hpp \
 	%D%/include/ferry/kit/ip.hpp \
+	%D%/include/ferry/kit/memcheck.hpp \
 	%D%/include/ferry/kit/neighbour.hpp \
+	%D%/include/ferry/kit/periodic_thread.hpp \
 	%D%/include/ferry/kit/plugin.hpp \
 	%D%/include/ferry/kit/posix.hpp \
 	%D%/include/ferry/kit/ring.hpp \
@@ -74,11 +77,13 @@ lib_libframework_la_SOURCES = \
 	%D%/support/list.hpp \
 	%D%/support/loader_watch.cpp %D%/support/loader_watch.hpp \
 	%D%/support/log.cpp %D%/support/log.hpp \
+	%D%/support/mappings.cpp %D%/support/mappings.hpp \
 	%D%/support/packing.hpp \
 	%D%/support/pool.hpp \
 	%D%/support/process_wide.cpp %D%/support/process_wide.hpp \
 	%D%/support/random.hpp \
 	%D%/support/shared_library.cpp %D%/support/shared_library.hpp \
+	%D%/support/task_thread.cpp %D%/support/task_thread.hpp \
 	%D%/support/text.cpp %D%/support/text.hpp \
 	%D%/support/topology.cpp %D%/support/topology.hpp \
 	%D%/support/unmap_monitor.cpp %D%/support/unmap_monitor.hpp \
@@ -95,6 +100,7 @@ lib_libframework_la_SOURCES = \
 	%D%/bootstrap/launcher_protocol.hpp \
 	%D%/bootstrap/pmix.cpp %D%/bootstrap/pmix.hpp \
 	%D%/memory/accelerators.cpp %D%/memory/accelerators.hpp \
+	%D%/memory/atomic_claims.cpp %D%/memory/atomic_claims.hpp \
 	%D%/memory/heap.cpp %D%/memory/heap.hpp \
 	%D%/memory/regions.cpp %D%/memory/regions.hpp \
 	%D%/memory/registration_cache.cpp %D%/memory/registration_cache.hpp \
@@ -110,7 +116,7 @@ lib_libframework_la_SOURCES = \
 	%D%/base/layer.hpp \
 	%D%/base/link.hpp \
 	%D%/base/links.cpp %D%/base/links.hpp \
-	%D%/base/loan.hpp \
+	%D%/base/loan.cpp %D%/base/loan.hpp \
 	%D%/base/messenger.cpp %D%/base/messenger.hpp \
 	%D%/base/modules.cpp %D%/base/modules.hpp \
 	%D%/base/one_sided.cpp %D%/base/one_sided.hpp \

@@ -26,6 +26,7 @@ public:
 
     static constexpr kit::About about{"self", "0.1.0", "The workers of this context", parameters};
     static constexpr ferry_btl_reach reach = FERRY_BTL_PROCESS;
+    static constexpr bool copies_at_once = true;
     static constexpr ferry_btl_capabilities capabilities = kit::Capabilities{
         .flags = {FERRY_BTL_SEND, FERRY_BTL_PUT, FERRY_BTL_GET, FERRY_BTL_ATOMICS, FERRY_BTL_FETCHING_ATOMICS,
                   FERRY_BTL_RDMA_REMOTE_COMPLETION},

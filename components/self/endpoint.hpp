@@ -119,9 +119,11 @@ private:
     template <class Action>
     [[nodiscard]] ferry_status at(const ferry_btl_access& access, std::uint32_t right, Action action) const {
         void* target = nullptr;
-        const ferry_status status =
-            kit::host().resolve(scope_.native(), access.key, access.offset, access.size, right, &target);
-        return status == FERRY_DONE ? action(target) : status;
+        ferry_status status =
+            kit::host().acquire(scope_.native(), sender_, access.key, access.offset, access.size, right, &target);
+        status = status == FERRY_DONE ? action(target) : status;
+        kit::host().release(scope_.native(), sender_);
+        return status;
     }
 
     void notify() {

@@ -3,12 +3,15 @@ pkglib_LTLIBRARIES += lib/ferry/mca_btl_smcuda.la
 lib_ferry_mca_btl_smcuda_la_CPPFLAGS = $(component_cppflags)
 lib_ferry_mca_btl_smcuda_la_LDFLAGS = $(component_ldflags)
 lib_ferry_mca_btl_smcuda_la_SOURCES = \
+	%D%/accessors.cpp %D%/accessors.hpp \
 	%D%/component.cpp \
 	%D%/cross_memory.cpp %D%/cross_memory.hpp \
 	%D%/device_copies.cpp %D%/device_copies.hpp \
 	%D%/endpoint.cpp %D%/endpoint.hpp \
+	%D%/file_server.cpp %D%/file_server.hpp \
 	%D%/imports.cpp %D%/imports.hpp \
 	%D%/layout.hpp \
+	%D%/peer_process.cpp %D%/peer_process.hpp \
 	%D%/port.cpp %D%/port.hpp \
 	%D%/receiver.cpp %D%/receiver.hpp \
 	%D%/remote.cpp %D%/remote.hpp \

@@ -75,9 +75,7 @@ constexpr ferry_parameter cuda_ipc_cache_bytes = kit::Parameter{
     .type = FERRY_PARAMETER_SIZE,
     .level = 5,
     .default_value = "4G",
-    .help =
-        "How large they may be together, unless there is only one. The GPU cannot reuse that memory meanwhile, "
-        "even if its owner has freed it"};
+    .help = "How large they may be together, unless there is only one. Each is closed after a second without use"};
 
 constexpr std::array parameters{single_copy_mechanism, allow_ptrace,           ring_size,
                                 shared_copy_from,      expect_answers,         use_cuda_ipc,
@@ -99,6 +97,7 @@ public:
     static constexpr kit::About about{"smcuda", "0.1.0", "Shared memory between the processes of this node",
                                       parameters};
     static constexpr ferry_btl_reach reach = FERRY_BTL_NODE;
+    static constexpr bool copies_at_once = true;
     static constexpr ferry_btl_capabilities capabilities = kit::Capabilities{
         .flags = {FERRY_BTL_SEND, FERRY_BTL_PUT, FERRY_BTL_GET, FERRY_BTL_ATOMICS, FERRY_BTL_FETCHING_ATOMICS,
                   FERRY_BTL_RDMA_REMOTE_COMPLETION},
@@ -162,7 +161,7 @@ public:
         return std::make_unique<Port>(segment_, worker, upcalls,
                                       Port::Tuning{segment_.scope().get<std::uint64_t>(shared_copy_from),
                                                    segment_.scope().get<bool>(expect_answers)},
-                                      imports_);
+                                      imports_, sweeper_);
     }
 
     void register_memory(const ferry_btl_region& region, void*) { segment_.publish(region); }
@@ -171,6 +170,7 @@ public:
 private:
     Segment segment_;
     Imports imports_;
+    kit::PeriodicThread sweeper_{"ferry-ipc"};
 };
 
 }  // namespace

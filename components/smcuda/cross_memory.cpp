@@ -4,11 +4,13 @@
 
 #include <ctime>
 
+#include "peer_process.hpp"
+
 namespace ferry::smcuda {
 
 bool CrossMemory::probe(std::uint64_t address, std::uint64_t expected) {
     std::uint64_t found = ~expected;
-    allowed_ = true;
+    allowed_ = peer_.pid() != 0;
     allowed_ = copy(Direction::from_peer, address, &found, sizeof found) == FERRY_DONE && found == expected;
     return allowed_;
 }

@@ -2,17 +2,18 @@
 
 #include <atomic>
 
-#include <ferry/kit/neighbour.hpp>
 #include <ferry/kit/plugin.hpp>
 
 namespace ferry::smcuda {
+
+class PeerProcess;
 
 /// Copies to and from a neighbour's ordinary memory by cross-memory attach (CMA). Thread-safe.
 class CrossMemory {
 public:
     enum class Direction { to_peer, from_peer };
 
-    CrossMemory(const kit::Neighbour& peer, kit::Scope scope) : peer_{peer}, scope_{scope} {}
+    CrossMemory(const PeerProcess& peer, kit::Scope scope) : peer_{peer}, scope_{scope} {}
 
     /// Finds out whether the kernel allows it, by reading a word whose value is known.
     bool probe(std::uint64_t address, std::uint64_t expected);
@@ -26,7 +27,7 @@ private:
     bool pid_still_valid();
     ferry_status deny(int code);
 
-    const kit::Neighbour& peer_;
+    const PeerProcess& peer_;
     kit::Scope scope_;
     std::atomic<bool> allowed_{false};
     std::atomic<std::int64_t> verified_at_ms_{0};

@@ -3,9 +3,13 @@
 namespace ferry::smcuda {
 
 ferry_status DeviceCopies::start(Remote& remote, CrossMemory::Direction direction, std::uint64_t address,
-                                 const ferry_btl_access& access) {
+                                 const ferry_btl_access& access, Accessor& accessor, RegionEntry& region) {
     if (count_ == most) {
         return FERRY_RETRY;
+    }
+    if (!is_swept_) {
+        sweeper_.add(this, [this] { sweep(); });
+        is_swept_ = true;
     }
     DeviceEntry entry{};
     if (const ferry_status status = remote.read_device_entry(*access.key, entry); status < 0) {
@@ -28,7 +32,11 @@ ferry_status DeviceCopies::start(Remote& remote, CrossMemory::Direction directio
     }
 
     const bool is_put = direction == CrossMemory::Direction::to_peer;
-    Copy& copy = copies_.emplace_back(Copy{{}, access.token, std::move(import)});
+    const std::scoped_lock lock{mutex_};
+    Copy& copy = copies_.emplace_back();
+    copy.token = access.token;
+    copy.import = std::move(import);
+    copy.access.emplace(accessor, region);
     const ferry_status status =
         copy.running.start(accelerator, local.device, FERRY_COPY_BETWEEN_DEVICES, is_put ? there : access.local,
                            is_put ? access.local : there, access.size);
@@ -39,12 +47,34 @@ ferry_status DeviceCopies::start(Remote& remote, CrossMemory::Direction directio
     return status;
 }
 
+ferry_status DeviceCopies::Copy::settle(bool waits) noexcept {
+    const ferry_status status = waits ? running.wait() : running.test();
+    if (status < 0 && access) {
+        kit::guard([&] { reason = kit::host().last_error(); });
+    }
+    if (status != FERRY_POSTED) {
+        access.reset();
+        import.reset();
+    }
+    return status;
+}
+
+void DeviceCopies::sweep() noexcept {
+    if (const std::unique_lock lock{mutex_, std::try_to_lock}; lock) {
+        for (Copy& copy : copies_) {
+            copy.settle(false);
+        }
+    }
+    imports_.close_unused();
+}
+
 int DeviceCopies::poll(const ferry_btl_upcalls& upcalls) noexcept {
     int events = 0;
     // No more than there are now, since each may start another.
     for (std::size_t left = count_; left != 0; --left, ++events) {
+        std::unique_lock lock{mutex_};
         Copy& oldest = copies_.front();
-        const ferry_status status = oldest.running.test();
+        const ferry_status status = oldest.settle(false);
         if (status == FERRY_POSTED) {
             break;
         }
@@ -54,16 +84,16 @@ int DeviceCopies::poll(const ferry_btl_upcalls& upcalls) noexcept {
         void* const token = oldest.token;
         copies_.pop_front();
         --count_;
+        lock.unlock();
         upcalls.completed(token, status);
     }
     return events;
 }
 
 void DeviceCopies::wait() noexcept {
+    const std::scoped_lock lock{mutex_};
     for (Copy& copy : copies_) {
-        if (copy.running.wait() < 0 && copy.reason.empty()) {
-            kit::guard([&] { copy.reason = kit::host().last_error(); });
-        }
+        copy.settle(true);
     }
 }
 

@@ -1,6 +1,10 @@
 #pragma once
 
 #include <deque>
+#include <mutex>
+#include <optional>
+
+#include <ferry/kit/periodic_thread.hpp>
 
 #include "imports.hpp"
 #include "remote.hpp"
@@ -10,14 +14,20 @@ namespace ferry::smcuda {
 /// One port's puts and gets from device to device.
 class DeviceCopies {
 public:
-    DeviceCopies(kit::Scope scope, Imports& imports) : scope_{scope}, imports_{imports} {}
+    /// `sweeper` lets go of what the worker leaves behind while it computes: finished copies, which a region's owner
+    /// may be waiting for, and idle imports.
+    DeviceCopies(kit::Scope scope, Imports& imports, kit::PeriodicThread& sweeper)
+        : scope_{scope}, imports_{imports}, sweeper_{sweeper} {}
     DeviceCopies(const DeviceCopies&) = delete;
     DeviceCopies& operator=(const DeviceCopies&) = delete;
-    ~DeviceCopies() { wait(); }
+    ~DeviceCopies() {
+        sweeper_.remove(this);
+        wait();
+    }
 
     /// `address` is in the owner, and has been checked. Answers as a put or get does.
     ferry_status start(Remote& remote, CrossMemory::Direction direction, std::uint64_t address,
-                       const ferry_btl_access& access);
+                       const ferry_btl_access& access, Accessor& accessor, RegionEntry& region);
 
     [[nodiscard]] bool empty() const { return count_ == 0; }
     int poll(const ferry_btl_upcalls& upcalls) noexcept;
@@ -28,18 +38,28 @@ public:
 
 private:
     struct Copy {
+        /// Lets go of the peer's memory once it has ended. FERRY_POSTED until then.
+        ferry_status settle(bool waits) noexcept;
+
         kit::DeviceCopy running;
-        void* token;
+        void* token = nullptr;
         Imports::Use import;
-        std::string reason{};
+        std::optional<DeviceAccess> access;
+        std::string reason;
     };
 
-    static constexpr std::size_t most = 400;
+    void sweep() noexcept;
+};
 
-    std::size_t count_ = 0;
-    kit::Scope scope_;
-    Imports& imports_;
-    std::deque<Copy> copies_;  // the oldest first
+static constexpr std::size_t most = 400;
+
+std::size_t count_ = 0;
+kit::Scope scope_;
+Imports & imports_;
+kit::PeriodicThread& sweeper_;
+bool is_swept_ = false;
+std::mutex mutex_;
+std::deque<Copy> copies_;  // the oldest first
 };
 
 }  // namespace ferry::smcuda

@@ -1,5 +1,7 @@
 #include "endpoint.hpp"
 
+#include "receiver.hpp"
+
 namespace ferry::smcuda {
 
 Endpoint::~Endpoint() {
@@ -11,11 +13,21 @@ Endpoint::~Endpoint() {
 
 void* Endpoint::retire() {
     sender_.refused.remove(writer_);
-    claimed_.slot.discard();
+    retired_ = true;
+    ring_ = nullptr;
+    writer_ = {};
+    claimed_ = {};
+    unfenced_below_ = 0;
+    accessor_ = {};
     return link_;
 }
 
+void Endpoint::pause(bool paused) { receiver_.pause(link_, paused); }
+
 void Endpoint::disconnect() {
+    if (retired_) {
+        return;
+    }
     dismiss_helper();
     sender_.device_copies.wait();
     if (!writer_) {
@@ -26,6 +38,9 @@ void Endpoint::disconnect() {
 }
 
 void Endpoint::open_ring() {
+    if (retired_) {
+        throw Error{FERRY_ERR_PEER_FAILED, "the connection has ended"};
+    }
     claimed_ = remote_.claim_ring();
     RingHeader& ring = *claimed_.slot.at<RingHeader>();
     const kit::Bytes address = sender_.segment.scope().context_address();
@@ -89,25 +104,64 @@ ferry_status Endpoint::reserve_slowly(std::size_t size, void*& buffer) noexcept 
     });
 }
 
-ferry_status Endpoint::copy_across(CrossMemory::Direction direction, Remote::Place place,
-                                   const ferry_btl_access& access) noexcept {
-    const ferry_status status = kit::guard([&] {
-        if (place.mapped == nullptr && access.key->memory_kind == FERRY_MEMORY_DEVICE) {
-            return sender_.device_copies.start(remote_, direction, place.address, access);
+// Calls action(entry, place) while the region cannot end.
+template <class Action>
+ferry_status Endpoint::counted(const ferry_btl_key& key, std::uint64_t offset, std::uint64_t size, std::uint32_t right,
+                               Action action) noexcept {
+    return kit::guard([&] {
+        RegionEntry* entry = nullptr;
+        if (const ferry_status status = retired_ ? kit::fail(FERRY_ERR_PEER_FAILED, "the connection has ended")
+                                                 : remote_.find_entry(key, entry);
+            status < 0) {
+            return status;
         }
-        // A helper that needed CMA where this end does not would only hold it up.
-        const bool can_help = writer_ && !remote_.process().is_self() &&
-                              (place.mapped != nullptr ? sender_.segment.shows(access.local, access.size)
-                                                       : remote_.cross_memory().allowed());
-        if (can_help && shared_copy_.is_worthwhile(access.size)) {
-            return share_copy(direction, place, access);
+        if (accessor_.get() == nullptr) [[unlikely]] {
+            accessor_ = remote_.claim_accessor();
+            unfenced_below_ = sender_.segment.has_barriers() ? shared_copy_.smallest_between_heaps() : 0;
         }
-        if (place.mapped == nullptr) {
-            return remote_.cross_memory().copy(direction, place.address, access.local, access.size);
-        }
-        copy_mapped(direction, place.mapped, access.local, access.size);
+        const CountedAccess access{*accessor_.get(), *entry, key.stamp};
+        Remote::Place place{};
+        const ferry_status status = remote_.locate(*entry, key, offset, size, right, place);
+        return status < 0 ? status : action(*entry, place);
+    });
+}
+
+ferry_status Endpoint::map(const ferry_btl_key& key, void*& pointer) noexcept {
+    return counted(key, 0, key.size, 0, [&](RegionEntry&, Remote::Place place) {
+        remote_.keep_heap_addresses();
+        pointer = place.mapped;
         return FERRY_DONE;
     });
+}
+
+ferry_status Endpoint::atomic_counted(const ferry_btl_access& access, const ferry_atomic_args& atomic) noexcept {
+    return counted(*access.key, access.offset, access.size, FERRY_ACCESS_ATOMIC,
+                   [&](RegionEntry&, Remote::Place place) {
+                       return place.mapped != nullptr ? kit::apply_atomic(place.mapped, atomic) : FERRY_ERR_UNSUPPORTED;
+                   });
+}
+
+ferry_status Endpoint::copy_across(CrossMemory::Direction direction, const ferry_btl_access& access) noexcept {
+    const std::uint32_t right = direction == CrossMemory::Direction::to_peer ? FERRY_ACCESS_WRITE : FERRY_ACCESS_READ;
+    const ferry_status status =
+        counted(*access.key, access.offset, access.size, right, [&](RegionEntry& entry, Remote::Place place) {
+            if (place.mapped == nullptr && access.key->memory_kind == FERRY_MEMORY_DEVICE) {
+                return sender_.device_copies.start(remote_, direction, place.address, access, *accessor_.get(), entry);
+            }
+            // A helper that needed CMA where this end does not would only hold it up.
+            const bool can_help = writer_ && access.token != nullptr && !remote_.process().is_self() &&
+                                  (place.mapped != nullptr ? access.size >= shared_copy_.smallest_between_heaps() &&
+                                                                 sender_.segment.shows(access.local, access.size)
+                                                           : remote_.cross_memory().allowed());
+            if (can_help && shared_copy_.is_worthwhile(access.size)) {
+                return share_copy(direction, place, access);
+            }
+            if (place.mapped == nullptr) {
+                return remote_.cross_memory().copy(direction, place.address, access.local, access.size);
+            }
+            copy_mapped(direction, place.mapped, access.local, access.size);
+            return FERRY_DONE;
+        });
     kit::complete_stores(access.flags);
     return status;
 }
@@ -116,7 +170,7 @@ ferry_status Endpoint::share_copy(CrossMemory::Direction direction, Remote::Plac
                                   const ferry_btl_access& access) {
     sender_.being_helped.reserve(sender_.being_helped.size() + 1);
     const std::uint64_t address = place.mapped != nullptr ? remote_.address_of(place) : place.address;
-    shared_copy_.publish(ring_->copy, direction, address, place.mapped, access.local, access.size);
+    shared_copy_.publish(ring_->copy, direction, address, place.mapped, access);
     remote_.door(worker_).bell |= bell_bit(claimed_.number);
     shared_copy_.work();
     // Only an answer that is given now lets ferry emulate instead.
@@ -127,13 +181,14 @@ ferry_status Endpoint::share_copy(CrossMemory::Direction direction, Remote::Plac
     if (denied || !shared_copy_.awaits_helper()) {
         return shared_copy_.finish();
     }
+    shared_copy_key_ = *access.key;
     shared_copy_token_ = access.token;
     sender_.being_helped.push_back(this);
     return FERRY_POSTED;
 }
 
 bool Endpoint::help(CopyOffer& offer) {
-    const bool helped = smcuda::help(offer, sender_.segment, remote_);
+    const bool helped = !retired_ && smcuda::help(offer, sender_.segment, sender_.worker, remote_);
     if (helped) {
         wake_peer();
     }
@@ -142,7 +197,13 @@ bool Endpoint::help(CopyOffer& offer) {
 
 void Endpoint::finish_shared_copy(const ferry_btl_upcalls& upcalls) {
     std::erase(sender_.being_helped, this);
-    upcalls.completed(shared_copy_token_, shared_copy_.finish());
+    // What the helper has left undone is copied now, if the region is still there.
+    const ferry_status status =
+        shared_copy_.is_complete()
+            ? shared_copy_.finish()
+            : counted(shared_copy_key_, 0, 0, 0, [&](RegionEntry&, Remote::Place) { return shared_copy_.finish(); });
+    shared_copy_.cancel();
+    upcalls.completed(shared_copy_token_, status);
 }
 
 void Endpoint::await_helper() const {

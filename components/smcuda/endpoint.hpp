@@ -6,6 +6,7 @@
 namespace ferry::smcuda {
 
 class Endpoint;
+class Receiver;
 
 /// What the endpoints of one port share.
 struct Sender {
@@ -20,9 +21,10 @@ struct Sender {
 
 class Endpoint {
 public:
-    Endpoint(Sender& sender, Remote& remote, std::uint32_t worker, void* link)
+    Endpoint(Sender& sender, Receiver& receiver, Remote& remote, std::uint32_t worker, void* link)
         : remote_{remote},
           sender_{sender},
+          receiver_{receiver},
           worker_{worker},
           link_{link},
           shared_copy_{remote.cross_memory(), sender.share_from} {}
@@ -45,44 +47,42 @@ public:
     }
 
     void disconnect();
+    void pause(bool paused);
 
     ferry_status put(const ferry_btl_access& access) noexcept {
-        Remote::Place place{};
-        if (const ferry_status status =
-                remote_.locate(*access.key, access.offset, access.size, FERRY_ACCESS_WRITE, place);
-            status < 0) [[unlikely]] {
-            return status;
+        if (access.size < unfenced_below_) [[likely]] {
+            const kit::Hazard hazard{accessor_.get()->stamp, access.key->stamp};
+            if (std::byte* const target =
+                    remote_.find_on_heap(*access.key, access.offset, access.size, FERRY_ACCESS_WRITE)) [[likely]] {
+                kit::copy(target, access.local, access.size);
+                kit::complete_stores(access.flags);
+                return FERRY_DONE;
+            }
         }
-        if (place.mapped == nullptr || access.size >= shared_copy_.smallest_between_heaps()) {
-            return copy_across(CrossMemory::Direction::to_peer, place, access);
-        }
-        kit::copy(place.mapped, access.local, access.size);
-        kit::complete_stores(access.flags);
-        return FERRY_DONE;
+        return copy_across(CrossMemory::Direction::to_peer, access);
     }
 
     ferry_status get(const ferry_btl_access& access) noexcept {
-        Remote::Place place{};
-        if (const ferry_status status =
-                remote_.locate(*access.key, access.offset, access.size, FERRY_ACCESS_READ, place);
-            status < 0) [[unlikely]] {
-            return status;
+        if (access.size < unfenced_below_) [[likely]] {
+            const kit::Hazard hazard{accessor_.get()->stamp, access.key->stamp};
+            if (const std::byte* const target =
+                    remote_.find_on_heap(*access.key, access.offset, access.size, FERRY_ACCESS_READ)) [[likely]] {
+                kit::copy(access.local, target, access.size);
+                return FERRY_DONE;
+            }
         }
-        if (place.mapped == nullptr || access.size >= shared_copy_.smallest_between_heaps()) {
-            return copy_across(CrossMemory::Direction::from_peer, place, access);
-        }
-        kit::copy(access.local, place.mapped, access.size);
-        return FERRY_DONE;
+        return copy_across(CrossMemory::Direction::from_peer, access);
     }
 
     ferry_status atomic(const ferry_btl_access& access, const ferry_atomic_args& atomic) noexcept {
-        Remote::Place place{};
-        if (const ferry_status status =
-                remote_.locate(*access.key, access.offset, access.size, FERRY_ACCESS_ATOMIC, place);
-            status < 0) [[unlikely]] {
-            return status;
+        if (unfenced_below_ != 0) [[likely]] {
+            const kit::Hazard hazard{accessor_.get()->stamp, access.key->stamp};
+            if (std::byte* const word =
+                    remote_.find_on_heap(*access.key, access.offset, access.size, FERRY_ACCESS_ATOMIC)) [[likely]] {
+                return kit::apply_atomic(word, atomic);
+            }
         }
-        return place.mapped != nullptr ? kit::apply_atomic(place.mapped, atomic) : FERRY_ERR_UNSUPPORTED;
+        return atomic_counted(access, atomic);
     }
 
     ferry_status flush(void*) noexcept {  // NOLINT(readability-convert-member-functions-to-static)
@@ -90,12 +90,7 @@ public:
         return FERRY_DONE;
     }
 
-    ferry_status map(const ferry_btl_key& key, void*& pointer) noexcept {
-        Remote::Place place{};
-        const ferry_status status = remote_.locate(key, 0, key.size, 0, place);
-        pointer = place.mapped;
-        return status;
-    }
+    ferry_status map(const ferry_btl_key& key, void*& pointer) noexcept;
 
     /// Takes a piece of a copy that the peer has offered; false if there is none to take.
     bool help(CopyOffer& offer);
@@ -111,7 +106,7 @@ public:
         return remote_.address().id == id && worker_ == worker;
     }
     [[nodiscard]] bool refused_by_peer() const { return ring_ != nullptr && ring_->refused != 0; }
-    /// Gives its link, and lets go of its ring.
+    /// Gives its link, and lets go of all that it has in the peer's segment.
     void* retire();
 
 private:
@@ -126,20 +121,28 @@ private:
     void await_helper() const;
     ferry_status send_slowly(std::uint32_t tag, const void* data, std::size_t size) noexcept;
     ferry_status reserve_slowly(std::size_t size, void*& buffer) noexcept;
-    ferry_status copy_across(CrossMemory::Direction direction, Remote::Place place,
-                             const ferry_btl_access& access) noexcept;
+    template <class Action>
+    ferry_status counted(const ferry_btl_key& key, std::uint64_t offset, std::uint64_t size, std::uint32_t right,
+                         Action action) noexcept;
+    ferry_status copy_across(CrossMemory::Direction direction, const ferry_btl_access& access) noexcept;
+    ferry_status atomic_counted(const ferry_btl_access& access, const ferry_atomic_args& atomic) noexcept;
     ferry_status share_copy(CrossMemory::Direction direction, Remote::Place place, const ferry_btl_access& access);
     void open_ring();
 
     RingHeader* ring_ = nullptr;
     kit::RingWriter writer_;
+    std::uint64_t unfenced_below_ = 0;  // 0 until it has an accessor, and where barriers do not reach this process
+    ClaimedAccessor accessor_;
     Remote& remote_;
     Sender& sender_;
+    Receiver& receiver_;
+    bool retired_ = false;
     std::uint32_t worker_;
     void* link_;
     Remote::Ring claimed_{};
     SharedCopy shared_copy_;
     void* shared_copy_token_ = nullptr;
+    ferry_btl_key shared_copy_key_{};
 };
 
 }  // namespace ferry::smcuda

@@ -107,11 +107,18 @@ void Imports::explain(std::uint32_t rank, const std::string& reason, bool was_as
 
 void Imports::release(Import& import) noexcept {
     const std::scoped_lock lock{mutex_};
+    import.last_used = std::chrono::steady_clock::now();
     if (--import.users == 0 && (import.stale || exceeds_limits(0))) {
         // The latest may exceed the bytes alone, or a large pool would be opened anew for every transfer.
         const Import* const spared = limits_.handles != 0 && limits_.bytes != 0 ? &by_use_.back() : nullptr;
         close_idle([&](const Import& old) { return old.stale || (&old != spared && exceeds_limits(0)); });
     }
+}
+
+void Imports::close_unused() noexcept {
+    const std::scoped_lock lock{mutex_};
+    const auto long_ago = std::chrono::steady_clock::now() - std::chrono::seconds{1};
+    close_idle([&](const Import& import) { return import.mapped != nullptr && import.last_used < long_ago; });
 }
 
 void Imports::forget(std::uint64_t owner) {

@@ -4,6 +4,7 @@
 // whoever first copies decides alone; so nothing can cross, come too early or go unanswered.
 #pragma once
 
+#include <chrono>
 #include <list>
 #include <map>
 #include <memory>
@@ -36,6 +37,7 @@ public:
         std::size_t users = 0;
         std::size_t uses_until_retry = 0;  // after a failure that may pass
         bool stale = false;
+        std::chrono::steady_clock::time_point last_used{};
     };
 
     struct Release {
@@ -54,6 +56,8 @@ public:
     Use open(const ferry_btl_key& key, const DeviceEntry& entry, const ferry_device_allocation& local);
     /// For a neighbour that has ended. Its memory is not freed while we hold it open.
     void forget(std::uint64_t owner);
+    /// Closes those that have been idle for a second. Their owners may have freed them, and need the memory back.
+    void close_unused() noexcept;
 
 private:
     using Name = std::tuple<std::uint64_t, ferry_device*, std::uint64_t>;

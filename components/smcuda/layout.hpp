@@ -1,7 +1,7 @@
 // A context's segment: the one shared file through which its neighbours reach it. All of it starts zeroed.
 //
-//   Header | a Door per worker | the table of regions | that of device entries | rings, each a RingHeader and its
-//   records
+//   Header | a Door per worker | the table of regions | that of device entries | that of accessors | rings, each a
+//   RingHeader and its records
 //
 // A sender adds its ring to the receiver's segment by itself, so a message outlives its sender.
 #pragma once
@@ -9,6 +9,7 @@
 #include <array>
 
 #include <ferry/accelerator.h>
+#include <ferry/kit/hazard.hpp>
 #include <ferry/kit/neighbour.hpp>
 #include <ferry/kit/ring.hpp>
 
@@ -16,7 +17,7 @@
 
 namespace ferry::smcuda {
 
-inline constexpr std::uint32_t layout_version = 1;
+inline constexpr std::uint32_t layout_version = 2;
 
 struct Address {
     std::uint32_t version;
@@ -26,6 +27,9 @@ struct Address {
     kit::FileName segment;
     std::uint64_t ring_size;
     std::uint64_t header_address;  // in the owner, for trying CMA; 0 if it does not want CMA
+    std::uint64_t user_namespace;
+    std::uint64_t secret;  // for its FileServer; 0 if it has none
+    std::uint64_t dumpable;
 };
 
 /// `size` is stored last.
@@ -42,33 +46,45 @@ struct Arena {
 
 inline constexpr std::uint32_t most_arenas = 32;
 inline constexpr std::uint32_t most_regions = 1U << 18U;
+inline constexpr std::uint32_t most_accessors = 1U << 14U;
 
 struct alignas(128) Header {
     std::uint64_t id;
     std::atomic<std::uint32_t> closed;
     std::atomic<std::uint32_t> region_slots;  // so many have pages
     std::atomic<std::uint64_t> rings;         // claimed so far
-    // Both are written before the first region that needs them.
+    std::atomic<std::uint32_t> accessors;     // so many of the neighbours' have pages
+                                              // Both are written before the first region that needs them.
     kit::FileName heap;
     std::array<Arena, most_arenas> arenas;
+};
+
+/// What one worker is touching of the owner's regions; see accessors.hpp.
+struct alignas(128) Accessor {
+    kit::HazardWord stamp;
+    std::atomic<std::uint32_t> device_copies;
 };
 
 struct alignas(128) Door {
     std::atomic<std::uint64_t> bell;         // a bit for each 64th ring that may have news
     std::atomic<std::uint64_t> newest_ring;  // 1 + its number; each links to the one before
     std::atomic<std::uint64_t> nap;          // not 0 while the worker wants waking; differs for each sleep
+    Accessor helper;                         // for the worker's share of its neighbours' copies
 };
 
 /// `stamp` is stored last and cleared first.
 struct RegionEntry {
-    static constexpr std::uint32_t no_arena = UINT32_MAX;
-    static constexpr std::uint32_t on_device = no_arena - 1;  // and its slot has a DeviceEntry
+    // In `arena`. Without `counted`, accessors need no fence, since the region's end runs one for them.
+    static constexpr std::uint16_t counted = 0x8000;
+    static constexpr std::uint16_t no_arena = UINT16_MAX;
+    static constexpr std::uint16_t on_device = no_arena - 1;  // and its slot has a DeviceEntry
 
     std::atomic<std::uint64_t> stamp;
     std::atomic<std::uint64_t> start;  // an offset in the arena, or else an address in the owner
     std::atomic<std::uint64_t> size;
-    std::atomic<std::uint32_t> access;
-    std::atomic<std::uint32_t> arena;
+    std::atomic<std::uint16_t> access;
+    std::atomic<std::uint16_t> arena;
+    std::atomic<std::uint32_t> users;  // accesses that have counted themselves; a process that dies never subtracts
 };
 
 /// The device allocation in which a region lies.
@@ -116,6 +132,7 @@ struct Layout {
 
     static constexpr std::size_t table_size = most_regions * sizeof(RegionEntry);
     static constexpr std::size_t device_table_size = most_regions * sizeof(DeviceEntry);
+    static constexpr std::size_t accessor_table_size = most_accessors * sizeof(Accessor);
 
     static Door& door(const kit::Mapping& front, std::uint32_t worker) {
         return front.at<Door>(sizeof(Header))[worker];
@@ -124,8 +141,11 @@ struct Layout {
         return {slot.data() + sizeof(RingHeader), ring_size};
     }
     [[nodiscard]] std::uint64_t device_table_offset() const { return front_size + table_size; }
+    [[nodiscard]] std::uint64_t accessor_offset(std::uint32_t index) const {
+        return device_table_offset() + device_table_size + index * sizeof(Accessor);
+    }
     [[nodiscard]] std::uint64_t ring_offset(std::uint64_t ring) const {
-        return device_table_offset() + device_table_size + ring * slot_size;
+        return accessor_offset(most_accessors) + ring * slot_size;
     }
 
     std::size_t front_size;  // also the offset of the table

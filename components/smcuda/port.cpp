@@ -5,8 +5,8 @@
 namespace ferry::smcuda {
 
 Port::Port(const Segment& segment, std::uint32_t worker, const ferry_btl_upcalls& upcalls, const Tuning& tuning,
-           Imports& imports)
-    : sender_{segment, worker, {segment.address().id, worker}, tuning.share_from, {segment.scope(), imports}},
+           Imports& imports, kit::PeriodicThread& sweeper)
+    : sender_{segment, worker, {segment.address().id, worker}, tuning.share_from, {segment.scope(), imports, sweeper}},
       receiver_{segment, worker, upcalls, sender_.socket, tuning.expects_answers},
       upcalls_{upcalls} {
     poller_.watch(sender_.socket.descriptor(), &sender_);
@@ -23,7 +23,7 @@ Endpoint& Port::connect(Remote& remote, std::uint32_t worker, void* link) {
         timer_.emplace().set(between_looks);
         poller_.watch(timer_->descriptor(), &timer_);
     }
-    Endpoint& endpoint = *live_.emplace_back(&endpoints_.emplace_back(sender_, remote, worker, link));
+    Endpoint& endpoint = *live_.emplace_back(&endpoints_.emplace_back(sender_, receiver_, remote, worker, link));
     receiver_.pair(link, endpoint);
     return endpoint;
 }

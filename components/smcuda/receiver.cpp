@@ -1,7 +1,5 @@
 #include "receiver.hpp"
 
-#include <linux/membarrier.h>
-
 namespace ferry::smcuda {
 namespace {
 
@@ -44,10 +42,19 @@ int Receiver::read(Inlet& inlet) noexcept {
 
 int Receiver::read_all(Inlet& inlet) {
     int events = 0;
-    while (const int count = read(inlet)) {
-        events += count;
+    // Its handlers may pause it again.
+    for (int count = 1; count != 0; events += count) {
+        inlet.reader.pause(false);
+        count = read(inlet);
     }
     return events;
+}
+
+void Receiver::pause(void* link, bool paused) {
+    if (const auto inlet = std::ranges::find(inlets_, link, &Inlet::link); inlet != inlets_.end()) {
+        inlet->reader.pause(paused);
+        door_.bell |= bell_bit(inlet->number);
+    }
 }
 
 int Receiver::answer_bell() noexcept {
@@ -118,6 +125,10 @@ int Receiver::admit(kit::Mapping slot, std::uint64_t number) {
     }
     const int events = read_all(inlet);
     upcalls_.failed(link, static_cast<int>(ring.sender_closed), "its process has ended");
+    // With no endpoint, nothing else will notice the sender's end.
+    if (inlet.way_back == nullptr) {
+        release(inlet);
+    }
     return events + 1;
 }
 
@@ -151,11 +162,11 @@ int Receiver::retry_admission() {
     return events + turn_away(*header.at<RingHeader>());
 }
 
-void Receiver::release(Inlet& inlet) {
-    // It is left in the lists, reading as empty, since a caller may be walking them.
-    inlet.slot.discard();
+void Receiver::release(const Inlet& inlet) {
     segment_.release_ring(inlet.number);
-    inlet.recent = 0;
+    std::erase(hot_, &inlet);
+    std::erase(by_bell_bit_.at(inlet.number % by_bell_bit_.size()), &inlet);
+    inlets_.remove_if([&](const Inlet& each) { return &each == &inlet; });
 }
 
 void Receiver::heat(Inlet& inlet) {
@@ -177,11 +188,7 @@ void Receiver::cool(bool all) {
     for (Inlet* inlet : quiet) {
         inlet->header().polled = 0;
     }
-    if (syscall(SYS_membarrier, MEMBARRIER_CMD_GLOBAL_EXPEDITED, 0, 0) != 0) {
-        // Denied since the start. No store stays in a processor's buffer for this long.
-        barriers_work_ = false;
-        usleep(1000);
-    }
+    barriers_work_ = kit::fence_other_threads(MEMBARRIER_CMD_GLOBAL_EXPEDITED);
     for (Inlet* inlet : quiet) {
         inlet->hot = false;
         inlet->recent = 0;
@@ -219,7 +226,8 @@ bool Receiver::prepare_to_sleep() {
 
 int Receiver::read_last_of(std::uint64_t sender_id, bool has_ended) {
     int events = admit_new_rings();
-    for (Inlet& inlet : inlets_) {
+    for (auto next = inlets_.begin(); next != inlets_.end();) {
+        Inlet& inlet = *next++;
         events += inlet.sender_id == sender_id ? read_all(inlet) : 0;
         if (inlet.sender_id == sender_id && has_ended) {
             release(inlet);

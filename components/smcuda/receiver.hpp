@@ -2,7 +2,7 @@
 // but write. The others' senders ring the door's bell, so an idle poll does not grow with the number of peers.
 #pragma once
 
-#include <deque>
+#include <list>
 #include <optional>
 #include <unordered_map>
 
@@ -46,6 +46,7 @@ public:
     /// Tells of the endpoint that leads back over a link.
     void pair(void* link, Endpoint& way_back) { ways_back_[link] = &way_back; }
 
+    void pause(void* link, bool paused);
     /// Every few milliseconds.
     int check();
     /// Asks senders to wake this worker; false if there is work already.
@@ -93,7 +94,7 @@ private:
     int admit(kit::Mapping slot, std::uint64_t number);
     int turn_away(RingHeader& ring);
     int retry_admission();
-    void release(Inlet& inlet);
+    void release(const Inlet& inlet);
     void heat(Inlet& inlet);
     void cool(bool all);
 
@@ -103,7 +104,7 @@ private:
     const ferry_btl_upcalls& upcalls_;
     const Segment& segment_;
     const WakeSocket& socket_;
-    std::deque<Inlet> inlets_;
+    std::list<Inlet> inlets_;
     std::unordered_map<void*, Endpoint*> ways_back_;
     std::array<std::vector<Inlet*>, 64> by_bell_bit_;
     std::uint64_t next_to_admit_ = 0;  // as in Door::newest_ring

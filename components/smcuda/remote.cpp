@@ -7,9 +7,9 @@ namespace ferry::smcuda {
 Remote::Remote(const Segment& own, const Address& address)
     : address_{address},
       layout_{address},
-      process_{own.address().process, address.process, address.segment},
+      process_{own.address(), address, own.peer_timeout()},
       cross_memory_{process_, own.scope()},
-      front_{process_.open_file(address.segment).get(), 0, layout_.front_size} {
+      front_{process_.open_segment().get(), 0, layout_.front_size} {
     if (header().id != address.id) {
         throw Error{FERRY_ERR_PEER_FAILED, "it has destroyed its context"};
     }
@@ -28,17 +28,22 @@ void Remote::release_after_end() {
     released_ = --endpoints_ == 0;
     if (released_) {
         process_.stop_watching();
-        front_.discard();
-        table_.discard();
-        device_table_.discard();
-        for (const MappedArena& arena : arenas_) {
-            arena.mapping.discard();
+        known_slots_ = 0;
+        front_ = {};
+        table_ = {};
+        device_table_ = {};
+        for (MappedArena& arena : arenas_) {
+            if (keeps_heap_addresses_) {
+                arena.mapping.discard();
+            } else {
+                arena.mapping = {};
+            }
         }
     }
 }
 
 Remote::Ring Remote::claim_ring() const {
-    const kit::Descriptor file = process_.open_file(address_.segment);
+    const kit::Descriptor file = process_.open_segment();
     const std::uint64_t number = header().rings++;
     kit::reserve_shared(file.get(), layout_.ring_offset(number), layout_.slot_size);
     // Populated, or the first lap would take a fault for every page.
@@ -49,6 +54,30 @@ ferry_status Remote::no_such_region() const noexcept {
     return closed() ? kit::fail(FERRY_ERR_PEER_FAILED, "it has destroyed its context") : FERRY_ERR_BAD_KEY;
 }
 
+ferry_status Remote::locate(const RegionEntry& entry, const ferry_btl_key& key, std::uint64_t offset,
+                            std::uint64_t size, std::uint32_t right, Place& place) noexcept {
+    if (entry.stamp != key.stamp || key.stamp == 0) {
+        return no_such_region();
+    }
+    const std::uint32_t arena = entry.arena & ~unsigned{RegionEntry::counted};
+    place = {nullptr, entry.start + offset};
+    const ferry_status status = kit::check_access(entry.size, entry.access, offset, size, right);
+    if (entry.stamp != key.stamp) {
+        return no_such_region();
+    }
+    if (status != FERRY_DONE || arena >= most_arenas) {
+        return status;
+    }
+    const MappedArena& mapped = arenas_[arena];
+    if (place.address + size >= mapped.end.load(std::memory_order_acquire)) {
+        if (const ferry_status mapping = map_arena(arena, place.address + size); mapping < 0) {
+            return mapping;
+        }
+    }
+    place.mapped = mapped.mapping.data() + place.address;
+    return FERRY_DONE;
+}
+
 ferry_status Remote::learn_slot(std::uint32_t slot) noexcept {
     return kit::guard([&] {
         const std::scoped_lock lock{mutex_};
@@ -57,8 +86,7 @@ ferry_status Remote::learn_slot(std::uint32_t slot) noexcept {
             return no_such_region();
         }
         if (!table_) {
-            table_ = {process_.open_file(address_.segment).get(), layout_.front_size, Layout::table_size,
-                      MAP_NORESERVE};
+            table_ = {process_.open_segment().get(), layout_.front_size, Layout::table_size, MAP_NORESERVE};
         }
         known_slots_ = slots;
         return FERRY_DONE;
@@ -72,8 +100,8 @@ ferry_status Remote::read_device_entry(const ferry_btl_key& key, DeviceEntry& en
     }
     const std::scoped_lock lock{mutex_};
     if (!device_table_) {
-        device_table_ = {process_.open_file(address_.segment).get(), layout_.device_table_offset(),
-                         Layout::device_table_size, MAP_NORESERVE};
+        device_table_ = {process_.open_segment().get(), layout_.device_table_offset(), Layout::device_table_size,
+                         MAP_NORESERVE};
     }
     entry = device_table_.at<DeviceEntry>()[key.slot];
     std::atomic_thread_fence(std::memory_order_acquire);
@@ -105,7 +133,7 @@ ferry_status Remote::map_arena(std::uint32_t arena, std::uint64_t needed) noexce
         MappedArena& mapped = arenas_.at(arena);
         if (!mapped.mapping) {
             const Arena& where = header().arenas.at(arena);
-            mapped.mapping = {process_.open_file(header().heap).get(), where.file_offset, where.size, MAP_NORESERVE};
+            mapped.mapping = {process_.open_heap(header().heap).get(), where.file_offset, where.size, MAP_NORESERVE};
             mapped.end = where.size + 1;
         }
         return needed < mapped.end ? FERRY_DONE

@@ -2,7 +2,9 @@
 
 #include <mutex>
 
+#include "accessors.hpp"
 #include "cross_memory.hpp"
+#include "peer_process.hpp"
 #include "segment.hpp"
 
 namespace ferry::smcuda {
@@ -26,10 +28,12 @@ public:
 
     [[nodiscard]] const Address& address() const { return address_; }
     [[nodiscard]] const Layout& layout() const { return layout_; }
-    [[nodiscard]] const kit::Neighbour& process() const { return process_; }
+    [[nodiscard]] const PeerProcess& process() const { return process_; }
     [[nodiscard]] CrossMemory& cross_memory() { return cross_memory_; }
     [[nodiscard]] Door& door(std::uint32_t worker) const { return Layout::door(front_, worker); }
     [[nodiscard]] bool closed() const { return header().closed != 0; }
+    /// For a direct pointer, which must stay harmless after the neighbour's end.
+    void keep_heap_addresses() { keeps_heap_addresses_ = true; }
 
     /// Counts an endpoint. Throws if the context is known to have ended.
     void retain();
@@ -39,39 +43,42 @@ public:
     /// Adds a ring to its segment.
     [[nodiscard]] Ring claim_ring() const;
 
-    /// Checks an access against the owner's own table, whatever the key claims.
-    [[gnu::always_inline]] ferry_status locate(const ferry_btl_key& key, std::uint64_t offset, std::uint64_t size,
-                                               std::uint32_t right, Place& place) noexcept {
+    [[nodiscard]] ClaimedAccessor claim_accessor() const { return {process_.open_segment(), layout_, header()}; }
+
+    /// For an access that has stored its hazard, but has run no fence. Null unless that is enough, the access is
+    /// allowed and the heap is mapped; locate() then says more.
+    [[nodiscard, gnu::always_inline]] std::byte* find_on_heap(const ferry_btl_key& key, std::uint64_t offset,
+                                                              std::uint64_t size, std::uint32_t right) const noexcept {
         if (key.slot >= known_slots_.load(std::memory_order_acquire)) [[unlikely]] {
-            if (const ferry_status status = learn_slot(key.slot); status < 0) {
-                return status;
-            }
+            return nullptr;
         }
         const RegionEntry& entry = table_.at<RegionEntry>()[key.slot];
         if (entry.stamp.load(std::memory_order_acquire) != key.stamp || key.stamp == 0) [[unlikely]] {
-            return no_such_region();
+            return nullptr;
         }
         const std::uint32_t arena = entry.arena.load(std::memory_order_acquire);
-        place = {nullptr, entry.start.load(std::memory_order_acquire) + offset};
-        const ferry_status status =
+        const std::uint64_t start = entry.start.load(std::memory_order_acquire) + offset;
+        // A counted region may have made way for another meanwhile, so the stamp is read again.
+        if (arena >= most_arenas ||
             kit::check_access(entry.size.load(std::memory_order_acquire), entry.access.load(std::memory_order_acquire),
-                              offset, size, right);
-        if (entry.stamp.load(std::memory_order_relaxed) != key.stamp) [[unlikely]] {
-            return no_such_region();
+                              offset, size, right) != FERRY_DONE ||
+            entry.stamp.load(std::memory_order_relaxed) != key.stamp ||
+            start + size >= arenas_[arena].end.load(std::memory_order_acquire)) [[unlikely]] {
+            return nullptr;
         }
-        if (status != FERRY_DONE || arena >= most_arenas) [[unlikely]] {
-            return status;
-        }
-
-        const MappedArena& mapped = arenas_[arena];
-        if (place.address + size >= mapped.end.load(std::memory_order_acquire)) [[unlikely]] {
-            if (const ferry_status mapping = map_arena(arena, place.address + size); mapping < 0) {
-                return mapping;
-            }
-        }
-        place.mapped = mapped.mapping.data() + place.address;
-        return FERRY_DONE;
+        return arenas_[arena].mapping.data() + start;
     }
+
+    /// The entry in the owner's table that a key names.
+    ferry_status find_entry(const ferry_btl_key& key, RegionEntry*& entry) noexcept {
+        const ferry_status status =
+            key.slot < known_slots_.load(std::memory_order_acquire) ? FERRY_DONE : learn_slot(key.slot);
+        entry = status < 0 ? nullptr : table_.at<RegionEntry>() + key.slot;
+        return status;
+    }
+    /// Checks an access against that entry, whatever the key claims.
+    ferry_status locate(const RegionEntry& entry, const ferry_btl_key& key, std::uint64_t offset, std::uint64_t size,
+                        std::uint32_t right, Place& place) noexcept;
 
     /// Where memory of its heap lies here; null for other memory.
     [[nodiscard]] std::byte* mapping_of(std::uint64_t address, std::uint64_t size) noexcept;
@@ -97,13 +104,14 @@ private:
     std::array<MappedArena, most_arenas> arenas_;
     Address address_;
     Layout layout_;
-    kit::Neighbour process_;
+    PeerProcess process_;
     CrossMemory cross_memory_;
     kit::Mapping front_;
     kit::Mapping device_table_;
     std::mutex mutex_;
     std::size_t endpoints_ = 0;
     bool released_ = false;
+    std::atomic<bool> keeps_heap_addresses_{false};
 };
 
 }  // namespace ferry::smcuda

@@ -1,13 +1,16 @@
 #include "segment.hpp"
 
-#include <linux/membarrier.h>
+#include <sys/prctl.h>
 
 #include <ferry/kit/shared_file.hpp>
+
+#include "accessors.hpp"
 
 namespace ferry::smcuda {
 
 Segment::Segment(const ferry_btl_setup& setup, std::size_t ring_size, bool offers_cma)
     : scope_{setup.scope},
+      peer_timeout_{setup.peer_timeout_ns},
       file_{kit::create_shared_file("ferry-smcuda")},
       address_{layout_version,
                setup.workers,
@@ -15,9 +18,12 @@ Segment::Segment(const ferry_btl_setup& setup, std::size_t ring_size, bool offer
                kit::ProcessName::own(),
                kit::FileName::of(file_.get()),
                ring_size,
-               0},
+               0,
+               kit::namespace_of("/proc/self/ns/user"),
+               0,
+               prctl(PR_GET_DUMPABLE) == 1 ? 1U : 0U},
       layout_{address_},
-      has_barriers_{syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED, 0, 0) == 0} {
+      has_barriers_{kit::membarrier(MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED)} {
     if (address_.process.pid_namespace == 0) {
         throw Error{FERRY_ERR_UNSUPPORTED, "it needs /proc to be mounted"};
     }
@@ -25,6 +31,11 @@ Segment::Segment(const ferry_btl_setup& setup, std::size_t ring_size, bool offer
     front_ = {file_.get(), 0, layout_.front_size};
     header().id = address_.id;
     address_.header_address = offers_cma ? reinterpret_cast<std::uintptr_t>(front_.data()) : 0;
+    // After the registration for barriers, which is quick only while the process has one thread.
+    if (kit::guard([&] { address_.secret = server_.emplace(address_.id, file_.get()).secret(); }) < 0) {
+        scope_.note(std::string{"neighbours in other containers cannot share memory with this process: "} +
+                    kit::host().last_error());
+    }
 }
 
 kit::Mapping Segment::map_slot(std::uint64_t ring, std::size_t size) const {
@@ -53,17 +64,21 @@ void Segment::publish(const ferry_btl_region& region) {
         throw Error{FERRY_ERR_RESOURCE, "smcuda's table of regions is full"};
     }
     if (!table_) {
+        accessors_ = {file_.get(), layout_.accessor_offset(0), Layout::accessor_table_size, MAP_NORESERVE};
         table_ = {file_.get(), layout_.front_size, Layout::table_size, MAP_NORESERVE};
     }
     if (const std::uint32_t reserved = header().region_slots; key.slot >= reserved) {
         const std::uint64_t size = kit::round_up((key.slot + 1) * sizeof(RegionEntry), kit::page_size());
         kit::reserve_shared(file_.get(), layout_.front_size + reserved * sizeof(RegionEntry),
                             size - reserved * sizeof(RegionEntry));
-        header().region_slots = static_cast<std::uint32_t>(size / sizeof(RegionEntry));
+        header().region_slots = slots_ = static_cast<std::uint32_t>(size / sizeof(RegionEntry));
     }
     if (on_heap && header().arenas.at(region.arena).size == 0) {
         if (header().heap.inode == 0) {
             header().heap = kit::FileName::of(region.file);
+            if (server_) {
+                server_->offer_heap(region.file);
+            }
         }
         Arena& arena = header().arenas.at(region.arena);
         arena.file_offset = region.arena_offset;
@@ -78,11 +93,37 @@ void Segment::publish(const ferry_btl_region& region) {
     entry.start.store(on_heap ? region.offset : key.address, std::memory_order_release);
     entry.size.store(key.size, std::memory_order_release);
     entry.access.store(key.access, std::memory_order_release);
-    entry.arena.store(on_heap     ? region.arena
+    const std::uint32_t counted = kit::is_brief(key) || !has_barriers_ ? RegionEntry::counted : 0;
+    entry.arena.store(on_heap     ? static_cast<std::uint16_t>(region.arena | counted)
                       : on_device ? RegionEntry::on_device
                                   : RegionEntry::no_arena,
                       std::memory_order_release);
     entry.stamp.store(key.stamp, std::memory_order_release);
+}
+
+void Segment::withdraw(const ferry_btl_key& key) const {
+    RegionEntry& entry = table_.at<RegionEntry>()[key.slot];
+    entry.stamp = 0;
+    const bool counted = (entry.arena & RegionEntry::counted) != 0;
+    if (counted && entry.users == 0) {
+        return;
+    }
+    const std::uint32_t claimed = std::min(header().accessors.load(), most_accessors);
+    if (!counted && claimed != 0) {
+        kit::fence_other_threads(MEMBARRIER_CMD_GLOBAL_EXPEDITED);
+    }
+    // The hazard first, since a copy between devices is counted before its hazard is cleared.
+    const auto touches = [&](const Accessor& accessor) {
+        return accessor.stamp == key.stamp ||
+               (key.memory_kind == FERRY_MEMORY_DEVICE && accessor.device_copies != 0 && entry.users != 0);
+    };
+    for (std::uint32_t index = 0; index < claimed; ++index) {
+        kit::wait_while(
+            [&] { return touches(accessors_.at<Accessor>()[index]) && is_claimed(file_.get(), layout_, index); });
+    }
+    for (std::uint32_t worker = 0; worker < address_.workers; ++worker) {
+        kit::wait_while([&] { return touches(door(worker).helper); });
+    }
 }
 
 void Segment::publish_allocation(const ferry_btl_key& key) {

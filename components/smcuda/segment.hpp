@@ -1,7 +1,10 @@
 #pragma once
 
+#include <optional>
+
 #include <ferry/kit/btl.hpp>
 
+#include "file_server.hpp"
 #include "layout.hpp"
 
 namespace ferry::smcuda {
@@ -16,6 +19,7 @@ public:
     [[nodiscard]] Header& header() const { return *front_.at<Header>(); }
     [[nodiscard]] Door& door(std::uint32_t worker) const { return Layout::door(front_, worker); }
     [[nodiscard]] kit::Scope scope() const { return scope_; }
+    [[nodiscard]] std::chrono::nanoseconds peer_timeout() const { return peer_timeout_; }
     /// Whether this process both obeys and may issue the barriers of Receiver.
     [[nodiscard]] bool has_barriers() const { return has_barriers_; }
 
@@ -28,23 +32,33 @@ public:
     /// Whether the memory lies in an arena of the heap that neighbours can map.
     [[nodiscard]] bool shows(const void* memory, std::uint64_t size) const;
 
-    // The host makes these two calls one at a time.
+    /// Null if no region has had that slot.
+    [[nodiscard]] RegionEntry* entry(std::uint32_t slot) const {
+        return slot < slots_.load(std::memory_order_acquire) ? table_.at<RegionEntry>() + slot : nullptr;
+    }
+
+    /// The host makes these calls one at a time.
     void publish(const ferry_btl_region& region);
-    void withdraw(const ferry_btl_key& key) const { table_.at<RegionEntry>()[key.slot].stamp = 0; }
+    /// Returns when no neighbour is touching the region.
+    void withdraw(const ferry_btl_key& key) const;
 
 private:
     [[nodiscard]] kit::Mapping map_slot(std::uint64_t ring, std::size_t size) const;
     void publish_allocation(const ferry_btl_key& key);
 
     kit::Scope scope_;
+    std::chrono::nanoseconds peer_timeout_;
     kit::Descriptor file_;
     Address address_;
     Layout layout_;
     kit::Mapping front_;
     kit::Mapping table_;
+    std::atomic<std::uint32_t> slots_{0};  // in it
+    kit::Mapping accessors_;
     kit::Mapping device_table_;
     std::vector<bool> device_pages_;  // which of its pages are reserved
     bool has_barriers_;
+    std::optional<FileServer> server_;
 };
 
 }  // namespace ferry::smcuda

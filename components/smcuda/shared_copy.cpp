@@ -4,6 +4,8 @@
 #include <chrono>
 #include <utility>
 
+#include <ferry/kit/memcheck.hpp>
+
 #include "remote.hpp"
 
 namespace ferry::smcuda {
@@ -27,7 +29,7 @@ bool claim(CopyOffer& offer) {
 
 }  // namespace
 
-bool help(CopyOffer& offer, const Segment& own, Remote& initiator) {
+bool help(CopyOffer& offer, const Segment& own, std::uint32_t worker, Remote& initiator) {
     if ((!offer.between_heaps && !initiator.cross_memory().allowed()) || offer.help_failed != 0 || !claim(offer)) {
         return false;
     }
@@ -36,12 +38,18 @@ bool help(CopyOffer& offer, const Segment& own, Remote& initiator) {
     const Direction direction = offer.direction == Direction::to_peer ? Direction::from_peer : Direction::to_peer;
     const std::uint64_t theirs = offer.at_initiator + start;
     auto* const ours = reinterpret_cast<std::byte*>(offer.at_target + start);
-    ferry_status status = FERRY_DONE;
-    if (std::byte* const mapped =
-            offer.between_heaps && own.shows(ours, size) ? initiator.mapping_of(theirs, size) : nullptr) {
-        copy_mapped(direction, mapped, ours, size);
-    } else {
-        status = kit::guard([&] { return initiator.cross_memory().copy(direction, theirs, ours, size); });
+    ferry_status status = FERRY_ERR_BAD_KEY;
+    // The initiator's own hazard may be gone before this piece is done.
+    if (RegionEntry* const entry = own.entry(offer.slot)) {
+        const CountedAccess counted{own.door(worker).helper, *entry, offer.stamp};
+        std::byte* const mapped =
+            offer.between_heaps && own.shows(ours, size) ? initiator.mapping_of(theirs, size) : nullptr;
+        if (entry->stamp == offer.stamp && mapped != nullptr) {
+            copy_mapped(direction, mapped, ours, size);
+            status = FERRY_DONE;
+        } else if (entry->stamp == offer.stamp) {
+            status = kit::guard([&] { return initiator.cross_memory().copy(direction, theirs, ours, size); });
+        }
     }
     if (status != FERRY_DONE) {
         offer.help_failed = 1;
@@ -58,18 +66,20 @@ bool SharedCopy::is_worthwhile(std::uint64_t size) {
     return to_skip_ == 0 || size >= largest_piece;
 }
 
-void SharedCopy::publish(CopyOffer& offer, Direction direction, std::uint64_t remote, std::byte* mapped, void* local,
-                         std::uint64_t size) {
+void SharedCopy::publish(CopyOffer& offer, Direction direction, std::uint64_t remote, std::byte* mapped,
+                         const ferry_btl_access& access) {
     mapped_ = mapped;
     offer.between_heaps.store(mapped != nullptr, std::memory_order_relaxed);
     offer_ = &offer;
     offer.direction = direction_ = direction;
     offer.at_target = remote_ = remote;
-    offer.at_initiator = reinterpret_cast<std::uintptr_t>(local_ = static_cast<std::byte*>(local));
-    offer.size = size_ = size;
+    offer.at_initiator = reinterpret_cast<std::uintptr_t>(local_ = static_cast<std::byte*>(access.local));
+    offer.size = size_ = access.size;
+    offer.stamp = access.key->stamp;
+    offer.slot = access.key->slot;
     offer.helped.store(0, std::memory_order_relaxed);
     offer.help_failed.store(0, std::memory_order_relaxed);
-    offer.unclaimed.store(pieces_in(size) - 1, std::memory_order_release);
+    offer.unclaimed.store(pieces_in(size_) - 1, std::memory_order_release);
 }
 
 void SharedCopy::work() {
@@ -96,7 +106,10 @@ void SharedCopy::work() {
 
 // After any failure the rest is tried alone, which either mends it or gives the reason.
 ferry_status SharedCopy::finish() {
-    const bool complete = !failed_ && !awaits_helper() && offer_->help_failed == 0;
+    const bool complete = is_complete();
+    if (complete && direction_ == Direction::from_peer) {
+        kit::mark_defined(local_, size_);
+    }
     offer_ = nullptr;
     if (std::exchange(given_up_, false) && !complete) {
         return kit::fail(FERRY_ERR_PEER_FAILED, "the peer, or the connection to it, ended in mid-copy");

@@ -20,6 +20,8 @@ struct alignas(128) CopyOffer {
     std::uint64_t at_initiator;
     std::uint64_t at_target;
     std::uint64_t size;
+    std::uint64_t stamp;  // of the target's region
+    std::uint32_t slot;
     std::atomic<bool> between_heaps;
 };
 
@@ -32,7 +34,7 @@ class Remote;
 class Segment;
 
 /// The target's part. It takes one piece at most, so that a poll stays short, and says whether it did.
-bool help(CopyOffer& offer, const Segment& own, Remote& initiator);
+bool help(CopyOffer& offer, const Segment& own, std::uint32_t worker, Remote& initiator);
 
 /// The initiator's part: one copy at a time.
 class SharedCopy {
@@ -50,14 +52,21 @@ public:
     bool is_worthwhile(std::uint64_t size);
     /// `mapped` is where `remote` lies here, for a copy between heaps; otherwise null.
     void publish(CopyOffer& offer, CrossMemory::Direction direction, std::uint64_t remote, std::byte* mapped,
-                 void* local, std::uint64_t size);
+                 const ferry_btl_access& access);
     /// Copies the pieces that the target leaves, and gives it a moment to finish its own.
     void work();
 
     [[nodiscard]] bool under_way() const { return offer_ != nullptr; }
     [[nodiscard]] bool awaits_helper() const { return offer_->helped.load() < left_to_helper_; }
+    /// Whether all has been copied, so that finish() will touch nothing.
+    [[nodiscard]] bool is_complete() const { return !failed_ && !awaits_helper() && offer_->help_failed == 0; }
     /// Once the helper is done, or gone. Answers as CrossMemory::copy().
     ferry_status finish();
+    /// In place of that, if the region has ended.
+    void cancel() {
+        offer_ = nullptr;
+        given_up_ = false;
+    }
     /// Lets go of the local memory, though not all may have been copied.
     void give_up() { given_up_ = true; }
 

@@ -14,5 +14,6 @@ lib_ferry_mca_btl_verbs_la_SOURCES = \
 	%D%/path.hpp \
 	%D%/port.cpp %D%/port.hpp \
 	%D%/queues.cpp %D%/queues.hpp \
-	%D%/switchboard.cpp %D%/switchboard.hpp
+	%D%/switchboard.cpp %D%/switchboard.hpp \
+	%D%/windows.cpp %D%/windows.hpp
 endif

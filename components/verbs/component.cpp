@@ -1,9 +1,12 @@
 // verbs: InfiniBand and RoCE, on reliable queue pairs.
+#include <variant>
+
 #include <ferry/kit/btl.hpp>
 
 #include "key.hpp"
 #include "parameters.hpp"
 #include "port.hpp"
+#include "windows.hpp"
 
 namespace ferry::verbs {
 namespace {
@@ -20,6 +23,7 @@ public:
 
     static constexpr kit::About about{"verbs", "0.1.0", "InfiniBand and RoCE through libibverbs", parameters::all};
     static constexpr ferry_btl_reach reach = FERRY_BTL_NETWORK;
+    static constexpr bool binds_windows = true;
     // A write completes when the peer's NIC has it, which is before it is in memory.
     static constexpr ferry_btl_capabilities capabilities = kit::Capabilities{
         .flags = {FERRY_BTL_SEND, FERRY_BTL_PUT, FERRY_BTL_GET, FERRY_BTL_ATOMICS, FERRY_BTL_FETCHING_ATOMICS},
@@ -38,6 +42,7 @@ public:
           capabilities_{lowered(*setup.capabilities)},
           queues_{make_queues(setup.workers)},
           switchboard_{setup, device_, queues_},
+          windows_{device_, switchboard_.identity()},
           address_{wire_version, switchboard_.identity(), std::hash<std::string>{}(device_.name()), device_.gids()} {}
 
     static void open(const ferry_btl_setup& setup) {
@@ -82,21 +87,45 @@ public:
         const ferry_btl_key& key = *region.key;
         KeyData data{};
         if (key.size != 0) {
-            Owned<ibv_mr> pinned = device_.pin(reinterpret_cast<void*>(key.address), key.size, access_of(key));
-            data = {pinned->rkey, pinned->lkey, 0};
+            Region made = open_region(region, data);
             const std::scoped_lock lock{mutex_};
-            regions_.emplace(key.stamp, std::move(pinned));
+            regions_.emplace(key.stamp, std::move(made));
         }
         data.seal = data.seal_for(key);
         std::memcpy(key_data, &data, sizeof data);
     }
 
     void deregister_memory(const ferry_btl_key& key, const void*) {
-        const std::scoped_lock lock{mutex_};
-        regions_.erase(key.stamp);
+        std::unique_lock lock{mutex_};
+        const auto ending = regions_.extract(key.stamp);
+        lock.unlock();
+        if (auto* const window = ending ? std::get_if<Windows::Window>(&ending.mapped()) : nullptr) {
+            windows_.unbind(std::move(*window));
+        }
     }
 
 private:
+    using Region = std::variant<Owned<ibv_mr>, Windows::Window>;
+
+    Region open_region(const ferry_btl_region& region, KeyData& data) {
+        const ferry_btl_key& key = *region.key;
+        const unsigned access = access_of(key);
+        if (region.parent != nullptr) {
+            std::unique_lock lock{mutex_};
+            ibv_mr& parent = *std::get<Owned<ibv_mr>>(regions_.at(region.parent->stamp));
+            lock.unlock();
+            if (auto window =
+                    windows_.bind(parent, key.address, key.size, access & ~unsigned{IBV_ACCESS_LOCAL_WRITE})) {
+                data = {window->native->rkey, parent.lkey, 0};
+                return std::move(*window);
+            }
+        }
+        const bool may_be_parent = windows_.are_offered() && (key.access & FERRY_ACCESS_ALL) == 0;
+        Owned<ibv_mr> pinned = device_.pin(reinterpret_cast<void*>(key.address), key.size,
+                                           access | (may_be_parent ? unsigned{IBV_ACCESS_MW_BIND} : 0U));
+        data = {pinned->rkey, pinned->lkey, 0};
+        return pinned;
+    }
     [[nodiscard]] bool has_atomics() const { return device_.limits().atomic_cap != IBV_ATOMIC_NONE; }
 
     static std::uint32_t buffer_size(std::uint64_t max_send_size) {
@@ -141,9 +170,10 @@ private:
     ferry_btl_capabilities capabilities_;
     std::deque<Queues> queues_;  // one for each worker
     Switchboard switchboard_;
+    Windows windows_;
     Address address_;
     std::mutex mutex_;
-    std::unordered_map<std::uint64_t, Owned<ibv_mr>> regions_;  // by stamp
+    std::unordered_map<std::uint64_t, Region> regions_;  // by stamp
 };
 
 }  // namespace

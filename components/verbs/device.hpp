@@ -16,6 +16,7 @@ struct Destroy {
     }
     void operator()(ibv_pd* object) const { ibv_dealloc_pd(object); }
     void operator()(ibv_mr* object) const { ibv_dereg_mr(object); }
+    void operator()(ibv_mw* object) const { ibv_dealloc_mw(object); }
     void operator()(ibv_comp_channel* object) const {
         kit::set_own_descriptor(object->fd, false);
         ibv_destroy_comp_channel(object);

@@ -2,6 +2,7 @@
 // ferry adds puts, gets and atomics, and cuts long messages into pieces.
 #include <poll.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <list>
@@ -54,10 +55,12 @@ struct Endpoint {
         packet.tag = tag;
         ::send(socket.get(), &packet, sizeof packet.tag + size, MSG_NOSIGNAL);
     }
+    void pause(bool on) { paused = on; }
 
     kit::Descriptor socket;
     void* link;
     bool blocked = false;
+    bool paused = false;
     bool ended = false;
     Packet packet{};
 };
@@ -124,7 +127,9 @@ private:
         admit_callers();
         int events = 0;
         for (Caller& caller : callers_) {
-            for (int taken = 0; taken < most_from_each && receive_one(caller); ++taken) {
+            const auto back = std::ranges::find(endpoints_, caller.link, &Endpoint::link);
+            const auto paused = [&] { return back != endpoints_.end() && back->paused && !back->ended; };
+            for (int taken = 0; taken < most_from_each && !paused() && receive_one(caller); ++taken) {
                 ++events;
             }
         }

@@ -1,6 +1,7 @@
 #include "transport.hpp"
 
 #include <algorithm>
+#include <array>
 #include <stdexcept>
 #include <utility>
 
@@ -30,10 +31,12 @@ Transport::Transport(mca_btl_base_module_t& module, const ferry_bootstrap& job) 
     ferry_context_options options{};
     options.struct_size = sizeof options;
     options.bootstrap = &job;
-    // An answer has to pass through ob1 twice, and by then the peer has taken the line back.
-    const ferry_setting slow_answers{"btl_smcuda_expect_answers", "false"};
-    options.settings = &slow_answers;
-    options.setting_count = 1;
+    const std::array settings{// An answer has to pass through ob1 twice, and by then the peer has taken the line back.
+                              ferry_setting{"btl_smcuda_expect_answers", "false"},
+                              // Buffers are the host's, so no lease need be examined.
+                              ferry_setting{"accelerator", "^cuda"}};
+    options.settings = settings.data();
+    options.setting_count = settings.size();
     ferry_context* context = nullptr;
     check(ferry_context_create(&options, &context));
     context_.reset(context);

@@ -1,6 +1,7 @@
 #include "api/context.hpp"
 
 #include "emulation/mailboxes.hpp"
+#include "memory/atomic_claims.hpp"
 #include "support/at_exit.hpp"
 #include "support/packing.hpp"
 #include "support/process_wide.hpp"
@@ -37,22 +38,58 @@ ferry_context::ferry_context(const ferry_context_options& options) : log_{option
     }
 }
 
+// Networks are slow to open, so a job on one node first tries without them.
 void ferry_context::start(const ferry_context_options& options, const mca::Inputs& inputs) {
+    bootstrap::Job layout = job();
+    if (!open(options, inputs, layout)) {
+        log_.note("some ranks of this node cannot share memory, so the networks are opened too");
+        tear_down();
+        layout.needs_network = true;
+        open(options, inputs, layout);
+    }
+    judge_crowding();
+    fork_watch_.emplace(*this);
+}
+
+// False if networks were left closed, and turn out to be needed.
+bool ferry_context::open(const ferry_context_options& options, const mca::Inputs& inputs,
+                         const bootstrap::Job& layout) {
     log_.hold_warnings();
     // A rank that fails still takes part in the exchange, so that the others learn why.
     std::optional<Error> failure;
-    if (const ferry_status status = support::guard([&] { set_up(options, inputs); }); status < 0) {
+    if (const ferry_status status = support::guard([&] { set_up(options, inputs, layout); }); status < 0) {
         failure.emplace(status, support::last_error());
     }
-    if (job().size > 1 && bootstrap_->has_collectives()) {
-        meet_peers(failure);
-    }
+    const bool meets = job().size > 1 && bootstrap_->has_collectives();
+    const bool any_closed = meets ? meet_peers(failure) : job().size > 1 && modules_.left_network_closed();
     log_.release_warnings(true);
     if (failure) {
         throw Error{*failure};
     }
-    judge_crowding();
-    fork_watch_.emplace(*this);
+    const auto reaches_others = [](const auto& module) { return module->operations.reach != FERRY_BTL_PROCESS; };
+    return !any_closed || (meets ? confirm_neighbours() : std::ranges::any_of(modules_.all(), reaches_others));
+}
+
+// Sharing memory is transitive, so each rank tries only the two beside it.
+bool ferry_context::confirm_neighbours() {
+    const std::uint32_t size = job().size;
+    const bool reached = directory_->reaches((job().rank + 1) % size) &&
+                         (size == 2 || directory_->reaches((job().rank + size - 1) % size));
+    const std::byte mine{reached};
+    std::vector<std::byte> all(size);
+    bootstrap_->allgather({&mine, 1}, all.data(), bootstrap::do_nothing());
+    return std::ranges::count(all, std::byte{}) == 0;
+}
+
+void ferry_context::tear_down() {
+    const support::NoFork no_fork;
+    workers_.clear();
+    leases_.reset();
+    directory_.reset();
+    cache_.reset();
+    regions_.reset();
+    modules_ = {};
+    plugins_.reset();
 }
 
 void ferry_context::disown() {
@@ -63,7 +100,8 @@ void ferry_context::disown() {
     }
 }
 
-void ferry_context::set_up(const ferry_context_options& options, const mca::Inputs& inputs) {
+void ferry_context::set_up(const ferry_context_options& options, const mca::Inputs& inputs,
+                           const bootstrap::Job& layout) {
     if (options.workers > FERRY_MAX_WORKERS) {
         throw error(FERRY_ERR_ARGUMENT, "a context has at most {} workers, not {}", int{FERRY_MAX_WORKERS},
                     options.workers);
@@ -72,8 +110,8 @@ void ferry_context::set_up(const ferry_context_options& options, const mca::Inpu
     const std::scoped_lock one_at_a_time{support::start_up_lock()};
     plugins_ = std::make_unique<api::Plugins>(inputs, log_);
     const base::Settings& settings = plugins_->settings();
-    const base::Modules::Needs needs{support::random_id(), std::max(options.workers, 1U), job(), settings};
-    regions_ = std::make_unique<memory::Regions>(needs.context_id, job().rank, heap_);
+    const base::Modules::Needs needs{support::random_id(), std::max(options.workers, 1U), layout, settings};
+    regions_ = std::make_unique<memory::Regions>(needs.context_id, job().rank, heap_, needs.workers);
     cache_ = std::make_unique<memory::RegistrationCache>(*regions_, heap_, settings.cache, log_, settings.stats);
     plugins_->offerings().regions = regions_.get();
 
@@ -97,7 +135,8 @@ void ferry_context::set_up(const ferry_context_options& options, const mca::Inpu
         if (module->operations.register_memory != nullptr) {
             regions_->add_registrar({module->operations.register_memory, module->operations.deregister_memory,
                                      module->handle, module->key_offset, module->capabilities.key_size != 0,
-                                     base::Plan{module->capabilities}.shares_devices()});
+                                     base::Plan{module->capabilities}.shares_devices(),
+                                     module->operations.binds_windows != 0});
         }
     }
     for (const auto& module : modules_.all()) {
@@ -151,10 +190,12 @@ void ferry_context::publish_address(std::uint64_t id) {
     directory_->add(address());
 }
 
-void ferry_context::meet_peers(const std::optional<Error>& own_failure) {
+// Returns whether any rank has left a network closed.
+bool ferry_context::meet_peers(const std::optional<Error>& own_failure) {
     const std::uint64_t own_warnings = support::digest(support::join(log_.held_warnings(), "\n"));
     support::Packer mine;
     mine.value(own_warnings);
+    mine.value(static_cast<std::uint8_t>(modules_.left_network_closed()));
     mine.value(std::int32_t{own_failure ? own_failure->status() : FERRY_DONE});
     mine.text(own_failure ? std::string{own_failure->what()}.substr(0, 4096) : address());
     std::vector<std::string> all;
@@ -163,11 +204,12 @@ void ferry_context::meet_peers(const std::optional<Error>& own_failure) {
     } catch (const Error&) {
         log_.release_warnings(true);
         if (own_failure) {
-            return;
+            return false;
         }
         throw;
     }
 
+    bool any_closed = false;
     std::optional<Error> other_failure;
     for (std::uint32_t rank = 0; rank < all.size(); ++rank) {
         support::Unpacker theirs{all[rank]};
@@ -175,6 +217,7 @@ void ferry_context::meet_peers(const std::optional<Error>& own_failure) {
         if (theirs.value<std::uint64_t>() == own_warnings) {
             log_.release_warnings(rank == job().rank);
         }
+        any_closed = theirs.value<std::uint8_t>() != 0 || any_closed;
         const bool failed = theirs.value<std::int32_t>() != FERRY_DONE;
         const std::string_view text = theirs.text();
         if (own_failure || other_failure) {
@@ -191,6 +234,7 @@ void ferry_context::meet_peers(const std::optional<Error>& own_failure) {
     if (other_failure) {
         throw Error{*other_failure};
     }
+    return any_closed;
 }
 
 void ferry_context::judge_crowding() {
@@ -240,7 +284,14 @@ memory::Region& ferry_context::add_region(void* memory, std::size_t size, const 
         return regions_->add(regions_->draft(memory, size, options, device), device);
     }
     ferry_btl_key draft = regions_->draft(memory, size, options);
-    draft.atomic_domain = (draft.access & FERRY_ACCESS_ATOMIC) != 0 ? directory_->choose_atomic_domain(draft) : 0;
+    if ((draft.access & (FERRY_ACCESS_ATOMIC | int{FERRY_BTL_ACCESS_UNPINNED})) == FERRY_ACCESS_ATOMIC) {
+        draft.atomic_domain = directory_->choose_atomic_domain(draft);
+        // It joins the domain of a region that it overlaps, if that has all its atomics.
+        if (const auto used = memory::domain_in_use(draft);
+            used && (*used == 0 || base::Plan{modules_.all()[*used - 1U]->capabilities}.covers(draft))) {
+            draft.atomic_domain = *used;
+        }
+    }
     try {
         return regions_->add(draft);
     } catch (const Error& problem) {

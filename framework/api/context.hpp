@@ -48,9 +48,14 @@ private:
     ~ferry_context() = default;
 
     void start(const ferry_context_options& options, const ferry::mca::Inputs& inputs);
-    void set_up(const ferry_context_options& options, const ferry::mca::Inputs& inputs);
+    bool open(const ferry_context_options& options, const ferry::mca::Inputs& inputs,
+              const ferry::bootstrap::Job& layout);
+    void set_up(const ferry_context_options& options, const ferry::mca::Inputs& inputs,
+                const ferry::bootstrap::Job& layout);
+    void tear_down();
+    bool confirm_neighbours();
     void publish_address(std::uint64_t id);
-    void meet_peers(const std::optional<ferry::Error>& own_failure);
+    bool meet_peers(const std::optional<ferry::Error>& own_failure);
     void judge_crowding();
     ferry_locality locality_of(const ferry::base::Address& peer);
 

@@ -39,6 +39,18 @@ ferry_status resolve(ferry_scope* scope, const void* btl_key, std::uint64_t offs
                               : FERRY_ERR_BAD_KEY;
 }
 
+ferry_status acquire(ferry_scope* scope, std::uint32_t worker, const void* btl_key, std::uint64_t offset,
+                     std::uint64_t size, std::uint32_t access, void** memory) {
+    const std::uint64_t stamp = static_cast<const ferry_btl_key*>(btl_key)->stamp;
+    scope->plugins->offerings().regions->hazards_of(worker).of_components.store(stamp, std::memory_order_release);
+    memory::fence_for(stamp);
+    return resolve(scope, btl_key, offset, size, access, memory);
+}
+
+void release(ferry_scope* scope, std::uint32_t worker) {
+    scope->plugins->offerings().regions->hazards_of(worker).of_components.store(0, std::memory_order_release);
+}
+
 ferry_status accelerator(ferry_scope* scope, const void** operations, void** instance) {
     return support::guard([&] {
         const kit::Accelerator& found = scope->plugins->accelerators().require();
@@ -58,7 +70,9 @@ const ferry_host& host_services() {
                                   address,
                                   resolve,
                                   accelerator,
-                                  support::last_error};
+                                  support::last_error,
+                                  acquire,
+                                  release};
     return table;
 }
 

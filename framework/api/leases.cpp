@@ -10,11 +10,9 @@ ferry_lease Leases::begin(std::uint32_t rank, std::span<std::byte> memory, const
         throw error(FERRY_ERR_ARGUMENT, "a lease grants reading and writing, not the access {:#x}", options.access);
     }
     const std::uint32_t access = options.access != 0 ? options.access : both;
-    ferry_device* const device = commons_.accelerators.device_of(memory);
+    ferry_device* const device = commons_.accelerators.device_of_buffer(memory);
     base::Loan loan;
-    if (!loan.open(commons_, *commons_.directory.route(rank).main.plan, options.worker, memory, device, access)) {
-        loan.open_unpinned(commons_.regions, options.worker, memory, device, access);
-    }
+    loan.open_lease(commons_, *commons_.directory.route(rank).main.plan, options.worker, memory, device, access);
     const std::scoped_lock lock{mutex_};
     const ferry_lease lease{std::bit_cast<ferry_key>(loan.key()), loan.offset(), ++last_id_};
     loans_.emplace(lease.id, std::move(loan));
@@ -22,8 +20,10 @@ ferry_lease Leases::begin(std::uint32_t rank, std::span<std::byte> memory, const
 }
 
 void Leases::end(std::uint64_t id) {
-    const std::scoped_lock lock{mutex_};
-    if (loans_.erase(id) == 0) {
+    std::unique_lock lock{mutex_};
+    const auto ending = loans_.extract(id);
+    lock.unlock();  // its end may wait for a peer
+    if (!ending) {
         throw error(FERRY_ERR_MISUSE, "this lease has ended already, or never began");
     }
 }

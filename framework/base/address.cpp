@@ -11,7 +11,7 @@ namespace {
 using support::error;
 
 constexpr std::uint32_t magic = 0x79727266;
-constexpr std::uint32_t wire_version = 1;
+constexpr std::uint32_t wire_version = 2;
 
 template <class T>
 std::string_view bytes_of(const T& value) {

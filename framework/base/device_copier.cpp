@@ -25,28 +25,26 @@ DeviceCopier::~DeviceCopier() {
 DeviceCopier::Pinned DeviceCopier::take(ferry_device* device, std::size_t size) {
     const auto size_class =
         static_cast<std::size_t>(std::bit_width((std::max(size, std::size_t{1}) - 1) / smallest_pinned));
-    std::vector<std::byte*>& spare = spare_.at(size_class);
-    if (std::ranges::count(devices_seen_, device) == 0) {
+    std::vector<std::byte*>& spare = (device != nullptr ? spare_ : spare_unpinned_).at(size_class);
+    if (device != nullptr && std::ranges::count(devices_seen_, device) == 0) {
         pin_again(device);
     }
     if (spare.empty()) {
-        add_slab(device, size_class);
+        add_slab(device, smallest_pinned << size_class, spare);
     }
     Pinned block{spare.back(), {&spare}};
     spare.pop_back();
     return block;
 }
 
-void DeviceCopier::add_slab(ferry_device* device, std::size_t size_class) {
-    const std::size_t block_size = smallest_pinned << size_class;
-    std::vector<std::byte*>& spare = spare_.at(size_class);
+void DeviceCopier::add_slab(ferry_device* device, std::size_t block_size, std::vector<std::byte*>& spare) {
     spare.reserve(spare.capacity() + largest_pinned / block_size);
     pinned_slabs_.reserve(pinned_slabs_.size() + 1);
     auto* const slab = static_cast<std::byte*>(heap_.allocate(largest_pinned, kit::page_size()));
     for (std::size_t offset = 0; offset < largest_pinned; offset += block_size) {
         spare.push_back(slab + offset);
     }
-    const auto pin = accelerators_.require().operations->pin;
+    const auto pin = device != nullptr ? accelerator().pin : nullptr;
     if (pin == nullptr) {
         return;
     }
@@ -64,7 +62,7 @@ void DeviceCopier::add_slab(ferry_device* device, std::size_t size_class) {
 void DeviceCopier::pin_again(ferry_device* device) {
     devices_seen_.push_back(device);
     for (Slab& slab : pinned_slabs_) {
-        if (accelerators_.require().operations->pin(device, slab.memory, largest_pinned) == FERRY_DONE) {
+        if (accelerator().pin(device, slab.memory, largest_pinned) == FERRY_DONE) {
             slab.device = device;
         }
     }

@@ -26,7 +26,11 @@ public:
     DeviceCopier& operator=(const DeviceCopier&) = delete;
     ~DeviceCopier();
 
+    /// With no device, it is only on the heap.
     Pinned take(ferry_device* device, std::size_t size);
+    [[nodiscard]] const ferry_accelerator_operations& accelerator() const {
+        return *accelerators_.require().operations;
+    }
 
     /// `next` resumes from poll(), unless this throws.
     void start(ferry_device* device, ferry_copy_direction direction, void* destination, const void* source,
@@ -61,7 +65,7 @@ private:
     static constexpr std::size_t size_classes = 9;
     static_assert(smallest_pinned << (size_classes - 1) == largest_pinned);
 
-    void add_slab(ferry_device* device, std::size_t size_class);
+    void add_slab(ferry_device* device, std::size_t block_size, std::vector<std::byte*>& spare);
     void pin_again(ferry_device* device);
     bool settle_oldest(bool waits) noexcept;
 
@@ -73,6 +77,7 @@ private:
     std::vector<Slab> pinned_slabs_;
     std::vector<ferry_device*> devices_seen_;
     std::array<std::vector<std::byte*>, size_classes> spare_;
+    std::array<std::vector<std::byte*>, size_classes> spare_unpinned_;
     std::deque<Copy> copies_;  // the oldest first
     std::size_t settled_ = 0;  // so many have ended, and wait for poll()
     std::size_t bytes_uploading_ = 0;

@@ -189,6 +189,18 @@ const Route& Directory::route(std::uint32_t rank) {
     return *target.route;
 }
 
+bool Directory::reaches(std::uint32_t rank) {
+    const Address peer = address_of(rank);
+    const std::scoped_lock lock{mutex_};
+    return std::ranges::any_of(modules_.all(), [&](const auto& module) {
+        const ferry_status status = support::guard([&] {
+            check_reach(*module, peer);
+            attach(peer, *module, static_cast<std::uint32_t>(entry_for(*module, peer) - peer.modules.data()), {});
+        });
+        return status == FERRY_DONE;
+    });
+}
+
 void Directory::check_reach(const Module& module, const Address& peer) const {
     if (!within_reach(module, own_, peer)) {
         throw Error{FERRY_ERR_UNREACHABLE, module.operations.reach == FERRY_BTL_NODE

@@ -51,6 +51,8 @@ public:
 
     /// Derived at first use. Throws, with every candidate and why it lost, if nothing reaches the process.
     const Route& route(std::uint32_t rank);
+    /// Tries whether any module reaches the process, and keeps nothing of the attempt.
+    [[nodiscard]] bool reaches(std::uint32_t rank);
     /// For a process that chose another module than its route here did.
     const Contact& contact_through(std::uint32_t rank, const Module& module);
     /// The way to the NIC that is the key's atomic domain; null if there is none from here.

@@ -79,7 +79,7 @@ std::string reason_to_skip(const Component& component, const bootstrap::Job& job
     if (operations.named_only != 0) {
         return "used only when the btl parameter names it";
     }
-    if (operations.reach == FERRY_BTL_NETWORK && job.local_size == job.size) {
+    if (operations.reach == FERRY_BTL_NETWORK && job.local_size == job.size && !job.needs_network) {
         return "not opened, because the whole job is on this node";
     }
     return {};
@@ -88,6 +88,7 @@ std::string reason_to_skip(const Component& component, const bootstrap::Job& job
 void Modules::open(const Component& component, const Needs& needs) {
     if (std::string reason = reason_to_skip(component, needs.job); !reason.empty()) {
         add_absence({component.plugin->owner.component, std::move(reason)});
+        left_network_closed_ = left_network_closed_ || operations_of(*component.plugin).named_only == 0;
         return;
     }
     const std::size_t before = modules_.size();

@@ -64,6 +64,8 @@ public:
 
     [[nodiscard]] const std::vector<std::unique_ptr<Module>>& all() const { return modules_; }
     [[nodiscard]] const std::vector<Absence>& absences() const { return absences_; }
+    /// Whether a component was not opened because the whole job is on this node.
+    [[nodiscard]] bool left_network_closed() const { return left_network_closed_; }
 
 private:
     void adopt(std::unique_ptr<Module> module);
@@ -71,6 +73,7 @@ private:
     std::vector<std::unique_ptr<Module>> modules_;
     std::vector<Absence> absences_;
     std::uint32_t key_bytes_ = 0;
+    bool left_network_closed_ = false;
 };
 
 /// Why a job would leave the component unopened; empty if it would not.

@@ -1,5 +1,7 @@
 #include "base/one_sided.hpp"
 
+#include <ferry/kit/memcheck.hpp>
+
 #include "base/messenger.hpp"
 
 namespace ferry::base {
@@ -103,6 +105,7 @@ ferry_status OneSided::after_native(ferry_status status, Kind kind, Link& link, 
                                  access.flags, completion);
     }
     if (status == FERRY_POSTED) {
+        kit::mark_defined(access.local, kind == Kind::get ? access.size : 0);
         transfers_.adopt(kind, link, access, completion, FERRY_PATH_NATIVE);
     }
     return status < 0 ? explain(status, kind, link, *access.key, access.offset, access.size) : status;

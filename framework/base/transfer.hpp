@@ -39,6 +39,9 @@ struct Transfer : Continuation {
         DevicePath device_path = DevicePath::none;
         std::uint16_t unsettled_stripes = 0;  // 1 << index for each
         std::uint32_t pieces = 0;             // in flight
+        // Where it serves a peer: the region in which its local memory lies, and which may end at any time.
+        std::uint32_t region_slot = 0;
+        std::uint64_t region_stamp = 0;
         ferry_status status = FERRY_DONE;
         ferry_status status_at_end = FERRY_DONE;  // of a flush that does its work, but must report an earlier failure
         Link* link = nullptr;

@@ -1,7 +1,10 @@
-// The pieces of a Transfer that has device memory at either end.
+// The pieces of a Transfer that has device memory at either end, or that serves a peer from a region.
 //
 // What the module cannot copy between devices is staged. Each end does that for its own device: here, a leg at a time
 // passes through pinned memory, from or to which an ordinary transfer runs. Several legs are under way at once.
+//
+// A module's transfer cannot be stopped when a region ends. So a region is staged too, unless the module copies at
+// once.
 #include "base/transfers.hpp"
 
 namespace ferry::base {
@@ -38,6 +41,23 @@ ferry_status Transfers::issue_for_device(Transfer& transfer, std::uint64_t& leng
                            : fallback_->issue(transfer, length);
 }
 
+ferry_status Transfers::check_region(const Transfer::State& now) const {
+    void* start = nullptr;
+    return now.region_stamp == 0 || regions_.resolve(now.region_slot, now.region_stamp, 0, 0, 0, start) == FERRY_DONE
+               ? FERRY_DONE
+               : support::fail(FERRY_ERR_BAD_KEY, "the region has ended");
+}
+
+ferry_status Transfers::issue_in_region(Transfer& transfer, std::uint64_t& length) {
+    const Transfer::State& now = transfer.now;
+    if (now.device != nullptr || now.link->lane.operations->copies_at_once == 0) {
+        return issue_leg(transfer, length);
+    }
+    const memory::RegionInUse in_use{regions_.hazards_of(worker_), now.region_stamp};
+    const ferry_status status = check_region(now);
+    return status < 0 ? status : issue_for_host(transfer, length);
+}
+
 ferry_status Transfers::issue_leg(Transfer& transfer, std::uint64_t& length) {
     Transfer::State& now = transfer.now;
     // Those that serve a peer are counted apart, since our own may be waiting for the like from that peer.
@@ -51,14 +71,32 @@ ferry_status Transfers::issue_leg(Transfer& transfer, std::uint64_t& length) {
     Leg& leg = legs_.take();
     leg.resume = leg_resumed;
     leg.whole = &transfer;
-    leg.on_device = now.rest.local;
-    leg.on_host = {now.rest.offset, pinned.get() + skew, length};
+    leg.local = now.rest.local;
+    leg.staged = {now.rest.offset, pinned.get() + skew, length};
     leg.pinned = std::move(pinned);
     leg.steps_begun = 0;
     ++legs_under_way_[side];
     ++now.link->legs[side];
     now.emulated_bytes += length;
     return step(leg, FERRY_DONE);
+}
+
+ferry_status Transfers::copy_leg(Leg& leg) {
+    const Transfer::State& now = leg.whole->now;
+    const bool is_put = now.kind == Transfer::Kind::put;
+    std::byte* const to = is_put ? leg.staged.local : leg.local;
+    const std::byte* const from = is_put ? leg.local : leg.staged.local;
+    const memory::RegionInUse in_use{regions_.hazards_of(worker_), now.region_stamp};
+    support::check(check_region(now));
+    if (now.device == nullptr) {
+        support::copy(to, from, leg.staged.size);
+        return FERRY_DONE;
+    }
+    if (now.region_stamp != 0) {
+        regions_.note_device_copy(now.region_slot, copier_.accelerator());
+    }
+    copier_.start(now.device, is_put ? FERRY_COPY_FROM_DEVICE : FERRY_COPY_TO_DEVICE, to, from, leg.staged.size, leg);
+    return FERRY_POSTED;
 }
 
 // FERRY_POSTED while it goes on. `status` is how its last step ended.
@@ -68,18 +106,15 @@ ferry_status Transfers::step(Leg& leg, ferry_status status) noexcept {
     while (status == FERRY_DONE && leg.steps_begun < 2) {
         const bool copies = (leg.steps_begun++ == 0) == is_put;
         status = now.link->failure ? now.link->refuse() : support::guard([&] {
-            if (!copies) {
-                Transfer& part = create(now.kind, now.link, leg.on_host);
-                part.key = leg.whole->key;
-                part.now.remote = now.remote;
-                part.now.native_only = now.native_only;
-                part.now.parent = &leg;
-                return start(part);
+            if (copies) {
+                return copy_leg(leg);
             }
-            std::byte* const host = leg.on_host.local;
-            copier_.start(now.device, is_put ? FERRY_COPY_FROM_DEVICE : FERRY_COPY_TO_DEVICE,
-                          is_put ? host : leg.on_device, is_put ? leg.on_device : host, leg.on_host.size, leg);
-            return FERRY_POSTED;
+            Transfer& part = create(now.kind, now.link, leg.staged);
+            part.key = leg.whole->key;
+            part.now.remote = now.remote;
+            part.now.native_only = now.native_only;
+            part.now.parent = &leg;
+            return start(part);
         });
     }
     if (status != FERRY_POSTED) {

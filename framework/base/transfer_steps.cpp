@@ -1,6 +1,8 @@
 // What the stages of a Transfer do. transfers.cpp has its life.
 #include <bit>
 
+#include <ferry/kit/memcheck.hpp>
+
 #include "base/messenger.hpp"
 #include "base/transfers.hpp"
 
@@ -138,9 +140,13 @@ ferry_status Transfers::move(Transfer& transfer) {
 }
 
 ferry_status Transfers::issue_piece(Transfer& transfer, std::uint64_t& length) {
-    if (transfer.involves_device()) [[unlikely]] {
-        return issue_for_device(transfer, length);
+    if (transfer.now.region_stamp != 0) [[unlikely]] {
+        return issue_in_region(transfer, length);
     }
+    return transfer.involves_device() ? issue_for_device(transfer, length) : issue_for_host(transfer, length);
+}
+
+ferry_status Transfers::issue_for_host(Transfer& transfer, std::uint64_t& length) {
     const Transfer::State& now = transfer.now;
     const Plan& plan = now.link->lane.plan();
     const Direction& direction = now.kind == Kind::put ? plan.put : plan.get;
@@ -180,6 +186,7 @@ ferry_status Transfers::issue_native(Transfer& transfer, std::uint64_t& length) 
         now.unsettled_stripes |= static_cast<std::uint16_t>(1U << *stripe);
     }
     ferry_btl_access access = access_of(transfer, lane, length, level);
+    access.token = now.region_stamp == 0 ? access.token : nullptr;
     if (length >= direction.registers_from && now.device == nullptr) {
         if (!register_local(transfer)) {
             return FERRY_ERR_UNSUPPORTED;
@@ -189,6 +196,9 @@ ferry_status Transfers::issue_native(Transfer& transfer, std::uint64_t& length) 
     const ferry_status status = (is_put ? lane.operations->put : lane.operations->get)(lane.endpoint, &access);
     if (status != FERRY_DONE && status != FERRY_POSTED) {
         return status;
+    }
+    if (!is_put && now.device == nullptr) {
+        kit::mark_defined(access.local, length);
     }
     if (!stripe) {
         now.native_bytes += length;

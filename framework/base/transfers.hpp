@@ -83,11 +83,11 @@ public:
     const ferry_btl_key* lend(Transfer& transfer);
 
 private:
-    /// A stretch of local device memory on its way through the host.
+    /// A stretch of local memory on its way through a staging buffer.
     struct Leg : Continuation {
         Transfer* whole = nullptr;
-        std::byte* on_device = nullptr;
-        Transfer::Rest on_host{};
+        std::byte* local = nullptr;
+        Transfer::Rest staged{};
         DeviceCopier::Pinned pinned;
         int steps_begun = 0;
         support::ListHook<Leg> hook;
@@ -100,8 +100,12 @@ private:
     ferry_status run_stage(Transfer& transfer);
     ferry_status move(Transfer& transfer);
     ferry_status issue_piece(Transfer& transfer, std::uint64_t& length);
+    ferry_status issue_for_host(Transfer& transfer, std::uint64_t& length);
     ferry_status issue_native(Transfer& transfer, std::uint64_t& length);
     ferry_status issue_for_device(Transfer& transfer, std::uint64_t& length);
+    ferry_status issue_in_region(Transfer& transfer, std::uint64_t& length);
+    [[nodiscard]] ferry_status check_region(const Transfer::State& now) const;
+    ferry_status copy_leg(Leg& leg);
     ferry_status issue_leg(Transfer& transfer, std::uint64_t& length);
     ferry_status step(Leg& leg, ferry_status status) noexcept;
     static void leg_resumed(Continuation& self, ferry_status status) noexcept;

@@ -29,6 +29,7 @@ struct Job {
     std::uint32_t local_size = 0;  // 0 if unknown
     std::uint64_t id = 0;
     std::uint32_t local_rank = 0;
+    bool needs_network = false;  // some of its ranks cannot share memory, though they are on one node
 };
 
 class Bootstrap {

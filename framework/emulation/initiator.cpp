@@ -51,6 +51,7 @@ ferry_status Initiator::issue(Transfer& transfer, std::uint64_t& length) {
         status = atomic(*now.link, next_piece(transfer, length), transfer.atomic);
     } else if (const ferry_btl_key* loan = length >= smallest_assisted ? offer_loan(transfer, length) : nullptr) {
         status = issue_assisted(transfer, *loan, length);
+        now.staged_bytes += status == FERRY_POSTED && now.link->lane.operations->copies_at_once == 0 ? length : 0;
     } else {
         const std::uint64_t piece =
             std::min<std::uint64_t>(now.link->lane.plan().capabilities.max_send_size, FERRY_MAX_MESSAGE);

@@ -36,7 +36,7 @@ ferry_atomic_args arguments_of(const AtomicRequest& request, void* result) {
 }  // namespace
 
 Target::Target(base::Worker& worker, const memory::Regions& regions, std::uint32_t own_rank)
-    : worker_{worker}, regions_{regions}, own_rank_{own_rank} {
+    : worker_{worker}, regions_{regions}, hazards_{regions.hazards_of(worker.index)}, own_rank_{own_rank} {
     worker.inbox.provide<&Target::serve_put>(Service::put, *this);
     worker.inbox.provide<&Target::serve_get>(Service::get, *this);
     worker.inbox.provide<&Target::serve_atomic>(Service::atomic, *this);
@@ -48,6 +48,7 @@ Target::Target(base::Worker& worker, const memory::Regions& regions, std::uint32
 void Target::serve_put(Link& link, Tag tag, Bytes data) {
     const auto place = read<Place>(data);
     data = data.subspan(sizeof place);
+    const memory::RegionInUse in_use{hazards_, place.stamp};
     void* memory = nullptr;
     const ferry_status status = resolve(place, data.size(), FERRY_ACCESS_WRITE, memory);
     if (status == FERRY_DONE) [[likely]] {
@@ -64,6 +65,7 @@ void Target::serve_get(Link& link, Tag tag, Bytes data) {
     if (place.size > FERRY_MAX_MESSAGE) [[unlikely]] {
         throw_malformed();
     }
+    const memory::RegionInUse in_use{hazards_, place.stamp};
     void* memory = nullptr;
     const ferry_status status = resolve(place, place.size, FERRY_ACCESS_READ, memory);
     if (status == FERRY_ERR_ACCESS) [[unlikely]] {
@@ -80,11 +82,12 @@ void Target::serve_on_device(Link& link, Tag tag, const Place& place, Bytes data
     ferry_device* const device =
         resolve_on_device(place, size, is_put ? FERRY_ACCESS_WRITE : FERRY_ACCESS_READ, memory);
     if (device == nullptr) {
-        worker_.outbox.answer(link, tag, FERRY_ERR_ACCESS);
+        worker_.outbox.answer(link, tag, resolve(place, 0, 0, memory) < 0 ? FERRY_ERR_BAD_KEY : FERRY_ERR_ACCESS);
         return;
     }
     Errand& errand = errand_for(link, tag);
     const ferry_status status = support::guard([&] {
+        regions_.note_device_copy(place.slot, worker_.copier.accelerator());
         if (is_put) {
             worker_.copier.upload(device, static_cast<std::byte*>(memory), data, errand);
         } else {
@@ -102,6 +105,7 @@ void Target::serve_atomic(Link& link, Tag tag, Bytes data) {
     ferry_atomic_value old{};
     const ferry_atomic_args atomic = arguments_of(request, &old);
     const std::size_t width = kit::atomic_width(atomic.type);
+    const memory::RegionInUse in_use{hazards_, request.place.stamp};
     void* word = nullptr;
     ferry_status status = resolve(request.place, width, FERRY_ACCESS_ATOMIC, word);
     if (status == FERRY_DONE) [[likely]] {
@@ -130,6 +134,8 @@ void Target::serve_assist(Link& link, Tag tag, Bytes data) {
                                                   {request.loan_offset, static_cast<std::byte*>(memory), request.size});
     transfer.key = request.loan;
     transfer.now.device = device;
+    transfer.now.region_slot = request.place.slot;
+    transfer.now.region_stamp = request.place.stamp;
     // The answer must not overtake the data.
     transfer.now.remote = !link.lane.plan().messages_follow_puts();
     run(errand, transfer);

@@ -43,6 +43,7 @@ private:
 
     base::Worker& worker_;
     const memory::Regions& regions_;
+    memory::Hazards& hazards_;
     std::uint32_t own_rank_;
     support::Pool<Errand> errands_;
 };

@@ -1,6 +1,8 @@
 #include "memory/accelerators.hpp"
 
 #include "support/error.hpp"
+#include "support/mappings.hpp"
+#include "support/process_wide.hpp"
 #include "support/text.hpp"
 
 namespace ferry::memory {
@@ -71,10 +73,43 @@ ferry_device* Accelerators::device_of(std::span<const std::byte> memory) {
     return allocation.device;
 }
 
+ferry_device* Accelerators::device_of_buffer(std::span<const std::byte> memory) {
+    return !is_open() && (empty() || memory.empty() || support::is_readable(memory.data())) ? nullptr
+                                                                                            : device_of(memory);
+}
+
+support::TaskThread& Accelerators::loader_thread() {
+    std::call_once(thread_started_, [&] { loader_thread_.emplace("ferry-loader"); });
+    return *loader_thread_;
+}
+
 void DeviceFinder::start() {
     if (!accelerators_.empty()) {
-        watch_.trip();
-        ask({});
+        renew_watch();
+        watch_.swap(next_watch_);
+        if (!accelerators_.is_open()) {
+            accelerators_.loader_thread();  // now, since starting a thread takes one of the loader's locks
+        }
+    }
+}
+
+void DeviceFinder::stop() {
+    if (renewal_.valid()) {
+        std::exchange(renewal_, {}).wait();
+    }
+    const support::NoFork no_fork;
+    watch_.stop();
+    next_watch_.stop();
+}
+
+void DeviceFinder::renew_watch() {
+    const support::NoFork no_fork;
+    // In this order, so that a driver which is loaded in between trips the watch.
+    next_watch_.rest();
+    bool has_driver = true;
+    support::guard([&] { has_driver = accelerators_.find() != nullptr; });
+    if (has_driver) {
+        next_watch_.trip();
     }
 }
 
@@ -87,16 +122,18 @@ bool DeviceFinder::finds_slowly(const void* memory, std::size_t size) noexcept {
 }
 
 ferry_device* DeviceFinder::ask(std::span<const std::byte> memory) {
-    if (!has_driver_) {
-        // In this order, so that a driver which is loaded in between trips the watch.
-        watch_.rest();
-        has_driver_ = accelerators_.find() != nullptr;
-        if (!has_driver_) {
-            return nullptr;
-        }
-        watch_.trip();
+    if (accelerators_.is_open()) {
+        return accelerators_.device_of(memory);
     }
-    return accelerators_.device_of(memory);
+    if (!renewal_.valid()) {
+        next_watch_.trip();
+        watch_.swap(next_watch_);
+        renewal_ = accelerators_.loader_thread().submit([this] { renew_watch(); });
+    } else if (renewal_.wait_for(std::chrono::seconds{0}) == std::future_status::ready) {
+        renewal_ = {};
+        watch_.swap(next_watch_);
+    }
+    return may_find() ? accelerators_.device_of_buffer(memory) : nullptr;
 }
 
 }  // namespace ferry::memory

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <deque>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -11,6 +12,7 @@
 
 #include "support/loader_watch.hpp"
 #include "support/log.hpp"
+#include "support/task_thread.hpp"
 
 namespace ferry::memory {
 
@@ -26,13 +28,18 @@ public:
     void add(std::string name, const ferry_accelerator_operations& operations, ferry_scope& scope);
     [[nodiscard]] bool empty() const { return candidates_.empty(); }
 
-    /// Null while none can be opened.
+    [[nodiscard]] bool is_open() const { return is_open_.load(std::memory_order_acquire); }
+    /// Null while none can be opened. Until one is open, this takes the dynamic loader's lock.
     const kit::Accelerator* find();
     /// Throws instead, with the reasons.
     const kit::Accelerator& require();
 
     /// Null for host memory. Throws if the memory runs out of its device allocation.
     ferry_device* device_of(std::span<const std::byte> memory);
+    /// The same for a transfer. It takes the loader's lock only for memory that the processor cannot read.
+    ferry_device* device_of_buffer(std::span<const std::byte> memory);
+    /// The thread that calls the loader for workers. It starts with the first call.
+    support::TaskThread& loader_thread();
 
 private:
     struct Candidate {
@@ -48,16 +55,19 @@ private:
     std::uint64_t libraries_at_last_try_ = 0;
     kit::Accelerator open_;
     std::atomic<bool> is_open_{false};
+    std::once_flag thread_started_;
+    std::optional<support::TaskThread> loader_thread_;
 };
 
-/// The same question for one worker, at next to no cost while no driver is loaded.
+/// The same question for one worker, at next to no cost while no driver is loaded. A transfer never calls the dynamic
+/// loader, whose lock another thread may hold for long.
 class DeviceFinder {
 public:
     explicit DeviceFinder(Accelerators& accelerators) : accelerators_{accelerators} {}
 
     /// Until the first, and after the second, all memory is taken for the host's.
     void start();
-    void stop() { watch_.stop(); }
+    void stop();
 
     [[nodiscard]] bool may_find() const { return watch_.tripped(); }
 
@@ -71,10 +81,12 @@ public:
 private:
     bool finds_slowly(const void* memory, std::size_t size) noexcept;
     ferry_device* ask(std::span<const std::byte> memory);
+    void renew_watch();
 
     support::LoaderWatch watch_;
     Accelerators& accelerators_;
-    bool has_driver_ = false;
+    support::LoaderWatch next_watch_;  // the loader thread's, until `renewal_` is ready
+    std::future<void> renewal_;
 };
 
 }  // namespace ferry::memory

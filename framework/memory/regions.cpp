@@ -2,7 +2,11 @@
 
 #include <span>
 
+#include <ferry/kit/memcheck.hpp>
+
+#include "memory/atomic_claims.hpp"
 #include "support/error.hpp"
+#include "support/mappings.hpp"
 #include "support/random.hpp"
 
 namespace ferry::memory {
@@ -43,22 +47,27 @@ void check_mapped(void* memory, std::size_t size) {
     }
 }
 
-// Likewise. Only the ends are tried, since trying a page brings it in.
-void check_writable(void* memory, std::size_t size) {
-    for (std::byte* const end : {static_cast<std::byte*>(memory), static_cast<std::byte*>(memory) + size - 1}) {
-        std::byte* const page = end - reinterpret_cast<std::uintptr_t>(end) % kit::page_size();
-        if (madvise(page, 1, MADV_POPULATE_WRITE) != 0 && errno == EINVAL &&
-            madvise(page, 1, MADV_POPULATE_READ) == 0) {
-            throw error(FERRY_ERR_ACCESS,
-                        "the {} bytes at {} are read-only, so their region can grant only read access", size, memory);
-        }
+// Likewise. Returns whether any of it is a file's, which pinning for writes would mark as modified.
+bool check_writable(void* memory, std::size_t size) {
+    const std::vector<support::MappingInfo> mappings = support::mappings_in(support::AddressRange::of(memory, size));
+    if (!std::ranges::all_of(mappings, &support::MappingInfo::writable)) {
+        throw error(FERRY_ERR_ACCESS, "the {} bytes at {} are read-only, so their region can grant only read access",
+                    size, memory);
     }
+    return std::ranges::any_of(mappings, &support::MappingInfo::writes_to_file);
 }
+
+bool takes_atomics(const ferry_btl_key& key) { return (key.access & FERRY_ACCESS_ATOMIC) != 0 && key.size != 0; }
 
 }  // namespace
 
-Regions::Regions(std::uint64_t owner, std::uint32_t rank, const Heap& heap)
-    : owner_{owner}, rank_{rank}, heap_{heap}, last_stamp_{support::random_id() / 2} {}
+Regions::Regions(std::uint64_t owner, std::uint32_t rank, const Heap& heap, std::uint32_t workers)
+    : owner_{owner},
+      rank_{rank},
+      has_barriers_{syscall(SYS_membarrier, MEMBARRIER_CMD_QUERY, 0, 0) >= MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED},
+      heap_{heap},
+      hazards_(workers),
+      last_stamp_{support::random_id() / 4 * 2} {}
 
 Regions::~Regions() {
     for (std::uint32_t slot = 0; slot < slots_; ++slot) {
@@ -70,40 +79,33 @@ Regions::~Regions() {
 
 ferry_btl_key Regions::draft(void* memory, std::size_t size, const ferry_region_options& options,
                              const ferry_device* device) const {
-    ferry_btl_key key{};
-    key.address = reinterpret_cast<std::uintptr_t>(memory);
-    key.size = size;
-    key.worker = static_cast<std::uint16_t>(options.worker);
-    key.access = static_cast<std::uint8_t>(bits_or_all(options.access, FERRY_ACCESS_ALL, "access"));
+    ferry_btl_key key = key_for(memory, size, bits_or_all(options.access, FERRY_ACCESS_ALL, "access"), options.worker);
+    key.owner = owner_;
     key.atomic_ops = static_cast<std::uint16_t>(bits_or_all(options.atomic_ops, all_ops, "atomic_ops"));
     key.atomic_types = static_cast<std::uint8_t>(bits_or_all(options.atomic_types, all_types, "atomic_types"));
     if (device != nullptr) {
         return key;
     }
     check_mapped(memory, size);
-    if ((key.access & ~FERRY_ACCESS_READ) != 0 && size != 0) {
-        check_writable(memory, size);
-    }
     ferry_btl_region description{};
     heap_.locate(memory, size, description);
     key.memory_kind = kind_of(description);
+    if ((key.access & ~FERRY_ACCESS_READ) != 0 && size != 0 && key.memory_kind == FERRY_MEMORY_HOST &&
+        check_writable(memory, size)) {
+        key.access |= FERRY_BTL_ACCESS_UNPINNED;
+    }
     return key;
 }
 
 Region& Regions::borrow(void* memory, std::size_t size, std::uint32_t access, std::uint32_t worker,
                         ferry_device* device) {
-    ferry_btl_key key{};
-    key.address = reinterpret_cast<std::uintptr_t>(memory);
-    key.size = size;
-    key.worker = static_cast<std::uint16_t>(worker);
-    key.access = static_cast<std::uint8_t>(access | FERRY_BTL_ACCESS_INTERNAL);
-    return add(key, device);
+    return add(key_for(memory, size, access | FERRY_BTL_ACCESS_INTERNAL, worker), device);
 }
 
-Region& Regions::add(const ferry_btl_key& draft, ferry_device* device) {
+Region& Regions::add(const ferry_btl_key& draft, ferry_device* device, const Region* parent) {
     while (true) {
         try {
-            return try_add(draft, device);
+            return try_add(draft, device, parent);
         } catch (const Error& problem) {
             if (problem.status() != FERRY_ERR_RESOURCE || !relieve_ || !relieve_(draft.size)) {
                 throw;
@@ -112,7 +114,7 @@ Region& Regions::add(const ferry_btl_key& draft, ferry_device* device) {
     }
 }
 
-Region& Regions::try_add(const ferry_btl_key& draft, ferry_device* device) {
+Region& Regions::try_add(const ferry_btl_key& draft, ferry_device* device, const Region* parent) {
     ferry_btl_key key = draft;
     key.owner = owner_;
     key.rank = rank_;
@@ -128,27 +130,37 @@ Region& Regions::try_add(const ferry_btl_key& draft, ferry_device* device) {
 
     const std::scoped_lock lock{mutex_};
     key.slot = take_slot();
-    key.stamp = ++last_stamp_;
+    key.stamp = (last_stamp_ += 2) + (kit::is_brief(key) || !has_barriers_ ? 1 : 0);
     Region& region = at(key.slot);
     region.key = key;
     region.table = this;
     description.key = &region.key;
-    for (std::size_t done = 0; done < registrars_.size(); ++done) {
-        const Registrar& registrar = registrars_[done];
-        if (!concerns(key, registrar)) {
-            continue;
+    description.parent = parent != nullptr ? &parent->key : nullptr;
+    std::size_t done = 0;
+    try {
+        if (takes_atomics(key)) {
+            claim_atomic_domain(key);
         }
-        if (const ferry_status status =
-                registrar.add(registrar.module, &description, region.key.module_data + registrar.key_offset);
-            status < 0) {
-            const std::string reason = support::last_error();
-            withdraw(region, done);
-            free_slots_.push_back(key.slot);
-            throw error(status, "cannot register {} bytes: {}", size, reason);
+        for (; done < registrars_.size(); ++done) {
+            const Registrar& registrar = registrars_[done];
+            if (const ferry_status status =
+                    concerns(key, registrar)
+                        ? registrar.add(registrar.module, &description, region.key.module_data + registrar.key_offset)
+                        : FERRY_DONE;
+                status < 0) {
+                throw error(status, "cannot register {} bytes: {}", size, support::last_error());
+            }
         }
+        if (key.memory_kind == FERRY_MEMORY_HEAP && size != 0) {
+            starts_on_heap_.insert(key.address);
+        }
+    } catch (const std::exception&) {
+        withdraw(region, done);
+        free_slots_.push_back(key.slot);
+        throw;
     }
-    if (key.memory_kind == FERRY_MEMORY_HEAP && size != 0) {
-        starts_on_heap_.insert(key.address);
+    if (device == nullptr && (key.access & (FERRY_ACCESS_WRITE | FERRY_ACCESS_ATOMIC)) != 0) {
+        kit::mark_defined(memory, size);
     }
     region.memory = static_cast<std::byte*>(memory);
     region.size = size;
@@ -169,14 +181,35 @@ ferry_device* Regions::resolve_on_device(std::uint32_t slot, std::uint64_t stamp
     return region.stamp == stamp ? device : nullptr;
 }
 
-void Regions::remove(Region& region) {
-    const std::scoped_lock lock{mutex_};
-    if (region.stamp.exchange(0) != 0) {
-        withdraw(region, registrars_.size());
-        free_slots_.push_back(region.key.slot);
-        if (region.key.size != 0) {
-            starts_on_heap_.extract(region.key.address);
+// Without the lock, since it may wait for a peer.
+void Regions::revoke(const Region& region) noexcept {
+    Region& record = at(region.key.slot);
+    if (const std::uint64_t stamp = record.stamp.exchange(0); stamp != 0) {
+        wait_for_workers(stamp);
+        if (const auto finish_copies = record.device != nullptr ? record.finish_copies.exchange(nullptr) : nullptr) {
+            finish_copies(record.device);
         }
+        withdraw(record, registrars_.size());
+    }
+}
+
+void Regions::wait_for_workers(std::uint64_t stamp) const {
+    // The process registers only now, since that takes milliseconds once it has threads.
+    if (stamp % 2 == 0 && !kit::membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)) {
+        kit::membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
+        kit::fence_other_threads(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
+    }
+    for (const Hazards& each : hazards_) {
+        kit::wait_while([&] { return each.of_framework == stamp || each.of_components == stamp; });
+    }
+}
+
+void Regions::remove(Region& region) noexcept {
+    revoke(region);
+    const std::scoped_lock lock{mutex_};
+    free_slots_.push_back(region.key.slot);
+    if (region.key.size != 0) {
+        starts_on_heap_.extract(region.key.address);
     }
 }
 
@@ -210,6 +243,9 @@ void Regions::withdraw(const Region& region, std::size_t registrars) const {
         if (concerns(region.key, registrar)) {
             registrar.remove(registrar.module, &region.key, region.key.module_data + registrar.key_offset);
         }
+    }
+    if (takes_atomics(region.key)) {
+        release_atomic_domain(region.key);
     }
 }
 

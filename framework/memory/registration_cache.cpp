@@ -10,10 +10,7 @@ namespace {
 
 using support::AddressRange;
 
-AddressRange range_of(std::span<std::byte> memory) {
-    const auto start = reinterpret_cast<std::uintptr_t>(memory.data());
-    return {start, start + memory.size()};
-}
+AddressRange range_of(std::span<std::byte> memory) { return AddressRange::of(memory.data(), memory.size()); }
 
 AddressRange range_of(const Registration& registration) {
     return {registration->key.address, registration->key.address + registration->key.size};
@@ -40,9 +37,10 @@ RegistrationCache::~RegistrationCache() {
     }
 }
 
-Registration RegistrationCache::acquire(std::span<std::byte> memory, std::uint32_t access, std::uint32_t worker) {
+Registration RegistrationCache::acquire(std::span<std::byte> memory, std::uint32_t access, std::uint32_t worker,
+                                        const void* borrower) {
     Range range = range_of(memory);
-    if (Registration found = find(range, access, worker)) {
+    if (Registration found = find(range, access, worker, borrower)) {
         return found;
     }
     ferry_btl_region place{};
@@ -55,6 +53,7 @@ Registration RegistrationCache::acquire(std::span<std::byte> memory, std::uint32
         // Without the lock, since a shortage leads back here.
         Registration made =
             OwnedRegion{&regions_.borrow(reinterpret_cast<void*>(range.start), range.size(), access, worker)};
+        made->borrower = borrower;
         if (keeps) {
             keep(made);
         }
@@ -98,16 +97,19 @@ void RegistrationCache::warn_of_copying(const Error& shortage) const {
     }
 }
 
-Registration RegistrationCache::find(Range range, std::uint32_t access, std::uint32_t worker) {
+Registration RegistrationCache::find(Range range, std::uint32_t access, std::uint32_t worker, const void* borrower) {
     const std::scoped_lock lock{mutex_};
     const bool settled = monitor_ && !entries_.empty() && monitor_->settled();
     catch_up();
     for (auto place = std::reverse_iterator{by_start_.upper_bound(range.start)};
          place != by_start_.rend() && range.start - place->first < longest_; ++place) {
         const Registration& entry = *place->second;
-        if (range_of(entry).contains(range) && (entry->key.access & access) == access && entry->key.worker == worker &&
+        const bool grants = (entry->key.access & (access | FERRY_ACCESS_ALL)) == access;
+        if (range_of(entry).contains(range) && grants && entry->key.worker == worker &&
+            (entry->borrower == borrower || entry.use_count() == 1) &&
             (settled || entry->key.memory_kind == FERRY_MEMORY_HEAP)) {
             entries_.splice(entries_.end(), entries_, place->second);
+            entry->borrower = borrower;
             ++hits_;
             return entry;
         }

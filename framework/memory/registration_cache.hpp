@@ -27,8 +27,10 @@ public:
     RegistrationCache& operator=(const RegistrationCache&) = delete;
     ~RegistrationCache();
 
-    /// Throws if a module refuses the memory.
-    Registration acquire(std::span<std::byte> memory, std::uint32_t access, std::uint32_t worker);
+    /// Throws if a module refuses the memory. One that is open to peers is shared only among uses with one `borrower`,
+    /// so that it can be revoked when that peer fails.
+    Registration acquire(std::span<std::byte> memory, std::uint32_t access, std::uint32_t worker,
+                         const void* borrower = nullptr);
     /// Before a block of the heap is freed.
     void forget(std::span<std::byte> memory);
     /// Lets go of the pages that the program has given up. Cheap when there are none.
@@ -39,7 +41,7 @@ private:
     using Range = support::AddressRange;
     using Entries = std::list<Registration>;
 
-    Registration find(Range range, std::uint32_t access, std::uint32_t worker);
+    Registration find(Range range, std::uint32_t access, std::uint32_t worker, const void* borrower);
     [[nodiscard]] Range widen_on_heap(std::span<std::byte> memory, std::uint32_t access) const;
     bool watch(Range range);
     void keep(const Registration& registration);

@@ -1,6 +1,7 @@
 #include "protocol/frame.hpp"
 
 #include "base/links.hpp"
+#include "base/worker.hpp"
 #include "support/copy.hpp"
 
 namespace ferry::protocol {
@@ -35,6 +36,7 @@ ferry_status unframe(const memory::Regions& regions, base::Link& link, base::Tag
     const auto destination = take<Frame::Destination>(rest);
     const bool packed = frame.shape == Frame::Shape::packed_long;
     const std::uint64_t size = packed ? rest.size() : take<std::uint64_t>(rest);
+    const memory::RegionInUse in_use{regions.hazards_of(link.worker->index), destination.stamp};
     void* place = nullptr;
     const auto slot = static_cast<std::uint32_t>(destination.slot);
     const ferry_status status =

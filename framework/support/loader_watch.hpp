@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 struct link_map;
 
@@ -21,6 +22,13 @@ public:
     ~LoaderWatch() { stop(); }
 
     [[nodiscard]] bool tripped() const { return __atomic_load_n(watched_, __ATOMIC_RELAXED) != nullptr; }
+
+    void swap(LoaderWatch& other) noexcept {
+        std::swap(watched_, other.watched_);
+        std::swap(held_, other.held_);
+    }
+
+    // These take the dynamic loader's lock, though the last two only after rest().
 
     /// It stays tripped if the list cannot be watched.
     void rest();

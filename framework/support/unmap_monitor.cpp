@@ -6,8 +6,6 @@
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 
-#include <cinttypes>
-#include <fstream>
 #include <optional>
 
 #include <ferry/kit/thread.hpp>
@@ -16,11 +14,6 @@
 
 namespace ferry::support {
 namespace {
-
-AddressRange range_of(const void* memory, std::size_t size) {
-    const auto start = reinterpret_cast<std::uintptr_t>(memory);
-    return {start, start + size};
-}
 
 kit::Descriptor open_userfaultfd() {
     // Without the last flag, only a privileged process would get one.
@@ -35,23 +28,12 @@ kit::Descriptor open_userfaultfd() {
 // The whole mappings that hold a range, if all are private and anonymous. Watching only a part would split a
 // mapping, and the program's mremap of it would then fail.
 std::optional<AddressRange> anonymous_mappings_around(AddressRange range) {
-    std::ifstream maps{"/proc/self/maps"};
     AddressRange found{range.start, range.start};
-    for (std::string line; found.end < range.end && std::getline(maps, line);) {
-        AddressRange mapping{};
-        char sharing = 0;
-        std::uint64_t inode = 0;
-        // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the kernel wrote these numbers
-        if (std::sscanf(line.c_str(), "%" SCNxPTR "-%" SCNxPTR " %*3c%c %*x %*s %" SCNu64, &mapping.start, &mapping.end,
-                        &sharing, &inode) != 4) {
+    for (const MappingInfo& mapping : mappings_in(range)) {
+        if (mapping.range.start > found.end || mapping.shared || mapping.inode != 0) {
             return std::nullopt;
         }
-        if (mapping.end > found.end) {
-            if (mapping.start > found.end || sharing != 'p' || inode != 0) {
-                return std::nullopt;
-            }
-            found = {std::min(found.start, mapping.start), mapping.end};
-        }
+        found = {std::min(found.start, mapping.range.start), mapping.range.end};
     }
     return found.contains(range) ? std::optional{found} : std::nullopt;
 }
@@ -61,7 +43,7 @@ std::optional<AddressRange> anonymous_mappings_around(AddressRange range) {
 UnmapMonitor::UnmapMonitor() : events_{open_userfaultfd()}, sentinel_{-1, 0, kit::page_size()} {
     reader_ = kit::start_thread("ferry-unmaps", [this] { read_events(); });
     try {
-        if (!subscribe(range_of(sentinel_.data(), sentinel_.size()))) {
+        if (!subscribe(AddressRange::of(sentinel_.data(), sentinel_.size()))) {
             throw error(FERRY_ERR_UNSUPPORTED, "userfaultfd has no write-protect mode ({})", kit::errno_text(errno));
         }
         try_each_change();
@@ -138,7 +120,7 @@ void UnmapMonitor::try_each_change() const {
     const std::size_t page = kit::page_size();
     const auto expect = [&](const char* change, const auto& make) {
         const kit::Mapping memory{-1, 0, 2 * page};
-        const AddressRange first = range_of(memory.data(), page);
+        const AddressRange first = AddressRange::of(memory.data(), page);
         std::uint64_t seen = position();
         bool reported = false;
         if (watch(first)) {

@@ -8,16 +8,9 @@
 
 #include <ferry/kit/posix.hpp>
 
+#include "support/mappings.hpp"
+
 namespace ferry::support {
-
-struct AddressRange {
-    std::uintptr_t start;
-    std::uintptr_t end;
-
-    [[nodiscard]] std::size_t size() const { return end - start; }
-    [[nodiscard]] bool overlaps(AddressRange other) const { return start < other.end && other.start < end; }
-    [[nodiscard]] bool contains(AddressRange other) const { return start <= other.start && other.end <= end; }
-};
 
 /// Learns from userfaultfd when watched memory is unmapped, moved or discarded. Thread-safe.
 ///

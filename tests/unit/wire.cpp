@@ -15,7 +15,7 @@ struct Victim {
         const char* build = std::getenv("FERRY_BUILD");
         REQUIRE(build != nullptr);
         const ferry_context_options quiet{.log = [](void*, std::uint32_t, const char*) {}};
-        context.emplace(
+        context = ferry_context::create(
             quiet,
             mca::Inputs{{{"mca_base_component_path", std::string{build} + "/lib/ferry/.libs", {mca::Source::api}},
                          {"btl", "self", {mca::Source::api}}}});
@@ -30,7 +30,7 @@ struct Victim {
     }
 
     alignas(8) std::array<std::byte, 192> memory{};
-    std::optional<ferry_context> context;
+    ferry_context::Owned context;
     ferry_btl_key key{};
     base::Worker* worker = nullptr;
     base::Link* link = nullptr;

@@ -61,7 +61,8 @@ enum ferry_btl_reach { FERRY_BTL_PROCESS = 0, FERRY_BTL_NODE = 1, FERRY_BTL_NETW
 enum {
     FERRY_BTL_ACCESS_LOCAL_WRITE = 8, /* ferry registers it as the destination of a get */
     FERRY_BTL_ACCESS_INTERNAL = 16,   /* it is ferry's own, and outlives the accesses that ferry makes to it */
-    FERRY_BTL_ACCESS_UNPINNED = 32    /* a module had no room for it; those with a key_size never see such a key */
+    FERRY_BTL_ACCESS_UNPINNED = 32,   /* it cannot be pinned; modules with a key_size never see such a key */
+    FERRY_BTL_ACCESS_LEASE = 64       /* the program has made it for one transfer */
 };
 
 enum { FERRY_BTL_MAX_ADDRESS = 3584 }; /* bytes in a context's whole address */
@@ -118,6 +119,8 @@ typedef struct ferry_btl_region {
     uint64_t arena_offset; /* in the file */
     uint64_t arena_size;
     uint64_t offset; /* of the region in the arena */
+    /* Since ABI 1.1. For a module that binds windows: a region that holds this one and outlives it, or NULL. */
+    const ferry_btl_key* parent;
 } ferry_btl_region;
 
 typedef struct ferry_btl_access {
@@ -224,6 +227,7 @@ typedef struct ferry_btl_operations {
 
     /* After FERRY_ERR_RESOURCE, ferry drops idle registrations and tries again, and at last copies. */
     ferry_status (*register_memory)(void* module, const ferry_btl_region* region, void* key_data);
+    /* Returns when no access through the module touches the memory any more, even one that had begun. */
     void (*deregister_memory)(void* module, const ferry_btl_key* key, const void* key_data);
     /* FERRY_DONE, FERRY_POSTED, FERRY_RETRY, or an error. After FERRY_ERR_UNSUPPORTED, ferry emulates.
      * FERRY_ERR_BAD_KEY, _OUT_OF_BOUNDS and _ACCESS need no text. */
@@ -240,6 +244,10 @@ typedef struct ferry_btl_operations {
     /* While `paused` is not 0, the port soon stops delivering the messages of the endpoint's peer, so that the peer's
      * sends meet FERRY_RETRY. They still come before `failed`. A call may repeat the last. */
     void (*pause)(void* endpoint, int paused);
+    /* Not 0 if a put or get of host memory whose token is NULL is never FERRY_POSTED. */
+    uint32_t copies_at_once;
+    /* Not 0 if register_memory is cheaper for a region that has a parent, whose pages are pinned already. */
+    uint32_t binds_windows;
 } ferry_btl_operations;
 
 #ifdef __cplusplus

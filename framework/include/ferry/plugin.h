@@ -64,13 +64,19 @@ typedef struct ferry_host {
     void (*copy)(void* destination, const void* source, size_t size);
     /* The context's whole address, for a first contact to carry; empty until all ports are open. */
     void (*address)(ferry_scope* scope, const void** address, size_t* size);
-    /* Checks an access to a region of this context, and says where it lands. */
+    /* Checks an access to a region of this context, and says where it lands. To touch the memory, use acquire. */
     ferry_status (*resolve)(ferry_scope* scope, const void* btl_key, uint64_t offset, uint64_t size, uint32_t access,
                             void** memory);
     /* The ferry_accelerator_operations in use and their instance; an error while the process has no driver. */
     ferry_status (*accelerator)(ferry_scope* scope, const void** operations, void** instance);
     /* The reason for this thread's latest error, such as one of the accelerator's. */
     const char* (*last_error)(void);
+
+    /* Since ABI 1.1. Like resolve, but the region does not end until release, which must follow whatever the answer. A
+     * worker holds one at a time, and not across an upcall. */
+    ferry_status (*acquire)(ferry_scope* scope, uint32_t worker, const void* btl_key, uint64_t offset, uint64_t size,
+                            uint32_t access, void** memory);
+    void (*release)(ferry_scope* scope, uint32_t worker);
 } ferry_host;
 
 typedef struct ferry_plugin {

@@ -45,7 +45,8 @@ RouteRow unpack_route(support::Unpacker& unpacker, std::uint32_t from, std::uint
 }  // namespace
 
 std::optional<std::vector<RouteRow>> survey_routes(const mca::Inputs& inputs) {
-    ferry_context context{{}, inputs};
+    const ferry_context::Owned owned = ferry_context::create({}, inputs);
+    ferry_context& context = *owned;
     const std::uint32_t size = context.job().size;
     support::Packer mine;
     for (std::uint32_t to = 0; to < size; ++to) {

@@ -240,6 +240,12 @@ constexpr ferry_btl_operations btl_operations() {
     if constexpr (requires { M::named_only; }) {
         table.named_only = M::named_only;
     }
+    if constexpr (requires { M::copies_at_once; }) {
+        table.copies_at_once = M::copies_at_once;
+    }
+    if constexpr (requires { M::binds_windows; }) {
+        table.binds_windows = M::binds_windows;
+    }
     table.capabilities = &M::capabilities;
     detail::fill_module<M>(table);
     detail::fill_port<typename M::Port, typename M::Remote>(table);

@@ -26,13 +26,15 @@ struct FileName {
     std::int64_t descriptor;
 };
 
+/// Of a path such as /proc/self/ns/pid; 0 if there is none.
+inline std::uint64_t namespace_of(const char* path) {
+    struct stat status{};
+    return stat(path, &status) == 0 ? std::uint64_t{status.st_ino} : 0;
+}
+
 struct ProcessName {
     static ProcessName own() {
-        const auto inode_of = [](const char* path) {
-            struct stat status{};
-            return stat(path, &status) == 0 ? std::uint64_t{status.st_ino} : 0;
-        };
-        return {inode_of("/proc/self/ns/pid"), inode_of("/proc/self/ns/net"), getpid(), geteuid()};
+        return {namespace_of("/proc/self/ns/pid"), namespace_of("/proc/self/ns/net"), getpid(), geteuid()};
     }
 
     std::uint64_t pid_namespace;

@@ -1,0 +1,62 @@
+#include "accessors.hpp"
+
+#include <fcntl.h>
+
+#include <ferry/kit/shared_file.hpp>
+
+namespace ferry::smcuda {
+namespace {
+
+// Before the table grows. Few, since each is a system call and most are in use.
+constexpr std::uint32_t attempts_at_reuse = 8;
+
+struct flock lock_on(const Layout& layout, std::uint32_t index) {
+    return {F_WRLCK, SEEK_SET, static_cast<off_t>(layout.accessor_offset(index)), 1, 0};
+}
+
+std::uint32_t lock_any(int file, const Layout& layout, Header& header) {
+    const auto try_lock = [&](std::uint32_t index) {
+        struct flock lock = lock_on(layout, index);
+        const bool locked = fcntl(file, F_OFD_SETLK, &lock) == 0;
+        if (!locked && errno != EAGAIN && errno != EACCES) {
+            kit::throw_errno("cannot lock a part of the peer's shared memory");
+        }
+        return locked;
+    };
+    const std::uint32_t used = std::min(header.accessors.load(), most_accessors);
+    const auto first = static_cast<std::uint32_t>(std::chrono::steady_clock::now().time_since_epoch().count() >> 10U);
+    const std::uint32_t attempts = used == most_accessors ? used : std::min(used, attempts_at_reuse);
+    for (std::uint32_t attempt = 0; attempt < attempts; ++attempt) {
+        if (const std::uint32_t index = (first + attempt) % used; try_lock(index)) {
+            return index;
+        }
+    }
+    for (std::uint32_t index = used; index < most_accessors; ++index) {
+        kit::reserve_shared(file, layout.accessor_offset(index), sizeof(Accessor));
+        if (try_lock(index)) {
+            for (std::uint32_t count = header.accessors;
+                 count <= index && !header.accessors.compare_exchange_weak(count, index + 1);) {
+            }
+            return index;
+        }
+    }
+    throw Error{FERRY_ERR_RESOURCE,
+                "the peer's regions are in use by " + std::to_string(most_accessors) + " workers, which is the limit"};
+}
+
+}  // namespace
+
+ClaimedAccessor::ClaimedAccessor(const kit::Descriptor& file, const Layout& layout, Header& header) {
+    const std::uint64_t offset = layout.accessor_offset(lock_any(file.get(), layout, header));
+    page_ = {file.get(), offset - offset % kit::page_size(), kit::page_size()};
+    accessor_ = page_.at<Accessor>(offset % kit::page_size());
+    accessor_->stamp = 0;
+    accessor_->device_copies = 0;
+}
+
+bool is_claimed(int file, const Layout& layout, std::uint32_t index) {
+    struct flock lock = lock_on(layout, index);
+    return fcntl(file, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
+}
+
+}  // namespace ferry::smcuda

@@ -1,0 +1,70 @@
+// How the end of a region waits for the neighbours that are touching it.
+//
+// Each endpoint that accesses a context's regions has an Accessor in that context's segment, with a hazard word. It
+// also holds a lock on that part of the file, which tells the owner that it lives, in any PID namespace.
+//
+// A short access to the heap only stores its hazard, and the region's end runs a barrier on all processors. Any other
+// access also counts itself in the region's entry, so that the end of a region that nobody uses reads one word.
+#pragma once
+
+#include "layout.hpp"
+
+namespace ferry::smcuda {
+
+/// An endpoint's Accessor in a neighbour's segment.
+class ClaimedAccessor {
+public:
+    ClaimedAccessor() = default;
+    /// `file` must be opened for this alone: the lock belongs to it, and lasts as long as the mapping.
+    ClaimedAccessor(const kit::Descriptor& file, const Layout& layout, Header& header);
+
+    /// Null if none has been claimed.
+    [[nodiscard]] Accessor* get() const { return accessor_; }
+
+private:
+    kit::Mapping page_;
+    Accessor* accessor_ = nullptr;
+};
+
+/// An access that has counted itself. The caller checks the region's stamp afterwards.
+class CountedAccess {
+public:
+    CountedAccess(Accessor& accessor, RegionEntry& entry, std::uint64_t stamp)
+        : hazard_{accessor.stamp, stamp}, entry_{entry} {
+        ++entry.users;
+#ifndef __x86_64__
+        std::atomic_thread_fence(std::memory_order_seq_cst);  // on x86 the count is one
+#endif
+    }
+    CountedAccess(const CountedAccess&) = delete;
+    CountedAccess& operator=(const CountedAccess&) = delete;
+    ~CountedAccess() { --entry_.users; }
+
+private:
+    kit::Hazard hazard_;
+    RegionEntry& entry_;
+};
+
+/// The same for a copy between devices, which goes on after the CountedAccess that started it.
+class DeviceAccess {
+public:
+    DeviceAccess(Accessor& accessor, RegionEntry& entry) : accessor_{accessor}, entry_{entry} {
+        ++accessor.device_copies;
+        ++entry.users;
+    }
+    DeviceAccess(const DeviceAccess&) = delete;
+    DeviceAccess& operator=(const DeviceAccess&) = delete;
+    ~DeviceAccess() {
+        --entry_.users;
+        --accessor_.device_copies;
+    }
+
+private:
+    Accessor& accessor_;
+    RegionEntry& entry_;
+};
+
+/// For the owner: whether the process that claimed an Accessor still has it.
+bool is_claimed(int file, const Layout& layout, std::uint32_t index);
+
+}  // namespace ferry::smcuda

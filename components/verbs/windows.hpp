@@ -1,0 +1,43 @@
+// Memory windows: keys for part of a pinned region, which cost no pinning and can be taken back at once.
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "device.hpp"
+
+namespace ferry::verbs {
+
+/// Binds windows of type 1, through a queue pair that is connected to itself. Thread-safe.
+class Windows {
+public:
+    struct Window {
+        Owned<ibv_mw> native;
+        unsigned binds = 0;
+    };
+
+    Windows(const Device& device, const Identity& own) : device_{device}, own_{own} {}
+
+    /// Whether regions should be pinned with IBV_ACCESS_MW_BIND.
+    [[nodiscard]] bool are_offered() const { return (device_.limits().device_cap_flags & IBV_DEVICE_MEM_WINDOW) != 0; }
+
+    /// Nothing if the device cannot; the caller then pins the memory anew.
+    std::optional<Window> bind(ibv_mr& pinned, std::uint64_t address, std::uint64_t size, unsigned access);
+    /// Returns when the device refuses the window's key.
+    void unbind(Window window) noexcept;
+
+private:
+    void connect();
+    bool post(Window& window, const ibv_mw_bind_info& range) noexcept;
+
+    const Device& device_;
+    Identity own_;
+    std::mutex mutex_;
+    bool broken_ = false;
+    Owned<ibv_cq> completions_;
+    Owned<ibv_qp> queue_;
+    std::vector<Window> spare_;
+};
+
+}  // namespace ferry::verbs

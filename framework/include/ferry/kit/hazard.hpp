@@ -1,0 +1,65 @@
+// Hazard pointers for regions: how the end of a region waits for the processors that are touching it.
+//
+// An accessor stores the region's stamp in a word of its own, checks that the region lives, touches the memory and
+// clears the word. The owner ends the region and then waits until no word holds that stamp. Each side needs a fence
+// between its store and its load. The owner may run the accessor's for it, with fence_other_threads().
+#pragma once
+
+#include <linux/membarrier.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <chrono>
+#include <thread>
+
+#include <ferry/btl.h>
+
+namespace ferry::kit {
+
+using HazardWord = std::atomic<std::uint64_t>;
+
+/// The accessor's side, for the time of one access.
+class Hazard {
+public:
+    [[gnu::always_inline]] Hazard(HazardWord& word, std::uint64_t stamp) : word_{word} {
+        word.store(stamp, std::memory_order_release);
+        std::atomic_signal_fence(std::memory_order_seq_cst);
+    }
+    Hazard(const Hazard&) = delete;
+    Hazard& operator=(const Hazard&) = delete;
+    [[gnu::always_inline]] ~Hazard() { word_.store(0, std::memory_order_release); }
+
+private:
+    HazardWord& word_;
+};
+
+/// Whether a region is made for about one transfer. Its end must then be cheap, so its accessors run their own fence.
+constexpr bool is_brief(const ferry_btl_key& key) {
+    return (key.access & (FERRY_BTL_ACCESS_INTERNAL | FERRY_BTL_ACCESS_LEASE)) != 0;
+}
+
+inline bool membarrier(membarrier_cmd command) { return syscall(SYS_membarrier, command, 0, 0) == 0; }
+
+/// Runs a fence in each thread that `command` covers. False if the kernel refuses, and waiting had to do instead.
+inline bool fence_other_threads(membarrier_cmd command) {
+    const bool allowed = membarrier(command);
+    if (!allowed) {
+        usleep(1000);  // no store stays in a processor's buffer for this long
+    }
+    return allowed;
+}
+
+/// The owner's side. An access mostly ends within microseconds, but its thread may have been stopped.
+template <class Condition>
+void wait_while(Condition condition) {
+    for (int turn = 0; condition(); turn += turn < 1000 ? 1 : 0) {
+        if (turn < 100) {
+            std::this_thread::yield();
+        } else {
+            std::this_thread::sleep_for(std::chrono::microseconds{turn});
+        }
+    }
+}
+
+}  // namespace ferry::kit

@@ -1,0 +1,18 @@
+// Valgrind's memcheck sees no write by another process or by a device, and must be told of it.
+#pragma once
+
+#if __has_include(<valgrind/memcheck.h>)
+#include <valgrind/memcheck.h>
+#endif
+
+#include <cstddef>
+
+namespace ferry::kit {
+
+inline void mark_defined([[maybe_unused]] const void* memory, [[maybe_unused]] std::size_t size) {
+#ifdef VALGRIND_MAKE_MEM_DEFINED_IF_ADDRESSABLE
+    VALGRIND_MAKE_MEM_DEFINED_IF_ADDRESSABLE(memory, size);
+#endif
+}
+
+}  // namespace ferry::kit

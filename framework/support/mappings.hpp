@@ -1,0 +1,42 @@
+// What the kernel says of this process's memory, without touching it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace ferry::support {
+
+struct AddressRange {
+    static AddressRange of(const void* memory, std::size_t size) {
+        const auto start = reinterpret_cast<std::uintptr_t>(memory);
+        return {start, start + size};
+    }
+
+    [[nodiscard]] std::size_t size() const { return end - start; }
+    [[nodiscard]] bool overlaps(AddressRange other) const { return start < other.end && other.start < end; }
+    [[nodiscard]] bool contains(AddressRange other) const { return start <= other.start && other.end <= end; }
+
+    std::uintptr_t start;
+    std::uintptr_t end;
+};
+
+struct MappingInfo {
+    /// Whether stores to it are written back to a file system.
+    [[nodiscard]] bool writes_to_file() const;
+
+    AddressRange range;
+    bool writable;
+    bool shared;
+    std::uint64_t inode;  // 0 for anonymous memory
+    std::string name;
+};
+
+/// The mappings that overlap a range, in order. Empty without /proc.
+std::vector<MappingInfo> mappings_in(AddressRange range);
+
+/// True if the processor can read the address, which it cannot on a device. It costs a system call.
+bool is_readable(const void* address);
+
+}  // namespace ferry::support
