@@ -47,6 +47,7 @@ void end_context(CUctx_st& context) {
         event.destroyed = event.destroyed || event.context == &context;
     }
     context.id = 0;
+    context.flags = 0;
 }
 
 }  // namespace
@@ -148,6 +149,18 @@ CUresult cuCtxGetId(CUcontext ctx, unsigned long long* ctxId) {
 CUresult cuCtxGetDevice(CUdevice* device) {
     return call(__func__, [&] { *device = current_context()->device; });
 }
+
+CUresult cuCtxGetFlags(unsigned* flags) {
+    return call(__func__, [&] { *flags = current_context()->flags; });
+}
+
+// Unlike the attribute of a pointer, the flag is not documented to wait for what is pending.
+extern "C" decltype(&cuCtxSetFlags) resolve_cuCtxSetFlags() {
+    const auto set_flags =
+        +[](unsigned flags) { return call("cuCtxSetFlags", [&] { current_context()->flags = flags; }); };
+    return std::getenv("CUDA_DOUBLE_12_0") == nullptr ? set_flags : nullptr;
+}
+[[gnu::ifunc("resolve_cuCtxSetFlags")]] CUresult cuCtxSetFlags(unsigned flags);
 
 CUresult cuCtxGetCurrent(CUcontext* pctx) {
     return call(__func__, [&] { *pctx = context_stack().empty() ? nullptr : context_stack().back(); });

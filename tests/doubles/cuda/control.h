@@ -8,6 +8,11 @@
 extern "C" {
 #endif
 
+#if CUDA_VERSION < 12010
+enum { CU_CTX_SYNC_MEMOPS = 0x80 };
+CUresult cuCtxSetFlags(unsigned flags);
+#endif
+
 /* The function, named without its version, fails once, after so many more calls. */
 void cudaDoubleFail(const char* function, int after, CUresult result);
 

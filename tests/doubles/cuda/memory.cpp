@@ -45,6 +45,7 @@ void describe(const Allocation* of, CUpointer_attribute attribute, void* place) 
                                                               : CU_MEMORYTYPE_DEVICE);
             break;
         case CU_POINTER_ATTRIBUTE_BUFFER_ID: answer(place, it.id); break;
+        case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS: answer(place, it.sync_memops); break;
         case CU_POINTER_ATTRIBUTE_IS_MANAGED: answer(place, it.kind == Kind::managed); break;
         case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
             answer<int>(place, of != nullptr ? it.context->device : CU_DEVICE_INVALID);
@@ -158,5 +159,16 @@ CUresult cuPointerGetAttributes(unsigned numAttributes, CUpointer_attribute* att
         for (unsigned index = 0; index < numAttributes; ++index) {
             describe(allocation_at(ptr).get(), attributes[index], data[index]);
         }
+    });
+}
+
+CUresult cuPointerSetAttribute(const void* value, CUpointer_attribute attribute, CUdeviceptr ptr) {
+    return call(__func__, [&] {
+        current_context();
+        const auto allocation = allocation_at(ptr);
+        require(allocation && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
+        require(allocation->kind != Kind::pooled, CUDA_ERROR_NOT_SUPPORTED);
+        allocation->sync_memops = *static_cast<const unsigned*>(value) != 0;
+        await(allocation->last_memop);
     });
 }

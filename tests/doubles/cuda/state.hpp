@@ -1,10 +1,12 @@
 // A double of the CUDA driver, after the driver API's documentation. It takes the least convenient behaviour that the
 // documentation allows, and aborts where that says "undefined". But like the real one, it lets memory be freed while
-// another process has it open. It has only primary contexts, no cuMemMap and no sticky errors.
+// another process has it open. It has only primary contexts, no sticky errors and no cuMemMap. Pooled memory stands in
+// for mapped: it belongs to no context, and refuses CU_POINTER_ATTRIBUTE_SYNC_MEMOPS.
 //
 //   CUDA_DOUBLE_DEVICES=N          how many GPUs the node has; CUDA_VISIBLE_DEVICES hides and renumbers them
 //   CUDA_DOUBLE_NO_PEER_ACCESS=1   they cannot reach each other
 //   CUDA_DOUBLE_FAIL=FUNCTION      it always fails
+//   CUDA_DOUBLE_12_0=1             dlsym finds no cuCtxSetFlags, as in the driver of CUDA 12.0
 //
 // Programs may also call the functions of control.h.
 #pragma once
@@ -54,6 +56,7 @@ struct CUctx_st {
     CUdevice device = 0;
     unsigned long long id = 0;  // 0 while it is not alive
     int retained = 0;
+    unsigned flags = 0;
     CUstream_st default_stream{};
 };
 
@@ -84,6 +87,8 @@ struct Allocation {
     Handle origin{};
     int opened = 0;
     bool gone = false;
+    bool sync_memops = false;
+    std::shared_ptr<Work> last_memop{};  // the latest synchronous copy or memset that uses it
 };
 
 struct Failure {
@@ -123,6 +128,9 @@ inline void require(bool condition, CUresult otherwise = CUDA_ERROR_INVALID_VALU
 void fail_if_asked(const std::string& function);
 /// Throws if the function is not safe while a graph is captured, and one is.
 void refuse_during_capture(std::string_view function);
+/// Throws if a blocking stream is captured, since the legacy stream is unusable meanwhile.
+void refuse_legacy_stream_during_capture();
+bool is_captured(CUstream stream);
 /// Runs the body of a function, once the driver is initialised, and counts it if it succeeds.
 CUresult call(const char* function, const std::function<void()>& body);
 
@@ -136,6 +144,7 @@ CUdeviceptr reserve_addresses(std::size_t size);
 Allocation& add_allocation(const Allocation& allocation);
 void remove_allocation(Allocation& allocation);
 
+void await(const std::shared_ptr<Work>& work);
 /// Waits for all the work of every context.
 void synchronise();
 

@@ -23,12 +23,6 @@ bool advance(const std::shared_ptr<Work>& work) {
     return !work || work->done;
 }
 
-void await(const std::shared_ptr<Work>& work) {
-    while (!advance(work)) {
-        std::this_thread::yield();
-    }
-}
-
 template <class Object>
 Object& checked(Object* object) {
     require(object != nullptr, CUDA_ERROR_INVALID_HANDLE);
@@ -40,7 +34,15 @@ Object& checked(Object* object) {
 
 CUstream_st& stream_of(CUstream stream) {
     if (stream == nullptr || stream == CU_STREAM_LEGACY) {
+        refuse_legacy_stream_during_capture();
         return current_context()->default_stream;
+    }
+    require(!is_captured(stream), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    if (stream == CU_STREAM_PER_THREAD) {
+        thread_local std::map<unsigned long long, CUstream> by_context;
+        CUstream& own = by_context[current_context()->id];
+        own = own != nullptr ? own : &state().streams.emplace_back(CUstream_st{current_context()});
+        return *own;
     }
     require(checked(stream).context == current_context(), CUDA_ERROR_INVALID_HANDLE);
     return *stream;
@@ -95,7 +97,27 @@ void copy(CUstream_st& stream, CUdeviceptr destination, CUdeviceptr source, std:
     }
 }
 
+// Ends a synchronous copy or memset, which waits only if it is asked to or if pinned memory takes part.
+void end_memop(const CUstream_st& stream, std::initializer_list<CUdeviceptr> addresses) {
+    bool waits = (stream.context->flags & CU_CTX_SYNC_MEMOPS) != 0;
+    for (const CUdeviceptr address : addresses) {
+        if (const auto allocation = allocation_at(address)) {
+            allocation->last_memop = stream.last;
+            waits = waits || allocation->sync_memops || allocation->kind == Kind::pinned;
+        }
+    }
+    if (waits) {
+        await(stream.last);
+    }
+}
+
 }  // namespace
+
+void await(const std::shared_ptr<Work>& work) {
+    while (!advance(work)) {
+        std::this_thread::yield();
+    }
+}
 
 void synchronise() {
     for (const CUctx_st& context : state().contexts) {
@@ -153,8 +175,11 @@ CUresult cuEventDestroy(CUevent hEvent) {
 
 CUresult cuEventRecord(CUevent hEvent, CUstream hStream) {
     return call(__func__, [&] {
-        const CUstream_st& stream = stream_of(hStream);
+        CUstream_st& stream = stream_of(hStream);
         require(checked(hEvent).context == stream.context, CUDA_ERROR_INVALID_HANDLE);
+        if (stream.blocking) {
+            enqueue(stream, [] { return true; });  // the event takes its turn with the default stream too
+        }
         hEvent->work = stream.last;
     });
 }
@@ -178,11 +203,27 @@ CUresult cuMemcpy(CUdeviceptr dst, CUdeviceptr src, std::size_t ByteCount) {
     return call(__func__, [&] {
         CUstream_st& stream = stream_of(nullptr);
         copy(stream, dst, src, ByteCount);
-        const auto is_pinned = [](CUdeviceptr address) {
-            return allocation_at(address) && allocation_at(address)->kind == Kind::pinned;
-        };
-        if (is_pinned(dst) || is_pinned(src)) {
-            await(stream.last);
-        }
+        end_memop(stream, {dst, src});
+    });
+}
+
+// What cuMemcpy becomes in a program that is compiled for per-thread default streams.
+extern "C" [[gnu::visibility("default")]] CUresult cuMemcpy_ptds(CUdeviceptr dst, CUdeviceptr src,
+                                                                 std::size_t ByteCount) {
+    return call(__func__, [&] {
+        CUstream_st& stream = stream_of(CU_STREAM_PER_THREAD);
+        copy(stream, dst, src, ByteCount);
+        end_memop(stream, {dst, src});
+    });
+}
+
+CUresult cuMemsetD8(CUdeviceptr dstDevice, unsigned char uc, std::size_t N) {
+    return call(__func__, [&] {
+        CUstream_st& stream = stream_of(nullptr);
+        enqueue(stream, [=, to = End{dstDevice, N}] {
+            std::memset(to.bytes(), uc, N);
+            return true;
+        });
+        end_memop(stream, {dstDevice});
     });
 }
