@@ -3,6 +3,8 @@
 
 #include <thread>
 
+#include <ferry/accelerator.h>
+
 #include "gpu/cuda.hpp"
 
 using namespace ferry;
@@ -237,4 +239,37 @@ TEST_CASE("the program may reset its device between transfers, and before the co
     CHECK(job.carried("tag-receive", "cuda-ipc").count == 2);
     CHECK((dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cudaDoubleCount") == nullptr ||
            double_count("pageable copies") == 0));
+}
+
+TEST_CASE("finish_copies ends a device's copies during a capture too, and has none to end after a reset", "[.reset]") {
+    // A context is the easiest way to have the plugin loaded.
+    const Context context{{.bootstrap = Bootstrap{}}};
+    start_cuda();
+    void* const plugin = dlopen("mca_accelerator_cuda.so", RTLD_NOW | RTLD_NOLOAD);
+    REQUIRE(plugin != nullptr);
+    static constexpr ferry_host host{.struct_size = sizeof(ferry_host), .set_error = [](const char*) {}};
+    const auto entry = reinterpret_cast<ferry_plugin_entry>(dlsym(plugin, "mca_accelerator_cuda_component"));
+    const auto& cuda = *static_cast<const ferry_accelerator_operations*>(
+        entry(FERRY_PLUGIN_ABI_MAJOR, FERRY_PLUGIN_ABI_MINOR, &host)->operations);
+    void* instance = nullptr;
+    REQUIRE(cuda.open(nullptr, &instance) == FERRY_DONE);
+    ferry_device_allocation allocation{.struct_size = sizeof allocation};
+    {
+        const Space space{context, Place::device, 200};
+        REQUIRE(cuda.query_pointer(instance, space.bytes().data(), &allocation) == FERRY_DONE);
+        CUstream stream = nullptr;
+        CUgraph graph = nullptr;
+        void* event = nullptr;
+        must(DRIVER(cuStreamCreate)(&stream, CU_STREAM_DEFAULT));
+        must(DRIVER(cuStreamBeginCapture)(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+        REQUIRE(cuda.start_copy(allocation.device, FERRY_COPY_BETWEEN_DEVICES, space.bytes().data(),
+                                space.bytes(100).data(), 100, &event) == FERRY_DONE);
+        CHECK(cuda.finish_copies(allocation.device) == FERRY_DONE);
+        CHECK(cuda.test_event(allocation.device, event) == FERRY_DONE);
+        must(DRIVER(cuStreamEndCapture)(stream, &graph));
+    }
+    must(DRIVER(cuDevicePrimaryCtxReset)(own_gpu()));
+    CHECK(cuda.finish_copies(allocation.device) == FERRY_DONE);
+    cuda.close(instance);
+    dlclose(plugin);
 }
