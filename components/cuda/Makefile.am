@@ -5,5 +5,6 @@ lib_ferry_mca_accelerator_cuda_la_LDFLAGS = $(component_ldflags)
 lib_ferry_mca_accelerator_cuda_la_SOURCES = \
 	%D%/component.cpp \
 	%D%/device.cpp %D%/device.hpp \
-	%D%/driver.hpp
+	%D%/driver.hpp \
+	%D%/memops.cpp %D%/memops.hpp
 endif

@@ -6,6 +6,7 @@
 #include <ferry/kit/plugin.hpp>
 
 #include "device.hpp"
+#include "memops.hpp"
 
 namespace ferry::cuda {
 namespace {
@@ -41,6 +42,7 @@ public:
         allocation.device = &device_for(context, ordinal);
         allocation.uuid = allocation.device->uuid();
         allocation.id = id;
+        synchronise_memops(driver_, allocation.device->context(), pointer);
     }
 
 private:

@@ -16,6 +16,7 @@ struct ferry_device {
     ~ferry_device();
 
     [[nodiscard]] bool is(CUcontext context, unsigned long long id) const { return context == context_ && id == id_; }
+    [[nodiscard]] CUcontext context() const { return context_; }
     [[nodiscard]] const ferry_device_uuid& uuid() const { return uuid_; }
 
     CUevent start_copy(std::uint32_t direction, void* destination, const void* source, std::size_t size);

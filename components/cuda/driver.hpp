@@ -17,13 +17,22 @@ namespace ferry::cuda {
 
 class Driver {
     template <class Function>
-    Function find(const char* name) const {
+    Function find_optional(const char* name) const {
         void* const symbol = dlsym(library_, name);
         if (symbol == nullptr) {
+            dlerror();  // the program's next dlerror must not report this
+        }
+        return reinterpret_cast<Function>(symbol);
+    }
+
+    template <class Function>
+    Function find(const char* name) const {
+        const auto function = find_optional<Function>(name);
+        if (function == nullptr) {
             throw Error{FERRY_ERR_UNSUPPORTED,
                         std::string{"the driver lacks "} + name + "; ferry needs CUDA 12 or later"};
         }
-        return reinterpret_cast<Function>(symbol);
+        return function;
     }
 
     void* library_;
@@ -51,7 +60,12 @@ public:
         return cuCtxGetId(context, &id) == CUDA_SUCCESS ? id : 0;
     }
 
+    /// Null in the driver of CUDA 12.0.
+    CUresult (*cuCtxSetFlags)(unsigned flags) = find_optional<CUresult (*)(unsigned)>("cuCtxSetFlags");
+
+    FERRY_CUDA_ENTRY(cuCtxGetCurrent);
     FERRY_CUDA_ENTRY(cuCtxGetDevice);
+    FERRY_CUDA_ENTRY(cuCtxGetFlags);
     FERRY_CUDA_ENTRY(cuCtxGetId);
     FERRY_CUDA_ENTRY(cuCtxPopCurrent);
     FERRY_CUDA_ENTRY(cuCtxPushCurrent);
@@ -73,8 +87,10 @@ public:
     FERRY_CUDA_ENTRY(cuMemHostUnregister);
     FERRY_CUDA_ENTRY(cuMemcpyAsync);
     FERRY_CUDA_ENTRY(cuPointerGetAttributes);
+    FERRY_CUDA_ENTRY(cuPointerSetAttribute);
     FERRY_CUDA_ENTRY(cuStreamCreate);
     FERRY_CUDA_ENTRY(cuStreamDestroy);
+    FERRY_CUDA_ENTRY(cuStreamIsCapturing);
     FERRY_CUDA_ENTRY(cuStreamSynchronize);
     FERRY_CUDA_ENTRY(cuThreadExchangeStreamCaptureMode);
 };

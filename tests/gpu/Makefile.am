@@ -8,6 +8,7 @@ tests_bin_gpu_SOURCES = \
 	%D%/cuda.cpp %D%/cuda.hpp \
 	%D%/driver.cpp \
 	%D%/failures.cpp \
+	%D%/memops.cpp \
 	%D%/transfers.cpp
 endif
 EXTRA_DIST += %D%/run-bundle %D%/suites.bash

@@ -17,6 +17,9 @@ run_gpu() {
     [[ -x $FERRY_BUILD/tests/bin/gpu ]] || return 0
     label='late start' gpu smcuda 2 '[first]'
     label=reset gpu smcuda 2 '[reset]'
+    label=memops gpu smcuda 2 '[memops]'
+    label=memops gpu ugni 2 '[memops]' seed=1
+    CUDA_DOUBLE_12_0=1 label='CUDA 12.0' gpu smcuda 2 '[memops]~[flags]'
     CUDA_DOUBLE_DEVICES=3 FERRY_TEST_GPUS=3 label='a GPU each' gpu smcuda 3 "$any"
     CUDA_DOUBLE_DEVICES=2 FERRY_TEST_GPUS=2 CUDA_DOUBLE_NO_PEER_ACCESS=1 FERRY_TEST_DEVICE_PATH=staged \
         label='no peer access' gpu smcuda 2 "$any"

@@ -37,6 +37,8 @@ typedef struct ferry_accelerator_operations {
      * reason, and ferry asks again after any library has been loaded. */
     ferry_status (*open)(ferry_scope* scope, void** instance);
     void (*close)(void* instance);
+    /* ferry asks before it uses or registers a buffer. So for a device's memory, this also sees that the user's
+     * synchronous copies to and from the allocation have ended, and that later ones end before they return. */
     ferry_status (*query_pointer)(void* instance, const void* pointer, ferry_device_allocation* allocation);
     /* The copy waits for none of the user's work. */
     ferry_status (*start_copy)(ferry_device* device, uint32_t direction, void* destination, const void* source,
