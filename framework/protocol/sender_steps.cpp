@@ -154,7 +154,8 @@ bool Sender::push(Send& send) noexcept {
     while (send.next < send.end && link.clear()) {
         const Bytes from_device = on_device ? downloaded(send) : Bytes{};
         if (on_device && from_device.empty()) {
-            if (send.status < 0) {
+            // The receiver may answer a break at once, and a send takes no answer while it has downloads running.
+            if (send.status < 0 && send.transfers == 0) {
                 break_off(send);
             }
             break;

@@ -7,6 +7,7 @@ tests_bin_gpu_SOURCES = \
 	tests/conformance/job.cpp \
 	%D%/cuda.cpp %D%/cuda.hpp \
 	%D%/driver.cpp \
+	%D%/failed_copies.cpp \
 	%D%/failures.cpp \
 	%D%/memops.cpp \
 	%D%/transfers.cpp

@@ -1,8 +1,6 @@
 // What device memory cannot do, and what happens when the driver fails.
 #include <unistd.h>
 
-#include <climits>
-
 #include <ferry/btl.h>
 
 #include "gpu/cuda.hpp"
@@ -100,58 +98,6 @@ TEST_CASE("an allocation for which there was no room is tried again", "[double][
     CHECK(job.carried("put", "staged").count != 0);
     CHECK(job.carried("put", "cuda-ipc").count != 0);
     job.settle();
-}
-
-TEST_CASE("a copy that fails, fails its own transfer and no other", "[double]") {
-    const char* const function = GENERATE("cuMemcpyAsync", "cuEventRecord", "cuEventQuery");
-    const std::size_t size = GENERATE(100, 1200000);
-    const Rank victim = GENERATE(0, 1);
-    CAPTURE(function, size, victim);
-    GpuJob job;
-    const Exposed space{job, Place::device, size};
-    const Rank receiver = 1 % job.context.size();
-    const auto send = [&] {
-        Completion all;
-        if (job.rank == receiver) {
-            static_cast<void>(job.worker.try_tag_receive({0, 1}, space.bytes(), all));
-        }
-        const Outcome posting = outcome_of([&] {
-            while (job.rank == 0 && job.worker.try_tag_send(receiver, 1, space.bytes(), all) == Post::retry) {
-                job.worker.progress();
-            }
-        });
-        // Alone in its job, a rank hears of one failure at both ends.
-        job.worker.wait(all, patience);
-        if (posting.status != FERRY_DONE) {
-            throw Error{posting.status, posting.text};
-        }
-    };
-    const auto put = [&] {
-        if (job.rank == 0) {
-            job.worker.wait(job.worker.put(space.next, space.bytes()));
-        }
-    };
-    for (const std::function<void()>& transfer : {std::function<void()>{send}, {put}}) {
-        const long long failures_before = double_count("injected failures");
-        DRIVER(cudaDoubleFail)(function, job.rank == victim ? 0 : INT_MAX, CUDA_ERROR_ILLEGAL_ADDRESS);
-        job.context.barrier();
-        const Outcome outcome = outcome_of(transfer);
-        job.settle();
-        // By IPC, one end makes no copy.
-        const bool has_failed = double_count("injected failures") != failures_before;
-        DRIVER(cudaDoubleFail)(function, INT_MAX, CUDA_SUCCESS);
-        CAPTURE(outcome.text);
-        CHECK((outcome.status == FERRY_DONE || outcome.status == FERRY_ERR_SYSTEM));
-        const std::vector<int> statuses = job.context.exchange(int{outcome.status});
-        const std::vector<int> failures = job.context.exchange(int{has_failed});
-        CHECK((std::ranges::count(statuses, int{FERRY_ERR_SYSTEM}) != 0) == (std::ranges::count(failures, 1) != 0));
-
-        space.write(pattern(size, job.rank + 5));
-        job.context.barrier();
-        transfer();
-        job.settle();
-        CHECK(is_pattern(space.read(), size, job.rank == receiver ? 5 : job.rank + 5));
-    }
 }
 
 TEST_CASE("a worker ends only when its copies have, and an ended peer's memory is closed", "[double][ipc]") {
