@@ -31,8 +31,8 @@ void ferry_context::Destroy::operator()(ferry_context* context) const {
 ferry_context::ferry_context(const ferry_context_options& options) : log_{options.log, options.log_arg} {
     const support::NoFork no_fork;
     kit::close_descriptors_in_children();
-    bootstrap_ = bootstrap::join_job(
-        options.bootstrap == nullptr && api::is_child_of_rank() ? &job_of_one : options.bootstrap, log_);
+    bootstrap_ =
+        bootstrap::join_job(options.bootstrap == nullptr && api::is_child_of_rank() ? &job_of_one : options.bootstrap);
     if (job().size > 1) {
         log_.set_rank(job().rank);
     }

@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <cstring>
 
@@ -10,6 +11,7 @@
 #include "bootstrap/pmix.hpp"
 #include "support/error.hpp"
 #include "support/packing.hpp"
+#include "support/text.hpp"
 
 namespace ferry::bootstrap {
 namespace {
@@ -57,14 +59,37 @@ private:
     ferry_bootstrap given_;
 };
 
-void warn_of_plain_srun(support::Log& log) {
-    const auto value_of = [](const char* name) -> std::string_view {
-        const char* const value = std::getenv(name);
-        return value != nullptr ? value : "";
-    };
-    const std::string_view tasks = value_of("SLURM_STEP_NUM_TASKS");
-    if (!tasks.empty() && tasks != "1" && value_of("SLURM_PROCID") == "0") {
-        log.warn(fmt::format("each of srun's {} tasks is a job of one; to join them, use srun --mpi=pmix", tasks));
+/// A variable that has at least this value only in a launch of several tasks.
+struct Sign {
+    const char* variable;
+    std::uint64_t least;
+};
+
+// SLURM_NTASKS is no sign, since the one process of a batch script has it too.
+constexpr std::array signs_of_a_launch{
+    Sign{"SLURM_STEP_NUM_TASKS", 2},
+    Sign{"OMPI_COMM_WORLD_SIZE", 2},
+    Sign{"FLUX_JOB_SIZE", 2},
+    Sign{"PMI_SIZE", 2},
+    // PALS, and Hydra with -pmi-port, may tell a task only its rank and how many tasks share its node.
+    Sign{"PALS_LOCAL_SIZE", 2},
+    Sign{"PALS_RANKID", 1},
+    Sign{"MPI_LOCALNRANKS", 2},
+    Sign{"PMI_RANK", 1},
+    Sign{"PMI_ID", 1},
+};
+
+// Otherwise each task would run as rank 0 of 1, and might well give a wrong result in silence.
+void refuse_launch_without_launcher() {
+    for (const auto& [variable, least] : signs_of_a_launch) {
+        const char* const value = secure_getenv(variable);
+        if (value != nullptr && support::parse_whole<std::uint64_t>(value).value_or(0) >= least) {
+            throw error(FERRY_ERR_CONFIGURATION,
+                        "{}={} shows a launch of several tasks, but no PMIx launcher is there to join them. Use srun "
+                        "--mpi=pmix, another launcher with PMIx, or ferry_run; to run each task as a job of one, "
+                        "start it through ferry_run -n 1",
+                        variable, value);
+        }
     }
 }
 
@@ -78,7 +103,7 @@ Idle do_nothing() {
     return {[](void*) {}, wait_for, nullptr};
 }
 
-std::unique_ptr<Bootstrap> join_job(const ferry_bootstrap* embedder, support::Log& log) {
+std::unique_ptr<Bootstrap> join_job(const ferry_bootstrap* embedder) {
     if (embedder != nullptr) {
         return std::make_unique<Embedded>(support::widen(embedder, embedder->struct_size));
     }
@@ -88,7 +113,7 @@ std::unique_ptr<Bootstrap> join_job(const ferry_bootstrap* embedder, support::Lo
     if (auto launched = join_pmix()) {
         return launched;
     }
-    warn_of_plain_srun(log);
+    refuse_launch_without_launcher();
     return std::make_unique<Embedded>(ferry_bootstrap{sizeof(ferry_bootstrap), 0, 1, 0, nullptr, nullptr, 1, 0});
 }
 

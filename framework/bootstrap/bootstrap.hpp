@@ -8,8 +8,6 @@
 
 #include <ferry/ferry.h>
 
-#include "support/log.hpp"
-
 namespace ferry::bootstrap {
 
 /// Keeps communication moving while a collective waits.
@@ -48,8 +46,9 @@ private:
     Job job_;
 };
 
-/// The embedder's, if given; else that of ferry_run or of a PMIx launcher; else a job of one.
-std::unique_ptr<Bootstrap> join_job(const ferry_bootstrap* embedder, support::Log& log);
+/// The embedder's, if given; else that of ferry_run or of a PMIx launcher; else a job of one, unless the
+/// environment shows a launch of several tasks.
+std::unique_ptr<Bootstrap> join_job(const ferry_bootstrap* embedder);
 
 /// An all-gather of texts that differ in length.
 std::vector<std::string> gather_texts(Bootstrap& bootstrap, const std::string& mine, const Idle& idle);

@@ -34,8 +34,7 @@ std::string variable(const char* name) {
 
 void open_contexts(std::size_t count) {
     while (count-- > 0) {
-        support::Log log;
-        contexts.push_back(bootstrap::join_job(nullptr, log));
+        contexts.push_back(bootstrap::join_job(nullptr));
     }
 }
 

@@ -58,6 +58,18 @@ test_a_launcher_that_is_not_there_is_an_error_with_its_remedy() {
     contains err 'unset PMIX_NAMESPACE'
 }
 
+test_a_launch_without_PMIx_fails_on_every_task_and_its_remedy_works() {
+    local rank
+    export SLURM_STEP_NUM_TASKS=2 FERRY_MCA_btl=self,smcuda
+    for rank in 0 1; do
+        SLURM_PROCID=$rank expect 1 ferry_info --routes
+        contains err 'srun --mpi=pmix'
+    done
+    expect 0 ferry_info
+    expect 0 ferry_run -n 1 ferry_info --routes
+    expect 0 ferry_run -n 2 ferry_info --routes
+}
+
 test_four_ranks_on_two_nodes_use_smcuda_inside_each_and_ofi_between() {
     needs_launcher
     expect 0 "$FERRY_SOURCE/tests/network/two_nodes" mpirun env FERRY_MCA_btl_ofi_if_{include,exclude}= conformance '[nodes]'
