@@ -327,6 +327,12 @@ void ferry_context::free(void* memory) {
     heap_.free(memory);
 }
 
+void ferry_context::check_on_host(const void* buffer, std::size_t size) {
+    if (plugins_->accelerators().device_of({static_cast<const std::byte*>(buffer), size}) != nullptr) {
+        throw error(FERRY_ERR_UNSUPPORTED, "a buffer of this collective lies on a device; it takes host memory");
+    }
+}
+
 void ferry_context::allgather(std::span<const std::byte> mine, std::byte* all) {
     if (in_collective_.exchange(true)) {
         throw error(FERRY_ERR_MISUSE, "another collective of this context is under way");

@@ -34,6 +34,7 @@ struct ferry_context {
     void check_worker(std::uint32_t index) const;
     void* allocate(std::size_t size, std::size_t alignment);
     void free(void* memory);
+    void check_on_host(const void* buffer, std::size_t size);
     void allgather(std::span<const std::byte> mine, std::byte* all);
     /// Progresses nothing.
     [[nodiscard]] std::vector<std::string> gather_texts(const std::string& mine) const {

@@ -84,8 +84,10 @@ ferry_status ferry_barrier(ferry_context* context) {
 
 ferry_status ferry_allgather(ferry_context* context, const void* mine, void* all, size_t size) {
     return guard([&] {
-        own(context).allgather({&required(static_cast<const std::byte*>(mine), "mine"), size},
-                               &required(static_cast<std::byte*>(all), "all"));
+        own(context).check_on_host(mine, size);
+        context->check_on_host(all, size);
+        context->allgather({&required(static_cast<const std::byte*>(mine), "mine"), size},
+                           &required(static_cast<std::byte*>(all), "all"));
     });
 }
 
