@@ -90,6 +90,9 @@ ferry_status OneSided::atomic_slowly(const ferry_btl_key& key, std::uint64_t off
         if (!declares(key, atomic) || ((key.address + offset) & (word.size - 1)) != 0) [[unlikely]] {
             throw_bad_atomic(key, offset, atomic);
         }
+        if (fetches_to_device(atomic)) {
+            throw error(FERRY_ERR_UNSUPPORTED, "the result of an atomic lies on a device; fetch it into host memory");
+        }
         Transfer& transfer = create(Kind::atomic, link, key, word, flags, completion);
         transfer.atomic = atomic;
         return transfers_.start(transfer);

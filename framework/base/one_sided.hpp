@@ -54,7 +54,8 @@ public:
         const std::size_t width = kit::atomic_width(atomic.type);
         if (link != nullptr && has(valid_atomics, atomic) && key.atomic_domain == 0 && declares(key, atomic) &&
             ((key.address + offset) & (width - 1)) == 0 &&
-            may_take_shortcut(key, offset, width, FERRY_ACCESS_ATOMIC, flags)) [[likely]] {
+            may_take_shortcut(key, offset, width, FERRY_ACCESS_ATOMIC, flags) && !fetches_to_device(atomic))
+            [[likely]] {
             const Lane& lane = link->lane;
             const ferry_btl_access access{&key,  key.module_data + lane.key_offset, offset,  nullptr, width,
                                           flags, transfers_.spare_token(),          nullptr, nullptr};
@@ -86,6 +87,10 @@ public:
 private:
     static bool declares(const ferry_btl_key& key, const ferry_atomic_args& atomic) {
         return (key.atomic_ops >> atomic.op & key.atomic_types >> atomic.type & 1U) != 0;
+    }
+
+    [[nodiscard, gnu::always_inline]] bool fetches_to_device(const ferry_atomic_args& atomic) const {
+        return finder_.may_find() && atomic.result != nullptr && finder_.finds(atomic.result, 1);
     }
 
     [[nodiscard, gnu::always_inline]] bool may_take_shortcut(const ferry_btl_key& key, std::uint64_t offset,
