@@ -24,6 +24,13 @@ TEST_CASE("what a device's memory cannot do is refused with the reason") {
     CHECK(job.context.route(window.next.key, Operation::atomic).path == Path::unavailable);
     CHECK(worker.direct_pointer(window.next) == nullptr);
 
+    const Window counter{job, Memory::host, 8};
+    const ferry_atomic_args add{FERRY_ATOMIC_ADD, FERRY_UINT64, {}, {}, window.bytes().data()};
+    CHECK(ferry_atomic(worker.native(), &counter.next.key, 0, &add, 0, nullptr) == FERRY_ERR_UNSUPPORTED);
+    std::vector<std::byte> gathered(job.context.size());
+    CHECK(ferry_allgather(job.context.native(), word.data(), gathered.data(), 1) == FERRY_ERR_UNSUPPORTED);
+    CHECK(ferry_allgather(job.context.native(), &job.rank, window.bytes().data(), 1) == FERRY_ERR_UNSUPPORTED);
+
     const std::span beyond{window.bytes(4000).data(), std::size_t{4} << 20U};
     check_fails([&] { worker.wait(worker.tag_send(job.next, 1, beyond)); }, FERRY_ERR_ARGUMENT, {"offset 4000"});
     check_fails([&] { return Region{job.context, beyond}; }, FERRY_ERR_ARGUMENT, {"device allocation"});
