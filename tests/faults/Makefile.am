@@ -13,4 +13,9 @@ tests_bin_faults_SOURCES = \
 	%D%/kills.cpp \
 	%D%/objects.cpp \
 	%D%/peers.cpp \
-	%D%/protocols.cpp
+	%D%/protocols.cpp \
+	%D%/random/accesses.hpp \
+	%D%/random/messages.hpp \
+	%D%/random/mix.cpp \
+	%D%/random/player.hpp \
+	%D%/random/windows.hpp
