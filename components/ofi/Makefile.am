@@ -8,12 +8,13 @@ lib_ferry_mca_btl_ofi_la_SOURCES = \
 	%D%/component.cpp \
 	%D%/discovery.cpp %D%/discovery.hpp \
 	%D%/domain.cpp %D%/domain.hpp \
+	%D%/door.hpp \
 	%D%/endpoint.cpp %D%/endpoint.hpp \
 	%D%/endpoint_access.cpp \
-	%D%/keeper.hpp \
 	%D%/library.cpp %D%/library.hpp \
 	%D%/parameters.hpp \
 	%D%/port.cpp %D%/port.hpp \
 	%D%/quirks.hpp \
+	%D%/tcp_connection.cpp %D%/tcp_connection.hpp \
 	%D%/wire.hpp
 endif

@@ -28,6 +28,7 @@ struct Identity {
     kit::ProcessName process;
     Ip ip;
     std::array<char, 32> provider;
+    std::uint64_t tcp_port;  // in a hello: that of the socket which the sender has opened for it, or 0
 };
 
 /// A module's address: its identity, and the name of each worker's endpoint.

@@ -148,8 +148,11 @@ ssize_t Channel::post_atomic(Request& request, fi_addr_t peer) const {
                : fi_atomicmsg(native(), &atomic, write_flags_);
 }
 
-bool Channel::handle(Listener& listener, const fi_cq_data_entry* entries, ssize_t count) {
-    for (const fi_cq_data_entry& entry : std::span{entries, static_cast<std::size_t>(std::max<ssize_t>(count, 0))}) {
+// `count` is the answer of the queue that has just been read, or 0 when an earlier poll's entries are taken over.
+bool Channel::handle(Listener& listener, ssize_t count) {
+    const bool any = next_entry_ != entry_count_;
+    while (next_entry_ != entry_count_) {
+        const fi_cq_data_entry entry = entries_[next_entry_++];
         auto* const request = static_cast<Request*>(entry.op_context);
         if (request == nullptr) [[unlikely]] {
             continue;
@@ -160,7 +163,9 @@ bool Channel::handle(Listener& listener, const fi_cq_data_entry* entries, ssize_
         }
         // With this flag alone, it only hands the buffer back.
         if (entry.flags != FI_MULTI_RECV) [[likely]] {
+            ++request->readers;
             listener.arrived({multi_receive_ ? static_cast<std::byte*>(entry.buf) : request->buffer, entry.len});
+            --request->readers;
         }
         if (!multi_receive_ || (entry.flags & FI_MULTI_RECV) != 0) {
             unposted_.push_back(request);
@@ -173,7 +178,7 @@ bool Channel::handle(Listener& listener, const fi_cq_data_entry* entries, ssize_
     if (unposted_.size() > (count == 1 ? 1 : 0)) {
         post_receives();
     }
-    return count > 0 || count == -FI_EAVAIL;
+    return any || count == -FI_EAVAIL;
 }
 
 void Channel::handle_error(Listener& listener) {
@@ -205,6 +210,9 @@ void Channel::end(Listener& listener, Request& request, int error) {
 
 void Channel::post_receives() {
     std::erase_if(unposted_, [&](Request* request) {
+        if (request->readers != 0) {
+            return false;
+        }
         domain_.surrender(request);
         const iovec room{request->buffer, request->size};
         const fi_msg receive{&room, &request->buffer_descriptor, 1, FI_ADDR_UNSPEC, request, 0};

@@ -23,7 +23,8 @@ struct Request {
 
     Endpoint* owner;  // null while it is free, or when nobody wants its outcome
     Type type;
-    bool posted;  // the provider has it
+    bool posted;           // the provider has it
+    std::uint8_t readers;  // of a receive's buffer, which is not posted again meanwhile
     std::size_t size;
 
     // Of a one-sided operation.
@@ -38,7 +39,7 @@ struct Request {
     std::uint32_t atomic_type;
     KeyName key;
     std::uint64_t offset;
-    Clock::time_point started;
+    bool under_hold;
 };
 
 /// The buffer of an atomic.
@@ -53,6 +54,7 @@ class Channel {
 public:
     class Listener {
     public:
+        /// It may poll again, or let another thread do so. The packet lasts until it returns.
         virtual void arrived(kit::Bytes packet) = 0;
         /// `error` is 0 or one of libfabric's.
         virtual void finished(Request& request, int error) = 0;
@@ -104,12 +106,16 @@ public:
 
     /// Says whether there was anything.
     bool poll(Listener& listener) {
-        std::array<fi_cq_data_entry, 16> entries;  // NOLINT(*-member-init)
-        const ssize_t count = fi_cq_read(queue_.get(), entries.data(), entries.size());
+        if (next_entry_ != entry_count_) [[unlikely]] {
+            return handle(listener, 0);
+        }
+        const ssize_t count = fi_cq_read(queue_.get(), entries_.data(), entries_.size());
         if (count == -FI_EAGAIN && unposted_.empty()) [[likely]] {
             return false;
         }
-        return handle(listener, entries.data(), count);
+        next_entry_ = 0;
+        entry_count_ = static_cast<std::size_t>(std::max<ssize_t>(count, 0));
+        return handle(listener, count);
     }
 
     /// -1 if the provider has none.
@@ -131,7 +137,7 @@ private:
     bool try_to_grow();
     ssize_t post_with_completion(Request& request, fi_addr_t peer) const;
     ssize_t post_atomic(Request& request, fi_addr_t peer) const;
-    bool handle(Listener& listener, const fi_cq_data_entry* entries, ssize_t count);
+    bool handle(Listener& listener, ssize_t count);
     void handle_error(Listener& listener);
     void end(Listener& listener, Request& request, int error);
     void post_receives();
@@ -142,6 +148,9 @@ private:
     std::uint64_t write_flags_;
     bool multi_receive_;
     int descriptor_ = -1;
+    std::array<fi_cq_data_entry, 16> entries_{};
+    std::size_t next_entry_ = 0;
+    std::size_t entry_count_ = 0;
     std::deque<Request> requests_;
     std::vector<Request*> free_;
     std::vector<Request*> unposted_;  // receives

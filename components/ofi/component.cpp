@@ -1,6 +1,7 @@
 // ofi: whatever a provider of libfabric's reliable datagram endpoints reaches.
 #include <ferry/kit/btl.hpp>
 #include <ferry/kit/foreign.hpp>
+#include <ferry/kit/hazard.hpp>
 
 #include "parameters.hpp"
 #include "port.hpp"
@@ -55,6 +56,9 @@ public:
         }
         for (std::uint32_t worker = 0; worker < setup.workers; ++worker) {
             own_.names.push_back(channels_.emplace_back(domain_, largest_body, use_descriptor).name());
+            if (quirks.runs_on_tcp) {
+                TcpConnection::find_listener(own_.names.back());
+            }
         }
         describe_self(setup);
     }
@@ -98,7 +102,7 @@ public:
 
     [[nodiscard]] std::unique_ptr<Port> open_port(std::uint32_t worker, const ferry_btl_upcalls& upcalls) {
         return std::make_unique<Port>(
-            Commons{scope_, domain_, keeper_, own_, peer_timeout_, checks_keys_, goodbye_deadline_},
+            Commons{scope_, domain_, keeper_, own_, peer_timeout_, checks_keys_, ports_, goodbye_deadline_},
             channels_.at(worker), worker, upcalls);
     }
 
@@ -107,7 +111,15 @@ public:
         std::memcpy(key_data, &key, sizeof key);
     }
 
-    void deregister_memory(const ferry_btl_key& key, const void*) { domain_.remove_region(key); }
+    // The caller may be the worker that would poll for the releases.
+    void deregister_memory(const ferry_btl_key& key, const void*) {
+        if (!domain_.try_remove_region(key)) {
+            kit::wait_while([&] {
+                std::ranges::for_each(ports_, &Port::stand_in);
+                return !domain_.try_remove_region(key);
+            });
+        }
+    }
 
 private:
     [[nodiscard]] std::string_view provider() const { return domain_.device().provider(); }
@@ -126,7 +138,8 @@ private:
                          .node = setup.node_id,
                          .process = kit::ProcessName::own(),
                          .ip = domain_.device().ip,
-                         .provider = {}};
+                         .provider = {},
+                         .tcp_port = 0};
         provider().copy(own_.identity.provider.data(), own_.identity.provider.size());
         address_ = own_.encode();
     }
@@ -141,7 +154,8 @@ private:
     std::string address_;
     std::vector<Ip> own_ips_ = Ip::of_this_host();
     std::optional<Clock::time_point> goodbye_deadline_;
-    Keeper keeper_;
+    std::vector<Port*> ports_;
+    Keeper keeper_{"ferry-ofi"};
 };
 
 }  // namespace

@@ -182,7 +182,8 @@ std::vector<Device> discover(const Library& library, const ferry_btl_setup& setu
 
     const kit::BtlFlags wanted = kit::flags_of(*setup.capabilities);
     const Quirks quirks = quirks_of(provider, library.major_version());
-    for (const auto& [feature, fault] : {std::pair{"atomics", quirks.broken_atomics},
+    for (const auto& [feature, fault] : {std::pair{"RMA", quirks.broken_rma},
+                                         {"atomics", quirks.broken_atomics},
                                          {"FI_MULTI_RECV", quirks.broken_multi_receive},
                                          {"FI_WAIT_FD", quirks.broken_descriptor}}) {
         if (fault != nullptr) {
@@ -191,7 +192,7 @@ std::vector<Device> discover(const Library& library, const ferry_btl_setup& setu
     }
     const bool single = quirks.broken_multi_receive != nullptr ||
                         (scope.get<int>(parameters::force_modes) & parameters::single_receives) != 0;
-    const bool rma = wanted.has(FERRY_BTL_PUT) || wanted.has(FERRY_BTL_GET);
+    const bool rma = quirks.broken_rma == nullptr && (wanted.has(FERRY_BTL_PUT) || wanted.has(FERRY_BTL_GET));
     const bool atomics =
         quirks.broken_atomics == nullptr && (wanted.has(FERRY_BTL_ATOMICS) || wanted.has(FERRY_BTL_FETCHING_ATOMICS));
 

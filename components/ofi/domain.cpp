@@ -1,8 +1,7 @@
 #include "domain.hpp"
 
-#include <thread>
-
 #include <ferry/kit/devices.hpp>
+#include <ferry/kit/hazard.hpp>
 
 #include "parameters.hpp"
 
@@ -11,10 +10,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// A lease spares peers an inquiry for each access, and delays the region's end. So it is short, and shorter still for
-// a region that may not live long.
-constexpr std::chrono::nanoseconds longest_lease = 500us;
-constexpr int age_per_lease = 8;
+// A peer that keeps its hold spares itself an inquiry for each access, but the region's end must then recall it. So it
+// keeps it briefly, and more briefly still for a region that may not live long.
+constexpr std::chrono::nanoseconds longest_keep = 10ms;
+constexpr int age_per_keep = 8;
 constexpr std::uint64_t largest_stage = 256U << 10U;  // so that it is still in the cache when it is copied
 
 int mr_mode_of(int forced) {
@@ -127,7 +126,8 @@ Owned<fid_mr> Domain::pin(std::span<std::byte> memory, std::uint64_t access, fid
 std::uint64_t Domain::add_region(const ferry_btl_key& key, fid_ep* endpoint) {
     const std::uint32_t granted = key.access & unsigned{FERRY_ACCESS_ALL};
     const bool one_sided = (device_.info->caps & (FI_RMA | FI_ATOMIC)) != 0;
-    Region region{nullptr, {{key.stamp, key.slot}, key.address, key.size, 0, granted, 0}, Clock::now(), {}};
+    Region region{
+        nullptr, {{key.stamp, key.slot}, key.address, key.size, 0, granted, 0}, Clock::now(), kit::is_brief(key)};
     if (one_sided && key.size != 0 && (granted != 0 || has_mode(FI_MR_LOCAL))) {
         region.pinned = pin({reinterpret_cast<std::byte*>(key.address), key.size}, access_of(key), endpoint);
         region.truth.remote_key = fi_mr_key(region.pinned.get());
@@ -136,13 +136,26 @@ std::uint64_t Domain::add_region(const ferry_btl_key& key, fid_ep* endpoint) {
     return regions_.emplace(key.stamp, std::move(region)).first->second.truth.remote_key;
 }
 
-void Domain::remove_region(const ferry_btl_key& key) {
+bool Domain::try_remove_region(const ferry_btl_key& key) {
     std::unique_lock lock{mutex_};
-    const auto removed = regions_.extract(key.stamp);
-    lock.unlock();
-    while (removed && Clock::now() < removed.mapped().leased_until) {
-        std::this_thread::yield();
+    const auto found = regions_.find(key.stamp);
+    if (found->second.holders != 0) {
+        recalls_ += std::exchange(found->second.recalled, true) ? 0 : 1;
+        return false;
     }
+    const auto ending = regions_.extract(found);
+    lock.unlock();
+    return true;
+}
+
+void Domain::release(KeyName key, std::uint32_t holds) noexcept {
+    const std::scoped_lock lock{mutex_};
+    regions_.find(key.stamp)->second.holders -= holds;
+}
+
+bool Domain::is_recalled(KeyName key) {
+    const std::scoped_lock lock{mutex_};
+    return regions_.at(key.stamp).recalled;
 }
 
 void* Domain::descriptor_of(const ferry_btl_key& key) {
@@ -153,14 +166,13 @@ void* Domain::descriptor_of(const ferry_btl_key& key) {
 Verdict Domain::judge(KeyName key) {
     const std::scoped_lock lock{mutex_};
     const auto found = regions_.find(key.stamp);
-    if (found == regions_.end() || found->second.truth.key != key) {
+    if (found == regions_.end() || found->second.truth.key != key || found->second.recalled) {
         return {key, 0, 0, 0, 0, 0};
     }
     Region& region = found->second;
-    const Clock::time_point now = Clock::now();
-    const auto lease = std::min<std::chrono::nanoseconds>((now - region.since) / age_per_lease, longest_lease);
-    region.leased_until = now + lease;
-    region.truth.lease_ns = static_cast<std::uint32_t>(lease.count());
+    const auto keep = std::min<std::chrono::nanoseconds>((Clock::now() - region.since) / age_per_keep, longest_keep);
+    region.truth.keep_ns = region.is_brief ? 0 : static_cast<std::uint32_t>(keep.count());
+    region.holders += region.truth.access != 0 ? 1 : 0;
     return region.truth;
 }
 

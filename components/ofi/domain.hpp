@@ -48,17 +48,24 @@ public:
 
     /// Gives the key for peers.
     std::uint64_t add_region(const ferry_btl_key& key, fid_ep* endpoint);
-    /// Returns only when no peer may still take the region for alive.
-    void remove_region(const ferry_btl_key& key);
+    /// False while a peer holds the region. It is then granted no more, and the ports recall it.
+    bool try_remove_region(const ferry_btl_key& key);
     [[nodiscard]] void* descriptor_of(const ferry_btl_key& key);
+    /// A verdict that grants access counts a holder, until release().
     Verdict judge(KeyName key);
+    void release(KeyName key, std::uint32_t holds) noexcept;
+    [[nodiscard]] bool is_recalled(KeyName key);
+    /// It grows whenever is_recalled() turns true for a region.
+    [[nodiscard]] std::uint64_t recalls() const { return recalls_.load(std::memory_order_relaxed); }
 
 private:
     struct Region {
         Owned<fid_mr> pinned;
         Verdict truth;
         Clock::time_point since;
-        Clock::time_point leased_until;
+        bool is_brief;
+        bool recalled = false;
+        std::uint64_t holders = 0;
     };
 
     [[nodiscard]] bool has_atomic(std::uint32_t op, std::uint32_t type) const;
@@ -71,6 +78,7 @@ private:
     Owned<fid_fabric> fabric_;
     Owned<fid_domain> domain_;
     std::atomic<std::uint64_t> next_key_;
+    std::atomic<std::uint64_t> recalls_{0};
     std::mutex mutex_;
     std::unordered_map<std::uint64_t, Region> regions_;  // by stamp
 };

@@ -11,7 +11,9 @@ namespace {
 using namespace std::chrono_literals;
 using Type = Request::Type;
 
+constexpr std::string_view broken_off = "it has broken off the connection";
 constexpr int pings_per_timeout = 4;
+constexpr Clock::duration between_looks = 200ms;
 
 std::uint16_t ahead(std::uint16_t count, std::uint16_t of) { return static_cast<std::uint16_t>(count - of); }
 
@@ -28,7 +30,7 @@ Body read(kit::Bytes bytes) {
 }  // namespace
 
 Endpoint::Endpoint(Port& port, std::uint32_t number, const Identity& peer, const std::string& name)
-    : port_{port}, number_{number}, peer_{peer} {
+    : port_{port}, number_{number}, peer_{peer}, peer_name_{name} {
     watch_process();
     peer_address_ = port.channel.add_peer(name);
 }
@@ -68,7 +70,9 @@ void Endpoint::greet() {
     say(Kind::hello, std::as_bytes(std::span{hello}));
 }
 
-void Endpoint::greeted(const Header& header, kit::Bytes context_address) {
+void Endpoint::greeted(const Header& header, const Identity& peer, kit::Bytes context_address) {
+    connection_.find_accepted(port_.commons.own.names.at(port_.worker), peer_name_,
+                              static_cast<std::uint16_t>(peer.tcp_port));
     if (link_ == nullptr) {
         introduction_.assign(context_address.begin(), context_address.end());
     }
@@ -81,6 +85,7 @@ void Endpoint::open(std::uint32_t peer_number) {
     if (state_ < State::open) {
         state_ = State::open;
         silence_ = pinged_at_ = {};
+        connection_.forget_closed();
         if (link_ != nullptr) {
             want_report();
         }
@@ -91,8 +96,10 @@ void Endpoint::open(std::uint32_t peer_number) {
 bool Endpoint::introduce() {
     void* link = nullptr;
     const std::vector<std::byte> address = std::move(introduction_);
-    const ferry_status status =
-        port_.upcalls.accept(port_.upcalls.port, address.data(), address.size(), peer_.worker, &link);
+    ferry_status status = FERRY_DONE;
+    port_.call_up([&] {
+        status = port_.upcalls.accept(port_.upcalls.port, address.data(), address.size(), peer_.worker, &link);
+    });
     if (status < 0 && status != FERRY_ERR_PEER_FAILED) {
         abort("it has turned this process away, and printed why");
         return false;
@@ -163,6 +170,7 @@ void Endpoint::say(Kind kind, kit::Bytes body) {
         said_bye_ = kind == Kind::bye;
         Request& request = port_.channel.take(*this, Type::packet);
         std::ranges::copy(body, request.buffer + sizeof(Header));
+        hello_ = kind == Kind::hello && port_.commons.domain.device().quirks.runs_on_tcp ? &request : hello_;
         send_packet(request, kind, number_, body.size());
     }
 }
@@ -181,8 +189,23 @@ void Endpoint::submit(Request& request) {
     }
 }
 
+ssize_t Endpoint::post(Request& request) {
+    if (&request == hello_) [[unlikely]] {
+        ssize_t result = 0;
+        connection_.while_connecting(peer_name_, [&](std::uint64_t port) {
+            std::memcpy(request.buffer + sizeof(Header) + offsetof(Identity, tcp_port), &port, sizeof port);
+            result = port_.channel.post(request, peer_address_);
+        });
+        hello_ = result == -FI_EAGAIN ? hello_ : nullptr;
+        return result;
+    }
+    // The provider would reconnect, and reach memory that a peer which has given us up has taken back.
+    const bool cut_off = request.type != Type::packet && connection_.is_lost();
+    return cut_off ? -FI_EAGAIN : port_.channel.post(request, peer_address_);
+}
+
 bool Endpoint::try_post(Request& request) {
-    const ssize_t result = port_.channel.post(request, peer_address_);
+    const ssize_t result = post(request);
     if (result == 0) [[likely]] {
         packets_posted_ += request.posted && request.type == Type::packet ? 1 : 0;
     } else if (result != -FI_EAGAIN) {
@@ -265,7 +288,7 @@ void Endpoint::receive(const Header& header, kit::Bytes body) {
 // A packet that was overtaken has old counts, which lie outside what is under way.
 void Endpoint::take_counts(const Header& header) {
     // While messages are missing, a peer that answers is of no use.
-    if (header.received != peer_received_ || peer_received_ == sent_) [[likely]] {
+    if ((header.received != peer_received_ || peer_received_ == sent_) && state_ != State::ended) [[likely]] {
         silence_ = pinged_at_ = {};
     }
     if (ahead(header.received, peer_received_) <= ahead(sent_, peer_received_)) [[likely]] {
@@ -289,7 +312,7 @@ void Endpoint::take_counts(const Header& header) {
 
 void Endpoint::take_message(const Header& header, kit::Bytes body) {
     const std::size_t place = ahead(header.sent, delivered_);
-    if (place == 0 && state_ == State::open && held_.empty() && link_ != nullptr && told_reached_ &&
+    if (place == 0 && state_ == State::open && held_.empty() && link_ != nullptr && told_reached_ && !paused_ &&
         port_.may_call_up() && reinterpret_cast<std::uintptr_t>(body.data()) % 8 == 0) [[likely]] {
         ++received_;
         deliver(header.tag, body);
@@ -312,7 +335,7 @@ void Endpoint::take_message(const Header& header, kit::Bytes body) {
 void Endpoint::deliver(std::uint32_t tag, kit::Bytes data) {
     ++delivered_;
     port_.count_event();
-    port_.upcalls.deliver(link_, tag, data.data(), data.size());
+    port_.call_up([&, link = link_] { port_.upcalls.deliver(link, tag, data.data(), data.size()); });
     if (2U * ahead(delivered_, told_delivered_) >= port_.commons.own.identity.window && state_ == State::open)
         [[unlikely]] {
         say(Kind::credit);
@@ -325,13 +348,17 @@ void Endpoint::take_control(const Header& header, kit::Bytes body) {
         // What is still to be posted includes the bye that the peer waits for.
         state_ = State::ended;
         finished_ = true;
+        drop_grants();
     } else if (header.kind == Kind::bye) {
         end("it has destroyed its context", true);
         say(Kind::bye);
     } else if (header.kind == Kind::abort) {
         end({reinterpret_cast<const char*>(body.data()), body.size()});
     } else if (state_ != State::open) {
-        return;
+        // The peer has missed the end, and would wait for ever.
+        if (header.kind == Kind::ping && !finished_ && stalled_.empty()) {
+            say(Kind::abort, std::as_bytes(std::span{broken_off}));
+        }
     } else if (header.kind == Kind::ping) {
         say(Kind::pong);
     } else if (header.kind == Kind::pong) {
@@ -340,9 +367,11 @@ void Endpoint::take_control(const Header& header, kit::Bytes body) {
             ping();
         }
     } else if (header.kind == Kind::inquiry) {
-        const Verdict verdict = port_.commons.domain.judge(read<KeyName>(body));
-        say(Kind::verdict, kit::bytes_of(verdict));
-        port_.note_access();
+        take_inquiry(read<KeyName>(body));
+    } else if (header.kind == Kind::release) {
+        take_release(read<KeyName>(body));
+    } else if (header.kind == Kind::recall) {
+        take_recall(read<KeyName>(body));
     } else if (header.kind == Kind::verdict) {
         take_verdict(read<Verdict>(body));
     }
@@ -361,19 +390,26 @@ void Endpoint::report() {
         told_reached_ = state_ != State::greeting;
         const bool lost = state_ == State::ended && !peer_number_;
         told_end_ = lost;
-        port_.upcalls.reached(link_, this,
-                              lost            ? explain(FERRY_ERR_PEER_FAILED)
-                              : told_reached_ ? FERRY_DONE
-                                              : FERRY_RETRY);
+        const ferry_status status = lost ? explain(FERRY_ERR_PEER_FAILED) : told_reached_ ? FERRY_DONE : FERRY_RETRY;
+        port_.call_up([&] { port_.upcalls.reached(link_, this, status); });
     }
-    while (told_reached_ && !told_end_ && received_ != delivered_ && (link_ != nullptr || introduce())) {
+    while (told_reached_ && !told_end_ && received_ != delivered_ && (!paused_ || state_ == State::ended) &&
+           (link_ != nullptr || introduce())) {
         const Held next = std::move(held_.front().value());
         held_.pop_front();
         deliver(next.tag, next.data);
     }
     // An end that came about just now has completions to go first.
-    if (state_ == State::ended && !reporting_ && link_ != nullptr && !std::exchange(told_end_, true)) {
-        port_.upcalls.failed(link_, finished_ ? 1 : 0, reason_.c_str());
+    if (state_ == State::ended && !reporting_ && !severing_ && accesses_ == 0 && link_ != nullptr &&
+        !std::exchange(told_end_, true)) {
+        port_.call_up([&, finished = finished_] { port_.upcalls.failed(link_, finished ? 1 : 0, reason_.c_str()); });
+    }
+}
+
+void Endpoint::pause(bool paused) {
+    const std::scoped_lock lock{port_.door};
+    if (std::exchange(paused_, paused) && !paused) {
+        want_report();
     }
 }
 
@@ -387,27 +423,57 @@ void Endpoint::tick(Clock::duration passed) {
     } else if (state_ == State::greeting && silence_ >= kit::late_after && !std::exchange(told_late_, true)) {
         want_report();
     }
-    if (state_ == State::ended && silence_ >= timeout && !stalled_.empty()) {
-        abandon_requests();  // last words that nobody will take
+    if (state_ == State::ended && silence_ >= timeout && (!stalled_.empty() || accesses_ != 0)) {
+        abandon_requests(true);  // last words that nobody will take, and accesses that the provider never completes
     }
+    watch_connection();
     if (state_ != State::open) {
         return;
     }
-    // A neighbour that is merely stopped has not failed.
-    const bool certain = process_ && port_.commons.own.identity.shares_network_with(peer_);
+    // A neighbour that is merely stopped has not failed. If it has broken off, its socket or a ping will tell.
+    const bool certain = process_ && port_.commons.own.identity.shares_network_with(peer_) &&
+                         (connection_.is_known() || !port_.commons.domain.device().quirks.runs_on_tcp);
     if (silence_ >= timeout && !certain) {
         abort(("there was no sign of life at " + peer_.place() + " for " + kit::describe_timeout(timeout)).c_str());
-    } else if (silence_ >= pinged_at_ + timeout / pings_per_timeout && silence_ < timeout && stalled_.empty()) {
+    } else if (silence_ >= pinged_at_ + timeout / pings_per_timeout && stalled_.empty()) {
         pinged_at_ = silence_;
         ping();
     }
-    std::erase_if(inquiries_, [](const auto& known) { return known.second.waiting.empty(); });
+    release_idle_holds();
+}
+
+// It takes two looks, so that the peer's last packets and the end of its process come first.
+void Endpoint::watch_connection() {
+    looked_at_ = std::min(looked_at_, silence_);
+    if (state_ == State::open && silence_ >= looked_at_ + between_looks) {
+        looked_at_ = silence_;
+        if (std::exchange(seen_lost_, connection_.is_lost())) {
+            end("the connection to " + peer_.place() + " was lost");
+        }
+    }
 }
 
 void Endpoint::process_ended() {
     process_ = {};
+    process_ended_ = true;
     end("its process has ended");
-    abandon_requests();
+    if (!severing_) {
+        abandon_requests(true);
+    }
+}
+
+void Endpoint::sever() {
+    if (!severing_) {
+        return;
+    }
+    connection_.reset();
+    port_.poll_until([&] { return !connection_.is_known() || connection_.is_lost(); });
+    severing_ = false;
+    drop_grants();
+    if (connection_.is_known() || process_ended_) {
+        abandon_requests(true);
+    }
+    want_end_report();
 }
 
 bool Endpoint::leave() {
@@ -424,14 +490,15 @@ void Endpoint::disconnect() {
     const std::scoped_lock lock{port_.door};
     told_end_ = true;
     abort("it has given up the connection");
+    sever();
+    abandon_requests(true);
 }
 
 void Endpoint::abort(const char* reason) noexcept {
     const bool was_open = state_ == State::open;
     kit::guard([&] {
         if (was_open && stalled_.empty()) {
-            const std::string_view text = "it has broken off the connection";
-            say(Kind::abort, std::as_bytes(std::span{text}));
+            say(Kind::abort, std::as_bytes(std::span{broken_off}));
         }
     });
     kit::guard([&] { end(reason); });
@@ -444,10 +511,21 @@ void Endpoint::end(std::string reason, bool in_good_order) {
     state_ = State::ended;
     finished_ = in_good_order;
     reason_ = std::move(reason);
-    abandon_requests();
+    silence_ = {};
+    severing_ = !in_good_order;
+    if (severing_) {
+        port_.sever_later(*this);
+    } else {
+        drop_grants();
+    }
+    abandon_requests(false);
     for (const Drain& drain : std::exchange(drains_, {})) {
         port_.complete(drain.token, FERRY_ERR_PEER_FAILED, *this);
     }
+    want_end_report();
+}
+
+void Endpoint::want_end_report() {
     if (link_ != nullptr || received_ != delivered_) {
         want_report();
     }

@@ -5,6 +5,7 @@
 
 #include "address.hpp"
 #include "channel.hpp"
+#include "tcp_connection.hpp"
 
 namespace ferry::ofi {
 
@@ -15,6 +16,9 @@ class Port;
 class Endpoint {
 public:
     Endpoint(Port& port, std::uint32_t number, const Identity& peer, const std::string& name);
+    Endpoint(const Endpoint&) = delete;
+    Endpoint& operator=(const Endpoint&) = delete;
+    ~Endpoint() { drop_grants(); }
 
     // For ferry.
 
@@ -27,16 +31,21 @@ public:
     ferry_status get(const ferry_btl_access& access) { return transfer(Request::Type::get, access); }
     ferry_status atomic(const ferry_btl_access& access, const ferry_atomic_args& atomic);
     void disconnect();
+    void pause(bool paused);
 
     // For the port, which holds its door.
 
     void adopt(void* link);
-    void greeted(const Header& header, kit::Bytes context_address);
+    void greeted(const Header& header, const Identity& peer, kit::Bytes context_address);
     void receive(const Header& header, kit::Bytes body);
     void finished(Request& request, int error);
     void retry();
     void tick(Clock::duration passed);
     void process_ended();
+    /// After its end: stops what the provider still does for it.
+    void sever();
+    /// Asks the peer for the regions that it holds, and whose end waits.
+    void recall_holds();
     /// To be called until it answers true.
     bool leave();
     /// Makes the upcalls that are due.
@@ -66,12 +75,20 @@ private:
         std::uint16_t count;
     };
 
-    /// What is known of one of the peer's keys.
-    struct Inquiry {
-        Verdict verdict{};
-        Clock::time_point asked{};
-        Clock::time_point valid_until{};
-        std::vector<Request*> waiting;  // not empty while an answer is due
+    /// One of the peer's regions, from the inquiry to the release.
+    struct Hold {
+        std::optional<Verdict> verdict;
+        Clock::time_point kept_until{};
+        bool recalled = false;
+        std::size_t under_way = 0;
+        std::vector<Request*> waiting;  // for the verdict
+    };
+    using Holds = std::map<KeyName, Hold>;
+
+    /// One of our regions that the peer holds.
+    struct Grant {
+        std::uint32_t count = 0;  // an inquiry may overtake the release before it
+        bool recalled = false;
     };
 
     // endpoint.cpp
@@ -85,12 +102,15 @@ private:
     void ping();
     void submit(Request& request);
     bool try_post(Request& request);
+    ssize_t post(Request& request);
+    void watch_connection();
     void take_counts(const Header& header);
     void take_message(const Header& header, kit::Bytes body);
     void take_control(const Header& header, kit::Bytes body);
     void deliver(std::uint32_t tag, kit::Bytes data);
     bool introduce();
     void want_report();
+    void want_end_report();
     void end(std::string reason, bool in_good_order = false);
     void abort(const char* reason) noexcept;
 
@@ -99,14 +119,22 @@ private:
     [[nodiscard]] ferry_status room_for_access();
     ferry_status start(Request& request, const ferry_btl_access& access);
     void launch(Request& request, const Verdict& verdict);
-    void inquire(KeyName key, Inquiry& inquiry);
     void take_verdict(const Verdict& verdict);
+    void take_recall(KeyName key);
+    void release_if_idle(KeyName key);
+    void release_idle_holds();
+    void take_inquiry(KeyName key);
+    void take_release(KeyName key);
+    void drop_grants() noexcept;
     void finish_access(Request& request, ferry_status status);
-    void abandon_requests();
+    /// Without `posted_too`, the accesses that the provider has are left to complete.
+    void abandon_requests(bool posted_too);
 
     Port& port_;
     std::uint32_t number_;
     Identity peer_;
+    std::string peer_name_;
+    TcpConnection connection_;
     fi_addr_t peer_address_ = FI_ADDR_NOTAVAIL;
     std::optional<std::uint32_t> peer_number_;
     kit::Descriptor process_;  // where the peer is on this node
@@ -121,6 +149,10 @@ private:
     bool reporting_ = false;
     bool finished_ = false;  // the peer, in good order
     bool said_bye_ = false;
+    bool process_ended_ = false;
+    bool severing_ = false;
+    bool paused_ = false;
+    bool seen_lost_ = false;
     std::string reason_;
 
     std::uint16_t sent_ = 0;
@@ -131,6 +163,7 @@ private:
     std::uint16_t told_delivered_ = 0;
     bool pinging_ = false;
     Request* reserved_ = nullptr;
+    Request* hello_ = nullptr;  // until it has been posted
     std::uint32_t packets_posted_ = 0;
     std::deque<std::optional<Held>> held_;  // from the next to deliver
     std::vector<Request*> stalled_;
@@ -138,11 +171,13 @@ private:
 
     Clock::duration silence_{};
     Clock::duration pinged_at_{};  // in this silence
+    Clock::duration looked_at_{};  // likewise, at the connection
     Clock::time_point next_greeting_{};
 
     std::uint32_t accesses_ = 0;
     std::uint64_t access_bytes_ = 0;
-    std::map<KeyName, Inquiry> inquiries_;
+    Holds holds_;
+    std::map<KeyName, Grant> grants_;
 };
 
 }  // namespace ferry::ofi

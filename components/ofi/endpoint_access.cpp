@@ -1,4 +1,8 @@
-// Puts, gets and atomics. Where a provider cannot survive a bad key, the owner vouches for the key first.
+// Puts, gets and atomics.
+//
+// Some providers cannot survive a bad key, and go on with an access after its region has been closed. There the
+// initiator first asks the owner, and so holds the region until it releases it. The region's end recalls the holds and
+// waits.
 #include "port.hpp"
 
 namespace ferry::ofi {
@@ -67,6 +71,7 @@ ferry_status Endpoint::start(Request& request, const ferry_btl_access& access) {
     request.size = access.size;
     request.key = {key.stamp, key.slot};
     request.offset = access.offset;
+    request.under_hold = false;
     ++accesses_;
     access_bytes_ += request.size;
 
@@ -75,16 +80,18 @@ ferry_status Endpoint::start(Request& request, const ferry_btl_access& access) {
         Verdict verdict{request.key, key.address, key.size, 0, FERRY_ACCESS_ALL, 0};
         std::memcpy(&verdict.remote_key, access.key_data, sizeof verdict.remote_key);
         if (port_.commons.checks_keys && (key.access & FERRY_BTL_ACCESS_INTERNAL) == 0) {
-            Inquiry& inquiry = inquiries_[request.key];
-            request.started = Clock::now();
-            if (request.started >= inquiry.valid_until) {
-                inquiry.waiting.push_back(&request);
-                if (inquiry.waiting.size() == 1) {
-                    inquire(request.key, inquiry);
+            Hold& hold = holds_[request.key];
+            if (!hold.verdict) {
+                hold.waiting.push_back(&request);
+                if (hold.waiting.size() == 1) {
+                    say(Kind::inquiry, kit::bytes_of(request.key));
                 }
                 return;
             }
-            verdict = inquiry.verdict;
+            verdict = *hold.verdict;
+            verdict.access = hold.recalled ? 0 : verdict.access;
+            request.under_hold = true;
+            ++hold.under_way;
         }
         launch(request, verdict);
     });
@@ -105,37 +112,99 @@ void Endpoint::launch(Request& request, const Verdict& verdict) {
     submit(request);
 }
 
-void Endpoint::inquire(KeyName key, Inquiry& inquiry) {
-    inquiry.asked = Clock::now();
-    say(Kind::inquiry, kit::bytes_of(key));
+// ---- The initiator's holds ----
+
+void Endpoint::take_verdict(const Verdict& verdict) {
+    const auto found = holds_.find(verdict.key);
+    if (found == holds_.end() || found->second.verdict) {
+        throw Error{FERRY_ERR_PROTOCOL, "a verdict answers no inquiry"};
+    }
+    Hold& hold = found->second;
+    const std::vector<Request*> waiting = std::move(hold.waiting);
+    hold.verdict = verdict;
+    hold.kept_until = Clock::now() + std::chrono::nanoseconds{verdict.keep_ns};
+    hold.under_way = waiting.size();
+    for (Request* request : waiting) {
+        if (state_ == State::open) {
+            request->under_hold = true;
+            launch(*request, verdict);
+        }
+    }
 }
 
-// The owner keeps the region until the lease is over. So an access that began before then did not begin after the
-// region's end, however late the verdict has come.
-void Endpoint::take_verdict(const Verdict& verdict) {
-    const auto found = inquiries_.find(verdict.key);
-    if (found == inquiries_.end()) {
+// It may overtake its verdict, or follow the release.
+void Endpoint::take_recall(KeyName key) {
+    if (const auto found = holds_.find(key); found != holds_.end()) {
+        found->second.recalled = true;
+        release_if_idle(key);
+    }
+}
+
+void Endpoint::release_if_idle(KeyName key) {
+    const auto found = holds_.find(key);
+    if (found == holds_.end()) {
         return;
     }
-    Inquiry& inquiry = found->second;
-    inquiry.verdict = verdict;
-    inquiry.valid_until = inquiry.asked + std::chrono::nanoseconds{verdict.lease_ns};
-    for (Request* request : std::exchange(inquiry.waiting, {})) {
-        if (state_ != State::open) {
-            return;
+    if (const Hold& hold = found->second;
+        hold.verdict && hold.under_way == 0 && (hold.recalled || Clock::now() >= hold.kept_until)) {
+        const bool granted = hold.verdict->access != 0;
+        holds_.erase(found);
+        if (granted) {
+            say(Kind::release, kit::bytes_of(key));
         }
-        if (request->started <= inquiry.valid_until || verdict.access == 0) {
-            launch(*request, verdict);
-        } else {
-            inquiry.waiting.push_back(request);
-        }
-    }
-    if (state_ == State::open && !inquiry.waiting.empty()) {
-        inquire(verdict.key, inquiry);
     }
 }
 
+// By key, since a release that fails ends the session, and all its holds.
+void Endpoint::release_idle_holds() {
+    for (auto next = holds_.begin(); next != holds_.end();) {
+        const KeyName key = next->first;
+        release_if_idle(key);
+        next = holds_.upper_bound(key);
+    }
+}
+
+// ---- The owner's grants ----
+
+void Endpoint::take_inquiry(KeyName key) {
+    Grant& grant = grants_[key];
+    const Verdict verdict = port_.commons.domain.judge(key);
+    grant.count += verdict.access != 0 ? 1 : 0;
+    if (grant.count == 0) {
+        grants_.erase(key);
+    }
+    say(Kind::verdict, kit::bytes_of(verdict));
+    port_.note_access();
+}
+
+void Endpoint::take_release(KeyName key) {
+    if (const auto found = grants_.find(key); found != grants_.end()) {
+        port_.commons.domain.release(key, 1);
+        if (--found->second.count == 0) {
+            grants_.erase(found);
+        }
+    }
+}
+
+void Endpoint::recall_holds() {
+    for (auto& [key, grant] : grants_) {
+        if (state_ == State::open && !grant.recalled && port_.commons.domain.is_recalled(key)) {
+            grant.recalled = true;
+            say(Kind::recall, kit::bytes_of(key));
+        }
+    }
+}
+
+void Endpoint::drop_grants() noexcept {
+    for (const auto& [key, grant] : std::exchange(grants_, {})) {
+        port_.commons.domain.release(key, grant.count);
+    }
+}
+
+// ---- Ends ----
+
 void Endpoint::finish_access(Request& request, ferry_status status) {
+    const std::optional<KeyName> held = request.under_hold ? std::optional{request.key} : std::nullopt;
     port_.complete(request.token, status, *this);
     --accesses_;
     access_bytes_ -= request.size;
@@ -147,19 +216,27 @@ void Endpoint::finish_access(Request& request, ferry_status status) {
     } else {
         port_.channel.give_back(request);
     }
+    if (state_ == State::ended) {
+        want_end_report();
+    } else if (held) {
+        --holds_.at(*held).under_way;
+        release_if_idle(*held);
+    }
 }
 
-// A provider may never complete what is aimed at a dead peer, so it is not waited for.
-void Endpoint::abandon_requests() {
+void Endpoint::abandon_requests(bool posted_too) {
     stalled_.clear();
-    inquiries_.clear();
+    holds_.clear();
+    hello_ = nullptr;
     packets_posted_ = 0;
     for (Request& request : port_.channel.all_requests()) {
         if (request.owner != this || &request == reserved_) {
             continue;
         }
         if (request.type != Type::packet) {
-            finish_access(request, FERRY_ERR_PEER_FAILED);
+            if (posted_too || !request.posted) {
+                finish_access(request, FERRY_ERR_PEER_FAILED);
+            }
         } else if (request.posted) {
             request.owner = nullptr;
         } else {

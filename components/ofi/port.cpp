@@ -25,11 +25,18 @@ Port::Port(const Commons& its_commons, Channel& its_channel, std::uint32_t its_w
             poller_.watch(each);
         }
     }
-    commons.keeper.add(this, [this] { visit(); });
+    commons.ports.reserve(commons.ports.size() + 1);
+    commons.keeper.add(this, [this] {
+        if (!attended_.exchange(false, std::memory_order_relaxed)) {
+            stand_in();
+        }
+    });
+    commons.ports.push_back(this);
 }
 
 Port::~Port() {
     commons.keeper.remove(this);
+    std::erase(commons.ports, this);
     say_goodbye();
 }
 
@@ -53,6 +60,7 @@ Endpoint& Port::session_with(const Identity& peer, const std::string& name) {
         return *known->second;
     }
     const auto number = static_cast<std::uint32_t>(sessions_.size());
+    severing_.reserve(std::bit_ceil(number + 1));  // so that ending a session cannot fail
     Endpoint& made = *sessions_.emplace_back(std::make_unique<Endpoint>(*this, number, peer, name));
     by_name_.emplace(std::move(key), &made);
     return made;
@@ -87,7 +95,8 @@ void Port::greeted(const Header& header, kit::Bytes body) {
     try {
         const Remote peer = Remote::decode(body);
         Endpoint& session = session_with(peer.identity, peer.names.at(0));
-        session.attempt([&] { session.greeted(header, body.subspan(sizeof(Identity) + peer.identity.name_size)); });
+        session.attempt(
+            [&] { session.greeted(header, peer.identity, body.subspan(sizeof(Identity) + peer.identity.name_size)); });
     } catch (const std::exception& problem) {
         commons.scope.warn(std::string{"cannot answer a peer that made contact through ofi: "} + problem.what());
     }
@@ -99,13 +108,42 @@ void Port::finished(Request& request, int error) {
 }
 
 bool Port::move() {
+    // The provider may accept a connection in any poll.
+    if (commons.domain.device().quirks.runs_on_tcp) {
+        kit::occupy_standard_streams();
+    }
     const bool moved = channel.poll(*this);
+    if (const std::uint64_t recalls = commons.domain.recalls(); std::exchange(recalls_seen_, recalls) != recalls)
+        [[unlikely]] {
+        for (const auto& session : sessions_) {
+            session->attempt([&] { session->recall_holds(); });
+        }
+    }
     if (!stalled_.empty()) [[unlikely]] {
         for (Endpoint* session : std::exchange(stalled_, {})) {
             session->attempt([&] { session->retry(); });
         }
     }
+    if (!severing_.empty()) [[unlikely]] {
+        sever_ended();
+    }
     return moved;
+}
+
+void Port::poll_until(const std::function<bool()>& condition) {
+    const bool could_call_up = std::exchange(may_call_up_, false);
+    for (int polls = 0; polls < most_polls_in_a_row && !condition(); ++polls) {
+        channel.poll(*this);
+    }
+    may_call_up_ = could_call_up;
+}
+
+void Port::sever_ended() {
+    while (!severing_.empty()) {
+        Endpoint& session = *severing_.back();
+        severing_.pop_back();
+        session.attempt([&] { session.sever(); });
+    }
 }
 
 // By index, because an upcall may add to both lists.
@@ -113,7 +151,8 @@ void Port::tell_ferry() {
     for (std::size_t told = 0, reported = 0; told < completions_.size() || reported < reporting_.size();) {
         if (told < completions_.size()) {
             const Completion done = completions_[told++];
-            upcalls.completed(done.token, done.status < 0 ? done.endpoint->explain(done.status) : done.status);
+            const ferry_status status = done.status < 0 ? done.endpoint->explain(done.status) : done.status;
+            call_up([&] { upcalls.completed(done.token, status); });
         } else {
             Endpoint& session = *reporting_[reported++];
             session.attempt([&] { session.report(); });
@@ -126,6 +165,10 @@ void Port::tell_ferry() {
 
 int Port::progress() noexcept {
     const std::scoped_lock lock{door};
+    return poll_and_tell();
+}
+
+int Port::poll_and_tell() {
     attended_.store(true, std::memory_order_relaxed);
     may_call_up_ = true;
     move();
@@ -140,7 +183,7 @@ int Port::progress() noexcept {
 int Port::check() noexcept {
     const std::scoped_lock lock{door};
     keep_time();
-    return has_news() ? progress() : 0;
+    return has_news() ? poll_and_tell() : 0;
 }
 
 void Port::keep_time() {
@@ -162,10 +205,12 @@ void Port::keep_time() {
     for (const auto& session : sessions_) {
         session->attempt([&] { session->tick(std::min(passed, longest_tick)); });
     }
+    sever_ended();
 }
 
-void Port::visit() {
-    if (attended_.exchange(false, std::memory_order_relaxed) || !door.let_keeper_in()) {
+void Port::stand_in() noexcept {
+    const std::unique_lock lock{door, std::try_to_lock};
+    if (!lock) {
         return;
     }
     // One step of a connection or a transfer often leads to the next, with no completion to show for it.
@@ -176,7 +221,6 @@ void Port::visit() {
     if (has_news()) {
         bell_.ring();
     }
-    door.let_out();
 }
 
 bool Port::arm() noexcept {

@@ -1,9 +1,13 @@
 #pragma once
 
+#include <ferry/kit/periodic_thread.hpp>
+
+#include "door.hpp"
 #include "endpoint.hpp"
-#include "keeper.hpp"
 
 namespace ferry::ofi {
+
+using Keeper = kit::PeriodicThread;
 
 /// What the ports of a module have in common.
 struct Commons {
@@ -13,10 +17,11 @@ struct Commons {
     const Remote& own;
     Clock::duration peer_timeout;
     bool checks_keys;
+    std::vector<Port*>& ports;
     std::optional<Clock::time_point>& goodbye_deadline;  // set by the first that closes
 };
 
-/// One worker's sessions with its peers. What happens while the keeper is in is told to ferry later.
+/// One worker's sessions with its peers. What happens while another thread polls it is told to ferry later.
 class Port final : Channel::Listener {
 public:
     Port(const Commons& its_commons, Channel& its_channel, std::uint32_t its_worker,
@@ -31,7 +36,22 @@ public:
     [[nodiscard]] int descriptor() const { return poller_.descriptor(); }
     bool arm() noexcept;
 
+    /// Polls for a worker that does not. Any thread may call it.
+    void stand_in() noexcept;
+
     // For the endpoints.
+    /// Makes an upcall with the door open, since a handler may take for ever.
+    template <class Upcall>
+    void call_up(Upcall upcall) noexcept {
+        may_call_up_ = false;
+        door.unlock();
+        upcall();
+        door.lock();
+        may_call_up_ = true;
+    }
+    /// Polls until the condition holds, or nothing more is likely to come.
+    void poll_until(const std::function<bool()>& condition);
+    void sever_later(Endpoint& endpoint) { severing_.push_back(&endpoint); }
 
     [[nodiscard]] bool may_call_up() const { return may_call_up_; }
     void count_event() { ++events_; }
@@ -68,9 +88,12 @@ private:
     bool move();
     void tell_ferry();
     void keep_time();
-    void visit();
+    int poll_and_tell();
+    void sever_ended();
     void say_goodbye();
-    [[nodiscard]] bool has_news() const { return events_ != 0 || !completions_.empty() || !reporting_.empty(); }
+    [[nodiscard]] bool has_news() const {
+        return events_ != 0 || !completions_.empty() || !reporting_.empty() || !severing_.empty();
+    }
 
     bool may_call_up_ = false;
     std::atomic<bool> attended_{false};
@@ -81,6 +104,8 @@ private:
     std::vector<Completion> completions_;
     std::vector<Endpoint*> reporting_;
     std::vector<Endpoint*> stalled_;
+    std::vector<Endpoint*> severing_;
+    std::uint64_t recalls_seen_ = 0;
 
     Clock::time_point last_tick_ = Clock::now();
     Clock::time_point last_busy_ = Clock::now();

@@ -9,11 +9,13 @@ namespace ferry::ofi {
 
 struct Quirks {
     bool is_software = false;
+    bool runs_on_tcp = false;
     /// A bad key drops the connection and the messages in it, hangs, or goes unnoticed.
     bool mishandles_bad_keys = false;
     /// A completion queue that has a descriptor has a third more latency.
     bool slow_with_descriptor = false;
     // Why each of these is not used.
+    const char* broken_rma = nullptr;
     const char* broken_atomics = nullptr;
     const char* broken_multi_receive = nullptr;
     const char* broken_descriptor = nullptr;
@@ -26,11 +28,15 @@ inline Quirks quirks_of(std::string_view provider, unsigned major_version) {
     constexpr auto software = std::to_array<std::string_view>({"tcp", "net", "udp", "shm", "sockets"});
     const bool is_software = std::ranges::count(software, core_of(provider)) != 0;
     Quirks quirks{.is_software = is_software,
+                  .runs_on_tcp = core_of(provider) == "tcp" || core_of(provider) == "net",
                   .mishandles_bad_keys = is_software || core_of(provider) == "verbs",
                   .slow_with_descriptor = provider == "tcp;ofi_rxm"};
     if (provider == "net") {
         quirks.broken_atomics = "it answers each atomic with FI_ENOSYS";
         quirks.broken_descriptor = "a completion queue's descriptor stays readable";
+    }
+    if (core_of(provider) == "udp" || provider == "sockets") {
+        quirks.broken_rma = "a transfer with a peer that has failed cannot be stopped";
     }
     if (provider.ends_with(";ofi_rxd") && major_version < 2) {
         quirks.broken_atomics = "it crashes on a burst of fetching atomics";

@@ -5,7 +5,7 @@
 
 namespace ferry::ofi {
 
-inline constexpr std::uint32_t wire_version = 1;
+inline constexpr std::uint32_t wire_version = 2;
 
 enum class Kind : std::uint8_t {
     message,
@@ -14,7 +14,9 @@ enum class Kind : std::uint8_t {
     pong,   // answers a hello or a ping
     credit,
     inquiry,  // KeyName
-    verdict,  // Verdict
+    verdict,  // Verdict. If it grants access, the receiver holds the region, which does not end until the release.
+    release,  // KeyName
+    recall,   // KeyName; asks for the release
     bye,      // each side's last packet, and the answer to one
     abort     // a text
 };
@@ -44,8 +46,8 @@ struct Verdict {
     std::uint64_t address;
     std::uint64_t size;
     std::uint64_t remote_key;
-    std::uint32_t access;    // 0 if there is no such region
-    std::uint32_t lease_ns;  // for which it will not end, counted from the inquiry
+    std::uint32_t access;   // 0 if there is no such region
+    std::uint32_t keep_ns;  // for which it may be held while no access is under way
 };
 
 }  // namespace ferry::ofi

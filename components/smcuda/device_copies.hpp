@@ -49,17 +49,16 @@ private:
     };
 
     void sweep() noexcept;
-};
 
-static constexpr std::size_t most = 400;
+    static constexpr std::size_t most = 400;
 
-std::size_t count_ = 0;
-kit::Scope scope_;
-Imports & imports_;
-kit::PeriodicThread& sweeper_;
-bool is_swept_ = false;
-std::mutex mutex_;
-std::deque<Copy> copies_;  // the oldest first
+    std::size_t count_ = 0;
+    kit::Scope scope_;
+    Imports& imports_;
+    kit::PeriodicThread& sweeper_;
+    bool is_swept_ = false;
+    std::mutex mutex_;
+    std::deque<Copy> copies_;  // the oldest first
 };
 
 }  // namespace ferry::smcuda

@@ -54,7 +54,8 @@ struct alignas(128) Header {
     std::atomic<std::uint32_t> region_slots;  // so many have pages
     std::atomic<std::uint64_t> rings;         // claimed so far
     std::atomic<std::uint32_t> accessors;     // so many of the neighbours' have pages
-                                              // Both are written before the first region that needs them.
+
+    // Both are written before the first region that needs them.
     kit::FileName heap;
     std::array<Arena, most_arenas> arenas;
 };

@@ -29,7 +29,7 @@ bool Loan::open(const Worker::Commons& commons, const Link& link, std::span<std:
             cached_ = commons.cache.acquire(memory, access, link.worker->index, &link);
         } else {
             register_exactly(commons, link.worker->index, device,
-                             access | FERRY_BTL_ACCESS_INTERNAL | (pins ? 0U : FERRY_BTL_ACCESS_UNPINNED));
+                             access | FERRY_BTL_ACCESS_INTERNAL | (pins ? 0U : unsigned{FERRY_BTL_ACCESS_UNPINNED}));
         }
     });
     if (status < 0 || (device == nullptr && !direction.reaches(key().memory_kind))) {

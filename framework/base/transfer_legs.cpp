@@ -6,6 +6,7 @@
 // A module's transfer cannot be stopped when a region ends. So a region is staged too, unless the module copies at
 // once.
 #include "base/transfers.hpp"
+#include "support/copy.hpp"
 
 namespace ferry::base {
 namespace {

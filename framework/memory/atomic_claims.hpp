@@ -2,6 +2,7 @@
 // regions that overlap must have the same one, even in two contexts.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 
 #include <ferry/btl.h>

@@ -18,7 +18,7 @@ run_ofi() {
     conformance ofi 2 provider_include=net "$without_atomics" \
         force_modes=local,virt-addr,allocated,prov-key,endpoint,rma-event,hmem,context,context2
     conformance ofi 2 provider_include=shm if_include=
-    conformance ofi 2 provider_include='udp;ofi_rxd' "$without_atomics"
+    conformance ofi 2 provider_include='udp;ofi_rxd' flags=send
     conformance ofi 2 provider_include=tcp flags=put,get,rdma-remote-completion force_modes=local
     suite "faults: ofi" faults '~[smcuda]'
     suite "network: ofi" network '[any],[tcp]'

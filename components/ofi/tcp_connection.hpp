@@ -1,0 +1,52 @@
+// The socket under a session, on a provider that runs on TCP.
+//
+// Such a provider copies straight between a socket and the program's memory, goes on whenever a stalled peer comes
+// back, and silently reconnects. libfabric can cancel none of that. So a session finds its socket, ends when that does,
+// and resets it before ferry hears of a failure.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <string>
+
+namespace ferry::ofi {
+
+/// Names are those of libfabric's endpoints, which here hold socket addresses.
+class TcpConnection {
+public:
+    /// Calls post(port), in which the provider may open a socket to the peer. `port` is that of a socket which an
+    /// earlier call has opened, or 0.
+    void while_connecting(const std::string& peer, const std::function<void(std::uint16_t)>& post);
+    /// Finds the socket that the peer has opened from that port.
+    void find_accepted(const std::string& own, const std::string& peer, std::uint16_t port);
+    /// When both sides connect at once, the provider closes one of the two.
+    void forget_closed();
+
+    [[nodiscard]] bool is_known() const { return sockets_[made].cookie != 0 || sockets_[accepted].cookie != 0; }
+    /// Whether the provider has closed it.
+    [[nodiscard]] bool is_lost() const {
+        return is_known() && !sockets_[made].is_open() && !sockets_[accepted].is_open();
+    }
+    /// Discards what the kernel holds in both directions, and resets the connection.
+    void reset() const noexcept;
+
+    /// A child of fork() closes the sockets that have been found, and the one that listens under this name.
+    static void find_listener(const std::string& own);
+
+private:
+    /// The cookie tells it from a later socket with the same descriptor.
+    struct Socket {
+        [[nodiscard]] bool is_open() const;
+
+        int descriptor = -1;
+        std::uint64_t cookie = 0;
+    };
+    enum Side : std::uint8_t { made, accepted };
+
+    static Socket claim(const std::function<bool(int)>& is_wanted);
+
+    std::array<Socket, 2> sockets_{};
+};
+
+}  // namespace ferry::ofi
