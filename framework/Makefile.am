@@ -42,6 +42,7 @@ serializationinclude_HEADERS = \
 	%D%/include/ferry/serialization/output.hpp \
 	%D%/include/ferry/serialization/ownership.hpp \
 	%D%/include/ferry/serialization/reader.hpp \
+	%D%/include/ferry/serialization/signature.hpp \
 	%D%/include/ferry/serialization/writer.hpp
 
 kitincludedir = $(pkgincludedir)/kit

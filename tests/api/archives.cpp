@@ -158,6 +158,32 @@ struct Bulky {
     std::array<char, 1 << 20> bytes;
 };
 
+template <class First, class Second>
+struct Two {
+    void serialize(auto& archive) { archive(first, second); }
+    First first;
+    Second second;
+};
+
+/// No aggregate, so nothing shows its members where it travels as bytes.
+struct Closed {
+    Closed(double given = 0) : value{given} {}
+    void serialize(auto& archive) { archive(value); }
+    double value;
+};
+
+struct Untyped {
+    void save(auto& archive) const { archive(cereal::binary_data(static_cast<const void*>(&value), sizeof value)); }
+    void load(auto& archive) { archive(cereal::binary_data(&value, sizeof value)); }
+    double value;
+};
+
+template <class Loaded, class... Saved>
+ferry_status status_of_loading(Fixture& fixture, const Saved&... saved) {
+    const OutgoingArchive outgoing{fixture.worker, {}, saved...};
+    return outcome_of([&] { return fixture.load<Loaded>(outgoing.message()); }).status;
+}
+
 std::vector<std::byte> altered(Bytes message, std::size_t offset, auto value) {
     std::vector<std::byte> copy{message.begin(), message.end()};
     std::memcpy(&copy.at(offset), &value, sizeof value);
@@ -368,6 +394,36 @@ TEST_CASE_METHOD(Fixture, "other types than were saved are refused") {
     check_fails([&] { return load<bool>(number.message()); }, FERRY_ERR_PROTOCOL, {"a bool is 2"});
     const OutgoingArchive none{worker, {}, make_rma_object<int[]>(context, 0)};  // NOLINT(modernize-avoid-c-arrays)
     check_fails([&] { return load<rma_object<int>>(none.message()); }, FERRY_ERR_PROTOCOL, {"0 elements"});
+}
+
+TEST_CASE_METHOD(Fixture, "other types of the same size are refused") {
+    constexpr ferry_status refused = FERRY_ERR_PROTOCOL;
+    CHECK(status_of_loading<double>(*this, 10L) == refused);
+    CHECK(status_of_loading<unsigned>(*this, -1) == refused);
+    CHECK(status_of_loading<long>(*this, 1, 2) == refused);
+    CHECK(status_of_loading<std::string>(*this, std::uint64_t{0}) == refused);
+    CHECK(status_of_loading<std::chrono::seconds>(*this, 5ms) == refused);
+    CHECK(status_of_loading<Remote<float>>(*this, Remote<int>{}) == refused);
+    CHECK(status_of_loading<Two<float, int>>(*this, Two<int, float>{}) == refused);
+    CHECK(status_of_loading<std::vector<float>>(*this, std::vector<int>(1 << 16)) == refused);
+    CHECK(status_of_loading<std::vector<std::int8_t>>(*this, std::string{"text"}) == refused);
+    CHECK(status_of_loading<rma_vector<float>>(*this, rma_vector<int>{context, 3}) == refused);
+    CHECK(status_of_loading<rma_object<float>>(*this, make_rma_object<int>(context)) == refused);
+    CHECK(status_of_loading<rma_vector<Two<long, Two<float, int>>>>(
+              *this, rma_vector<Two<long, Two<int, float>>>{context, 3}) == refused);
+    CHECK(status_of_loading<std::vector<float>>(*this, std::list<int>(30000)) == refused);  // folded
+}
+
+TEST_CASE_METHOD(Fixture, "types that come to the same numbers fit each other") {
+    CHECK(status_of_loading<long long>(*this, 10L) == FERRY_DONE);
+    CHECK(status_of_loading<Two<int, float>>(*this, 1, 2.0F) == FERRY_DONE);
+    CHECK(status_of_loading<std::array<int, 2>>(*this, 1, 2) == FERRY_DONE);
+    CHECK(status_of_loading<std::vector<std::byte>>(*this, std::string{"text"}) == FERRY_DONE);
+    CHECK(status_of_loading<rma_vector<int>>(*this, std::list<int>(1001)) == FERRY_DONE);
+    CHECK(status_of_loading<std::vector<Two<int, float>>>(*this, rma_vector<Two<int, float>>{context, 5}) ==
+          FERRY_DONE);
+    CHECK(status_of_loading<std::vector<Closed>>(*this, rma_vector<Closed>{context, 5}) == FERRY_DONE);
+    CHECK(status_of_loading<Untyped>(*this, Untyped{}) == FERRY_DONE);
 }
 
 TEST_CASE_METHOD(Fixture, "depth is limited at both ends") {

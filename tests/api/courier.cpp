@@ -14,6 +14,12 @@ constexpr HandlerId line{5};
 constexpr Procedure<std::string(const std::string&, int)> repeat{1};
 constexpr Procedure<void(rma_vector<int>)> store{2};
 
+template <class T>
+struct Series {
+    void serialize(auto& archive) { archive(values); }
+    std::vector<T> values;
+};
+
 void serve_repeat(Courier& courier) {
     courier.serve(repeat, [](const std::string& text, int times) {
         if (times < 0) {
@@ -47,14 +53,29 @@ TEST_CASE_METHOD(Ends, "a call that fails says where and why, and the next one w
     check_fails([&] { return get(caller->call(1, repeat, "a", -1)); }, FERRY_ERR_REMOTE, {"no such number"});
     check_fails([&] { return get(caller->call(1, Procedure<std::string(int)>{1}, 3)); }, FERRY_ERR_PROTOCOL,
                 {"other types"});
-    check_fails([&] { return get(caller->call(1, Procedure<int(std::string, int)>{1}, "a", 9000)); },
-                FERRY_ERR_PROTOCOL, {"left over"});
     check_fails([&] { return caller->call(7, repeat, "a", 1); }, FERRY_ERR_ARGUMENT, {"7"});
     CHECK(get(caller->call(1, repeat, "ab", 2)) == "aaaa");
     near.send(1, line, bytes_of(1));
     check_fails([&] { far.progress(); }, FERRY_ERR_PROTOCOL, {"belongs to a Courier"});
     callee.reset();
     check_fails([&] { return get(caller->call(1, repeat, "a", 1)); }, FERRY_ERR_NO_HANDLER, {"no handler 5"});
+}
+
+TEST_CASE_METHOD(Ends, "a call whose ends disagree on types is refused before it runs") {
+    int runs = 0;
+    callee->serve(Procedure<std::vector<long>(long)>{3}, [&](long value) {
+        ++runs;
+        return std::vector{value};
+    });
+    check_fails([&] { return get(caller->call(1, Procedure<std::vector<long>(double)>{3}, 1)); }, FERRY_ERR_PROTOCOL,
+                {"other types"});
+    check_fails([&] { return get(caller->call(1, Procedure<std::vector<double>(long)>{3}, 1)); }, FERRY_ERR_PROTOCOL,
+                {"result type"});
+    check_fails([&] { get(caller->call(1, Procedure<void(long)>{3}, 1)); }, FERRY_ERR_PROTOCOL, {"result type"});
+    CHECK(runs == 0);
+    CHECK(get(caller->call(1, Procedure<rma_vector<long long>(long long)>{3}, 7)).at(0) == 7);
+    CHECK(get(caller->call(1, Procedure<Series<long>(long)>{3}, 7)).values.at(0) == 7);
+    check_fails([&] { return get(caller->call(1, Procedure<Series<double>(long)>{3}, 7)); }, FERRY_ERR_PROTOCOL);
 }
 
 TEST_CASE_METHOD(Ends, "the failure of a message is thrown by progress, or goes to on_error") {

@@ -68,20 +68,21 @@ public:
     /// `function` takes the arguments, or the calling Peer and then the arguments. What it throws fails the call.
     template <class Result, class... Parameters, class Function>
     void serve(Procedure<Result(Parameters...)> procedure, Function function) {
-        auto service = std::make_shared<detail::Dispatcher::Service>(
-            [&dispatcher = *dispatcher_, kept = std::make_shared<Function>(std::move(function))](
-                Peer caller, IncomingArchive& archive) {
-                auto arguments = archive.load<std::tuple<std::remove_cvref_t<Parameters>...>>();
-                const auto run = [&]() -> std::remove_cvref_t<Result> {
-                    return static_cast<std::remove_cvref_t<Result>>(invoke(*kept, caller, std::move(arguments)));
-                };
-                if constexpr (std::is_void_v<Result>) {
-                    run();
-                    return dispatcher.archive();
-                } else {
-                    return dispatcher.archive(run());
-                }
-            });
+        auto service = std::make_shared<detail::Dispatcher::Service>();
+        service->result_type = detail::ResultType::of<std::remove_cvref_t<Result>>;
+        service->run = [&dispatcher = *dispatcher_, kept = std::make_shared<Function>(std::move(function))](
+                           Peer caller, IncomingArchive& archive) {
+            auto arguments = archive.load<std::tuple<std::remove_cvref_t<Parameters>...>>();
+            const auto run = [&]() -> std::remove_cvref_t<Result> {
+                return static_cast<std::remove_cvref_t<Result>>(invoke(*kept, caller, std::move(arguments)));
+            };
+            if constexpr (std::is_void_v<Result>) {
+                run();
+                return dispatcher.archive();
+            } else {
+                return dispatcher.archive(run());
+            }
+        };
         exclusively([&](detail::Dispatcher& it) { it.services[procedure.id] = std::move(service); });
     }
 

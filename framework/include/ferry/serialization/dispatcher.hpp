@@ -14,7 +14,10 @@ namespace ferry::detail {
 
 class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
 public:
-    using Service = std::function<Written(Peer caller, IncomingArchive& arguments)>;
+    struct Service {
+        std::uint64_t result_type;
+        std::function<Written(Peer caller, IncomingArchive& arguments)> run;
+    };
 
     /// How many calls to one peer may lack their results. More wait at the sender.
     static constexpr std::size_t window = 64;
@@ -36,7 +39,8 @@ public:
     void call(Peer to, std::uint32_t procedure, Written arguments, std::shared_ptr<Outcome> outcome) {
         Line& line = line_to(to);
         watch(line);
-        Call call{{{Kind::call, procedure, ++serial_}, std::move(arguments)}, std::move(outcome), Unfinished{calls}};
+        const Head head{Kind::call, procedure, ++serial_, outcome->type};
+        Call call{{head, std::move(arguments)}, std::move(outcome), Unfinished{calls}};
         if (line.waiting.empty() && line.sent.size() < window && check(request(line, call)) != FERRY_RETRY) {
             line.sent.emplace(serial_, std::move(call));
         } else {
@@ -48,7 +52,7 @@ public:
         const std::span<const std::uint32_t> words = message.arguments();
         Head head{};
         if (words.size_bytes() == sizeof head) {
-            std::memcpy(&head, words.data(), sizeof head);
+            std::memcpy(static_cast<void*>(&head), words.data(), sizeof head);
         }
         Line& line = line_to(message.source());
         if (head.kind == Kind::release) {
@@ -104,8 +108,9 @@ private:
 
     struct Head {
         Kind kind;
-        std::uint32_t detail;  // a call's procedure, or a result's negated status
-        std::uint64_t serial;  // of the call
+        std::uint32_t detail;                             // a call's procedure, or a result's negated status
+        std::uint64_t serial;                             // of the call
+        std::uint64_t result_type = ResultType::nothing;  // that a call expects
     };
     struct Parcel {
         Head head;
@@ -337,6 +342,9 @@ private:
             throw closing_ ? Error{FERRY_ERR_CANCELLED, "the Courier there is being destroyed"}
                            : Error{FERRY_ERR_NO_HANDLER, "it is not served there; call serve() before progressing"};
         }
+        if (!ResultType::may_agree(call.result_type, found->second->result_type)) {
+            throw Error{FERRY_ERR_PROTOCOL, "it is served there with another result type"};
+        }
         return found->second;
     }
 
@@ -360,7 +368,7 @@ private:
             Written result;
             error = error ? error : failure_of([&] {
                 const std::shared_ptr<Service> service = service_for(head);  // it may replace itself
-                result = (*service)(line.peer, *delivery.archive);
+                result = service->run(line.peer, *delivery.archive);
                 if (result.size.chunks != 0) {
                     watch(line);
                 }

@@ -32,14 +32,16 @@ struct ArchiveSize {
 namespace detail {
 
 struct ArchiveHeader {
-    static constexpr std::uint32_t plain = 0x31'61'72'66;   // "fra1"
-    static constexpr std::uint32_t folded = 0x31'66'72'66;  // "frf1"
+    static constexpr std::uint32_t plain = 0x32'61'72'66;   // "fra2"
+    static constexpr std::uint32_t folded = 0x32'66'72'66;  // "frf2"
 
     std::uint64_t checksum;  // of the rest of the message
     std::uint32_t format;
     std::uint32_t chunks;
     std::uint64_t inline_size;
     std::uint64_t padding;  // the last of the inline bytes
+    std::uint64_t types;    // the hash of the stream's Signature
+    std::uint64_t untyped;  // and its count of untyped bytes
 };
 
 /// How much memory the containers of an archive may take for their elements. The reader allocates no more on the

@@ -27,7 +27,7 @@ private:
 
 /// How a call ends, shared by its Future and the dispatcher.
 struct Outcome {
-    explicit Outcome(ferry_worker* its_worker) : worker{its_worker} {}
+    Outcome(ferry_worker* its_worker, std::uint64_t its_type) : worker{its_worker}, type{its_type} {}
     Outcome(const Outcome&) = delete;
     Outcome& operator=(const Outcome&) = delete;
     virtual ~Outcome() = default;
@@ -36,6 +36,7 @@ struct Outcome {
     [[nodiscard]] bool ready() const { return __atomic_load_n(&done.pending, __ATOMIC_ACQUIRE) == 0; }
 
     ferry_worker* worker;
+    std::uint64_t type;  // a ResultType
     ferry_completion done{nullptr, 1, FERRY_DONE};
     std::optional<Error> error;
     std::function<void(std::shared_ptr<Outcome>)> continuation;
@@ -43,7 +44,7 @@ struct Outcome {
 
 template <class Result>
 struct OutcomeOf final : Outcome {
-    using Outcome::Outcome;
+    explicit OutcomeOf(ferry_worker* its_worker) : Outcome{its_worker, ResultType::of<Result>} {}
     using Value = std::conditional_t<std::is_void_v<Result>, std::tuple<>, Result>;
 
     void load(IncomingArchive& archive) override { value.emplace(archive.load<Value>()); }

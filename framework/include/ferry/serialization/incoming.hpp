@@ -70,7 +70,7 @@ public:
             T value = blank<T>();
             archive(value);
             archive.serializeDeferments();
-            reader.finish(padding_);
+            reader.finish(header_);
             return value;
         } catch (const cereal::Exception& problem) {
             detail::throw_bad_archive(problem.what());
@@ -138,7 +138,7 @@ private:
         }
         inline_ = body.first(header.inline_size);
         chunks_ = std::move(chunks);
-        padding_ = header.padding;
+        header_ = header;
         folded_ = folded;
         fetched_ = 0;
     }
@@ -195,7 +195,7 @@ private:
     std::vector<std::byte> copy_;
     detail::Block unfolded_;
     Bytes inline_;
-    std::uint64_t padding_ = 0;
+    detail::ArchiveHeader header_{};
     std::vector<detail::ReceivedChunk> chunks_;
     std::size_t fetched_ = 0;     // how many of them have been asked for
     std::uint64_t unproven_ = 0;  // bytes of those whose reads are under way

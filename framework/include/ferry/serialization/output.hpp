@@ -36,17 +36,20 @@ private:
     template <detail::Compound T>
     friend void prologue(OutputArchive& archive, const T& object) {
         archive.element_size_ = detail::element_size<T>();
+        archive.writer_.transcript().enter<T>();
         archive.ownership_.enter(object);
     }
     template <detail::Compound T>
     friend void epilogue(OutputArchive& archive, const T&) {
         archive.element_size_ = 0;
+        archive.writer_.transcript().leave();
         archive.ownership_.leave();
     }
 
     template <class T>
         requires std::is_arithmetic_v<T>
     friend void CEREAL_SAVE_FUNCTION_NAME(OutputArchive& archive, const T& value) {
+        archive.writer_.transcript().note<T>();
         archive.writer_.write_inline(bytes_of(value));
     }
 
@@ -63,6 +66,7 @@ private:
     template <class T>
     friend void CEREAL_SAVE_FUNCTION_NAME(OutputArchive& archive, const cereal::BinaryData<T>& array) {
         const Bytes bytes{static_cast<const std::byte*>(static_cast<const void*>(array.data)), array.size};
+        archive.writer_.transcript().note_binary<T>(array.size);
         archive.writer_.write_array(bytes, alignof(std::max_align_t), archive.ownership_.lasts(bytes));
     }
 
@@ -71,6 +75,7 @@ private:
     friend void CEREAL_SAVE_FUNCTION_NAME(OutputArchive& archive, const std::vector<T, rma::allocator<T>>& vector) {
         const Bytes bytes = std::as_bytes(std::span{vector});
         archive.writer_.write_count(vector.size(), sizeof(T));
+        archive.writer_.transcript().note<T>(vector.size());
         // The vector's end would run the destructors at once, whoever holds the block.
         if constexpr (std::is_trivially_destructible_v<T>) {
             archive.writer_.write_pooled(bytes, alignof(T), vector.get_allocator().pool());
@@ -90,6 +95,7 @@ private:
         }
         if constexpr (detail::Bitwise<T>) {
             archive.writer_.write_count(state->count);
+            archive.writer_.transcript().note<typename rma_object<T>::element_type>(state->count);
             archive.writer_.keep(state);
             archive.writer_.write_pooled(std::as_bytes(std::span{state->data(), state->count}),
                                          alignof(typename rma_object<T>::element_type), state->pool());
@@ -100,6 +106,7 @@ private:
 
     template <class T>
     friend void CEREAL_SAVE_FUNCTION_NAME(OutputArchive& archive, const Remote<T>& remote) {
+        archive.writer_.transcript().note<Remote<T>>();
         archive.writer_.write_inline(bytes_of(remote));
     }
 

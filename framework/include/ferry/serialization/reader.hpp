@@ -1,7 +1,7 @@
 #pragma once
 
 #include <ferry/rma/pool.hpp>
-#include <ferry/serialization/format.hpp>
+#include <ferry/serialization/signature.hpp>
 
 namespace ferry::detail {
 
@@ -22,6 +22,7 @@ public:
     }
 
     [[nodiscard]] const std::shared_ptr<rma::Pool>& pool() const { return pool_; }
+    Transcript& transcript() { return transcript_; }
 
     void read(void* destination, std::size_t size) {
         require(size, 1);
@@ -43,6 +44,7 @@ public:
         std::uint64_t count = 0;
         read(&count, sizeof count);
         require(count, element);
+        transcript_.note_count();
         return count;
     }
 
@@ -68,10 +70,14 @@ public:
         allowance_ -= count * element;
     }
 
-    void finish(std::uint64_t padding) const {
+    void finish(const ArchiveHeader& header) const {
+        const std::uint64_t padding = header.padding;
         if (left_ != padding) {
             throw_bad_archive(left_ > padding ? std::to_string(left_ - padding) + " bytes are left over"
                                               : "it ends " + std::to_string(padding - left_) + " bytes too soon");
+        }
+        if (!may_agree(header.types, header.untyped, transcript_.signature())) {
+            throw_bad_archive("its size fits, but its numbers were saved as other types");
         }
     }
 
@@ -104,6 +110,7 @@ private:
     Bytes run_;                 // what is left of the present chunk, or of the inline bytes before the next
     std::size_t position_ = 0;  // how many inline bytes come before the run's end
     Block being_copied_;
+    Transcript transcript_;
     std::uint64_t left_;
     std::uint64_t allowance_;
 };

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <ferry/rma/pool.hpp>
-#include <ferry/serialization/format.hpp>
+#include <ferry/serialization/signature.hpp>
 
 namespace ferry {
 
@@ -49,6 +49,7 @@ public:
     /// The reader believes no count that exceeds the bytes left, so elements that write nothing are padded for.
     void write_count(std::uint64_t count, std::size_t element_size = 0) {
         to_allocate_ += count * element_size;
+        transcript_.note_count();
         write_inline(bytes_of(count));
         least_total_ = std::max(least_total_, total() + count);
     }
@@ -70,6 +71,8 @@ public:
     void write_copy(Bytes bytes, std::size_t alignment) { write_chunk(bytes, alignment, nullptr, false); }
 
     void keep(std::shared_ptr<const void> object) { out_.objects.push_back(std::move(object)); }
+
+    Transcript& transcript() { return transcript_; }
 
     Written finish() && {
         const std::uint64_t above = to_allocate_ - std::min(to_allocate_, Allowance::at_least);
@@ -104,7 +107,8 @@ private:
     void end_message(std::uint32_t format) {
         out_.size.message = sizeof(ArchiveHeader) + inline_size_ + chunks_ * sizeof(ChunkRecord);
         if (!counts_only()) {
-            const ArchiveHeader header{0, format, chunks_, inline_size_, padding_};
+            const Signature& types = transcript_.signature();
+            const ArchiveHeader header{0, format, chunks_, inline_size_, padding_, types.hash, types.untyped};
             const Bytes records = std::as_bytes(std::span{records_});
             out_.message.insert(out_.message.end(), records.begin(), records.end());
             std::memcpy(out_.message.data(), &header, sizeof header);
@@ -160,6 +164,7 @@ private:
     std::uint32_t worker_;
     std::size_t threshold_;
     Written out_;
+    Transcript transcript_;
     std::vector<ChunkRecord> records_;
     std::uint32_t chunks_ = 0;  // of the present message
     std::uint64_t inline_size_ = 0;
