@@ -223,7 +223,9 @@ TEST_CASE_METHOD(Fixture, "RMA containers travel as rma chunks, and adopt the bl
     const auto object = make_rma_object<std::uint64_t>(context, 7U);
     const auto holder = make_rma_object<Vector<int>>(context, 2, 9);
     const Array array = make_rma_object<short[]>(context, 5, short{4});  // NOLINT(modernize-avoid-c-arrays)
-    const OutgoingArchive outgoing{worker, {}, vector, standard, object, holder, array, object, Array{}};
+    const OutgoingArchive outgoing{
+        worker, {},     std::cref(vector), std::cref(standard), std::cref(object), std::cref(holder), std::cref(array),
+        object, Array{}};
     CHECK(kinds_of(outgoing) == "rrrrr");
     CHECK(outgoing.chunks()[0].data.data() == static_cast<const void*>(vector.data()));
 
@@ -311,7 +313,7 @@ TEST_CASE_METHOD(Fixture, "an archive keeps the storage of what is dropped, clea
     rma_vector<int> assigned{context, 100, 2};
     auto dropped = std::make_unique<Vector<int>>(100, 3, context);
     {
-        const OutgoingArchive outgoing{worker, {}, cleared, assigned, *dropped};
+        const OutgoingArchive outgoing{worker, {}, std::cref(cleared), std::cref(assigned), std::cref(*dropped)};
         CHECK(cleared.is_lent());
         cleared.clear();
         cleared.resize(100, 7);
@@ -322,6 +324,32 @@ TEST_CASE_METHOD(Fixture, "an archive keeps the storage of what is dropped, clea
         CHECK((loaded[0][99] == 1 && loaded[1][99] == 2 && loaded[2][99] == 3 && !cleared.is_lent()));
     }
     CHECK(pool->usage().blocks == 2);
+}
+
+TEST_CASE_METHOD(Fixture, "RMA containers that the program can still change are saved as they were") {
+    rma_vector<int> vector{context, 5, 1};
+    Vector<int> standard(5, 1, context);
+    Two<int, rma_vector<int>> nested{0, vector};
+    const auto object = make_rma_object<int>(context, 1);
+    const auto holder = make_rma_object<Vector<int>>(context, 5, 1);
+    const auto behind = std::make_shared<rma_vector<int>>(vector);
+    const OutgoingArchive outgoing{
+        worker, {}, vector, standard, nested, object, rma_object{holder}, std::shared_ptr{behind}};
+    CHECK((kinds_of(outgoing) == "cccccc" && !vector.is_lent()));
+    vector[0] = standard[0] = nested.second[0] = *object = holder->at(0) = behind->at(0) = 2;
+    const auto [a, b, c, d, e, f] =
+        load<std::tuple<rma_vector<int>, Vector<int>, Two<int, rma_vector<int>>, rma_object<int>,
+                        rma_object<Vector<int>>, std::shared_ptr<rma_vector<int>>>>(outgoing.message());
+    CHECK(std::array{a[0], b[0], c.second[0], *d, e->at(0), f->at(0)} == std::array{1, 1, 1, 1, 1, 1});
+
+    const OutgoingArchive moved{worker,
+                                {},
+                                std::move(vector),
+                                std::move(standard),
+                                std::move(nested),
+                                make_rma_object<int>(context),
+                                make_rma_object<Vector<int>>(context, 5, 1)};
+    CHECK(kinds_of(moved) == "rrrrr");
 }
 
 TEST_CASE_METHOD(Fixture, "a long message is folded into a chunk") {

@@ -35,7 +35,7 @@ Result serialize_bw(Bench& bench, std::size_t size) {
             sample.values.assign(size, std::byte{});
             fill(sample.values, ++sample.serial);
         }
-        courier.call(0, deliver, sample).then([&](Future<void> done) {
+        courier.call(0, deliver, std::cref(sample)).then([&](Future<void> done) {
             done.get();
             if (to_send != 0) {
                 send_one();

@@ -6,8 +6,8 @@ namespace ferry {
 
 /// A std::vector in registered memory, which keeps its context alive.
 ///
-/// A copy is deep, as with any vector. What is counted is the storage: an archive shares it until the peer has read it,
-/// so the vector may be destroyed, assigned to or cleared at once. Change it in no other way while it is_lent().
+/// A copy is deep, as with any vector. An archive to which it is lent with std::cref() shares its storage until the
+/// peer has read it. Destroying, assigning to or clearing the vector then leaves the archive the old elements.
 template <class T>
 class rma_vector : public std::vector<T, rma::allocator<T>> {
     static_assert(detail::require_eligible<T>());

@@ -15,16 +15,16 @@ const T& unwrapped(const std::reference_wrapper<T>& value) {
     return value.get();
 }
 
-/// How a value is passed says how long its ordinary memory will last.
+/// How a value is passed says whether its memory will stay as it is.
 template <class Value>
 void save_as_passed(OutputArchive& archive, Writer& writer, Value&& value) {
     if constexpr (InstanceOf<std::remove_cvref_t<Value>, std::reference_wrapper>) {
-        archive.save_lasting(value.get());
+        archive.save_lasting(value.get(), true);
     } else if constexpr (std::same_as<Value, std::remove_cvref_t<Value>> && std::move_constructible<Value> &&
                          !std::is_trivially_copyable_v<Value>) {
         const auto kept = std::make_shared<const Value>(std::forward<Value>(value));
         writer.keep(kept);
-        archive.save_lasting(*kept);
+        archive.save_lasting(*kept, false);
     } else {
         archive(value);
     }
@@ -44,8 +44,8 @@ Written write(const Context& context, std::uint32_t worker, const ArchiveOptions
 /// Values, serialized. Send its message() by any means, and keep it until the receiver has fetched the chunks; a
 /// Courier does both.
 ///
-/// RMA containers are shared with it, however they are passed. Large arrays in ordinary memory are sent from where
-/// they lie if their value is moved in, or lent with std::cref(), and are otherwise copied.
+/// RMA containers and large arrays are sent from where they lie if their value is moved in, or lent with std::cref(),
+/// and are otherwise copied.
 class OutgoingArchive {
 public:
     /// `worker` serves the reads that must be emulated.

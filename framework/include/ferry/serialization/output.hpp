@@ -1,7 +1,6 @@
 // The cereal archive that saves.
 #pragma once
 
-#include <ferry/rma/object.hpp>
 #include <ferry/serialization/ownership.hpp>
 #include <ferry/serialization/writer.hpp>
 
@@ -27,10 +26,23 @@ private:
 
     /// For an object that will outlive the chunks.
     template <class T>
-    void save_lasting(const T& object) {
-        ownership_.set_root(detail::storage_of(object));
+    void save_lasting(const T& object, bool lent) {
+        ownership_.set_root(detail::storage_of(object), lent);
         (*this)(object);
         ownership_.clear_root();
+    }
+
+    /// The elements of an RMA container.
+    template <class T>
+    void save_pooled(std::span<const T> elements, const std::shared_ptr<rma::Pool>& pool) {
+        const Bytes bytes = std::as_bytes(elements);
+        writer_.transcript().note<T>(elements.size());
+        // The container's end would run the destructors at once, whoever holds the block.
+        if (std::is_trivially_destructible_v<T> && ownership_.lasts(bytes)) {
+            writer_.write_pooled(bytes, alignof(T), pool);
+        } else {
+            writer_.write_copy(bytes, alignof(T));
+        }
     }
 
     template <detail::Compound T>
@@ -73,15 +85,8 @@ private:
     template <detail::Bitwise T>
         requires(!std::same_as<T, bool>)
     friend void CEREAL_SAVE_FUNCTION_NAME(OutputArchive& archive, const std::vector<T, rma::allocator<T>>& vector) {
-        const Bytes bytes = std::as_bytes(std::span{vector});
         archive.writer_.write_count(vector.size(), sizeof(T));
-        archive.writer_.transcript().note<T>(vector.size());
-        // The vector's end would run the destructors at once, whoever holds the block.
-        if constexpr (std::is_trivially_destructible_v<T>) {
-            archive.writer_.write_pooled(bytes, alignof(T), vector.get_allocator().pool());
-        } else {
-            archive.writer_.write_copy(bytes, alignof(T));
-        }
+        archive.save_pooled<T>(vector, vector.get_allocator().pool());
     }
 
     // Handles of one object arrive as handles of one object.
@@ -95,10 +100,7 @@ private:
         }
         if constexpr (detail::Bitwise<T>) {
             archive.writer_.write_count(state->count);
-            archive.writer_.transcript().note<typename rma_object<T>::element_type>(state->count);
-            archive.writer_.keep(state);
-            archive.writer_.write_pooled(std::as_bytes(std::span{state->data(), state->count}),
-                                         alignof(typename rma_object<T>::element_type), state->pool());
+            archive.save_pooled<typename rma_object<T>::element_type>({state->data(), state->count}, state->pool());
         } else {
             archive(*object);
         }

@@ -1,6 +1,6 @@
-// A save function may pass a temporary, which is gone before the peer reads it. So memory is sent from where it lies
-// only if it provably belongs to the object that the archive keeps: if a chain of members, and of elements of standard
-// containers, leads there.
+// A save function may pass a temporary, and a caller may change an argument, before the peer reads it. So memory is
+// sent from where it lies only if it provably belongs to an object that the archive keeps or was lent: if a chain of
+// members, and of elements of standard containers, leads there.
 #pragma once
 
 #include <cereal/cereal.hpp>
@@ -26,6 +26,7 @@
 #include <cereal/types/variant.hpp>
 #include <cereal/types/vector.hpp>
 
+#include <ferry/rma/object.hpp>
 #include <ferry/rma/vector.hpp>
 #include <ferry/serialization/format.hpp>
 
@@ -73,8 +74,9 @@ inline bool lies_in(Bytes part, Bytes whole) {
 /// Tells whether memory is part of what an object owns outside itself.
 using Owns = std::function<bool(Bytes)>;
 
+/// With `lent`, the program has vouched that nothing changes the object, and so other handles of it do not matter.
 template <class T>
-Owns owned_by(const T& object) {
+Owns owned_by(const T& object, [[maybe_unused]] bool lent) {
     if constexpr (Contiguous<T>) {
         return [&object](Bytes part) {
             return object.size() != 0 &&
@@ -98,6 +100,14 @@ Owns owned_by(const T& object) {
             } else {
                 return pointee != nullptr && lies_in(part, storage_of(*pointee));
             }
+        };
+    } else if constexpr (InstanceOf<T, rma_object>) {
+        const auto& state = RmaAccess::state_of(object);
+        if (!state || (!lent && state.use_count() != 1)) {
+            return nullptr;
+        }
+        return [whole = std::as_bytes(std::span{state->data(), state->count})](Bytes part) {
+            return lies_in(part, whole);
         };
     } else {
         return nullptr;
@@ -126,8 +136,13 @@ inline constexpr bool is_packed<std::array<T, Size>> =
 /// Follows the objects that are being saved, from the outermost in.
 class Ownership {
 public:
-    /// The next object to be saved will last as long as the archive.
-    void set_root(Bytes object) { lasting_.assign(1, {object, nullptr}); }
+    /// The next object to be saved will last as long as the archive, which owns it unless it is `lent`.
+    void set_root(Bytes object, bool lent) {
+        constexpr std::size_t usual_depth = 4;
+        lasting_.reserve(usual_depth);
+        lasting_.assign(1, {object, nullptr});
+        lent_ = lent;
+    }
     void clear_root() { lasting_.clear(); }
 
     template <class T>
@@ -137,7 +152,7 @@ public:
                                                 " deep; save a long chain as a sequence"};
         }
         if (lasts(storage_of(object))) {
-            lasting_.push_back({storage_of(object), owned_by(object)});
+            lasting_.push_back({storage_of(object), owned_by(object, lent_)});
         } else {
             ++fleeting_;
         }
@@ -170,6 +185,7 @@ private:
     std::vector<Frame> lasting_;
     std::size_t fleeting_ = 0;  // how many lie within the last of those
     std::size_t depth_ = 0;
+    bool lent_ = false;
 };
 
 }  // namespace ferry::detail

@@ -3,7 +3,6 @@
 // long long, for a vector and a list, and for a struct and a tuple of its members.
 #pragma once
 
-#include <ferry/rma/object.hpp>
 #include <ferry/serialization/ownership.hpp>
 
 namespace ferry::detail {

@@ -8,7 +8,7 @@ namespace ferry {
 enum class ChunkKind {
     rma,      ///< in the RMA pool, whose key it carries
     pointer,  ///< in ordinary memory, which is registered for as long as the archive lives
-    copied    ///< into the pool, since the original might not have lasted
+    copied    ///< into the pool, since the original might have changed or ended
 };
 
 struct Chunk {
