@@ -352,6 +352,14 @@ TEST_CASE_METHOD(Fixture, "RMA containers that the program can still change are 
     CHECK(kinds_of(moved) == "rrrrr");
 }
 
+TEST_CASE_METHOD(Fixture, "the chunks of an archive that has ended cannot be fetched") {
+    std::optional<OutgoingArchive> outgoing{{worker, {}, rma_vector<int>{context, 100, 1}}};
+    IncomingArchive incoming{context, outgoing->message()};
+    outgoing.reset();
+    const rma_vector<int> successor{context, 100, 2};
+    check_fails([&] { incoming.fetch(worker); }, FERRY_ERR_BAD_KEY);
+}
+
 TEST_CASE_METHOD(Fixture, "a long message is folded into a chunk") {
     const std::vector<std::string> texts(30000, "short");
     CHECK(archive_size({}, texts) == ArchiveSize{body + sizeof(detail::ChunkRecord), 1, body + 8 + 30000 * 13});

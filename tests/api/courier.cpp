@@ -96,6 +96,16 @@ TEST_CASE_METHOD(Ends, "a result that is too long for a message is released, tho
     run_both(near, far, [&] { return rma::Pool::of(second)->usage().blocks == 0; });
 }
 
+TEST_CASE_METHOD(Ends, "the chunks of many calls share a registration") {
+    for (int count = 0; count < 50; ++count) {
+        caller->send(1, store, rma_vector<int>{first, 5});
+    }
+    CHECK(rma::Pool::of(first)->usage().regions == 1);
+    int stored = 0;
+    callee->serve(store, [&](const rma_vector<int>&) { ++stored; });
+    run_both(near, far, [&] { return stored == 50; });
+}
+
 TEST_CASE_METHOD(Ends, "a future times out and goes on, gives its result once, or hands it to a continuation") {
     serve_repeat(*callee);
     Future<std::string> future = caller->call(1, repeat, "a", 1);

@@ -122,18 +122,20 @@ TEST_CASE("blocks of any size and alignment are apart, from any thread") {
     CHECK(pool->usage().reserved_bytes == 0);
 }
 
-TEST_CASE("allocations share a few registrations, which end with their slabs") {
+TEST_CASE("the key of a block reaches no neighbour, and ends with the block") {
     const Context context;
     Worker worker{context};
     const auto pool = rma::Pool::of(context);
-    {
-        std::list<int, rma::allocator<int>> list(20000, 3, context);
-        CHECK((pool->usage().blocks == 20000 && pool->usage().regions == 0));
-        CHECK(std::ranges::all_of(list,
-                                  [&](const int& one) { return worker.wait(worker.get(pool->remote(&one))) == 3; }));
-        CHECK(pool->usage().regions < 8);
-    }
-    pool->trim();
+    std::optional<rma_vector<int>> values{{context, {1, 2, 3, 4}}};
+    const rma_vector<int> neighbour{context, 4};
+    CHECK(pool->usage().regions == 0);
+    const Remote<int> last = pool->remote(&values->back());
+    CHECK(worker.wait(worker.get(last)) == 4);
+    CHECK(worker.wait(worker.get(pool->remote(values->data()))) == 1);
+    CHECK(pool->usage().regions == 1);
+    check_fails([&] { return worker.wait(worker.get(last + 1)); }, FERRY_ERR_OUT_OF_BOUNDS);
+    values.reset();
+    check_fails([&] { return worker.wait(worker.get(last)); }, FERRY_ERR_BAD_KEY);
     CHECK(pool->usage().regions == 0);
     const int outside = 0;
     check_fails([&] { return pool->remote(&outside); }, FERRY_ERR_ARGUMENT, {"RMA pool"});

@@ -8,6 +8,10 @@
 
 #include <ferry/cpp/memory.hpp>
 
+namespace ferry::detail {
+class Writer;
+}
+
 namespace ferry::rma {
 
 /// What allocators throw, with the reason.
@@ -30,8 +34,7 @@ struct Usage {
 
 /// Carves a context's registered heap into counted blocks. Thread-safe.
 ///
-/// Blocks of one size class share slabs, and a slab is registered once, when a key is first needed. The books are kept
-/// outside, where no peer can damage them.
+/// Blocks of one size class share slabs. The books are kept outside, where no peer can damage them.
 class Pool {
 public:
     static constexpr std::size_t default_idle_limit = std::size_t{128} << 20U;
@@ -116,17 +119,17 @@ public:
         return slab != nullptr ? slab->holders[index] : 0;
     }
 
-    /// Where peers find memory of this pool, through `worker`. It costs no registration, since the key is the slab's;
-    /// so it also reaches the neighbouring blocks, and works on after this one has ended.
+    /// Where peers find memory of this pool, through `worker`. The key reaches the block around it and no other, and is
+    /// refused once that has ended. The first call for a block registers.
     template <Plain T>
     [[nodiscard]] Remote<T> remote(const T* memory, std::uint32_t worker = 0) {
         const std::scoped_lock lock{mutex_};
-        Slab& slab = *require(memory).first;
-        return {key_of(slab.keys, worker, slab.start.get(), slab.size(), worker), slab.offset_of(memory)};
+        const auto [slab, index] = require(memory);
+        const std::size_t start = index * slab->block_size();
+        return {own_key(*slab, index, start, slab->block_size(), worker), slab->offset_of(memory) - start};
     }
 
-    /// The same with a key that reaches nothing else, and is refused once the block has ended. The first call
-    /// registers.
+    /// The same with a key that reaches only these bytes.
     [[nodiscard]] Remote<> expose(Bytes memory, std::uint32_t worker = 0) {
         const std::scoped_lock lock{mutex_};
         const auto [slab, index] = require(memory.data());
@@ -134,9 +137,7 @@ public:
         if (memory.size() > (index + 1) * slab->block_size() - offset) {
             throw Error{FERRY_ERR_OUT_OF_BOUNDS, "the memory does not lie within one block of the RMA pool"};
         }
-        return {key_of(slab->own_keys, {index, offset, memory.size(), worker}, slab->start.get() + offset,
-                       memory.size(), worker),
-                0};
+        return {own_key(*slab, index, offset, memory.size(), worker), 0};
     }
 
     /// Slabs with no block in use go back to the heap, the longest idle first, once they exceed this.
@@ -157,6 +158,8 @@ public:
     }
 
 private:
+    friend class detail::Writer;
+
     struct Slab;
     struct Class {
         std::size_t block_size;
@@ -290,12 +293,27 @@ private:
         return found;
     }
 
+    // The slab's key is registered once, and reads all its blocks, ended or not. So only a Courier uses it, which holds
+    // a block until the peer has read it.
+    Remote<> in_slab(const std::byte* memory, std::uint32_t worker) {
+        const std::scoped_lock lock{mutex_};
+        Slab& slab = *require(memory).first;
+        return {key_of(slab.keys, worker, slab.start.get(), slab.size(), FERRY_ACCESS_READ, worker),
+                slab.offset_of(memory)};
+    }
+
+    const ferry_key& own_key(Slab& slab, std::uint32_t index, std::size_t offset, std::size_t size,
+                             std::uint32_t worker) {
+        return key_of(slab.own_keys, {index, offset, size, worker}, slab.start.get() + offset, size, FERRY_ACCESS_ALL,
+                      worker);
+    }
+
     template <class Name>
     const ferry_key& key_of(Keys<Name>& keys, const Name& name, std::byte* memory, std::size_t size,
-                            std::uint32_t worker) {
+                            std::uint32_t access, std::uint32_t worker) {
         auto known = keys.find(name);
         if (known == keys.end()) {
-            const ferry_region_options options{sizeof options, 0, worker, 0, 0};
+            const ferry_region_options options{sizeof options, access, worker, 0, 0};
             ferry_region* region = nullptr;
             detail::check(ferry_register(context_, memory, size, &options, &region));
             known = keys.emplace(name, typename Keys<Name>::mapped_type{region}).first;

@@ -32,7 +32,7 @@ public:
     /// Any thread may call this.
     template <class... Values>
     [[nodiscard]] Written archive(Values&&... values) const {
-        return write(context_, index_, options_, std::forward<Values>(values)...);
+        return write(context_, index_, options_, PoolKeys::slabs, std::forward<Values>(values)...);
     }
 
     /// Throws if it is known by now that the call cannot succeed.

@@ -31,8 +31,9 @@ void save_as_passed(OutputArchive& archive, Writer& writer, Value&& value) {
 }
 
 template <class... Values>
-Written write(const Context& context, std::uint32_t worker, const ArchiveOptions& options, Values&&... values) {
-    Writer writer{&context, worker, options};
+Written write(const Context& context, std::uint32_t worker, const ArchiveOptions& options, PoolKeys keys,
+              Values&&... values) {
+    Writer writer{&context, worker, options, keys};
     OutputArchive archive{writer};
     (save_as_passed(archive, writer, std::forward<Values>(values)), ...);
     archive.serializeDeferments();
@@ -42,7 +43,7 @@ Written write(const Context& context, std::uint32_t worker, const ArchiveOptions
 }  // namespace detail
 
 /// Values, serialized. Send its message() by any means, and keep it until the receiver has fetched the chunks; a
-/// Courier does both.
+/// Courier does both. A later fetch fails with FERRY_ERR_BAD_KEY.
 ///
 /// RMA containers and large arrays are sent from where they lie if their value is moved in, or lent with std::cref(),
 /// and are otherwise copied.
@@ -51,7 +52,8 @@ public:
     /// `worker` serves the reads that must be emulated.
     template <class... Values>
     OutgoingArchive(const Worker& worker, const ArchiveOptions& options, Values&&... values)
-        : written_{detail::write(worker.context(), worker.index(), options, std::forward<Values>(values)...)} {}
+        : written_{detail::write(worker.context(), worker.index(), options, detail::PoolKeys::own,
+                                 std::forward<Values>(values)...)} {}
 
     /// At most max_archive_message bytes.
     [[nodiscard]] Bytes message() const { return written_.message; }
@@ -65,7 +67,7 @@ private:
 /// What an OutgoingArchive of the values would measure. It copies and registers nothing.
 template <class... Values>
 ArchiveSize archive_size(const ArchiveOptions& options, const Values&... values) {
-    detail::Writer writer{nullptr, 0, options};
+    detail::Writer writer{nullptr, 0, options, detail::PoolKeys::own};
     OutputArchive archive{writer};
     (archive(detail::unwrapped(values)), ...);
     archive.serializeDeferments();

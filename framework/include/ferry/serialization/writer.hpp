@@ -6,7 +6,7 @@
 namespace ferry {
 
 enum class ChunkKind {
-    rma,      ///< in the RMA pool, whose key it carries
+    rma,      ///< in the RMA pool
     pointer,  ///< in ordinary memory, which is registered for as long as the archive lives
     copied    ///< into the pool, since the original might have changed or ended
 };
@@ -20,6 +20,19 @@ namespace detail {
 
 /// A message, and all that must live until its chunks have been read.
 struct Written {
+    Written() = default;
+    Written(Written&&) noexcept = default;
+    Written& operator=(Written&& other) noexcept {
+        regions = std::move(other.regions);  // first, so that they end before their memory
+        blocks = std::move(other.blocks);
+        objects = std::move(other.objects);
+        size = other.size;
+        chunks = std::move(other.chunks);
+        message = std::move(other.message);
+        return *this;
+    }
+    ~Written() = default;
+
     std::vector<std::byte> message;
     std::vector<Chunk> chunks;
     ArchiveSize size;
@@ -28,13 +41,20 @@ struct Written {
     std::vector<Region<>> regions;  // last, so that they end before their memory
 };
 
+/// Which keys name the chunks that lie in the pool.
+enum class PoolKeys {
+    own,   ///< registered for each chunk, and refused once the archive has ended
+    slabs  ///< registered already; for a protocol that keeps the archive until it has been read
+};
+
 /// Builds an archive. Without a context it only counts, along the same path.
 class Writer {
 public:
-    Writer(const Context* context, std::uint32_t worker, const ArchiveOptions& options)
+    Writer(const Context* context, std::uint32_t worker, const ArchiveOptions& options, PoolKeys keys)
         : context_{context},
           pool_{context != nullptr ? rma::Pool::of(*context) : nullptr},
           worker_{worker},
+          keys_{keys},
           threshold_{std::max<std::size_t>(options.zero_copy_threshold, 1)} {
         begin_message();
     }
@@ -144,11 +164,15 @@ private:
 
     Remote<> place_pooled(ChunkKind kind, Bytes bytes) {
         out_.chunks.push_back({kind, bytes});
-        return pool_->remote(bytes.data(), worker_);
+        return keys_ == PoolKeys::slabs ? pool_->in_slab(bytes.data(), worker_) : open_to_reads(bytes);
     }
 
     Remote<> place_pointer(Bytes bytes) {
         out_.chunks.push_back({ChunkKind::pointer, bytes});
+        return open_to_reads(bytes);
+    }
+
+    Remote<> open_to_reads(Bytes bytes) {
         const std::span<std::byte> memory{const_cast<std::byte*>(bytes.data()), bytes.size()};
         return out_.regions.emplace_back(*context_, memory, RegionOptions{Access::read, worker_}).remote();
     }
@@ -162,6 +186,7 @@ private:
     const Context* context_;
     std::shared_ptr<rma::Pool> pool_;
     std::uint32_t worker_;
+    PoolKeys keys_;
     std::size_t threshold_;
     Written out_;
     Transcript transcript_;
