@@ -15,6 +15,7 @@ cppinclude_HEADERS = \
 	%D%/include/ferry/cpp/call.hpp \
 	%D%/include/ferry/cpp/completion.hpp \
 	%D%/include/ferry/cpp/context.hpp \
+	%D%/include/ferry/cpp/live_workers.hpp \
 	%D%/include/ferry/cpp/memory.hpp \
 	%D%/include/ferry/cpp/message.hpp \
 	%D%/include/ferry/cpp/shape.hpp \

@@ -9,6 +9,7 @@ tests_bin_api_SOURCES = \
 	%D%/diagnosis.cpp \
 	%D%/handlers.cpp \
 	%D%/jobs.cpp \
+	%D%/lifetimes.cpp \
 	%D%/pair.hpp \
 	%D%/protocols.cpp \
 	%D%/rma.cpp \

@@ -1,16 +1,19 @@
 #pragma once
 
+#include <algorithm>
+#include <cstdio>
 #include <functional>
 #include <memory>
 
 #include <ferry/cpp/call.hpp>
+#include <ferry/cpp/live_workers.hpp>
 #include <ferry/cpp/values.hpp>
 
 namespace ferry {
 
 /// Follows one posted operation, or counts many of one worker. Its destructor waits for them; in a
-/// handler, it lets them go on unfollowed. Only Worker::wait() and the callback tell of errors. With Threads::any, the
-/// last callback may still run after outstanding() has reached 0, so wait() before destroying one that has a callback.
+/// handler, it lets them go on unfollowed. An error that neither Worker::wait() nor the callback has told of
+/// then goes to the error handler.
 class Completion : private ferry_completion {
 public:
     Completion() : ferry_completion{} {}
@@ -22,6 +25,13 @@ public:
     ~Completion() {
         if (outstanding() != 0) {
             ferry_forget(worker_, this);
+        } else if (callback != nullptr) {
+            // On a locked worker, another thread may still be in the last callback.
+            if (detail::LiveWorker::threads_of(worker_) == Threads::any) {
+                ferry_forget(worker_, this);
+            }
+        } else if (status < 0) [[unlikely]] {
+            report_unseen_error();
         }
     }
 
@@ -36,6 +46,18 @@ public:
 private:
     static void notify(ferry_completion* completion, ferry_status result) {
         detail::call_from_c([&] { static_cast<Completion*>(completion)->on_each_(result); });
+    }
+
+    [[gnu::cold]] void report_unseen_error() {
+        if (detail::LiveWorker::threads_of(worker_)) {
+            ferry_forget(worker_, this);
+        } else if (status != FERRY_ERR_CANCELLED && status != FERRY_ERR_PEER_FAILED) {
+            // Those two only say that the worker or a peer has ended.
+            std::fprintf(stderr,
+                         "ferry: warning: a Completion outlives its worker with an error that the program never saw: "
+                         "%s. Wait for it first\n",
+                         ferry_status_name(status));
+        }
     }
 
     ferry_worker* worker_ = nullptr;
@@ -95,8 +117,18 @@ public:
     }
 
     [[nodiscard]] bool ready() const { return __atomic_load_n(&completion_.pending, __ATOMIC_ACQUIRE) == 0; }
-    /// Once it is ready, also after an error: a truncated receive has its envelope.
-    [[nodiscard]] Result result() const { return result_.value(); }
+    /// Throws unless it is ready and has a result. A receive has its envelope also after an error, such as truncation.
+    [[nodiscard]] Result result() const {
+        if (!ready()) [[unlikely]] {
+            throw Error{FERRY_ERR_MISUSE, "this operation has no result yet; wait for it first"};
+        }
+        if constexpr (!std::is_void_v<Result> && !std::same_as<Result, ferry_envelope>) {
+            if (const ferry_status failure = std::min(completion_.status, told_); failure < 0) [[unlikely]] {
+                throw Error{failure, "this operation has failed, and so has no result"};
+            }
+        }
+        return result_.value();
+    }
 
 private:
     friend class Worker;
@@ -108,6 +140,7 @@ private:
 
     ferry_worker* worker_;
     ferry_completion completion_{};
+    ferry_status told_ = FERRY_DONE;  // the error that a wait has thrown
     detail::ResultPlace<Result> result_;
 };
 

@@ -1,9 +1,13 @@
 #pragma once
 
+#include <unistd.h>
+
+#include <cstdio>
 #include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -14,6 +18,12 @@ namespace ferry {
 
 namespace rma {
 class Pool;
+}
+
+class Context;
+
+namespace detail {
+inline void warn(const Context& context, std::initializer_list<std::string_view> parts) noexcept;
 }
 
 /// How an embedder describes its job. The default is a job of one that ignores any launcher.
@@ -106,6 +116,7 @@ public:
 
 private:
     friend class rma::Pool;
+    friend void detail::warn(const Context& context, std::initializer_list<std::string_view> parts) noexcept;
 
     template <class Ask>
     static Route query(Ask ask) {
@@ -180,9 +191,35 @@ private:
         ferry_context* handle = nullptr;
         std::once_flag pool_made;
         std::shared_ptr<rma::Pool> pool;
+        pid_t process = getpid();
+        std::mutex warning;
+        std::set<std::string> warnings_said;
     };
 
     std::shared_ptr<State> state_;
 };
+
+/// For destructors, which cannot throw. It says each text once, where the library's own warnings go. A forked child
+/// says nothing, since all that it inherited is refused there.
+inline void detail::warn(const Context& context, std::initializer_list<std::string_view> parts) noexcept {
+    Context::State& state = *context.state_;
+    if (state.process != getpid()) {
+        return;
+    }
+    call_from_c([&] {
+        std::string text;
+        for (const std::string_view part : parts) {
+            text += part;
+        }
+        if (const std::scoped_lock lock{state.warning}; !state.warnings_said.insert(text).second) {
+            return;
+        }
+        if (state.options.log) {
+            state.options.log(LogLevel::warning, text);
+        } else {
+            std::fprintf(stderr, "ferry[%u]: warning: %s\n", context.rank(), text.c_str());
+        }
+    });
+}
 
 }  // namespace ferry

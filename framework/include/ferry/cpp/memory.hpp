@@ -71,7 +71,12 @@ public:
 private:
     struct Free {
         Context context;
-        void operator()(T* memory) const { ferry_free(context.native(), memory); }
+        void operator()(T* memory) const {
+            if (ferry_free(context.native(), memory) < 0) {
+                detail::warn(context, {"a Buffer ends before a Region or Lease in it, so its memory stays allocated "
+                                       "until the context ends. Destroy those first"});
+            }
+        }
     };
 
     std::unique_ptr<T, Free> data_;

@@ -41,7 +41,7 @@ struct Atomic {
 ///
 /// Puts, gets, atomics, tagged calls and Longs borrow their buffers, result and envelope until they complete; other
 /// calls copy. No Pending, Reservation or Prepared may outlive the worker. Its destructor removes the handlers and
-/// then waits as ferry_worker_destroy() does, but tells of no error: flush() first for that.
+/// then waits as ferry_worker_destroy() does; an error or exception that is left becomes a warning.
 class Worker {
 public:
     explicit Worker(const Context& context, Threads threads = Threads::one_at_a_time,
@@ -126,13 +126,16 @@ public:
 
     /// Throws the first error among its operations, or FERRY_ERR_TIMEOUT while they go on.
     void wait(Completion& completion, Timeout timeout = forever) {
-        detail::check_progress(ferry_wait(handle_, completion.native(handle_), timeout.count()));
+        detail::check(wait_for(*completion.native(handle_), timeout));
     }
 
     template <class Result>
     Result wait(Pending<Result>& pending, Timeout timeout = forever) {
-        detail::check_progress(ferry_wait(handle_, &pending.completion_, timeout.count()));
-        return pending.result_.value();
+        if (const ferry_status status = wait_for(pending.completion_, timeout); status < 0) [[unlikely]] {
+            pending.told_ = is_of_operation(status) ? status : pending.told_;
+            detail::throw_last_error(status);
+        }
+        return pending.result();
     }
 
     template <class Result>
@@ -457,6 +460,7 @@ private:
     struct State {
         State(Context owner, Threads threads, Buffers buffers) : context{std::move(owner)} {
             detail::check(ferry_worker_create(context.native(), number(threads) | number(buffers), &handle));
+            live.list(handle, threads);
         }
         State(const State&) = delete;
         State& operator=(const State&) = delete;
@@ -466,12 +470,31 @@ private:
                 ferry_set_handler(handle, id, nullptr, nullptr);
             }
             ferry_set_error_handler(handle, nullptr, nullptr);
-            ferry_worker_destroy(handle);
-            detail::take_parked();
+            // The library itself warns of a time-out, and of failed operations that nobody has heard of.
+            if (ferry_worker_destroy(handle) == FERRY_ERR_MISUSE) {
+                detail::warn(context, {"a Worker cannot end here, and is left behind: ", ferry_last_error()});
+            }
+            warn_of_parked_exception();
+        }
+
+        void warn_of_parked_exception() const {
+            const auto warn = [&](const char* what) {
+                detail::warn(context,
+                             {"a worker ends with an exception from a handler or callback that the program never saw: ",
+                              what, ". Flush it first to catch these"});
+            };
+            try {
+                detail::rethrow_parked();
+            } catch (const std::exception& problem) {
+                warn(problem.what());
+            } catch (...) {
+                warn("it is no std::exception");
+            }
         }
 
         Context context;
         ferry_worker* handle = nullptr;
+        detail::LiveWorker live;
         std::array<std::shared_ptr<void>, FERRY_HANDLERS> handlers;
         std::shared_ptr<void> error_handler;
         std::vector<std::shared_ptr<void>> replaced;
@@ -485,6 +508,23 @@ private:
     [[nodiscard]] ferry_status may_wait() const {
         ferry_completion nothing{};
         return ferry_wait(handle_, &nothing, 0);
+    }
+
+    // As opposed to an error of the wait itself.
+    static bool is_of_operation(ferry_status status) {
+        return status < 0 && status != FERRY_ERR_TIMEOUT && status != FERRY_ERR_MISUSE;
+    }
+
+    // When a handler's exception is thrown first, the operation's error is left for the next wait.
+    ferry_status wait_for(ferry_completion& completion, Timeout timeout) {
+        const ferry_status status = ferry_wait(handle_, &completion, timeout.count());
+        if (detail::parked_exception != nullptr) [[unlikely]] {
+            if (is_of_operation(status)) {
+                detail::exclusively(handle_, [&] { completion.status = status; });
+            }
+            detail::rethrow_parked();
+        }
+        return status;
     }
 
     // `exchange` gives the old closure. A handler may replace itself, so that lives on while any is running.
