@@ -12,6 +12,7 @@ pkginclude_HEADERS = \
 cppincludedir = $(pkgincludedir)/cpp
 cppinclude_HEADERS = \
 	%D%/include/ferry/cpp/active_message.hpp \
+	%D%/include/ferry/cpp/borrowed.hpp \
 	%D%/include/ferry/cpp/call.hpp \
 	%D%/include/ferry/cpp/completion.hpp \
 	%D%/include/ferry/cpp/context.hpp \

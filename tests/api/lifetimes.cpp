@@ -20,7 +20,114 @@ struct Lone {
     Remote<int> ended = Region{context, word}.remote();
 };
 
+/// Its destructor spoils its bytes, as the next user of freed memory would.
+struct Perishable : std::vector<std::byte> {
+    static constexpr std::size_t length = 1 << 20;
+    static inline int alive = 0;
+
+    explicit Perishable(std::uint64_t seed) : vector{pattern(length, seed)} { ++alive; }
+    Perishable(Perishable&& other) noexcept : vector{std::move(other)} { ++alive; }
+    ~Perishable() {
+        std::ranges::fill(*this, std::byte{});
+        --alive;
+    }
+};
+
+template <class Data>
+constexpr std::array accepted{
+    requires(Worker worker, Data data, Completion all){worker.try_tag_send(0, 1, std::forward<Data>(data), all);
 }  // namespace
+, requires(Worker worker, Data data, Completion all) {
+    worker.try_tag_send(0, 1, {Bytes{}, std::forward<Data>(data)}, all);
+}, requires(Worker worker, Data data, Completion all) {
+    worker.try_put(Remote<>{}, std::forward<Data>(data), all);
+}, requires(Worker worker, Data data, Completion all) {
+    worker.try_put_notify(Remote<>{}, std::forward<Data>(data), {}, all);
+}, requires(Message message, Data data, Completion all) { message.reply(hello, std::forward<Data>(data), all); }
+}
+;
+
+template <class Data>
+constexpr bool always_accepted = std::ranges::count(accepted<Data>, false) == 0;
+template <class Data>
+constexpr bool never_accepted = std::ranges::count(accepted<Data>, true) == 0;
+
+static_assert(always_accepted<std::vector<std::byte>&> && always_accepted<Bytes> &&
+              always_accepted<std::span<std::byte>>);
+static_assert(never_accepted<std::vector<std::byte>> && never_accepted<const std::array<std::byte, 4>> &&
+              never_accepted<decltype(bytes_of(1))>);
+
+}  // namespace
+
+TEST_CASE_METHOD(Lone, "a tagged send keeps its temporaries") {
+    std::vector<std::byte> buffer(Perishable::length);
+    const auto arrives = [&](Pending<>& send, std::uint64_t seed) {
+        CHECK(Perishable::alive == 1);
+        worker->wait(worker->tag_receive({0, 1}, buffer));
+        worker->wait(send);
+        return is_pattern(buffer, buffer.size(), seed);
+    };
+    {
+        auto send = worker->tag_send(0, 1, Perishable{1});
+        CHECK(arrives(send, 1));
+    }
+    {
+        auto send = worker->tag_send(0, 1, {Bytes{}, Perishable{2}});
+        CHECK(arrives(send, 2));
+    }
+    {
+        auto send = worker->tag_send(0, 1, std::array{Perishable{3}});
+        CHECK(arrives(send, 3));
+    }
+    CHECK(Perishable::alive == 0);
+
+    const auto value = std::make_unique<std::array<std::byte, Perishable::length>>();
+    value->back() = std::byte{4};
+    auto send = worker->tag_send(0, 1, bytes_of(std::move(*value)));  // NOLINT(performance-move-const-arg)
+    value->back() = {};
+    worker->wait(worker->tag_receive({0, 1}, buffer));
+    CHECK(buffer.back() == std::byte{4});
+}
+
+TEST_CASE_METHOD(Lone, "a list of parts that last is sent without waiting") {
+    const std::array<int, 2> parts{1, 2};
+    std::array<int, 2> received{};
+    Completion sent;
+    REQUIRE(worker->try_tag_send(0, 1, {bytes_of(parts[1]), bytes_of(parts[0])}, sent) != Post::retry);
+    CHECK(worker->wait(worker->tag_receive({0, 1}, received)).size == sizeof parts);
+    CHECK(received == std::array{2, 1});
+}
+
+TEST_CASE("puts and Longs keep their temporaries") {
+    const Parameters posting{{"btl", "ugni"}};
+    const Pair pair{posting, posting};
+    Worker near{pair.first};
+    Worker far{pair.second};
+    const Buffer<> there{pair.second, Perishable::length};
+    const Region region{pair.second, there};
+    far.on(hello, [](const Message&) {});
+    const auto lands = [&](const auto& pending, std::uint64_t seed) {
+        CHECK(Perishable::alive == 1);
+        run_both(near, far, [&] { return pending.ready() && is_pattern(there, there.size(), seed); });
+    };
+    Completion greeting;
+    run_both(near, far, [&] { return near.try_request(1, hello, {}, greeting) != Post::retry; });
+    run_both(near, far, [&] { return greeting.outstanding() == 0; });
+    {
+        const auto put = near.put(region.remote(), Perishable{1});
+        lands(put, 1);
+    }
+    {
+        const auto put = near.put_notify(region.remote(), Perishable{2}, {hello});
+        lands(put, 2);
+    }
+    const auto request = near.request(Long{region.remote(), hello, {}, Perishable{3}});
+    lands(request, 3);
+    Completion sent;
+    REQUIRE(near.try_send(Long{region.remote(), hello, {}, Perishable{4}}, sent) == Post::posted);
+    lands(request, 4);
+    run_both(near, far, [&] { return sent.outstanding() == 0 && Perishable::alive == 0; });
+}
 
 TEST_CASE_METHOD(Lone, "a Completion that ends with an unseen error gives it to the error handler") {
     std::vector<ferry_status> heard;

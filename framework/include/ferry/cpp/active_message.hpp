@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 
+#include <ferry/cpp/borrowed.hpp>
 #include <ferry/cpp/completion.hpp>
 #include <ferry/cpp/memory.hpp>
 
@@ -80,8 +81,8 @@ struct Long {
     Remote<> to;
     HandlerId handler;
     Arguments arguments{};
-    Bytes data{};
-    Completion* loan = nullptr;  ///< if given, pending for as long as `data` is borrowed
+    detail::Kept<std::byte> data{};  ///< Bytes; or a temporary, which is kept for as long as it is needed
+    Completion* loan = nullptr;      ///< if given, pending for as long as `data` is borrowed
 
     [[nodiscard]] ferry_am native(MessageKind kind, ferry_worker* worker) const {
         ferry_am am = detail::describe(Category::long_message, kind, 0, handler, arguments, data);
@@ -91,6 +92,41 @@ struct Long {
         return am;
     }
 };
+
+namespace detail {
+
+/// Keeps the temporary of a Long until its loan ends.
+struct TemporaryLoan : ferry_completion {
+    std::shared_ptr<const void> owner;
+};
+
+inline ferry_status send_temporary(ferry_worker* worker, ferry_am am, const std::shared_ptr<const void>& owner,
+                                   ferry_completion* completion) {
+    const auto end = [](ferry_completion* record, ferry_status) { delete static_cast<TemporaryLoan*>(record); };
+    auto loan = std::make_unique<TemporaryLoan>(TemporaryLoan{{end, 0, FERRY_DONE}, owner});
+    am.loan = loan.get();
+    ferry_status status = FERRY_DONE;
+    // So that no other thread ends the loan before it has been seen to be pending.
+    exclusively(worker, [&] {
+        status = ferry_am_send(worker, &am, completion);
+        if (loan->pending != 0) {
+            [[maybe_unused]] const TemporaryLoan* const owns_itself = loan.release();
+        }
+        check(status);
+    });
+    return status;
+}
+
+inline ferry_status send_long(ferry_worker* worker, const Long& message, MessageKind kind,
+                              ferry_completion* completion) {
+    const ferry_am am = message.native(kind, worker);
+    if (message.data.owner()) [[unlikely]] {
+        return send_temporary(worker, am, message.data.owner(), completion);
+    }
+    return ferry_am_send(worker, &am, completion);
+}
+
+}  // namespace detail
 
 template <class T>
 concept ShortOrMedium = std::same_as<T, Short> || std::same_as<T, Medium>;

@@ -113,6 +113,10 @@ public:
     ~Pending() {
         if ((!ready() || completion_.status < 0) && ferry_forget(worker_, &completion_) == FERRY_POSTED) [[unlikely]] {
             result_.leave_behind();
+            if (temporary_) {
+                [[maybe_unused]] const auto* const still_borrowed =
+                    new (std::nothrow) std::shared_ptr<const void>{temporary_};
+            }
         }
     }
 
@@ -134,11 +138,13 @@ private:
     friend class Worker;
 
     template <class Start>
-    Pending(ferry_worker* worker, Start start) : worker_{worker} {
+    Pending(ferry_worker* worker, std::shared_ptr<const void> temporary, Start start)
+        : worker_{worker}, temporary_{std::move(temporary)} {
         start(&completion_, result_.place());
     }
 
     ferry_worker* worker_;
+    std::shared_ptr<const void> temporary_;  // the data, if the call was given a temporary
     ferry_completion completion_{};
     ferry_status told_ = FERRY_DONE;  // the error that a wait has thrown
     detail::ResultPlace<Result> result_;

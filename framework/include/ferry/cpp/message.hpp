@@ -39,7 +39,7 @@ public:
     }
 
     /// The same, but a large payload may be posted, and is then borrowed until it completes.
-    Post reply(HandlerId id, Bytes payload, Completion& completion) const {
+    Post reply(HandlerId id, detail::Lent<std::byte> payload, Completion& completion) const {
         return detail::post(ferry_reply(worker_, static_cast<std::uint32_t>(id), payload.data(), payload.size(),
                                         completion.native(worker_)));
     }
@@ -51,8 +51,7 @@ public:
 
     /// If it is posted, the payload is borrowed until it completes.
     Post reply(const Long& message, Completion& completion) const {
-        const ferry_am am = message.native(MessageKind::reply, worker_);
-        return detail::post(ferry_am_send(worker_, &am, completion.native(worker_)));
+        return detail::post(detail::send_long(worker_, message, MessageKind::reply, completion.native(worker_)));
     }
 
 private:

@@ -1,10 +1,11 @@
 // The values of tagged messages.
 #pragma once
 
+#include <algorithm>
 #include <ranges>
 #include <vector>
 
-#include <ferry/cpp/values.hpp>
+#include <ferry/cpp/borrowed.hpp>
 
 namespace ferry {
 
@@ -46,28 +47,54 @@ concept BufferOf = std::ranges::contiguous_range<Range> && Plain<std::ranges::ra
                    (std::is_const_v<Byte> || (std::ranges::borrowed_range<Range> &&
                                               std::ranges::output_range<Range, std::ranges::range_value_t<Range>>));
 
-/// A caller's memory, as an argument: one contiguous range, or a list of spans of bytes.
+template <class List, class Byte>
+concept ListOf = std::ranges::input_range<List> &&
+                 std::convertible_to<std::ranges::range_reference_t<const std::remove_cvref_t<List>>, std::span<Byte>>;
+
+/// A buffer, or a list of buffers, whose memory ends with the argument.
+template <class Range, class Byte>
+concept TemporaryData = Temporary<Range> && (BufferOf<Range, Byte> ||
+                                             (ListOf<Range, Byte> && Temporary<std::ranges::range_value_t<Range>>));
+
+/// A caller's memory, as an argument: one contiguous range, or a list of spans of bytes. It takes over a temporary.
 template <class Byte>
 class Segments {
+    using Part = std::conditional_t<std::is_const_v<Byte>, Kept<std::byte>, std::span<Byte>>;
+
 public:
     Segments() = default;
 
     template <BufferOf<Byte> Range>
+        requires(!Temporary<Range>)
     Segments(Range&& range)  // NOLINT(*-forwarding-reference-overload)
         : only_{segment_of(std::span{std::ranges::data(range), std::ranges::size(range)})} {}
 
-    template <std::ranges::input_range List>
-        requires std::convertible_to<std::ranges::range_reference_t<const List>, std::span<Byte>>
+    template <TemporaryData<Byte> Range>
+    Segments(Range&& temporary) {  // NOLINT(*-forwarding-reference-overload)
+        const auto kept = keep(std::forward<Range>(temporary));
+        *this = Segments(*kept);
+        owner_ = kept;
+    }
+
+    template <ListOf<Byte> List>
     Segments(const List& list) {
         for (const std::span<Byte> part : list) {
             many_.push_back(segment_of(part));
         }
     }
 
-    Segments(std::initializer_list<std::span<Byte>> list) : Segments(std::span{list}) {}
+    Segments(std::initializer_list<Part> list) : Segments(std::span{list}) {
+        if constexpr (std::is_const_v<Byte>) {
+            if (std::ranges::any_of(list, [](const Part& part) { return part.owner() != nullptr; })) {
+                owner_ = std::make_shared<std::vector<Part>>(list);
+            }
+        }
+    }
 
     [[nodiscard]] const ferry_segment* data() const { return many_.empty() ? &only_ : many_.data(); }
     [[nodiscard]] std::size_t size() const { return many_.empty() ? 1 : many_.size(); }
+    /// Null if the caller keeps the memory.
+    [[nodiscard]] const std::shared_ptr<const void>& owner() const { return owner_; }
 
 private:
     template <class T, std::size_t Extent>
@@ -77,6 +104,7 @@ private:
 
     ferry_segment only_{};
     std::vector<ferry_segment> many_;
+    std::shared_ptr<const void> owner_;
 };
 
 }  // namespace detail

@@ -119,6 +119,16 @@ Bytes bytes_of(const T& value) {
     return std::as_bytes(std::span<const T, 1>{&value, 1});
 }
 
+namespace detail {
+/// Bytes, of which a call that borrows can tell that they will not last.
+struct TemporaryBytes : Bytes, std::ranges::view_base {};
+}  // namespace detail
+
+template <Plain T>
+detail::TemporaryBytes bytes_of(const T&& value) {
+    return {bytes_of(value), {}};
+}
+
 enum class RemoteCompletion : std::uint32_t {
     native = FERRY_REMOTE_NATIVE,
     by_construction = FERRY_REMOTE_BY_CONSTRUCTION,

@@ -12,7 +12,9 @@
 namespace ferry {
 
 template <class T>
-using Source = std::type_identity_t<std::span<const T>>;
+using Source = std::type_identity_t<detail::Lent<T>>;
+template <class T>
+using SourceOrTemporary = std::type_identity_t<const detail::Kept<T>&>;
 template <class T>
 using Destination = std::type_identity_t<std::span<T>>;
 template <class T>
@@ -40,7 +42,9 @@ struct Atomic {
 /// An exception from a handler is thrown again by the call that ran it, or after a destructor by the next such call.
 ///
 /// Puts, gets, atomics, tagged calls and Longs borrow their buffers, result and envelope until they complete; other
-/// calls copy. No Pending, Reservation or Prepared may outlive the worker. Its destructor removes the handlers and
+/// calls copy. A Pending or a Long keeps a temporary that it is given, and the other calls that borrow refuse one.
+///
+/// No Pending, Reservation or Prepared may outlive the worker. Its destructor removes the handlers and
 /// then waits as ferry_worker_destroy() does; an error or exception that is left becomes a warning.
 class Worker {
 public:
@@ -201,13 +205,13 @@ public:
     }
 
     Post try_send(const Long& message, Completion& completion) {
-        return try_am(message.native(MessageKind::one_way, handle_), completion.native(handle_));
+        return detail::post(detail::send_long(handle_, message, MessageKind::one_way, completion.native(handle_)));
     }
-    Pending<> send(const Long& message) { return start_am(message.native(MessageKind::one_way, handle_)); }
+    Pending<> send(const Long& message) { return start_long(message, MessageKind::one_way); }
     Post try_request(const Long& message, Completion& completion) {
-        return try_am(message.native(MessageKind::request, handle_), completion.native(handle_));
+        return detail::post(detail::send_long(handle_, message, MessageKind::request, completion.native(handle_)));
     }
-    Pending<> request(const Long& message) { return start_am(message.native(MessageKind::request, handle_)); }
+    Pending<> request(const Long& message) { return start_long(message, MessageKind::request); }
 
     Prepared try_prepare(Peer to, const Medium& message, const Terms& terms) {
         return prepare(message.native(terms.kind, to), terms, false);
@@ -234,10 +238,17 @@ public:
                       SendMode mode = SendMode::standard) {
         return detail::post(post_tagged(to, tag, data, mode, completion.native(handle_)));
     }
+    Post try_tag_send(Peer to, Tag tag, std::initializer_list<detail::Lent<std::byte>> parts, Completion& completion,
+                      SendMode mode = SendMode::standard) {
+        return try_tag_send(to, tag, Gather(std::span{parts}), completion, mode);
+    }
+    template <detail::TemporaryData<const std::byte> Data>
+    Post try_tag_send(Peer, Tag, Data&&, Completion&, SendMode = {}) = delete;  // ferry: give the temporary a name
 
     Pending<> tag_send(Peer to, Tag tag, const Gather& data, SendMode mode = SendMode::standard) {
         return start<void>(
-            [&](ferry_completion* completion, void*) { return post_tagged(to, tag, data, mode, completion); });
+            [&](ferry_completion* completion, void*) { return post_tagged(to, tag, data, mode, completion); },
+            data.owner());
     }
 
     /// Never Post::retry.
@@ -245,12 +256,14 @@ public:
                          Envelope* envelope = nullptr) {
         return detail::post(post_receive(filter, buffer, envelope, completion.native(handle_)));
     }
+    template <detail::TemporaryData<std::byte> Data>
+    Post try_tag_receive(const Filter&, Data&&, Completion&, Envelope* = {}) = delete;  // ferry: name the temporary
 
     /// Destroying the result withdraws the receive, unless it has matched.
     Pending<Envelope> tag_receive(const Filter& filter, const Scatter& buffer) {
-        return start<Envelope>([&](ferry_completion* completion, Envelope* envelope) {
-            return post_receive(filter, buffer, envelope, completion);
-        });
+        return start<Envelope>([&](ferry_completion* completion,
+                                   Envelope* envelope) { return post_receive(filter, buffer, envelope, completion); },
+                               buffer.owner());
     }
 
     /// Returns how many receives had not matched, and so will end with FERRY_ERR_CANCELLED.
@@ -283,10 +296,14 @@ public:
         return detail::post(
             ferry_tag_redeem(handle_, message.ticket, buffer.data(), buffer.size(), completion.native(handle_)));
     }
+    template <detail::TemporaryData<std::byte> Data>
+    Post try_redeem(const Claimed&, Data&&, Completion&) = delete;  // ferry: give the temporary a name
     Pending<> redeem(const Claimed& message, const Scatter& buffer) {
-        return start<void>([&](ferry_completion* completion, void*) {
-            return ferry_tag_redeem(handle_, message.ticket, buffer.data(), buffer.size(), completion);
-        });
+        return start<void>(
+            [&](ferry_completion* completion, void*) {
+                return ferry_tag_redeem(handle_, message.ticket, buffer.data(), buffer.size(), completion);
+            },
+            buffer.owner());
     }
 
     // ---- One-sided operations ----
@@ -298,11 +315,13 @@ public:
     }
 
     template <Plain T>
-    Pending<> put(const Remote<T>& to, Source<T> source, Complete level = Complete::remote) {
-        return start<void>([&](ferry_completion* completion, void*) {
-            return ferry_put(handle_, &to.key, to.offset, source.data(), source.size_bytes(), number(level),
-                             completion);
-        });
+    Pending<> put(const Remote<T>& to, SourceOrTemporary<T> source, Complete level = Complete::remote) {
+        return start<void>(
+            [&](ferry_completion* completion, void*) {
+                return ferry_put(handle_, &to.key, to.offset, source.data(), source.size_bytes(), number(level),
+                                 completion);
+            },
+            source.owner());
     }
 
     template <Plain T>
@@ -313,12 +332,14 @@ public:
     }
 
     template <Plain T>
-    Pending<> put_notify(const Remote<T>& to, Source<T> source, Notice notice) {
+    Pending<> put_notify(const Remote<T>& to, SourceOrTemporary<T> source, Notice notice) {
         const ferry_notice message = notice.native();
-        return start<void>([&](ferry_completion* completion, void*) {
-            return ferry_put_notify(handle_, &to.key, to.offset, source.data(), source.size_bytes(), &message,
-                                    completion);
-        });
+        return start<void>(
+            [&](ferry_completion* completion, void*) {
+                return ferry_put_notify(handle_, &to.key, to.offset, source.data(), source.size_bytes(), &message,
+                                        completion);
+            },
+            source.owner());
     }
 
     template <Plain T>
@@ -556,9 +577,9 @@ private:
     }
 
     template <class Result, class Attempt>
-    Pending<Result> start(Attempt attempt) {
+    Pending<Result> start(Attempt attempt, const std::shared_ptr<const void>& temporary = nullptr) {
         detail::check(may_wait());  // a Pending that could not wait would leave the library a dangling record
-        return {handle_, [&](ferry_completion* completion, auto* result) {
+        return {handle_, temporary, [&](ferry_completion* completion, auto* result) {
                     admit([&] { return attempt(completion, result); });
                 }};
     }
@@ -569,6 +590,10 @@ private:
     Pending<> start_am(const ferry_am& am) {
         return start<void>(
             [&](ferry_completion* completion, void*) { return ferry_am_send(handle_, &am, completion); });
+    }
+    Pending<> start_long(const Long& message, MessageKind kind) {
+        return start<void>(
+            [&](ferry_completion* completion, void*) { return detail::send_long(handle_, message, kind, completion); });
     }
     Prepared prepare(const ferry_am& am, const Terms& terms, bool waits) {
         return {handle_, am, terms, [&](auto attempt) {

@@ -1,0 +1,88 @@
+// The data of operations that go on after their call has returned, by when a temporary argument is gone.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include <ferry/cpp/values.hpp>
+
+namespace ferry::detail {
+
+/// An argument that takes its elements with it when it ends.
+template <class Range>
+concept Temporary = std::ranges::range<Range> && !std::ranges::borrowed_range<Range>;
+
+template <class T>
+inline constexpr bool is_list = false;
+template <class T>
+inline constexpr bool is_list<std::initializer_list<T>> = true;
+
+/// Gives the elements of a temporary an owner that lasts.
+template <Temporary Range>
+auto keep(Range&& temporary) {
+    using Value = std::remove_cvref_t<Range>;
+    if constexpr (std::same_as<Value, TemporaryBytes> || std::is_array_v<Value> || is_list<Value>) {
+        using Element = std::ranges::range_value_t<Range>;
+        return std::make_shared<std::vector<Element>>(std::ranges::begin(temporary), std::ranges::end(temporary));
+    } else {
+        static_assert(std::constructible_from<Value, Range>,
+                      "ferry: this temporary ends before its operation does, and can be neither moved nor copied; give "
+                      "it a name");
+        return std::make_shared<Value>(std::forward<Range>(temporary));
+    }
+}
+
+/// Elements that the caller keeps until the operation completes.
+template <class T>
+class Lent : public std::span<const T> {
+    using Span = std::span<const T>;
+
+public:
+    Lent() = default;
+    template <std::convertible_to<Span> Range>
+        requires(!Temporary<Range>)
+    Lent(Range&& range) : Span(std::forward<Range>(range)) {}  // NOLINT(*-forwarding-reference-overload)
+    template <std::contiguous_iterator First>
+    Lent(First first, std::size_t count) : Span(first, count) {}
+    template <std::contiguous_iterator First, std::sized_sentinel_for<First> Last>
+    Lent(First first, Last last) : Span(first, last) {}
+
+    template <std::convertible_to<Span> Range>
+        requires Temporary<Range>
+    Lent(Range&&) = delete;  // ferry: a temporary would end before its operation; give it a name
+};
+
+/// The same, or those of a temporary, which this takes over.
+template <class T>
+class Kept : public Lent<T> {
+public:
+    Kept() = default;
+    template <std::convertible_to<std::span<const T>> Range>
+        requires(!Temporary<Range> && !std::same_as<std::remove_cvref_t<Range>, Kept>)
+    Kept(Range&& range) : Lent<T>(std::forward<Range>(range)) {}  // NOLINT(*-forwarding-reference-overload)
+    template <std::contiguous_iterator First>
+    Kept(First first, std::size_t count) : Lent<T>(first, count) {}
+    template <std::contiguous_iterator First, std::sized_sentinel_for<First> Last>
+    Kept(First first, Last last) : Lent<T>(first, last) {}
+
+    template <std::convertible_to<std::span<const T>> Range>
+        requires(Temporary<Range> && !std::same_as<std::remove_cvref_t<Range>, Kept>)
+    Kept(Range&& temporary)  // NOLINT(*-forwarding-reference-overload)
+        : Kept(keep(std::forward<Range>(temporary))) {}
+
+    /// Null if the caller keeps them.
+    [[nodiscard]] const std::shared_ptr<const void>& owner() const { return owner_; }
+
+private:
+    template <class Range>
+    explicit Kept(std::shared_ptr<Range> owner) : Lent<T>(*owner), owner_{std::move(owner)} {}
+
+    std::shared_ptr<const void> owner_;
+};
+
+}  // namespace ferry::detail
+
+template <class T>
+inline constexpr bool std::ranges::enable_borrowed_range<ferry::detail::Lent<T>> = true;
+template <class T>
+inline constexpr bool std::ranges::enable_view<ferry::detail::Lent<T>> = true;
