@@ -36,6 +36,7 @@ serializationincludedir = $(pkgincludedir)/serialization
 serializationinclude_HEADERS = \
 	%D%/include/ferry/serialization/courier.hpp \
 	%D%/include/ferry/serialization/dispatcher.hpp \
+	%D%/include/ferry/serialization/failures.hpp \
 	%D%/include/ferry/serialization/format.hpp \
 	%D%/include/ferry/serialization/future.hpp \
 	%D%/include/ferry/serialization/incoming.hpp \

@@ -78,13 +78,41 @@ TEST_CASE_METHOD(Ends, "a call whose ends disagree on types is refused before it
     check_fails([&] { return get(caller->call(1, Procedure<Series<double>(long)>{3}, 7)); }, FERRY_ERR_PROTOCOL);
 }
 
-TEST_CASE_METHOD(Ends, "the failure of a message is thrown by progress, or goes to on_error") {
-    caller->send(1, store, rma_vector<int>{first, 5});
-    check_fails([&] { run_both(near, far, [] { return false; }); }, FERRY_ERR_NO_HANDLER, {"procedure 2"});
+TEST_CASE("a failure that no Future throws goes to flush or to a warning, and never to another call") {
+    std::string warnings;
+    const Context context{{.log = [&](LogLevel, std::string_view text) { warnings += text; }}};
+    Worker worker{context};
+    std::optional<Courier> courier{std::in_place, worker, line};
+    serve_repeat(*courier);
+    courier->send(0, store, rma_vector<int>{context, 5});
+    static_cast<void>(courier->call(0, repeat, "a", -1));
+    courier->call(0, repeat, "a", -1).then([](Future<std::string> failed) { failed.get(); });
+    {
+        const auto dropped_late = courier->call(0, repeat, "a", -1);
+        auto seen = courier->call(0, repeat, "a", -1);
+        CHECK(courier->call(0, repeat, "a", 2).get() == "aa");
+        check_fails([&] { return seen.get(); }, FERRY_ERR_REMOTE);
+    }
+    check_fails([&] { courier->flush(); }, FERRY_ERR_NO_HANDLER, {"procedure 2", "3 more"});
+    courier->flush();
+    CHECK(warnings.empty());
+
+    static_cast<void>(courier->call(0, repeat, "a", -1));
+    courier.reset();
+    check_contains(warnings, "procedure 1 on rank 0");
+}
+
+TEST_CASE_METHOD(Ends, "on_error hears of the failure of a message, and of a future whenever it is dropped") {
     int heard = 0;
     caller->on_error([&](Peer peer, const Error&) { heard += static_cast<int>(peer.rank); });
+    caller->send(1, store, rma_vector<int>{first, 5});
     static_cast<void>(caller->call(1, repeat, "a", 1));
-    run_both(near, far, [&] { return heard == 1; });
+    Future<std::string> kept = caller->call(1, repeat, "a", 1);
+    run_both(near, far, [&] { return kept.ready(); });
+    CHECK(heard == 2);
+    kept = {};
+    CHECK(heard == 3);
+    caller->flush();
     CHECK(rma::Pool::of(first)->usage().blocks == 0);
 }
 

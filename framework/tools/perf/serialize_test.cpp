@@ -25,6 +25,7 @@ constexpr std::uint64_t most_under_way = 16;
 Result serialize_bw(Bench& bench, std::size_t size) {
     const bool verifies = bench.options.verify;
     Courier courier{bench.worker, HandlerId{Bench::first_free_handler}};
+    courier.on_error([](Peer, const Error& error) { throw Error{error}; });
     Sample sample{0, {bench.context, bench.context.rank() == bench.peer ? size : 0}};
     std::uint64_t to_send = 0;
     std::uint64_t received = 0;

@@ -52,7 +52,7 @@ public:
     Courier& operator=(const Courier&) = delete;
 
     /// Turns new calls away, and waits until peers have read all that it sent, for at most btl_base_peer_timeout. It
-    /// runs no procedure or continuation and reports no error, so flush() first.
+    /// runs no procedure, continuation or error handler; a failure that nobody has heard of becomes a warning.
     ~Courier() {
         detail::call_from_c([&] {
             exclusively([](detail::Dispatcher& it) { it.begin_to_close(); });
@@ -103,14 +103,18 @@ public:
                              std::forward<Arguments>(arguments)...);
     }
 
-    /// Progresses until none of its calls and messages is under way.
+    /// Progresses until none of its calls and messages is under way. Then throws the first failure that neither a
+    /// Future nor on_error() has told of.
     void flush(Timeout timeout = forever) {
         detail::check_progress(ferry_wait(dispatcher_->worker, &dispatcher_->calls, timeout.count()));
+        if (const std::optional<Error> error = dispatcher_->failures->take()) {
+            throw Error{*error};
+        }
     }
 
-    /// Hears of the failures that no Future will. Without it, the call that progresses the worker throws them.
+    /// Hears of the failures that no Future will. Without it, flush() throws them.
     void on_error(std::function<void(Peer, const Error&)> function) {
-        exclusively([&](detail::Dispatcher& it) { it.on_error = std::move(function); });
+        exclusively([&](detail::Dispatcher& it) { it.failures->set_handler(std::move(function)); });
     }
 
 private:

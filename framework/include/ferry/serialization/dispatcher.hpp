@@ -24,6 +24,7 @@ public:
 
     Dispatcher(const Worker& its_worker, HandlerId handler, const ArchiveOptions& options)
         : worker{its_worker.native()},
+          failures{std::make_shared<Failures>(its_worker.context(), worker)},
           context_{its_worker.context()},
           index_{its_worker.index()},
           handler_{handler},
@@ -70,6 +71,7 @@ public:
     void begin_to_close() {
         closing_ = true;
         services.clear();
+        failures->close();
     }
 
     /// Gives up what is left.
@@ -96,7 +98,7 @@ public:
 
     ferry_worker* const worker;
     std::unordered_map<std::uint32_t, std::shared_ptr<Service>> services;
-    std::function<void(Peer, const Error&)> on_error;
+    const std::shared_ptr<Failures> failures;
     ferry_completion calls{};   ///< our own that have not ended
     ferry_completion duties{};  ///< what we still owe to peers
 
@@ -408,21 +410,20 @@ private:
             outcome.error.emplace(error->status(), "the call of procedure " + std::to_string(call.parcel.head.detail) +
                                                        " on rank " + std::to_string(line.peer.rank) +
                                                        " failed: " + error->what());
+            outcome.unheard = failures;
+            outcome.callee = line.peer;
         }
-        const bool unheard = error && call.outcome.use_count() == 1;
         const auto continuation = std::move(outcome.continuation);
         __atomic_store_n(&outcome.done.pending, 0, __ATOMIC_RELEASE);
-        call_from_c([&] {
-            if (closing_) {
-                return;
-            }
-            if (continuation) {
-                continuation(call.outcome);
-            } else if (unheard) {
-                const auto report = on_error;
-                report ? report(line.peer, *outcome.error) : throw Error{*outcome.error};
-            }
-        });
+        if (continuation && !closing_) {
+            call_from_c([&] {
+                try {
+                    continuation(call.outcome);
+                } catch (const Error& problem) {
+                    failures->add(line.peer, problem);
+                }
+            });
+        }
     }
 
     void end(Line& line, const Error& reason) {

@@ -2,6 +2,7 @@
 
 #include <variant>
 
+#include <ferry/serialization/failures.hpp>
 #include <ferry/serialization/incoming.hpp>
 
 namespace ferry {
@@ -30,7 +31,11 @@ struct Outcome {
     Outcome(ferry_worker* its_worker, std::uint64_t its_type) : worker{its_worker}, type{its_type} {}
     Outcome(const Outcome&) = delete;
     Outcome& operator=(const Outcome&) = delete;
-    virtual ~Outcome() = default;
+    virtual ~Outcome() {
+        if (unheard) {
+            call_from_c([&] { unheard->add(callee, *error); });
+        }
+    }
 
     virtual void load(IncomingArchive& archive) = 0;
     [[nodiscard]] bool ready() const { return __atomic_load_n(&done.pending, __ATOMIC_ACQUIRE) == 0; }
@@ -39,6 +44,8 @@ struct Outcome {
     std::uint64_t type;  // a ResultType
     ferry_completion done{nullptr, 1, FERRY_DONE};
     std::optional<Error> error;
+    std::shared_ptr<Failures> unheard;  // hears of the error at the end, unless get() has thrown it
+    Peer callee{0};
     std::function<void(std::shared_ptr<Outcome>)> continuation;
 };
 
@@ -54,8 +61,9 @@ struct OutcomeOf final : Outcome {
 
 }  // namespace detail
 
-/// The result of a remote call. Dropping it does not wait; a failure that follows goes to Courier::on_error().
-/// For one thread at a time, which must be one that may use the Courier's worker.
+/// The result of a remote call. Dropping it does not wait; a failure that get() has not thrown goes to
+/// Courier::on_error(), or else to Courier::flush(). For one thread at a time, which must be one that may use the
+/// Courier's worker.
 template <class Result>
 class [[nodiscard]] Future {
 public:
@@ -69,14 +77,15 @@ public:
     [[nodiscard]] bool valid() const { return outcome_ != nullptr; }
     [[nodiscard]] bool ready() const { return outcome().ready(); }
 
-    /// Progresses the worker until the result is there, and throws the call's error. After FERRY_ERR_TIMEOUT the call
-    /// goes on, and the future stays valid.
+    /// Progresses the worker until the result is there, and throws the call's error. After FERRY_ERR_TIMEOUT or a
+    /// handler's exception, the call goes on, and the future stays valid.
     Result get(Timeout timeout = forever) {
         if (!ready()) {
             detail::check_progress(ferry_wait(outcome_->worker, &outcome_->done, timeout.count()));
         }
         const auto spent = std::move(outcome_);
         if (spent->error) {
+            spent->unheard.reset();
             throw Error{*spent->error};
         }
         if constexpr (!std::is_void_v<Result>) {
@@ -84,7 +93,8 @@ public:
         }
     }
 
-    /// Gives this future to `function` once it is ready: now, or later as a handler.
+    /// Gives this future to `function` once it is ready: now, or later as a handler. An Error that it throws then
+    /// counts as a failure that no Future has thrown.
     template <std::invocable<Future> Function>
     void then(Function function) && {
         bool now = ready();

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <atomic>
+
+#include <ferry/cpp/context.hpp>
+
+namespace ferry::detail {
+
+/// Where the failures of a Courier go that no Future has thrown: to its error handler, else to its next flush, else
+/// into a warning. Thrown by whichever call progresses, they would pass for that call's own.
+class Failures {
+public:
+    using Handler = std::function<void(Peer, const Error&)>;
+
+    Failures(Context context, ferry_worker* worker) : context_{std::move(context)}, worker_{worker} {}
+    Failures(const Failures&) = delete;
+    Failures& operator=(const Failures&) = delete;
+    ~Failures() {
+        call_from_c([&] {
+            if (const std::optional<Error> error = take()) {
+                warn(context_, {"a Courier ends with an error that the program never saw: ", error->what(),
+                                ". Use its flush() or on_error() to hear of these"});
+            }
+        });
+    }
+
+    /// Only for code that runs as a handler, as is close().
+    void set_handler(Handler handler) { handler_ = std::move(handler); }
+
+    /// A Future may outlive the worker, and what the handler captures.
+    void close() {
+        worker_ = nullptr;
+        handler_ = nullptr;
+    }
+
+    void add(Peer peer, const Error& error) {
+        Handler handler;  // a copy, since it may replace itself
+        if (ferry_worker* const worker = worker_) {
+            exclusively(worker, [&] {
+                handler = handler_;
+                if (handler) {
+                    handler(peer, error);
+                }
+            });
+        }
+        if (!handler) {
+            const std::scoped_lock lock{mutex_};
+            if (count_++ == 0) {
+                first_ = error;
+            }
+        }
+    }
+
+    /// The first since the last call, with the number of the others.
+    std::optional<Error> take() {
+        const std::scoped_lock lock{mutex_};
+        if (const std::size_t count = std::exchange(count_, 0); count > 1) {
+            first_ = Error{first_->status(), first_->what() + (" (and " + std::to_string(count - 1) + " more failed)")};
+        }
+        return std::exchange(first_, std::nullopt);
+    }
+
+private:
+    Context context_;
+    std::atomic<ferry_worker*> worker_;
+    Handler handler_;
+    std::mutex mutex_;
+    std::optional<Error> first_;
+    std::size_t count_ = 0;
+};
+
+}  // namespace ferry::detail
