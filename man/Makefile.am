@@ -2,6 +2,7 @@ dist_man_MANS += \
 	%D%/ferry.3 \
 	%D%/ferry.7 \
 	%D%/ferry_btl.7 \
+	%D%/ferry_changes.7 \
 	%D%/ferry_completion.7 \
 	%D%/ferry_component.7 \
 	%D%/ferry_cxx.3 \

@@ -63,7 +63,7 @@ inline constexpr ferry_parameter check_keys =
                    .enumerators = choices,
                    .help =
                        "Whether a region's owner is asked before its key is used; auto does so on providers that "
-                       "hang or disconnect on a bad key"};
+                       "cannot refuse a bad key, or stop an access"};
 
 enum Mode {
     local = 1,

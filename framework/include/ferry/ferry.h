@@ -53,7 +53,7 @@ typedef struct ferry_bootstrap {
      * waits it should call idle(idle_arg). If NULL, peers come from ferry_add_peer() alone. */
     int (*allgather)(void* arg, const void* mine, void* all, size_t size, void (*idle)(void*), void* idle_arg);
     void* arg;
-    uint32_t local_size; /* ranks on this node; 0 if unknown. If it is `size`, no network component is opened. */
+    uint32_t local_size; /* ranks on this node; 0 if unknown. If it is `size`, networks are opened only at need. */
     uint32_t local_rank; /* spreads the ranks of a node over its devices */
 } ferry_bootstrap;
 
@@ -65,7 +65,7 @@ typedef struct ferry_setting {
 typedef struct ferry_context_options {
     size_t struct_size;
     uint32_t workers;                 /* how many may exist at once; 0 means 1 */
-    const ferry_bootstrap* bootstrap; /* NULL: join the job of ferry_run or PMIx, or else be a job of one */
+    const ferry_bootstrap* bootstrap; /* NULL: join the job of ferry_run or PMIx, or be alone if not launched */
     const ferry_setting* settings;    /* MCA parameters */
     size_t setting_count;
     const char* const* tune_files;
@@ -90,7 +90,7 @@ FERRY_EXPORT ferry_status ferry_address(const ferry_context* context, const void
 FERRY_EXPORT ferry_status ferry_add_peer(ferry_context* context, const void* address, size_t size, uint32_t* rank);
 
 /* Collectives for set-up, one at a time. They progress worker 0 if it is locked, or if this thread was the last to
- * create or progress it. `all` has room for `size` bytes from each rank. */
+ * create or progress it. `all` has room for `size` bytes from each rank. Both buffers are the host's. */
 FERRY_EXPORT ferry_status ferry_barrier(ferry_context* context);
 FERRY_EXPORT ferry_status ferry_allgather(ferry_context* context, const void* mine, void* all, size_t size);
 
@@ -115,11 +115,11 @@ typedef struct ferry_region_options {
 } ferry_region_options;
 
 /* Opens memory to holders of the region's key. It must stay valid until deregistered. It may be a device's, and then
- * takes no atomics. */
+ * takes no atomics. Where it overlaps another region that takes atomics, it joins that one's domain or is refused. */
 FERRY_EXPORT ferry_status ferry_register(ferry_context* context, void* memory, size_t size,
                                          const ferry_region_options* options, ferry_region** region);
-/* Accesses that begin afterwards are refused. One that is under way is not waited for, so let peers finish before
- * the memory is freed. */
+/* Returns when nothing touches the memory through this region any more; its key is refused from then on. An access that
+ * is under way either finishes first, or fails at its initiator. */
 FERRY_EXPORT ferry_status ferry_deregister(ferry_region* region);
 /* It lives as long as the region; copy it to keep it. */
 FERRY_EXPORT const ferry_key* ferry_region_key(const ferry_region* region);
@@ -135,12 +135,11 @@ typedef struct ferry_lease {
     uint64_t id;
 } ferry_lease;
 
-/* Cheaper than ferry_register(): the memory is not examined, and a lease that grants only reading may share a cached
- * registration of its pages. `rank` is the one that will use it; nobody else is kept out. It grants reading, writing,
- * or with 0 both. */
+/* Cheaper than ferry_register(): the memory is not examined, and its pages may stay pinned for the next lease. `rank`
+ * is the one that will use it; nobody else is kept out. It grants reading, writing, or with 0 both. */
 FERRY_EXPORT ferry_status ferry_lease_begin(ferry_context* context, uint32_t rank, void* memory, size_t size,
                                             const ferry_region_options* options, ferry_lease* lease);
-/* The peer must have finished with the key, which may go on working. */
+/* Ends it as ferry_deregister() ends a region. */
 FERRY_EXPORT ferry_status ferry_lease_end(ferry_context* context, const ferry_lease* lease);
 
 /* ---- Workers and completion ---- */
@@ -164,9 +163,9 @@ enum ferry_worker_flag {
  * it. */
 FERRY_EXPORT ferry_status ferry_worker_create(ferry_context* context, uint32_t flags, ferry_worker** worker);
 /* Progresses, and no other thread may be using the worker. It is gone after any answer but FERRY_ERR_MISUSE. It cancels
- * the unmatched receives, and drops the tagged messages that nobody received. Then flushes and waits for the tagged
- * sends, for at most btl_base_peer_timeout, and cancels what is left and the unanswered requests. Only a neighbour that
- * is stopped in mid-copy holds it up longer. */
+ * the unmatched receives, drops the tagged messages that nobody received, and refuses those that wait for a handler.
+ * Then flushes and waits for the tagged sends, for at most btl_base_peer_timeout, and cancels what is left and the
+ * unanswered requests. Only a neighbour that is stopped in mid-copy holds it up longer. */
 FERRY_EXPORT ferry_status ferry_worker_destroy(ferry_worker* worker);
 FERRY_EXPORT uint32_t ferry_worker_index(const ferry_worker* worker);
 
@@ -203,8 +202,8 @@ FERRY_EXPORT ferry_status ferry_worker_arm(ferry_worker* worker);
 /* Ends the current or next ferry_wait_any(). Any thread may call it, on any worker. */
 FERRY_EXPORT void ferry_worker_wake(ferry_worker* worker);
 
-/* Hears of errors that belong to no completion: a peer's death, a message that found no handler. `text` is lent until
- * it returns. NULL removes it, and `arg` must last until then. */
+/* Hears of errors that belong to no completion: a peer's death, a message that was refused. `text` is lent until it
+ * returns. NULL removes it, and `arg` must last until then. */
 typedef void (*ferry_error_handler)(void* arg, ferry_peer peer, ferry_status status, const char* text);
 FERRY_EXPORT ferry_status ferry_set_error_handler(ferry_worker* worker, ferry_error_handler handler, void* arg);
 
@@ -232,7 +231,8 @@ typedef struct ferry_message {
 
 /* A handler may send, but never waits. */
 typedef void (*ferry_handler)(void* arg, const ferry_message* message);
-/* NULL removes the handler; `arg` must last until then, or until the worker has been destroyed. */
+/* NULL removes the handler; `arg` must last until then, or until the worker has been destroyed. A message whose handler
+ * is not set waits for it, and its sender's later ones wait behind it. */
 FERRY_EXPORT ferry_status ferry_set_handler(ferry_worker* worker, uint32_t id, ferry_handler handler, void* arg);
 
 /* Copies the data: FERRY_DONE or FERRY_RETRY. */
