@@ -126,6 +126,13 @@ ferry_status ferry_set_handler(ferry_worker* worker, uint32_t id, ferry_handler 
     });
 }
 
+ferry_status ferry_refuse_messages(ferry_worker* worker, uint32_t id) {
+    return call(worker, [=] {
+        base::Messenger::check_handler(id);
+        worker->core.inbox.refuse(id);
+    });
+}
+
 [[gnu::flatten]] ferry_status ferry_send(ferry_worker* worker, ferry_peer peer, uint32_t handler, const void* data,
                                          size_t size) {
     return call_with_data(worker, data, size, [=] { return worker->core.messenger.send(peer, handler, data, size); });

@@ -23,9 +23,8 @@ ferry_status dropped_by(ferry_peer peer, std::uint32_t handler, ferry_status why
                              "registered until then",
                              handler, describe(peer), support::status_name(why));
     }
-    return support::fail(FERRY_ERR_NO_HANDLER,
-                         "{} has no handler {}, and dropped a message for it when that worker was destroyed",
-                         describe(peer), handler);
+    return support::fail(FERRY_ERR_NO_HANDLER, "{} has no handler {}, and refused a message for it", describe(peer),
+                         handler);
 }
 
 bool holds_credit(const Link& link, Tag tag) { return tag.slot() < link.claims.size() && link.claims[tag.slot()].open; }
@@ -222,10 +221,12 @@ void Inbox::handle(Link& link, Tag tag, Bytes data) {
 [[gnu::always_inline]] inline ferry_status Inbox::run_handler(Link& link, Tag tag, Bytes data) {
     const Handler& handler = handlers_[tag.handler()];
     if (handler.run == nullptr) [[unlikely]] {
-        log_.warn(
-            fmt::format("a worker ends with a message for handler {}, which is not set; set it, and progress, before "
-                        "destroying the worker",
-                        tag.handler()));
+        if (closed_) {
+            log_.warn(
+                fmt::format("a worker ends with a message for handler {}, which is not set; set it, and progress, "
+                            "before destroying the worker",
+                            tag.handler()));
+        }
         return FERRY_ERR_NO_HANDLER;
     }
     ferry_message message{data.data(), data.size(), link.peer, tag.handler(), tag.kind(), FERRY_MEDIUM, 0, nullptr};

@@ -1,6 +1,8 @@
 // Messages on their way in: checking, reassembly, handlers, and the answer that every request gets.
 #pragma once
 
+#include <bitset>
+
 #include "base/layer.hpp"
 #include "base/outbox.hpp"
 
@@ -27,7 +29,12 @@ public:
 
     void set_handler(std::uint32_t id, ferry_handler handler, void* arg) {
         handlers_.at(id) = {handler, arg};
+        refused_[id] = closed_;
         review_early();
+    }
+    void refuse(std::uint32_t id) {
+        set_handler(id, nullptr, nullptr);
+        refused_.set(id);
     }
     ServiceHandler& handler_of(Service service) {
         return services_.at(static_cast<std::uint32_t>(service) - FERRY_HANDLERS);
@@ -43,11 +50,13 @@ public:
     /// For the end of a worker: from now on a message that finds no handler is refused.
     void close() {
         closed_ = true;
+        refused_.set();
         review_early();
     }
     /// For its next owner.
     void reopen() {
         closed_ = false;
+        refused_.reset();
         handlers_ = {};
     }
     /// While the progress thread polls, the user's messages and completions wait with the reporter.
@@ -93,7 +102,9 @@ private:
             early_due_ = chores_.due = true;
         }
     }
-    [[nodiscard]] bool lacks_handler(Tag tag) const { return handlers_[tag.handler()].run == nullptr && !closed_; }
+    [[nodiscard]] bool lacks_handler(Tag tag) const {
+        return handlers_[tag.handler()].run == nullptr && !refused_[tag.handler()];
+    }
 
     void deliver_other(Link& link, Tag tag, Bytes data) noexcept;
     void assemble(Link& link, Tag tag, Bytes piece);
@@ -120,6 +131,7 @@ private:
     Chores& chores_;
     support::Log& log_;
     std::array<Handler, FERRY_HANDLERS> handlers_{};
+    std::bitset<FERRY_HANDLERS> refused_;
     std::array<ServiceHandler, static_cast<std::uint32_t>(Service::end) - FERRY_HANDLERS> services_{};
 };
 

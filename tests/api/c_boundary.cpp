@@ -89,6 +89,7 @@ TEST_CASE("things end in the right order, and only once") {
 TEST_CASE("the failure of an operation that has no completion goes to ferry_wait_any, once") {
     const Context context{{.log = [](LogLevel, std::string_view) {}}};
     const Worker worker{context};
+    REQUIRE(ferry_refuse_messages(worker.native(), 5) == FERRY_DONE);
     REQUIRE(ferry_request(worker.native(), {}, 5, nullptr, 0, nullptr) == FERRY_POSTED);
     ferry_status status = FERRY_DONE;
     while (status == FERRY_DONE) {
@@ -96,6 +97,24 @@ TEST_CASE("the failure of an operation that has no completion goes to ferry_wait
     }
     check_outcome({status, ferry_last_error()}, FERRY_ERR_NO_HANDLER, {"handler 5"});
     CHECK(ferry_wait_any(worker.native(), 0) == FERRY_ERR_TIMEOUT);
+}
+
+TEST_CASE("calls that succeed leave the last error alone, whatever fails within them") {
+    REQUIRE(ferry_context_create(nullptr, nullptr) == FERRY_ERR_ARGUMENT);
+    const std::string before = ferry_last_error();
+    {
+        const Context context;
+        Worker worker{context};
+        worker.refuse_messages(HandlerId{5});
+        std::string in_callback;
+        Completion refused{[&](ferry_status) { in_callback = ferry_last_error(); }};
+        REQUIRE(worker.try_request(0, HandlerId{5}, {}, refused) == Post::posted);
+        while (refused.outstanding() != 0) {
+            worker.progress();
+        }
+        check_contains(in_callback, "handler 5");
+    }
+    CHECK(ferry_last_error() == before);
 }
 
 TEST_CASE("a running context tells each parameter's value and source") {

@@ -21,10 +21,10 @@ TEST_CASE("with checksums, a flipped bit is an error that names peer, component 
     Worker sender{pair.first};
     Worker receiver{pair.second};
     int arrived = 0;
-    std::vector<std::string> errors;
+    std::array<std::string, 2> errors;
     receiver.on(note, [&](const Message&) { ++arrived; });
-    receiver.on_error([&](Peer, const Error& error) { errors.emplace_back(error.what()); });
-    sender.on_error([&](Peer, const Error& error) { errors.emplace_back(error.what()); });
+    receiver.on_error([&](Peer, const Error& error) { errors[0] += error.what(); });
+    sender.on_error([&](Peer, const Error& error) { errors[1] += error.what(); });
 
     sender.send(1, note, pattern(100, 0));
     void* in_the_ring = nullptr;
@@ -33,7 +33,7 @@ TEST_CASE("with checksums, a flipped bit is an error that names peer, component 
     static_cast<std::byte*>(in_the_ring)[GENERATE(0, 99)] ^= std::byte{4};
     sender.send(1, note, pattern(100, 0));
 
-    run_both(sender, receiver, [&] { return errors.size() == 2; });
+    run_both(sender, receiver, [&] { return !errors[0].empty() && !errors[1].empty(); });
     CHECK(arrived == 1);
     for (const char* part : {"rank 0", "through smcuda", "an active message for handler 7", "checksum"}) {
         check_contains(errors[0], part);

@@ -1,4 +1,6 @@
 // Joining a job without a launcher, and how a route is chosen. Every rank here is a context of this process.
+#include <poll.h>
+
 #include <barrier>
 #include <fstream>
 #include <thread>
@@ -294,6 +296,38 @@ TEST_CASE("room that comes while the caller is not looking still ends its wait")
         REQUIRE(sender.try_send(1, hello) == Post::done);
     }
     CHECK(sender.wait_any(patience));
+}
+
+TEST_CASE("an event loop does not sleep on what had to wait for a reservation") {
+    const Parameters only_messages{{"btl", "smcuda"}, {"btl_smcuda_flags", "send"}};
+    const Pair pair{only_messages, only_messages};
+    Worker near{pair.first};
+    Worker far{pair.second};
+    const auto may_sleep = [&] {
+        pollfd descriptor{far.descriptor(), POLLIN, 0};
+        return far.arm() && poll(&descriptor, 1, 0) == 0;
+    };
+    std::optional<Reservation> reservation;
+    far.on(hello, [&](const Message&) { reservation.emplace(far.try_reserve(0, 8)); });
+    auto request = near.request(1, hello);
+    while (!reservation) {
+        far.progress();
+    }
+    reservation.reset();
+    while (!may_sleep()) {
+        far.progress();
+    }
+    near.progress();
+    CHECK(request.ready());
+    run_both(near, far, [&] { return request.ready(); });
+
+    std::array<int, 1> word{};
+    const Region region{pair.first, word};
+    Completion put;
+    reservation.emplace(far.reserve(0, 8));
+    REQUIRE(far.try_put(region.remote(), word, put) == Post::retry);
+    reservation.reset();
+    CHECK(!may_sleep());
 }
 
 TEST_CASE("a worker that has only served a large get has nothing to flush") {

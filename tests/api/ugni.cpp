@@ -119,6 +119,26 @@ const RegionOptions only_adds{.atomic_ops = {AtomicOp::add}, .atomic_types = {FE
 
 }  // namespace
 
+TEST_CASE("regions that overlap share their atomic domain, or the later one is refused") {
+    Ranks ranks{2, {}};
+    const Context& owner = ranks.contexts[0];
+    std::array<std::uint64_t, 2> words{};
+    const auto path_to = [&](const Region<std::uint64_t>& region) {
+        return ranks.contexts[1].route(region.remote().key, Operation::fetching_atomic).path;
+    };
+    {
+        const Region on_the_nic{owner, words, only_adds};
+        REQUIRE(path_to(on_the_nic) == Path::native);
+        check_fails([&] { return Region{owner, std::span{words}.last(1)}; }, FERRY_ERR_ARGUMENT, {"overlap", "a NIC"});
+        check_fails([&] { return Region{ranks.contexts[1], words}; }, FERRY_ERR_ARGUMENT, {"overlap"});
+        CHECK(path_to(Region{owner, words, only_adds}) == Path::native);
+        CHECK(Region{owner, words, {.access = Access::read}}.remote().size() == 2);
+    }
+    const Region on_the_cpu{owner, std::span{words}.first(1)};
+    CHECK(path_to(Region{owner, words, only_adds}) == Path::emulated);
+    CHECK(path_to(Region{owner, std::span{words}.last(1), only_adds}) == Path::native);
+}
+
 TEST_CASE("on seeded ugni a third rank sees stale data after local completion, and never after remote") {
     for (const char* flags : {"^rdma-remote-completion", "send,put,get", "^inplace"}) {
         for (const char* seed : {"1", "2", "3"}) {

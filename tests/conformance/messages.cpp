@@ -246,8 +246,11 @@ TEST_CASE("a handler's exception reaches the call that ran it, and nothing is lo
     CHECK(calls == 2);
 }
 
-TEST_CASE("a message that finds no handler is an error at its sender") {
+TEST_CASE("a message for a refused handler is an error at its sender") {
     Job job;
+    for (const std::uint8_t id : {9, 77, 78, 79}) {
+        job.worker.refuse_messages(HandlerId{id});
+    }
     job.worker.on(first_id, [](const Message& message) { message.reply(HandlerId{9}); });
     check_fails([&] { job.worker.wait(job.worker.request(job.next, HandlerId{77})); }, FERRY_ERR_NO_HANDLER,
                 {"rank " + std::to_string(job.next), "handler 77"});
@@ -260,10 +263,9 @@ TEST_CASE("a message that finds no handler is an error at its sender") {
     std::vector<std::pair<Peer, ferry_status>> heard;
     job.worker.on_error([&](Peer peer, const Error& error) { heard.emplace_back(peer, error.status()); });
     job.worker.send(job.next, HandlerId{79});
-    await(job.worker, [&] { return !heard.empty() && job.warnings.size() == 4; });
+    await(job.worker, [&] { return !heard.empty(); });
     job.settle();
     CHECK((heard == std::vector{std::pair{Peer{job.next}, FERRY_ERR_NO_HANDLER}}));
-    CHECK(job.warnings.size() == 4);
 }
 
 TEST_CASE("a message that arrives during a collective waits for a handler that is set just after it") {

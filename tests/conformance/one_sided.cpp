@@ -374,9 +374,15 @@ TEST_CASE("a lease opens a buffer at any place to one rank, with the rights that
             job.worker.wait(job.worker.get(from, copy));
             job.worker.wait(job.worker.put(to, copy));
             check_fails([&] { job.worker.wait(job.worker.put(from, copy)); }, FERRY_ERR_ACCESS);
+            CHECK(from.size() == size);
             job.settle();
             CHECK(is_pattern(destination, size, job.rank));
         }
+        const Remote<> ended = Lease{job.context, job.previous, storage.bytes(), Access::read}.remote();
+        const Lease again{job.context, job.previous, storage.bytes(), Access::read};
+        const Remote<> stale = job.context.exchange(ended)[job.next];
+        check_fails([&] { return job.worker.wait(job.worker.get(stale)); }, FERRY_ERR_BAD_KEY);
+        job.settle();
         const ferry_lease unknown{};
         CHECK(ferry_lease_end(job.context.native(), &unknown) == FERRY_ERR_MISUSE);
         check_fails([&] { Lease{job.context, job.next, storage.bytes(), Access::atomic}; }, FERRY_ERR_ARGUMENT);

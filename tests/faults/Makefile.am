@@ -8,7 +8,10 @@ tests_bin_faults_LDADD = tests/libfamily.la tests/libtraffic.la tests/libharness
 tests_bin_faults_LDFLAGS = -no-install
 tests_bin_faults_SOURCES = \
 	%D%/allocations.cpp \
+	%D%/early.cpp \
+	%D%/ends.cpp \
 	%D%/forks.cpp \
+	%D%/guest.cpp \
 	%D%/hosts.cpp \
 	%D%/kills.cpp \
 	%D%/objects.cpp \

@@ -1,6 +1,9 @@
 // Children of a process that is in the midst of transfers.
 #include <sys/wait.h>
 
+#include <filesystem>
+#include <thread>
+
 #include "faults/family.hpp"
 #include "harness/confine.hpp"
 
@@ -26,6 +29,64 @@ TEST_CASE("fork, system and popen in mid-transfer damage nothing, and are not ta
         CHECK(holds_in_a_child([&] { return is_pattern(source.bytes(), window_size, round); }));
         worker.wait(get, patience);
         CHECK(is_pattern(back.bytes(), window_size, round));
+    }
+}
+
+TEST_CASE("a child has the heap as it was, none of the shared files, and a context of its own that reaches anyone") {
+    Child peer;
+    Context context = make_context();
+    Worker worker{context};
+    worker.on(echo, [](const Message& message) { message.reply(answer); });
+    worker.on(answer, [](const Message&) {});
+    worker.wait(worker.request(peer.adopt(context), echo));
+    worker.wait(worker.get(peer.heap));
+    const Buffer<int> word{context, 1};
+    word[0] = 1;
+    const std::vector<std::byte> address{context.address().begin(), context.address().end()};
+
+    const pid_t child = fork();
+    if (child == 0) {
+        alarm(100);
+        std::ifstream maps{"/proc/self/maps"};
+        std::string held{std::istreambuf_iterator<char>{maps}, {}};
+        for (const auto& entry : std::filesystem::directory_iterator{"/proc/self/fd"}) {
+            held += read_symlink(entry.path());
+        }
+        const auto has = [&](const char* name) { return held.find(name) != std::string::npos; };
+        const Outcome talk = outcome_of([&] {
+            Context own = make_context();
+            Worker its{own};
+            its.on(answer, [](const Message&) {});
+            its.wait(its.request(own.add_peer(address), echo));
+        });
+        _exit(has("memfd:ferry") || has("uverbs") || has("userfaultfd") ? 1
+              : talk.status < 0                                         ? 2
+              : word[0] != 1                                            ? 3
+                                                                        : 0);
+    }
+    word[0] = 2;
+    int status = 0;
+    while (waitpid(child, &status, WNOHANG) == 0) {
+        worker.wait_any(1ms);
+    }
+    CHECK(status == 0);
+}
+
+TEST_CASE("a child inherits no lock from a thread that is making or ending a context") {
+    const std::jthread churn{[](const std::stop_token& stop) {
+        while (!stop.stop_requested()) {
+            const Context context = make_context();
+            const Buffer<> buffer{context, 100};
+            const Region region{context, buffer};
+        }
+    }};
+    for (int round = 0; round < 10; ++round) {
+        std::this_thread::sleep_for(round * 300us);
+        CHECK(holds_in_a_child([] {
+            const Context context = make_context();
+            const Buffer<> buffer{context, 100};
+            return Region{context, buffer}.remote().size() == 100;
+        }));
     }
 }
 
@@ -63,7 +124,7 @@ TEST_CASE("what a child inherits refuses its calls, and its destructors leave th
     }));
 
     CHECK((*buffer)[100] == std::byte{1});
-    CHECK((*buffer)[101] == std::byte{2});  // the heap is shared, not copied
+    CHECK((*buffer)[101] == std::byte{0});
     worker->send(peer.rank, answer, bytes_of(region->remote()));
     await(*worker, [&] { return written; });
     CHECK(is_pattern(Bytes{*buffer}.first(64), 64, 1));

@@ -120,6 +120,21 @@ TEST_CASE("running out of descriptors is an error that names the limit") {
     worker.wait(worker.request(peer.rank, echo));
 }
 
+TEST_CASE("a neighbour that is not dumpable shares its memory all the same", "[smcuda]") {
+    CHECK(holds_in_a_child([] {
+        if (!become_ordinary_user() || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) != 0) {
+            return false;
+        }
+        Child peer;
+        Context context = make_context();
+        Worker worker{context};
+        peer.adopt(context);
+        worker.wait(worker.put(peer.heap, bytes_of(7)));
+        worker.wait(worker.put(peer.host, bytes_of(8)));
+        return *worker.direct_pointer(peer.heap.as<int>()) == 7 && worker.wait(worker.get(peer.host.as<int>())) == 8;
+    }));
+}
+
 TEST_CASE("a process of another user cannot attach, though it has the address", "[smcuda]") {
     if (geteuid() != 0) {
         SUCCEED("only root can be two users");

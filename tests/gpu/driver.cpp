@@ -195,6 +195,21 @@ TEST_CASE("an allocation is opened once, unless the cache is off or too small", 
     job.settle();
 }
 
+TEST_CASE("a peer's allocation is closed when it is no longer used, without the program's help", "[double][ipc]") {
+    GpuJob job;
+    const Space destination{job.context, Place::device, 1000};
+    {
+        const Space source{job.context, Place::device, 1000};
+        job.pass_on(source.bytes(), destination.bytes());
+        CHECK(job.carried("tag-receive", "cuda-ipc").count == 1);
+    }
+    for (int waits = 0; waits < 2000 && double_count("imported bytes") != 0; ++waits) {
+        std::this_thread::sleep_for(10ms);
+    }
+    CHECK(double_count("imported bytes") == 0);
+    job.settle();
+}
+
 TEST_CASE("staging uses pinned memory, and a context leaves nothing in the driver", "[double]") {
     {
         GpuJob job;

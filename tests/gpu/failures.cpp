@@ -53,6 +53,37 @@ TEST_CASE("what a device's memory cannot do is refused with the reason") {
     job.settle();
 }
 
+TEST_CASE("once a device's region has ended, no put or get touches it") {
+    constexpr std::size_t size = 3 << 20;
+    const std::vector<std::byte> poison(size, std::byte{0xee});
+    GpuJob job;
+    job.worker.connect(job.next);
+    for (unsigned round = 0; round < 16; ++round) {
+        Exposed window{job, Place::device, size};
+        const Space own{job.context, round % 2 == 0 ? Place::device : Place::host, size};
+        window.write(std::vector<std::byte>(size));
+        own.write(std::vector<std::byte>(size));
+        job.context.barrier();
+        Completion access;
+        ferry_status status = outcome_of([&] {
+                                  return round / 2 % 2 == 0 ? job.worker.try_put(window.next, own.bytes(), access)
+                                                            : job.worker.try_get(window.next, own.bytes(), access);
+                              }).status;
+        for (unsigned polls = round / 4 * round; polls != 0; --polls) {
+            job.worker.progress();
+        }
+        {
+            const Region gone = std::move(window.region);
+        }
+        window.write(poison);
+        status = std::min(status, outcome_of([&] { job.worker.wait(access); }).status);
+        CHECK((status == FERRY_DONE || status == FERRY_ERR_BAD_KEY));
+        job.settle();
+        CHECK(same(window.read(), poison));
+        CHECK(same(own.read(), std::vector<std::byte>(size)));
+    }
+}
+
 TEST_CASE("the processor faults on the double's device memory", "[double][ipc]") {
     const GpuJob job;
     const Space space{job.context, Place::device, 8};

@@ -7,8 +7,10 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include <fstream>
 #include <functional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include <ferry/kit/posix.hpp>
@@ -43,6 +45,32 @@ inline bool become_ordinary_user() {
     constexpr uid_t nobody = 65534;
     return geteuid() != 0 || (setgroups(0, nullptr) == 0 && setgid(nobody) == 0 && setuid(nobody) == 0 &&
                               prctl(PR_SET_DUMPABLE, 1, 0, 0, 0) == 0);
+}
+
+/// A zeroed T that the children made afterwards share with this process.
+template <class T>
+class Shared {
+public:
+    Shared() = default;
+    Shared(const Shared&) = delete;
+    Shared& operator=(const Shared&) = delete;
+    ~Shared() { munmap(value_, sizeof(T)); }
+
+    T& operator*() const { return *value_; }
+    T* operator->() const { return value_; }
+
+private:
+    T* value_ = static_cast<T*>(mmap(nullptr, sizeof(T), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+};
+
+/// A field of /proc/self/status, such as "VmSize:", in bytes.
+inline std::int64_t memory_use(const std::string& field) {
+    std::ifstream status{"/proc/self/status"};
+    for (std::string word; status >> word && word != field;) {
+    }
+    std::int64_t kibibytes = 0;
+    status >> kibibytes;
+    return kibibytes * 1024;
 }
 
 enum class Replacement { all, one, moved_away, discarded };

@@ -118,6 +118,27 @@ TEST_CASE("a stray connection changes nothing", "[tcp]") {
     CHECK(alarms == 0);
 }
 
+TEST_CASE("a connection that never completes fails the operations that wait for it", "[tcp]") {
+    const DeadEnd mute;
+    REQUIRE(listen(mute.socket.get(), 0) == 0);
+    // With its queue full, the kernel answers no further connection.
+    const kit::Descriptor queued{socket(AF_INET, SOCK_STREAM, 0)};
+    if (GENERATE(false, true)) {
+        REQUIRE(connect(queued.get(), reinterpret_cast<const sockaddr*>(&mute.name), sizeof mute.name) == 0);
+    }
+    Child peer;
+    Context context = make_context({{"btl_base_peer_timeout", "0.3"}});
+    Worker worker{context};
+    worker.on_error([](Peer, const Error&) {});
+    peer.adopt(context, [&](std::span<std::byte> address) {
+        std::memcpy(sockets_in(address).at(0).data(), &mute.name, sizeof mute.name);
+    });
+    std::vector<std::byte> buffer(window_size);
+    auto receive = worker.tag_receive({peer.rank, 1}, buffer);
+    check_fails([&] { worker.wait(worker.tag_send(peer.rank, 1, pattern(window_size, 1))); }, FERRY_ERR_PEER_FAILED);
+    check_fails([&] { return worker.wait(receive, patience); }, FERRY_ERR_PEER_FAILED);
+}
+
 TEST_CASE("an address that leads to another job's process fails, and that process notices nothing", "[tcp]") {
     Child meant;
     Child foreign{[](Worker& worker, Rank) { worker.on_error([](Peer, const Error&) { raise(SIGKILL); }); }};
@@ -179,7 +200,7 @@ TEST_CASE("an access that begins after a deregistration is refused, though the k
     for (int round = 0; round < 20; ++round) {
         std::optional<Region<std::uint64_t>> region{std::in_place, context, std::span{&word, 1}};
         const Remote<std::uint64_t> remote = region->remote();
-        std::this_thread::sleep_for(5ms);  // old enough for the longest lease
+        std::this_thread::sleep_for(5ms);  // old enough for its hold to be kept
         worker.wait(worker.get(remote));
         worker.wait(worker.get(remote));
         region.reset();

@@ -23,6 +23,9 @@ run_ofi() {
     suite "faults: ofi" faults '~[smcuda]'
     suite "network: ofi" network '[any],[tcp]'
     suite "network: ofi, loading" network '[first]'
+    suite "network: ofi, stopped peers" network '[stopped]'
+    FERRY_MCA_btl_ofi_provider_include=net suite "network: ofi, stopped peers on net" network '[stopped]'
+    suite "network: ofi, a cut link" "$FERRY_SOURCE/tests/network/three_rails" network '[cut]'
     suite "network: ofi, three rails" env -u FERRY_MCA_btl_ofi_if_include "$FERRY_SOURCE/tests/network/three_rails" \
         network '[rails]'
     [[ $1 == full ]] || return 0
@@ -46,6 +49,8 @@ run_fetched() {
     local newer=$FERRY_SOURCE/build/conda-forge
     FERRY_MCA_btl_ofi_library=$newer/lib/libfabric.so.1 label='libfabric 2' \
         conformance ofi 3 provider_include=tcp "$without_atomics"
+    FERRY_MCA_btl_ofi_library=$newer/lib/libfabric.so.1 FERRY_TEST_COMPONENT=ofi \
+        suite "network: ofi, stopped peers on libfabric 2" network '[stopped]'
     suite "tools: pmix, Open MPI 5" env FERRY_TEST_MPI="$newer" bash "$FERRY_SOURCE/tests/tools/pmix.bash" _the_launcher
     suite "network: srun" bash "$FERRY_SOURCE/tests/network/srun.bash"
 
@@ -57,6 +62,7 @@ run_fetched() {
     conformance ofi 2 provider_include='verbs;ofi_rxm' btl_base_rails=1
     suite "network: verbs, Soft-RoCE" "${through[@]}" sh -c \
         "FERRY_TEST_KILLS=5 faults '~[smcuda]' && network '[any],[verbs],[rails]~[ofi]'"
+    suite "network: verbs, Soft-RoCE, stopped peers" "${through[@]}" network '[stopped]'
     suite "network: verbs, Soft-RoCE, the cable" "${guest[@]}" network '[cable]'
     suite "network: Yama, in the guest" "${guest[@]}" bash "$FERRY_SOURCE/tests/network/yama.bash"
     [[ $1 == full ]] || return 0

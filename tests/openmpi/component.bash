@@ -22,6 +22,11 @@ test_it_takes_the_traffic_from_vader() {
     carried send 4000
 }
 
+test_it_carries_ranks_in_containers_of_their_own() {
+    passes unshare --map-root-user --pid --fork --mount-proc mpi_datatypes
+    carried send 4000
+}
+
 test_without_gets_large_messages_go_by_put() {
     passes --mca btl_ferry_flags send,put mpi_datatypes
     carried put 40

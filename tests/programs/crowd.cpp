@@ -1,4 +1,4 @@
-// Usage: crowd all-to-all | ring | races | stop RANK | kill RANK
+// Usage: crowd all-to-all | fresh | ring | races | stop RANK | kill RANK
 // Jobs for tests/tools/hosts.bash. Rank 0 prints what it finds.
 #include <malloc.h>
 #include <poll.h>
@@ -82,6 +82,26 @@ void all_to_all(Context& context, Worker& worker, long private_before) {
     }
 }
 
+// Data arrives in memory that has never been written, in each way.
+void fill_fresh_memory(Context& context, Worker& worker) {
+    constexpr std::size_t size = 1 << 20;
+    const Rank next = (context.rank() + 1) % context.size();
+    std::vector<std::byte> source(size, std::byte{7});
+    const std::unique_ptr<std::array<std::byte, 3 * size>> fresh{new std::array<std::byte, 3 * size>};
+    const std::span all{*fresh};
+    const Region readable{context, source};
+    const Region writable{context, all.first(size)};
+    const auto keys = context.exchange(std::array{readable.remote(), writable.remote()})[next];
+    auto received = worker.tag_receive({any_source, 0}, all.subspan(size, size));
+    worker.wait(worker.tag_send(next, 0, source));
+    worker.wait(received);
+    worker.wait(worker.get(keys[0], all.last(size)));
+    worker.wait(worker.put(keys[1], source));
+    context.barrier();
+    require(std::ranges::count(all, source[0]) == std::ssize(all));
+    std::puts("verified");
+}
+
 void pass_token(Context& context, Worker& worker, int laps, const std::function<void()>& wait) {
     int arrived = 0;
     worker.on(question, [&](const Message&) { ++arrived; });
@@ -138,6 +158,8 @@ int main(int count, char** words) try {
     Worker worker{context};
     if (arguments.at(0) == "all-to-all") {
         all_to_all(context, worker, private_before);
+    } else if (arguments[0] == "fresh") {
+        fill_fresh_memory(context, worker);
     } else if (arguments[0] == "ring") {
         pass_token(context, worker, 1000, [&] { worker.wait_any(); });
     } else if (arguments[0] == "races") {

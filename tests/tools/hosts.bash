@@ -70,13 +70,31 @@ test_a_job_that_is_killed_at_any_moment_leaves_nothing() {
     is_empty out
 }
 
-test_ranks_in_separate_containers_fall_back_on_the_network_or_say_why_they_cannot() {
+test_ranks_in_separate_containers_share_memory() {
     needs_namespaces
+    local container options
+    for options in '--pid --fork --mount-proc' '--pid --fork' --map-root-user '--map-root-user --pid --fork --mount-proc'; do
+        read -ra container <<<"unshare $options"
+        expect 0 unshare --map-root-user ferry_run -n 3 "${container[@]}" crowd all-to-all
+        expect 0 unshare --map-root-user ferry_run -n 2 "${container[@]}" ferry_perf tag_lat --size 1M --iterations 20 --verify
+        contains out smcuda
+    done
+}
+
+test_neighbours_that_cannot_share_memory_take_the_network_and_say_why() {
     [[ -f $FERRY_BUILD/lib/ferry/mca_btl_ofi.la ]] || skip "ferry was built without ofi"
-    local job=(unshare --map-root-user ferry_run -n 2 unshare --pid --fork --mount-proc crowd all-to-all)
-    expect 1 "${job[@]}"
-    contains err 'the peer is in another container'
-    FERRY_MCA_btl=self,smcuda,ofi expect 0 "${job[@]}"
+    # shellcheck disable=SC2016
+    local job=(ferry_run -n 2 sh -c '[ "$FERRY_RANK" = 0 ] || export FERRY_MCA_btl=^smcuda; exec "$@"' -)
+    expect 0 "${job[@]}" crowd all-to-all
+    expect 0 "${job[@]}" ferry_info --routes
+    contains out ofi
+    contains out 'smcuda: '
+}
+
+test_under_valgrind_received_bytes_are_defined() {
+    command -v valgrind >/dev/null || skip "valgrind is not installed"
+    expect 0 ferry_run -n 2 valgrind -q --error-exitcode=9 crowd fresh
+    contains out verified
 }
 
 test_too_little_memory_is_an_error_with_its_remedy() {

@@ -35,6 +35,11 @@ test_a_job_on_one_node_opens_no_network() {
     contains err 'ofi: not opened, because the whole job is on this node'
 }
 
+test_ranks_in_containers_of_their_own_share_memory() {
+    launch 0 mpirun 2 unshare --map-root-user --pid --fork --mount-proc ferry_perf tag_lat --size 1M --iterations 20 --verify
+    contains out smcuda
+}
+
 test_ferry_joins_a_job_that_has_called_MPI_Init() {
     needs_launcher
     OMPI_CC=gcc mpicc -c -I"$FERRY_SOURCE/framework/include" "$FERRY_SOURCE/tests/programs/after_mpi_init.c"

@@ -234,6 +234,9 @@ typedef void (*ferry_handler)(void* arg, const ferry_message* message);
 /* NULL removes the handler; `arg` must last until then, or until the worker has been destroyed. A message whose handler
  * is not set waits for it, and its sender's later ones wait behind it. */
 FERRY_EXPORT ferry_status ferry_set_handler(ferry_worker* worker, uint32_t id, ferry_handler handler, void* arg);
+/* Removes the handler too. But until the next ferry_set_handler() for the id, its messages do not wait: they fail at
+ * their senders with FERRY_ERR_NO_HANDLER. */
+FERRY_EXPORT ferry_status ferry_refuse_messages(ferry_worker* worker, uint32_t id);
 
 /* Copies the data: FERRY_DONE or FERRY_RETRY. */
 FERRY_EXPORT ferry_status ferry_send(ferry_worker* worker, ferry_peer peer, uint32_t handler, const void* data,

@@ -12,6 +12,7 @@
 
 #include "faults/random/accesses.hpp"
 #include "faults/random/messages.hpp"
+#include "harness/confine.hpp"
 
 using namespace ferry;
 using namespace ferry::test;
@@ -135,8 +136,8 @@ private:
 class Round {
 public:
     Round(std::uint64_t seed, std::size_t steps, bool in_threads)
-        : table_{*new(shared_table_.data()) Table{seed, steps, in_threads ? 2 : most_players}},
-          directories_{*shared_directories_.at<Directories>()},
+        : table_{*new(&*shared_table_) Table{seed, steps, in_threads ? 2 : most_players}},
+          directories_{*shared_directories_},
           in_threads_{in_threads},
           dice_{seed} {
         payload(0, 0);  // made once, and inherited
@@ -187,12 +188,6 @@ public:
     }
 
 private:
-    static kit::Mapping shared(std::size_t size) {
-        const kit::Descriptor file{memfd_create("mix", MFD_CLOEXEC), "cannot make shared memory"};
-        REQUIRE(ftruncate(file.get(), static_cast<off_t>(size)) == 0);
-        return {file.get(), 0, size};
-    }
-
     // ---- In the players' processes ----
 
     void guarded(std::size_t me, const std::function<void()>& function) {
@@ -311,8 +306,8 @@ private:
         return text;
     }
 
-    kit::Mapping shared_table_ = shared(sizeof(Table));
-    kit::Mapping shared_directories_ = shared(sizeof(Directories));
+    Shared<Table> shared_table_;
+    Shared<Directories> shared_directories_;
     Table& table_;
     Directories& directories_;
     bool in_threads_;

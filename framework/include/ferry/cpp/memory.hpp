@@ -130,7 +130,7 @@ private:
 template <std::ranges::contiguous_range Range>
 Region(const Context&, Range&&, const RegionOptions& = {}) -> Region<std::ranges::range_value_t<Range>>;
 
-/// Opens a buffer for one rank's transfer, more cheaply than a Region. The peer must finish before it ends.
+/// Opens a buffer for one rank's transfer, more cheaply than a Region. Its key ends with it.
 template <Plain T = std::byte>
 class Lease {
 public:
@@ -151,7 +151,6 @@ public:
         }
     }
 
-    /// Its size() may exceed the buffer's.
     [[nodiscard]] Remote<T> remote() const { return {lease_.key, lease_.offset}; }
 
 private:

@@ -76,7 +76,15 @@ public:
         set_handler(id, run, std::move(bound));
     }
 
+    /// Messages for the id wait for its next handler.
     void remove_handler(HandlerId id) { set_handler(id, nullptr, nullptr); }
+    /// Until then they fail at their senders instead.
+    void refuse_messages(HandlerId id) {
+        replace([&] {
+            detail::check(ferry_refuse_messages(handle_, number(id)));
+            return std::exchange(state_->handlers.at(number(id)), nullptr);
+        });
+    }
 
     /// Hears of errors that belong to no completion. Without it, wait_until() throws them.
     template <std::invocable<Peer, const Error&> Function>

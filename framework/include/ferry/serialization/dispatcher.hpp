@@ -77,7 +77,7 @@ public:
     /// Gives up what is left.
     void close() {
         const Error reason{FERRY_ERR_CANCELLED, "its Courier was destroyed before it had ended"};
-        ferry_set_handler(worker, number(handler_), nullptr, nullptr);
+        ferry_refuse_messages(worker, number(handler_));
         for (auto& [key, line] : lines_) {
             for (auto& [serial, call] : line.sent) {
                 abandon(call.parcel.archive);
