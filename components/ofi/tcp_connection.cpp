@@ -132,6 +132,8 @@ void TcpConnection::reset() const noexcept {
         if (const Socket held{copy ? copy.get() : socket.descriptor, socket.cookie}; held.is_open()) {
             const sockaddr nobody{AF_UNSPEC, {}};
             static_cast<void>(connect(held.descriptor, &nobody, sizeof nobody));
+            // Only once it is readable does the provider notice; and libfabric 1.17 crashes if it is closed in mid-get.
+            shutdown(held.descriptor, SHUT_RDWR);
         }
     }
 }

@@ -39,9 +39,10 @@ bool concerns(const ferry_btl_key& key, const Registrar& registrar) {
 void check_mapped(void* memory, std::size_t size) {
     const auto start = reinterpret_cast<std::uintptr_t>(memory);
     const std::size_t slack = start % kit::page_size();
-    if (size != 0 &&
-        (memory == nullptr || size > UINTPTR_MAX - start ||
-         (msync(static_cast<std::byte*>(memory) - slack, size + slack, MS_ASYNC) != 0 && errno == ENOMEM))) {
+    const auto has_gap = [&] {
+        return msync(static_cast<std::byte*>(memory) - slack, size + slack, MS_ASYNC) != 0 && errno == ENOMEM;
+    };
+    if (size != 0 && (memory == nullptr || size > UINTPTR_MAX - start || kit::unchecked(has_gap))) {
         throw error(FERRY_ERR_ARGUMENT, "cannot register {} bytes at {}: this process does not have that memory", size,
                     memory);
     }

@@ -125,8 +125,9 @@ TEST_CASE("a transfer with a stopped peer ends at both ends, and touches nothing
 
 TEST_CASE("so does one whose link is cut and comes back", "[.cut]") {
     // Within one host, all addresses are reached over loopback.
-    check_interrupted(
-        [](const Child&, bool cut) { REQUIRE(std::system(cut ? "ip link set lo down" : "ip link set lo up") == 0); });
+    check_interrupted({{"btl_base_peer_timeout", "3"}}, [](const Child&, bool cut) {
+        REQUIRE(std::system(cut ? "ip link set lo down" : "ip link set lo up") == 0);
+    });
 }
 
 TEST_CASE("a peer that stays in a handler beyond the deadline is alive", "[.stopped]") {

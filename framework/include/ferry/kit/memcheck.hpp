@@ -15,4 +15,17 @@ inline void mark_defined([[maybe_unused]] const void* memory, [[maybe_unused]] s
 #endif
 }
 
+/// For a system call that is given whole pages, of which memcheck knows parts to be nobody's.
+template <class Call>
+auto unchecked(Call call) {
+#ifdef VALGRIND_DISABLE_ERROR_REPORTING
+    VALGRIND_DISABLE_ERROR_REPORTING;
+    const auto result = call();
+    VALGRIND_ENABLE_ERROR_REPORTING;
+    return result;
+#else
+    return call();
+#endif
+}
+
 }  // namespace ferry::kit
