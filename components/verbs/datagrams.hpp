@@ -8,7 +8,7 @@ namespace ferry::verbs {
 
 /// What two modules say to each other outside any connection.
 struct Letter {
-    enum class Kind : std::uint32_t { answer, call, ping, hang_up, bye, pause, resume };
+    enum class Kind : std::uint32_t { answer, call, ping, hang_up, bye, pause, resume, abort, broken };
 
     std::uint64_t token;   // the id of the receiving module, which a stray letter lacks
     std::uint64_t serial;  // an answer repeats it
@@ -18,6 +18,8 @@ struct Letter {
     std::uint32_t queue;  // the number of the caller's queue pair, or of the one that answers it; 0 for a refusal
     std::uint32_t from_worker;
     std::uint32_t to_worker;
+    std::uint32_t next_psn = 0;  // of a broken queue pair: all packets before this one were carried out
+    std::uint32_t padding = 0;
 };
 
 /// An unreliable datagram queue pair, for letters.

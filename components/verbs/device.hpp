@@ -41,6 +41,7 @@ public:
     [[nodiscard]] ibv_pd* domain() const { return domain_.get(); }
     [[nodiscard]] std::uint8_t port() const { return port_; }
     [[nodiscard]] const ibv_device_attr& limits() const { return limits_; }
+    [[nodiscard]] bool is_soft_roce() const { return limits_.vendor_id == 0xffffff; }
     [[nodiscard]] const ibv_port_attr& link() const { return link_; }
     [[nodiscard]] std::uint32_t bandwidth() const;
     [[nodiscard]] GidTable gids() const;

@@ -27,6 +27,7 @@ void Endpoint::call() {
     state_ = State::calling;
     ++generation_;
     posted_ = retired_;
+    retired_psn_ = 0;
     queue_.reset();
     queue_ = port_.queues.make_sender(port_.queues.sizes().sends + spare_work);
     port_.switchboard.call(route_.peer, route_.path, port_.worker, peer_worker_, queue_->qp_num);
@@ -48,6 +49,35 @@ void Endpoint::late() {
     if (!reached_ && state_ == State::calling) {
         port_.upcalls.reached(link_, this, FERRY_RETRY);
     }
+}
+
+// Reads go again, and the one whose region has ended is then refused as usual. What else has been carried out must not.
+void Endpoint::broken(std::uint32_t queue, std::uint32_t next_psn) {
+    if (state_ != State::open || queue_->qp_num != queue) {
+        return;
+    }
+    constexpr std::uint32_t psn_mask = (1U << 24U) - 1;
+    std::uint32_t done = (next_psn - retired_psn_) & psn_mask;
+    done = done > psn_mask / 2 ? 0 : done;
+    for (std::uint32_t position = retired_; position != posted_ && packets_of(at(position)) <= done; ++position) {
+        Work& work = at(position);
+        done -= packets_of(work);
+        if (work.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || work.opcode == IBV_WR_ATOMIC_CMP_AND_SWP) {
+            port_.switchboard.hang_up(port_.worker, peer());
+            throw Error{FERRY_ERR_PEER_FAILED, "its queue pair has broken, and the result of an atomic is lost"};
+        }
+        if (work.opcode != IBV_WR_RDMA_READ) {
+            work.opcode = IBV_WR_RDMA_WRITE;
+            work.local.length = 0;
+            work.is_inline = false;
+        }
+    }
+    call();
+}
+
+std::uint32_t Endpoint::packets_of(const Work& work) const {
+    const std::uint32_t mtu_bits = 7 + std::min<std::uint32_t>(port_.device.link().active_mtu, route_.peer.mtu);
+    return work.local.length == 0 ? 1 : ((work.local.length - 1) >> mtu_bits) + 1;
 }
 
 // ---- Posting ----
@@ -255,6 +285,7 @@ ferry_status Endpoint::atomic(const ferry_btl_access& access, const ferry_atomic
 
 void Endpoint::retire(ferry_status status) {
     const Work& work = at(retired_++);
+    retired_psn_ += packets_of(work);
     port_.signalled -= work.signalled ? 1 : 0;
     if (status == FERRY_DONE && work.copy_back_to != nullptr && wanted_) {
         kit::copy(work.copy_back_to, memory_of(work.local), work.local.length);

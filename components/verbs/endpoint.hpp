@@ -39,6 +39,8 @@ public:
     void completed(const ibv_wc& done);
     void answered(std::uint32_t peer_queue);
     void late();
+    /// The other end of the queue pair `queue` has stopped before that packet, and no completion may tell.
+    void broken(std::uint32_t queue, std::uint32_t next_psn);
     /// Stops all work. The upcalls are left to bury().
     void end(std::string reason, bool finished) noexcept;
     void bury();
@@ -75,6 +77,7 @@ private:
     void post_queued() noexcept;
     [[nodiscard]] bool is_broken() const;
     void retire(ferry_status status);
+    [[nodiscard]] std::uint32_t packets_of(const Work& work) const;
     Work& at(std::uint32_t position) { return ring_[position & (ring_.size() - 1)]; }
 
     Port& port_;
@@ -98,6 +101,7 @@ private:
     std::uint32_t posted_ = 0;
     std::uint32_t queued_ = 0;
     std::uint32_t unsignalled_ = 0;
+    std::uint32_t retired_psn_ = 0;  // of the first packet of the oldest work
 
     std::optional<ibv_sge> reserved_buffer_;
     bool reserved_inline_ = false;

@@ -129,7 +129,9 @@ void Port::act_on(const News& news) {
             continue;
         }
         if (news.kind == News::Kind::answered) {
-            attempt(endpoint, [&] { endpoint.answered(news.peer_queue); });
+            attempt(endpoint, [&] { endpoint.answered(news.queue); });
+        } else if (news.kind == News::Kind::broken) {
+            attempt(endpoint, [&] { endpoint.broken(news.queue, news.next_psn); });
         } else if (news.kind == News::Kind::late) {
             endpoint.late();
         } else if (news.kind == News::Kind::paused || news.kind == News::Kind::resumed) {

@@ -13,6 +13,7 @@ using Duration = Switchboard::Clock::duration;
 constexpr Duration first_repeat = 20ms;
 constexpr Duration longest_repeat = 1s;
 constexpr Duration between_route_attempts = 5s;
+constexpr Duration between_reports = 200ms;
 // Time for which this process was stopped does not count against its peers.
 constexpr Duration longest_tick = 500ms;
 
@@ -265,8 +266,12 @@ void Switchboard::read(const Letter& letter) {
         take_answer(*peer, letter);
         return;
     }
-    // Whoever was given up for dead hears no more, and so comes to the same view.
+    if (letter.kind == Kind::abort) {
+        lose(*peer, Peer::State::failed, "it has given up the connection");
+        return;
+    }
     if (peer->state == Peer::State::failed) {
+        send(*peer, letter_of(Kind::abort));
         return;
     }
     Letter answer = letter_of(Kind::answer);
@@ -289,6 +294,9 @@ void Switchboard::read(const Letter& letter) {
             tell(letter.to_worker, {letter.kind == Kind::pause ? News::Kind::paused : News::Kind::resumed,
                                     {letter.from.module, letter.from_worker}});
         }
+    } else if (letter.kind == Kind::broken) {
+        tell(letter.to_worker,
+             {News::Kind::broken, {letter.from.module, letter.from_worker}, letter.queue, letter.next_psn});
     } else if (letter.kind == Kind::bye) {
         for (auto& [module, each] : peers_) {
             if (each.identity.context == letter.from.context) {
@@ -308,7 +316,7 @@ void Switchboard::take_answer(Peer& peer, const Letter& answer) {
     if (const Letter& call = errand->letter; call.kind == Kind::call) {
         tell(call.from_worker, {.kind = answer.queue != 0 ? News::Kind::answered : News::Kind::failed,
                                 .peer = {peer.identity.module, call.to_worker},
-                                .peer_queue = answer.queue,
+                                .queue = answer.queue,
                                 .reason = "it cannot make a queue pair, and has printed why"});
     }
     errands_.erase(errand);
@@ -327,6 +335,7 @@ std::uint32_t Switchboard::answer_call(Peer& peer, const Letter& call) {
             device_.connect(*queue, {call.path.to, call.path.from}, peer.identity, call.queue);
             callers_[queue->qp_num] = {call.from.module, call.from_worker};
             answered.queue = std::move(queue);
+            answered.watched_for = call.queue;
         } catch (const Error& problem) {
             scope_.warn(std::string{"turning away a peer that made contact through verbs: "} + problem.what());
         }
@@ -334,7 +343,30 @@ std::uint32_t Switchboard::answer_call(Peer& peer, const Letter& call) {
     return answered.queue ? answered.queue->qp_num : 0;
 }
 
+// When a region ends in the middle of a read, Soft-RoCE refuses it with the number of the read's first packet. The
+// initiator takes that for a duplicate, and would wait for ever.
+void Switchboard::report_broken(Peer& peer) {
+    for (auto& [workers, answered] : peer.answered) {
+        ibv_qp_attr now{};
+        ibv_qp_init_attr made{};
+        if (answered.queue && answered.watched_for != 0 &&
+            ibv_query_qp(answered.queue.get(), &now, IBV_QP_STATE | IBV_QP_RQ_PSN, &made) == 0 &&
+            now.qp_state == IBV_QPS_ERR) {
+            Letter letter =
+                letter_of(Kind::broken, workers.second, workers.first, std::exchange(answered.watched_for, 0));
+            letter.next_psn = now.rq_psn;
+            write(peer, letter);
+        }
+    }
+}
+
 void Switchboard::keep_time(Duration passed) {
+    if (since_reports_ += passed; since_reports_ >= between_reports && device_.is_soft_roce() && !closing_) {
+        since_reports_ = {};
+        for (auto& [module, peer] : peers_) {
+            report_broken(peer);
+        }
+    }
     for (Errand& errand : errands_) {
         errand.age += errand.next != 0ns ? passed : 0ns;
         if (errand.age >= errand.next && datagrams_.has_room()) {
@@ -358,6 +390,10 @@ void Switchboard::keep_time(Duration passed) {
             lose(peer, Peer::State::failed,
                  "there was no sign of life at " + describe(peer.path.to) + " for " +
                      kit::describe_timeout(peer_timeout_) + peer.reason);
+            // For when it resumes. If this is lost, its next letter gets the same answer.
+            if (peer.route) {
+                send(peer, letter_of(Kind::abort));
+            }
         } else if (std::ranges::count(errands_, &peer, &Errand::peer) == 0) {
             write(peer, letter_of(Kind::ping));
         }

@@ -21,7 +21,7 @@ struct Caller {
 
 /// What the switchboard has to tell a worker.
 struct News {
-    enum class Kind { answered, late, retired, paused, resumed, finished, failed };
+    enum class Kind { answered, late, retired, broken, paused, resumed, finished, failed };
     static constexpr std::uint32_t everyone = UINT32_MAX;
 
     [[nodiscard]] bool concerns(Caller caller) const {
@@ -29,8 +29,9 @@ struct News {
     }
 
     Kind kind;
-    Caller peer;  // the worker may be everyone
-    std::uint32_t peer_queue = 0;
+    Caller peer;              // the worker may be everyone
+    std::uint32_t queue = 0;  // the peer's that answers, or ours whose other end is broken
+    std::uint32_t next_psn = 0;
     Owned<ibv_qp> retired{};  // destroying it could take its messages out of the completion queue
     std::string reason{};
 };
@@ -79,6 +80,7 @@ private:
         std::uint64_t serial = 0;
         Owned<ibv_qp> queue;
         std::uint64_t pause_serial = 0;  // of the latest pause or resume
+        std::uint32_t watched_for = 0;   // the caller's queue pair, until it has been told that this one is broken
     };
 
     struct Peer {
@@ -120,6 +122,7 @@ private:
     void take_answer(Peer& peer, const Letter& answer);
     std::uint32_t answer_call(Peer& peer, const Letter& call);
     void keep_time(Clock::duration passed);
+    void report_broken(Peer& peer);
     void say_goodbye();
 
     kit::Scope scope_;
@@ -133,6 +136,7 @@ private:
     std::map<std::uint32_t, Caller> callers_;
     std::list<Errand> errands_;
     std::uint64_t last_serial_ = 0;
+    Clock::duration since_reports_{};
     std::optional<Clock::time_point> closing_;  // since when
     Datagrams datagrams_;                       // goes before the routes that its letters use
     Identity own_;

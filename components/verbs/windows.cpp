@@ -23,6 +23,7 @@ std::optional<Windows::Window> Windows::bind(ibv_mr& pinned, std::uint64_t addre
     }
     Window window = std::move(spare_.back());
     spare_.pop_back();
+    window.parent = &pinned;
     return window.native && post(window, {&pinned, address, size, access}) ? std::optional{std::move(window)}
                                                                            : std::nullopt;
 }
@@ -30,7 +31,7 @@ std::optional<Windows::Window> Windows::bind(ibv_mr& pinned, std::uint64_t addre
 // Destroying a window takes its key back too, but is slower.
 void Windows::unbind(Window window) noexcept {
     const std::scoped_lock lock{mutex_};
-    if (!broken_ && window.binds < most_binds && post(window, {})) {
+    if (!broken_ && window.binds < most_binds && post(window, {window.parent, 0, 0, 0})) {
         kit::guard([&] { spare_.push_back(std::move(window)); });
     }
 }

@@ -15,6 +15,7 @@ public:
     struct Window {
         Owned<ibv_mw> native;
         unsigned binds = 0;
+        ibv_mr* parent = nullptr;
     };
 
     Windows(const Device& device, const Identity& own) : device_{device}, own_{own} {}

@@ -71,6 +71,9 @@ Child::Child(Action action, const Parameters& parameters) {  // NOLINT(performan
         prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0);
         alarm(120);
         const Outcome outcome = outcome_of([&] { live(its_end.get(), action, parameters); });
+        if (outcome.status != FERRY_DONE) {
+            std::fprintf(stderr, "a child ends: %s\n", outcome.text.c_str());
+        }
         _exit(outcome.status == FERRY_DONE ? 0 : 1);
     }
 }
