@@ -143,6 +143,10 @@ public:
 
     template <class Result>
     Result wait(Pending<Result>& pending, Timeout timeout = forever) {
+        if (pending.ready() && (pending.completion_.status | pending.told_) == FERRY_DONE) {
+            detail::rethrow_parked();
+            return pending.result_.value();
+        }
         if (const ferry_status status = wait_for(pending.completion_, timeout); status < 0) [[unlikely]] {
             pending.told_ = is_of_operation(status) ? status : pending.told_;
             detail::throw_last_error(status);
