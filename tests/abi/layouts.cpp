@@ -36,13 +36,13 @@ void ferry_layout_of_the_wire(base::Service, base::Tag::Kind, emulation::AtomicR
                               emulation::ConnectTable*, protocol::Frame::Destination*) {}
 
 void ferry_layout_of_components(smcuda::Address*, smcuda::Header*, smcuda::Door*, smcuda::RegionEntry*,
-                                smcuda::DeviceEntry*, smcuda::RingHeader*, aries::Packet::Header*, ofi::Header*,
-                                ofi::Verdict*, verbs::Address*, verbs::KeyData*, verbs::Letter*) {}
+                                smcuda::DeviceEntry*, smcuda::Accessor*, smcuda::RingHeader*, aries::Packet::Header*,
+                                ofi::Header*, ofi::Verdict*, verbs::Address*, verbs::KeyData*, verbs::Letter*) {}
 }
 
 static_assert(FERRY_HANDLERS == 256 && FERRY_MAX_MESSAGE == 1 << 20 && FERRY_MAX_ARGUMENTS == 16 &&
               FERRY_MAX_WORKERS == 256 && FERRY_MAX_DIMENSIONS == 16 && FERRY_PLUGIN_ABI_MAJOR == 1);
 static_assert(FERRY_BTL_ACCESS_LOCAL_WRITE == 8 && FERRY_BTL_ACCESS_INTERNAL == 16 && FERRY_BTL_ACCESS_UNPINNED == 32 &&
-              FERRY_BTL_MAX_ADDRESS == 3584 && FERRY_BTL_MIN_SEND_SIZE == 64);
+              FERRY_BTL_ACCESS_LEASE == 64 && FERRY_BTL_MAX_ADDRESS == 3584 && FERRY_BTL_MIN_SEND_SIZE == 64);
 static_assert(base::Tag{0x102, base::Tag::reply, 0xabc, FERRY_ERR_MISUSE}.as_piece().bits() == 0x02abcd02);
 static_assert(base::Tag{1}.framed(0x45).bits() == 0xc5000001);
