@@ -491,6 +491,12 @@ void Endpoint::disconnect() {
     told_end_ = true;
     abort("it has given up the connection");
     sever();
+    // Where no socket could be reset, the provider may still be using their buffers.
+    const Clock::time_point deadline = Clock::now() + port_.commons.peer_timeout;
+    for (pollfd ended{process_.get(), POLLIN, 0};
+         accesses_ != 0 && Clock::now() < deadline && poll(&ended, 1, 1) == 0;) {
+        port_.poll_until([&] { return accesses_ == 0; });
+    }
     abandon_requests(true);
 }
 

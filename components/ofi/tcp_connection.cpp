@@ -131,7 +131,7 @@ void TcpConnection::reset() const noexcept {
         const kit::Descriptor copy{socket.is_open() ? fcntl(socket.descriptor, F_DUPFD_CLOEXEC, 0) : -1};
         if (const Socket held{copy ? copy.get() : socket.descriptor, socket.cookie}; held.is_open()) {
             const sockaddr nobody{AF_UNSPEC, {}};
-            static_cast<void>(connect(held.descriptor, &nobody, sizeof nobody));
+            std::ignore = connect(held.descriptor, &nobody, sizeof nobody);
             // Only once it is readable does the provider notice; and libfabric 1.17 crashes if it is closed in mid-get.
             shutdown(held.descriptor, SHUT_RDWR);
         }

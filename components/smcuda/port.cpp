@@ -106,9 +106,7 @@ int Port::bury(Endpoint& endpoint, const char* reason) {
         poller_.forget(remote.process().descriptor());
     }
     upcalls_.failed(endpoint.retire(), finished ? 1 : 0, reason);
-    if (has_ended) {
-        remote.release_after_end();
-    }
+    remote.release(has_ended);
     return events + 1;
 }
 

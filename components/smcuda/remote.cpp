@@ -23,9 +23,9 @@ void Remote::retain() {
     ++endpoints_;
 }
 
-void Remote::release_after_end() {
+void Remote::release(bool has_ended) {
     const std::scoped_lock lock{mutex_};
-    released_ = --endpoints_ == 0;
+    released_ = --endpoints_ == 0 && has_ended;
     if (released_) {
         process_.stop_watching();
         known_slots_ = 0;

@@ -38,7 +38,7 @@ public:
     /// Counts an endpoint. Throws if the context is known to have ended.
     void retain();
     /// When the last endpoint has seen it end, nothing of it is kept open.
-    void release_after_end();
+    void release(bool has_ended);
 
     /// Adds a ring to its segment.
     [[nodiscard]] Ring claim_ring() const;

@@ -7,8 +7,9 @@ namespace {
 
 using support::error;
 
-// Beyond this, a peer whose message must wait is paused.
+// Beyond the first from all peers, each that has more than the second is paused.
 constexpr std::size_t most_early_bytes = std::size_t{16} << 20U;
+constexpr std::size_t early_bytes_per_peer = std::size_t{64} << 10U;
 constexpr std::chrono::seconds warning_after{10};
 
 std::size_t cost_of(const EarlyMessage& message) { return 128 + message.data.size(); }
@@ -118,7 +119,9 @@ void Inbox::dispatch_to_user(Link& link, Tag tag, Bytes data) {
 
 void Inbox::keep_early(Link& link, Tag tag, Bytes data) {
     with_early_.reserve(with_early_.size() + 1);
-    early_bytes_ += cost_of(link.early.emplace_back(EarlyMessage{tag, {data.begin(), data.end()}}));
+    const std::size_t cost = cost_of(link.early.emplace_back(EarlyMessage{tag, {data.begin(), data.end()}}));
+    early_bytes_ += cost;
+    link.early_bytes += cost;
     if (link.early.size() == 1) {
         early_since_ = with_early_.empty() ? support::coarse_now() : early_since_;
         with_early_.push_back(&link);
@@ -127,9 +130,13 @@ void Inbox::keep_early(Link& link, Tag tag, Bytes data) {
     if (tag.kind() == Tag::reply) {
         link.claims[tag.slot()].replied = true;
     }
-    if (early_bytes_ > most_early_bytes && !link.failure) {
+    if (has_too_many_early(link) && !link.failure) {
         Links::pause(link, true);
     }
+}
+
+bool Inbox::has_too_many_early(const Link& link) const {
+    return early_bytes_ > most_early_bytes && link.early_bytes > early_bytes_per_peer;
 }
 
 int Inbox::deliver_early() noexcept {
@@ -140,12 +147,15 @@ int Inbox::deliver_early() noexcept {
             const EarlyMessage message = std::move(link->early.front());
             link->early.pop_front();
             early_bytes_ -= cost_of(message);
+            link->early_bytes -= cost_of(message);
             if (const ferry_status status = support::guard([&] { handle(*link, message.tag, message.data); });
                 status < 0) {
                 links_.condemn(*link, status);
             }
         }
-        if (link->early.empty() || early_bytes_ <= most_early_bytes) {
+    }
+    for (Link* link : with_early_) {
+        if (!has_too_many_early(*link)) {
             Links::pause(*link, false);
         }
         if (link->early.empty() && link->failure) {

@@ -111,6 +111,7 @@ private:
     void dispatch(Link& link, Tag tag, Bytes data);
     void dispatch_to_user(Link& link, Tag tag, Bytes data);
     void keep_early(Link& link, Tag tag, Bytes data);
+    [[nodiscard]] bool has_too_many_early(const Link& link) const;
     void handle(Link& link, Tag tag, Bytes data);
     void postpone(Link& link, Tag tag, Bytes data);
     void take_answer(Link& link, Tag tag, Bytes data);

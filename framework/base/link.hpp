@@ -150,7 +150,8 @@ struct Link {
     std::span<std::byte> assembly_rest;
 
     std::list<EarlyMessage> early;  // the oldest first
-    bool paused = false;            // its modules deliver nothing, because too many early messages wait
+    std::size_t early_bytes = 0;
+    bool paused = false;  // its modules deliver nothing, because too many early messages wait
 
     const Route* route = nullptr;
     std::list<Lane> other_lanes;

@@ -241,6 +241,10 @@ int Mailbox::progress() {
     if (error_ && error_->status() != FERRY_ERR_PEER_FAILED && error_->status() != FERRY_ERR_BAD_KEY &&
         puts_in_flight_ == 0) [[unlikely]] {
         fail(0, error_->what());
+        // The peer lives, and must not put into the block once that is freed.
+        if (inner_operations().disconnect != nullptr) {
+            inner_operations().disconnect(inner);
+        }
         return events + 1;
     }
     return drains_.empty() ? events : events + finish_drains();

@@ -141,8 +141,8 @@ void Heap::after_fork_in_child() noexcept {
         if (arena.copy_for_child == MAP_FAILED ||
             mremap(arena.copy_for_child, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, arena.mapping.data()) ==
                 MAP_FAILED) {
-            static_cast<void>(mmap(arena.mapping.data(), size, PROT_NONE,
-                                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0));
+            std::ignore = mmap(arena.mapping.data(), size, PROT_NONE,
+                               MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0);
         }
     }
     mutex_.unlock();

@@ -1,7 +1,9 @@
 #include "support/process_wide.hpp"
 
+#include <dlfcn.h>
 #include <pthread.h>
 
+#include <ctime>
 #include <mutex>
 #include <set>
 #include <utility>
@@ -15,6 +17,12 @@ std::mutex process_lock;
 
 // Writers go first, or threads that keep making contexts would hold a fork up for ever.
 pthread_rwlock_t fork_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+
+// A library's constructor that forks has the loader's lock, for which a NoFork may be waiting. So a fork goes ahead in
+// the end.
+constexpr std::time_t longest_fork_delay_s = 5;
+thread_local bool holds_fork_lock = false;
+thread_local bool is_in_no_fork = false;  // as a log callback may be
 
 // Null until one is needed, and again in a child of fork(), which has no reading thread.
 std::weak_ptr<UnmapMonitor>* monitor_in_use = nullptr;
@@ -39,23 +47,37 @@ std::uint64_t next_serial_number() {
     return ++last;
 }
 
-NoFork::NoFork() { pthread_rwlock_rdlock(&fork_lock); }
+NoFork::NoFork() {
+    Dl_info ignored;
+    dladdr(&fork_lock, &ignored);  // waits for a library that is being loaded
+    pthread_rwlock_rdlock(&fork_lock);
+    is_in_no_fork = true;
+}
 
-NoFork::~NoFork() { pthread_rwlock_unlock(&fork_lock); }
+NoFork::~NoFork() {
+    is_in_no_fork = false;
+    pthread_rwlock_unlock(&fork_lock);
+}
 
 void before_fork() {
-    pthread_rwlock_wrlock(&fork_lock);
+    timespec deadline{};
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += longest_fork_delay_s;
+    holds_fork_lock = !is_in_no_fork && pthread_rwlock_timedwrlock(&fork_lock, &deadline) == 0;
     process_lock.lock();
 }
 
 void after_fork_in_parent() {
     process_lock.unlock();
-    pthread_rwlock_unlock(&fork_lock);
+    if (holds_fork_lock) {
+        pthread_rwlock_unlock(&fork_lock);
+    }
 }
 
 void after_fork_in_child() {
     monitor_in_use = nullptr;
     process_lock.unlock();
+    std::construct_at(&start_up_lock());
     fork_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;  // its owner had another thread id
 }
 

@@ -27,7 +27,7 @@ public:
     ~NoFork();
 };
 
-/// The fork handlers for this file's state. The first waits until no NoFork exists.
+/// The fork handlers for this file's state. The first waits until no NoFork exists, for some seconds at most.
 void before_fork();
 void after_fork_in_parent();
 void after_fork_in_child();

@@ -47,6 +47,40 @@ TEST_CASE("messages wait for their handler in order, and their sender is held ba
     CHECK(arrived == in_order);
 }
 
+TEST_CASE("a sender that was held back for another's early messages goes on when those have been handled") {
+    constexpr HandlerId never{11};
+    const std::vector<std::byte> data(100000);
+    Child modest{[&](Worker& worker, Rank parent) {
+        worker.send(parent, never);
+        worker.wait(worker.tag_receive({parent, 1}, {}));
+        for (int count = 0; count < 40; ++count) {
+            worker.send(parent, never, data);
+        }
+        worker.wait(worker.tag_send(parent, 1, {}));
+    }};
+    Child flooder{[&](Worker& worker, Rank parent) {
+        for (int count = 0; count < 168; ++count) {
+            worker.send(parent, late, data);
+        }
+    }};
+    Context context = make_context();
+    Worker worker{context};
+    const auto waits_for = [&](const std::string& part) {
+        await(worker, [&] { return worker.report().find(part) != std::string::npos; });
+    };
+    modest.adopt(context);
+    waits_for("handler 11");
+    flooder.adopt(context);
+    waits_for("for 168 messages");
+    worker.wait(worker.tag_send(modest.rank, 1, {}));
+    static_cast<void>(worker.wait_until([] { return false; }, 100ms));
+
+    worker.on(late, [](const Message&) {});
+    auto last = worker.tag_receive({modest.rank, 1}, {});
+    await(worker, [&] { return last.ready(); });
+    worker.on(never, [](const Message&) {});
+}
+
 TEST_CASE("a peer's end is reported after its last message, even one that waits for its handler") {
     const bool is_killed = GENERATE(false, true);
     Child sender{[&](Worker& worker, Rank parent) {

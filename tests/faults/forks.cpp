@@ -4,6 +4,8 @@
 #include <filesystem>
 #include <thread>
 
+#include <ferry/rma/object.hpp>
+
 #include "faults/family.hpp"
 #include "harness/confine.hpp"
 
@@ -88,6 +90,29 @@ TEST_CASE("a child inherits no lock from a thread that is making or ending a con
             return Region{context, buffer}.remote().size() == 100;
         }));
     }
+}
+
+TEST_CASE("nor the lock of the RMA pool", "[smcuda]") {
+    const Context context = make_context();
+    std::optional block{make_rma_object<int>(context, 1)};
+    const std::jthread churn{[&](const std::stop_token& stop) {
+        while (!stop.stop_requested()) {
+            static_cast<void>(make_rma_object<int>(context, 1).remote());
+        }
+    }};
+    for (int round = 0; round < 30; ++round) {
+        REQUIRE(holds_in_a_child([&] {
+            block.reset();
+            return true;
+        }));
+    }
+}
+
+TEST_CASE("a fork from the log callback of a context's creation goes ahead", "[smcuda]") {
+    bool forked = false;
+    const auto log = [&](LogLevel, std::string_view) { forked = forked || holds_in_a_child([] { return true; }); };
+    const Context context{{.settings = {{"btl", "smcuda"}, {"btl_base_verbose", "on"}}, .log = log}};
+    CHECK(forked);
 }
 
 TEST_CASE("what a child inherits refuses its calls, and its destructors leave the parent's alone") {

@@ -63,7 +63,7 @@ TEST_CASE("registering a mapped file, and reading it from a peer, does not modif
     std::string name = std::filesystem::temp_directory_path() / "ferry-mapped-XXXXXX";
     const kit::Descriptor file{mkstemp(name.data())};
     unlink(name.c_str());
-    REQUIRE(write(file.get(), pattern(size, 1).data(), size) == size);
+    REQUIRE(write(file.get(), pattern(size, 1).data(), size) == ssize_t{size});
     fsync(file.get());
     const std::array<timespec, 2> long_ago{{{1000, 0}, {1000, 0}}};
     REQUIRE(futimens(file.get(), long_ago.data()) == 0);

@@ -87,7 +87,7 @@ void fill_fresh_memory(Context& context, Worker& worker) {
     constexpr std::size_t size = 1 << 20;
     const Rank next = (context.rank() + 1) % context.size();
     std::vector<std::byte> source(size, std::byte{7});
-    const std::unique_ptr<std::array<std::byte, 3 * size>> fresh{new std::array<std::byte, 3 * size>};
+    const auto fresh = std::make_unique_for_overwrite<std::array<std::byte, 3 * size>>();
     const std::span all{*fresh};
     const Region readable{context, source};
     const Region writable{context, all.first(size)};

@@ -58,7 +58,7 @@ public:
         if (size > SIZE_MAX / 4 || alignment > SIZE_MAX / 4) {
             throw OutOfMemory{"cannot allocate " + std::to_string(size) + " bytes: no memory is that large"};
         }
-        const std::scoped_lock lock{mutex_};
+        const std::unique_lock lock = require_lock();
         const Class wanted = class_of(size, alignment);
         const auto known = classes_.find(wanted);
         Slab& slab =
@@ -80,22 +80,22 @@ public:
 
     /// Adds a holder to the block around `memory`; false if that is none of this pool's.
     bool retain(const void* memory) {
-        const std::scoped_lock lock{mutex_};
+        const std::unique_lock lock = require_lock();
         const auto [slab, index] = find(memory);
         return slab != nullptr && ++slab->holders[index] != 0;
     }
 
     /// Takes a holder away. The block ends with its last.
     void release(const void* memory) noexcept {
-        const std::scoped_lock lock{mutex_};
+        std::unique_lock lock = lock_unless_lost();
+        if (!lock) {
+            return;
+        }
         const auto [slab, index] = find(memory);
         if (slab == nullptr || --slab->holders[index] != 0) {
             return;
         }
-        const auto first = slab->own_keys.lower_bound({index, 0, 0, 0});
-        const auto last = slab->own_keys.lower_bound({index + 1, 0, 0, 0});
-        usage_.regions -= static_cast<std::size_t>(std::distance(first, last));
-        slab->own_keys.erase(first, last);
+        end_own_keys(*slab, index, lock);
         // To the front, so that the next block is the one that is still in the cache.
         Slabs& siblings = slab->siblings();
         siblings.open.splice(siblings.open.begin(), slab->free.empty() ? siblings.full : siblings.open, slab->in_class);
@@ -114,7 +114,10 @@ public:
 
     /// 0 unless a block of this pool is there.
     [[nodiscard]] std::size_t holders(const void* memory) {
-        const std::scoped_lock lock{mutex_};
+        const std::unique_lock lock = lock_unless_lost();
+        if (!lock) {
+            return 0;
+        }
         const auto [slab, index] = find(memory);
         return slab != nullptr ? slab->holders[index] : 0;
     }
@@ -123,7 +126,7 @@ public:
     /// refused once that has ended. The first call for a block registers.
     template <Plain T>
     [[nodiscard]] Remote<T> remote(const T* memory, std::uint32_t worker = 0) {
-        const std::scoped_lock lock{mutex_};
+        const std::unique_lock lock = require_lock();
         const auto [slab, index] = require(memory);
         const std::size_t start = index * slab->block_size();
         return {own_key(*slab, index, start, slab->block_size(), worker), slab->offset_of(memory) - start};
@@ -131,7 +134,7 @@ public:
 
     /// The same with a key that reaches only these bytes.
     [[nodiscard]] Remote<> expose(Bytes memory, std::uint32_t worker = 0) {
-        const std::scoped_lock lock{mutex_};
+        const std::unique_lock lock = require_lock();
         const auto [slab, index] = require(memory.data());
         const std::size_t offset = slab->offset_of(memory.data());
         if (memory.size() > (index + 1) * slab->block_size() - offset) {
@@ -142,18 +145,18 @@ public:
 
     /// Slabs with no block in use go back to the heap, the longest idle first, once they exceed this.
     void set_idle_limit(std::size_t bytes) {
-        const std::scoped_lock lock{mutex_};
+        const std::unique_lock lock = require_lock();
         trim_to(idle_limit_ = bytes);
     }
 
     /// Returns them all now.
     void trim() {
-        const std::scoped_lock lock{mutex_};
+        const std::unique_lock lock = require_lock();
         trim_to(0);
     }
 
     [[nodiscard]] Usage usage() {
-        const std::scoped_lock lock{mutex_};
+        const std::unique_lock lock = require_lock();
         return usage_;
     }
 
@@ -207,6 +210,36 @@ private:
     static constexpr std::size_t largest_slab = std::size_t{2} << 20U;  // unless one block is more
 
     explicit Pool(ferry_context* context) : context_{context} {}
+
+    // In a child of fork(), the thread that had the lock does not exist.
+    std::unique_lock<std::mutex> lock_unless_lost() noexcept {
+        std::unique_lock lock{mutex_, std::try_to_lock};
+        if (!lock && getpid() == process_) {
+            lock.lock();
+        }
+        return lock;
+    }
+
+    std::unique_lock<std::mutex> require_lock() {
+        std::unique_lock lock = lock_unless_lost();
+        if (!lock) {
+            throw Error{FERRY_ERR_MISUSE, "this pool was inherited through fork(), and belongs to the parent"};
+        }
+        return lock;
+    }
+
+    // Without the lock, since a region's end may wait for a peer. The block is meanwhile neither held nor free.
+    void end_own_keys(Slab& slab, std::uint32_t index, std::unique_lock<std::mutex>& lock) noexcept {
+        for (auto next = slab.own_keys.lower_bound({index, 0, 0, 0});
+             next != slab.own_keys.end() && next->first[0] == index;
+             next = slab.own_keys.lower_bound({index, 0, 0, 0})) {
+            auto ending = slab.own_keys.extract(next);
+            --usage_.regions;
+            lock.unlock();
+            ending = {};
+            lock.lock();
+        }
+    }
 
     // Four classes to each doubling, so that at most a fifth is wasted, and never more than 2 MiB.
     static Class class_of(std::size_t size, std::size_t alignment) {
@@ -296,7 +329,7 @@ private:
     // The slab's key is registered once, and reads all its blocks, ended or not. So only a Courier uses it, which holds
     // a block until the peer has read it.
     Remote<> in_slab(const std::byte* memory, std::uint32_t worker) {
-        const std::scoped_lock lock{mutex_};
+        const std::unique_lock lock = require_lock();
         Slab& slab = *require(memory).first;
         return {key_of(slab.keys, worker, slab.start.get(), slab.size(), FERRY_ACCESS_READ, worker),
                 slab.offset_of(memory)};
@@ -323,6 +356,7 @@ private:
     }
 
     ferry_context* context_;
+    pid_t process_ = getpid();
     std::mutex mutex_;
     std::map<Class, Slabs> classes_;
     std::map<const void*, Slab> slabs_;
