@@ -77,6 +77,7 @@ TcpConnection::Socket TcpConnection::claim(const std::function<bool(int)>& is_wa
             option_of<int>(socket, SO_TYPE) != SOCK_STREAM) {
             return {};
         }
+        fcntl(socket, F_SETFD, FD_CLOEXEC);  // or a spawned program would hide this process's death
         const std::uint64_t cookie = cookie_of(socket);
         return claimed[static_cast<std::size_t>(socket)].exchange(cookie) != cookie ? Socket{socket, cookie} : Socket{};
     };

@@ -23,6 +23,7 @@ struct ferry_context {
     [[nodiscard]] ferry::base::Directory& directory() const { return *directory_; }
     [[nodiscard]] ferry::api::Leases& leases() const { return *leases_; }
     [[nodiscard]] ferry::memory::Heap& heap() { return heap_; }
+    [[nodiscard]] const std::vector<std::unique_ptr<ferry_worker>>& all_workers() const { return workers_; }
     [[nodiscard]] bool has_lent_workers() const;
 
     /// In a child of fork(), which must neither use nor end it.

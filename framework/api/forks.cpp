@@ -2,17 +2,51 @@
 
 #include <pthread.h>
 
-#include <cstdlib>
-
 #include "api/context.hpp"
+#include "support/mappings.hpp"
 #include "support/process_wide.hpp"
 
 namespace ferry::api {
 namespace {
 
+/// For a fork in a handler or callback. The child has no shared mappings, yet may read its message and return into the
+/// poll. So it gets zeros in place of the rings, and a copy of that message.
+class InterruptedPolls {
+public:
+    void add(const ferry_worker& worker) {
+        if (rings_.empty()) {
+            rings_ = support::mappings_in({0, UINTPTR_MAX});
+            std::erase_if(rings_, [](const support::MappingInfo& mapping) {
+                return !mapping.name.starts_with("/memfd:ferry-") || mapping.name.starts_with("/memfd:ferry-heap");
+            });
+        }
+        const std::span<const std::byte> lent = worker.core.inbox.lent();
+        if (std::ranges::any_of(rings_, [&](const auto& ring) {
+                return ring.range.contains(support::AddressRange::of(lent.data(), lent.size()));
+            })) {
+            messages_.emplace_back(const_cast<std::byte*>(lent.data()), std::vector(lent.begin(), lent.end()));
+        }
+    }
+
+    void restore_in_child() const {
+        for (const support::MappingInfo& ring : rings_) {
+            std::ignore = mmap(reinterpret_cast<void*>(ring.range.start), ring.range.size(), PROT_READ | PROT_WRITE,
+                               MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE | MAP_NORESERVE, -1, 0);
+        }
+        for (const auto& [place, data] : messages_) {
+            std::ranges::copy(data, place);
+        }
+    }
+
+private:
+    std::vector<support::MappingInfo> rings_;
+    std::vector<std::pair<std::byte*, std::vector<std::byte>>> messages_;
+};
+
 struct Watched {
     std::mutex mutex;
     std::vector<ferry_context*> contexts;
+    InterruptedPolls polls;
     bool had_context = false;
     bool child_of_rank = false;
 };
@@ -28,6 +62,11 @@ void before_fork() {
     support::before_fork();
     watched().mutex.lock();
     for (ferry_context* context : watched().contexts) {
+        for (const auto& worker : context->all_workers()) {
+            if (worker->waiter.used_by_this_thread() && worker->core.is_polling()) {
+                support::guard([&] { watched().polls.add(*worker); });
+            }
+        }
         context->heap().before_fork();
     }
 }
@@ -36,15 +75,15 @@ void after_fork_in_parent() {
     for (ferry_context* context : watched().contexts) {
         context->heap().after_fork_in_parent();
     }
+    watched().polls = {};
     watched().mutex.unlock();
     support::after_fork_in_parent();
 }
 
 void after_fork_in_child() {
     Watched& all = watched();
-    // PMIx keeps its parent's connection even after the last context has ended.
-    all.child_of_rank =
-        all.child_of_rank || !all.contexts.empty() || (all.had_context && std::getenv("PMIX_RANK") != nullptr);
+    all.child_of_rank = all.had_context;
+    std::exchange(all.polls, {}).restore_in_child();
     for (ferry_context* context : all.contexts) {
         context->disown();
     }

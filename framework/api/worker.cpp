@@ -61,7 +61,7 @@ ferry_status ferry_worker::take_back() {
         if (result == FERRY_ERR_TIMEOUT) {
             result = support::fail(result,
                                    "a worker ends though a peer has not taken all that it sent, because that peer did "
-                                   "not progress, or post a receive, within btl_base_peer_timeout");
+                                   "not progress, post a receive or set a handler within btl_base_peer_timeout");
             commons_.log.warn(support::last_error());
         }
         const std::string reason = support::last_error();
@@ -91,7 +91,11 @@ void ferry_worker::lock() noexcept {
     }
 }
 
-void ferry_worker::unlock() noexcept { lock_.unlock(); }
+void ferry_worker::unlock() noexcept {
+    if (!inherited_) {
+        lock_.unlock();
+    }
+}
 
 void ferry_worker::follow_reservation() {
     if (many_threads_.load(std::memory_order_relaxed) && holds_for_reservation_ != core.messenger.reserved()) {

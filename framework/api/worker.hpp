@@ -23,7 +23,11 @@ struct ferry_worker {
     [[nodiscard]] bool lent() const { return lent_; }
 
     /// In a child of fork(). It passes for shared, so that the usual call still tests one flag.
-    void disown() { shared_ = inherited_ = true; }
+    void disown() {
+        shared_ = inherited_ = true;
+        waiter.disown();
+        core.inbox.remove_handlers();
+    }
     [[nodiscard]] bool is_shared() const { return shared_; }
     [[nodiscard]] bool is_inherited() const { return __builtin_expect(shared_, 0) != 0 && inherited_; }
 

@@ -248,6 +248,7 @@ void Inbox::handle(Link& link, Tag tag, Bytes data) {
         MessageTallies& received = link.lane.tallies->received;
         (tag.is_piece() ? received.streamed : received.eager).add(message.size);
     }
+    lent_ = data;
     handler.run(handler.arg, &message);
     return FERRY_DONE;
 }

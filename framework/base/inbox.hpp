@@ -73,6 +73,11 @@ public:
     void warn_of_early(support::Duration now);
     [[nodiscard]] bool owes_warning() const { return early_since_.has_value(); }
 
+    /// The data of the latest message that a handler was given. It may be gone.
+    [[nodiscard]] Bytes lent() const { return lent_; }
+    /// In a child of fork(), whose interrupted poll may go on.
+    void remove_handlers() { handlers_ = {}; }
+
     [[nodiscard]] std::uint64_t requests_handled() const { return open_.serial; }
     [[nodiscard]] OpenRequest& open_request() { return open_; }
 
@@ -81,6 +86,7 @@ public:
             link.lane.tallies->received.eager.add(data.size());
             const ferry_message message{data.data(),   data.size(),  link.peer, tag,
                                         FERRY_ONE_WAY, FERRY_MEDIUM, 0,         nullptr};
+            lent_ = data;
             handlers_[tag].run(handlers_[tag].arg, &message);
         } else if (tag == static_cast<std::uint32_t>(Service::eager)) {
             const ServiceHandler& eager = services_[tag - FERRY_HANDLERS];
@@ -119,6 +125,7 @@ private:
     void turn_away(Link& link, Tag tag, ferry_status why);
 
     std::uint32_t direct_below_ = FERRY_HANDLERS;
+    Bytes lent_;
     OpenRequest open_;
     bool closed_ = false;
     bool early_due_ = false;

@@ -70,8 +70,10 @@ template <class Done>
         if (done()) {
             return FERRY_DONE;
         }
-        if (worker_.messenger.reserved()) [[unlikely]] {
-            return support::fail(FERRY_ERR_MISUSE, "a handler returned with a message reserved; commit or abandon it");
+        if (worker_.messenger.reserved() || inherited_) [[unlikely]] {
+            return support::fail(FERRY_ERR_MISUSE, "{}",
+                                 inherited_ ? "this wait was inherited through fork(), and belongs to the parent"
+                                            : "a handler returned with a message reserved; commit or abandon it");
         }
         pace.busy = pace.busy || events != 0;
         pace.polls_left -= 1 + events;

@@ -41,6 +41,9 @@ public:
         return user_.load(std::memory_order_relaxed) == __builtin_thread_pointer();
     }
 
+    /// In a child of fork(): ends the wait in whose handler it was made.
+    void disown() { inherited_ = true; }
+
     [[nodiscard]] int descriptor() const { return poller_.descriptor(); }
     bool arm();
     /// Any thread may call this, without the lock.
@@ -68,6 +71,7 @@ private:
 
     Worker& worker_;
     WorkerLock* lock_ = nullptr;
+    bool inherited_ = false;
     std::atomic<void*> user_{nullptr};
     std::atomic<bool> woken_{false};
     bool crowded_ = false;

@@ -108,42 +108,46 @@ void Heap::release_gaps() {
 
 void Heap::before_fork() noexcept {
     mutex_.lock();
-    for (Arena& arena : arenas_) {
-        arena.copy_for_child = mmap(nullptr, arena.mapping.size(), PROT_READ | PROT_WRITE,
-                                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-        const auto base = reinterpret_cast<Address>(arena.mapping.data());
+    if (blocks_.empty() || pipe2(fork_pipe_.data(), O_CLOEXEC) != 0) {
+        fork_pipe_ = {-1, -1};
+    }
+    std::ranges::transform(fork_pipe_, fork_pipe_.begin(), kit::above_standard_streams);
+}
+
+void Heap::after_fork_in_parent() noexcept {
+    const int of_fork = errno;
+    if (const auto [from_child, to_parent] = fork_pipe_; from_child >= 0) {
+        close(to_parent);
+        for (char nothing = 0; read(from_child, &nothing, 1) < 0 && errno == EINTR;) {
+        }
+        close(from_child);
+    }
+    errno = of_fork;
+    mutex_.unlock();
+}
+
+// If the parent does not wait, the child has no heap: a fault is better than its parent's changing data.
+void Heap::after_fork_in_child() noexcept {
+    const bool copies = fork_pipe_[0] >= 0;
+    for (const Arena& arena : arenas_) {
+        std::byte* const start = arena.mapping.data();
+        if (mmap(start, arena.mapping.size(), copies ? PROT_READ | PROT_WRITE : PROT_NONE,
+                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0) == MAP_FAILED ||
+            !copies) {
+            continue;
+        }
+        const auto base = reinterpret_cast<Address>(start);
         for (auto block = blocks_.lower_bound(base);
-             arena.copy_for_child != MAP_FAILED && block != blocks_.end() && block->first - base < arena.mapping.size();
-             ++block) {
-            // From the file, which is no race with the threads and peers that are writing the block.
+             block != blocks_.end() && block->first - base < arena.mapping.size(); ++block) {
             for (std::size_t done = block->first - base, end = done + block->second; done < end;) {
-                const ssize_t count = pread(file_.get(), static_cast<std::byte*>(arena.copy_for_child) + done,
-                                            end - done, static_cast<off_t>(arena.file_offset + done));
+                const ssize_t count =
+                    pread(file_.get(), start + done, end - done, static_cast<off_t>(arena.file_offset + done));
                 done = count > 0 ? done + static_cast<std::size_t>(count) : end;
             }
         }
     }
-}
-
-void Heap::after_fork_in_parent() noexcept {
-    for (const Arena& arena : arenas_) {
-        if (arena.copy_for_child != MAP_FAILED) {
-            munmap(arena.copy_for_child, arena.mapping.size());
-        }
-    }
-    mutex_.unlock();
-}
-
-// With no room for a copy, the child has no heap: a fault is better than its parent's changing data.
-void Heap::after_fork_in_child() noexcept {
-    for (const Arena& arena : arenas_) {
-        const std::size_t size = arena.mapping.size();
-        if (arena.copy_for_child == MAP_FAILED ||
-            mremap(arena.copy_for_child, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, arena.mapping.data()) ==
-                MAP_FAILED) {
-            std::ignore = mmap(arena.mapping.data(), size, PROT_NONE,
-                               MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0);
-        }
+    if (copies) {
+        std::ranges::for_each(fork_pipe_, close);
     }
     mutex_.unlock();
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <mutex>
 #include <set>
@@ -30,8 +31,8 @@ public:
     /// it begins in the heap but not within a block.
     void locate(const void* memory, std::size_t size, ferry_btl_region& region) const;
 
-    /// These give a child of fork() a private copy of the blocks, at their addresses. The copy is made in the parent,
-    /// which may change them as soon as fork() returns.
+    /// These give a child of fork() a private copy of the blocks, at their addresses. The child makes it, in the place
+    /// of the arenas, while the parent waits: that may change them as soon as fork() returns.
     void before_fork() noexcept;
     void after_fork_in_parent() noexcept;
     void after_fork_in_child() noexcept;
@@ -40,7 +41,6 @@ private:
     struct Arena {
         kit::Mapping mapping;
         std::uint64_t file_offset;
-        void* copy_for_child = MAP_FAILED;
     };
 
     using Address = std::uintptr_t;
@@ -54,6 +54,7 @@ private:
 
     mutable std::mutex mutex_;
     kit::Descriptor file_;
+    std::array<int, 2> fork_pipe_{};  // the child closes it when it has its copy
     std::uint64_t file_end_ = 0;
     std::vector<Arena> arenas_;
     std::map<Address, std::size_t> blocks_;

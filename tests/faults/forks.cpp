@@ -74,6 +74,28 @@ TEST_CASE("a child has the heap as it was, none of the shared files, and a conte
     CHECK(status == 0);
 }
 
+TEST_CASE("a child that is made in a handler reads its message, and returns from a wait that refuses to go on") {
+    Child peer{[](Worker& worker, Rank parent) { worker.send(parent, answer, pattern(1000, 1)); }};
+    Context context = make_context();
+    Worker worker{context};
+    pid_t child = -1;
+    bool intact = false;
+    worker.on(answer, [&](const Message& message) {
+        child = fork();
+        intact = is_pattern(message.data(), 1000, 1);
+    });
+    peer.adopt(context);
+    const Outcome outcome = outcome_of([&] { return worker.wait_until([&] { return child > 0; }, patience); });
+    if (child == 0) {
+        _exit(intact && outcome.status == FERRY_ERR_MISUSE ? 0 : 1);
+    }
+    int status = 0;
+    REQUIRE(waitpid(child, &status, 0) == child);
+    CHECK(status == 0);
+    worker.on(answer, [](const Message&) {});
+    worker.wait(worker.request(peer.rank, echo));
+}
+
 TEST_CASE("a child inherits no lock from a thread that is making or ending a context") {
     const std::jthread churn{[](const std::stop_token& stop) {
         while (!stop.stop_requested()) {
