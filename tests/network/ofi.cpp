@@ -139,6 +139,39 @@ TEST_CASE("a connection that never completes fails the operations that wait for 
     check_fails([&] { return worker.wait(receive, patience); }, FERRY_ERR_PEER_FAILED);
 }
 
+TEST_CASE("a neighbour has failed when its connection is lost, though its process lives", "[tcp]") {
+    Child peer;
+    Context context = make_context({{"btl_base_peer_timeout", "0.5"}});
+    Worker worker{context};
+    worker.on_error([](Peer, const Error&) {});
+    check_echo(worker, peer.adopt(context));
+    auto receive = worker.tag_receive({peer.rank, 1}, {});
+    peer.stop();  // so that no new connection completes
+    for (int socket = 0; socket < 256; ++socket) {
+        sockaddr_in other{};
+        if (socklen_t size = sizeof other;
+            getpeername(socket, reinterpret_cast<sockaddr*>(&other), &size) == 0 && other.sin_family == AF_INET) {
+            shutdown(socket, SHUT_RDWR);
+        }
+    }
+    check_fails([&] { return worker.wait(receive, patience / 10); }, FERRY_ERR_PEER_FAILED);
+}
+
+TEST_CASE("a send whose source cannot be read fails the receive that it has matched", "[tcp]") {
+    Child sender{[](Worker& worker, Rank parent) {
+        worker.on_error([](Peer, const Error&) {});
+        const kit::Mapping source{-1, 0, window_size};
+        mprotect(source.data() + window_size / 2, kit::page_size(), PROT_NONE);
+        outcome_of([&] { worker.wait(worker.tag_send(parent, 1, Bytes{source.data(), window_size})); });
+    }};
+    Context context = make_context();
+    Worker worker{context};
+    worker.on_error([](Peer, const Error&) {});
+    std::vector<std::byte> buffer(window_size);
+    auto receive = worker.tag_receive({sender.adopt(context), 1}, buffer);
+    check_fails([&] { return worker.wait(receive, patience / 3); }, FERRY_ERR_PEER_FAILED);
+}
+
 TEST_CASE("an address that leads to another job's process fails, and that process notices nothing", "[tcp]") {
     Child meant;
     Child foreign{[](Worker& worker, Rank) { worker.on_error([](Peer, const Error&) { raise(SIGKILL); }); }};
