@@ -83,8 +83,10 @@ TEST_CASE("puts and gets take the path that the capabilities call for") {
             const Counter carried = job.carried(name, job.protocol(operation, kind));
             CHECK(carried.count == 2);
             CHECK(carried.bytes == large + 16);
-            // A large one is moved by the target's native operation in the other direction.
-            const std::uint64_t staged_if_emulated = job.is_native(reverse, kind) ? 16 : large + 16;
+            // A large one is moved by the target's native operation in the other direction, and staged if that is a
+            // NIC's.
+            const bool by_processor = job.component == "self" || job.component == "smcuda";
+            const std::uint64_t staged_if_emulated = job.is_native(reverse, kind) && by_processor ? 16 : large + 16;
             CHECK(carried.staged_bytes == (job.is_native(operation, kind) ? 0 : staged_if_emulated));
 
             const Route route = job.context.route(job.next, operation, kind);
