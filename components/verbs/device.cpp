@@ -31,12 +31,15 @@ ibv_gid gid_of(const kit::Ip& address) {
 void never_block(int descriptor) { fcntl(descriptor, F_SETFL, fcntl(descriptor, F_GETFL) | O_NONBLOCK); }
 
 // A provider maps its queues from the device's file, and so a child would keep them alive after its parent's death.
-void unmap_queues_in_child() {
+// It gets zeros instead, since it may return into a poll.
+void replace_queues_in_child() {
     std::ifstream maps{"/proc/self/maps"};
     for (std::string line; std::getline(maps, line);) {
         if (line.find(" /dev/infiniband/uverbs") != std::string::npos) {
             const std::uintptr_t start = std::stoull(line, nullptr, 16);
-            munmap(reinterpret_cast<void*>(start), std::stoull(line.substr(line.find('-') + 1), nullptr, 16) - start);
+            const std::uintptr_t end = std::stoull(line.substr(line.find('-') + 1), nullptr, 16);
+            std::ignore = mmap(reinterpret_cast<void*>(start), end - start, PROT_READ | PROT_WRITE,
+                               MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
         }
     }
 }
@@ -88,7 +91,7 @@ Device::Device(ibv_device& device, std::uint8_t port, const kit::Scope& scope)
     if (!context_) {
         kit::throw_errno("cannot open " + name_);
     }
-    [[maybe_unused]] static const int installed = pthread_atfork(nullptr, nullptr, unmap_queues_in_child);
+    [[maybe_unused]] static const int installed = pthread_atfork(nullptr, nullptr, replace_queues_in_child);
     kit::set_own_descriptor(context_->cmd_fd, true);
     kit::set_own_descriptor(context_->async_fd, true);
     if (const int code = ibv_query_device(context(), &limits_); code != 0) {
