@@ -11,12 +11,6 @@
 using namespace ferry;
 using support::error;
 
-namespace {
-
-constexpr ferry_bootstrap job_of_one{sizeof job_of_one, 0, 1, 0, nullptr, nullptr, 1, 0};
-
-}  // namespace
-
 ferry_context::Owned ferry_context::create(const ferry_context_options& options, const mca::Inputs& inputs) {
     Owned context{new ferry_context{options}};
     context->start(options, inputs);
@@ -31,8 +25,8 @@ void ferry_context::Destroy::operator()(ferry_context* context) const {
 ferry_context::ferry_context(const ferry_context_options& options) : log_{options.log, options.log_arg} {
     const support::NoFork no_fork;
     kit::close_descriptors_in_children();
-    bootstrap_ =
-        bootstrap::join_job(options.bootstrap == nullptr && api::is_child_of_rank() ? &job_of_one : options.bootstrap);
+    bootstrap_ = bootstrap::join_job(options.bootstrap == nullptr && api::is_child_of_rank() ? &bootstrap::job_of_one
+                                                                                             : options.bootstrap);
     if (job().size > 1) {
         log_.set_rank(job().rank);
     }

@@ -114,7 +114,7 @@ std::unique_ptr<Bootstrap> join_job(const ferry_bootstrap* embedder) {
         return launched;
     }
     refuse_launch_without_launcher();
-    return std::make_unique<Embedded>(ferry_bootstrap{sizeof(ferry_bootstrap), 0, 1, 0, nullptr, nullptr, 1, 0});
+    return std::make_unique<Embedded>(job_of_one);
 }
 
 std::vector<std::string> gather_texts(Bootstrap& bootstrap, const std::string& mine, const Idle& idle) {

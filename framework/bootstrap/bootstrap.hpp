@@ -46,6 +46,8 @@ private:
     Job job_;
 };
 
+inline constexpr ferry_bootstrap job_of_one{sizeof(ferry_bootstrap), 0, 1, 0, nullptr, nullptr, 1, 0};
+
 /// The embedder's, if given; else that of ferry_run or of a PMIx launcher; else a job of one, unless the
 /// environment shows a launch of several tasks.
 std::unique_ptr<Bootstrap> join_job(const ferry_bootstrap* embedder);
