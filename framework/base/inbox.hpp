@@ -29,7 +29,7 @@ public:
 
     void set_handler(std::uint32_t id, ferry_handler handler, void* arg) {
         handlers_.at(id) = {handler, arg};
-        refused_[id] = closed_;
+        refused_.reset(id);
         review_early();
     }
     void refuse(std::uint32_t id) {
@@ -50,7 +50,6 @@ public:
     /// For the end of a worker: from now on a message that finds no handler is refused.
     void close() {
         closed_ = true;
-        refused_.set();
         review_early();
     }
     /// For its next owner.
@@ -109,7 +108,7 @@ private:
         }
     }
     [[nodiscard]] bool lacks_handler(Tag tag) const {
-        return handlers_[tag.handler()].run == nullptr && !refused_[tag.handler()];
+        return handlers_[tag.handler()].run == nullptr && !refused_[tag.handler()] && !closed_;
     }
 
     void deliver_other(Link& link, Tag tag, Bytes data) noexcept;
