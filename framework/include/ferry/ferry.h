@@ -165,7 +165,8 @@ FERRY_EXPORT ferry_status ferry_worker_create(ferry_context* context, uint32_t f
 /* Progresses, and no other thread may be using the worker. It is gone after any answer but FERRY_ERR_MISUSE. It cancels
  * the unmatched receives, drops the tagged messages that nobody received, and refuses those that wait for a handler.
  * Then flushes and waits for the tagged sends, for at most btl_base_peer_timeout, and cancels what is left and the
- * unanswered requests. Only a neighbour that is stopped in mid-copy holds it up longer. */
+ * unanswered requests. Only an access that cannot be stopped holds it up longer; see ferry_btl(7), ferry_networks(7).
+ */
 FERRY_EXPORT ferry_status ferry_worker_destroy(ferry_worker* worker);
 FERRY_EXPORT uint32_t ferry_worker_index(const ferry_worker* worker);
 
