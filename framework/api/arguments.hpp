@@ -3,7 +3,7 @@
 
 #include <ferry/ferry.h>
 
-#include "support/packing.hpp"
+#include "support/error.hpp"
 
 namespace ferry::api {
 
@@ -29,32 +29,21 @@ T& required(T* pointer, const char* name) {
     return *pointer;
 }
 
+/// Throws unless a struct has the size that it has in this release's headers.
 template <class T>
-std::size_t size_of_struct(const T& given, const char* name) {
-    if (given.struct_size <= sizeof given.struct_size) {
-        throw support::error(FERRY_ERR_ARGUMENT, "set {}->struct_size to the size of the struct", name);
+T& sized(T* given, const char* name) {
+    if (required(given, name).struct_size != sizeof(T)) [[unlikely]] {
+        throw support::error(FERRY_ERR_ARGUMENT,
+                             "set {}->struct_size to the size of the struct, and build against this release's headers",
+                             name);
     }
-    return given.struct_size;
+    return *given;
 }
 
-/// A size-prefixed struct in this version's shape; all zeros for NULL.
+/// All zeros for NULL.
 template <class T>
 T optional_struct(const T* given, const char* name) {
-    if (given == nullptr) {
-        return {};
-    }
-    const std::string_view bytes{reinterpret_cast<const char*>(given), size_of_struct(*given, name)};
-    if (bytes.find_first_not_of('\0', sizeof(T)) != std::string_view::npos) {
-        throw support::error(FERRY_ERR_UNSUPPORTED, "'{}' sets a field that this release of ferry does not know", name);
-    }
-    return support::widen(given, bytes.size());
-}
-
-/// Fills as much of the caller's size-prefixed struct as both know.
-template <class T>
-void hand_over(T found, T* wanted, const char* name) {
-    found.struct_size = std::min(sizeof found, size_of_struct(required(wanted, name), name));
-    std::memcpy(wanted, &found, found.struct_size);
+    return given != nullptr ? sized(given, name) : T{};
 }
 
 }  // namespace ferry::api

@@ -1,5 +1,7 @@
 #include "api/context.hpp"
 
+#include <fmt/ranges.h>
+
 #include "emulation/mailboxes.hpp"
 #include "memory/atomic_claims.hpp"
 #include "support/at_exit.hpp"
@@ -121,7 +123,7 @@ void ferry_context::set_up(const ferry_context_options& options, const mca::Inpu
             reasons += "\n  " + absence.component + ": " + absence.reason;
         }
         throw error(FERRY_ERR_CONFIGURATION, "no component in {} can be used{}",
-                    support::join(plugins_->repository().folders(), ":"),
+                    fmt::join(plugins_->repository().folders(), ":"),
                     reasons.empty() ? "; there are none" : ":" + reasons);
     }
     // Before mailboxes wrap a module's handle, since regions go to the module itself.
@@ -186,7 +188,7 @@ void ferry_context::publish_address(std::uint64_t id) {
 
 // Returns whether any rank has left a network closed.
 bool ferry_context::meet_peers(const std::optional<Error>& own_failure) {
-    const std::uint64_t own_warnings = support::digest(support::join(log_.held_warnings(), "\n"));
+    const std::uint64_t own_warnings = support::digest(fmt::to_string(fmt::join(log_.held_warnings(), "\n")));
     support::Packer mine;
     mine.value(own_warnings);
     mine.value(static_cast<std::uint8_t>(modules_.left_network_closed()));

@@ -168,7 +168,7 @@ uint64_t ferry_key_length(const ferry_key* key) { return key != nullptr ? memory
 ferry_status ferry_route_query(ferry_context* context, uint32_t rank, uint32_t operation, uint32_t memory_kind,
                                ferry_route* route) {
     return guard(
-        [&] { api::hand_over(own(context).describe_route(rank, operation, memory_kind, nullptr), route, "route"); });
+        [&] { api::sized(route, "route") = own(context).describe_route(rank, operation, memory_kind, nullptr); });
 }
 
 ferry_status ferry_key_route_query(ferry_context* context, const ferry_key* key, uint32_t operation,
@@ -176,7 +176,7 @@ ferry_status ferry_key_route_query(ferry_context* context, const ferry_key* key,
     return guard([&] {
         const ferry_btl_key& opened = memory::open_key(required(key, "key"));
         const std::uint32_t rank = own(context).directory().rank_of(opened);
-        api::hand_over(context->describe_route(rank, operation, opened.memory_kind, &opened), route, "route");
+        api::sized(route, "route") = context->describe_route(rank, operation, opened.memory_kind, &opened);
     });
 }
 

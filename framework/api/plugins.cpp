@@ -3,14 +3,12 @@
 #include <algorithm>
 
 #include "api/host_services.hpp"
-#include "support/packing.hpp"
 
 namespace ferry::api {
 namespace {
 
 ferry_accelerator_operations accelerator_operations(const mca::Plugin& plugin) {
-    const auto* table = static_cast<const ferry_accelerator_operations*>(plugin.table.operations);
-    return support::widen(table, table->struct_size);
+    return *static_cast<const ferry_accelerator_operations*>(plugin.table.operations);
 }
 
 void validate_accelerator(const mca::Plugin& plugin) {

@@ -6,17 +6,6 @@ using namespace ferry::api;
 
 namespace {
 
-// The first version of the struct is the smallest, so a later one needs widening here.
-const ferry_am& checked(const ferry_am* am) {
-    if (required(am, "am").struct_size != sizeof(ferry_am)) [[unlikely]] {
-        if (am->struct_size < sizeof(ferry_am)) {
-            throw Error{FERRY_ERR_ARGUMENT, "set am->struct_size to the size of the struct"};
-        }
-        optional_struct(am, "am");
-    }
-    return *am;
-}
-
 protocol::Segments list_of(const ferry_segment* segments, std::size_t count) {
     return {count != 0 ? &required(segments, "segments") : nullptr, count};
 }
@@ -24,23 +13,23 @@ protocol::Segments list_of(const ferry_segment* segments, std::size_t count) {
 }  // namespace
 
 ferry_status ferry_am_send(ferry_worker* worker, const ferry_am* am, ferry_completion* completion) {
-    return call(worker, [=] { return worker->protocols.active.send(checked(am), completion); });
+    return call(worker, [=] { return worker->protocols.active.send(sized(am, "am"), completion); });
 }
 
 ferry_status ferry_am_prepare(ferry_worker* worker, const ferry_am* am, size_t least, size_t most, void** buffer,
                               size_t* size) {
     return call_with_reservation(worker, [=] {
-        return worker->protocols.active.prepare(checked(am), least, most, required(buffer, "buffer"),
+        return worker->protocols.active.prepare(sized(am, "am"), least, most, required(buffer, "buffer"),
                                                 required(size, "size"));
     });
 }
 
 ferry_status ferry_am_commit(ferry_worker* worker, const ferry_am* am, ferry_completion* completion) {
-    return call_with_reservation(worker, [=] { return worker->protocols.active.commit(checked(am), completion); });
+    return call_with_reservation(worker, [=] { return worker->protocols.active.commit(sized(am, "am"), completion); });
 }
 
 ferry_status ferry_am_query(ferry_worker* worker, ferry_peer peer, ferry_am_limits* limits) {
-    return call(worker, [=] { hand_over(worker->protocols.active.limits(peer), limits, "limits"); });
+    return call(worker, [=] { sized(limits, "limits") = worker->protocols.active.limits(peer); });
 }
 
 [[gnu::flatten]] ferry_status ferry_tag_send(ferry_worker* worker, ferry_peer peer, uint64_t tag, const void* data,

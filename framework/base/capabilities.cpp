@@ -5,7 +5,6 @@
 #include <bit>
 
 #include "support/error.hpp"
-#include "support/packing.hpp"
 
 namespace ferry::base {
 namespace {
@@ -89,14 +88,10 @@ const mca::PluginKind& btl_kind() {
 }
 
 ferry_btl_operations operations_of(const mca::Plugin& plugin) {
-    const auto* table = static_cast<const ferry_btl_operations*>(plugin.table.operations);
-    return support::widen(table, table->struct_size);
+    return *static_cast<const ferry_btl_operations*>(plugin.table.operations);
 }
 
-Capabilities capabilities_of(const mca::Plugin& plugin) {
-    const Capabilities* const declared = operations_of(plugin).capabilities;
-    return support::widen(declared, declared->struct_size);
-}
+Capabilities capabilities_of(const mca::Plugin& plugin) { return *operations_of(plugin).capabilities; }
 
 void check_promises(const ferry_btl_operations& operations, const Capabilities& capabilities) {
     const auto promise = [&](ferry_btl_flag flag, bool kept, const char* functions) {
@@ -105,8 +100,8 @@ void check_promises(const ferry_btl_operations& operations, const Capabilities& 
                         functions);
         }
     };
-    promise(FERRY_BTL_SEND, operations.send && operations.reserve && operations.commit,
-            "one of the functions send, reserve and commit");
+    promise(FERRY_BTL_SEND, operations.send && operations.sendv && operations.reserve && operations.commit,
+            "one of the functions send, sendv, reserve and commit");
     promise(FERRY_BTL_PUT, operations.put != nullptr, "the function put");
     promise(FERRY_BTL_GET, operations.get != nullptr, "the function get");
     promise(FERRY_BTL_ATOMICS, operations.atomic != nullptr, "the function atomic");

@@ -4,6 +4,8 @@
 #include <bit>
 #include <cstring>
 
+#include <fmt/ranges.h>
+
 #include "base/checksum.hpp"
 #include "support/error.hpp"
 #include "support/text.hpp"
@@ -170,13 +172,13 @@ const Route& Directory::route(std::uint32_t rank) {
     for (const Absence& absence : modules_.absences()) {
         verdicts.push_back(fmt::format("{}: {}", absence.component, absence.reason));
     }
-    const std::string listed = support::join(verdicts, "\n  ");
+    const std::string listed = fmt::to_string(fmt::join(verdicts, "\n  "));
     if (chosen.empty()) {
         throw error(FERRY_ERR_UNREACHABLE, "no component reaches rank {} on {} from rank {} on {}:\n  {}", rank,
                     peer.host, own_.rank, own_.host, listed);
     }
 
-    const std::string explanation = support::join(verdicts, "\n");
+    const std::string explanation = fmt::to_string(fmt::join(verdicts, "\n"));
     const auto known = std::ranges::find(explanations_, explanation);
     target.route = std::make_unique<Route>(
         Route{rank,
@@ -244,7 +246,7 @@ std::vector<const Contact*> Directory::pair_up(Process& process, const Address& 
     }
     if (pairs.empty()) {
         reasons.erase(std::ranges::unique(reasons).begin(), reasons.end());
-        throw Error{FERRY_ERR_UNREACHABLE, support::join(reasons, "; ")};
+        throw Error{FERRY_ERR_UNREACHABLE, fmt::to_string(fmt::join(reasons, "; "))};
     }
     std::ranges::sort(pairs, {}, [](const Contact* contact) {
         return std::tuple{contact->plan->capabilities.latency, contact->module->index, contact->peer_module};

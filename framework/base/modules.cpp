@@ -4,9 +4,10 @@
 #include <numeric>
 #include <utility>
 
+#include <fmt/ranges.h>
+
 #include "base/devices.hpp"
 #include "support/error.hpp"
-#include "support/packing.hpp"
 #include "support/random.hpp"
 #include "support/text.hpp"
 
@@ -33,11 +34,8 @@ void add_module(const ferry_btl_setup* setup, void* handle, const char* device, 
         opening.opened->reserve(opening.opened->size() + 1);
         Module& module = *opening.opened->emplace_back(
             std::make_unique<Module>(plugin.owner.component, device != nullptr ? device : "", operations, handle));
-        // A copy of ferry's own struct has ferry's size in it, which may exceed the one that the component knows.
-        const std::size_t known = std::min(claimed->struct_size, operations.capabilities->struct_size);
-        module.capabilities = shared_by(support::widen(claimed, known), allowed);
+        module.capabilities = shared_by(*claimed, allowed);
         module.tuning = opening.component->tuning;
-        module.capabilities.struct_size = sizeof(Capabilities);
         module.capabilities.flags &= allowed.flags;
         module.capabilities.orderings &= allowed.orderings;
     });
@@ -134,7 +132,8 @@ void Modules::try_open(const Component& component, const Needs& needs) {
             adopt(std::move(module));
         }
         if (!passed_over.empty()) {
-            add_absence({name, "btl_base_rails leaves out the farther devices " + support::join(passed_over, ", ")});
+            add_absence(
+                {name, fmt::format("btl_base_rails leaves out the farther devices {}", fmt::join(passed_over, ", "))});
         }
     } catch (const Error& problem) {
         add_absence({name, problem.what()});

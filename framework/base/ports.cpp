@@ -19,6 +19,9 @@ Ports::Ports(const Modules& modules, Worker& worker, std::uint32_t index, const 
             close();
             throw support::error(status, "cannot open {} for worker {}: {}", module->name(), index, reason);
         }
+        if (module->operations.activity != nullptr) {
+            port.activity = module->operations.activity(port.handle);
+        }
     }
 }
 

@@ -9,6 +9,8 @@ namespace ferry::base {
 
 class Worker;
 
+inline constexpr std::uint32_t always_active = 1;
+
 /// A module's share of one worker.
 struct Port {
     void* handle = nullptr;
@@ -17,6 +19,7 @@ struct Port {
     Worker* worker = nullptr;
     ferry_btl_upcalls upcalls{};
     Tallies tallies{};
+    const std::uint32_t* activity = &always_active;
 };
 
 /// A worker's ports, one for each module and in their order.
@@ -31,10 +34,11 @@ public:
     [[nodiscard]] std::span<Port> all() { return ports_; }
     [[nodiscard]] std::span<const Port> all() const { return ports_; }
 
-    [[gnu::always_inline]] int progress() {
+    [[gnu::always_inline]] int progress(bool inactive_too) {
         int events = 0;
         for (const Port& port : ports_) {
-            events += port.progress(port.handle);
+            events +=
+                inactive_too || __atomic_load_n(port.activity, __ATOMIC_RELAXED) != 0 ? port.progress(port.handle) : 0;
         }
         return events;
     }

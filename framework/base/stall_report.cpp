@@ -1,5 +1,7 @@
 #include "base/stall_report.hpp"
 
+#include <fmt/ranges.h>
+
 #include "base/worker.hpp"
 #include "support/text.hpp"
 
@@ -41,7 +43,7 @@ std::vector<std::string> awaited_from(Worker& worker, Link& link) {
 }
 
 std::string verdict(const std::vector<std::string>& awaited) {
-    return awaited.empty() ? "nothing is pending" : "waits for " + support::join(awaited, "; ");
+    return awaited.empty() ? "nothing is pending" : fmt::format("waits for {}", fmt::join(awaited, "; "));
 }
 
 }  // namespace

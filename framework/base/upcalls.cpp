@@ -30,6 +30,9 @@ ferry_btl_upcalls Worker::upcalls(bool checksums) {
     if (checksums) {
         table.deliver = deliver_checked;
     }
+    static std::array<std::array<ferry_btl_handler, FERRY_BTL_HANDLERS>, 2> handlers;
+    handlers.at(checksums ? 1 : 0).fill(table.deliver);
+    table.handlers = handlers.at(checksums ? 1 : 0).data();
     table.completed = [](void* token, ferry_status status) {
         auto& next = *static_cast<Continuation*>(token);
         next.resume(next, status);

@@ -46,7 +46,7 @@ public:
     [[gnu::always_inline]] int poll() noexcept {
         polling_ = true;
         int events = reporter.postponed_bytes() != 0 && !reporter.postponing() ? reporter.run_postponed() : 0;
-        events += ports.progress();
+        events += ports.progress(polls_until_check_ == 1);
         if (--polls_until_check_ == 0) [[unlikely]] {
             events += check();
         }

@@ -105,7 +105,7 @@ Idle do_nothing() {
 
 std::unique_ptr<Bootstrap> join_job(const ferry_bootstrap* embedder) {
     if (embedder != nullptr) {
-        return std::make_unique<Embedded>(support::widen(embedder, embedder->struct_size));
+        return std::make_unique<Embedded>(*embedder);
     }
     if (auto launched = join_ferry_run()) {
         return launched;

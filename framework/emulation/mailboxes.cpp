@@ -215,6 +215,7 @@ void wrap_port(ferry_btl_operations& table) {
         return guard([&] { *endpoint = &as<MailboxPort>(port).connect(as<MailboxRemote>(remote), worker, link); });
     };
     table.progress = [](void* port) { return as<MailboxPort>(port).progress(); };
+    table.activity = nullptr;  // a put into a mailbox is no activity that the module sees
     table.check = [](void* port) { return as<MailboxPort>(port).check(); };
     if (table.arm != nullptr) {
         table.descriptor = [](void* port) { return as<MailboxPort>(port).descriptor(); };

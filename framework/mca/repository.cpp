@@ -7,8 +7,9 @@
 #include <map>
 #include <set>
 
+#include <fmt/ranges.h>
+
 #include "support/error.hpp"
-#include "support/packing.hpp"
 #include "support/text.hpp"
 
 namespace ferry::mca {
@@ -36,11 +37,11 @@ void read_table(Plugin& plugin, const ferry_plugin* table) {
         throw error(FERRY_ERR_CONFIGURATION, "it declined ferry's plugin ABI {}.{}", int{FERRY_PLUGIN_ABI_MAJOR},
                     int{FERRY_PLUGIN_ABI_MINOR});
     }
-    if (table->abi_major != FERRY_PLUGIN_ABI_MAJOR) {
+    if (table->abi_major != FERRY_PLUGIN_ABI_MAJOR || table->abi_minor != FERRY_PLUGIN_ABI_MINOR) {
         throw error(FERRY_ERR_CONFIGURATION, "it was built for plugin ABI {}.{}, but this ferry has {}.{}; rebuild it",
                     table->abi_major, table->abi_minor, int{FERRY_PLUGIN_ABI_MAJOR}, int{FERRY_PLUGIN_ABI_MINOR});
     }
-    const ferry_plugin& own = plugin.table = support::widen(table, table->struct_size);
+    const ferry_plugin& own = plugin.table = *table;
     if (own.kind == nullptr || own.name == nullptr || own.version == nullptr || own.description == nullptr ||
         own.operations == nullptr || (own.parameters == nullptr && own.parameter_count != 0)) {
         throw error(FERRY_ERR_CONFIGURATION, "its table is incomplete");
@@ -48,10 +49,7 @@ void read_table(Plugin& plugin, const ferry_plugin* table) {
     if (plugin.owner != Owner{own.kind, own.name}) {
         throw error(FERRY_ERR_CONFIGURATION, "it calls itself {} {}, unlike its file", own.kind, own.name);
     }
-    for (std::size_t index = 0; index < own.parameter_count; ++index) {
-        const auto* row = reinterpret_cast<const char*>(own.parameters) + index * own.parameter_size;
-        plugin.parameters.push_back(support::widen(reinterpret_cast<const ferry_parameter*>(row), own.parameter_size));
-    }
+    plugin.parameters.assign(own.parameters, own.parameters + own.parameter_count);
     Registry::validate(plugin.parameters);
 }
 
@@ -148,9 +146,9 @@ void Repository::check_list(const std::string& kind, const Selection& selection)
         if (std::ranges::count(installed, name) != 0) {
             continue;
         }
-        const std::string complaint =
-            fmt::format("{} names '{}', but no such component is in {}; there are: {}", selection.describe(), name,
-                        support::join(folders_, ":"), installed.empty() ? "none" : support::join(installed, ", "));
+        const std::string complaint = fmt::format(
+            "{} names '{}', but no such component is in {}; there are: {}", selection.describe(), name,
+            fmt::join(folders_, ":"), installed.empty() ? "none" : fmt::to_string(fmt::join(installed, ", ")));
         // One file may serve many installations, so excluding what is absent is no mistake.
         if (!selection.excluding()) {
             throw Error{FERRY_ERR_CONFIGURATION, complaint};
@@ -175,7 +173,7 @@ void Repository::check_unknown_names() const {
     }
     const std::vector<std::string> complaints = registry_.unknown_names(excused);
     if (!complaints.empty() && registry_.at("mca_base_strict").value.integer != 0) {
-        throw Error{FERRY_ERR_CONFIGURATION, support::join(complaints, "\n")};
+        throw Error{FERRY_ERR_CONFIGURATION, fmt::to_string(fmt::join(complaints, "\n"))};
     }
     for (const std::string& complaint : complaints) {
         log_.warn(complaint);

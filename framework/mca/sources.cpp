@@ -7,6 +7,8 @@
 #include <cstdlib>
 #include <ranges>
 
+#include <fmt/ranges.h>
+
 #include "mca/parameter_file.hpp"
 #include "mca/text_file.hpp"
 #include "support/error.hpp"
@@ -96,7 +98,7 @@ Registry read_sources(const Inputs& inputs, const std::string& sysconfdir, suppo
     if (const char* home = secure_getenv("HOME")) {
         usual_files.insert(usual_files.begin(), std::string{home} + "/.ferry/mca-params.conf");
     }
-    const std::string default_files = support::join(usual_files, ",");
+    const std::string default_files = fmt::to_string(fmt::join(usual_files, ","));
 
     // The stronger sources say which files to read.
     const Parameter choice = make_registry(collector.settings, default_files, log).at("mca_base_param_files");

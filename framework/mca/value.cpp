@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include "support/text.hpp"
 
@@ -180,9 +181,9 @@ std::string valid_values(const ferry_parameter& parameter) {
         case FERRY_PARAMETER_INT: return "an integer" + range;
         case FERRY_PARAMETER_SIZE: return "a number of bytes" + range + ", with an optional suffix k, M, G or T";
         case FERRY_PARAMETER_DOUBLE: return "a number" + range;
-        case FERRY_PARAMETER_ENUM: return "one of " + support::join(names, ", ");
+        case FERRY_PARAMETER_ENUM: return fmt::format("one of {}", fmt::join(names, ", "));
         case FERRY_PARAMETER_FLAGS:
-            return "none, or a comma-separated list of " + support::join(names, ", ") +
+            return fmt::format("none, or a comma-separated list of {}", fmt::join(names, ", ")) +
                    " (a leading ^ takes these from the default)";
         default: return "any text";
     }
@@ -200,7 +201,7 @@ std::string format_flags(std::span<const ferry_enumerator> names, std::int64_t b
             present.emplace_back(flag.name);
         }
     }
-    return present.empty() ? "none" : support::join(present, ",");
+    return present.empty() ? "none" : fmt::to_string(fmt::join(present, ","));
 }
 
 }  // namespace ferry::mca

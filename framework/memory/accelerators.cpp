@@ -1,5 +1,7 @@
 #include "memory/accelerators.hpp"
 
+#include <fmt/ranges.h>
+
 #include "support/error.hpp"
 #include "support/mappings.hpp"
 #include "support/process_wide.hpp"
@@ -52,8 +54,9 @@ const kit::Accelerator& Accelerators::require() {
     for (const Candidate& candidate : candidates_) {
         reasons.push_back(candidate.reason);
     }
-    throw support::error(FERRY_ERR_UNSUPPORTED, "there is no accelerator: {}",
-                         reasons.empty() ? "no plugin of that kind is loaded" : support::join(reasons, "; "));
+    throw support::error(
+        FERRY_ERR_UNSUPPORTED, "there is no accelerator: {}",
+        reasons.empty() ? "no plugin of that kind is loaded" : fmt::to_string(fmt::join(reasons, "; ")));
 }
 
 ferry_device* Accelerators::device_of(std::span<const std::byte> memory) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include "support/text.hpp"
 
@@ -65,7 +66,7 @@ std::string format_processors(const Processors& processors) {
         }
         runs.push_back(first == last ? fmt::format("{}", first) : fmt::format("{}-{}", first, last));
     }
-    return join(runs, ",");
+    return fmt::to_string(fmt::join(runs, ","));
 }
 
 Processors parse_processors(const std::string& list) {

@@ -36,7 +36,7 @@ public:
 
     template <class T>
     T value() {
-        T item;
+        T item{};
         take(sizeof item).copy(reinterpret_cast<char*>(&item), sizeof item);
         return item;
     }
@@ -55,13 +55,5 @@ private:
 
     std::string_view rest_;
 };
-
-/// A copy of a size-prefixed struct from another version: what it lacks is zero, what it adds is dropped.
-template <class T>
-T widen(const T* given, std::size_t its_size) {
-    T copy{};
-    std::memcpy(&copy, given, its_size < sizeof(T) ? its_size : sizeof(T));
-    return copy;
-}
 
 }  // namespace ferry::support

@@ -52,14 +52,6 @@ std::vector<std::string> split(std::string_view text, std::string_view separator
     return pieces;
 }
 
-std::string join(std::span<const std::string> pieces, std::string_view separator) {
-    std::string joined;
-    for (const std::string& piece : pieces) {
-        joined.append(&piece == pieces.data() ? "" : separator).append(piece);
-    }
-    return joined;
-}
-
 std::string nearest(std::string_view word, std::span<const std::string> candidates) {
     const std::string lower = lower_case(word);
     const auto best = std::ranges::min_element(

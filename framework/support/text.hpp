@@ -15,7 +15,6 @@ std::string lower_case(std::string_view text);
 
 /// The trimmed, non-empty pieces between any of the separators.
 std::vector<std::string> split(std::string_view text, std::string_view separators);
-std::string join(std::span<const std::string> pieces, std::string_view separator);
 
 /// Nothing unless all of the text is one number.
 template <class Number, class... Base>

@@ -37,25 +37,27 @@ TEST_CASE("a NULL argument is an error that names it") {
     ferry_deregister(nullptr);
 }
 
-TEST_CASE("a struct may be shorter or longer than this version's, but must give its size") {
+TEST_CASE("a struct must give this release's size") {
     ferry_context* context = nullptr;
     struct {
         ferry_context_options options{};
-        std::uint64_t from_the_future = 1;
+        std::uint64_t from_the_future = 0;
     } longer;
     check_outcome({ferry_context_create(&longer.options, &context), ferry_last_error()}, FERRY_ERR_ARGUMENT,
                   {"struct_size"});
     longer.options.struct_size = sizeof longer;
-    check_outcome({ferry_context_create(&longer.options, &context), ferry_last_error()}, FERRY_ERR_UNSUPPORTED,
-                  {"does not know"});
-    longer.from_the_future = 0;
+    check_outcome({ferry_context_create(&longer.options, &context), ferry_last_error()}, FERRY_ERR_ARGUMENT,
+                  {"this release's headers"});
+    longer.options.struct_size = sizeof longer.options;
     REQUIRE(ferry_context_create(&longer.options, &context) == FERRY_DONE);
 
     ferry_route shorter{.struct_size = offsetof(ferry_route, component), .component = "untouched"};
-    CHECK(ferry_route_query(context, 0, FERRY_OP_SEND, FERRY_MEMORY_HOST, &shorter) == FERRY_DONE);
-    CHECK(shorter.path == FERRY_PATH_NATIVE);
+    CHECK(ferry_route_query(context, 0, FERRY_OP_SEND, FERRY_MEMORY_HOST, &shorter) == FERRY_ERR_ARGUMENT);
     CHECK(shorter.component == std::string{"untouched"});
-    CHECK(ferry_route_query(context, 0, 99, FERRY_MEMORY_HOST, &shorter) == FERRY_ERR_ARGUMENT);
+    ferry_route route{.struct_size = sizeof route};
+    CHECK(ferry_route_query(context, 0, FERRY_OP_SEND, FERRY_MEMORY_HOST, &route) == FERRY_DONE);
+    CHECK(route.path == FERRY_PATH_NATIVE);
+    CHECK(ferry_route_query(context, 0, 99, FERRY_MEMORY_HOST, &route) == FERRY_ERR_ARGUMENT);
     CHECK(ferry_context_destroy(context) == FERRY_DONE);
 }
 

@@ -34,6 +34,7 @@ constexpr ferry_btl_operations sender(ferry_status (*open)(const ferry_btl_setup
             .connect = never,
             .progress = never,
             .send = never,
+            .sendv = never,
             .reserve = never,
             .commit = never};
 }

@@ -13,7 +13,7 @@ install_plugins() {
 
 test_the_summary_lists_components_as_ompi_info_does() {
     expect 0 ferry_info
-    has_line out "                 MCA btl: self (MCA v1.1.0, API v1.1.0, Component v0.1.0)"
+    has_line out "                 MCA btl: self (MCA v2.0.0, API v2.0.0, Component v0.1.0)"
     contains out "MCA btl: smcuda"
     is_empty err
     expect 0 ferry_info --parsable
@@ -136,7 +136,7 @@ test_a_broken_plugin_is_skipped_with_its_reason_unless_named() {
         expect 1 ferry_info --mca btl "self,$name"
         contains err "mca_btl_$name.so cannot be used: $reason"
     done <<'LIST'
-future it was built for plugin ABI 7.3, but this ferry has 1.1
+future it was built for plugin ABI 7.3, but this ferry has 2.0
 boastful it claims the flag get but lacks the function get
 nameless it does not export mca_btl_nameless_component
 text invalid ELF header

@@ -31,8 +31,6 @@ TEST_CASE("text is trimmed, split and joined") {
     CHECK(lower_case("@AZ[\u00c9") == "@az[\u00c9");
     CHECK(split(",a, b c ;;d,", ",;") == Texts{"a", "b c", "d"});
     CHECK(split(" , ", ",").empty());
-    CHECK(join(Texts{"", "a", "b"}, ", ") == ", a, b");
-    CHECK(join({}, ",").empty());
 }
 
 TEST_CASE("the nearest word takes the fewest edits") {

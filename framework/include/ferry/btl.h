@@ -119,7 +119,7 @@ typedef struct ferry_btl_region {
     uint64_t arena_offset; /* in the file */
     uint64_t arena_size;
     uint64_t offset; /* of the region in the arena */
-    /* Since ABI 1.1. For a module that binds windows: a region that holds this one and outlives it, or NULL. */
+    /* For a module that binds windows: a region that holds this one and outlives it, or NULL. */
     const ferry_btl_key* parent;
 } ferry_btl_region;
 
@@ -135,6 +135,10 @@ typedef struct ferry_btl_access {
     const void* local_key_data;
 } ferry_btl_access;
 
+/* Receives one message. `data` is 8-byte aligned. It may call any function of any endpoint, and connect. */
+typedef void (*ferry_btl_handler)(void* link, uint32_t tag, const void* data, size_t size);
+enum { FERRY_BTL_HANDLERS = 512 };
+
 /* A port calls these from its progress or check, and from nowhere else. */
 typedef struct ferry_btl_upcalls {
     size_t struct_size;
@@ -143,8 +147,10 @@ typedef struct ferry_btl_upcalls {
      * FERRY_ERR_PEER_FAILED sets `link` too: the sender is gone, but its messages are wanted. After any other
      * error the sender should be told, so that it does not wait in vain. */
     ferry_status (*accept)(void* port, const void* address, size_t size, uint32_t worker, void** link);
-    /* These two may call any function of any endpoint, and connect. `data` is 8-byte aligned. */
-    void (*deliver)(void* link, uint32_t tag, const void* data, size_t size);
+    /* A port passes a message to handlers[tag % FERRY_BTL_HANDLERS], or to deliver, which does that look-up. */
+    const ferry_btl_handler* handlers;
+    ferry_btl_handler deliver;
+    /* It may call what a handler may. */
     void (*completed)(void* token, ferry_status status);
     /* After the peer's last message and the last completion. `finished`: it closed in good order. */
     void (*failed)(void* link, int finished, const char* reason);
@@ -206,6 +212,9 @@ typedef struct ferry_btl_operations {
 
     /* All that follows is optional, unless a flag promises it. */
 
+    /* Gives a word that lasts as long as the port, and that any thread may set. While it is 0, as it should be while
+     * the port has no live endpoint, most polls skip progress. It still runs in every 64th, and after a sleep. */
+    const uint32_t* (*activity)(void* port);
     /* Slow work, such as looking for dead peers: called after a sleep and every few milliseconds. */
     int (*check)(void* port);
     /* After arm has answered FERRY_DONE, the descriptor turns readable when there is work. A port
@@ -220,6 +229,9 @@ typedef struct ferry_btl_operations {
     /* Messages are reliable, and ordered per endpoint. A reservation is 8-byte aligned; if it is not
      * committed, it lapses with the endpoint's next one or next send. */
     ferry_status (*send)(void* endpoint, uint32_t tag, const void* data, size_t size);
+    /* Sends a header and the data after it as one message. */
+    ferry_status (*sendv)(void* endpoint, uint32_t tag, const void* header, size_t header_size, const void* data,
+                          size_t size);
     ferry_status (*reserve)(void* endpoint, size_t size, void** buffer);
     void (*commit)(void* endpoint, uint32_t tag, size_t size);
     /* Completes when the messages and puts so far will arrive even if this port is never progressed again. */
@@ -238,8 +250,6 @@ typedef struct ferry_btl_operations {
     ferry_status (*flush)(void* endpoint, void* token);
     /* Where a region lies in this process; NULL if nowhere. */
     ferry_status (*map)(void* endpoint, const ferry_btl_key* key, void** pointer);
-
-    /* Since ABI 1.1. */
 
     /* While `paused` is not 0, the port soon stops delivering the messages of the endpoint's peer, so that the peer's
      * sends meet FERRY_RETRY. They still come before `failed`. A call may repeat the last. */

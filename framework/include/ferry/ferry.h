@@ -7,9 +7,8 @@
  *              keeps using a buffer after FERRY_POSTED, until the operation completes.
  *   Handlers   A handler or callback may make any call but those that "progress" its own worker, which answer
  *              FERRY_ERR_MISUSE there. Those are the waits, and the others that say so.
- *   Growth     A struct that begins with struct_size may grow: zero it, then set that field to its size. A field that
- *              this release does not know must be 0; in one that ferry fills, it lowers struct_size to what it has
- *              filled. A struct that ferry lends to a callback may grow at its end. All others are fixed. */
+ *   Structs    Zero a struct that begins with struct_size, then set that field to its size. A later release may add
+ *              fields at its end, as it may to a struct that ferry lends to a callback. */
 #ifndef FERRY_FERRY_H
 #define FERRY_FERRY_H
 

@@ -10,9 +10,8 @@
 extern "C" {
 #endif
 
-/* A minor version only appends: to the size-prefixed tables, and to the structs that ferry lends to a plugin one at a
- * time, where the entry function's abi_minor says what is there. Another major version is refused. */
-enum { FERRY_PLUGIN_ABI_MAJOR = 1, FERRY_PLUGIN_ABI_MINOR = 1 };
+/* A plugin that was built for another version is refused, and must be rebuilt. */
+enum { FERRY_PLUGIN_ABI_MAJOR = 2, FERRY_PLUGIN_ABI_MINOR = 0 };
 
 enum ferry_parameter_type {
     FERRY_PARAMETER_BOOL = 0,
@@ -72,7 +71,7 @@ typedef struct ferry_host {
     /* The reason for this thread's latest error, such as one of the accelerator's. */
     const char* (*last_error)(void);
 
-    /* Since ABI 1.1. Like resolve, but the region does not end until release, which must follow whatever the answer. A
+    /* Like resolve, but the region does not end until release, which must follow whatever the answer. A
      * worker holds one at a time, and not across an upcall. */
     ferry_status (*acquire)(ferry_scope* scope, uint32_t worker, const void* btl_key, uint64_t offset, uint64_t size,
                             uint32_t access, void** memory);
@@ -93,7 +92,7 @@ typedef struct ferry_plugin {
     const void* operations; /* the kind's own table */
 } ferry_plugin;
 
-/* Must be cheap and silent, and must not use `host` if the major version is not its own. */
+/* Must be cheap and silent, and must not use `host` if the version is not its own. */
 typedef const ferry_plugin* (*ferry_plugin_entry)(uint32_t abi_major, uint32_t abi_minor, const ferry_host* host);
 
 #ifdef __cplusplus

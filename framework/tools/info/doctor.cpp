@@ -8,6 +8,7 @@
 
 #include <ferry/kit/neighbour.hpp>
 #include <ferry/kit/shared_file.hpp>
+#include <fmt/ranges.h>
 
 #include "support/host.hpp"
 #include "support/text.hpp"
@@ -141,7 +142,7 @@ std::vector<Finding> examine_host(const api::Plugins& plugins) {
     findings.push_back(
         usable.empty() ? Finding{"components", problem, "none is usable",
                                  "ferry_info --capabilities gives the reasons; check btl and mca_base_component_path"}
-                       : Finding{"components", ok, support::join(usable, ", ")});
+                       : Finding{"components", ok, fmt::to_string(fmt::join(usable, ", "))});
     findings.push_back(examine_shared_memory());
     findings.push_back(examine_cma());
     findings.push_back(examine_system_call(

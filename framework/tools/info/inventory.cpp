@@ -1,6 +1,8 @@
 // What is installed: versions, paths, plugins and their parameters.
 #include <algorithm>
 
+#include <fmt/ranges.h>
+
 #include "configured.h"
 #include "support/host.hpp"
 #include "support/text.hpp"
@@ -42,7 +44,7 @@ void check_exists(const mca::Owner& pattern, const std::vector<Group>& groups) {
                              pattern.framework);
     }
     throw support::error(FERRY_ERR_ARGUMENT, "there is no component '{}' in {}; there are: {}", pattern.component,
-                         pattern.framework, support::join(components, ", "));
+                         pattern.framework, fmt::join(components, ", "));
 }
 
 }  // namespace

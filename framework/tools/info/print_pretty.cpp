@@ -1,5 +1,7 @@
 #include <algorithm>
 
+#include <fmt/ranges.h>
+
 #include "support/text.hpp"
 #include "tools/info/report.hpp"
 
@@ -41,7 +43,7 @@ void print_parameter(const std::string& label, const mca::Parameter& parameter) 
                             parameter.name, parameter.value.text, parameter.source, row.level,
                             audiences.at((row.level - 1) / 3), depths.at((row.level - 1) % 3), mca::type_name(row),
                             row.deprecated != 0 ? ", deprecated" : "",
-                            synonyms.empty() ? "" : ", synonyms: " + support::join(synonyms, ", ")));
+                            synonyms.empty() ? "" : fmt::format(", synonyms: {}", fmt::join(synonyms, ", "))));
     line("", row.help);
     if (row.type == FERRY_PARAMETER_BOOL || row.enumerator_count != 0 || row.maximum != 0) {
         line("", "Valid values: " + mca::valid_values(row));

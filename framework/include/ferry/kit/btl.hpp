@@ -1,6 +1,7 @@
 // Fills the table of <ferry/btl.h> from an ordinary class. ferry_component(7) is the manual.
 #pragma once
 
+#include <atomic>
 #include <concepts>
 #include <memory>
 
@@ -89,6 +90,15 @@ Address read_address(Bytes bytes, decltype(Address::version) version) {
     return peer;
 }
 
+/// Passes a message straight to its handler.
+[[gnu::always_inline]] inline void deliver(const ferry_btl_upcalls& upcalls, void* link, std::uint32_t tag,
+                                           const void* data, std::size_t size) {
+    upcalls.handlers[tag % FERRY_BTL_HANDLERS](link, tag, data, size);
+}
+
+/// What a port's member activity() refers to. Polls skip the port while it is 0.
+using ActivityWord = std::atomic<std::uint32_t>;
+
 template <class M>
 concept BtlModule = requires(M module, typename M::Port port, typename M::Remote remote, const ferry_btl_setup setup,
                              const ferry_btl_upcalls upcalls, ferry_btl_capabilities capabilities, Bytes address,
@@ -170,6 +180,12 @@ constexpr void fill_port(ferry_btl_operations& table) {
         });
     };
     table.progress = [](void* port) { return as<Port>(port).progress(); };
+    if constexpr (requires { &Port::activity; }) {
+        table.activity = [](void* port) {
+            const ActivityWord& word = as<Port>(port).activity();
+            return reinterpret_cast<const std::uint32_t*>(&word);
+        };
+    }
     if constexpr (requires { &Port::check; }) {
         table.check = [](void* port) { return as<Port>(port).check(); };
     }
@@ -177,6 +193,19 @@ constexpr void fill_port(ferry_btl_operations& table) {
         table.descriptor = [](void* port) { return as<Port>(port).descriptor(); };
         table.arm = [](void* port) { return as<Port>(port).arm() ? FERRY_DONE : FERRY_RETRY; };
     }
+}
+
+template <class E>
+[[gnu::always_inline]] inline ferry_status send_by_reserving(void* endpoint, std::uint32_t tag, Bytes header,
+                                                             Bytes data) {
+    void* buffer = nullptr;
+    const ferry_status status = call<&E::reserve, E>(endpoint, header.size() + data.size(), buffer);
+    if (status == FERRY_DONE) {
+        copy(static_cast<std::byte*>(buffer) + header.size(), data.data(), data.size());
+        copy(buffer, header.data(), header.size());
+        as<E>(endpoint).commit(tag, header.size() + data.size());
+    }
+    return status;
 }
 
 template <class E>
@@ -190,13 +219,15 @@ constexpr void fill_endpoint(ferry_btl_operations& table) {
             if constexpr (requires { &E::send; }) {
                 return call<&E::send, E>(endpoint, tag, data, size);
             } else {
-                void* buffer = nullptr;
-                const ferry_status status = call<&E::reserve, E>(endpoint, size, buffer);
-                if (status == FERRY_DONE) {
-                    copy(buffer, data, size);
-                    as<E>(endpoint).commit(tag, size);
-                }
-                return status;
+                return send_by_reserving<E>(endpoint, tag, {}, bytes_at(data, size));
+            }
+        };
+        table.sendv = [](void* endpoint, std::uint32_t tag, const void* header, std::size_t header_size,
+                         const void* data, std::size_t size) {
+            if constexpr (requires { &E::sendv; }) {
+                return call<&E::sendv, E>(endpoint, tag, bytes_at(header, header_size), bytes_at(data, size));
+            } else {
+                return send_by_reserving<E>(endpoint, tag, bytes_at(header, header_size), bytes_at(data, size));
             }
         };
     }
