@@ -131,7 +131,7 @@ void ferry_context::set_up(const ferry_context_options& options, const mca::Inpu
         if (module->operations.register_memory != nullptr) {
             regions_->add_registrar({module->operations.register_memory, module->operations.deregister_memory,
                                      module->handle, module->key_offset, module->capabilities.key_size != 0,
-                                     base::Plan{module->capabilities}.shares_devices(),
+                                     base::EndpointConfig{module->capabilities}.shares_devices(),
                                      module->operations.binds_windows != 0});
         }
     }
@@ -142,8 +142,8 @@ void ferry_context::set_up(const ferry_context_options& options, const mca::Inpu
     }
 
     directory_ = std::make_unique<base::Directory>(modules_, settings, log_, job());
-    const base::Worker::Commons commons{modules_, *directory_, *regions_, *cache_, heap_, plugins_->accelerators(),
-                                        settings, log_};
+    const base::Worker::ContextResources commons{
+        modules_, *directory_, *regions_, *cache_, heap_, plugins_->accelerators(), settings, log_};
     leases_ = std::make_unique<api::Leases>(commons);
     for (std::uint32_t index = 0; index < needs.workers; ++index) {
         workers_.push_back(std::make_unique<ferry_worker>(commons, index, job()));
@@ -170,7 +170,7 @@ void ferry_context::publish_address(std::uint64_t id) {
                                module->key_offset,
                                {static_cast<const char*>(bytes), size},
                                module->tuning.in_order_128});
-        if (!own.probe && base::Plan{module->capabilities}.remote == FERRY_REMOTE_BY_GET) {
+        if (!own.probe && base::EndpointConfig{module->capabilities}.remote == FERRY_REMOTE_BY_GET) {
             const std::size_t length = base::Transfers::probe_stride * (workers_.size() + 1);
             const ferry_btl_key& probe = regions_
                                              ->borrow(heap_.allocate(length, 0), length,
@@ -284,7 +284,7 @@ memory::Region& ferry_context::add_region(void* memory, std::size_t size, const 
         draft.atomic_domain = directory_->choose_atomic_domain(draft);
         // It joins the domain of a region that it overlaps, if that has all its atomics.
         if (const auto used = memory::domain_in_use(draft);
-            used && (*used == 0 || base::Plan{modules_.all()[*used - 1U]->capabilities}.covers(draft))) {
+            used && (*used == 0 || base::EndpointConfig{modules_.all()[*used - 1U]->capabilities}.covers(draft))) {
             draft.atomic_domain = *used;
         }
     }

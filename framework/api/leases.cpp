@@ -11,8 +11,8 @@ ferry_lease Leases::begin(std::uint32_t rank, std::span<std::byte> memory, const
     }
     const std::uint32_t access = options.access != 0 ? options.access : both;
     ferry_device* const device = commons_.accelerators.device_of_buffer(memory);
-    base::Loan loan;
-    loan.open_lease(commons_, *commons_.directory.route(rank).main.plan, options.worker, memory, device, access);
+    base::ExposedBuffer loan;
+    loan.open_lease(commons_, *commons_.directory.route(rank).main.config, options.worker, memory, device, access);
     const std::scoped_lock lock{mutex_};
     const ferry_lease lease{std::bit_cast<ferry_key>(loan.key()), loan.offset(), ++last_id_};
     loans_.emplace(lease.id, std::move(loan));

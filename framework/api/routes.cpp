@@ -22,24 +22,24 @@ ferry_route ferry_context::describe_route(std::uint32_t rank, std::uint32_t oper
         throw error(FERRY_ERR_ARGUMENT, "there is no operation {} on memory of kind {}", operation, memory_kind);
     }
     const base::Route& route = directory_->route(rank);
-    const base::Contact* contact = &route.main;
-    ferry_path path = contact->plan->path(operation, memory_kind);
-    if (key != nullptr && operation != FERRY_OP_SEND && path == FERRY_PATH_NATIVE && !contact->plan->can_use(*key)) {
+    const base::Attachment* contact = &route.main;
+    ferry_path path = contact->config->path(operation, memory_kind);
+    if (key != nullptr && operation != FERRY_OP_SEND && path == FERRY_PATH_NATIVE && !contact->config->can_use(*key)) {
         path = FERRY_PATH_EMULATED;
     } else if (key != nullptr && operation >= FERRY_OP_ATOMIC && key->atomic_domain != 0) {
-        const base::Contact* nic = directory_->atomic_contact(rank, *key);
-        path = nic != nullptr && nic->plan->covers(*key) ? FERRY_PATH_NATIVE : FERRY_PATH_EMULATED;
+        const base::Attachment* nic = directory_->atomic_attachment(rank, *key);
+        path = nic != nullptr && nic->config->covers(*key) ? FERRY_PATH_NATIVE : FERRY_PATH_EMULATED;
         contact = path == FERRY_PATH_NATIVE ? nic : contact;
     }
-    const base::Plan& plan = *contact->plan;
+    const base::EndpointConfig& config = *contact->config;
     const bool acknowledged =
-        plan.remote == FERRY_REMOTE_BY_ACKNOWLEDGEMENT &&
-        (operation == FERRY_OP_PUT || (operation == FERRY_OP_ATOMIC && !plan.has(FERRY_BTL_FETCHING_ATOMICS)));
-    const bool may_misalign =
-        (operation == FERRY_OP_PUT && plan.put.alignment > 1) || (operation == FERRY_OP_GET && plan.get.alignment > 1);
+        config.remote == FERRY_REMOTE_BY_ACKNOWLEDGEMENT &&
+        (operation == FERRY_OP_PUT || (operation == FERRY_OP_ATOMIC && !config.has(FERRY_BTL_FETCHING_ATOMICS)));
+    const bool may_misalign = (operation == FERRY_OP_PUT && config.put.alignment > 1) ||
+                              (operation == FERRY_OP_GET && config.get.alignment > 1);
     const bool needs_target = operation == FERRY_OP_SEND || path != FERRY_PATH_NATIVE ||
-                              plan.capabilities.needs_target != 0 || acknowledged || may_misalign ||
+                              config.capabilities.needs_target != 0 || acknowledged || may_misalign ||
                               memory_kind == FERRY_MEMORY_DEVICE;
-    return {sizeof(ferry_route),        path,        locality_of(route.address), contact->module->component.c_str(),
-            route.explanation->c_str(), plan.remote, needs_target ? 1U : 0U};
+    return {sizeof(ferry_route),        path,          locality_of(route.address), contact->module->component.c_str(),
+            route.explanation->c_str(), config.remote, needs_target ? 1U : 0U};
 }

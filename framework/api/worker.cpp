@@ -27,7 +27,7 @@ ferry_status ferry_worker::finish_sending(ferry_completion& flushed) {
     const auto time_left = [&] { return std::max<std::int64_t>((deadline - support::Clock::now()).count(), 0); };
     protocols.receiver.close();
     core.inbox.close();
-    if (core.reporter.postponed_bytes() != 0 || core.inbox.has_early_due()) {
+    if (core.completions.postponed_bytes() != 0 || core.inbox.has_early_due()) {
         waiter.poll();
     }
     while (true) {

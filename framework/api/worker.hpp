@@ -8,7 +8,8 @@
 /// One worker index of a context. It exists from the start, so that peers can reach it, and is lent to one
 /// user after another.
 struct ferry_worker {
-    ferry_worker(const ferry::base::Worker::Commons& shared, std::uint32_t index, const ferry::bootstrap::Job& job)
+    ferry_worker(const ferry::base::Worker::ContextResources& shared, std::uint32_t index,
+                 const ferry::bootstrap::Job& job)
         : core{shared, index},
           waiter{core, shared.settings},
           protocols{core, shared, job},
@@ -78,7 +79,7 @@ private:
     bool holds_for_reservation_ = false;
     std::atomic<bool> lent_{false};
     ferry::base::WorkerLock lock_;
-    ferry::base::Worker::Commons commons_;
+    ferry::base::Worker::ContextResources commons_;
     ferry::emulation::Initiator initiator_;
     ferry::emulation::Target target_;
     std::unique_ptr<ferry::base::ProgressThread> thread_;

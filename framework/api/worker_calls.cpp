@@ -40,7 +40,7 @@ int ferry_progress(ferry_worker* worker) {
         return null_argument("completion");
     }
     return call_and_poll(worker, [=] {
-        return completion->pending == 0 ? worker->core.reporter.collect(*completion)
+        return completion->pending == 0 ? worker->core.completions.collect(*completion)
                                         : worker->waiter.wait(*completion, timeout_ns);
     });
 }
@@ -56,14 +56,14 @@ ferry_status ferry_forget(ferry_worker* worker, ferry_completion* completion) {
         }
         const ferry_status status = completion->pending != 0 && core.may_poll()
                                         ? worker->waiter.wait(*completion, FERRY_FOREVER)
-                                        : core.reporter.collect(*completion);
+                                        : core.completions.collect(*completion);
         const bool goes_on = std::exchange(completion->pending, 0) != 0;
         if (goes_on) {
             core.detach(*completion);
         }
         if (status < 0 && status != FERRY_ERR_CANCELLED && completion->callback == nullptr) {
-            core.reporter.postpone([&core, failure = Error{status, support::last_error()}] {
-                core.reporter.raise({UINT32_MAX, 0}, failure);
+            core.completions.postpone([&core, failure = Error{status, support::last_error()}] {
+                core.completions.raise({UINT32_MAX, 0}, failure);
             });
         }
         return goes_on ? FERRY_POSTED : FERRY_DONE;
@@ -80,14 +80,14 @@ ferry_status ferry_wait_room(ferry_worker* worker, int64_t timeout_ns) {
 
 ferry_status ferry_watch_room(ferry_worker* worker, ferry_completion* completion) {
     return call(worker, [=] {
-        worker->core.links.check_open();
+        worker->core.endpoints.check_open();
         return worker->core.watches.add(nullptr, required(completion, "completion"));
     });
 }
 
 ferry_status ferry_watch_peer(ferry_worker* worker, ferry_peer peer, ferry_completion* completion) {
     return call(worker, [=] {
-        return worker->core.watches.add(&worker->core.links.listen_to(peer), required(completion, "completion"));
+        return worker->core.watches.add(&worker->core.endpoints.listen_to(peer), required(completion, "completion"));
     });
 }
 
@@ -109,13 +109,13 @@ void ferry_worker_wake(ferry_worker* worker) {
 }
 
 ferry_status ferry_set_error_handler(ferry_worker* worker, ferry_error_handler handler, void* arg) {
-    return call(worker, [=] { worker->core.reporter.set_error_handler(handler, arg); });
+    return call(worker, [=] { worker->core.completions.set_error_handler(handler, arg); });
 }
 
 ferry_status ferry_connect(ferry_worker* worker, ferry_peer peer) {
     return call(worker, [=] {
-        const base::Link& link = worker->core.links.get(peer);
-        return link.connecting && !link.failure ? FERRY_RETRY : link.refuse();
+        const base::Endpoint& endpoint = worker->core.endpoints.get(peer);
+        return endpoint.connecting && !endpoint.failure ? FERRY_RETRY : endpoint.refuse();
     });
 }
 

@@ -14,30 +14,31 @@ std::uint64_t digest_of(std::uint64_t place, std::uint32_t tag, Bytes data) {
 }
 
 ferry_status reserve(void* arg, std::size_t size, void** buffer) {
-    Link& link = *static_cast<Link*>(arg);
-    const ferry_status status = link.lane.operations->reserve(link.lane.endpoint, size + digest_size, buffer);
-    link.checked_packet = static_cast<std::byte*>(*buffer);
+    Endpoint& endpoint = *static_cast<Endpoint*>(arg);
+    const ferry_status status =
+        endpoint.lane.operations->reserve(endpoint.lane.btl_endpoint, size + digest_size, buffer);
+    endpoint.checked_packet = static_cast<std::byte*>(*buffer);
     return status;
 }
 
 void commit(void* arg, std::uint32_t tag, std::size_t size) {
-    const Link& link = *static_cast<Link*>(arg);
-    const std::uint64_t digest = digest_of(link.packets_sent, tag, {link.checked_packet, size});
-    std::memcpy(link.checked_packet + size, &digest, digest_size);
-    link.lane.operations->commit(link.lane.endpoint, tag, size + digest_size);
+    const Endpoint& endpoint = *static_cast<Endpoint*>(arg);
+    const std::uint64_t digest = digest_of(endpoint.packets_sent, tag, {endpoint.checked_packet, size});
+    std::memcpy(endpoint.checked_packet + size, &digest, digest_size);
+    endpoint.lane.operations->commit(endpoint.lane.btl_endpoint, tag, size + digest_size);
 }
 
-ferry_status send(void* link, std::uint32_t tag, const void* data, std::size_t size) {
+ferry_status send(void* endpoint, std::uint32_t tag, const void* data, std::size_t size) {
     void* buffer = nullptr;
-    const ferry_status status = reserve(link, size, &buffer);
+    const ferry_status status = reserve(endpoint, size, &buffer);
     if (status == FERRY_DONE) {
         support::copy(buffer, data, size);
-        commit(link, tag, size);
+        commit(endpoint, tag, size);
     }
     return status;
 }
 
-std::string operation_of(Tag tag) {
+std::string operation_of(Header tag) {
     if (!tag.is_service()) {
         return fmt::format("an active message for handler {}", tag.handler());
     }
@@ -64,12 +65,12 @@ void restrict_to_checked_messages(Capabilities& capabilities) {
     capabilities.flags &= FERRY_BTL_SEND;
 }
 
-Wire checked_wire(Link& link) { return {&link, send, reserve, commit}; }
+Wire checked_wire(Endpoint& endpoint) { return {&endpoint, send, reserve, commit}; }
 
-Bytes verify(const Link& link, Tag tag, Bytes packet) {
+Bytes verify(const Endpoint& endpoint, Header tag, Bytes packet) {
     if (packet.size() >= digest_size) {
         const Bytes data = packet.first(packet.size() - digest_size);
-        const std::uint64_t wanted = digest_of(link.packets_received, tag.bits(), data);
+        const std::uint64_t wanted = digest_of(endpoint.packets_received, tag.bits(), data);
         if (std::memcmp(&packet[data.size()], &wanted, digest_size) == 0) {
             return data;
         }
@@ -78,7 +79,7 @@ Bytes verify(const Link& link, Tag tag, Bytes packet) {
                          "{} failed its checksum on its way through {}, and was dropped; suspect that device, its "
                          "driver or the memory",
                          operation_of(tag),
-                         link.lane.contact != nullptr ? link.lane.contact->module->name() : "a module");
+                         endpoint.lane.contact != nullptr ? endpoint.lane.contact->module->name() : "a module");
 }
 
 }  // namespace ferry::base

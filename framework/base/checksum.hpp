@@ -1,4 +1,4 @@
-// With btl_base_checksum, each packet ends in a digest of its bytes, its tag and its place in the link's order.
+// With btl_base_checksum, each packet ends in a digest of its bytes, its tag and its place in the endpoint's order.
 #pragma once
 
 #include "base/link.hpp"
@@ -8,10 +8,10 @@ namespace ferry::base {
 /// Leaves room for the digest, and takes away what would move bytes past it. Throws if too little is left.
 void restrict_to_checked_messages(Capabilities& capabilities);
 
-/// The way to send on a link, through its main lane.
-Wire checked_wire(Link& link);
+/// The way to send on an endpoint, through its main lane.
+Wire checked_wire(Endpoint& endpoint);
 
 /// The packet without its digest. Throws if that is wrong; so is every later one then.
-Bytes verify(const Link& link, Tag tag, Bytes packet);
+Bytes verify(const Endpoint& endpoint, Header tag, Bytes packet);
 
 }  // namespace ferry::base

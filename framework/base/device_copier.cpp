@@ -80,7 +80,7 @@ void DeviceCopier::start(ferry_device* device, ferry_copy_direction direction, v
         copies_.pop_back();
         support::check(status);
     }
-    busy_ = chores_.due = true;
+    busy_ = scheduler_.due = true;
 }
 
 void DeviceCopier::upload(ferry_device* device, std::byte* destination, Bytes data, Continuation& next) {
@@ -148,10 +148,10 @@ void DeviceCopier::finish_all() noexcept {
     }
 }
 
-void DeviceCopier::explain_staging(Link& link) const {
-    if (!std::exchange(link.staging_explained, true) && !link.lane.plan().shares_devices()) {
+void DeviceCopier::explain_staging(Endpoint& endpoint) const {
+    if (!std::exchange(endpoint.staging_explained, true) && !endpoint.lane.config().shares_devices()) {
         log_.note(fmt::format("device memory is staged through the host for rank {}: {} reaches only host memory there",
-                              link.peer.rank, link.lane.contact->module->name()));
+                              endpoint.peer.rank, endpoint.lane.contact->module->name()));
     }
 }
 

@@ -20,8 +20,8 @@ public:
     using Pinned = std::unique_ptr<std::byte, GiveBack>;
     static constexpr std::size_t largest_pinned = FERRY_MAX_MESSAGE;
 
-    DeviceCopier(memory::Accelerators& accelerators, memory::Heap& heap, support::Log& log, Chores& chores)
-        : chores_{chores}, accelerators_{accelerators}, heap_{heap}, log_{log} {}
+    DeviceCopier(memory::Accelerators& accelerators, memory::Heap& heap, support::Log& log, Scheduler& scheduler)
+        : scheduler_{scheduler}, accelerators_{accelerators}, heap_{heap}, log_{log} {}
     DeviceCopier(const DeviceCopier&) = delete;
     DeviceCopier& operator=(const DeviceCopier&) = delete;
     ~DeviceCopier();
@@ -44,8 +44,8 @@ public:
     int poll() noexcept;
     void finish_all() noexcept;
 
-    /// Says once why a link stages device memory, unless its module knows better.
-    void explain_staging(Link& link) const;
+    /// Says once why an endpoint stages device memory, unless its module knows better.
+    void explain_staging(Endpoint& endpoint) const;
 
 private:
     struct Copy {
@@ -70,7 +70,7 @@ private:
     bool settle_oldest(bool waits) noexcept;
 
     bool busy_ = false;
-    Chores& chores_;
+    Scheduler& scheduler_;
     memory::Accelerators& accelerators_;
     memory::Heap& heap_;
     support::Log& log_;

@@ -25,15 +25,15 @@ const Address::Entry* entry_for(const Module& module, const Address& peer) {
     return found != peer.modules.end() ? &*found : nullptr;
 }
 
-kit::BtlFlags native_flags(const Plan& plan) {
-    kit::BtlFlags flags = kit::flags_of(plan.capabilities);
-    if (plan.put.memory == 0) {
+kit::BtlFlags native_flags(const EndpointConfig& config) {
+    kit::BtlFlags flags = kit::flags_of(config.capabilities);
+    if (config.put.memory == 0) {
         flags = flags.without(FERRY_BTL_PUT);
     }
-    if (plan.get.memory == 0) {
+    if (config.get.memory == 0) {
         flags = flags.without(FERRY_BTL_GET);
     }
-    if (plan.remote != FERRY_REMOTE_NATIVE) {
+    if (config.remote != FERRY_REMOTE_NATIVE) {
         flags = flags.without(FERRY_BTL_RDMA_REMOTE_COMPLETION);
     }
     return flags;
@@ -76,7 +76,7 @@ Directory::~Directory() {
         if (!each) {
             continue;
         }
-        for (const Contact& contact : each->contacts) {
+        for (const Attachment& contact : each->attachments) {
             contact.module->operations.detach(contact.remote);
         }
     }
@@ -145,7 +145,7 @@ const Route& Directory::route(std::uint32_t rank) {
     }
 
     Address peer = Address::decode(target.address);
-    std::vector<const Contact*> chosen;
+    std::vector<const Attachment*> chosen;
     std::vector<std::string> verdicts;
     for (const std::vector<const Module*>& kin : by_component(modules_)) {
         const Module& module = *kin.front();
@@ -156,7 +156,7 @@ const Route& Directory::route(std::uint32_t rank) {
                 throw Error{FERRY_ERR_UNREACHABLE, defeat(module, *chosen.front()->module)};
             }
             chosen = pair_up(target, peer, kin, settings_.required);
-            for (const Contact* contact : chosen) {
+            for (const Attachment* contact : chosen) {
                 verdicts.push_back(contact == chosen.front()
                                        ? fmt::format("{}: chosen, with exclusivity {}", contact->module->name(),
                                                      module.capabilities.exclusivity)
@@ -215,13 +215,13 @@ void Directory::check_reach(const Module& module, const Address& peer) const {
 }
 
 // Each of the peer's modules gets the one of ours that is quickest to it, and among equals the least used.
-std::vector<const Contact*> Directory::pair_up(Process& process, const Address& peer,
-                                               std::span<const Module* const> modules, kit::BtlFlags required) {
-    std::vector<const Contact*> pairs;
+std::vector<const Attachment*> Directory::pair_up(Process& process, const Address& peer,
+                                                  std::span<const Module* const> modules, kit::BtlFlags required) {
+    std::vector<const Attachment*> pairs;
     std::vector<std::string> reasons;
-    const auto cost = [&](const Contact& contact) {
-        return std::pair{contact.plan->capabilities.latency,
-                         std::ranges::count(pairs, contact.module, &Contact::module)};
+    const auto cost = [&](const Attachment& contact) {
+        return std::pair{contact.config->capabilities.latency,
+                         std::ranges::count(pairs, contact.module, &Attachment::module)};
     };
     for (std::uint32_t index = 0; index < peer.modules.size(); ++index) {
         std::optional<Candidate> best;
@@ -240,7 +240,7 @@ std::vector<const Contact*> Directory::pair_up(Process& process, const Address& 
                                                       : "from " + module->device + ", " + problem.what());
             }
         }
-        if (best && (pairs.empty() || pairs.front()->plan->interchangeable_with(*best->contact.plan))) {
+        if (best && (pairs.empty() || pairs.front()->config->interchangeable_with(*best->contact.config))) {
             pairs.push_back(&keep(process, std::move(*best)));
         }
     }
@@ -248,14 +248,14 @@ std::vector<const Contact*> Directory::pair_up(Process& process, const Address& 
         reasons.erase(std::ranges::unique(reasons).begin(), reasons.end());
         throw Error{FERRY_ERR_UNREACHABLE, fmt::to_string(fmt::join(reasons, "; "))};
     }
-    std::ranges::sort(pairs, {}, [](const Contact* contact) {
-        return std::tuple{contact->plan->capabilities.latency, contact->module->index, contact->peer_module};
+    std::ranges::sort(pairs, {}, [](const Attachment* contact) {
+        return std::tuple{contact->config->capabilities.latency, contact->module->index, contact->peer_module};
     });
     return pairs;
 }
 
-const Contact& Directory::keep(Process& process, Candidate candidate) {
-    Contact& contact = process.contacts.emplace_back(candidate.contact);
+const Attachment& Directory::keep(Process& process, Candidate candidate) {
+    Attachment& contact = process.attachments.emplace_back(candidate.contact);
     contact.remote = candidate.owned.release();
     return contact;
 }
@@ -278,33 +278,33 @@ Directory::Candidate Directory::attach(const Address& peer, const Module& module
     if (checksums()) {
         restrict_to_checked_messages(capabilities);
     }
-    const Plan plan{normalized(capabilities), peer.probe && own_.probe};
-    if (const kit::BtlFlags missing = required.without(native_flags(plan)); !missing.empty()) {
+    const EndpointConfig config{normalized(capabilities), peer.probe && own_.probe};
+    if (const kit::BtlFlags missing = required.without(native_flags(config)); !missing.empty()) {
         throw error(FERRY_ERR_UNREACHABLE, "btl_base_require asks for native {}, which it lacks",
                     mca::format_flags(flag_names(), missing.bits()));
     }
-    return {{&module, nullptr, &intern(plan), peer_module, entry.key_offset}, std::move(attached)};
+    return {{&module, nullptr, &intern(config), peer_module, entry.key_offset}, std::move(attached)};
 }
 
-const Plan& Directory::intern(const Plan& plan) {
+const EndpointConfig& Directory::intern(const EndpointConfig& config) {
     static_assert(std::has_unique_object_representations_v<Capabilities>);
-    const auto known = std::ranges::find_if(plans_, [&](const Plan& other) {
-        return other.remote == plan.remote &&
-               std::memcmp(&other.capabilities, &plan.capabilities, sizeof(Capabilities)) == 0;
+    const auto known = std::ranges::find_if(configs_, [&](const EndpointConfig& other) {
+        return other.remote == config.remote &&
+               std::memcmp(&other.capabilities, &config.capabilities, sizeof(Capabilities)) == 0;
     });
-    return known != plans_.end() ? *known : plans_.emplace_back(plan);
+    return known != configs_.end() ? *known : configs_.emplace_back(config);
 }
 
-const Contact& Directory::contact_through(std::uint32_t rank, const Module& module) {
+const Attachment& Directory::attachment_through(std::uint32_t rank, const Module& module) {
     const Address& peer = route(rank).address;
     check_reach(module, peer);
     const std::scoped_lock lock{mutex_};
     Process& target = process(rank);
-    const auto known = std::ranges::find(target.contacts, &module, &Contact::module);
-    return known != target.contacts.end() ? *known : *pair_up(target, peer, std::array{&module}, {}).front();
+    const auto known = std::ranges::find(target.attachments, &module, &Attachment::module);
+    return known != target.attachments.end() ? *known : *pair_up(target, peer, std::array{&module}, {}).front();
 }
 
-const Contact* Directory::atomic_contact(std::uint32_t rank, const ferry_btl_key& key) {
+const Attachment* Directory::atomic_attachment(std::uint32_t rank, const ferry_btl_key& key) {
     const Address& peer = route(rank).address;
     const std::uint32_t peer_module = key.atomic_domain - 1U;
     if (peer_module >= peer.modules.size()) {
@@ -312,21 +312,21 @@ const Contact* Directory::atomic_contact(std::uint32_t rank, const ferry_btl_key
     }
     const std::scoped_lock lock{mutex_};
     Process& target = process(rank);
-    if (const auto known = std::ranges::find(target.contacts, peer_module, &Contact::peer_module);
-        known != target.contacts.end()) {
+    if (const auto known = std::ranges::find(target.attachments, peer_module, &Attachment::peer_module);
+        known != target.attachments.end()) {
         return &*known;
     }
     for (const auto& module : modules_.all()) {
         if (module->component == peer.modules[peer_module].component && within_reach(*module, own_, peer) &&
             support::guard([&] { keep(target, attach(peer, *module, peer_module, {})); }) == FERRY_DONE) {
-            return &target.contacts.back();
+            return &target.attachments.back();
         }
     }
     return nullptr;
 }
 
 // A NIC's atomics are worth having only if some peer's route goes through it; and they are safe only if all
-// who touch the region can use them. Judged from addresses, so that registering contacts nobody.
+// who touch the region can use them. Judged from addresses, so that registering attachments nobody.
 std::uint8_t Directory::choose_atomic_domain(const ferry_btl_key& draft) const {
     if (checksums()) {
         return 0;
@@ -336,7 +336,8 @@ std::uint8_t Directory::choose_atomic_domain(const ferry_btl_key& draft) const {
     for (const auto& nic : modules_.all()) {
         // Atomics that the target's CPU runs are no faster than emulated ones, and would slow its neighbours' down.
         const bool worthwhile = declared || nic->capabilities.needs_target == 0;
-        if (const Plan plan{nic->capabilities}; !worthwhile || plan.atomics_exclude_cpu() || !plan.covers(draft)) {
+        if (const EndpointConfig config{nic->capabilities};
+            !worthwhile || config.atomics_exclude_cpu() || !config.covers(draft)) {
             continue;
         }
         bool all_can = true;
@@ -346,7 +347,7 @@ std::uint8_t Directory::choose_atomic_domain(const ferry_btl_key& draft) const {
                 return within_reach(*module, own_, peer) && entry_for(*module, peer) != nullptr;
             };
             all_can = all_can && serves(nic) &&
-                      Plan{shared_by(nic->capabilities, entry_for(*nic, peer)->capabilities)}.covers(draft);
+                      EndpointConfig{shared_by(nic->capabilities, entry_for(*nic, peer)->capabilities)}.covers(draft);
             some_would = some_would || (all_can && *std::ranges::find_if(modules_.all(), serves) == nic);
         }
         if (all_can && some_would) {

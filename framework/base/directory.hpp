@@ -12,10 +12,10 @@
 namespace ferry::base {
 
 /// One of our modules, attached to one of a process's.
-struct Contact {
+struct Attachment {
     const Module* module;
     void* remote;
-    const Plan* plan;  // shared among peers with equal capabilities
+    const EndpointConfig* config;  // shared among peers with equal capabilities
     std::uint32_t peer_module;
     std::uint32_t key_offset;  // in the peer's keys
 };
@@ -24,10 +24,10 @@ struct Contact {
 struct Route {
     std::uint32_t rank;
     Address address;
-    Contact main;
+    Attachment main;
     /// Other pairs of the same component's modules. They stand in if the first does not answer, and share large
     /// transfers.
-    std::vector<const Contact*> rails;
+    std::vector<const Attachment*> rails;
     const std::string* explanation;
 };
 
@@ -54,9 +54,9 @@ public:
     /// Tries whether any module reaches the process, and keeps nothing of the attempt.
     [[nodiscard]] bool reaches(std::uint32_t rank);
     /// For a process that chose another module than its route here did.
-    const Contact& contact_through(std::uint32_t rank, const Module& module);
+    const Attachment& attachment_through(std::uint32_t rank, const Module& module);
     /// The way to the NIC that is the key's atomic domain; null if there is none from here.
-    const Contact* atomic_contact(std::uint32_t rank, const ferry_btl_key& key);
+    const Attachment* atomic_attachment(std::uint32_t rank, const ferry_btl_key& key);
     /// The atomic domain for a new region of ours.
     [[nodiscard]] std::uint8_t choose_atomic_domain(const ferry_btl_key& draft) const;
 
@@ -64,7 +64,7 @@ private:
     struct Process {
         std::string address;  // encoded, since most are never contacted
         std::unique_ptr<Route> route{};
-        std::list<Contact> contacts{};
+        std::list<Attachment> attachments{};
     };
 
     [[nodiscard]] Process& process(std::uint32_t rank) const;
@@ -74,16 +74,16 @@ private:
     };
     /// A contact that may yet be dropped.
     struct Candidate {
-        Contact contact;
+        Attachment contact;
         std::unique_ptr<void, Detach> owned;
     };
 
     Candidate attach(const Address& peer, const Module& module, std::uint32_t peer_module, kit::BtlFlags required);
-    static const Contact& keep(Process& process, Candidate candidate);
-    std::vector<const Contact*> pair_up(Process& process, const Address& peer, std::span<const Module* const> modules,
-                                        kit::BtlFlags required);
+    static const Attachment& keep(Process& process, Candidate candidate);
+    std::vector<const Attachment*> pair_up(Process& process, const Address& peer,
+                                           std::span<const Module* const> modules, kit::BtlFlags required);
     void check_reach(const Module& module, const Address& peer) const;
-    const Plan& intern(const Plan& plan);
+    const EndpointConfig& intern(const EndpointConfig& config);
 
     const Modules& modules_;
     const Settings& settings_;
@@ -93,7 +93,7 @@ private:
     Address own_;
     std::vector<std::unique_ptr<Process>> processes_;  // by rank; null until its address is known
     std::unordered_map<std::uint64_t, std::uint32_t> ranks_by_id_;
-    std::list<Plan> plans_;
+    std::list<EndpointConfig> configs_;
     std::list<std::string> explanations_;
 };
 

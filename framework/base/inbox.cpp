@@ -28,36 +28,40 @@ ferry_status dropped_by(ferry_peer peer, std::uint32_t handler, ferry_status why
                          handler);
 }
 
-bool holds_credit(const Link& link, Tag tag) { return tag.slot() < link.claims.size() && link.claims[tag.slot()].open; }
+bool holds_credit(const Endpoint& endpoint, Header tag) {
+    return tag.slot() < endpoint.slots.size() && endpoint.slots[tag.slot()].open;
+}
 
-bool awaits_reply(const Link& link, Tag tag) {
-    return holds_credit(link, tag) && link.claims[tag.slot()].continuation == nullptr &&
-           !link.claims[tag.slot()].replied;
+bool awaits_reply(const Endpoint& endpoint, Header tag) {
+    return holds_credit(endpoint, tag) && endpoint.slots[tag.slot()].continuation == nullptr &&
+           !endpoint.slots[tag.slot()].replied;
 }
 
 }  // namespace
 
-Inbox::Inbox(Links& links, Outbox& outbox, Reporter& reporter, Chores& chores, support::Log& log)
-    : links_{links}, outbox_{outbox}, reporter_{reporter}, chores_{chores}, log_{log} {
-    handler_of(Service::echo) = {
-        [](void* arg, Link& link, Tag request, Bytes) { static_cast<Outbox*>(arg)->answer(link, request, FERRY_DONE); },
-        &outbox};
+Inbox::Inbox(EndpointTable& endpoints, Outbox& outbox, CompletionDispatcher& completions, Scheduler& scheduler,
+             support::Log& log)
+    : endpoints_{endpoints}, outbox_{outbox}, completions_{completions}, scheduler_{scheduler}, log_{log} {
+    handler_of(Service::echo) = {[](void* arg, Endpoint& endpoint, Header request, Bytes) {
+                                     static_cast<Outbox*>(arg)->answer(endpoint, request, FERRY_DONE);
+                                 },
+                                 &outbox};
 }
 
-void Inbox::deliver_other(Link& link, Tag tag, Bytes data) noexcept {
+void Inbox::deliver_other(Endpoint& endpoint, Header tag, Bytes data) noexcept {
     try {
         if (tag.is_piece()) [[unlikely]] {
-            assemble(link, tag, data);
+            assemble(endpoint, tag, data);
         } else {
-            dispatch(link, tag, data);
+            dispatch(endpoint, tag, data);
         }
     } catch (const std::exception&) {
-        links_.condemn(link, support::status_of_exception());
+        endpoints_.set_failed(endpoint, support::status_of_exception());
     }
 }
 
-void Inbox::assemble(Link& link, Tag tag, Bytes piece) {
-    if (!link.assembly.bytes) {
+void Inbox::assemble(Endpoint& endpoint, Header tag, Bytes piece) {
+    if (!endpoint.assembly.bytes) {
         std::uint64_t size = 0;
         if (piece.size() >= sizeof size) {
             std::memcpy(&size, piece.data(), sizeof size);
@@ -65,104 +69,104 @@ void Inbox::assemble(Link& link, Tag tag, Bytes piece) {
         if (size - 1 >= FERRY_MAX_MESSAGE + largest_frame) {
             throw_malformed("the start of a message of an impossible size");
         }
-        link.assembly = outbox_.blocks.take(size);
-        link.assembly_rest = {link.assembly.bytes.get(), size};
+        endpoint.assembly = outbox_.blocks.take(size);
+        endpoint.assembly_rest = {endpoint.assembly.bytes.get(), size};
         piece = piece.subspan(sizeof size);
     }
-    if (piece.size() > link.assembly_rest.size()) {
+    if (piece.size() > endpoint.assembly_rest.size()) {
         throw_malformed("more of a message than it had announced");
     }
-    support::copy(link.assembly_rest.data(), piece.data(), piece.size());
-    link.assembly_rest = link.assembly_rest.subspan(piece.size());
-    if (link.assembly_rest.empty()) {
-        support::Block whole = std::move(link.assembly);
-        dispatch(link, tag, {whole.bytes.get(), link.assembly_rest.data()});
+    support::copy(endpoint.assembly_rest.data(), piece.data(), piece.size());
+    endpoint.assembly_rest = endpoint.assembly_rest.subspan(piece.size());
+    if (endpoint.assembly_rest.empty()) {
+        support::Block whole = std::move(endpoint.assembly);
+        dispatch(endpoint, tag, {whole.bytes.get(), endpoint.assembly_rest.data()});
         outbox_.blocks.give_back(std::move(whole));
     }
 }
 
-[[gnu::always_inline]] inline void Inbox::dispatch(Link& link, Tag tag, Bytes data) {
+[[gnu::always_inline]] inline void Inbox::dispatch(Endpoint& endpoint, Header tag, Bytes data) {
     if (!tag.is_service()) {
-        if (reporter_.postponing()) [[unlikely]] {
-            postpone(link, tag, data);
+        if (completions_.postponing()) [[unlikely]] {
+            postpone(endpoint, tag, data);
         } else {
-            dispatch_to_user(link, tag, data);
+            dispatch_to_user(endpoint, tag, data);
         }
-    } else if (tag.kind() == Tag::answer) {
-        take_answer(link, tag, data);
+    } else if (tag.kind() == Header::answer) {
+        take_answer(endpoint, tag, data);
     } else if (const std::uint32_t index = tag.handler() - FERRY_HANDLERS;
                index < services_.size() && tag.kind() == services_[index].takes) {
-        services_[index].run(services_[index].arg, link, tag, data);
+        services_[index].run(services_[index].arg, endpoint, tag, data);
     } else {
         throw_malformed("a message for a service that does not exist");
     }
 }
 
-void Inbox::postpone(Link& link, Tag tag, Bytes data) {
-    auto later = [this, &link, tag, copy = std::vector<std::byte>{data.begin(), data.end()}] {
-        if (const ferry_status status = support::guard([&] { dispatch_to_user(link, tag, copy); }); status < 0) {
-            links_.condemn(link, status);
+void Inbox::postpone(Endpoint& endpoint, Header tag, Bytes data) {
+    auto later = [this, &endpoint, tag, copy = std::vector<std::byte>{data.begin(), data.end()}] {
+        if (const ferry_status status = support::guard([&] { dispatch_to_user(endpoint, tag, copy); }); status < 0) {
+            endpoints_.set_failed(endpoint, status);
         }
     };
-    reporter_.postpone(std::move(later), data.size());
+    completions_.postpone(std::move(later), data.size());
 }
 
-void Inbox::dispatch_to_user(Link& link, Tag tag, Bytes data) {
+void Inbox::dispatch_to_user(Endpoint& endpoint, Header tag, Bytes data) {
     // Messages are ordered, so all that follow an early one wait too. What runs no handler need not.
-    if ((lacks_handler(tag) || !link.early.empty()) && tag.kind() != Tag::answer && tag.status() == FERRY_DONE &&
-        (tag.kind() != Tag::reply || awaits_reply(link, tag))) [[unlikely]] {
-        keep_early(link, tag, data);
+    if ((lacks_handler(tag) || !endpoint.early.empty()) && tag.kind() != Header::answer && tag.status() == FERRY_DONE &&
+        (tag.kind() != Header::reply || awaits_reply(endpoint, tag))) [[unlikely]] {
+        keep_early(endpoint, tag, data);
     } else {
-        handle(link, tag, data);
+        handle(endpoint, tag, data);
     }
 }
 
-void Inbox::keep_early(Link& link, Tag tag, Bytes data) {
+void Inbox::keep_early(Endpoint& endpoint, Header tag, Bytes data) {
     with_early_.reserve(with_early_.size() + 1);
-    const std::size_t cost = cost_of(link.early.emplace_back(EarlyMessage{tag, {data.begin(), data.end()}}));
+    const std::size_t cost = cost_of(endpoint.early.emplace_back(EarlyMessage{tag, {data.begin(), data.end()}}));
     early_bytes_ += cost;
-    link.early_bytes += cost;
-    if (link.early.size() == 1) {
+    endpoint.early_bytes += cost;
+    if (endpoint.early.size() == 1) {
         early_since_ = with_early_.empty() ? support::coarse_now() : early_since_;
-        with_early_.push_back(&link);
+        with_early_.push_back(&endpoint);
         update_direct();
     }
-    if (tag.kind() == Tag::reply) {
-        link.claims[tag.slot()].replied = true;
+    if (tag.kind() == Header::reply) {
+        endpoint.slots[tag.slot()].replied = true;
     }
-    if (has_too_many_early(link) && !link.failure) {
-        Links::pause(link, true);
+    if (has_too_many_early(endpoint) && !endpoint.failure) {
+        EndpointTable::pause(endpoint, true);
     }
 }
 
-bool Inbox::has_too_many_early(const Link& link) const {
-    return early_bytes_ > most_early_bytes && link.early_bytes > early_bytes_per_peer;
+bool Inbox::has_too_many_early(const Endpoint& endpoint) const {
+    return early_bytes_ > most_early_bytes && endpoint.early_bytes > early_bytes_per_peer;
 }
 
 int Inbox::deliver_early() noexcept {
     int events = 0;
     early_due_ = false;
-    for (Link* link : with_early_) {
-        for (; !link->early.empty() && !lacks_handler(link->early.front().tag); ++events) {
-            const EarlyMessage message = std::move(link->early.front());
-            link->early.pop_front();
+    for (Endpoint* endpoint : with_early_) {
+        for (; !endpoint->early.empty() && !lacks_handler(endpoint->early.front().tag); ++events) {
+            const EarlyMessage message = std::move(endpoint->early.front());
+            endpoint->early.pop_front();
             early_bytes_ -= cost_of(message);
-            link->early_bytes -= cost_of(message);
-            if (const ferry_status status = support::guard([&] { handle(*link, message.tag, message.data); });
+            endpoint->early_bytes -= cost_of(message);
+            if (const ferry_status status = support::guard([&] { handle(*endpoint, message.tag, message.data); });
                 status < 0) {
-                links_.condemn(*link, status);
+                endpoints_.set_failed(*endpoint, status);
             }
         }
     }
-    for (Link* link : with_early_) {
-        if (!has_too_many_early(*link)) {
-            Links::pause(*link, false);
+    for (Endpoint* endpoint : with_early_) {
+        if (!has_too_many_early(*endpoint)) {
+            EndpointTable::pause(*endpoint, false);
         }
-        if (link->early.empty() && link->failure) {
-            links_.put_back(*link);
+        if (endpoint->early.empty() && endpoint->failure) {
+            endpoints_.put_back(*endpoint);
         }
     }
-    std::erase_if(with_early_, [](const Link* link) { return link->early.empty(); });
+    std::erase_if(with_early_, [](const Endpoint* endpoint) { return endpoint->early.empty(); });
     early_since_ = with_early_.empty() ? std::nullopt : early_since_;
     update_direct();
     return events;
@@ -171,48 +175,48 @@ int Inbox::deliver_early() noexcept {
 void Inbox::warn_of_early(support::Duration now) {
     if (early_since_ && now - *early_since_ > warning_after) {
         early_since_.reset();
-        const Link& link = *with_early_.front();
+        const Endpoint& endpoint = *with_early_.front();
         log_.warn(fmt::format(
             "a message from {} waits for handler {}, and that peer's later ones wait behind it; set the handler",
-            describe(link.peer), link.early.front().tag.handler()));
+            describe(endpoint.peer), endpoint.early.front().tag.handler()));
     }
 }
 
-void Inbox::handle(Link& link, Tag tag, Bytes data) {
-    if (tag.kind() == Tag::request) {
-        open_ = {&link, tag, false, open_.serial + 1};
-        const ferry_status status = run_handler(link, tag, data);
-        if (std::exchange(open_.link, nullptr) != nullptr) {
-            outbox_.answer(link, tag, status);
+void Inbox::handle(Endpoint& endpoint, Header tag, Bytes data) {
+    if (tag.kind() == Header::request) {
+        open_ = {&endpoint, tag, false, open_.serial + 1};
+        const ferry_status status = run_handler(endpoint, tag, data);
+        if (std::exchange(open_.endpoint, nullptr) != nullptr) {
+            outbox_.answer(endpoint, tag, status);
         }
         open_.replied = false;
-    } else if (tag.kind() == Tag::one_way) {
+    } else if (tag.kind() == Header::one_way) {
         if (tag.status() < 0) {
-            reporter_.finish(nullptr, link.peer, dropped_by(link.peer, tag.handler(), tag.status()));
-        } else if (const ferry_status status = run_handler(link, tag, data); status < 0) {
-            turn_away(link, tag, status);
+            completions_.finish(nullptr, endpoint.peer, dropped_by(endpoint.peer, tag.handler(), tag.status()));
+        } else if (const ferry_status status = run_handler(endpoint, tag, data); status < 0) {
+            turn_away(endpoint, tag, status);
         }
-    } else if (!holds_credit(link, tag)) {
-        if (!link.failure) {
+    } else if (!holds_credit(endpoint, tag)) {
+        if (!endpoint.failure) {
             throw_malformed("an answer to no request");
         }
-    } else if (tag.kind() == Tag::answer) {
-        outbox_.close_claim(link, tag.slot(),
-                            tag.status() < 0 ? dropped_by(link.peer, tag.handler(), tag.status()) : FERRY_DONE);
+    } else if (tag.kind() == Header::answer) {
+        outbox_.close_request(endpoint, tag.slot(),
+                              tag.status() < 0 ? dropped_by(endpoint.peer, tag.handler(), tag.status()) : FERRY_DONE);
     } else {
-        const bool cancelled = link.claims[tag.slot()].continuation != nullptr;
-        const ferry_status status = cancelled ? FERRY_DONE : run_handler(link, tag, data);
+        const bool cancelled = endpoint.slots[tag.slot()].continuation != nullptr;
+        const ferry_status status = cancelled ? FERRY_DONE : run_handler(endpoint, tag, data);
         if (status == FERRY_ERR_NO_HANDLER) {
-            support::fail(status, "{} replied to handler {}, which this worker has not set", describe(link.peer),
+            support::fail(status, "{} replied to handler {}, which this worker has not set", describe(endpoint.peer),
                           tag.handler());
         }
-        outbox_.close_claim(link, tag.slot(), status);
+        outbox_.close_request(endpoint, tag.slot(), status);
     }
 }
 
-[[gnu::always_inline]] inline void Inbox::take_answer(Link& link, Tag tag, Bytes data) {
-    if (!holds_credit(link, tag)) [[unlikely]] {
-        if (link.failure) {
+[[gnu::always_inline]] inline void Inbox::take_answer(Endpoint& endpoint, Header tag, Bytes data) {
+    if (!holds_credit(endpoint, tag)) [[unlikely]] {
+        if (endpoint.failure) {
             return;
         }
         throw_malformed("an answer to no request");
@@ -220,15 +224,15 @@ void Inbox::handle(Link& link, Tag tag, Bytes data) {
     const ferry_status status = tag.status();
     if (status < 0) [[unlikely]] {
         support::fail(status, "the target reports: {}", support::status_name(status));
-    } else if (const std::span<std::byte> room = link.claims[tag.slot()].answer; room.size() == data.size()) {
+    } else if (const std::span<std::byte> room = endpoint.slots[tag.slot()].answer; room.size() == data.size()) {
         support::copy(room.data(), data.data(), data.size());
     } else {
         throw_malformed("an answer of the wrong size");
     }
-    outbox_.close_claim(link, tag.slot(), status);
+    outbox_.close_request(endpoint, tag.slot(), status);
 }
 
-[[gnu::always_inline]] inline ferry_status Inbox::run_handler(Link& link, Tag tag, Bytes data) {
+[[gnu::always_inline]] inline ferry_status Inbox::run_handler(Endpoint& endpoint, Header tag, Bytes data) {
     const Handler& handler = handlers_[tag.handler()];
     if (handler.run == nullptr) [[unlikely]] {
         if (closed_) {
@@ -239,13 +243,13 @@ void Inbox::handle(Link& link, Tag tag, Bytes data) {
         }
         return FERRY_ERR_NO_HANDLER;
     }
-    ferry_message message{data.data(), data.size(), link.peer, tag.handler(), tag.kind(), FERRY_MEDIUM, 0, nullptr};
-    if (const ferry_status status = tag.is_framed() ? layer_->unframe(link, tag, message) : FERRY_DONE; status < 0)
+    ferry_message message{data.data(), data.size(), endpoint.peer, tag.handler(), tag.kind(), FERRY_MEDIUM, 0, nullptr};
+    if (const ferry_status status = tag.is_framed() ? layer_->unframe(endpoint, tag, message) : FERRY_DONE; status < 0)
         [[unlikely]] {
         return status;
     }
     if (message.category != FERRY_LONG) {
-        MessageTallies& received = link.lane.tallies->received;
+        MessageCounters& received = endpoint.lane.counters->received;
         (tag.is_piece() ? received.streamed : received.eager).add(message.size);
     }
     lent_ = data;
@@ -253,11 +257,11 @@ void Inbox::handle(Link& link, Tag tag, Bytes data) {
     return FERRY_DONE;
 }
 
-void Inbox::turn_away(Link& link, Tag tag, ferry_status why) {
+void Inbox::turn_away(Endpoint& endpoint, Header tag, ferry_status why) {
     // A sender that floods and never listens must not fill the backlog with refusals.
     constexpr std::size_t enough = 64;
-    if (link.backlog.size() < enough) {
-        outbox_.insist(link, Tag::refusal(tag.handler(), why), {});
+    if (endpoint.backlog.size() < enough) {
+        outbox_.send_or_queue(endpoint, Header::refusal(tag.handler(), why), {});
     }
 }
 

@@ -10,22 +10,23 @@ namespace ferry::base {
 
 /// A handler of ferry's own. If it takes requests, it must see to it that each is answered, now or later.
 struct ServiceHandler {
-    void (*run)(void* arg, Link& link, Tag request, Bytes data) = nullptr;
+    void (*run)(void* arg, Endpoint& endpoint, Header request, Bytes data) = nullptr;
     void* arg = nullptr;
-    Tag::Kind takes = Tag::request;
+    Header::Kind takes = Header::request;
 };
 
 class Inbox {
 public:
     /// The user's request whose handler is running.
     struct OpenRequest {
-        Link* link = nullptr;  // null if there is none, or it has had its reply
-        Tag tag{0};
+        Endpoint* endpoint = nullptr;  // null if there is none, or it has had its reply
+        Header tag{0};
         bool replied = false;
         std::uint64_t serial = 0;
     };
 
-    Inbox(Links& links, Outbox& outbox, Reporter& reporter, Chores& chores, support::Log& log);
+    Inbox(EndpointTable& endpoints, Outbox& outbox, CompletionDispatcher& completions, Scheduler& scheduler,
+          support::Log& log);
 
     void set_handler(std::uint32_t id, ferry_handler handler, void* arg) {
         handlers_.at(id) = {handler, arg};
@@ -39,12 +40,13 @@ public:
     ServiceHandler& handler_of(Service service) {
         return services_.at(static_cast<std::uint32_t>(service) - FERRY_HANDLERS);
     }
-    /// Makes Member(link, tag, data) of `owner` the service's handler.
+    /// Makes Member(endpoint, tag, data) of `owner` the service's handler.
     template <auto Member, class Owner>
-    void provide(Service service, Owner& owner, Tag::Kind takes = Tag::request) {
-        handler_of(service) = {
-            [](void* self, Link& link, Tag tag, Bytes data) { (static_cast<Owner*>(self)->*Member)(link, tag, data); },
-            &owner, takes};
+    void provide(Service service, Owner& owner, Header::Kind takes = Header::request) {
+        handler_of(service) = {[](void* self, Endpoint& endpoint, Header tag, Bytes data) {
+                                   (static_cast<Owner*>(self)->*Member)(endpoint, tag, data);
+                               },
+                               &owner, takes};
     }
     void set_layer(Layer& layer) { layer_ = &layer; }
     /// For the end of a worker: from now on a message that finds no handler is refused.
@@ -58,9 +60,9 @@ public:
         refused_.reset();
         handlers_ = {};
     }
-    /// While the progress thread polls, the user's messages and completions wait with the reporter.
+    /// While the progress thread polls, the user's messages and completions wait with the completions.
     void set_in_progress_thread(bool inside) {
-        reporter_.set_postponing(inside);
+        completions_.set_postponing(inside);
         update_direct();
     }
 
@@ -80,18 +82,18 @@ public:
     [[nodiscard]] std::uint64_t requests_handled() const { return open_.serial; }
     [[nodiscard]] OpenRequest& open_request() { return open_; }
 
-    [[gnu::always_inline]] void deliver(Link& link, std::uint32_t tag, Bytes data) noexcept {
+    [[gnu::always_inline]] void deliver(Endpoint& endpoint, std::uint32_t tag, Bytes data) noexcept {
         if (tag < direct_below_ && handlers_[tag].run != nullptr) [[likely]] {
-            link.lane.tallies->received.eager.add(data.size());
-            const ferry_message message{data.data(),   data.size(),  link.peer, tag,
-                                        FERRY_ONE_WAY, FERRY_MEDIUM, 0,         nullptr};
+            endpoint.lane.counters->received.eager.add(data.size());
+            const ferry_message message{data.data(),  data.size(), endpoint.peer, tag, FERRY_ONE_WAY,
+                                        FERRY_MEDIUM, 0,           nullptr};
             lent_ = data;
             handlers_[tag].run(handlers_[tag].arg, &message);
         } else if (tag == static_cast<std::uint32_t>(Service::eager)) {
             const ServiceHandler& eager = services_[tag - FERRY_HANDLERS];
-            eager.run(eager.arg, link, Tag{tag}, data);
+            eager.run(eager.arg, endpoint, Header{tag}, data);
         } else {
-            deliver_other(link, Tag{tag}, data);
+            deliver_other(endpoint, Header{tag}, data);
         }
     }
 
@@ -101,41 +103,41 @@ private:
         void* arg = nullptr;
     };
 
-    void update_direct() { direct_below_ = reporter_.postponing() || !with_early_.empty() ? 0 : FERRY_HANDLERS; }
+    void update_direct() { direct_below_ = completions_.postponing() || !with_early_.empty() ? 0 : FERRY_HANDLERS; }
     void review_early() {
         if (!with_early_.empty()) {
-            early_due_ = chores_.due = true;
+            early_due_ = scheduler_.due = true;
         }
     }
-    [[nodiscard]] bool lacks_handler(Tag tag) const {
+    [[nodiscard]] bool lacks_handler(Header tag) const {
         return handlers_[tag.handler()].run == nullptr && !refused_[tag.handler()] && !closed_;
     }
 
-    void deliver_other(Link& link, Tag tag, Bytes data) noexcept;
-    void assemble(Link& link, Tag tag, Bytes piece);
-    void dispatch(Link& link, Tag tag, Bytes data);
-    void dispatch_to_user(Link& link, Tag tag, Bytes data);
-    void keep_early(Link& link, Tag tag, Bytes data);
-    [[nodiscard]] bool has_too_many_early(const Link& link) const;
-    void handle(Link& link, Tag tag, Bytes data);
-    void postpone(Link& link, Tag tag, Bytes data);
-    void take_answer(Link& link, Tag tag, Bytes data);
-    ferry_status run_handler(Link& link, Tag tag, Bytes data);
-    void turn_away(Link& link, Tag tag, ferry_status why);
+    void deliver_other(Endpoint& endpoint, Header tag, Bytes data) noexcept;
+    void assemble(Endpoint& endpoint, Header tag, Bytes piece);
+    void dispatch(Endpoint& endpoint, Header tag, Bytes data);
+    void dispatch_to_user(Endpoint& endpoint, Header tag, Bytes data);
+    void keep_early(Endpoint& endpoint, Header tag, Bytes data);
+    [[nodiscard]] bool has_too_many_early(const Endpoint& endpoint) const;
+    void handle(Endpoint& endpoint, Header tag, Bytes data);
+    void postpone(Endpoint& endpoint, Header tag, Bytes data);
+    void take_answer(Endpoint& endpoint, Header tag, Bytes data);
+    ferry_status run_handler(Endpoint& endpoint, Header tag, Bytes data);
+    void turn_away(Endpoint& endpoint, Header tag, ferry_status why);
 
     std::uint32_t direct_below_ = FERRY_HANDLERS;
     Bytes lent_;
     OpenRequest open_;
     bool closed_ = false;
     bool early_due_ = false;
-    std::vector<Link*> with_early_;
+    std::vector<Endpoint*> with_early_;
     std::size_t early_bytes_ = 0;
     std::optional<support::Duration> early_since_;
     Layer* layer_ = nullptr;
-    Links& links_;
+    EndpointTable& endpoints_;
     Outbox& outbox_;
-    Reporter& reporter_;
-    Chores& chores_;
+    CompletionDispatcher& completions_;
+    Scheduler& scheduler_;
     support::Log& log_;
     std::array<Handler, FERRY_HANDLERS> handlers_{};
     std::bitset<FERRY_HANDLERS> refused_;

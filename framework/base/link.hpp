@@ -32,28 +32,28 @@ inline Continuation nobody{[](Continuation&, ferry_status) noexcept {}};
 struct Lane {
     enum class State : std::uint8_t { ready, connecting, late, lost };
 
-    [[nodiscard]] const Plan& plan() const { return *contact->plan; }
+    [[nodiscard]] const EndpointConfig& config() const { return *contact->config; }
     [[nodiscard]] const Tuning& tuning() const { return contact->module->tuning; }
 
-    void* endpoint = nullptr;
+    void* btl_endpoint = nullptr;
     const ferry_btl_operations* operations = nullptr;
-    Tallies* tallies = nullptr;
+    Counters* counters = nullptr;
     std::uint32_t key_offset = 0;
-    const Contact* contact = nullptr;
+    const Attachment* contact = nullptr;
     State state = State::ready;
     bool is_rail = false;  // of the route, so that it may take the main lane's place
 };
 
-/// The way that a link's packets take: the main lane's own calls, or those that add a checksum.
+/// The way that an endpoint's packets take: the main lane's own calls, or those that add a checksum.
 struct Wire {
-    void* endpoint = nullptr;
+    void* btl_endpoint = nullptr;
     decltype(ferry_btl_operations::send) send = nullptr;
     decltype(ferry_btl_operations::reserve) reserve = nullptr;
     decltype(ferry_btl_operations::commit) commit = nullptr;
 };
 
 /// Who waits for a request. With neither waiter, it has been cancelled or nobody asked.
-struct Claim {
+struct RequestSlot {
     ferry_completion* completion = nullptr;
     Continuation* continuation = nullptr;
     std::span<std::byte> answer{};  // where a service's answer lands
@@ -63,8 +63,8 @@ struct Claim {
 };
 
 /// A message, or the rest of one, that waits for room. With `marker`, it is only a place in the queue.
-struct Parcel {
-    Tag tag;
+struct PendingSend {
+    Header tag;
     Bytes rest;
     std::uint64_t size_to_announce = 0;  // of a streamed message, until its first piece has left
     support::Block copy{};
@@ -74,27 +74,27 @@ struct Parcel {
 
 /// A message that has arrived before its handler was set, or behind one that has.
 struct EarlyMessage {
-    Tag tag;
+    Header tag;
     std::vector<std::byte> data;
 };
 
 /// All that a worker keeps about one other worker.
-struct Link {
+struct Endpoint {
     /// Whether a message may go to the module now.
     [[nodiscard]] bool clear() const { return send_below != 0; }
 
-    /// What a message gets while the link is not clear.
+    /// What a message gets while the endpoint is not clear.
     ferry_status not_clear() {
         refused_while_reserved = refused_while_reserved || reserved;
         return failure ? refuse() : FERRY_RETRY;
     }
     void update_clearance() {
         send_below =
-            failure || connecting || reserved || !backlog.empty() ? 0 : lane.plan().capabilities.eager_limit + 1;
+            failure || connecting || reserved || !backlog.empty() ? 0 : lane.config().capabilities.eager_limit + 1;
     }
 
-    [[gnu::always_inline]] ferry_status send(Tag tag, Bytes data) {
-        const ferry_status status = wire.send(wire.endpoint, tag.bits(), data.data(), data.size());
+    [[gnu::always_inline]] ferry_status send(Header tag, Bytes data) {
+        const ferry_status status = wire.send(wire.btl_endpoint, tag.bits(), data.data(), data.size());
         if (status == FERRY_DONE) [[likely]] {
             ++packets_sent;
             return FERRY_DONE;
@@ -102,18 +102,18 @@ struct Link {
         return status < 0 ? name_peer(status) : status;
     }
     [[gnu::always_inline]] ferry_status reserve(std::size_t size, void*& buffer) const {
-        const ferry_status status = wire.reserve(wire.endpoint, size, &buffer);
+        const ferry_status status = wire.reserve(wire.btl_endpoint, size, &buffer);
         return status < 0 ? name_peer(status) : status;
     }
-    void commit(Tag tag, std::size_t size) {
-        wire.commit(wire.endpoint, tag.bits(), size);
+    void commit(Header tag, std::size_t size) {
+        wire.commit(wire.btl_endpoint, tag.bits(), size);
         ++packets_sent;
     }
 
     /// Adds to a module's error what the module cannot know.
     [[nodiscard, gnu::cold]] ferry_status name_peer(ferry_status status) const noexcept;
 
-    /// The error that a failed link gives to everything.
+    /// The error that a failed endpoint gives to everything.
     [[nodiscard]] ferry_status refuse() const {
         support::set_last_error(failure ? failure->what() : "");
         return failure ? failure->status() : FERRY_DONE;
@@ -128,19 +128,19 @@ struct Link {
     const Shortcuts* shortcuts = nullptr;
     Lane lane;
     Worker* worker = nullptr;
-    void* channel = nullptr;  // what the layer above keeps about the peer
-    Link* sibling = nullptr;  // to another worker of the same rank
-    bool connecting = false;  // messages wait in the backlog, and the main lane is not yet settled
+    void* channel = nullptr;      // what the layer above keeps about the peer
+    Endpoint* sibling = nullptr;  // to another worker of the same rank
+    bool connecting = false;      // messages wait in the backlog, and the main lane is not yet settled
     bool reserved = false;
     bool refused_while_reserved = false;
     bool unsettled = false;  // a put or atomic has completed that may not be remotely complete
 
-    std::vector<Claim> claims;  // by credit
+    std::vector<RequestSlot> slots;  // by credit
     std::vector<std::uint16_t> free_credits;
     // The user's, and the services'. Apart, because a Long reply may need an emulated put while all the user's are
     // spent.
     std::array<std::uint32_t, 2> credits_spent{};
-    std::list<Parcel> backlog;
+    std::list<PendingSend> backlog;
     support::List<Transfer> transfers;    // the oldest first
     std::array<std::uint32_t, 2> legs{};  // of staged transfers: our own, and those that serve the peer
     bool staging_explained = false;

@@ -18,124 +18,125 @@ std::string describe(ferry_peer peer) {
                             : fmt::format("worker {} of rank {}", peer.worker, peer.rank);
 }
 
-ferry_status Link::name_peer(ferry_status status) const noexcept {
+ferry_status Endpoint::name_peer(ferry_status status) const noexcept {
     support::guard(
         [&] { support::fail(status, "cannot send to {}: {}", describe(peer), std::string{support::last_error()}); });
     return status;
 }
 
-Link& Links::connect(ferry_peer peer) {
+Endpoint& EndpointTable::connect(ferry_peer peer) {
     check_open();
     const Route& route = directory_.route(peer.rank);
     if (peer.worker >= route.address.workers) {
         throw error(FERRY_ERR_ARGUMENT, "rank {} has no worker {}: its context was made for {}", peer.rank, peer.worker,
                     route.address.workers);
     }
-    Link& link = add(peer, route.address.id);
+    Endpoint& endpoint = add(peer, route.address.id);
     try {
-        open_rails(link, route);
+        open_rails(endpoint, route);
     } catch (const std::exception&) {
-        links_.pop_back();
+        endpoints_.pop_back();
         throw;
     }
-    link.route = &route;
-    link.connecting = true;
-    choose_main_lane(link);
-    publish(link);
-    return link;
+    endpoint.route = &route;
+    endpoint.connecting = true;
+    choose_main_lane(endpoint);
+    publish(endpoint);
+    return endpoint;
 }
 
-void Links::open_rails(Link& link, const Route& route) {
-    link.lane = open_lane(link, route.main);
-    link.lane.is_rail = true;
-    for (const Contact* rail : route.rails) {
-        support::guard([&] { add_lane(link, *rail).is_rail = true; });
+void EndpointTable::open_rails(Endpoint& endpoint, const Route& route) {
+    endpoint.lane = open_lane(endpoint, route.main);
+    endpoint.lane.is_rail = true;
+    for (const Attachment* rail : route.rails) {
+        support::guard([&] { add_lane(endpoint, *rail).is_rail = true; });
     }
 }
 
 // The first rail that has answered, once none before it can be expected to.
-void Links::choose_main_lane(Link& link) {
-    std::vector<Lane*> rails{&link.lane};
-    for (Lane& lane : link.other_lanes) {
+void EndpointTable::choose_main_lane(Endpoint& endpoint) {
+    std::vector<Lane*> rails{&endpoint.lane};
+    for (Lane& lane : endpoint.other_lanes) {
         if (lane.is_rail) {
             rails.push_back(&lane);
         }
     }
-    if (link.connecting) {
+    if (endpoint.connecting) {
         const auto first = std::ranges::find_if(rails, [](const Lane* lane) {
             return lane->state == Lane::State::ready || lane->state == Lane::State::connecting;
         });
         if (first != rails.end() && (*first)->state == Lane::State::ready) {
-            std::swap(link.lane, **first);
-            link.connecting = false;
-            const ferry_btl_operations& module = *link.lane.operations;
-            link.wire = directory_.checksums() ? checked_wire(link)
-                                               : Wire{link.lane.endpoint, module.send, module.reserve, module.commit};
-            link.shortcuts = &link.lane.plan().shortcuts;
+            std::swap(endpoint.lane, **first);
+            endpoint.connecting = false;
+            const ferry_btl_operations& module = *endpoint.lane.operations;
+            endpoint.wire = directory_.checksums()
+                                ? checked_wire(endpoint)
+                                : Wire{endpoint.lane.btl_endpoint, module.send, module.reserve, module.commit};
+            endpoint.shortcuts = &endpoint.lane.config().shortcuts;
         } else if (std::ranges::count(rails, Lane::State::lost, &Lane::state) == std::ssize(rails)) {
-            condemn(link,
-                    error(FERRY_ERR_PEER_FAILED, "{} on {} cannot be reached:{}", describe(link.peer),
-                          link.route->address.host, link.lost_attempts),
-                    true);
+            set_failed(endpoint,
+                       error(FERRY_ERR_PEER_FAILED, "{} on {} cannot be reached:{}", describe(endpoint.peer),
+                             endpoint.route->address.host, endpoint.lost_attempts),
+                       true);
         }
-        link.update_clearance();
+        endpoint.update_clearance();
     }
     // Only added to, since a transfer under way remembers them by index.
-    for (const Lane* rail : std::span{rails}.subspan(link.connecting ? rails.size() : 1)) {
-        if (rail->state == Lane::State::ready && std::ranges::count(link.stripes, rail) == 0 &&
-            rail->plan().capabilities.latency <= link.lane.plan().capabilities.latency) {
-            link.stripes.push_back(rail);
+    for (const Lane* rail : std::span{rails}.subspan(endpoint.connecting ? rails.size() : 1)) {
+        if (rail->state == Lane::State::ready && std::ranges::count(endpoint.stripes, rail) == 0 &&
+            rail->config().capabilities.latency <= endpoint.lane.config().capabilities.latency) {
+            endpoint.stripes.push_back(rail);
         }
     }
 }
 
-void Links::reached(Link& link, const void* endpoint, ferry_status status) {
-    const auto other = std::ranges::find(link.other_lanes, endpoint, &Lane::endpoint);
-    Lane& lane = other != link.other_lanes.end() ? *other : link.lane;
-    if (link.failure || lane.endpoint != endpoint) {
+void EndpointTable::reached(Endpoint& endpoint, const void* btl_endpoint, ferry_status status) {
+    const auto other = std::ranges::find(endpoint.other_lanes, btl_endpoint, &Lane::btl_endpoint);
+    Lane& lane = other != endpoint.other_lanes.end() ? *other : endpoint.lane;
+    if (endpoint.failure || lane.btl_endpoint != btl_endpoint) {
         return;
     }
     lane.state = status == FERRY_DONE ? Lane::State::ready : status < 0 ? Lane::State::lost : Lane::State::late;
     if (status < 0) {
-        link.lost_attempts += fmt::format("\n  {}: {}", lane.contact->module->name(), support::last_error());
+        endpoint.lost_attempts += fmt::format("\n  {}: {}", lane.contact->module->name(), support::last_error());
     }
-    choose_main_lane(link);
+    choose_main_lane(endpoint);
 }
 
-Link& Links::add(ferry_peer peer, std::uint64_t owner) {
+Endpoint& EndpointTable::add(ferry_peer peer, std::uint64_t owner) {
     by_rank_.resize(std::max<std::size_t>(ranks_, peer.rank + 1));
     ranks_ = by_rank_.size();
-    condemned_.reserve(std::bit_ceil(links_.size() + 1));
-    Link& link = links_.emplace_back();
-    link.peer = peer;
-    link.owner = owner;
-    link.worker = &worker_;
-    link.shortcuts = &no_shortcuts;
-    return link;
+    condemned_.reserve(std::bit_ceil(endpoints_.size() + 1));
+    Endpoint& endpoint = endpoints_.emplace_back();
+    endpoint.peer = peer;
+    endpoint.owner = owner;
+    endpoint.worker = &worker_;
+    endpoint.shortcuts = &no_shortcuts;
+    return endpoint;
 }
 
-void Links::publish(Link& link) {
-    Link** end = &by_rank_[link.peer.rank];
+void EndpointTable::publish(Endpoint& endpoint) {
+    Endpoint** end = &by_rank_[endpoint.peer.rank];
     while (*end != nullptr) {
         end = &(*end)->sibling;
     }
-    *end = &link;
+    *end = &endpoint;
 }
 
-Lane Links::open_lane(Link& link, const Contact& contact) {
-    Port& port = ports_.all()[contact.module->index];
-    Lane lane{nullptr, &contact.module->operations, &port.tallies, contact.key_offset, &contact};
+Lane EndpointTable::open_lane(Endpoint& endpoint, const Attachment& contact) {
+    Interface& port = interfaces_.all()[contact.module->index];
+    Lane lane{nullptr, &contact.module->operations, &port.counters, contact.key_offset, &contact};
     const ferry_status status =
-        lane.operations->connect(port.handle, contact.remote, link.peer.worker, &link, &lane.endpoint);
+        lane.operations->connect(port.handle, contact.remote, endpoint.peer.worker, &endpoint, &lane.btl_endpoint);
     if (status < 0) {
-        throw error(status, "cannot connect to {} through {}: {}", describe(link.peer), contact.module->name(),
+        throw error(status, "cannot connect to {} through {}: {}", describe(endpoint.peer), contact.module->name(),
                     support::last_error());
     }
     lane.state = status == FERRY_POSTED ? Lane::State::connecting : Lane::State::ready;
     return lane;
 }
 
-Link& Links::get_by_owner(const ferry_btl_key& key) {
+Endpoint& EndpointTable::get_by_owner(const ferry_btl_key& key) {
     auto known = ranks_by_owner_.find(key.owner);
     if (known == ranks_by_owner_.end()) {
         known = ranks_by_owner_.emplace(key.owner, directory_.rank_of(key)).first;
@@ -143,129 +144,131 @@ Link& Links::get_by_owner(const ferry_btl_key& key) {
     return get(ferry_peer{known->second, key.worker});
 }
 
-Link& Links::accept(std::string_view address, std::uint32_t worker, Port& port) {
+Endpoint& EndpointTable::accept(std::string_view address, std::uint32_t worker, Interface& port) {
     const ferry_peer peer{directory_.add(address), worker};
     try {
-        Link& link = get(peer);
-        if (link.route == nullptr) {
-            link.lane.tallies = &port.tallies;
+        Endpoint& endpoint = get(peer);
+        if (endpoint.route == nullptr) {
+            endpoint.lane.counters = &port.counters;
         }
         const auto through_port = [&](const Lane& lane) { return lane.contact->module == port.module; };
-        if (!link.failure && !through_port(link.lane) && std::ranges::none_of(link.other_lanes, through_port)) {
-            add_lane(link, directory_.contact_through(peer.rank, *port.module));
+        if (!endpoint.failure && !through_port(endpoint.lane) &&
+            std::ranges::none_of(endpoint.other_lanes, through_port)) {
+            add_lane(endpoint, directory_.attachment_through(peer.rank, *port.module));
         }
-        return link;
+        return endpoint;
     } catch (const Error& problem) {
         if (problem.status() != FERRY_ERR_PEER_FAILED) {
             throw;
         }
-        if (Link* known = find(peer)) {
-            condemn(*known, problem, false);
+        if (Endpoint* known = find(peer)) {
+            set_failed(*known, problem, false);
             return *known;
         }
-        Link& link = add_failed(peer, Address::decode(address).id, problem);
-        link.lane.tallies = &port.tallies;
-        return link;
+        Endpoint& endpoint = add_failed(peer, Address::decode(address).id, problem);
+        endpoint.lane.counters = &port.counters;
+        return endpoint;
     }
 }
 
-Link& Links::listen_to(ferry_peer peer) {
+Endpoint& EndpointTable::listen_to(ferry_peer peer) {
     try {
         return get(peer);
     } catch (const Error& problem) {
         if (problem.status() != FERRY_ERR_PEER_FAILED) {
             throw;
         }
-        Link& link = add_failed(peer, directory_.address_of(peer.rank).id, problem);
-        condemn(link, problem, false);
-        return link;
+        Endpoint& endpoint = add_failed(peer, directory_.address_of(peer.rank).id, problem);
+        set_failed(endpoint, problem, false);
+        return endpoint;
     }
 }
 
-Link& Links::add_failed(ferry_peer peer, std::uint64_t owner, const Error& failure) {
-    Link& link = add(peer, owner);
-    link.failure = failure;
-    publish(link);
-    return link;
+Endpoint& EndpointTable::add_failed(ferry_peer peer, std::uint64_t owner, const Error& failure) {
+    Endpoint& endpoint = add(peer, owner);
+    endpoint.failure = failure;
+    publish(endpoint);
+    return endpoint;
 }
 
-Lane* Links::atomic_lane(Link& link, const ferry_btl_key& key) {
+Lane* EndpointTable::atomic_lane(Endpoint& endpoint, const ferry_btl_key& key) {
     const auto leads_there = [&](const Lane& lane) { return lane.contact->peer_module + 1 == key.atomic_domain; };
-    if (leads_there(link.lane)) {
-        return &link.lane;
+    if (leads_there(endpoint.lane)) {
+        return &endpoint.lane;
     }
-    if (const auto known = std::ranges::find_if(link.other_lanes, leads_there); known != link.other_lanes.end()) {
+    if (const auto known = std::ranges::find_if(endpoint.other_lanes, leads_there);
+        known != endpoint.other_lanes.end()) {
         return known->state == Lane::State::ready || known->state == Lane::State::connecting ? &*known : nullptr;
     }
-    const Contact* contact = directory_.atomic_contact(link.peer.rank, key);
-    return contact != nullptr ? &add_lane(link, *contact) : nullptr;
+    const Attachment* contact = directory_.atomic_attachment(endpoint.peer.rank, key);
+    return contact != nullptr ? &add_lane(endpoint, *contact) : nullptr;
 }
 
-Lane& Links::add_lane(Link& link, const Contact& contact) {
+Lane& EndpointTable::add_lane(Endpoint& endpoint, const Attachment& contact) {
     std::list<Lane> added(1);
-    added.front() = open_lane(link, contact);
-    link.other_lanes.splice(link.other_lanes.end(), added);
-    return link.other_lanes.back();
+    added.front() = open_lane(endpoint, contact);
+    endpoint.other_lanes.splice(endpoint.other_lanes.end(), added);
+    return endpoint.other_lanes.back();
 }
 
-void Links::condemn(Link& link, Error failure, bool raise) noexcept {
-    if (!link.failure) {
-        link.failure = std::move(failure);
+void EndpointTable::set_failed(Endpoint& endpoint, Error failure, bool raise) noexcept {
+    if (!endpoint.failure) {
+        endpoint.failure = std::move(failure);
     }
-    link.shortcuts = &no_shortcuts;
-    link.update_clearance();
-    pause(link, false);
-    put_back(link);
-    link.raise_due = link.raise_due || (raise && !link.failure_raised);
-    link.failure_raised = link.failure_raised || raise;
+    endpoint.shortcuts = &no_shortcuts;
+    endpoint.update_clearance();
+    pause(endpoint, false);
+    put_back(endpoint);
+    endpoint.raise_due = endpoint.raise_due || (raise && !endpoint.failure_raised);
+    endpoint.failure_raised = endpoint.failure_raised || raise;
 }
 
-void Links::put_back(Link& link) noexcept {
-    if (std::ranges::count(condemned_, &link) == 0) {
-        condemned_.push_back(&link);
-        chores_.due = true;
+void EndpointTable::put_back(Endpoint& endpoint) noexcept {
+    if (std::ranges::count(condemned_, &endpoint) == 0) {
+        condemned_.push_back(&endpoint);
+        scheduler_.due = true;
     }
 }
 
-Link& Links::take_condemned() noexcept {
-    Link& oldest = *condemned_.front();
+Endpoint& EndpointTable::take_condemned() noexcept {
+    Endpoint& oldest = *condemned_.front();
     condemned_.erase(condemned_.begin());
     return oldest;
 }
 
 // Pausing is repeated, since the peer may have taken up another lane.
-void Links::pause(Link& link, bool paused) {
+void EndpointTable::pause(Endpoint& endpoint, bool paused) {
     const auto tell = [&](const Lane& lane) {
         if (lane.state != Lane::State::lost && lane.operations->pause != nullptr) {
-            lane.operations->pause(lane.endpoint, paused ? 1 : 0);
+            lane.operations->pause(lane.btl_endpoint, paused ? 1 : 0);
         }
     };
-    if (std::exchange(link.paused, paused) || paused) {
-        tell(link.lane);
-        std::ranges::for_each(link.other_lanes, tell);
+    if (std::exchange(endpoint.paused, paused) || paused) {
+        send_control(endpoint.lane);
+        std::ranges::for_each(endpoint.other_lanes, tell);
     }
 }
 
-void Links::disconnect(Link& link) {
+void EndpointTable::disconnect(Endpoint& endpoint) {
     const auto give_up = [](Lane& lane) {
         if (std::exchange(lane.state, Lane::State::lost) != Lane::State::lost && lane.operations != nullptr &&
             lane.operations->disconnect != nullptr) {
-            lane.operations->disconnect(lane.endpoint);
+            lane.operations->disconnect(lane.btl_endpoint);
         }
     };
-    give_up(link.lane);
-    std::ranges::for_each(link.other_lanes, give_up);
+    give_up(endpoint.lane);
+    std::ranges::for_each(endpoint.other_lanes, give_up);
 }
 
-void Links::condemn(Link& link, ferry_status status) noexcept {
-    const bool was_alive = !link.failure;
+void EndpointTable::set_failed(Endpoint& endpoint, ferry_status status) noexcept {
+    const bool was_alive = !endpoint.failure;
     Error failure = out_of_memory_;
     support::guard([&] {
-        failure = error(status, "the connection to {} is broken: {}", describe(link.peer), support::last_error());
+        failure = error(status, "the connection to {} is broken: {}", describe(endpoint.peer), support::last_error());
     });
-    condemn(link, failure, true);
+    set_failed(endpoint, failure, true);
     if (was_alive) {
-        disconnect(link);
+        disconnect(endpoint);
     }
 }
 

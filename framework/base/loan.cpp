@@ -3,32 +3,32 @@
 namespace ferry::base {
 namespace {
 
-const Direction& direction_for(const Plan& plan, std::uint32_t access) {
-    return access == FERRY_ACCESS_READ ? plan.get : plan.put;
+const TransferLimits& direction_for(const EndpointConfig& config, std::uint32_t access) {
+    return access == FERRY_ACCESS_READ ? config.get : config.put;
 }
 
-bool needs_pinning(const Plan& plan, const ferry_device* device) {
-    return device == nullptr && !copies_by_processor(plan.capabilities);
+bool needs_pinning(const EndpointConfig& config, const ferry_device* device) {
+    return device == nullptr && !copies_by_processor(config.capabilities);
 }
 
 }  // namespace
 
-bool Loan::open(const Worker::Commons& commons, const Link& link, std::span<std::byte> memory, ferry_device* device,
-                std::uint32_t access) noexcept {
-    const Plan& plan = link.lane.plan();
-    const Direction& direction = direction_for(plan, access);
+bool ExposedBuffer::open(const Worker::ContextResources& commons, const Endpoint& endpoint, std::span<std::byte> memory,
+                         ferry_device* device, std::uint32_t access) noexcept {
+    const EndpointConfig& config = endpoint.lane.config();
+    const TransferLimits& direction = direction_for(config, access);
     if (direction.memory == 0 || memory.empty()) {
         return false;
     }
     memory_ = memory;
-    link_ = &link;
+    endpoint_ = &endpoint;
     const ferry_status status = support::guard([&] {
-        const bool pins = needs_pinning(plan, device);
+        const bool pins = needs_pinning(config, device);
         // A cached region stays open after its message, which only a reader may be trusted with.
         if (pins && access == FERRY_ACCESS_READ) {
-            cached_ = commons.cache.acquire(memory, access, link.worker->index, &link);
+            cached_ = commons.cache.acquire(memory, access, endpoint.worker->index, &endpoint);
         } else {
-            register_exactly(commons, link.worker->index, device,
+            register_exactly(commons, endpoint.worker->index, device,
                              access | FERRY_BTL_ACCESS_INTERNAL | (pins ? 0U : unsigned{FERRY_BTL_ACCESS_UNPINNED}));
         }
     });
@@ -39,10 +39,11 @@ bool Loan::open(const Worker::Commons& commons, const Link& link, std::span<std:
     return true;
 }
 
-void Loan::open_lease(const Worker::Commons& commons, const Plan& plan, std::uint32_t worker,
-                      std::span<std::byte> memory, ferry_device* device, std::uint32_t access) {
+void ExposedBuffer::open_lease(const Worker::ContextResources& commons, const EndpointConfig& config,
+                               std::uint32_t worker, std::span<std::byte> memory, ferry_device* device,
+                               std::uint32_t access) {
     memory_ = memory;
-    const bool pins = needs_pinning(plan, device) && direction_for(plan, access).memory != 0 && !memory.empty();
+    const bool pins = needs_pinning(config, device) && direction_for(config, access).memory != 0 && !memory.empty();
     access |= FERRY_BTL_ACCESS_LEASE;
     if (!pins || support::guard([&] { register_exactly(commons, worker, device, access); }) < 0) {
         close();
@@ -50,8 +51,8 @@ void Loan::open_lease(const Worker::Commons& commons, const Plan& plan, std::uin
     }
 }
 
-void Loan::register_exactly(const Worker::Commons& commons, std::uint32_t worker, ferry_device* device,
-                            std::uint32_t access) {
+void ExposedBuffer::register_exactly(const Worker::ContextResources& commons, std::uint32_t worker,
+                                     ferry_device* device, std::uint32_t access) {
     if ((access & FERRY_BTL_ACCESS_UNPINNED) == 0 && commons.regions.binds_windows()) {
         cached_ = commons.cache.acquire(memory_, (access & FERRY_ACCESS_WRITE) != 0 ? FERRY_BTL_ACCESS_LOCAL_WRITE : 0,
                                         worker);
@@ -60,8 +61,8 @@ void Loan::register_exactly(const Worker::Commons& commons, std::uint32_t worker
         &commons.regions.add(memory::key_for(memory_.data(), memory_.size(), access, worker), device, cached_.get()));
 }
 
-void Loan::recall(memory::RegistrationCache& cache) {
-    if (cached_ && !own_ && link_->failure) {
+void ExposedBuffer::recall(memory::RegistrationCache& cache) {
+    if (cached_ && !own_ && endpoint_->failure) {
         cache.forget(memory_);
         cached_->table->revoke(*cached_);
     }

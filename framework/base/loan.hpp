@@ -7,15 +7,15 @@
 namespace ferry::base {
 
 /// Opens a caller's buffer to a peer's gets or puts.
-class Loan {
+class ExposedBuffer {
 public:
-    /// For a protocol of ferry's. False if the memory cannot be registered, or the link's module cannot reach it. A
+    /// For a protocol of ferry's. False if the memory cannot be registered, or the endpoint's module cannot reach it. A
     /// device's always can be.
-    bool open(const Worker::Commons& commons, const Link& link, std::span<std::byte> memory, ferry_device* device,
-              std::uint32_t access) noexcept;
+    bool open(const Worker::ContextResources& commons, const Endpoint& endpoint, std::span<std::byte> memory,
+              ferry_device* device, std::uint32_t access) noexcept;
     /// For the program, so the key reaches nothing else and ends with the loan.
-    void open_lease(const Worker::Commons& commons, const Plan& plan, std::uint32_t worker, std::span<std::byte> memory,
-                    ferry_device* device, std::uint32_t access);
+    void open_lease(const Worker::ContextResources& commons, const EndpointConfig& config, std::uint32_t worker,
+                    std::span<std::byte> memory, ferry_device* device, std::uint32_t access);
 
     [[nodiscard]] const ferry_btl_key& key() const { return own_ ? own_->key : cached_->key; }
     /// Of the buffer, in the key's region.
@@ -30,13 +30,13 @@ public:
     void recall(memory::RegistrationCache& cache);
 
 private:
-    void register_exactly(const Worker::Commons& commons, std::uint32_t worker, ferry_device* device,
+    void register_exactly(const Worker::ContextResources& commons, std::uint32_t worker, ferry_device* device,
                           std::uint32_t access);
 
     memory::Registration cached_;  // what the peer reads, or else the parent of `own_`
     memory::OwnedRegion own_;
     std::span<std::byte> memory_;
-    const Link* link_ = nullptr;
+    const Endpoint* endpoint_ = nullptr;
 };
 
 }  // namespace ferry::base

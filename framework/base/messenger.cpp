@@ -7,13 +7,13 @@ using support::error;
 
 }  // namespace
 
-void Messenger::throw_unusable(const Link& link) {
-    if (link.failure) {
-        throw Error{*link.failure};
+void Messenger::throw_unusable(const Endpoint& endpoint) {
+    if (endpoint.failure) {
+        throw Error{*endpoint.failure};
     }
     throw error(FERRY_ERR_MISUSE,
                 "a message to {} is reserved or prepared; commit or abandon it before sending another",
-                describe(link.peer));
+                describe(endpoint.peer));
 }
 
 void Messenger::throw_bad_message(std::uint32_t handler, std::size_t size) {
@@ -31,10 +31,10 @@ ferry_status Messenger::send_slowly(ferry_peer peer, std::uint32_t handler, cons
                                     std::size_t size) noexcept {
     return support::guard([&] {
         check_message(handler, data, size);
-        Link& link = sendable(links_.get(peer));
-        const ferry_status status = outbox_.post(link, Tag{handler}, kit::bytes_at(data, size));
+        Endpoint& endpoint = sendable(endpoints_.get(peer));
+        const ferry_status status = outbox_.post(endpoint, Header{handler}, kit::bytes_at(data, size));
         if (status == FERRY_DONE) {
-            count(link, size);
+            count(endpoint, size);
         }
         return status;
     });
@@ -43,17 +43,17 @@ ferry_status Messenger::send_slowly(ferry_peer peer, std::uint32_t handler, cons
 ferry_status Messenger::request(ferry_peer peer, std::uint32_t handler, const void* data, std::size_t size,
                                 ferry_completion* completion) {
     check_message(handler, data, size);
-    Link& link = sendable(links_.get(peer));
-    const ferry_status status = outbox_.request(link, handler, kit::bytes_at(data, size), {completion});
+    Endpoint& endpoint = sendable(endpoints_.get(peer));
+    const ferry_status status = outbox_.request(endpoint, handler, kit::bytes_at(data, size), {completion});
     if (status == FERRY_POSTED) {
-        count(link, size);
+        count(endpoint, size);
     }
     return status;
 }
 
 Inbox::OpenRequest& Messenger::request_to_answer() {
     Inbox::OpenRequest& request = inbox_.open_request();
-    if (request.link == nullptr) [[unlikely]] {
+    if (request.endpoint == nullptr) [[unlikely]] {
         throw Error{FERRY_ERR_MISUSE,
                     request.replied ? "this request has had its reply" : "only the handler of a request may reply"};
     }
@@ -63,22 +63,22 @@ Inbox::OpenRequest& Messenger::request_to_answer() {
 ferry_status Messenger::reply(std::uint32_t handler, const void* data, std::size_t size, ferry_completion* completion) {
     check_message(handler, data, size);
     Inbox::OpenRequest& request = request_to_answer();
-    Link& link = *request.link;
-    const ferry_status status =
-        outbox_.insist(link, {handler, Tag::reply, request.tag.slot()}, kit::bytes_at(data, size), completion);
+    Endpoint& endpoint = *request.endpoint;
+    const ferry_status status = outbox_.send_or_queue(endpoint, {handler, Header::reply, request.tag.slot()},
+                                                      kit::bytes_at(data, size), completion);
     if (status >= 0) {
-        request.link = nullptr;
+        request.endpoint = nullptr;
         request.replied = true;
-        count(link, size);
+        count(endpoint, size);
     }
     return status;
 }
 
 ferry_status Messenger::reserve(ferry_peer peer, std::uint32_t kind, std::size_t size, void*& buffer) {
     check_size(size);
-    Link& link = links_.get(peer);
-    const ferry_status status = admits(link, kind, size)
-                                    ? reserve_framed(link, Tag::Kind{kind}, size, kind == FERRY_REPLY, buffer)
+    Endpoint& endpoint = endpoints_.get(peer);
+    const ferry_status status = admits(endpoint, kind, size)
+                                    ? reserve_framed(endpoint, Header::Kind{kind}, size, kind == FERRY_REPLY, buffer)
                                     : FERRY_RETRY;
     reservation_.framed = false;
     return status;
@@ -87,42 +87,43 @@ ferry_status Messenger::reserve(ferry_peer peer, std::uint32_t kind, std::size_t
 void Messenger::check_nothing_reserved() const {
     if (reserved()) [[unlikely]] {
         throw error(FERRY_ERR_MISUSE, "a message to {} is reserved or prepared; commit or abandon it first",
-                    describe(reservation_.link->peer));
+                    describe(reservation_.endpoint->peer));
     }
 }
 
-bool Messenger::admits(Link& link, std::uint32_t kind, std::size_t size) {
+bool Messenger::admits(Endpoint& endpoint, std::uint32_t kind, std::size_t size) {
     if (kind > FERRY_REPLY) {
         throw error(FERRY_ERR_ARGUMENT, "{} is not a kind of message", kind);
     }
     check_nothing_reserved();
-    sendable(link);
-    if (kind == FERRY_REPLY && &requester() != &link) {
-        throw error(FERRY_ERR_ARGUMENT, "the request being handled is not from {}", describe(link.peer));
+    sendable(endpoint);
+    if (kind == FERRY_REPLY && &requester() != &endpoint) {
+        throw error(FERRY_ERR_ARGUMENT, "the request being handled is not from {}", describe(endpoint.peer));
     }
-    return kind == FERRY_REPLY ||
-           ((link.clear() || outbox_.may_hold(link, size)) && (kind != FERRY_REQUEST || outbox_.next_request(link, 0)));
+    return kind == FERRY_REPLY || ((endpoint.clear() || outbox_.may_hold(endpoint, size)) &&
+                                   (kind != FERRY_REQUEST || outbox_.next_request(endpoint, 0)));
 }
 
-ferry_status Messenger::reserve_framed(Link& link, Tag::Kind kind, std::size_t size, bool insist, void*& buffer) {
-    const ferry_status status = size < link.send_below ? link.reserve(size, buffer) : FERRY_RETRY;
-    if (status < 0 || (status == FERRY_RETRY && !insist && size < link.send_below)) {
+ferry_status Messenger::reserve_framed(Endpoint& endpoint, Header::Kind kind, std::size_t size, bool insist,
+                                       void*& buffer) {
+    const ferry_status status = size < endpoint.send_below ? endpoint.reserve(size, buffer) : FERRY_RETRY;
+    if (status < 0 || (status == FERRY_RETRY && !insist && size < endpoint.send_below)) {
         return status;
     }
     if (status == FERRY_RETRY) {
         stage_.resize(std::max(stage_.size(), size + 1));
         buffer = stage_.data();
     }
-    hold(link, kind);
+    hold(endpoint, kind);
     reservation_.size = size;
     reservation_.staged = status == FERRY_RETRY;
     return FERRY_DONE;
 }
 
-void Messenger::hold(Link& link, Tag::Kind kind) {
-    reservation_ = {&link, kind, 0, inbox_.open_request().serial};
-    link.reserved = true;
-    link.send_below = 0;
+void Messenger::hold(Endpoint& endpoint, Header::Kind kind) {
+    reservation_ = {&endpoint, kind, 0, inbox_.open_request().serial};
+    endpoint.reserved = true;
+    endpoint.send_below = 0;
 }
 
 void Messenger::check_reservation(bool framed) {
@@ -133,13 +134,13 @@ void Messenger::check_reservation(bool framed) {
         throw error(FERRY_ERR_MISUSE,
                     "ferry_commit() goes with ferry_reserve(), and ferry_am_commit() with ferry_am_prepare()");
     }
-    const Link& link = *reservation_.link;
+    const Endpoint& endpoint = *reservation_.endpoint;
     const Inbox::OpenRequest& request = inbox_.open_request();
-    if (link.failure) {
+    if (endpoint.failure) {
         abandon();
-        throw Error{*link.failure};
+        throw Error{*endpoint.failure};
     }
-    if (reservation_.kind == Tag::reply && (request.link == nullptr || request.serial != reservation_.request)) {
+    if (reservation_.kind == Header::reply && (request.endpoint == nullptr || request.serial != reservation_.request)) {
         abandon();
         request_to_answer();
         throw error(FERRY_ERR_MISUSE, "a reply must be committed by the handler that reserved it");
@@ -152,53 +153,53 @@ ferry_status Messenger::commit(std::uint32_t handler, std::size_t size, ferry_co
     if (size > reservation_.size) {
         throw error(FERRY_ERR_ARGUMENT, "cannot commit {} bytes of a reservation of {}", size, reservation_.size);
     }
-    Link& link = *reservation_.link;
-    const ferry_status status = send_reserved(tag_for(link, reservation_.kind, handler), size, completion);
-    count(link, size);
+    Endpoint& endpoint = *reservation_.endpoint;
+    const ferry_status status = send_reserved(tag_for(endpoint, reservation_.kind, handler), size, completion);
+    count(endpoint, size);
     return status;
 }
 
 ferry_status Messenger::commit_framed(std::uint32_t handler, std::uint32_t frame, std::size_t size,
                                       ferry_completion* completion) {
-    return send_reserved(tag_for(*reservation_.link, reservation_.kind, handler).framed(frame), size, completion);
+    return send_reserved(tag_for(*reservation_.endpoint, reservation_.kind, handler).framed(frame), size, completion);
 }
 
-ferry_status Messenger::send_reserved(Tag tag, std::size_t size, ferry_completion* completion) {
-    Link& link = *reservation_.link;
+ferry_status Messenger::send_reserved(Header tag, std::size_t size, ferry_completion* completion) {
+    Endpoint& endpoint = *reservation_.endpoint;
     abandon();
     if (reservation_.staged) {
-        support::check(outbox_.insist(link, tag, kit::bytes_at(stage_.data(), size)));
+        support::check(outbox_.send_or_queue(endpoint, tag, kit::bytes_at(stage_.data(), size)));
     } else {
-        link.commit(tag, size);
+        endpoint.commit(tag, size);
     }
-    return launch(link, tag, completion);
+    return launch(endpoint, tag, completion);
 }
 
-Tag Messenger::tag_for(Link& link, Tag::Kind kind, std::uint32_t handler) {
-    return kind == Tag::request ? outbox_.next_request(link, handler).value()
-           : kind == Tag::reply ? Tag{handler, Tag::reply, request_to_answer().tag.slot()}
-                                : Tag{handler};
+Header Messenger::tag_for(Endpoint& endpoint, Header::Kind kind, std::uint32_t handler) {
+    return kind == Header::request ? outbox_.next_request(endpoint, handler).value()
+           : kind == Header::reply ? Header{handler, Header::reply, request_to_answer().tag.slot()}
+                                   : Header{handler};
 }
 
-ferry_status Messenger::launch(Link& link, Tag tag, ferry_completion* completion) {
-    if (tag.kind() == Tag::request) {
-        Outbox::spend_credit(link, tag, {completion});
+ferry_status Messenger::launch(Endpoint& endpoint, Header tag, ferry_completion* completion) {
+    if (tag.kind() == Header::request) {
+        Outbox::spend_credit(endpoint, tag, {completion});
         return FERRY_POSTED;
     }
-    if (tag.kind() == Tag::reply) {
-        inbox_.open_request().link = nullptr;
+    if (tag.kind() == Header::reply) {
+        inbox_.open_request().endpoint = nullptr;
         inbox_.open_request().replied = true;
     }
     return FERRY_DONE;
 }
 
 void Messenger::abandon() noexcept {
-    if (Link* link = std::exchange(reservation_.link, nullptr)) {
-        link->reserved = false;
-        link->update_clearance();
-        // Work that was queued meanwhile has made chores due.
-        if (std::exchange(link->refused_while_reserved, false) || chores_.due) [[unlikely]] {
-            chores_.due = chores_.room_after_reservation = true;
+    if (Endpoint* endpoint = std::exchange(reservation_.endpoint, nullptr)) {
+        endpoint->reserved = false;
+        endpoint->update_clearance();
+        // Work that was queued meanwhile has made scheduler due.
+        if (std::exchange(endpoint->refused_while_reserved, false) || scheduler_.due) [[unlikely]] {
+            scheduler_.due = scheduler_.room_after_reservation = true;
         }
     }
 }

@@ -7,18 +7,18 @@ namespace ferry::base {
 
 class Messenger {
 public:
-    Messenger(Links& links, Outbox& outbox, Inbox& inbox, Chores& chores)
-        : links_{links}, outbox_{outbox}, inbox_{inbox}, chores_{chores} {}
+    Messenger(EndpointTable& endpoints, Outbox& outbox, Inbox& inbox, Scheduler& scheduler)
+        : endpoints_{endpoints}, outbox_{outbox}, inbox_{inbox}, scheduler_{scheduler} {}
 
     [[gnu::always_inline]] ferry_status send(ferry_peer peer, std::uint32_t handler, const void* data,
                                              std::size_t size) noexcept {
-        Link* const link = links_.find(peer);
-        if (link == nullptr || size >= link->send_below || handler >= FERRY_HANDLERS || (data == nullptr && size != 0))
-            [[unlikely]] {
+        Endpoint* const endpoint = endpoints_.find(peer);
+        if (endpoint == nullptr || size >= endpoint->send_below || handler >= FERRY_HANDLERS ||
+            (data == nullptr && size != 0)) [[unlikely]] {
             return send_slowly(peer, handler, data, size);
         }
-        Tally& tally = link->lane.tallies->sent.eager;
-        const ferry_status status = link->send(Tag{handler}, {static_cast<const std::byte*>(data), size});
+        Counter& tally = endpoint->lane.counters->sent.eager;
+        const ferry_status status = endpoint->send(Header{handler}, {static_cast<const std::byte*>(data), size});
         if (status == FERRY_DONE) [[likely]] {
             tally.add(size);
         }
@@ -32,34 +32,34 @@ public:
     ferry_status reserve(ferry_peer peer, std::uint32_t kind, std::size_t size, void*& buffer);
     ferry_status commit(std::uint32_t handler, std::size_t size, ferry_completion* completion);
     void abandon() noexcept;
-    [[nodiscard]] bool reserved() const { return reservation_.link != nullptr; }
+    [[nodiscard]] bool reserved() const { return reservation_.endpoint != nullptr; }
 
     // The same in steps, for the layer above, whose messages are framed.
 
-    /// Throws if the link has failed or a message to it is reserved.
-    static Link& sendable(Link& link) {
-        if (!link.clear() && (link.failure || link.reserved)) [[unlikely]] {
-            throw_unusable(link);
+    /// Throws if the endpoint has failed or a message to it is reserved.
+    static Endpoint& sendable(Endpoint& endpoint) {
+        if (!endpoint.clear() && (endpoint.failure || endpoint.reserved)) [[unlikely]] {
+            throw_unusable(endpoint);
         }
-        return link;
+        return endpoint;
     }
-    /// The link of the request being handled. Throws if there is none to answer.
-    Link& requester() { return *request_to_answer().link; }
+    /// The endpoint of the request being handled. Throws if there is none to answer.
+    Endpoint& requester() { return *request_to_answer().endpoint; }
     void check_nothing_reserved() const;
     /// Whether a message may begin now. Throws if it may not at all.
-    bool admits(Link& link, std::uint32_t kind, std::size_t size);
+    bool admits(Endpoint& endpoint, std::uint32_t kind, std::size_t size);
     /// Reserves for a message that was admitted. With `insist`, never FERRY_RETRY.
-    ferry_status reserve_framed(Link& link, Tag::Kind kind, std::size_t size, bool insist, void*& buffer);
+    ferry_status reserve_framed(Endpoint& endpoint, Header::Kind kind, std::size_t size, bool insist, void*& buffer);
     /// Reserves nothing but the right to send.
-    void hold(Link& link, Tag::Kind kind);
+    void hold(Endpoint& endpoint, Header::Kind kind);
     /// Throws unless there is such a reservation, and it can still be sent.
     void check_reservation(bool framed);
     ferry_status commit_framed(std::uint32_t handler, std::uint32_t frame, std::size_t size,
                                ferry_completion* completion);
     /// The tag of a message that was admitted.
-    Tag tag_for(Link& link, Tag::Kind kind, std::uint32_t handler);
+    Header tag_for(Endpoint& endpoint, Header::Kind kind, std::uint32_t handler);
     /// Once that message is sure to leave. Answers as its post does.
-    ferry_status launch(Link& link, Tag tag, ferry_completion* completion);
+    ferry_status launch(Endpoint& endpoint, Header tag, ferry_completion* completion);
 
     /// Throws unless these can be a message.
     static void check_message(std::uint32_t handler, const void* data, std::size_t size) {
@@ -75,15 +75,15 @@ public:
         }
     }
 
-    static void count(const Link& link, std::size_t size) {
-        MessageTallies& sent = link.lane.tallies->sent;
-        (size <= link.lane.plan().capabilities.eager_limit ? sent.eager : sent.streamed).add(size);
+    static void count(const Endpoint& endpoint, std::size_t size) {
+        MessageCounters& sent = endpoint.lane.counters->sent;
+        (size <= endpoint.lane.config().capabilities.eager_limit ? sent.eager : sent.streamed).add(size);
     }
 
 private:
     struct Reservation {
-        Link* link = nullptr;
-        Tag::Kind kind = Tag::one_way;
+        Endpoint* endpoint = nullptr;
+        Header::Kind kind = Header::one_way;
         std::size_t size = 0;
         std::uint64_t request = 0;  // the serial of the one that a reply is for
         bool staged = false;
@@ -92,14 +92,14 @@ private:
 
     [[noreturn, gnu::cold]] static void throw_bad_message(std::uint32_t handler, std::size_t size);
     ferry_status send_slowly(ferry_peer peer, std::uint32_t handler, const void* data, std::size_t size) noexcept;
-    [[noreturn, gnu::cold]] static void throw_unusable(const Link& link);
-    ferry_status send_reserved(Tag tag, std::size_t size, ferry_completion* completion);
+    [[noreturn, gnu::cold]] static void throw_unusable(const Endpoint& endpoint);
+    ferry_status send_reserved(Header tag, std::size_t size, ferry_completion* completion);
     Inbox::OpenRequest& request_to_answer();
 
-    Links& links_;
+    EndpointTable& endpoints_;
     Outbox& outbox_;
     Inbox& inbox_;
-    Chores& chores_;
+    Scheduler& scheduler_;
     Reservation reservation_;
     std::vector<std::byte> stage_;  // for a reservation that the module has no room for
 };

@@ -29,50 +29,50 @@ constexpr std::array<std::uint32_t, 3> right_needed_by{FERRY_ACCESS_WRITE, FERRY
 
 }  // namespace
 
-[[gnu::always_inline]] inline Link& OneSided::checked_link(Kind kind, const ferry_btl_key& key, Transfer::Rest range,
-                                                           std::uint32_t flags) {
+[[gnu::always_inline]] inline Endpoint& OneSided::checked_endpoint(Kind kind, const ferry_btl_key& key,
+                                                                   Transfer::Rest range, std::uint32_t flags) {
     if (flags > FERRY_COMPLETE_REMOTE) [[unlikely]] {
         throw error(FERRY_ERR_ARGUMENT, "the flags {:#x} are not a completion level", flags);
     }
     if (range.local == nullptr && range.size != 0) [[unlikely]] {
         throw error(FERRY_ERR_ARGUMENT, "the local buffer of {} bytes is NULL", range.size);
     }
-    Link& link = links_.get(key);
-    const ferry_status status = link.failure ? link.refuse()
-                                             : kit::check_access(key.size, key.access, range.offset, range.size,
-                                                                 right_needed_by[static_cast<std::size_t>(kind)]);
+    Endpoint& endpoint = endpoints_.get(key);
+    const ferry_status status = endpoint.failure ? endpoint.refuse()
+                                                 : kit::check_access(key.size, key.access, range.offset, range.size,
+                                                                     right_needed_by[static_cast<std::size_t>(kind)]);
     if (status < 0) [[unlikely]] {
-        support::check(explain(status, kind, link, key, range.offset, range.size));
+        support::check(explain(status, kind, endpoint, key, range.offset, range.size));
     }
-    return link;
+    return endpoint;
 }
 
-[[gnu::always_inline]] inline Transfer& OneSided::create(Kind kind, Link& link, const ferry_btl_key& key,
+[[gnu::always_inline]] inline Transfer& OneSided::create(Kind kind, Endpoint& endpoint, const ferry_btl_key& key,
                                                          Transfer::Rest range, std::uint32_t flags,
                                                          ferry_completion* completion) {
-    Transfer& transfer = transfers_.create(kind, &link, range);
+    Transfer& transfer = transfers_.create(kind, &endpoint, range);
     transfer.key = key;
     transfer.now.remote = flags == FERRY_COMPLETE_REMOTE;
     transfer.now.completion = completion;
-    transfer.now.tallies = link.lane.tallies;
+    transfer.now.counters = endpoint.lane.counters;
     return transfer;
 }
 
 // A short emulated operation leaves first, and its record is filled in while it travels.
-ferry_status OneSided::after_emulation(ferry_status status, Kind kind, Link& link, const ferry_btl_access& access,
-                                       ferry_completion* completion) noexcept {
+ferry_status OneSided::after_emulation(ferry_status status, Kind kind, Endpoint& endpoint,
+                                       const ferry_btl_access& access, ferry_completion* completion) noexcept {
     if (status == FERRY_POSTED) [[likely]] {
-        transfers_.adopt(kind, link, access, completion, FERRY_PATH_EMULATED);
+        transfers_.adopt(kind, endpoint, access, completion, FERRY_PATH_EMULATED);
     }
-    return status < 0 ? explain(status, kind, link, *access.key, access.offset, access.size) : status;
+    return status < 0 ? explain(status, kind, endpoint, *access.key, access.offset, access.size) : status;
 }
 
 ferry_status OneSided::move_slowly(Kind kind, const ferry_btl_key& key, Transfer::Rest range, std::uint32_t flags,
                                    ferry_completion* completion) noexcept {
     return support::guard([&] {
-        Link& link = checked_link(kind, key, range, flags);
+        Endpoint& endpoint = checked_endpoint(kind, key, range, flags);
         ferry_device* const device = finder_.device_of({range.local, range.size});
-        Transfer& transfer = create(kind, link, key, range, flags, completion);
+        Transfer& transfer = create(kind, endpoint, key, range, flags, completion);
         transfer.now.device = device;
         return transfers_.start(transfer);
     });
@@ -86,20 +86,20 @@ ferry_status OneSided::atomic_slowly(const ferry_btl_key& key, std::uint64_t off
         if (!has(valid_atomics, atomic)) [[unlikely]] {
             throw_bad_atomic(key, offset, atomic);
         }
-        Link& link = checked_link(Kind::atomic, key, word, flags);
+        Endpoint& endpoint = checked_endpoint(Kind::atomic, key, word, flags);
         if (!declares(key, atomic) || ((key.address + offset) & (word.size - 1)) != 0) [[unlikely]] {
             throw_bad_atomic(key, offset, atomic);
         }
         if (fetches_to_device(atomic)) {
             throw error(FERRY_ERR_UNSUPPORTED, "the result of an atomic lies on a device; fetch it into host memory");
         }
-        Transfer& transfer = create(Kind::atomic, link, key, word, flags, completion);
+        Transfer& transfer = create(Kind::atomic, endpoint, key, word, flags, completion);
         transfer.atomic = atomic;
         return transfers_.start(transfer);
     });
 }
 
-ferry_status OneSided::after_native(ferry_status status, Kind kind, Link& link, const ferry_btl_access& access,
+ferry_status OneSided::after_native(ferry_status status, Kind kind, Endpoint& endpoint, const ferry_btl_access& access,
                                     const ferry_atomic_args* atomic, ferry_completion* completion) noexcept {
     if (status == FERRY_ERR_UNSUPPORTED) {
         return atomic != nullptr
@@ -109,9 +109,9 @@ ferry_status OneSided::after_native(ferry_status status, Kind kind, Link& link, 
     }
     if (status == FERRY_POSTED) {
         kit::mark_defined(access.local, kind == Kind::get ? access.size : 0);
-        transfers_.adopt(kind, link, access, completion, FERRY_PATH_NATIVE);
+        transfers_.adopt(kind, endpoint, access, completion, FERRY_PATH_NATIVE);
     }
-    return status < 0 ? explain(status, kind, link, *access.key, access.offset, access.size) : status;
+    return status < 0 ? explain(status, kind, endpoint, *access.key, access.offset, access.size) : status;
 }
 
 ferry_status OneSided::move_strided(Kind kind, const ferry_btl_key& key, std::uint64_t offset, void* local,
@@ -123,12 +123,12 @@ ferry_status OneSided::move_strided(Kind kind, const ferry_btl_key& key, std::ui
     const bool empty = shape.block_size == 0 ||
                        std::ranges::count(std::span{shape.strides, shape.dimensions}, 0U, &ferry_stride::count) != 0;
     const Transfer::Rest first{offset, static_cast<std::byte*>(local), empty ? 0 : shape.block_size};
-    Link& link = checked_link(kind, key, first, flags);
+    Endpoint& endpoint = checked_endpoint(kind, key, first, flags);
     if (empty) {
         return FERRY_DONE;
     }
 
-    Transfer& transfer = create(kind, link, key, first, flags, completion);
+    Transfer& transfer = create(kind, endpoint, key, first, flags, completion);
     try {
         transfer.blocks.set(shape);
         if (const auto [before, after] = transfer.blocks.remote_extent();
@@ -136,7 +136,7 @@ ferry_status OneSided::move_strided(Kind kind, const ferry_btl_key& key, std::ui
             throw error(
                 FERRY_ERR_OUT_OF_BOUNDS,
                 "the blocks reach from {} bytes before offset {} to {} after it, outside rank {}'s region of {} bytes",
-                before, offset, after, link.peer.rank, key.size);
+                before, offset, after, endpoint.peer.rank, key.size);
         }
         transfer.now.first.size = transfer.now.rest.size = transfer.blocks.block_size();
         transfer.now.device = finder_.device_of(transfer.local_memory());
@@ -157,13 +157,13 @@ ferry_status OneSided::put_notify(const ferry_btl_key& key, std::uint64_t offset
         return refuse_device_memory();
     }
     const Transfer::Rest range{offset, static_cast<std::byte*>(const_cast<void*>(source)), size};
-    Link& link = checked_link(Kind::put, key, range, 0);
-    if (!link.backlog.empty()) {
+    Endpoint& endpoint = checked_endpoint(Kind::put, key, range, 0);
+    if (!endpoint.backlog.empty()) {
         return FERRY_RETRY;
     }
-    Transfer& transfer =
-        create(Kind::put, link, key, range,
-               link.lane.plan().messages_follow_puts() ? FERRY_COMPLETE_LOCAL : FERRY_COMPLETE_REMOTE, completion);
+    Transfer& transfer = create(
+        Kind::put, endpoint, key, range,
+        endpoint.lane.config().messages_follow_puts() ? FERRY_COMPLETE_LOCAL : FERRY_COMPLETE_REMOTE, completion);
     try {
         const auto* data = static_cast<const std::byte*>(notice.data);
         transfer.notice.assign(data, data + notice.size);
@@ -178,36 +178,36 @@ ferry_status OneSided::put_notify(const ferry_btl_key& key, std::uint64_t offset
 }
 
 ferry_status OneSided::flush(std::optional<std::uint32_t> rank, ferry_completion* completion) {
-    links_.check_open();
+    endpoints_.check_open();
     to_flush_.clear();
-    const auto consider = [&](Link& link) {
-        if (Transfers::needs_flush(link)) {
-            to_flush_.push_back(&link);
+    const auto consider = [&](Endpoint& endpoint) {
+        if (Transfers::needs_flush(endpoint)) {
+            to_flush_.push_back(&endpoint);
         }
     };
     if (!rank) {
-        std::ranges::for_each(links_.all(), consider);
-    } else if (Link* link = links_.first_to(*rank)) {
-        for (; link != nullptr; link = link->sibling) {
-            consider(*link);
+        std::ranges::for_each(endpoints_.all(), consider);
+    } else if (Endpoint* endpoint = endpoints_.first_to(*rank)) {
+        for (; endpoint != nullptr; endpoint = endpoint->sibling) {
+            consider(*endpoint);
         }
     } else {
-        static_cast<void>(links_.directory().address_of(*rank));
+        static_cast<void>(endpoints_.directory().address_of(*rank));
     }
     return to_flush_.empty() ? FERRY_DONE : transfers_.flush(to_flush_, completion);
 }
 
 void* OneSided::direct_pointer(const ferry_btl_key& key) {
-    const Link& link = links_.get(key);
-    support::check(link.refuse());
+    const Endpoint& endpoint = endpoints_.get(key);
+    support::check(endpoint.refuse());
     void* pointer = nullptr;
-    const ferry_status status = link.lane.operations->map != nullptr && key.memory_kind != FERRY_MEMORY_DEVICE
-                                    ? link.lane.operations->map(link.lane.endpoint, &key, &pointer)
+    const ferry_status status = endpoint.lane.operations->map != nullptr && key.memory_kind != FERRY_MEMORY_DEVICE
+                                    ? endpoint.lane.operations->map(endpoint.lane.btl_endpoint, &key, &pointer)
                                     : FERRY_DONE;
     if (status == FERRY_ERR_BAD_KEY || status == FERRY_ERR_OUT_OF_BOUNDS) {
         throw error(status,
                     "the key names no live region of rank {}; the region was deregistered, or the key is damaged",
-                    link.peer.rank);
+                    endpoint.peer.rank);
     }
     support::check(status);
     return pointer;

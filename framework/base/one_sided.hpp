@@ -10,38 +10,39 @@ class OneSided {
 public:
     using Kind = Transfer::Kind;
 
-    OneSided(Links& links, Transfers& transfers, memory::DeviceFinder& finder)
-        : links_{links}, transfers_{transfers}, finder_{finder} {}
+    OneSided(EndpointTable& endpoints, Transfers& transfers, memory::DeviceFinder& finder)
+        : endpoints_{endpoints}, transfers_{transfers}, finder_{finder} {}
 
     template <Kind kind>
     [[gnu::always_inline]] ferry_status move(const ferry_btl_key& key, std::uint64_t offset, void* local,
                                              std::size_t size, std::uint32_t flags,
                                              ferry_completion* completion) noexcept {
         constexpr bool is_put = kind == Kind::put;
-        Link* const link = links_.find(key);
-        if (link != nullptr && local != nullptr &&
+        Endpoint* const endpoint = endpoints_.find(key);
+        if (endpoint != nullptr && local != nullptr &&
             may_take_shortcut(key, offset, size, is_put ? FERRY_ACCESS_WRITE : FERRY_ACCESS_READ, flags) &&
             !finder_.finds(local, size)) [[likely]] {
-            const Lane& lane = link->lane;
-            const Shortcuts::Sizes& sizes = is_put ? link->shortcuts->of(key).put : link->shortcuts->of(key).get;
+            const Lane& lane = endpoint->lane;
+            const Shortcuts::Sizes& sizes =
+                is_put ? endpoint->shortcuts->of(key).put : endpoint->shortcuts->of(key).get;
             const ferry_btl_access access{&key,  key.module_data + lane.key_offset, offset,  local,  size,
                                           flags, transfers_.spare_token(),          nullptr, nullptr};
             if (size - 1 < sizes.native_up_to) [[likely]] {
                 const ferry_status status =
-                    (is_put ? lane.operations->put : lane.operations->get)(lane.endpoint, &access);
+                    (is_put ? lane.operations->put : lane.operations->get)(lane.btl_endpoint, &access);
                 if (status != FERRY_DONE) [[unlikely]] {
-                    return after_native(status, kind, *link, access, nullptr, completion);
+                    return after_native(status, kind, *endpoint, access, nullptr, completion);
                 }
-                (is_put ? lane.tallies->puts : lane.tallies->gets).native.add(size);
+                (is_put ? lane.counters->puts : lane.counters->gets).native.add(size);
                 if constexpr (is_put) {
-                    link->unsettled = true;
+                    endpoint->unsettled = true;
                 }
                 return FERRY_DONE;
             }
             if (size - 1 < sizes.emulated_up_to) {
                 Fallback& fallback = transfers_.fallback();
-                return after_emulation(is_put ? fallback.put(*link, access) : fallback.get(*link, access), kind, *link,
-                                       access, completion);
+                return after_emulation(is_put ? fallback.put(*endpoint, access) : fallback.get(*endpoint, access), kind,
+                                       *endpoint, access, completion);
             }
         }
         return move_slowly(kind, key, {offset, static_cast<std::byte*>(local), size}, flags, completion);
@@ -50,27 +51,27 @@ public:
     [[gnu::always_inline]] ferry_status atomic(const ferry_btl_key& key, std::uint64_t offset,
                                                const ferry_atomic_args& atomic, std::uint32_t flags,
                                                ferry_completion* completion) noexcept {
-        Link* const link = links_.find(key);
+        Endpoint* const endpoint = endpoints_.find(key);
         const std::size_t width = kit::atomic_width(atomic.type);
-        if (link != nullptr && has(valid_atomics, atomic) && key.atomic_domain == 0 && declares(key, atomic) &&
+        if (endpoint != nullptr && has(valid_atomics, atomic) && key.atomic_domain == 0 && declares(key, atomic) &&
             ((key.address + offset) & (width - 1)) == 0 &&
             may_take_shortcut(key, offset, width, FERRY_ACCESS_ATOMIC, flags) && !fetches_to_device(atomic))
             [[likely]] {
-            const Lane& lane = link->lane;
+            const Lane& lane = endpoint->lane;
             const ferry_btl_access access{&key,  key.module_data + lane.key_offset, offset,  nullptr, width,
                                           flags, transfers_.spare_token(),          nullptr, nullptr};
-            if (has(link->shortcuts->of(key).native_atomics, atomic)) [[likely]] {
-                const ferry_status status = lane.operations->atomic(lane.endpoint, &access, &atomic);
+            if (has(endpoint->shortcuts->of(key).native_atomics, atomic)) [[likely]] {
+                const ferry_status status = lane.operations->atomic(lane.btl_endpoint, &access, &atomic);
                 if (status != FERRY_DONE) [[unlikely]] {
-                    return after_native(status, Kind::atomic, *link, access, &atomic, completion);
+                    return after_native(status, Kind::atomic, *endpoint, access, &atomic, completion);
                 }
-                lane.tallies->atomics.native.add(width);
-                link->unsettled = true;
+                lane.counters->atomics.native.add(width);
+                endpoint->unsettled = true;
                 return FERRY_DONE;
             }
-            if (link->shortcuts->of(key).emulates_all_atomics) {
-                return after_emulation(transfers_.fallback().atomic(*link, access, atomic), Kind::atomic, *link, access,
-                                       completion);
+            if (endpoint->shortcuts->of(key).emulates_all_atomics) {
+                return after_emulation(transfers_.fallback().atomic(*endpoint, access, atomic), Kind::atomic, *endpoint,
+                                       access, completion);
             }
         }
         return atomic_slowly(key, offset, atomic, flags, completion);
@@ -105,18 +106,18 @@ private:
                              ferry_completion* completion) noexcept;
     ferry_status atomic_slowly(const ferry_btl_key& key, std::uint64_t offset, const ferry_atomic_args& atomic,
                                std::uint32_t flags, ferry_completion* completion) noexcept;
-    ferry_status after_native(ferry_status status, Kind kind, Link& link, const ferry_btl_access& access,
+    ferry_status after_native(ferry_status status, Kind kind, Endpoint& endpoint, const ferry_btl_access& access,
                               const ferry_atomic_args* atomic, ferry_completion* completion) noexcept;
-    ferry_status after_emulation(ferry_status status, Kind kind, Link& link, const ferry_btl_access& access,
+    ferry_status after_emulation(ferry_status status, Kind kind, Endpoint& endpoint, const ferry_btl_access& access,
                                  ferry_completion* completion) noexcept;
-    Link& checked_link(Kind kind, const ferry_btl_key& key, Transfer::Rest range, std::uint32_t flags);
-    Transfer& create(Kind kind, Link& link, const ferry_btl_key& key, Transfer::Rest range, std::uint32_t flags,
+    Endpoint& checked_endpoint(Kind kind, const ferry_btl_key& key, Transfer::Rest range, std::uint32_t flags);
+    Transfer& create(Kind kind, Endpoint& endpoint, const ferry_btl_key& key, Transfer::Rest range, std::uint32_t flags,
                      ferry_completion* completion);
 
-    Links& links_;
+    EndpointTable& endpoints_;
     Transfers& transfers_;
     memory::DeviceFinder& finder_;
-    std::vector<Link*> to_flush_;
+    std::vector<Endpoint*> to_flush_;
 };
 
 }  // namespace ferry::base

@@ -11,36 +11,36 @@ namespace {
 // Below this a reply is copied rather than borrowed.
 constexpr std::size_t reply_record = 256;
 
-Parcel wrap(const Link& link, Tag tag, Bytes data) {
-    const Capabilities& limits = link.lane.plan().capabilities;
+PendingSend wrap(const Endpoint& endpoint, Header tag, Bytes data) {
+    const Capabilities& limits = endpoint.lane.config().capabilities;
     const bool whole = data.size() <= (tag.is_service() ? limits.max_send_size : limits.eager_limit);
-    return whole ? Parcel{tag, data} : Parcel{tag.as_piece(), data, data.size()};
+    return whole ? PendingSend{tag, data} : PendingSend{tag.as_piece(), data, data.size()};
 }
 
-ferry_status send_parts(Link& link, Tag tag, Bytes head, Bytes body) {
+ferry_status send_parts(Endpoint& endpoint, Header tag, Bytes head, Bytes body) {
     void* room = nullptr;
-    const ferry_status status = link.reserve(head.size() + body.size(), room);
+    const ferry_status status = endpoint.reserve(head.size() + body.size(), room);
     if (status == FERRY_DONE) {
         support::copy(room, head.data(), head.size());
         support::copy(static_cast<std::byte*>(room) + head.size(), body.data(), body.size());
-        link.commit(tag, head.size() + body.size());
+        endpoint.commit(tag, head.size() + body.size());
     }
     return status;
 }
 
 // Sends as much as there is room for; FERRY_DONE if that was all.
-ferry_status push(Link& link, Parcel& parcel) {
+ferry_status push(Endpoint& endpoint, PendingSend& parcel) {
     if (parcel.marker != nullptr) {
         return FERRY_DONE;
     }
     if (!parcel.tag.is_piece()) {
-        return link.send(parcel.tag, parcel.rest);
+        return endpoint.send(parcel.tag, parcel.rest);
     }
     while (!parcel.rest.empty()) {
         const Bytes head = std::as_bytes(std::span{&parcel.size_to_announce, parcel.size_to_announce != 0 ? 1U : 0U});
-        const Bytes piece =
-            parcel.rest.first(std::min(parcel.rest.size(), link.lane.plan().capabilities.max_send_size - head.size()));
-        if (const ferry_status status = send_parts(link, parcel.tag, head, piece); status != FERRY_DONE) {
+        const Bytes piece = parcel.rest.first(
+            std::min(parcel.rest.size(), endpoint.lane.config().capabilities.max_send_size - head.size()));
+        if (const ferry_status status = send_parts(endpoint, parcel.tag, head, piece); status != FERRY_DONE) {
             return status;
         }
         parcel.size_to_announce = 0;
@@ -50,95 +50,96 @@ ferry_status push(Link& link, Parcel& parcel) {
 }
 
 // All allocation comes before the first piece leaves, because half a message cannot be taken back.
-std::list<Parcel> prepare(Parcel parcel, support::BlockCache* copies) {
+std::list<PendingSend> prepare(PendingSend parcel, support::BlockCache* copies) {
     if (copies != nullptr) {
         parcel.copy = copies->take(parcel.rest.size());
     }
-    std::list<Parcel> one;
+    std::list<PendingSend> one;
     one.push_back(std::move(parcel));
     return one;
 }
 
 }  // namespace
 
-void Outbox::add_credit(Link& link) {
-    link.free_credits.reserve(std::bit_ceil(link.claims.size() + 1));  // so that close_claim() cannot fail
-    link.claims.push_back({.open = false});
-    link.free_credits.push_back(static_cast<std::uint16_t>(link.claims.size() - 1));
+void Outbox::add_credit(Endpoint& endpoint) {
+    endpoint.free_credits.reserve(std::bit_ceil(endpoint.slots.size() + 1));  // so that close_request() cannot fail
+    endpoint.slots.push_back({.open = false});
+    endpoint.free_credits.push_back(static_cast<std::uint16_t>(endpoint.slots.size() - 1));
 }
 
-ferry_status Outbox::post_slowly(Link& link, Tag tag, Bytes data) {
-    if (may_hold(link, data.size())) {
-        return enqueue(link, tag, data, nullptr);
+ferry_status Outbox::post_slowly(Endpoint& endpoint, Header tag, Bytes data) {
+    if (may_hold(endpoint, data.size())) {
+        return enqueue(endpoint, tag, data, nullptr);
     }
-    if (!link.clear()) {
-        return link.not_clear();
+    if (!endpoint.clear()) {
+        return endpoint.not_clear();
     }
-    Parcel parcel = wrap(link, tag, data);
+    PendingSend parcel = wrap(endpoint, tag, data);
     if (!parcel.tag.is_piece()) {
-        return push(link, parcel);
+        return push(endpoint, parcel);
     }
     backlogged_.reserve(backlogged_.size() + 1);
-    std::list<Parcel> one = prepare(std::move(parcel), &blocks);
-    const ferry_status status = push(link, one.front());
+    std::list<PendingSend> one = prepare(std::move(parcel), &blocks);
+    const ferry_status status = push(endpoint, one.front());
     if (status == FERRY_DONE || one.front().size_to_announce != 0) {
         blocks.give_back(std::move(one.front().copy));
         return status;
     }
     if (status < 0) {
-        links_.condemn(link, status);
-        return link.refuse();
+        endpoints_.set_failed(endpoint, status);
+        return endpoint.refuse();
     }
-    keep(link, one);
+    keep(endpoint, one);
     return FERRY_DONE;
 }
 
-ferry_status Outbox::enqueue(Link& link, Tag tag, Bytes data, ferry_completion* lender) {
-    if (link.failure) {
-        return link.refuse();
+ferry_status Outbox::enqueue(Endpoint& endpoint, Header tag, Bytes data, ferry_completion* lender) {
+    if (endpoint.failure) {
+        return endpoint.refuse();
     }
     const bool borrowed = lender != nullptr && data.size() > reply_record;
     backlogged_.reserve(backlogged_.size() + 1);
-    std::list<Parcel> one = prepare(wrap(link, tag, data), borrowed ? nullptr : &blocks);
-    if (const ferry_status status = link.clear() ? push(link, one.front()) : FERRY_RETRY; status != FERRY_RETRY) {
+    std::list<PendingSend> one = prepare(wrap(endpoint, tag, data), borrowed ? nullptr : &blocks);
+    if (const ferry_status status = endpoint.clear() ? push(endpoint, one.front()) : FERRY_RETRY;
+        status != FERRY_RETRY) {
         if (status < 0) {
-            links_.condemn(link, status);
+            endpoints_.set_failed(endpoint, status);
         }
         blocks.give_back(std::move(one.front().copy));
         return status;
     }
     if (borrowed) {
-        Reporter::begin(one.front().lender = lender);
+        CompletionDispatcher::begin(one.front().lender = lender);
     }
-    keep(link, one);
+    keep(endpoint, one);
     return borrowed ? FERRY_POSTED : FERRY_DONE;
 }
 
-void Outbox::tell_slowly(Link& link, Tag tag, Bytes data) noexcept {
-    const ferry_status status = support::guard([&] { return enqueue(link, tag, data, nullptr); });
-    if (status < 0 && !link.failure) {
-        links_.condemn(link, status);
+void Outbox::tell_slowly(Endpoint& endpoint, Header tag, Bytes data) noexcept {
+    const ferry_status status = support::guard([&] { return enqueue(endpoint, tag, data, nullptr); });
+    if (status < 0 && !endpoint.failure) {
+        endpoints_.set_failed(endpoint, status);
     }
 }
 
-void Outbox::keep(Link& link, std::list<Parcel>& parcel) {
-    if (Parcel& kept = parcel.front(); kept.copy.bytes) {
+void Outbox::keep(Endpoint& endpoint, std::list<PendingSend>& parcel) {
+    if (PendingSend& kept = parcel.front(); kept.copy.bytes) {
         support::copy(kept.copy.bytes.get(), kept.rest.data(), kept.rest.size());
         kept.rest = {kept.copy.bytes.get(), kept.rest.size()};
     }
-    if (link.backlog.empty() && std::ranges::count(backlogged_, &link) == 0) {
-        backlogged_.push_back(&link);
-        chores_.due = true;
+    if (endpoint.backlog.empty() && std::ranges::count(backlogged_, &endpoint) == 0) {
+        backlogged_.push_back(&endpoint);
+        scheduler_.due = true;
     }
-    link.backlog.splice(link.backlog.end(), parcel);
-    link.update_clearance();
+    endpoint.backlog.splice(endpoint.backlog.end(), parcel);
+    endpoint.update_clearance();
 }
 
-ferry_status Outbox::after_backlog(Link& link, Continuation& next) {
-    if (link.backlog.empty()) {
+ferry_status Outbox::after_backlog(Endpoint& endpoint, Continuation& next) {
+    if (endpoint.backlog.empty()) {
         return FERRY_DONE;
     }
-    link.backlog.push_back({.tag = Tag{0}, .rest = {}, .marker = &next});
+    endpoint.backlog.push_back({.tag = Header{0}, .rest = {}, .marker = &next});
     return FERRY_POSTED;
 }
 
@@ -148,68 +149,68 @@ int Outbox::drain_backlogs() {
     for (std::size_t index = 0; index < backlogged_.size(); ++index) {
         events += drain(*backlogged_[index]);
     }
-    std::erase_if(backlogged_, [](const Link* link) { return link->backlog.empty(); });
+    std::erase_if(backlogged_, [](const Endpoint* endpoint) { return endpoint->backlog.empty(); });
     return events;
 }
 
-int Outbox::drain(Link& link) {
+int Outbox::drain(Endpoint& endpoint) {
     int events = 0;
-    while (!link.backlog.empty() && !link.failure && !link.connecting && !link.reserved) {
-        Parcel& parcel = link.backlog.front();
+    while (!endpoint.backlog.empty() && !endpoint.failure && !endpoint.connecting && !endpoint.reserved) {
+        PendingSend& parcel = endpoint.backlog.front();
         const std::size_t before = parcel.rest.size();
-        const ferry_status status = push(link, parcel);
+        const ferry_status status = push(endpoint, parcel);
         if (status == FERRY_RETRY) {
             return events + (parcel.rest.size() != before ? 1 : 0);
         }
         if (status < 0) {
-            links_.condemn(link, status);
+            endpoints_.set_failed(endpoint, status);
         } else {
-            retire(link, FERRY_DONE);
+            retire(endpoint, FERRY_DONE);
         }
         ++events;
     }
     return events;
 }
 
-void Outbox::retire(Link& link, ferry_status status) {
-    Parcel parcel = std::move(link.backlog.front());
+void Outbox::retire(Endpoint& endpoint, ferry_status status) {
+    PendingSend parcel = std::move(endpoint.backlog.front());
     blocks.give_back(std::move(parcel.copy));
-    link.backlog.pop_front();
-    link.update_clearance();
+    endpoint.backlog.pop_front();
+    endpoint.update_clearance();
     if (parcel.marker != nullptr) {
         parcel.marker->resume(*parcel.marker, status);
     } else if (parcel.lender != nullptr) {
-        reporter_.finish(parcel.lender, link.peer, status);
+        completions_.finish(parcel.lender, endpoint.peer, status);
     }
 }
 
-void Outbox::abort(Link& link) {
-    const auto lost = std::ranges::count_if(link.backlog, [](const Parcel& parcel) {
-        return parcel.marker == nullptr && parcel.tag.kind() == Tag::one_way && parcel.tag.status() == FERRY_DONE;
+void Outbox::abort(Endpoint& endpoint) {
+    const auto lost = std::ranges::count_if(endpoint.backlog, [](const PendingSend& parcel) {
+        return parcel.marker == nullptr && parcel.tag.kind() == Header::one_way && parcel.tag.status() == FERRY_DONE;
     });
-    while (!link.backlog.empty()) {
-        retire(link, link.refuse());
+    while (!endpoint.backlog.empty()) {
+        retire(endpoint, endpoint.refuse());
     }
-    for (std::uint32_t credit = 0; credit < link.claims.size(); ++credit) {
-        if (link.claims[credit].open && !link.claims[credit].replied) {
-            close_claim(link, credit, link.refuse());
+    for (std::uint32_t credit = 0; credit < endpoint.slots.size(); ++credit) {
+        if (endpoint.slots[credit].open && !endpoint.slots[credit].replied) {
+            close_request(endpoint, credit, endpoint.refuse());
         }
     }
-    if (lost != 0 && !link.failure_raised) {
-        const ferry_status status = link.refuse();
-        reporter_.raise(link.peer, support::error(status, "{} of the messages to {} could not be delivered: {}", lost,
-                                                  describe(link.peer), support::last_error()));
+    if (lost != 0 && !endpoint.failure_raised) {
+        const ferry_status status = endpoint.refuse();
+        completions_.raise(endpoint.peer, support::error(status, "{} of the messages to {} could not be delivered: {}",
+                                                         lost, describe(endpoint.peer), support::last_error()));
     }
 }
 
-void Outbox::cancel_requests(Link& link) {
+void Outbox::cancel_requests(Endpoint& endpoint) {
     // By index, because a callback may add to it.
-    for (std::size_t credit = 0; credit < link.claims.size(); ++credit) {
-        if (const Claim claim = link.claims[credit]; claim.open && claim.continuation == nullptr) {
-            link.claims[credit] = {.continuation = &nobody};
-            reporter_.finish(claim.completion, link.peer,
-                             support::fail(FERRY_ERR_CANCELLED, "the worker was destroyed before {} had answered",
-                                           describe(link.peer)));
+    for (std::size_t credit = 0; credit < endpoint.slots.size(); ++credit) {
+        if (const RequestSlot claim = endpoint.slots[credit]; claim.open && claim.continuation == nullptr) {
+            endpoint.slots[credit] = {.continuation = &nobody};
+            completions_.finish(claim.completion, endpoint.peer,
+                                support::fail(FERRY_ERR_CANCELLED, "the worker was destroyed before {} had answered",
+                                              describe(endpoint.peer)));
         }
     }
 }

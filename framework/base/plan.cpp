@@ -57,21 +57,22 @@ ferry_remote_completion remote_completion_of(const Capabilities& capabilities, b
     return orders_messages_after_puts(capabilities) ? FERRY_REMOTE_BY_ACKNOWLEDGEMENT : FERRY_REMOTE_BY_MESSAGES;
 }
 
-Direction direction_of(bool native, std::uint32_t memory, std::uint64_t limit, std::uint32_t given_alignment,
-                       std::uint64_t registers_from) {
+TransferLimits direction_of(bool native, std::uint32_t memory, std::uint64_t limit, std::uint32_t given_alignment,
+                            std::uint64_t registers_from) {
     const std::uint64_t alignment = std::max(given_alignment, 1U);
     limit = (limit != 0 ? limit : UINT64_MAX) & ~(alignment - 1);
     return {native && limit != 0 ? memory : 0, limit, alignment, registers_from != 0 ? registers_from : UINT64_MAX};
 }
 
-std::uint64_t shortcut_limit(const Direction& direction, std::uint32_t kind) {
+std::uint64_t shortcut_limit(const TransferLimits& direction, std::uint32_t kind) {
     return direction.reaches(kind) && direction.alignment == 1 ? std::min(direction.limit, direction.registers_from - 1)
                                                                : 0;
 }
 
 }  // namespace
 
-Direction::Stretch Direction::first_stretch(std::uint64_t remote, const void* local, std::uint64_t size) const {
+TransferLimits::Stretch TransferLimits::first_stretch(std::uint64_t remote, const void* local,
+                                                      std::uint64_t size) const {
     const std::uint64_t mask = alignment - 1;
     if (((remote ^ reinterpret_cast<std::uintptr_t>(local)) & mask) != 0 || size < alignment) {
         return {false, size};
@@ -82,12 +83,12 @@ Direction::Stretch Direction::first_stretch(std::uint64_t remote, const void* lo
     return {true, size & ~mask};
 }
 
-Plan::Plan(const Capabilities& given, bool target_has_probe)
+EndpointConfig::EndpointConfig(const Capabilities& given, bool target_has_probe)
     : capabilities{given},
       remote{remote_completion_of(given, target_has_probe)},
       // A put that no flush could ever complete must not be started, even for a caller who asks less.
-      put{direction_of(has(FERRY_BTL_PUT) && can_settle(), given.put_memory, given.put_limit, given.put_alignment,
-                       given.put_registers_from)},
+      put{direction_of(has(FERRY_BTL_PUT) && can_complete_remotely(), given.put_memory, given.put_limit,
+                       given.put_alignment, given.put_registers_from)},
       get{direction_of(has(FERRY_BTL_GET), given.get_memory, given.get_limit, given.get_alignment,
                        given.get_registers_from)},
       atomics{atomics_of(given)} {
@@ -103,15 +104,15 @@ Plan::Plan(const Capabilities& given, bool target_has_probe)
     }
 }
 
-bool Plan::messages_follow_puts() const { return orders_messages_after_puts(capabilities); }
+bool EndpointConfig::messages_follow_puts() const { return orders_messages_after_puts(capabilities); }
 
-bool Plan::has_atomics(std::uint32_t kind, bool fetching) const {
+bool EndpointConfig::has_atomics(std::uint32_t kind, bool fetching) const {
     return kind < FERRY_MEMORY_KINDS && (capabilities.atomic_memory & kit::memory_bit(kind)) != 0 &&
            atomics != AtomicSet{} &&
-           (has(FERRY_BTL_FETCHING_ATOMICS) || (!fetching && has(FERRY_BTL_ATOMICS) && can_settle()));
+           (has(FERRY_BTL_FETCHING_ATOMICS) || (!fetching && has(FERRY_BTL_ATOMICS) && can_complete_remotely()));
 }
 
-bool Plan::covers(const ferry_btl_key& key) const {
+bool EndpointConfig::covers(const ferry_btl_key& key) const {
     for (std::size_t type = 0; type < atomics.size(); ++type) {
         if ((key.atomic_types >> type & 1U) != 0 &&
             (key.atomic_ops & valid_atomics.at(type) & ~atomics.at(type)) != 0) {
@@ -121,16 +122,17 @@ bool Plan::covers(const ferry_btl_key& key) const {
     return has_atomics(key.memory_kind, true);
 }
 
-bool Plan::interchangeable_with(const Plan& other) const {
-    const auto essence = [](const Plan& plan) {
-        const Capabilities& own = plan.capabilities;
-        return std::tuple{own.flags,       own.orderings,   own.max_send_size,  own.eager_limit,   plan.remote,
-                          plan.put.memory, plan.get.memory, plan.put.alignment, plan.get.alignment};
+bool EndpointConfig::interchangeable_with(const EndpointConfig& other) const {
+    const auto essence = [](const EndpointConfig& config) {
+        const Capabilities& own = config.capabilities;
+        return std::tuple{own.flags,         own.orderings,        own.max_send_size,
+                          own.eager_limit,   config.remote,        config.put.memory,
+                          config.get.memory, config.put.alignment, config.get.alignment};
     };
     return essence(*this) == essence(other);
 }
 
-ferry_path Plan::path(std::uint32_t operation, std::uint32_t kind) const {
+ferry_path EndpointConfig::path(std::uint32_t operation, std::uint32_t kind) const {
     if (kind == FERRY_MEMORY_DEVICE && operation >= FERRY_OP_ATOMIC) {
         return FERRY_PATH_UNAVAILABLE;
     }

@@ -45,7 +45,7 @@ struct Shortcuts {
 };
 
 /// The limits of a module's puts, or of its gets.
-struct Direction {
+struct TransferLimits {
     std::uint32_t memory = 0;  // the kinds for which it is native
     std::uint64_t limit = 0;
     std::uint64_t alignment = 1;
@@ -64,8 +64,8 @@ struct Direction {
     [[nodiscard]] Stretch first_stretch(std::uint64_t remote, const void* local, std::uint64_t size) const;
 };
 
-struct Plan {
-    explicit Plan(const Capabilities& given, bool target_has_probe = true);
+struct EndpointConfig {
+    explicit EndpointConfig(const Capabilities& given, bool target_has_probe = true);
 
     [[nodiscard]] bool has(kit::BtlFlags flags) const { return kit::flags_of(capabilities).has(flags); }
     [[nodiscard]] bool has_flush() const { return (capabilities.orderings & FERRY_BTL_FLUSH_AFTER_PUT) != 0; }
@@ -81,7 +81,7 @@ struct Plan {
         return kit::atomic_flags_of(capabilities).has(FERRY_BTL_ATOMIC_GLOBAL);
     }
     /// Whether a native put or non-fetching atomic can be made remotely complete at all.
-    [[nodiscard]] bool can_settle() const {
+    [[nodiscard]] bool can_complete_remotely() const {
         return remote != FERRY_REMOTE_BY_MESSAGES && remote != FERRY_REMOTE_BY_CONSTRUCTION;
     }
     /// Whether it has atomics for that memory, leaving aside their domain.
@@ -90,15 +90,15 @@ struct Plan {
     [[nodiscard]] bool covers(const ferry_btl_key& key) const;
 
     /// Whether the two differ at most in speed, and in the size of their pieces of a transfer.
-    [[nodiscard]] bool interchangeable_with(const Plan& other) const;
+    [[nodiscard]] bool interchangeable_with(const EndpointConfig& other) const;
 
     /// For a region in the CPU's atomic domain.
     [[nodiscard]] ferry_path path(std::uint32_t operation, std::uint32_t kind) const;
 
     Capabilities capabilities;
     ferry_remote_completion remote;
-    Direction put;
-    Direction get;
+    TransferLimits put;
+    TransferLimits get;
     AtomicSet atomics{};
     Shortcuts shortcuts{};
 };

@@ -6,10 +6,11 @@
 
 namespace ferry::base {
 
-Ports::Ports(const Modules& modules, Worker& worker, std::uint32_t index, const ferry_btl_upcalls& upcalls)
-    : ports_(modules.all().size()) {
+Interfaces::Interfaces(const Modules& modules, Worker& worker, std::uint32_t index, const ferry_btl_upcalls& upcalls)
+    : interfaces_(modules.all().size()) {
     for (const auto& module : modules.all()) {
-        Port& port = ports_[module->index] = {nullptr, module->operations.progress, module.get(), &worker, upcalls};
+        Interface& port =
+            interfaces_[module->index] = {nullptr, module->operations.progress, module.get(), &worker, upcalls};
         port.upcalls.port = &port;
         if (const ferry_status status =
                 module->operations.open_port(module->handle, index, &port.upcalls, &port.handle);
@@ -25,17 +26,17 @@ Ports::Ports(const Modules& modules, Worker& worker, std::uint32_t index, const 
     }
 }
 
-void Ports::close() noexcept {
-    for (const Port& port : ports_) {
+void Interfaces::close() noexcept {
+    for (const Interface& port : interfaces_) {
         if (port.handle != nullptr) {
             port.module->operations.close_port(port.handle);
         }
     }
 }
 
-int Ports::check() {
+int Interfaces::check() {
     int events = 0;
-    for (const Port& port : ports_) {
+    for (const Interface& port : interfaces_) {
         if (const auto check_port = port.module->operations.check) {
             events += check_port(port.handle);
         }
@@ -43,22 +44,22 @@ int Ports::check() {
     return events;
 }
 
-bool Ports::arm() {
-    return std::ranges::all_of(ports_, [](const Port& port) {
+bool Interfaces::arm() {
+    return std::ranges::all_of(interfaces_, [](const Interface& port) {
         return port.module->operations.arm == nullptr || port.module->operations.arm(port.handle) == FERRY_DONE;
     });
 }
 
-void Ports::watch_with(const kit::Poller& poller) const {
-    for (const Port& port : ports_) {
+void Interfaces::watch_with(const kit::Poller& poller) const {
+    for (const Interface& port : interfaces_) {
         if (const auto descriptor = port.module->operations.descriptor) {
             poller.watch(descriptor(port.handle));
         }
     }
 }
 
-bool Ports::need_polling() const {
-    return std::ranges::any_of(ports_, [](const Port& port) {
+bool Interfaces::need_polling() const {
+    return std::ranges::any_of(interfaces_, [](const Interface& port) {
         return port.module->operations.arm == nullptr || port.module->arrives_unannounced;
     });
 }

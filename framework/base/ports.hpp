@@ -12,31 +12,31 @@ class Worker;
 inline constexpr std::uint32_t always_active = 1;
 
 /// A module's share of one worker.
-struct Port {
+struct Interface {
     void* handle = nullptr;
     int (*progress)(void* handle) = nullptr;
     const Module* module = nullptr;
     Worker* worker = nullptr;
     ferry_btl_upcalls upcalls{};
-    Tallies tallies{};
+    Counters counters{};
     const std::uint32_t* activity = &always_active;
 };
 
-/// A worker's ports, one for each module and in their order.
-class Ports {
+/// A worker's interfaces, one for each module and in their order.
+class Interfaces {
 public:
-    /// Each port gets a copy of `upcalls` whose `port` is that Port.
-    Ports(const Modules& modules, Worker& worker, std::uint32_t index, const ferry_btl_upcalls& upcalls);
-    Ports(const Ports&) = delete;
-    Ports& operator=(const Ports&) = delete;
-    ~Ports() { close(); }
+    /// Each port gets a copy of `upcalls` whose `port` is that Interface.
+    Interfaces(const Modules& modules, Worker& worker, std::uint32_t index, const ferry_btl_upcalls& upcalls);
+    Interfaces(const Interfaces&) = delete;
+    Interfaces& operator=(const Interfaces&) = delete;
+    ~Interfaces() { close(); }
 
-    [[nodiscard]] std::span<Port> all() { return ports_; }
-    [[nodiscard]] std::span<const Port> all() const { return ports_; }
+    [[nodiscard]] std::span<Interface> all() { return interfaces_; }
+    [[nodiscard]] std::span<const Interface> all() const { return interfaces_; }
 
     [[gnu::always_inline]] int progress(bool inactive_too) {
         int events = 0;
-        for (const Port& port : ports_) {
+        for (const Interface& port : interfaces_) {
             events +=
                 inactive_too || __atomic_load_n(port.activity, __ATOMIC_RELAXED) != 0 ? port.progress(port.handle) : 0;
         }
@@ -53,7 +53,7 @@ public:
 private:
     void close() noexcept;
 
-    std::vector<Port> ports_;
+    std::vector<Interface> interfaces_;
 };
 
 }  // namespace ferry::base

@@ -16,7 +16,7 @@ constexpr support::Duration longest_sleep = 20ms;
 
 ProgressThread::ProgressThread(Worker& worker, Waiter& waiter, WorkerLock& lock)
     : worker_{worker}, waiter_{waiter}, lock_{lock} {
-    worker.ports.watch_with(ports_);
+    worker.interfaces.watch_with(interfaces_);
     thread_ = kit::start_thread("ferry-progress", [this] { run(); });
 }
 
@@ -35,8 +35,8 @@ void ProgressThread::run() {
         if (turn == Turn::not_needed) {
             sleep_on(stop_.descriptor(), -1, nap);
         } else if (turn == Turn::armed) {
-            sleep_on(stop_.descriptor(), ports_.descriptor(),
-                     worker_.ports.need_polling() ? polling_interval(now - idle_since) : longest_sleep);
+            sleep_on(stop_.descriptor(), interfaces_.descriptor(),
+                     worker_.interfaces.need_polling() ? polling_interval(now - idle_since) : longest_sleep);
         } else {
             std::this_thread::yield();
         }
@@ -48,7 +48,7 @@ void ProgressThread::run() {
 ProgressThread::Turn ProgressThread::take_turn(bool may_arm) {
     const std::unique_lock held{lock_, std::try_to_lock};
     if (!held || waiter_.take_activity() || !worker_.may_poll() ||
-        worker_.reporter.postponed_bytes() > Reporter::most_postponed_bytes) {
+        worker_.completions.postponed_bytes() > CompletionDispatcher::most_postponed_bytes) {
         return Turn::not_needed;
     }
     if (may_arm) {
@@ -57,11 +57,11 @@ ProgressThread::Turn ProgressThread::take_turn(bool may_arm) {
     worker_.inbox.set_in_progress_thread(true);
     const int events = worker_.poll();
     // Among them may be room after a refusal, of which the user's next progress must tell.
-    if (events != 0 && worker_.reporter.postponed_bytes() == 0) {
-        support::guard([&] { worker_.reporter.postpone([] {}); });
+    if (events != 0 && worker_.completions.postponed_bytes() == 0) {
+        support::guard([&] { worker_.completions.postpone([] {}); });
     }
     worker_.inbox.set_in_progress_thread(false);
-    if (events != 0 || worker_.links.any_condemned()) {
+    if (events != 0 || worker_.endpoints.any_condemned()) {
         waiter_.rouse();
     }
     if (events != 0) {

@@ -22,7 +22,7 @@ private:
     Worker& worker_;
     Waiter& waiter_;
     WorkerLock& lock_;
-    kit::Poller ports_;
+    kit::Poller interfaces_;
     kit::Bell stop_;
     std::atomic<bool> stopping_{false};
     std::thread thread_;

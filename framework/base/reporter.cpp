@@ -12,7 +12,7 @@ constexpr std::size_t most_kept = 256;
 
 }  // namespace
 
-void Reporter::finish_slowly(ferry_completion* completion, ferry_peer peer, ferry_status status) noexcept {
+void CompletionDispatcher::finish_slowly(ferry_completion* completion, ferry_peer peer, ferry_status status) noexcept {
     bool later = false;
     std::optional<support::LentError> for_callback;
     if (status < 0) {
@@ -47,7 +47,7 @@ void Reporter::finish_slowly(ferry_completion* completion, ferry_peer peer, ferr
     }
 }
 
-void Reporter::raise(ferry_peer peer, const Error& error) {
+void CompletionDispatcher::raise(ferry_peer peer, const Error& error) {
     if (postponing_) {
         postpone([=, this] { raise(peer, error); });
     } else if (handler_.first != nullptr) {
@@ -58,7 +58,7 @@ void Reporter::raise(ferry_peer peer, const Error& error) {
     }
 }
 
-ferry_status Reporter::collect_error(ferry_completion& completion) {
+ferry_status CompletionDispatcher::collect_error(ferry_completion& completion) {
     const ferry_status status = std::exchange(completion.status, FERRY_DONE);
     const auto entry = std::ranges::find_if(explanations_, [&](const auto& each) { return each.first == &completion; });
     support::set_last_error(entry != explanations_.end() ? entry->second.c_str() : support::status_name(status));
@@ -68,14 +68,14 @@ ferry_status Reporter::collect_error(ferry_completion& completion) {
     return status;
 }
 
-ferry_status Reporter::claim() {
+ferry_status CompletionDispatcher::claim() {
     const ferry_status status = unclaimed_.front().status();
     support::set_last_error(unclaimed_.front().what());
     unclaimed_.pop_front();
     return status;
 }
 
-void Reporter::reset() {
+void CompletionDispatcher::reset() {
     // The end of a peer or of the worker itself is no sign of a mistake in the program.
     const auto telling = std::ranges::find_if(unclaimed_, [](const Error& error) {
         return error.status() != FERRY_ERR_CANCELLED && error.status() != FERRY_ERR_PEER_FAILED;
@@ -90,13 +90,13 @@ void Reporter::reset() {
     handler_ = {};
 }
 
-void Reporter::postpone(std::function<void()> work, std::size_t bytes) {
+void CompletionDispatcher::postpone(std::function<void()> work, std::size_t bytes) {
     constexpr std::size_t overhead = 128;
     postponed_.push_back(std::move(work));
     postponed_bytes_ += bytes + overhead;
 }
 
-int Reporter::run_postponed() {
+int CompletionDispatcher::run_postponed() {
     int count = 0;
     for (; !postponed_.empty(); ++count) {
         const std::function<void()> work = std::move(postponed_.front());

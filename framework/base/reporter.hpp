@@ -13,9 +13,9 @@
 namespace ferry::base {
 
 /// Tells the user how things ended, and keeps the words of an error until they are asked for.
-class Reporter {
+class CompletionDispatcher {
 public:
-    explicit Reporter(support::Log& log) : log_{log} {}
+    explicit CompletionDispatcher(support::Log& log) : log_{log} {}
 
     void set_error_handler(ferry_error_handler handler, void* arg) { handler_ = {handler, arg}; }
 

@@ -66,7 +66,7 @@ Settings declare_settings(mca::Registry& registry) {
                   .level = 4,
                   .default_value = "32",
                   .minimum = 1,
-                  .maximum = Tag::slots / 2,
+                  .maximum = Header::slots / 2,
                   .help = "Requests in flight per peer; as many pieces of emulated operations and Longs may join them"},
         Parameter{.name = "unexpected_limit",
                   .type = FERRY_PARAMETER_SIZE,

@@ -16,29 +16,30 @@ std::string describe(const Transfer& transfer) {
                                               transfer.now.first.size, transfer.now.first.offset);
 }
 
-bool has_room(Link& link) {
+bool has_room(Endpoint& endpoint) {
     void* buffer = nullptr;
-    return link.reserved || (link.backlog.empty() && link.reserve(link.send_below - 1, buffer) != FERRY_RETRY);
+    return endpoint.reserved ||
+           (endpoint.backlog.empty() && endpoint.reserve(endpoint.send_below - 1, buffer) != FERRY_RETRY);
 }
 
-std::vector<std::string> awaited_from(Worker& worker, Link& link) {
+std::vector<std::string> awaited_from(Worker& worker, Endpoint& endpoint) {
     std::vector<std::string> awaited;
-    if (link.connecting) {
+    if (endpoint.connecting) {
         awaited.emplace_back("an answer to first contact");
-    } else if (!link.failure && link.packets_sent != 0 && !has_room(link)) {
+    } else if (!endpoint.failure && endpoint.packets_sent != 0 && !has_room(endpoint)) {
         awaited.emplace_back("room for messages");
     }
-    if (!link.early.empty()) {
-        awaited.push_back(fmt::format("its own handler {} to be set, for {} messages", link.early.front().tag.handler(),
-                                      link.early.size()));
+    if (!endpoint.early.empty()) {
+        awaited.push_back(fmt::format("its own handler {} to be set, for {} messages",
+                                      endpoint.early.front().tag.handler(), endpoint.early.size()));
     }
-    if (const Transfer* const oldest = link.transfers.first()) {
+    if (const Transfer* const oldest = endpoint.transfers.first()) {
         awaited.push_back(describe(*oldest));
     }
-    if (link.credits_spent[0] != 0) {
-        awaited.push_back(fmt::format("answers to {} of its requests", link.credits_spent[0]));
+    if (endpoint.credits_spent[0] != 0) {
+        awaited.push_back(fmt::format("answers to {} of its requests", endpoint.credits_spent[0]));
     }
-    worker.layer().list_awaited(&link, awaited);
+    worker.layer().list_awaited(&endpoint, awaited);
     return awaited;
 }
 
@@ -50,19 +51,21 @@ std::string verdict(const std::vector<std::string>& awaited) {
 
 std::string report_state(Worker& worker) {
     const std::uint32_t credits = worker.outbox.credits();
-    const std::string self = describe({worker.links.directory().own_rank(), worker.index});
+    const std::string self = describe({worker.endpoints.directory().own_rank(), worker.index});
     std::vector<std::string> from_anyone;
     if (worker.in_collective) {
         from_anyone.emplace_back("a collective");
     }
     worker.layer().list_awaited(nullptr, from_anyone);
     std::string text = fmt::format("{} -> anyone: {}", self, verdict(from_anyone));
-    for (Link& link : worker.links.all()) {
-        text += fmt::format(
-            "\n{} -> {}: {}, packets sent {}, received {}, credits free {} and {} of {}: {}", self, describe(link.peer),
-            link.route != nullptr ? link.lane.contact->module->name() : "no route", link.packets_sent,
-            link.packets_received, credits - link.credits_spent[0], credits - link.credits_spent[1], credits,
-            link.failure && link.early.empty() ? link.failure->what() : verdict(awaited_from(worker, link)));
+    for (Endpoint& endpoint : worker.endpoints.all()) {
+        text += fmt::format("\n{} -> {}: {}, packets sent {}, received {}, credits free {} and {} of {}: {}", self,
+                            describe(endpoint.peer),
+                            endpoint.route != nullptr ? endpoint.lane.contact->module->name() : "no route",
+                            endpoint.packets_sent, endpoint.packets_received, credits - endpoint.credits_spent[0],
+                            credits - endpoint.credits_spent[1], credits,
+                            endpoint.failure && endpoint.early.empty() ? endpoint.failure->what()
+                                                                       : verdict(awaited_from(worker, endpoint)));
     }
     return text;
 }

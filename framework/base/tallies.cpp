@@ -4,14 +4,14 @@
 
 namespace ferry::base {
 
-void Tallies::visit(const char* component, const char* device,
-                    const std::function<void(const ferry_counter&)>& visitor) const {
-    const auto show = [&](const char* operation, const char* protocol, Tally tally, std::uint64_t staged_bytes) {
+void Counters::visit(const char* component, const char* device,
+                     const std::function<void(const ferry_counter&)>& visitor) const {
+    const auto show = [&](const char* operation, const char* protocol, Counter tally, std::uint64_t staged_bytes) {
         if (tally.count != 0 || tally.bytes != 0) {
             visitor({component, operation, protocol, tally.count, tally.bytes, staged_bytes, device});
         }
     };
-    const auto show_device = [&](const char* operation, const DeviceTallies& on_device) {
+    const auto show_device = [&](const char* operation, const DeviceCounters& on_device) {
         show(operation, "cuda-ipc", on_device.ipc, 0);
         show(operation, "staged", on_device.staged, on_device.staged.bytes);
     };

@@ -8,7 +8,7 @@
 
 namespace ferry::base {
 
-struct Tally {
+struct Counter {
     void add(std::uint64_t size) {
         ++count;
         bytes += size;
@@ -21,57 +21,57 @@ struct Tally {
 /// How data with a device at either end has travelled. Of several ways, the last here counts.
 enum class DevicePath : std::uint8_t { none, ipc, staged };
 
-struct DeviceTallies {
+struct DeviceCounters {
     void add(DevicePath path, std::uint64_t size) { (path == DevicePath::ipc ? ipc : staged).add(size); }
 
-    Tally ipc;
-    Tally staged;
+    Counter ipc;
+    Counter staged;
 };
 
-struct MessageTallies {
-    Tally eager;
-    Tally streamed;
+struct MessageCounters {
+    Counter eager;
+    Counter streamed;
 };
 
-struct TransferTallies {
-    Tally native;
-    Tally emulated;
+struct TransferCounters {
+    Counter native;
+    Counter emulated;
     std::uint64_t staged_bytes = 0;
-    DeviceTallies device;
+    DeviceCounters device;
 };
 
-struct TaggedTallies {
+struct TaggedCounters {
     void add(Protocol protocol, std::uint64_t size, std::uint64_t staged) {
         carried[static_cast<std::size_t>(protocol)].add(size);
         staged_bytes[static_cast<std::size_t>(protocol)] += staged;
     }
 
-    std::array<Tally, protocol_names.size()> carried{};
+    std::array<Counter, protocol_names.size()> carried{};
     std::array<std::uint64_t, protocol_names.size()> staged_bytes{};
-    DeviceTallies device;
+    DeviceCounters device;
 };
 
-struct LongTallies {
-    Tally packed;
-    Tally rdma;
-    DeviceTallies device;
+struct LongCounters {
+    Counter packed;
+    Counter rdma;
+    DeviceCounters device;
 };
 
 /// What one module has carried for one worker's user.
-struct Tallies {
+struct Counters {
     /// Shows each that is not zero.
     void visit(const char* component, const char* device,
                const std::function<void(const ferry_counter&)>& visitor) const;
 
-    MessageTallies sent;
-    MessageTallies received;
-    TransferTallies puts;
-    TransferTallies gets;
-    TransferTallies atomics;
-    TaggedTallies tagged_sent;
-    TaggedTallies tagged_received;
-    LongTallies longs_sent;
-    LongTallies longs_received;
+    MessageCounters sent;
+    MessageCounters received;
+    TransferCounters puts;
+    TransferCounters gets;
+    TransferCounters atomics;
+    TaggedCounters tagged_sent;
+    TaggedCounters tagged_received;
+    LongCounters longs_sent;
+    LongCounters longs_received;
 };
 
 }  // namespace ferry::base

@@ -4,7 +4,7 @@
 
 namespace ferry::base {
 
-ferry_status explain(ferry_status status, Transfer::Kind kind, const Link& link, const ferry_btl_key& key,
+ferry_status explain(ferry_status status, Transfer::Kind kind, const Endpoint& endpoint, const ferry_btl_key& key,
                      std::uint64_t offset, std::uint64_t size) noexcept {
     support::guard([&] {
         constexpr auto names = Transfer::access_names;
@@ -12,7 +12,7 @@ ferry_status explain(ferry_status status, Transfer::Kind kind, const Link& link,
         const auto index = static_cast<std::size_t>(kind);
         std::string reason = support::last_error();
         if (index >= names.size()) {
-            support::fail(status, "cannot flush {}: {}", describe(link.peer), reason);
+            support::fail(status, "cannot flush {}: {}", describe(endpoint.peer), reason);
             return;
         }
         if (status == FERRY_ERR_BAD_KEY) {
@@ -25,7 +25,7 @@ ferry_status explain(ferry_status status, Transfer::Kind kind, const Link& link,
             reason = fmt::format("the region does not grant {} access", rights.at(index));
         }
         support::fail(status, "the {} of {} bytes at offset {} of a region of rank {} failed: {}", names.at(index),
-                      size, offset, link.peer.rank, reason);
+                      size, offset, endpoint.peer.rank, reason);
     });
     return status;
 }

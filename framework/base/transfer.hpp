@@ -44,14 +44,14 @@ struct Transfer : Continuation {
         std::uint64_t region_stamp = 0;
         ferry_status status = FERRY_DONE;
         ferry_status status_at_end = FERRY_DONE;  // of a flush that does its work, but must report an earlier failure
-        Link* link = nullptr;
+        Endpoint* endpoint = nullptr;
         ferry_completion* completion = nullptr;
         Continuation* parent = nullptr;       // in place of a completion
         ferry_device* device = nullptr;       // that has the local memory
         DevicePath* device_report = nullptr;  // the parent's
         Rest first{};
         Rest rest{};
-        Tallies* tallies = nullptr;
+        Counters* counters = nullptr;
         std::uint64_t native_bytes = 0;
         std::uint64_t emulated_bytes = 0;
         std::uint64_t staged_bytes = 0;
@@ -90,9 +90,9 @@ public:
     virtual ferry_status issue(Transfer& transfer, std::uint64_t& length) = 0;
 
     /// These issue a whole operation, that fits in one piece, for `access.token` to resume.
-    virtual ferry_status put(Link& link, const ferry_btl_access& access) noexcept = 0;
-    virtual ferry_status get(Link& link, const ferry_btl_access& access) noexcept = 0;
-    virtual ferry_status atomic(Link& link, const ferry_btl_access& access,
+    virtual ferry_status put(Endpoint& endpoint, const ferry_btl_access& access) noexcept = 0;
+    virtual ferry_status get(Endpoint& endpoint, const ferry_btl_access& access) noexcept = 0;
+    virtual ferry_status atomic(Endpoint& endpoint, const ferry_btl_access& access,
                                 const ferry_atomic_args& atomic) noexcept = 0;
 
 protected:
@@ -100,7 +100,7 @@ protected:
 };
 
 /// Says what was refused and why, as the thread's last error, and returns the status.
-[[gnu::cold]] ferry_status explain(ferry_status status, Transfer::Kind kind, const Link& link, const ferry_btl_key& key,
-                                   std::uint64_t offset, std::uint64_t size) noexcept;
+[[gnu::cold]] ferry_status explain(ferry_status status, Transfer::Kind kind, const Endpoint& endpoint,
+                                   const ferry_btl_key& key, std::uint64_t offset, std::uint64_t size) noexcept;
 
 }  // namespace ferry::base

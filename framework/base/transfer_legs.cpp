@@ -12,7 +12,7 @@ namespace ferry::base {
 namespace {
 
 constexpr std::uint64_t leg_size = 512U << 10U;
-// Beyond this, only a link that has none gets one; so a peer that does not progress holds up no other.
+// Beyond this, only an endpoint that has none gets one; so a peer that does not progress holds up no other.
 constexpr std::uint32_t most_legs = 16;
 // Pinned memory is aligned like the remote memory up to this, for the modules that care.
 constexpr std::uint64_t kept_alignment = 64;
@@ -21,10 +21,10 @@ constexpr std::uint64_t kept_alignment = 64;
 
 ferry_status Transfers::issue_for_device(Transfer& transfer, std::uint64_t& length) {
     Transfer::State& now = transfer.now;
-    const Lane& lane = now.link->lane;
-    const Direction& direction = now.kind == Transfer::Kind::put ? lane.plan().put : lane.plan().get;
+    const Lane& lane = now.endpoint->lane;
+    const TransferLimits& direction = now.kind == Transfer::Kind::put ? lane.config().put : lane.config().get;
     if (now.device != nullptr && transfer.key.memory_kind == FERRY_MEMORY_DEVICE &&
-        direction.reaches(FERRY_MEMORY_DEVICE) && lane.plan().can_use(transfer.key) &&
+        direction.reaches(FERRY_MEMORY_DEVICE) && lane.config().can_use(transfer.key) &&
         now.device_path != DevicePath::staged && now.first.size > lane.contact->module->tuning.device_eager_limit) {
         std::uint64_t piece = length;
         if (const ferry_status status = issue_native(transfer, piece); status != FERRY_ERR_UNSUPPORTED) {
@@ -34,7 +34,7 @@ ferry_status Transfers::issue_for_device(Transfer& transfer, std::uint64_t& leng
         }
     }
     now.device_path = DevicePath::staged;
-    copier_.explain_staging(*now.link);
+    copier_.explain_staging(*now.endpoint);
     if (now.device != nullptr) {
         return issue_leg(transfer, length);
     }
@@ -51,7 +51,7 @@ ferry_status Transfers::check_region(const Transfer::State& now) const {
 
 ferry_status Transfers::issue_in_region(Transfer& transfer, std::uint64_t& length) {
     const Transfer::State& now = transfer.now;
-    if (now.device != nullptr || now.link->lane.operations->copies_at_once == 0) {
+    if (now.device != nullptr || now.endpoint->lane.operations->copies_at_once == 0) {
         return issue_leg(transfer, length);
     }
     const memory::RegionInUse in_use{regions_.hazards_of(worker_), now.region_stamp};
@@ -63,13 +63,13 @@ ferry_status Transfers::issue_leg(Transfer& transfer, std::uint64_t& length) {
     Transfer::State& now = transfer.now;
     // Those that serve a peer are counted apart, since our own may be waiting for the like from that peer.
     const std::size_t side = now.native_only ? 1 : 0;
-    if (legs_under_way_[side] >= most_legs && now.link->legs[side] != 0) {
+    if (legs_under_way_[side] >= most_legs && now.endpoint->legs[side] != 0) {
         return FERRY_RETRY;
     }
     const std::uint64_t skew = (transfer.key.address + now.rest.offset) % kept_alignment;
     length = std::min(length, leg_size - skew);
     DeviceCopier::Pinned pinned = copier_.take(now.device, skew + length);
-    Leg& leg = legs_.take();
+    StagedPiece& leg = legs_.take();
     leg.resume = leg_resumed;
     leg.whole = &transfer;
     leg.local = now.rest.local;
@@ -77,12 +77,12 @@ ferry_status Transfers::issue_leg(Transfer& transfer, std::uint64_t& length) {
     leg.pinned = std::move(pinned);
     leg.steps_begun = 0;
     ++legs_under_way_[side];
-    ++now.link->legs[side];
+    ++now.endpoint->legs[side];
     now.emulated_bytes += length;
     return step(leg, FERRY_DONE);
 }
 
-ferry_status Transfers::copy_leg(Leg& leg) {
+ferry_status Transfers::copy_leg(StagedPiece& leg) {
     const Transfer::State& now = leg.whole->now;
     const bool is_put = now.kind == Transfer::Kind::put;
     std::byte* const to = is_put ? leg.staged.local : leg.local;
@@ -101,16 +101,16 @@ ferry_status Transfers::copy_leg(Leg& leg) {
 }
 
 // FERRY_POSTED while it goes on. `status` is how its last step ended.
-ferry_status Transfers::step(Leg& leg, ferry_status status) noexcept {
+ferry_status Transfers::step(StagedPiece& leg, ferry_status status) noexcept {
     const Transfer::State& now = leg.whole->now;
     const bool is_put = now.kind == Transfer::Kind::put;
     while (status == FERRY_DONE && leg.steps_begun < 2) {
         const bool copies = (leg.steps_begun++ == 0) == is_put;
-        status = now.link->failure ? now.link->refuse() : support::guard([&] {
+        status = now.endpoint->failure ? now.endpoint->refuse() : support::guard([&] {
             if (copies) {
                 return copy_leg(leg);
             }
-            Transfer& part = create(now.kind, now.link, leg.staged);
+            Transfer& part = create(now.kind, now.endpoint, leg.staged);
             part.key = leg.whole->key;
             part.now.remote = now.remote;
             part.now.native_only = now.native_only;
@@ -121,7 +121,7 @@ ferry_status Transfers::step(Leg& leg, ferry_status status) noexcept {
     if (status != FERRY_POSTED) {
         const std::size_t side = now.native_only ? 1 : 0;
         --legs_under_way_[side];
-        --now.link->legs[side];
+        --now.endpoint->legs[side];
         leg.pinned.reset();
         legs_.give_back(leg);
     }
@@ -129,7 +129,7 @@ ferry_status Transfers::step(Leg& leg, ferry_status status) noexcept {
 }
 
 void Transfers::leg_resumed(Continuation& self, ferry_status status) noexcept {
-    auto& leg = static_cast<Leg&>(self);
+    auto& leg = static_cast<StagedPiece&>(self);
     Transfer& whole = *leg.whole;
     if (status = whole.owner->step(leg, status); status != FERRY_POSTED) {
         piece_finished(whole, status);

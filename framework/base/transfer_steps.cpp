@@ -24,9 +24,9 @@ void use_local_key(ferry_btl_access& access, const ferry_btl_key& key, const Lan
 }
 
 // The level to ask of the module for a put or a non-fetching atomic.
-std::uint32_t level_for(Transfer::State& now, const Plan& plan) {
+std::uint32_t level_for(Transfer::State& now, const EndpointConfig& config) {
     // Without a flush to catch up later, every put must be remotely complete by itself.
-    const bool by_module = plan.remote == FERRY_REMOTE_NATIVE && (now.remote || !plan.has_flush());
+    const bool by_module = config.remote == FERRY_REMOTE_NATIVE && (now.remote || !config.has_flush());
     now.unsettled = now.unsettled || !by_module;
     return by_module ? FERRY_COMPLETE_REMOTE : FERRY_COMPLETE_LOCAL;
 }
@@ -34,24 +34,24 @@ std::uint32_t level_for(Transfer::State& now, const Plan& plan) {
 // Each lane has a run of the block, in proportion to its bandwidth. Gives the stripe whose run comes next, or nothing
 // for the main lane, and lowers `length` to what is left of that run.
 std::optional<std::size_t> choose_stripe(const Transfer::State& now, std::uint64_t& length) {
-    const Link& link = *now.link;
+    const Endpoint& endpoint = *now.endpoint;
     // An acknowledgement travels by the main lane, and says nothing of the others.
-    if (now.kind == Kind::put && link.lane.plan().remote == FERRY_REMOTE_BY_ACKNOWLEDGEMENT) {
+    if (now.kind == Kind::put && endpoint.lane.config().remote == FERRY_REMOTE_BY_ACKNOWLEDGEMENT) {
         return std::nullopt;
     }
-    const auto weight = [](const Lane& lane) { return std::max<double>(lane.plan().capabilities.bandwidth, 1); };
-    double total = weight(link.lane);
-    for (const Lane* lane : link.stripes) {
+    const auto weight = [](const Lane& lane) { return std::max<double>(lane.config().capabilities.bandwidth, 1); };
+    double total = weight(endpoint.lane);
+    for (const Lane* lane : endpoint.stripes) {
         total += weight(*lane);
     }
     // Counted in memory from the block's start, and cut at a multiple of every alignment.
     const auto start = reinterpret_cast<std::uintptr_t>(now.rest.local) + now.rest.size - now.first.size;
     const auto here = reinterpret_cast<std::uintptr_t>(now.rest.local);
     const std::uint64_t alignment =
-        std::max({link.lane.plan().put.alignment, link.lane.plan().get.alignment, std::uint64_t{64}});
+        std::max({endpoint.lane.config().put.alignment, endpoint.lane.config().get.alignment, std::uint64_t{64}});
     double before = 0;
-    for (std::size_t index = 0; index < link.stripes.size(); ++index) {
-        before += weight(index == 0 ? link.lane : *link.stripes[index - 1]);
+    for (std::size_t index = 0; index < endpoint.stripes.size(); ++index) {
+        before += weight(index == 0 ? endpoint.lane : *endpoint.stripes[index - 1]);
         const std::uintptr_t end = kit::round_up(
             start + 1 + static_cast<std::uint64_t>(static_cast<double>(now.first.size) * before / total), alignment);
         if (here < end) {
@@ -59,7 +59,7 @@ std::optional<std::size_t> choose_stripe(const Transfer::State& now, std::uint64
             return index == 0 ? std::nullopt : std::optional{index - 1};
         }
     }
-    return link.stripes.size() - 1;
+    return endpoint.stripes.size() - 1;
 }
 
 // Takes note of a call that does a whole stage, and moves on unless it was refused.
@@ -77,41 +77,45 @@ ferry_status stage_issued(Transfer::State& now, ferry_status status, Stage next)
 // FERRY_DONE once the stage has issued all that it has to.
 ferry_status Transfers::run_stage(Transfer& transfer) {
     Transfer::State& now = transfer.now;
-    Link& link = *now.link;
+    Endpoint& endpoint = *now.endpoint;
     if (now.stage == Stage::queued) {
-        if (link.transfers.first() != &transfer && !link.transfers.empty()) {
+        if (endpoint.transfers.first() != &transfer && !endpoint.transfers.empty()) {
             return FERRY_POSTED;
         }
-        if (const std::optional<Error> earlier = std::exchange(link.error_for_flush, std::nullopt)) {
+        if (const std::optional<Error> earlier = std::exchange(endpoint.error_for_flush, std::nullopt)) {
             now.status_at_end = earlier->status();
             transfer.reason = earlier->what();
         }
         now.remote = true;
-        now.unsettled = std::exchange(link.unsettled, false);
+        now.unsettled = std::exchange(endpoint.unsettled, false);
         now.stage = Stage::settling;
     }
-    if (link.failure) [[unlikely]] {
+    if (endpoint.failure) [[unlikely]] {
         // A peer that has finished in good order has no more use for what was put there.
-        const bool nothing_lost = now.kind == Kind::flush && link.backlog.empty() && (!now.unsettled || link.finished);
+        const bool nothing_lost =
+            now.kind == Kind::flush && endpoint.backlog.empty() && (!now.unsettled || endpoint.finished);
         now.unsettled = false;
-        return stage_issued(now, nothing_lost ? FERRY_DONE : link.refuse(), Stage::finished);
+        return stage_issued(now, nothing_lost ? FERRY_DONE : endpoint.refuse(), Stage::finished);
     }
-    if (link.connecting && now.kind != Kind::flush) [[unlikely]] {
+    if (endpoint.connecting && now.kind != Kind::flush) [[unlikely]] {
         return FERRY_RETRY;
     }
     switch (now.stage) {
         case Stage::moving: return move(transfer);
         case Stage::settling: return settle(transfer);
         case Stage::notifying:
-            support::check(outbox_.insist(link, Tag{transfer.notice_handler}, transfer.notice));
-            Messenger::count(link, transfer.notice.size());
+            support::check(outbox_.send_or_queue(endpoint, Header{transfer.notice_handler}, transfer.notice));
+            Messenger::count(endpoint, transfer.notice.size());
             return stage_issued(now, FERRY_DONE, Stage::finished);
-        case Stage::emptying_backlog: return stage_issued(now, Outbox::after_backlog(link, transfer), Stage::draining);
+        case Stage::emptying_backlog:
+            return stage_issued(now, Outbox::after_backlog(endpoint, transfer), Stage::draining);
         default: {
-            const auto drain = link.connecting ? nullptr : link.lane.operations->drain;
-            return stage_issued(
-                now, drain != nullptr ? drain(link.lane.endpoint, static_cast<Continuation*>(&transfer)) : FERRY_DONE,
-                Stage::finished);
+            const auto drain = endpoint.connecting ? nullptr : endpoint.lane.operations->drain;
+            return stage_issued(now,
+                                drain != nullptr
+                                    ? drain(endpoint.lane.btl_endpoint, static_cast<Continuation*>(&transfer))
+                                    : FERRY_DONE,
+                                Stage::finished);
         }
     }
 }
@@ -148,10 +152,10 @@ ferry_status Transfers::issue_piece(Transfer& transfer, std::uint64_t& length) {
 
 ferry_status Transfers::issue_for_host(Transfer& transfer, std::uint64_t& length) {
     const Transfer::State& now = transfer.now;
-    const Plan& plan = now.link->lane.plan();
-    const Direction& direction = now.kind == Kind::put ? plan.put : plan.get;
-    if (direction.reaches(transfer.key.memory_kind) && plan.can_use(transfer.key) && !now.unregistrable) {
-        const Direction::Stretch stretch =
+    const EndpointConfig& config = now.endpoint->lane.config();
+    const TransferLimits& direction = now.kind == Kind::put ? config.put : config.get;
+    if (direction.reaches(transfer.key.memory_kind) && config.can_use(transfer.key) && !now.unregistrable) {
+        const TransferLimits::Stretch stretch =
             direction.first_stretch(transfer.key.address + now.rest.offset, now.rest.local, length);
         length = stretch.length;
         if (stretch.native) {
@@ -172,15 +176,15 @@ ferry_status Transfers::issue_native(Transfer& transfer, std::uint64_t& length) 
     Transfer::State& now = transfer.now;
     const bool is_put = now.kind == Kind::put;
     const std::optional<std::size_t> stripe =
-        now.first.size >= stripe_from_ && !now.link->stripes.empty() ? choose_stripe(now, length) : std::nullopt;
-    const Lane& lane = stripe ? *now.link->stripes[*stripe] : now.link->lane;
-    const Direction& direction = is_put ? lane.plan().put : lane.plan().get;
+        now.first.size >= stripe_from_ && !now.endpoint->stripes.empty() ? choose_stripe(now, length) : std::nullopt;
+    const Lane& lane = stripe ? *now.endpoint->stripes[*stripe] : now.endpoint->lane;
+    const TransferLimits& direction = is_put ? lane.config().put : lane.config().get;
     length = std::min(length, direction.limit);
 
     std::uint32_t level = FERRY_COMPLETE_LOCAL;
     if (is_put && !stripe) {
-        level = level_for(now, lane.plan());
-    } else if (is_put && lane.plan().remote == FERRY_REMOTE_NATIVE) {
+        level = level_for(now, lane.config());
+    } else if (is_put && lane.config().remote == FERRY_REMOTE_NATIVE) {
         level = FERRY_COMPLETE_REMOTE;
     } else if (is_put) {
         now.unsettled_stripes |= static_cast<std::uint16_t>(1U << *stripe);
@@ -193,7 +197,7 @@ ferry_status Transfers::issue_native(Transfer& transfer, std::uint64_t& length) 
         }
         use_local_key(access, transfer.registration->key, lane);
     }
-    const ferry_status status = (is_put ? lane.operations->put : lane.operations->get)(lane.endpoint, &access);
+    const ferry_status status = (is_put ? lane.operations->put : lane.operations->get)(lane.btl_endpoint, &access);
     if (status != FERRY_DONE && status != FERRY_POSTED) {
         return status;
     }
@@ -202,8 +206,8 @@ ferry_status Transfers::issue_native(Transfer& transfer, std::uint64_t& length) 
     }
     if (!stripe) {
         now.native_bytes += length;
-    } else if (now.tallies != nullptr) {
-        (is_put ? lane.tallies->puts : lane.tallies->gets).native.bytes += length;
+    } else if (now.counters != nullptr) {
+        (is_put ? lane.counters->puts : lane.counters->gets).native.bytes += length;
     }
     return status;
 }
@@ -230,26 +234,27 @@ const ferry_btl_key* Transfers::lend(Transfer& transfer) {
 ferry_status Transfers::issue_atomic(Transfer& transfer) {
     Transfer::State& now = transfer.now;
     const ferry_btl_key& key = transfer.key;
-    Link& link = *now.link;
-    const Lane* lane = key.atomic_domain != 0                   ? links_.atomic_lane(link, key)
-                       : link.lane.plan().atomics_exclude_cpu() ? &link.lane
-                                                                : nullptr;
-    if (lane != nullptr && lane->plan().can_use(key) && has(lane->plan().atomics, transfer.atomic) &&
-        lane->plan().has_atomics(key.memory_kind, transfer.atomic.result != nullptr)) {
-        const Plan& plan = lane->plan();
-        // A value that comes back proves completion at once, and a flush covers only the link's main lane.
-        const bool prefers_fetch = lane != &link.lane || !plan.has(FERRY_BTL_ATOMICS) || !plan.can_settle() ||
-                                   (now.remote && plan.remote != FERRY_REMOTE_NATIVE);
+    Endpoint& endpoint = *now.endpoint;
+    const Lane* lane = key.atomic_domain != 0                         ? endpoints_.atomic_lane(endpoint, key)
+                       : endpoint.lane.config().atomics_exclude_cpu() ? &endpoint.lane
+                                                                      : nullptr;
+    if (lane != nullptr && lane->config().can_use(key) && has(lane->config().atomics, transfer.atomic) &&
+        lane->config().has_atomics(key.memory_kind, transfer.atomic.result != nullptr)) {
+        const EndpointConfig& config = lane->config();
+        // A value that comes back proves completion at once, and a flush covers only the endpoint's main lane.
+        const bool prefers_fetch = lane != &endpoint.lane || !config.has(FERRY_BTL_ATOMICS) ||
+                                   !config.can_complete_remotely() ||
+                                   (now.remote && config.remote != FERRY_REMOTE_NATIVE);
         ferry_atomic_args atomic = transfer.atomic;
-        if (atomic.result == nullptr && prefers_fetch && plan.has(FERRY_BTL_FETCHING_ATOMICS)) {
+        if (atomic.result == nullptr && prefers_fetch && config.has(FERRY_BTL_FETCHING_ATOMICS)) {
             atomic.result = &transfer.discarded;
         }
         const ferry_btl_access access =
-            access_of(transfer, *lane, now.rest.size, atomic.result == nullptr ? level_for(now, plan) : 0);
-        if (const ferry_status status = lane->operations->atomic(lane->endpoint, &access, &atomic);
+            access_of(transfer, *lane, now.rest.size, atomic.result == nullptr ? level_for(now, config) : 0);
+        if (const ferry_status status = lane->operations->atomic(lane->btl_endpoint, &access, &atomic);
             status != FERRY_ERR_UNSUPPORTED) {
             now.native_bytes = now.rest.size;
-            now.tallies = now.tallies != nullptr ? lane->tallies : nullptr;
+            now.counters = now.counters != nullptr ? lane->counters : nullptr;
             return status;
         }
     }
@@ -262,11 +267,11 @@ ferry_status Transfers::issue_atomic(Transfer& transfer) {
 
 ferry_status Transfers::settle(Transfer& transfer) {
     Transfer::State& now = transfer.now;
-    Link& link = *now.link;
+    Endpoint& endpoint = *now.endpoint;
     // Neither a flush nor a notice waits for the other rails, so what went by them is settled at once.
     while (now.unsettled_stripes != 0) {
         const ferry_status status =
-            settle_lane(transfer, *link.stripes[static_cast<std::size_t>(std::countr_zero(now.unsettled_stripes))]);
+            settle_lane(transfer, *endpoint.stripes[static_cast<std::size_t>(std::countr_zero(now.unsettled_stripes))]);
         if (status == FERRY_RETRY || status < 0) {
             return status;
         }
@@ -279,29 +284,30 @@ ferry_status Transfers::settle(Transfer& transfer) {
     if (!now.remote || !now.unsettled) {
         return stage_issued(now, FERRY_DONE, next);
     }
-    const ferry_status status = settle_lane(transfer, link.lane);
+    const ferry_status status = settle_lane(transfer, endpoint.lane);
     now.unsettled = status == FERRY_RETRY;
     return stage_issued(now, status, next);
 }
 
 ferry_status Transfers::settle_lane(Transfer& transfer, const Lane& lane) {
-    if (lane.plan().remote == FERRY_REMOTE_BY_GET) {
+    if (lane.config().remote == FERRY_REMOTE_BY_GET) {
         return read_probe(transfer, lane);
     }
-    if (lane.plan().remote == FERRY_REMOTE_BY_ACKNOWLEDGEMENT) {
-        return outbox_.request(*transfer.now.link, Service::echo, 0, {.continuation = &transfer}, [](std::byte*) {});
+    if (lane.config().remote == FERRY_REMOTE_BY_ACKNOWLEDGEMENT) {
+        return outbox_.request(*transfer.now.endpoint, Service::echo, 0, {.continuation = &transfer},
+                               [](std::byte*) {});
     }
-    return lane.plan().has_flush() ? lane.operations->flush(lane.endpoint, static_cast<Continuation*>(&transfer))
-                                   : FERRY_DONE;
+    return lane.config().has_flush() ? lane.operations->flush(lane.btl_endpoint, static_cast<Continuation*>(&transfer))
+                                     : FERRY_DONE;
 }
 
 ferry_status Transfers::read_probe(Transfer& transfer, const Lane& lane) {
-    const ferry_btl_key& key = transfer.now.link->route->address.probe.value();
+    const ferry_btl_key& key = transfer.now.endpoint->route->address.probe.value();
     auto* const sink = reinterpret_cast<std::byte*>(probe_->address) + probe_stride * (worker_ + 1);
-    ferry_btl_access access{&key, key.module_data + lane.key_offset,     0,       sink,   lane.plan().get.alignment,
+    ferry_btl_access access{&key, key.module_data + lane.key_offset,     0,       sink,   lane.config().get.alignment,
                             0,    static_cast<Continuation*>(&transfer), nullptr, nullptr};
     use_local_key(access, *probe_, lane);
-    return lane.operations->get(lane.endpoint, &access);
+    return lane.operations->get(lane.btl_endpoint, &access);
 }
 
 }  // namespace ferry::base

@@ -8,26 +8,26 @@ using Kind = Transfer::Kind;
 using Stage = Transfer::Stage;
 
 [[gnu::always_inline]] inline void count(const Transfer::State& now) {
-    if (now.tallies == nullptr) {
+    if (now.counters == nullptr) {
         return;
     }
-    TransferTallies& tallies = now.kind == Kind::put   ? now.tallies->puts
-                               : now.kind == Kind::get ? now.tallies->gets
-                                                       : now.tallies->atomics;
+    TransferCounters& counters = now.kind == Kind::put   ? now.counters->puts
+                                 : now.kind == Kind::get ? now.counters->gets
+                                                         : now.counters->atomics;
     if (now.device_path != DevicePath::none) [[unlikely]] {
-        tallies.device.add(now.device_path, now.native_bytes + now.emulated_bytes);
+        counters.device.add(now.device_path, now.native_bytes + now.emulated_bytes);
         if (now.device_report != nullptr) {
             *now.device_report = std::max(*now.device_report, now.device_path);
         }
         return;
     }
     if (now.native_bytes != 0) {
-        tallies.native.add(now.native_bytes);
+        counters.native.add(now.native_bytes);
     }
     if (now.emulated_bytes != 0) {
-        tallies.emulated.add(now.emulated_bytes);
+        counters.emulated.add(now.emulated_bytes);
     }
-    tallies.staged_bytes += now.staged_bytes;
+    counters.staged_bytes += now.staged_bytes;
 }
 
 }  // namespace
@@ -41,16 +41,16 @@ ferry_status Transfers::start(Transfer& transfer) noexcept {
         discard(transfer);
         return FERRY_RETRY;
     }
-    Reporter::begin(transfer.now.completion);
+    CompletionDispatcher::begin(transfer.now.completion);
     transfer.now.posted = true;
-    transfer.now.link->transfers.push_back(transfer);
+    transfer.now.endpoint->transfers.push_back(transfer);
     enlist(transfer, status);
     return FERRY_POSTED;
 }
 
-void Transfers::adopt(Kind kind, Link& link, const ferry_btl_access& access, ferry_completion* completion,
+void Transfers::adopt(Kind kind, Endpoint& endpoint, const ferry_btl_access& access, ferry_completion* completion,
                       ferry_path path) noexcept {
-    Transfer& transfer = create(kind, &link, {access.offset, static_cast<std::byte*>(access.local), access.size});
+    Transfer& transfer = create(kind, &endpoint, {access.offset, static_cast<std::byte*>(access.local), access.size});
     Transfer::State& now = transfer.now;
     transfer.resume = only_piece_finished;
     transfer.key.size = access.key->size;  // all that explain() needs
@@ -59,11 +59,11 @@ void Transfers::adopt(Kind kind, Link& link, const ferry_btl_access& access, fer
     now.posted = true;
     now.unsettled = kind != Kind::get && path == FERRY_PATH_NATIVE;
     now.completion = completion;
-    now.tallies = link.lane.tallies;
+    now.counters = endpoint.lane.counters;
     (path == FERRY_PATH_NATIVE ? now.native_bytes : now.emulated_bytes) = access.size;
     now.staged_bytes = kind != Kind::atomic ? now.emulated_bytes : 0;
-    Reporter::begin(completion);
-    link.transfers.push_back(transfer);
+    CompletionDispatcher::begin(completion);
+    endpoint.transfers.push_back(transfer);
 }
 
 // FERRY_DONE when it has ended, FERRY_POSTED while pieces are in flight, and FERRY_RETRY while it needs room.
@@ -105,10 +105,10 @@ void Transfers::record(Transfer& transfer, ferry_status status) noexcept {
 void Transfers::enlist(Transfer& transfer, ferry_status status) noexcept {
     if (status == FERRY_RETRY) {
         const ferry_status kept = support::guard([&] { parked_.push_back(&transfer); });
-        chores_.due = true;
+        scheduler_.due = true;
         transfer.now.parked = kept == FERRY_DONE;
         if (kept < 0) {
-            links_.condemn(*transfer.now.link, kept);
+            endpoints_.set_failed(*transfer.now.endpoint, kept);
         }
     }
 }
@@ -140,11 +140,11 @@ void Transfers::only_piece_finished(Continuation& self, ferry_status status) noe
         piece_finished(self, status);
         return;
     }
-    now.link->transfers.remove(transfer);
-    now.link->unsettled = now.link->unsettled || now.unsettled;
+    now.endpoint->transfers.remove(transfer);
+    now.endpoint->unsettled = now.endpoint->unsettled || now.unsettled;
     count(now);
     transfer.owner->pool_.give_back(transfer);
-    transfer.owner->reporter_.finish(now.completion, now.link->peer, status);
+    transfer.owner->completions_.finish(now.completion, now.endpoint->peer, status);
 }
 
 void Transfers::resume(Transfer& first) noexcept {
@@ -153,20 +153,20 @@ void Transfers::resume(Transfer& first) noexcept {
             enlist(*transfer, status);
             return;
         }
-        Link* const link = transfer->now.link;
+        Endpoint* const endpoint = transfer->now.endpoint;
         ferry_completion* const completion = transfer->now.completion;
         Continuation* const parent = transfer->now.parent;
-        const bool was_oldest = link != nullptr && link->transfers.first() == transfer;
-        if (link != nullptr) {
-            link->transfers.remove(*transfer);
+        const bool was_oldest = endpoint != nullptr && endpoint->transfers.first() == transfer;
+        if (endpoint != nullptr) {
+            endpoint->transfers.remove(*transfer);
         }
-        Transfer* const next = was_oldest ? link->transfers.first() : nullptr;
+        Transfer* const next = was_oldest ? endpoint->transfers.first() : nullptr;
 
         const ferry_status status = conclude(*transfer);
         if (parent != nullptr) {
             parent->resume(*parent, status);
         } else {
-            reporter_.finish(completion, link != nullptr ? link->peer : ferry_peer{}, status);
+            completions_.finish(completion, endpoint != nullptr ? endpoint->peer : ferry_peer{}, status);
         }
         // A flush begins when all before it have ended.
         transfer = next != nullptr && next->now.stage == Stage::queued ? next : nullptr;
@@ -177,19 +177,19 @@ ferry_status Transfers::conclude(Transfer& transfer) noexcept {
     const Transfer::State& now = transfer.now;
     const ferry_status status = now.status < 0 ? now.status : now.status_at_end;
     // What was put for a peer, that peer has seen complete.
-    if (now.unsettled && !now.native_only && now.link != nullptr) {
-        now.link->unsettled = true;
+    if (now.unsettled && !now.native_only && now.endpoint != nullptr) {
+        now.endpoint->unsettled = true;
     }
     if (status >= 0) [[likely]] {
         count(now);
     } else {
         support::set_last_error(transfer.reason);
-        if (now.link != nullptr) {
-            explain(status, now.kind, *now.link, transfer.key, now.first.offset, now.first.size);
+        if (now.endpoint != nullptr) {
+            explain(status, now.kind, *now.endpoint, transfer.key, now.first.offset, now.first.size);
         }
-        if (now.link != nullptr && now.completion == nullptr && now.parent == nullptr && now.posted &&
-            !now.link->error_for_flush) {
-            support::guard([&] { now.link->error_for_flush.emplace(status, support::last_error()); });
+        if (now.endpoint != nullptr && now.completion == nullptr && now.parent == nullptr && now.posted &&
+            !now.endpoint->error_for_flush) {
+            support::guard([&] { now.endpoint->error_for_flush.emplace(status, support::last_error()); });
         }
     }
     discard(transfer);
@@ -213,18 +213,18 @@ int Transfers::resume_parked() {
     return events;
 }
 
-bool Transfers::needs_flush(const Link& link) {
-    return link.unsettled || link.error_for_flush || !link.transfers.empty() || !link.backlog.empty() ||
-           (!link.failure && !link.connecting && link.lane.operations->drain != nullptr);
+bool Transfers::needs_flush(const Endpoint& endpoint) {
+    return endpoint.unsettled || endpoint.error_for_flush || !endpoint.transfers.empty() || !endpoint.backlog.empty() ||
+           (!endpoint.failure && !endpoint.connecting && endpoint.lane.operations->drain != nullptr);
 }
 
-ferry_status Transfers::flush(std::span<Link* const> links, ferry_completion* completion) {
+ferry_status Transfers::flush(std::span<Endpoint* const> endpoints, ferry_completion* completion) {
     Transfer& group = create(Kind::flush_group, nullptr);
     group.now.stage = Stage::finished;
     group.now.completion = completion;
-    for (Link* link : links) {
+    for (Endpoint* endpoint : endpoints) {
         const ferry_status status = support::guard([&] {
-            Transfer& member = create(Kind::flush, link);
+            Transfer& member = create(Kind::flush, endpoint);
             member.now.stage = Stage::queued;
             member.now.parent = &group;
             return start(member);
@@ -238,18 +238,18 @@ ferry_status Transfers::flush(std::span<Link* const> links, ferry_completion* co
     if (group.now.pieces == 0) {
         return conclude(group);
     }
-    Reporter::begin(completion);
+    CompletionDispatcher::begin(completion);
     return FERRY_POSTED;
 }
 
-void Transfers::disown(Link& link) {
-    for (Transfer* transfer = link.transfers.first(); transfer != nullptr; transfer = transfer->hook.next) {
+void Transfers::disown(Endpoint& endpoint) {
+    for (Transfer* transfer = endpoint.transfers.first(); transfer != nullptr; transfer = transfer->hook.next) {
         transfer->now.device_report = nullptr;
         Continuation* const parent = std::exchange(transfer->now.parent, &nobody);
         if (parent != nullptr) {
-            parent->resume(*parent, link.refuse());
+            parent->resume(*parent, endpoint.refuse());
         } else {
-            reporter_.finish(transfer->now.completion, link.peer, link.refuse());
+            completions_.finish(transfer->now.completion, endpoint.peer, endpoint.refuse());
         }
     }
 }

@@ -11,13 +11,13 @@ namespace ferry::base {
 
 class Transfers {
 public:
-    Transfers(Links& links, Chores& chores, Outbox& outbox, Reporter& reporter, DeviceCopier& copier,
-              memory::Regions& regions, memory::RegistrationCache& cache, std::uint64_t stripe_from,
-              std::uint32_t worker)
-        : links_{links},
-          chores_{chores},
+    Transfers(EndpointTable& endpoints, Scheduler& scheduler, Outbox& outbox, CompletionDispatcher& completions,
+              DeviceCopier& copier, memory::Regions& regions, memory::RegistrationCache& cache,
+              std::uint64_t stripe_from, std::uint32_t worker)
+        : endpoints_{endpoints},
+          scheduler_{scheduler},
           outbox_{outbox},
-          reporter_{reporter},
+          completions_{completions},
           copier_{copier},
           regions_{regions},
           cache_{cache},
@@ -30,11 +30,11 @@ public:
     static constexpr std::size_t probe_stride = 64;  // the probe has one such part to read, and one for each worker
 
     /// A record to fill in and start().
-    Transfer& create(Transfer::Kind kind, Link* link, Transfer::Rest range = {}) {
+    Transfer& create(Transfer::Kind kind, Endpoint* endpoint, Transfer::Rest range = {}) {
         Transfer& transfer = pool_.take();
         transfer.resume = piece_finished;
         transfer.owner = this;
-        transfer.now = {.kind = kind, .link = link, .first = range, .rest = range};
+        transfer.now = {.kind = kind, .endpoint = endpoint, .first = range, .rest = range};
         transfer.blocks.clear();
         return transfer;
     }
@@ -50,13 +50,13 @@ public:
     /// A token for a call that goes straight to the module or the fallback; null until the pool has a record.
     [[nodiscard]] Continuation* spare_token() const { return pool_.spare(); }
     /// For such a call that was posted: the spare record becomes its Transfer.
-    void adopt(Transfer::Kind kind, Link& link, const ferry_btl_access& access, ferry_completion* completion,
+    void adopt(Transfer::Kind kind, Endpoint& endpoint, const ferry_btl_access& access, ferry_completion* completion,
                ferry_path path) noexcept;
     [[nodiscard]] Fallback& fallback() const { return *fallback_; }
 
-    /// Flushes several links as one operation.
-    ferry_status flush(std::span<Link* const> links, ferry_completion* completion);
-    [[nodiscard]] static bool needs_flush(const Link& link);
+    /// Flushes several endpoints as one operation.
+    ferry_status flush(std::span<Endpoint* const> endpoints, ferry_completion* completion);
+    [[nodiscard]] static bool needs_flush(const Endpoint& endpoint);
 
     [[nodiscard]] bool any_parked() const { return !parked_.empty(); }
     int resume_parked();
@@ -67,13 +67,13 @@ public:
         }
     }
 
-    /// Ends the user's interest in what the link's module still holds.
-    void disown(Link& link);
+    /// Ends the user's interest in what the endpoint's module still holds.
+    void disown(Endpoint& endpoint);
 
     /// Before start(): false if the module needs the local memory registered, and that cannot be done.
     bool can_register(Transfer& transfer) {
-        const Plan& plan = transfer.now.link->lane.plan();
-        const Direction& direction = transfer.now.kind == Transfer::Kind::put ? plan.put : plan.get;
+        const EndpointConfig& config = transfer.now.endpoint->lane.config();
+        const TransferLimits& direction = transfer.now.kind == Transfer::Kind::put ? config.put : config.get;
         return transfer.involves_device() ||
                std::min(transfer.now.first.size, direction.limit) < direction.registers_from ||
                register_local(transfer);
@@ -84,13 +84,13 @@ public:
 
 private:
     /// A stretch of local memory on its way through a staging buffer.
-    struct Leg : Continuation {
+    struct StagedPiece : Continuation {
         Transfer* whole = nullptr;
         std::byte* local = nullptr;
         Transfer::Rest staged{};
         DeviceCopier::Pinned pinned;
         int steps_begun = 0;
-        support::ListHook<Leg> hook;
+        support::ListHook<StagedPiece> hook;
     };
 
     static void piece_finished(Continuation& self, ferry_status status) noexcept;
@@ -105,9 +105,9 @@ private:
     ferry_status issue_for_device(Transfer& transfer, std::uint64_t& length);
     ferry_status issue_in_region(Transfer& transfer, std::uint64_t& length);
     [[nodiscard]] ferry_status check_region(const Transfer::State& now) const;
-    ferry_status copy_leg(Leg& leg);
+    ferry_status copy_leg(StagedPiece& leg);
     ferry_status issue_leg(Transfer& transfer, std::uint64_t& length);
-    ferry_status step(Leg& leg, ferry_status status) noexcept;
+    ferry_status step(StagedPiece& leg, ferry_status status) noexcept;
     static void leg_resumed(Continuation& self, ferry_status status) noexcept;
     ferry_status issue_atomic(Transfer& transfer);
     ferry_status settle(Transfer& transfer);
@@ -119,16 +119,16 @@ private:
     ferry_status conclude(Transfer& transfer) noexcept;
 
     support::Pool<Transfer> pool_;
-    support::Pool<Leg> legs_;
-    std::array<std::uint32_t, 2> legs_under_way_{};  // as in Link::legs
+    support::Pool<StagedPiece> legs_;
+    std::array<std::uint32_t, 2> legs_under_way_{};  // as in Endpoint::legs
     std::vector<Transfer*> parked_;                  // those that wait for room
     std::vector<Transfer*> resuming_;
     Fallback* fallback_ = nullptr;
     const ferry_btl_key* probe_ = nullptr;
-    Links& links_;
-    Chores& chores_;
+    EndpointTable& endpoints_;
+    Scheduler& scheduler_;
     Outbox& outbox_;
-    Reporter& reporter_;
+    CompletionDispatcher& completions_;
     DeviceCopier& copier_;
     memory::Regions& regions_;
     memory::RegistrationCache& cache_;

@@ -7,11 +7,11 @@ namespace ferry::base {
 ferry_btl_upcalls Worker::upcalls(bool checksums) {
     ferry_btl_upcalls table{};
     table.struct_size = sizeof table;
-    table.accept = [](void* arg, const void* address, std::size_t size, std::uint32_t sender, void** link) {
-        Port& port = *static_cast<Port*>(arg);
+    table.accept = [](void* arg, const void* address, std::size_t size, std::uint32_t sender, void** endpoint) {
+        Interface& port = *static_cast<Interface*>(arg);
         const ferry_status status = support::guard([&] {
-            Link& accepted = port.worker->links.accept({static_cast<const char*>(address), size}, sender, port);
-            *link = &accepted;
+            Endpoint& accepted = port.worker->endpoints.accept({static_cast<const char*>(address), size}, sender, port);
+            *endpoint = &accepted;
             return accepted.failure ? FERRY_ERR_PEER_FAILED : FERRY_DONE;
         });
         if (status < 0 && status != FERRY_ERR_PEER_FAILED) {
@@ -23,9 +23,9 @@ ferry_btl_upcalls Worker::upcalls(bool checksums) {
         return status;
     };
     table.deliver = [](void* arg, std::uint32_t tag, const void* data, std::size_t size) {
-        Link& link = *static_cast<Link*>(arg);
-        ++link.packets_received;
-        link.worker->inbox.deliver(link, tag, {static_cast<const std::byte*>(data), size});
+        Endpoint& endpoint = *static_cast<Endpoint*>(arg);
+        ++endpoint.packets_received;
+        endpoint.worker->inbox.deliver(endpoint, tag, {static_cast<const std::byte*>(data), size});
     };
     if (checksums) {
         table.deliver = deliver_checked;
@@ -38,34 +38,34 @@ ferry_btl_upcalls Worker::upcalls(bool checksums) {
         next.resume(next, status);
     };
     table.failed = [](void* arg, int finished, const char* reason) {
-        Link& link = *static_cast<Link*>(arg);
-        link.heard_out = true;
-        if (link.failure && !link.other_lanes.empty()) {
+        Endpoint& endpoint = *static_cast<Endpoint*>(arg);
+        endpoint.heard_out = true;
+        if (endpoint.failure && !endpoint.other_lanes.empty()) {
             return;
         }
-        link.finished = finished != 0;
+        endpoint.finished = finished != 0;
         const ferry_status status = support::guard([&] {
-            const std::string text = link.finished
-                                         ? fmt::format("rank {} has finished: it destroyed its context", link.peer.rank)
-                                         : fmt::format("rank {} has failed: {}", link.peer.rank, reason);
-            link.worker->links.condemn(link, {FERRY_ERR_PEER_FAILED, text}, !link.finished);
+            const std::string text =
+                endpoint.finished ? fmt::format("rank {} has finished: it destroyed its context", endpoint.peer.rank)
+                                  : fmt::format("rank {} has failed: {}", endpoint.peer.rank, reason);
+            endpoint.worker->endpoints.set_failed(endpoint, {FERRY_ERR_PEER_FAILED, text}, !endpoint.finished);
         });
         if (status < 0) {
-            link.worker->links.condemn(link, FERRY_ERR_PEER_FAILED);
+            endpoint.worker->endpoints.set_failed(endpoint, FERRY_ERR_PEER_FAILED);
         }
     };
-    table.reached = [](void* arg, void* endpoint, ferry_status status) {
-        Link& link = *static_cast<Link*>(arg);
-        support::guard([&] { link.worker->links.reached(link, endpoint, status); });
+    table.reached = [](void* arg, void* btl_endpoint, ferry_status status) {
+        Endpoint& endpoint = *static_cast<Endpoint*>(arg);
+        support::guard([&] { endpoint.worker->endpoints.reached(endpoint, btl_endpoint, status); });
     };
     return table;
 }
 
-void Worker::deliver_checked(void* link, std::uint32_t tag, const void* data, std::size_t size) noexcept {
-    Link& from = *static_cast<Link*>(link);
+void Worker::deliver_checked(void* endpoint, std::uint32_t tag, const void* data, std::size_t size) noexcept {
+    Endpoint& from = *static_cast<Endpoint*>(endpoint);
     Bytes packet{static_cast<const std::byte*>(data), size};
-    if (const ferry_status status = support::guard([&] { packet = verify(from, Tag{tag}, packet); }); status < 0) {
-        from.worker->links.condemn(from, status);
+    if (const ferry_status status = support::guard([&] { packet = verify(from, Header{tag}, packet); }); status < 0) {
+        from.worker->endpoints.set_failed(from, status);
         return;
     }
     ++from.packets_received;

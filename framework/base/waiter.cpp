@@ -43,7 +43,7 @@ struct Waiter::Pace {
 
 Waiter::Waiter(Worker& worker, const Settings& settings) : worker_{worker}, settings_{settings} {
     poller_.watch(bell_.descriptor());
-    worker.ports.watch_with(poller_);
+    worker.interfaces.watch_with(poller_);
 }
 
 void Waiter::set_lock(WorkerLock* lock, bool many_threads) {
@@ -142,7 +142,7 @@ void Waiter::sleep(Duration most, Duration idle, int descriptor) {
             lock_->unlock();
         }
         sleep_on(poller_.descriptor(), descriptor,
-                 worker_.ports.need_polling() ? shorter(most, polling_interval(idle)) : most);
+                 worker_.interfaces.need_polling() ? shorter(most, polling_interval(idle)) : most);
         if (lock_ != nullptr) {
             lock_->lock();
         }
@@ -171,7 +171,7 @@ ferry_status Waiter::wait(ferry_completion& completion, std::int64_t timeout_ns)
     if (status == FERRY_ERR_TIMEOUT) {
         return timed_out(timeout_ns, "the operation goes on, but did not complete");
     }
-    return status == FERRY_DONE ? worker_.reporter.collect(completion) : status;
+    return status == FERRY_DONE ? worker_.completions.collect(completion) : status;
 }
 
 // Room may have come at any time since the caller was refused, so all since its last wait counts.
@@ -183,8 +183,8 @@ ferry_status Waiter::wait_room(std::int64_t timeout_ns) {
 }
 
 ferry_status Waiter::wait_any(std::int64_t timeout_ns) {
-    if (worker_.reporter.has_unclaimed()) [[unlikely]] {
-        return worker_.reporter.claim();
+    if (worker_.completions.has_unclaimed()) [[unlikely]] {
+        return worker_.completions.claim();
     }
     // Among many threads, another may have progressed since this one looked at its condition.
     const std::uint64_t seen = many_threads_ ? events_seen() : worker_.events_so_far();
@@ -211,7 +211,7 @@ bool Waiter::arm() {
     bell_.silence();
     worker_.check_at_next_poll();
     Duration most = worker_.longest_sleep();
-    if (worker_.ports.need_polling()) {
+    if (worker_.interfaces.need_polling()) {
         const Clock::time_point now = Clock::now();
         if (const std::uint64_t events = worker_.events_so_far(); std::exchange(events_when_armed_, events) != events) {
             armed_in_vain_since_ = now;

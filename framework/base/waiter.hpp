@@ -89,7 +89,8 @@ private:
     const Settings& settings_;
     kit::Poller poller_;
     kit::Bell bell_;
-    std::optional<kit::Timer> timer_;  // stands in for ports that cannot wake an event loop, and for the stall clock
+    std::optional<kit::Timer>
+        timer_;  // stands in for interfaces that cannot wake an event loop, and for the stall clock
 };
 
 /// How long to sleep between polls of a port that cannot wake a sleeper.

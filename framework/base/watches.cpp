@@ -2,14 +2,14 @@
 
 namespace ferry::base {
 
-ferry_status Watches::add(const Link* link, ferry_completion& completion) {
-    if (link != nullptr && link->ended) {
-        return link->refuse();
+ferry_status Watches::add(const Endpoint* endpoint, ferry_completion& completion) {
+    if (endpoint != nullptr && endpoint->ended) {
+        return endpoint->refuse();
     }
     due_.reserve(due_.size() + for_room_.size() + for_peers_.size() + 1);  // so that announcing cannot fail
-    (link != nullptr ? for_peers_ : for_room_).push_back({link, &completion});
-    chores_.due = true;
-    Reporter::begin(&completion);
+    (endpoint != nullptr ? for_peers_ : for_room_).push_back({endpoint, &completion});
+    scheduler_.due = true;
+    CompletionDispatcher::begin(&completion);
     return FERRY_POSTED;
 }
 
@@ -17,7 +17,7 @@ void Watches::withdraw(ferry_completion& completion) {
     for (std::vector<Watch>* list : {&for_room_, &for_peers_, &due_}) {
         for (auto count = std::erase_if(*list, [&](const Watch& watch) { return watch.completion == &completion; });
              count != 0; --count) {
-            Reporter::withdraw(completion);
+            CompletionDispatcher::withdraw(completion);
         }
     }
 }
@@ -34,11 +34,11 @@ int Watches::announce_room(std::uint64_t events_so_far) {
     return 1;
 }
 
-void Watches::announce_end(const Link& link) {
-    const auto concerned = [&](const Watch& watch) { return watch.link == &link; };
+void Watches::announce_end(const Endpoint& endpoint) {
+    const auto concerned = [&](const Watch& watch) { return watch.endpoint == &endpoint; };
     std::ranges::copy_if(for_peers_.rbegin(), for_peers_.rend(), std::back_inserter(due_), concerned);
     std::erase_if(for_peers_, concerned);
-    finish_due([&] { return link.refuse(); });
+    finish_due([&] { return endpoint.refuse(); });
 }
 
 void Watches::cancel_all() {
@@ -53,7 +53,8 @@ void Watches::finish_due(const std::function<ferry_status()>& outcome) {
     while (!due_.empty()) {
         const Watch watch = due_.back();
         due_.pop_back();
-        reporter_.finish(watch.completion, watch.link != nullptr ? watch.link->peer : ferry_peer{}, outcome());
+        completions_.finish(watch.completion, watch.endpoint != nullptr ? watch.endpoint->peer : ferry_peer{},
+                            outcome());
     }
 }
 

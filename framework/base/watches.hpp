@@ -8,10 +8,11 @@ namespace ferry::base {
 /// Completions that follow no operation, but wait for room or for the end of a peer.
 class Watches {
 public:
-    Watches(Reporter& reporter, Chores& chores) : reporter_{reporter}, chores_{chores} {}
+    Watches(CompletionDispatcher& completions, Scheduler& scheduler)
+        : completions_{completions}, scheduler_{scheduler} {}
 
-    /// With no link, it waits for room.
-    ferry_status add(const Link* link, ferry_completion& completion);
+    /// With no endpoint, it waits for room.
+    ferry_status add(const Endpoint* endpoint, ferry_completion& completion);
     /// With no callback.
     void withdraw(ferry_completion& completion);
 
@@ -22,19 +23,19 @@ public:
     }
     /// Returns how many things happened.
     int announce_room(std::uint64_t events_so_far);
-    void announce_end(const Link& link);
+    void announce_end(const Endpoint& endpoint);
     void cancel_all();
 
 private:
     struct Watch {
-        const Link* link;
+        const Endpoint* endpoint;
         ferry_completion* completion;
     };
 
     void finish_due(const std::function<ferry_status()>& outcome);
 
-    Reporter& reporter_;
-    Chores& chores_;
+    CompletionDispatcher& completions_;
+    Scheduler& scheduler_;
     std::vector<Watch> for_room_;
     std::vector<Watch> for_peers_;
     std::vector<Watch> due_;  // here, because a callback may withdraw one of them

@@ -13,19 +13,19 @@ constexpr std::uint32_t most_polls_before_burial = 4096;
 
 }  // namespace
 
-Worker::Worker(const Commons& commons, std::uint32_t its_index)
+Worker::Worker(const ContextResources& commons, std::uint32_t its_index)
     : finder{commons.accelerators},
-      copier{commons.accelerators, commons.heap, commons.log, chores},
-      links{*this, commons.directory, ports, chores},
-      messenger{links, outbox, inbox, chores},
-      one_sided{links, transfers, finder},
-      reporter{commons.log},
-      outbox{links, reporter, chores, commons.settings.credits},
-      transfers{links,    chores,          outbox,        reporter,
-                copier,   commons.regions, commons.cache, commons.settings.stripe_from,
+      copier{commons.accelerators, commons.heap, commons.log, scheduler},
+      endpoints{*this, commons.directory, interfaces, scheduler},
+      messenger{endpoints, outbox, inbox, scheduler},
+      one_sided{endpoints, transfers, finder},
+      completions{commons.log},
+      outbox{endpoints, completions, scheduler, commons.settings.credits},
+      transfers{endpoints, scheduler,       outbox,        completions,
+                copier,    commons.regions, commons.cache, commons.settings.stripe_from,
                 its_index},
-      inbox{links, outbox, reporter, chores, commons.log},
-      ports{commons.modules, *this, its_index, upcalls(commons.settings.checksum)},
+      inbox{endpoints, outbox, completions, scheduler, commons.log},
+      interfaces{commons.modules, *this, its_index, upcalls(commons.settings.checksum)},
       index{its_index},
       stall_clock_{commons.settings.stall_time},
       log_{commons.log},
@@ -47,33 +47,34 @@ int Worker::check() noexcept {
     cache_.sweep();
     support::guard([&] { inbox.warn_of_early(now); });
     // The progress thread polls for a program that is not waiting.
-    if (!reporter.postponing() && stall_clock_.has_run_out(now, events_)) {
+    if (!completions.postponing() && stall_clock_.has_run_out(now, events_)) {
         support::guard([&] {
             for (const std::string& line : support::split(report_state(*this), "\n")) {
                 log_.report("stall: " + line);
             }
         });
     }
-    return ports.check();
+    return interfaces.check();
 }
 
 // Adds to the events of this poll.
 int Worker::attend_to_chores(int events) noexcept {
     events += do_chores(events == 0);
     events += watches.announce_room(events_ + static_cast<std::uint64_t>(events));
-    chores.due = outbox.has_backlog() || transfers.any_parked() || links.any_condemned() || layer_needs_room ||
-                 copier.busy() || watches.any_for_room() || inbox.has_early_due() || chores.room_after_reservation;
+    scheduler.due = outbox.has_backlog() || transfers.any_parked() || endpoints.any_condemned() || layer_needs_room ||
+                    copier.busy() || watches.any_for_room() || inbox.has_early_due() ||
+                    scheduler.room_after_reservation;
     return events;
 }
 
 int Worker::do_chores(bool ports_quiet) noexcept {
-    int events = std::exchange(chores.room_after_reservation, false) ? 1 : 0;
-    if (inbox.has_early_due() && !reporter.postponing()) {
+    int events = std::exchange(scheduler.room_after_reservation, false) ? 1 : 0;
+    if (inbox.has_early_due() && !completions.postponing()) {
         events += inbox.deliver_early();
     }
     // The progress thread leaves a failure for later, since messages that came before it are waiting too.
-    if (links.any_condemned() && !reporter.postponing() &&
-        (ports_quiet || !links.any_condemned_with_news() || ++burials_put_off_ > most_polls_before_burial)) {
+    if (endpoints.any_condemned() && !completions.postponing() &&
+        (ports_quiet || !endpoints.any_condemned_with_news() || ++burials_put_off_ > most_polls_before_burial)) {
         burials_put_off_ = 0;
         bury_condemned();
         ++events;
@@ -85,92 +86,93 @@ int Worker::do_chores(bool ports_quiet) noexcept {
 }
 
 void Worker::bury_condemned() noexcept {
-    for (std::size_t left = links.condemned_count(); left != 0; --left) {
-        Link& link = links.take_condemned();
-        if (support::guard([&] { bury(link); }) < 0) {
-            links.put_back(link);
+    for (std::size_t left = endpoints.condemned_count(); left != 0; --left) {
+        Endpoint& endpoint = endpoints.take_condemned();
+        if (support::guard([&] { purge(endpoint); }) < 0) {
+            endpoints.put_back(endpoint);
         }
     }
 }
 
-void Worker::bury(Link& link) {
-    if (!link.other_lanes.empty()) {
-        Links::disconnect(link);
+void Worker::purge(Endpoint& endpoint) {
+    if (!endpoint.other_lanes.empty()) {
+        EndpointTable::disconnect(endpoint);
     }
-    outbox.abort(link);
-    layer_->abort(link);
-    // The inbox puts the link back once its early messages have been handled.
-    if (!link.early.empty()) {
+    outbox.abort(endpoint);
+    layer_->abort(endpoint);
+    // The inbox puts the endpoint back once its early messages have been handled.
+    if (!endpoint.early.empty()) {
         return;
     }
-    link.ended = true;
-    watches.announce_end(link);
-    if (link.raise_due && link.failure) {
-        reporter.raise(link.peer, *link.failure);
-        link.raise_due = false;
+    endpoint.ended = true;
+    watches.announce_end(endpoint);
+    if (endpoint.raise_due && endpoint.failure) {
+        completions.raise(endpoint.peer, *endpoint.failure);
+        endpoint.raise_due = false;
     }
 }
 
-bool Worker::is_busy_with(const Link& link) const {
-    return !link.backlog.empty() || !link.transfers.empty() || layer_->is_busy_with(link);
+bool Worker::is_busy_with(const Endpoint& endpoint) const {
+    return !endpoint.backlog.empty() || !endpoint.transfers.empty() || layer_->is_busy_with(endpoint);
 }
 
 bool Worker::is_sending() {
-    return copier.busy() || std::ranges::any_of(links.all(), [this](const Link& link) { return is_busy_with(link); });
+    return copier.busy() ||
+           std::ranges::any_of(endpoints.all(), [this](const Endpoint& endpoint) { return is_busy_with(endpoint); });
 }
 
 void Worker::detach(const ferry_completion& completion) {
     const auto clear = [&](ferry_completion*& reference) {
         reference = reference != &completion ? reference : nullptr;
     };
-    for (Link& link : links.all()) {
-        for (Claim& claim : link.claims) {
+    for (Endpoint& endpoint : endpoints.all()) {
+        for (RequestSlot& claim : endpoint.slots) {
             clear(claim.completion);
         }
-        for (Parcel& parcel : link.backlog) {
+        for (PendingSend& parcel : endpoint.backlog) {
             clear(parcel.lender);
         }
     }
     transfers.for_each_completion(clear);
     layer_->for_each_completion(clear);
-    reporter.for_each_completion(clear);
+    completions.for_each_completion(clear);
 }
 
 void Worker::release() {
     polling_ = true;
-    reporter.run_postponed();
+    completions.run_postponed();
     inbox.deliver_early();
-    links.set_closed(true);
-    for (Link& link : links.all()) {
-        if (is_busy_with(link)) {
-            links.condemn(
-                link,
+    endpoints.set_closed(true);
+    for (Endpoint& endpoint : endpoints.all()) {
+        if (is_busy_with(endpoint)) {
+            endpoints.set_failed(
+                endpoint,
                 support::error(FERRY_ERR_CANCELLED, "a worker was destroyed before {} had taken all that was under way",
-                               describe(link.peer)),
+                               describe(endpoint.peer)),
                 false);
-            link.failure_raised = true;  // what the module says of it later is no news
-            Links::disconnect(link);
+            endpoint.failure_raised = true;  // what the module says of it later is no news
+            EndpointTable::disconnect(endpoint);
             do_chores(true);
             copier.finish_all();
-            transfers.disown(link);
+            transfers.disown(endpoint);
         }
-        outbox.cancel_requests(link);
+        outbox.cancel_requests(endpoint);
     }
     copier.finish_all();
     watches.cancel_all();
-    links.set_closed(false);
+    endpoints.set_closed(false);
     messenger.abandon();
     inbox.reopen();
-    reporter.reset();
-    for (Port& port : ports.all()) {
-        port.tallies = {};
+    completions.reset();
+    for (Interface& port : interfaces.all()) {
+        port.counters = {};
     }
     polling_ = false;
 }
 
 void Worker::visit_counters(const std::function<void(const ferry_counter&)>& visit) const {
-    for (const Port& port : ports.all()) {
-        port.tallies.visit(port.module->component.c_str(), port.module->device.c_str(), visit);
+    for (const Interface& port : interfaces.all()) {
+        port.counters.visit(port.module->component.c_str(), port.module->device.c_str(), visit);
     }
 }
 

@@ -12,7 +12,7 @@ namespace ferry::base {
 class Worker {
 public:
     /// What the workers of a context share.
-    struct Commons {
+    struct ContextResources {
         const Modules& modules;
         Directory& directory;
         memory::Regions& regions;
@@ -23,7 +23,7 @@ public:
         support::Log& log;
     };
 
-    Worker(const Commons& commons, std::uint32_t its_index);
+    Worker(const ContextResources& commons, std::uint32_t its_index);
 
     void set_layer(Layer& layer) {
         layer_ = &layer;
@@ -45,12 +45,12 @@ public:
     /// Returns how many things happened.
     [[gnu::always_inline]] int poll() noexcept {
         polling_ = true;
-        int events = reporter.postponed_bytes() != 0 && !reporter.postponing() ? reporter.run_postponed() : 0;
-        events += ports.progress(polls_until_check_ == 1);
+        int events = completions.postponed_bytes() != 0 && !completions.postponing() ? completions.run_postponed() : 0;
+        events += interfaces.progress(polls_until_check_ == 1);
         if (--polls_until_check_ == 0) [[unlikely]] {
             events += check();
         }
-        if (chores.due) [[unlikely]] {
+        if (scheduler.due) [[unlikely]] {
             events = attend_to_chores(events);
         }
         polling_ = false;
@@ -66,13 +66,13 @@ public:
     }
     /// False if there is work now.
     bool arm() {
-        return reporter.postponed_bytes() == 0 && !links.any_condemned() && !watches.room_is_due(events_) &&
+        return completions.postponed_bytes() == 0 && !endpoints.any_condemned() && !watches.room_is_due(events_) &&
                !inbox.has_early_due() && arm_sources();
     }
     /// How long a wait may sleep before a check is due; negative for ever.
     [[nodiscard]] support::Duration longest_sleep() const;
     /// Only for what wakes a sleeper. The end of a copy does not.
-    bool arm_sources() { return !copier.busy() && !chores.room_after_reservation && ports.arm(); }
+    bool arm_sources() { return !copier.busy() && !scheduler.room_after_reservation && interfaces.arm(); }
 
     /// Whether a backlog, a transfer or a protocol still needs its progress.
     [[nodiscard]] bool is_sending();
@@ -82,31 +82,31 @@ public:
     void release();
     void visit_counters(const std::function<void(const ferry_counter&)>& visit) const;
 
-    Chores chores;
+    Scheduler scheduler;
     memory::DeviceFinder finder;
     DeviceCopier copier;
-    Links links;
+    EndpointTable endpoints;
     Messenger messenger;
     OneSided one_sided;
-    Reporter reporter;
+    CompletionDispatcher completions;
     Outbox outbox;
     Transfers transfers;
     Inbox inbox;
-    Watches watches{reporter, chores};
-    Ports ports;  // last, so that no module still uses what the others hold when they end
+    Watches watches{completions, scheduler};
+    Interfaces interfaces;  // last, so that no module still uses what the others hold when they end
     const std::uint32_t index;
     bool layer_needs_room = false;
     bool in_collective = false;
 
 private:
     static ferry_btl_upcalls upcalls(bool checksums);
-    static void deliver_checked(void* link, std::uint32_t tag, const void* data, std::size_t size) noexcept;
+    static void deliver_checked(void* endpoint, std::uint32_t tag, const void* data, std::size_t size) noexcept;
     int check() noexcept;
     int attend_to_chores(int events) noexcept;
     int do_chores(bool ports_quiet) noexcept;
     void bury_condemned() noexcept;
-    void bury(Link& link);
-    [[nodiscard]] bool is_busy_with(const Link& link) const;
+    void purge(Endpoint& endpoint);
+    [[nodiscard]] bool is_busy_with(const Endpoint& endpoint) const;
 
     bool polling_ = false;
     std::uint32_t polls_until_check_ = 1;

@@ -43,18 +43,18 @@ Mailbox::~Mailbox() { close(); }
 void Mailbox::close() noexcept {
     region_.reset();
     if (block_ != nullptr) {
-        support::guard([&] { remote_.office->supplies.heap.free(std::exchange(block_, nullptr)); });
+        support::guard([&] { remote_.office->resources.heap.free(std::exchange(block_, nullptr)); });
     }
 }
 
 void Mailbox::open() {
-    const MailboxSupplies& supplies = remote_.office->supplies;
+    const MailboxResources& resources = remote_.office->resources;
     const std::size_t size = ring_in + 2 * ring_size_;
     if (block_ == nullptr) {
-        block_ = static_cast<std::byte*>(std::memset(supplies.heap.allocate(size, 0), 0, size));
+        block_ = static_cast<std::byte*>(std::memset(resources.heap.allocate(size, 0), 0, size));
     }
     if (!region_) {
-        region_.reset(&supplies.regions.borrow(block_, size, FERRY_ACCESS_WRITE, own_worker_));
+        region_.reset(&resources.regions.borrow(block_, size, FERRY_ACCESS_WRITE, own_worker_));
     }
 }
 
@@ -90,21 +90,21 @@ void Mailbox::write(std::uint32_t tag, kit::Bytes payload) {
     const SealedStream stream = stream_at(ring_in + ring_size_, ring_size_);
     stream.write(written_, tag, payload);
     written_ += stream.length_of(payload.size());
-    ship_all();
+    issue_all();
 }
 
 void Mailbox::greet() {
-    const PostOffice& office = *remote_.office;
+    const MailboxModule& office = *remote_.office;
     const SealedStream stream = stream_at(greeting_out, ConnectTable::slot_size);
     if (greetings_ == 0) {
         const std::string payload = std::string{reinterpret_cast<const char*>(&region_->key), sizeof(ferry_btl_key)} +
-                                    office.supplies.context_address;
+                                    office.resources.context_address;
         stream.write(0, own_worker_, std::as_bytes(std::span{payload}));
         greeting_size_ = stream.length_of(payload.size());
     }
     // Two greetings in one slot spoil each other. The first try is in a slot that few others of the job would choose.
     const std::uint64_t slot =
-        greetings_++ == 0 ? office.supplies.job.rank * office.supplies.workers + own_worker_ : support::random_id();
+        greetings_++ == 0 ? office.resources.job.rank * office.resources.workers + own_worker_ : support::random_id();
     greeting_ = {greeting_out, remote_.table.offset_of(peer_worker_, slot), greeting_size_};
     ticks_ = 0;
 }
@@ -133,7 +133,7 @@ void Mailbox::disconnect() {
         open();
         block_[farewell_out] = std::byte{1};
         farewell_ = {farewell_out, farewell_in, alignment_};
-        ship_all();
+        issue_all();
     }
     if (inner_operations().disconnect != nullptr) {
         inner_operations().disconnect(inner);
@@ -141,7 +141,7 @@ void Mailbox::disconnect() {
 }
 
 // True once nothing of it is left.
-bool Mailbox::ship(Shipment& shipment, const ferry_btl_key& target) {
+bool Mailbox::issue(PendingPut& shipment, const ferry_btl_key& target) {
     const ferry_btl_key& own = region_->key;
     while (shipment.size != 0 && !error_) {
         const std::size_t size = std::min(shipment.size, remote_.put_limit);
@@ -171,23 +171,22 @@ std::size_t Mailbox::credit_offset(std::size_t area, std::uint64_t number) const
     return area + number % credit_slots * alignment_;
 }
 
-void Mailbox::ship_all() {
+void Mailbox::issue_all() {
     if (!peer_block_) {
-        ship(greeting_, remote_.table.key);
+        issue(greeting_, remote_.table.key);
         return;
     }
-    ship(welcome_, *peer_block_);
-    ship(farewell_, *peer_block_);
-    while (ship(credit_, *peer_block_) && credits_given_ < read_ / (ring_size_ / 4)) {
+    issue(welcome_, *peer_block_);
+    issue(farewell_, *peer_block_);
+    while (issue(credit_, *peer_block_) && credits_given_ < read_ / (ring_size_ / 4)) {
         ++credits_given_;
         credit_ = {credit_offset(credits_out, credits_given_), credit_offset(credits_in, credits_given_), alignment_};
         std::memcpy(block_ + credit_.from, &credits_given_, sizeof credits_given_);
     }
-    while (ship(records_, *peer_block_) && shipped_ < written_) {
-        const std::size_t offset = shipped_ & (ring_size_ - 1);
-        records_ = {ring_in + ring_size_ + offset, ring_in + offset,
-                    std::min(written_ - shipped_, ring_size_ - offset)};
-        shipped_ += records_.size;
+    while (issue(records_, *peer_block_) && issued_ < written_) {
+        const std::size_t offset = issued_ & (ring_size_ - 1);
+        records_ = {ring_in + ring_size_ + offset, ring_in + offset, std::min(written_ - issued_, ring_size_ - offset)};
+        issued_ += records_.size;
     }
 }
 
@@ -236,7 +235,7 @@ int Mailbox::progress() {
         return 1;
     }
     const int events = receive() + take_credits();
-    ship_all();
+    issue_all();
     // These two mean that the peer is going, which the module will report itself, and with the true reason.
     if (error_ && error_->status() != FERRY_ERR_PEER_FAILED && error_->status() != FERRY_ERR_BAD_KEY &&
         puts_in_flight_ == 0) [[unlikely]] {
@@ -251,7 +250,7 @@ int Mailbox::progress() {
 }
 
 ferry_status Mailbox::drain(void* token) {
-    if (failed_ || (shipped_ == written_ && records_.size == 0 && puts_in_flight_ == 0)) {
+    if (failed_ || (issued_ == written_ && records_.size == 0 && puts_in_flight_ == 0)) {
         return failed_ ? FERRY_DONE : drain_inner(token);
     }
     drains_.emplace_back(token, written_);
@@ -264,7 +263,7 @@ ferry_status Mailbox::drain_inner(void* token) const {
 
 int Mailbox::finish_drains() {
     int events = 0;
-    while (!drains_.empty() && shipped_ - records_.size >= drains_.front().second &&
+    while (!drains_.empty() && issued_ - records_.size >= drains_.front().second &&
            (puts_in_flight_ == 0 || inner_operations().drain != nullptr)) {
         void* const token = drains_.front().first;
         const ferry_status status = drain_inner(token);
@@ -294,7 +293,7 @@ void Mailbox::fail(int finished, const char* reason) {
     while (region_ && receive() != 0) {
     }
     for (const auto& [token, position] : std::exchange(drains_, {})) {
-        const bool all_left = shipped_ - records_.size >= position;
+        const bool all_left = issued_ - records_.size >= position;
         upcalls_.completed(
             token,
             all_left ? FERRY_DONE : support::fail(FERRY_ERR_PEER_FAILED, "it ended before it had taken all messages"));

@@ -28,10 +28,10 @@ struct ConnectTable {
 };
 
 /// What all mailboxes of one module have in common.
-struct PostOffice {
+struct MailboxModule {
     ferry_btl_operations inner;
     void* inner_module;
-    MailboxSupplies supplies;
+    MailboxResources resources;
     ConnectTable table;
     const base::Module* module;
     std::string address{};
@@ -39,7 +39,7 @@ struct PostOffice {
 
 struct MailboxRemote {
     void* inner;
-    const PostOffice* office;
+    const MailboxModule* office;
     ConnectTable table;
     std::uint64_t put_limit;
 };
@@ -75,7 +75,7 @@ public:
 
 private:
     /// Bytes of our block that are to be put somewhere.
-    struct Shipment {
+    struct PendingPut {
         std::size_t from = 0;
         std::size_t to = 0;
         std::size_t size = 0;
@@ -89,8 +89,8 @@ private:
         return {{block_ + offset, size}, alignment_};
     }
     [[nodiscard]] std::size_t credit_offset(std::size_t area, std::uint64_t number) const;
-    bool ship(Shipment& shipment, const ferry_btl_key& target);
-    void ship_all();
+    bool issue(PendingPut& shipment, const ferry_btl_key& target);
+    void issue_all();
     void greet();
     int receive();
     int take_credits();
@@ -109,18 +109,18 @@ private:
     std::byte* block_ = nullptr;  // made on first use
     memory::OwnedRegion region_;
     std::optional<ferry_btl_key> peer_block_;
-    Shipment greeting_;
-    Shipment welcome_;
-    Shipment farewell_;
-    Shipment records_;
-    Shipment credit_;
+    PendingPut greeting_;
+    PendingPut welcome_;
+    PendingPut farewell_;
+    PendingPut records_;
+    PendingPut credit_;
     std::size_t greeting_size_ = 0;
     std::uint32_t greetings_ = 0;
     std::uint32_t ticks_ = 0;
     bool welcomed_ = false;
 
     std::uint64_t written_ = 0;  // positions in the two streams
-    std::uint64_t shipped_ = 0;
+    std::uint64_t issued_ = 0;
     std::uint64_t read_ = 0;
     std::uint64_t credits_taken_ = 0;
     std::uint64_t credits_given_ = 0;

@@ -20,7 +20,7 @@ T& as(void* handle) {
 
 class MailboxPort {
 public:
-    MailboxPort(const PostOffice& office, std::uint32_t worker, const ferry_btl_upcalls& upcalls)
+    MailboxPort(const MailboxModule& office, std::uint32_t worker, const ferry_btl_upcalls& upcalls)
         : office_{office},
           worker_{worker},
           upcalls_{upcalls},
@@ -134,7 +134,7 @@ private:
         mailbox.disconnect();
     }
 
-    const PostOffice& office_;
+    const MailboxModule& office_;
     std::uint32_t worker_;
     const ferry_btl_upcalls& upcalls_;
     ferry_btl_upcalls inner_upcalls_;
@@ -161,7 +161,7 @@ std::uint64_t aligned_put_limit(const base::Capabilities& capabilities, std::uin
 ferry_status attach(void* module, const void* address, std::size_t size, base::Capabilities* capabilities,
                     void** attached) {
     return guard([&] {
-        const PostOffice& office = as<PostOffice>(module);
+        const MailboxModule& office = as<MailboxModule>(module);
         auto remote = std::make_unique<MailboxRemote>(MailboxRemote{nullptr, &office, {}, 0});
         const ConnectTable& table = remote->table;
         if (size >= sizeof table) {
@@ -188,11 +188,11 @@ ferry_status pass_on(void* endpoint, Args... args) {
 
 void wrap_module(ferry_btl_operations& table) {
     table.close = [](void* module) {
-        const std::unique_ptr<PostOffice> office{&as<PostOffice>(module)};
+        const std::unique_ptr<MailboxModule> office{&as<MailboxModule>(module)};
         office->inner.close(office->inner_module);
     };
     table.address = [](void* module, const void** address, std::size_t* size) {
-        auto& office = as<PostOffice>(module);
+        auto& office = as<MailboxModule>(module);
         office.inner.address(office.inner_module, address, size);
         office.address.assign(reinterpret_cast<const char*>(&office.table), sizeof office.table)
             .append(static_cast<const char*>(*address), *size);
@@ -208,7 +208,7 @@ void wrap_module(ferry_btl_operations& table) {
 
 void wrap_port(ferry_btl_operations& table) {
     table.open_port = [](void* module, std::uint32_t worker, const ferry_btl_upcalls* upcalls, void** port) {
-        return guard([&] { *port = new MailboxPort{as<PostOffice>(module), worker, *upcalls}; });
+        return guard([&] { *port = new MailboxPort{as<MailboxModule>(module), worker, *upcalls}; });
     };
     table.close_port = [](void* port) { delete &as<MailboxPort>(port); };
     table.connect = [](void* port, void* remote, std::uint32_t worker, void* link, void** endpoint) {
@@ -245,9 +245,9 @@ void wrap_endpoint(ferry_btl_operations& table) {
 
 }  // namespace
 
-void add_mailboxes(base::Module& module, const MailboxSupplies& supplies) {
+void add_mailboxes(base::Module& module, const MailboxResources& resources) {
     base::Capabilities& capabilities = module.capabilities;
-    const std::size_t senders = std::size_t{supplies.job.size} * supplies.workers;
+    const std::size_t senders = std::size_t{resources.job.size} * resources.workers;
     ConnectTable table{};
     table.slots = static_cast<std::uint32_t>(std::clamp<std::size_t>(senders, 4, 64));
     table.ring_size = static_cast<std::uint32_t>(std::clamp<std::size_t>(
@@ -259,11 +259,12 @@ void add_mailboxes(base::Module& module, const MailboxSupplies& supplies) {
     } catch (const Error& problem) {
         throw support::error(problem.status(), "{} cannot be used: {}", module.name(), problem.what());
     }
-    const std::size_t size = table.offset_of(supplies.workers, 0);
+    const std::size_t size = table.offset_of(resources.workers, 0);
     table.key =
-        supplies.regions.borrow(std::memset(supplies.heap.allocate(size, 0), 0, size), size, FERRY_ACCESS_WRITE, 0).key;
+        resources.regions.borrow(std::memset(resources.heap.allocate(size, 0), 0, size), size, FERRY_ACCESS_WRITE, 0)
+            .key;
 
-    module.handle = new PostOffice{module.operations, module.handle, supplies, table, &module};
+    module.handle = new MailboxModule{module.operations, module.handle, resources, table, &module};
     module.arrives_unannounced = true;
     wrap_module(module.operations);
     wrap_port(module.operations);

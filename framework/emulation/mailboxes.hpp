@@ -5,7 +5,7 @@
 
 namespace ferry::emulation {
 
-struct MailboxSupplies {
+struct MailboxResources {
     memory::Heap& heap;
     memory::Regions& regions;
     const std::string& context_address;  // filled in once all ports are open
@@ -15,6 +15,6 @@ struct MailboxSupplies {
 
 /// Gives messages to a module that has only put: its table is replaced by one that adds them and passes all else
 /// on. Its flags stay as they are, since they say what is native.
-void add_mailboxes(base::Module& module, const MailboxSupplies& supplies);
+void add_mailboxes(base::Module& module, const MailboxResources& resources);
 
 }  // namespace ferry::emulation

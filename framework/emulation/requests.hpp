@@ -6,7 +6,7 @@
 namespace ferry::emulation {
 
 /// A place in one of the target's regions.
-struct Place {
+struct RemoteAddress {
     std::uint64_t stamp;
     std::uint64_t offset;
     std::uint32_t slot;
@@ -15,7 +15,7 @@ struct Place {
 
 /// The answer holds the old value, if `fetches`.
 struct AtomicRequest {
-    Place place;
+    RemoteAddress place;
     std::uint16_t op;
     std::uint16_t type;
     std::uint32_t fetches;
@@ -25,7 +25,7 @@ struct AtomicRequest {
 
 /// Asks the target to move the data itself, with a native get (for a put) or a native put (for a get).
 struct AssistRequest {
-    Place place;
+    RemoteAddress place;
     std::uint64_t size;
     ferry_btl_key loan;  // the initiator's buffer
     std::uint64_t loan_offset;
@@ -37,6 +37,6 @@ struct ForwardRequest {
     ferry_btl_key key;
 };
 
-static_assert(sizeof(AtomicRequest) <= FERRY_BTL_MIN_SEND_SIZE && sizeof(Place) <= FERRY_BTL_MIN_SEND_SIZE / 2);
+static_assert(sizeof(AtomicRequest) <= FERRY_BTL_MIN_SEND_SIZE && sizeof(RemoteAddress) <= FERRY_BTL_MIN_SEND_SIZE / 2);
 
 }  // namespace ferry::emulation

@@ -5,9 +5,9 @@
 namespace ferry::emulation {
 namespace {
 
-using base::Link;
+using base::Endpoint;
+using base::Header;
 using base::Service;
-using base::Tag;
 using base::Transfer;
 using kit::Bytes;
 
@@ -45,8 +45,8 @@ Target::Target(base::Worker& worker, const memory::Regions& regions, std::uint32
     worker.inbox.provide<&Target::serve_forward>(Service::forward_atomic, *this);
 }
 
-void Target::serve_put(Link& link, Tag tag, Bytes data) {
-    const auto place = read<Place>(data);
+void Target::serve_put(Endpoint& endpoint, Header tag, Bytes data) {
+    const auto place = read<RemoteAddress>(data);
     data = data.subspan(sizeof place);
     const memory::RegionInUse in_use{hazards_, place.stamp};
     void* memory = nullptr;
@@ -54,14 +54,14 @@ void Target::serve_put(Link& link, Tag tag, Bytes data) {
     if (status == FERRY_DONE) [[likely]] {
         support::copy(memory, data.data(), data.size());
     } else if (status == FERRY_ERR_ACCESS) {
-        serve_on_device(link, tag, place, data);
+        serve_on_device(endpoint, tag, place, data);
         return;
     }
-    worker_.outbox.answer(link, tag, status);
+    worker_.outbox.answer(endpoint, tag, status);
 }
 
-void Target::serve_get(Link& link, Tag tag, Bytes data) {
-    const auto place = read<Place>(data);
+void Target::serve_get(Endpoint& endpoint, Header tag, Bytes data) {
+    const auto place = read<RemoteAddress>(data);
     if (place.size > FERRY_MAX_MESSAGE) [[unlikely]] {
         throw_malformed();
     }
@@ -69,23 +69,23 @@ void Target::serve_get(Link& link, Tag tag, Bytes data) {
     void* memory = nullptr;
     const ferry_status status = resolve(place, place.size, FERRY_ACCESS_READ, memory);
     if (status == FERRY_ERR_ACCESS) [[unlikely]] {
-        serve_on_device(link, tag, place, {});
+        serve_on_device(endpoint, tag, place, {});
         return;
     }
-    worker_.outbox.answer(link, tag, status, kit::bytes_at(memory, status == FERRY_DONE ? place.size : 0));
+    worker_.outbox.answer(endpoint, tag, status, kit::bytes_at(memory, status == FERRY_DONE ? place.size : 0));
 }
 
-void Target::serve_on_device(Link& link, Tag tag, const Place& place, Bytes data) {
+void Target::serve_on_device(Endpoint& endpoint, Header tag, const RemoteAddress& place, Bytes data) {
     const bool is_put = tag.handler() == static_cast<std::uint32_t>(Service::put);
     const std::size_t size = is_put ? data.size() : place.size;
     void* memory = nullptr;
     ferry_device* const device =
         resolve_on_device(place, size, is_put ? FERRY_ACCESS_WRITE : FERRY_ACCESS_READ, memory);
     if (device == nullptr) {
-        worker_.outbox.answer(link, tag, resolve(place, 0, 0, memory) < 0 ? FERRY_ERR_BAD_KEY : FERRY_ERR_ACCESS);
+        worker_.outbox.answer(endpoint, tag, resolve(place, 0, 0, memory) < 0 ? FERRY_ERR_BAD_KEY : FERRY_ERR_ACCESS);
         return;
     }
-    Errand& errand = errand_for(link, tag);
+    DeferredAnswer& errand = errand_for(endpoint, tag);
     const ferry_status status = support::guard([&] {
         regions_.note_device_copy(place.slot, worker_.copier.accelerator());
         if (is_put) {
@@ -100,7 +100,7 @@ void Target::serve_on_device(Link& link, Tag tag, const Place& place, Bytes data
     }
 }
 
-void Target::serve_atomic(Link& link, Tag tag, Bytes data) {
+void Target::serve_atomic(Endpoint& endpoint, Header tag, Bytes data) {
     const auto request = read<AtomicRequest>(data);
     ferry_atomic_value old{};
     const ferry_atomic_args atomic = arguments_of(request, &old);
@@ -111,53 +111,53 @@ void Target::serve_atomic(Link& link, Tag tag, Bytes data) {
     if (status == FERRY_DONE) [[likely]] {
         status = kit::apply_atomic(word, atomic);
     }
-    worker_.outbox.answer(link, tag, status,
+    worker_.outbox.answer(endpoint, tag, status,
                           kit::bytes_at(&old, status == FERRY_DONE && request.fetches != 0 ? width : 0));
 }
 
-void Target::serve_assist(Link& link, Tag tag, Bytes data) {
+void Target::serve_assist(Endpoint& endpoint, Header tag, Bytes data) {
     const auto request = read<AssistRequest>(data);
     const bool fetches = tag.handler() == static_cast<std::uint32_t>(Service::fetch_from);
     void* memory = nullptr;
     const std::uint32_t right = fetches ? FERRY_ACCESS_WRITE : FERRY_ACCESS_READ;
     ferry_device* const device = resolve_on_device(request.place, request.size, right, memory);
     ferry_status status = device != nullptr ? FERRY_DONE : resolve(request.place, request.size, right, memory);
-    if (status == FERRY_DONE && request.loan.owner != link.owner) {
+    if (status == FERRY_DONE && request.loan.owner != endpoint.owner) {
         status = FERRY_ERR_BAD_KEY;
     }
-    if (status < 0 || link.failure) {
-        worker_.outbox.answer(link, tag, status);
+    if (status < 0 || endpoint.failure) {
+        worker_.outbox.answer(endpoint, tag, status);
         return;
     }
-    Errand& errand = errand_for(link, tag);
-    Transfer& transfer = worker_.transfers.create(fetches ? Transfer::Kind::get : Transfer::Kind::put, &link,
+    DeferredAnswer& errand = errand_for(endpoint, tag);
+    Transfer& transfer = worker_.transfers.create(fetches ? Transfer::Kind::get : Transfer::Kind::put, &endpoint,
                                                   {request.loan_offset, static_cast<std::byte*>(memory), request.size});
     transfer.key = request.loan;
     transfer.now.device = device;
     transfer.now.region_slot = request.place.slot;
     transfer.now.region_stamp = request.place.stamp;
     // The answer must not overtake the data.
-    transfer.now.remote = !link.lane.plan().messages_follow_puts();
+    transfer.now.remote = !endpoint.lane.config().messages_follow_puts();
     run(errand, transfer);
 }
 
-void Target::serve_forward(Link& link, Tag tag, Bytes data) {
+void Target::serve_forward(Endpoint& endpoint, Header tag, Bytes data) {
     const auto request = read<ForwardRequest>(data);
     ferry_atomic_args atomic = arguments_of(request.atomic, nullptr);
     const std::size_t width = kit::atomic_width(atomic.type);
     void* word = nullptr;
-    Link* loopback = nullptr;
+    Endpoint* loopback = nullptr;
     const ferry_status status = support::guard([&] {
-        loopback = &worker_.links.get(ferry_peer{own_rank_, worker_.index});
+        loopback = &worker_.endpoints.get(ferry_peer{own_rank_, worker_.index});
         return request.key.owner == loopback->owner && request.key.atomic_domain != 0
                    ? resolve(request.atomic.place, width, FERRY_ACCESS_ATOMIC, word)
                    : FERRY_ERR_BAD_KEY;
     });
     if (status < 0) {
-        worker_.outbox.answer(link, tag, status);
+        worker_.outbox.answer(endpoint, tag, status);
         return;
     }
-    Errand& errand = errand_for(link, tag);
+    DeferredAnswer& errand = errand_for(endpoint, tag);
     errand.answer_size = request.atomic.fetches != 0 ? width : 0;
     atomic.result = &errand.fetched;
     Transfer& transfer = worker_.transfers.create(Transfer::Kind::atomic, loopback,
@@ -167,24 +167,24 @@ void Target::serve_forward(Link& link, Tag tag, Bytes data) {
     run(errand, transfer);
 }
 
-Target::Errand& Target::errand_for(Link& link, Tag tag) {
-    Errand& errand = errands_.take();
+Target::DeferredAnswer& Target::errand_for(Endpoint& endpoint, Header tag) {
+    DeferredAnswer& errand = errands_.take();
     errand.resume = [](base::Continuation& self, ferry_status status) noexcept {
-        auto& done = static_cast<Errand&>(self);
+        auto& done = static_cast<DeferredAnswer&>(self);
         const void* const answer = done.downloaded ? static_cast<void*>(done.downloaded.get()) : &done.fetched;
-        done.target->worker_.outbox.answer(*done.link, done.request, status,
+        done.target->worker_.outbox.answer(*done.endpoint, done.request, status,
                                            kit::bytes_at(answer, status == FERRY_DONE ? done.answer_size : 0));
         done.downloaded.reset();
         done.target->errands_.give_back(done);
     };
     errand.target = this;
-    errand.link = &link;
+    errand.endpoint = &endpoint;
     errand.request = tag;
     errand.answer_size = 0;
     return errand;
 }
 
-void Target::run(Errand& errand, Transfer& transfer) {
+void Target::run(DeferredAnswer& errand, Transfer& transfer) {
     transfer.now.native_only = true;
     transfer.now.parent = &errand;
     if (const ferry_status status = worker_.transfers.start(transfer); status != FERRY_POSTED) {

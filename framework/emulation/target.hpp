@@ -14,38 +14,40 @@ public:
 
 private:
     /// A request whose answer waits for a transfer or a copy of this worker's.
-    struct Errand : base::Continuation {
+    struct DeferredAnswer : base::Continuation {
         Target* target = nullptr;
-        base::Link* link = nullptr;
-        base::Tag request{0};
+        base::Endpoint* endpoint = nullptr;
+        base::Header request{0};
         ferry_atomic_value fetched{};
         base::DeviceCopier::Pinned downloaded;
         std::size_t answer_size = 0;
-        support::ListHook<Errand> hook;
+        support::ListHook<DeferredAnswer> hook;
     };
 
-    void serve_put(base::Link& link, base::Tag tag, kit::Bytes data);
-    void serve_get(base::Link& link, base::Tag tag, kit::Bytes data);
-    void serve_atomic(base::Link& link, base::Tag tag, kit::Bytes data);
-    void serve_assist(base::Link& link, base::Tag tag, kit::Bytes data);
-    void serve_forward(base::Link& link, base::Tag tag, kit::Bytes data);
+    void serve_put(base::Endpoint& endpoint, base::Header tag, kit::Bytes data);
+    void serve_get(base::Endpoint& endpoint, base::Header tag, kit::Bytes data);
+    void serve_atomic(base::Endpoint& endpoint, base::Header tag, kit::Bytes data);
+    void serve_assist(base::Endpoint& endpoint, base::Header tag, kit::Bytes data);
+    void serve_forward(base::Endpoint& endpoint, base::Header tag, kit::Bytes data);
 
-    [[gnu::cold]] void serve_on_device(base::Link& link, base::Tag tag, const Place& place, kit::Bytes data);
+    [[gnu::cold]] void serve_on_device(base::Endpoint& endpoint, base::Header tag, const RemoteAddress& place,
+                                       kit::Bytes data);
 
-    ferry_status resolve(const Place& place, std::uint64_t size, std::uint32_t right, void*& memory) const {
+    ferry_status resolve(const RemoteAddress& place, std::uint64_t size, std::uint32_t right, void*& memory) const {
         return regions_.resolve(place.slot, place.stamp, place.offset, size, right, memory);
     }
-    ferry_device* resolve_on_device(const Place& place, std::uint64_t size, std::uint32_t right, void*& memory) const {
+    ferry_device* resolve_on_device(const RemoteAddress& place, std::uint64_t size, std::uint32_t right,
+                                    void*& memory) const {
         return regions_.resolve_on_device(place.slot, place.stamp, place.offset, size, right, memory);
     }
-    Errand& errand_for(base::Link& link, base::Tag tag);
-    void run(Errand& errand, base::Transfer& transfer);
+    DeferredAnswer& errand_for(base::Endpoint& endpoint, base::Header tag);
+    void run(DeferredAnswer& errand, base::Transfer& transfer);
 
     base::Worker& worker_;
     const memory::Regions& regions_;
     memory::Hazards& hazards_;
     std::uint32_t own_rank_;
-    support::Pool<Errand> errands_;
+    support::Pool<DeferredAnswer> errands_;
 };
 
 }  // namespace ferry::emulation

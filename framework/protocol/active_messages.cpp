@@ -3,8 +3,8 @@
 namespace ferry::protocol {
 namespace {
 
-using base::Link;
-using base::Tag;
+using base::Endpoint;
+using base::Header;
 using support::error;
 
 Frame packed_frame(const ferry_am& am) {
@@ -15,9 +15,9 @@ Frame packed_frame(const ferry_am& am) {
             am.argument_count};
 }
 
-std::uint64_t in_place_limit(const Link& link) {
+std::uint64_t in_place_limit(const Endpoint& endpoint) {
     constexpr std::uint64_t frame = Frame{Frame::Shape::packed_long, FERRY_MAX_ARGUMENTS}.size();
-    return std::max(link.lane.plan().capabilities.eager_limit, frame) - frame;
+    return std::max(endpoint.lane.config().capabilities.eager_limit, frame) - frame;
 }
 
 void check_shape(const ferry_am& am) {
@@ -65,18 +65,18 @@ void check_contents(const ferry_am& am) {
 
 }  // namespace
 
-Link& ActiveMessages::link_for(const ferry_am& am) {
+Endpoint& ActiveMessages::endpoint_for(const ferry_am& am) {
     check_shape(am);
     if (am.kind != FERRY_REPLY) {
-        return base::Messenger::sendable(am.category == FERRY_LONG ? worker_.links.get(memory::open_key(*am.key))
-                                                                   : worker_.links.get(am.peer));
+        return base::Messenger::sendable(am.category == FERRY_LONG ? worker_.endpoints.get(memory::open_key(*am.key))
+                                                                   : worker_.endpoints.get(am.peer));
     }
-    Link& link = worker_.messenger.requester();
-    if (am.category == FERRY_LONG && memory::open_key(*am.key).owner != link.owner) {
+    Endpoint& endpoint = worker_.messenger.requester();
+    if (am.category == FERRY_LONG && memory::open_key(*am.key).owner != endpoint.owner) {
         throw error(FERRY_ERR_BAD_KEY, "a Long reply must land in a region of the requester, which is {}",
-                    base::describe(link.peer));
+                    base::describe(endpoint.peer));
     }
-    return base::Messenger::sendable(link);
+    return base::Messenger::sendable(endpoint);
 }
 
 // Whether the payload travels in the message. Throws if it must, and cannot.
@@ -90,45 +90,46 @@ bool ActiveMessages::packs(const ferry_am& am, std::uint64_t size, std::uint64_t
 }
 
 ferry_status ActiveMessages::send(const ferry_am& am, ferry_completion* completion) {
-    Link& link = link_for(am);
+    Endpoint& endpoint = endpoint_for(am);
     check_contents(am);
-    const bool by_rdma = !packs(am, am.size, link.lane.tuning().packed_long);
-    if (!worker_.messenger.admits(link, am.kind, by_rdma ? 0 : am.size) ||
-        (by_rdma && !long_puts.has_room(link, am.kind))) {
+    const bool by_rdma = !packs(am, am.size, endpoint.lane.tuning().packed_long);
+    if (!worker_.messenger.admits(endpoint, am.kind, by_rdma ? 0 : am.size) ||
+        (by_rdma && !long_puts.has_room(endpoint, am.kind))) {
         return FERRY_RETRY;
     }
-    return by_rdma ? long_puts.send(link, am, nullptr, completion)
-                   : send_packed(link, am, am.kind == FERRY_REPLY, completion);
+    return by_rdma ? long_puts.send(endpoint, am, nullptr, completion)
+                   : send_packed(endpoint, am, am.kind == FERRY_REPLY, completion);
 }
 
-ferry_status ActiveMessages::send_packed(Link& link, const ferry_am& am, bool insist, ferry_completion* completion) {
+ferry_status ActiveMessages::send_packed(Endpoint& endpoint, const ferry_am& am, bool insist,
+                                         ferry_completion* completion) {
     const std::size_t frame_size = packed_frame(am).size();
     void* room = nullptr;
     if (const ferry_status status =
-            worker_.messenger.reserve_framed(link, Tag::Kind{am.kind}, frame_size + am.size, insist, room);
+            worker_.messenger.reserve_framed(endpoint, Header::Kind{am.kind}, frame_size + am.size, insist, room);
         status != FERRY_DONE) {
         return status;
     }
     support::copy(static_cast<std::byte*>(room) + frame_size, am.data, am.size);
-    return commit_packed(link, am, static_cast<std::byte*>(room), completion);
+    return commit_packed(endpoint, am, static_cast<std::byte*>(room), completion);
 }
 
-ferry_status ActiveMessages::commit_packed(Link& link, const ferry_am& am, std::byte* room,
+ferry_status ActiveMessages::commit_packed(Endpoint& endpoint, const ferry_am& am, std::byte* room,
                                            ferry_completion* completion) {
     const Frame frame = packed_frame(am);
     frame.write(room, am);
     const ferry_status status =
         worker_.messenger.commit_framed(am.handler, frame.bits(), frame.size() + am.size, completion);
-    base::Tallies& tallies = *link.lane.tallies;
-    const bool whole = frame.size() + am.size <= link.lane.plan().capabilities.eager_limit;
-    (frame.is_long() ? tallies.longs_sent.packed : whole ? tallies.sent.eager : tallies.sent.streamed).add(am.size);
+    base::Counters& counters = *endpoint.lane.counters;
+    const bool whole = frame.size() + am.size <= endpoint.lane.config().capabilities.eager_limit;
+    (frame.is_long() ? counters.longs_sent.packed : whole ? counters.sent.eager : counters.sent.streamed).add(am.size);
     return status;
 }
 
 ferry_status ActiveMessages::prepare(const ferry_am& am, std::size_t least, std::size_t most, void*& buffer,
                                      std::size_t& size) {
     worker_.messenger.check_nothing_reserved();
-    Link& link = link_for(am);
+    Endpoint& endpoint = endpoint_for(am);
     if (am.category == FERRY_SHORT) {
         throw error(FERRY_ERR_ARGUMENT, "a Short has no payload to negotiate; send it as it is");
     }
@@ -141,14 +142,14 @@ ferry_status ActiveMessages::prepare(const ferry_am& am, std::size_t least, std:
         most, is_long ? memory::open_key(*am.key).size - am.offset : std::uint64_t{FERRY_MAX_MESSAGE});
     if (am.data == nullptr) {
         // No more than costs nothing extra, where `least` allows.
-        const std::uint64_t in_place = in_place_limit(link);
+        const std::uint64_t in_place = in_place_limit(endpoint);
         const bool fits_in_place = !is_long && least <= in_place && in_place != 0;
         granted = std::min(granted, fits_in_place ? in_place : std::max<std::uint64_t>(least, FERRY_MAX_MESSAGE));
     }
-    const base::Tuning& tuning = link.lane.tuning();
+    const base::Tuning& tuning = endpoint.lane.tuning();
     const bool packed = packs(am, granted, am.data != nullptr ? tuning.packed_long : tuning.packed_supplied_long);
-    if (!worker_.messenger.admits(link, am.kind, packed ? granted : 0) ||
-        (!packed && !long_puts.has_room(link, am.kind))) {
+    if (!worker_.messenger.admits(endpoint, am.kind, packed ? granted : 0) ||
+        (!packed && !long_puts.has_room(endpoint, am.kind))) {
         return FERRY_RETRY;
     }
 
@@ -156,8 +157,8 @@ ferry_status ActiveMessages::prepare(const ferry_am& am, std::size_t least, std:
     if (source == Source::in_message) {
         const std::size_t frame_size = packed_frame(am).size();
         void* room = nullptr;
-        const ferry_status status = worker_.messenger.reserve_framed(link, Tag::Kind{am.kind}, frame_size + granted,
-                                                                     am.kind == FERRY_REPLY, room);
+        const ferry_status status = worker_.messenger.reserve_framed(
+            endpoint, Header::Kind{am.kind}, frame_size + granted, am.kind == FERRY_REPLY, room);
         if (status != FERRY_DONE) {
             return status;
         }
@@ -166,11 +167,11 @@ ferry_status ActiveMessages::prepare(const ferry_am& am, std::size_t least, std:
         if (source == Source::supplied && (supplied_.size < granted || !supplied_.bytes)) {
             supplied_ = worker_.outbox.blocks.take(granted);
         }
-        worker_.messenger.hold(link, Tag::Kind{am.kind});
+        worker_.messenger.hold(endpoint, Header::Kind{am.kind});
         buffer = source == Source::supplied ? supplied_.bytes.get() : const_cast<void*>(am.data);
     }
     size = granted;
-    prepared_.link = &link;
+    prepared_.endpoint = &endpoint;
     prepared_.source = source;
     prepared_.am = am;
     prepared_.am.data = buffer;
@@ -199,18 +200,18 @@ ferry_status ActiveMessages::commit(const ferry_am& am, ferry_completion* comple
     whole.loan = am.loan;
     check_contents(whole);
 
-    Link& link = *prepared_.link;
+    Endpoint& endpoint = *prepared_.endpoint;
     if (prepared_.source == Source::in_message) {
-        return commit_packed(link, whole,
+        return commit_packed(endpoint, whole,
                              static_cast<std::byte*>(const_cast<void*>(whole.data)) - packed_frame(whole).size(),
                              completion);
     }
     worker_.messenger.abandon();
     const bool is_supplied = prepared_.source == Source::supplied;
-    const base::Tuning& tuning = link.lane.tuning();
+    const base::Tuning& tuning = endpoint.lane.tuning();
     const ferry_status status = packs(whole, whole.size, is_supplied ? tuning.packed_supplied_long : tuning.packed_long)
-                                    ? send_packed(link, whole, true, completion)
-                                    : long_puts.send(link, whole, is_supplied ? &supplied_ : nullptr, completion);
+                                    ? send_packed(endpoint, whole, true, completion)
+                                    : long_puts.send(endpoint, whole, is_supplied ? &supplied_ : nullptr, completion);
     if (supplied_.size > FERRY_MAX_MESSAGE) {
         worker_.outbox.blocks.give_back(std::exchange(supplied_, {}));
     }
@@ -218,14 +219,14 @@ ferry_status ActiveMessages::commit(const ferry_am& am, ferry_completion* comple
 }
 
 ferry_am_limits ActiveMessages::limits(ferry_peer peer) {
-    const Link& link = worker_.links.get(peer);
-    support::check(link.refuse());
+    const Endpoint& endpoint = worker_.endpoints.get(peer);
+    support::check(endpoint.refuse());
     return {sizeof(ferry_am_limits),
             FERRY_MAX_ARGUMENTS,
             FERRY_MAX_MESSAGE,
-            in_place_limit(link),
-            link.lane.tuning().packed_long,
-            link.lane.tuning().packed_supplied_long};
+            in_place_limit(endpoint),
+            endpoint.lane.tuning().packed_long,
+            endpoint.lane.tuning().packed_supplied_long};
 }
 
 }  // namespace ferry::protocol

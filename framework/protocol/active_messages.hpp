@@ -21,16 +21,17 @@ private:
 
     /// It counts only while the messenger holds a framed reservation.
     struct Prepared {
-        base::Link* link = nullptr;
+        base::Endpoint* endpoint = nullptr;
         Source source = Source::caller;
         ferry_am am{};  // with the granted buffer and size
         ferry_key key{};
     };
 
-    base::Link& link_for(const ferry_am& am);
+    base::Endpoint& endpoint_for(const ferry_am& am);
     bool packs(const ferry_am& am, std::uint64_t size, std::uint64_t limit);
-    ferry_status send_packed(base::Link& link, const ferry_am& am, bool insist, ferry_completion* completion);
-    ferry_status commit_packed(base::Link& link, const ferry_am& am, std::byte* room, ferry_completion* completion);
+    ferry_status send_packed(base::Endpoint& endpoint, const ferry_am& am, bool insist, ferry_completion* completion);
+    ferry_status commit_packed(base::Endpoint& endpoint, const ferry_am& am, std::byte* room,
+                               ferry_completion* completion);
 
     base::Worker& worker_;
     Prepared prepared_;

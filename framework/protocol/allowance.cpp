@@ -17,11 +17,11 @@ std::uint64_t share_of_each_rank(std::uint64_t limit, std::uint32_t ranks) {
 }
 
 // What a flood adds to this goes back to the reserve.
-std::uint64_t Window::usual_size() const { return std::max(share_, small_window); }
+std::uint64_t EagerWindow::usual_size() const { return std::max(share_, small_window); }
 
-std::uint64_t Window::worth_repaying() const { return std::min(size(), usual_size()) / 4 + 1; }
+std::uint64_t EagerWindow::worth_repaying() const { return std::min(size(), usual_size()) / 4 + 1; }
 
-std::uint64_t Window::repay(std::uint64_t& reserve) {
+std::uint64_t EagerWindow::repay(std::uint64_t& reserve) {
     if (closed_) {
         close(reserve);
         return 0;
@@ -40,7 +40,7 @@ std::uint64_t Window::repay(std::uint64_t& reserve) {
     return grant(0, reserve);
 }
 
-Grant Window::answer(std::uint64_t shortfall, std::uint64_t& reserve) {
+CreditGrant EagerWindow::answer(std::uint64_t shortfall, std::uint64_t& reserve) {
     if (shortfall > owed_ + reserve) {
         denied_ = shortfall;
         schedule();
@@ -50,7 +50,7 @@ Grant Window::answer(std::uint64_t shortfall, std::uint64_t& reserve) {
 }
 
 // A window grows in small steps, because what a sender does not spend cannot be taken back.
-std::uint64_t Window::grant(std::uint64_t at_least, std::uint64_t& reserve) {
+std::uint64_t EagerWindow::grant(std::uint64_t at_least, std::uint64_t& reserve) {
     const std::uint64_t needed = at_least - std::min(at_least, owed_);
     const std::uint64_t growth =
         at_least == 0 ? 0 : std::max(needed, std::min(std::max(share_ / 4, small_window), reserve / 2));
@@ -61,7 +61,7 @@ std::uint64_t Window::grant(std::uint64_t at_least, std::uint64_t& reserve) {
     return std::exchange(owed_, 0) + growth;
 }
 
-void Window::close(std::uint64_t& reserve) {
+void EagerWindow::close(std::uint64_t& reserve) {
     const std::uint64_t still_needed = std::min(borrowed_, held_ - std::min(held_, share_));
     reserve += std::exchange(borrowed_, still_needed) - still_needed;
     closed_ = true;

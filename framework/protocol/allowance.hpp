@@ -15,15 +15,15 @@ constexpr std::uint64_t cost_of(std::uint64_t payload) { return cost_of_record +
 std::uint64_t share_of_each_rank(std::uint64_t limit, std::uint32_t ranks);
 
 /// What a receiver tells a sender.
-struct Grant {
+struct CreditGrant {
     std::uint64_t bytes = 0;
     std::uint32_t answers = 0;  // the sender's question
     std::uint32_t denies = 0;
 };
 
 /// The sender's side.
-struct Allowance {
-    void take(const Grant& grant) {
+struct EagerCredits {
+    void take(const CreditGrant& grant) {
         left += grant.bytes;
         asking = asking && grant.answers == 0;
         denied = grant.denies != 0;
@@ -35,9 +35,9 @@ struct Allowance {
 };
 
 /// The receiver's side: all that one sender may have spent or may yet spend.
-class Window {
+class EagerWindow {
 public:
-    explicit Window(std::uint64_t share) : share_{share} { schedule(); }
+    explicit EagerWindow(std::uint64_t share) : share_{share} { schedule(); }
 
     /// For a message that has to wait. False if the sender cannot have afforded it.
     [[nodiscard]] bool hold(std::uint64_t cost) {
@@ -51,7 +51,7 @@ public:
     [[nodiscard]] bool settle(std::uint64_t cost) { return (owed_ += cost) >= repay_at_; }
     /// What to grant now, which may be nothing.
     std::uint64_t repay(std::uint64_t& reserve);
-    Grant answer(std::uint64_t shortfall, std::uint64_t& reserve);
+    CreditGrant answer(std::uint64_t shortfall, std::uint64_t& reserve);
     /// For a sender that has failed. Its messages that still wait keep their room.
     void close(std::uint64_t& reserve);
 

@@ -23,15 +23,16 @@ private:
     std::size_t count_ = 0;
 };
 
-bool is_from(const ferry_filter& filter, const base::Link* link) {
-    return link == nullptr ? filter.source.rank == FERRY_ANY_RANK
-                           : filter.source.rank == link->peer.rank && filter.source.worker == link->peer.worker;
+bool is_from(const ferry_filter& filter, const base::Endpoint* endpoint) {
+    return endpoint == nullptr
+               ? filter.source.rank == FERRY_ANY_RANK
+               : filter.source.rank == endpoint->peer.rank && filter.source.worker == endpoint->peer.worker;
 }
 
 }  // namespace
 
-void Protocols::list_awaited(const base::Link* link, std::vector<std::string>& awaited) {
-    if (const Channel* const channel = link != nullptr ? Channels::find(*link) : nullptr) {
+void Protocols::list_awaited(const base::Endpoint* endpoint, std::vector<std::string>& awaited) {
+    if (const Channel* const channel = endpoint != nullptr ? Channels::find(*endpoint) : nullptr) {
         std::vector<const Send*> sends;
         for (const Send& send : sender.records()) {
             if (send.stage != Send::Stage::free && send.channel == channel) {
@@ -60,7 +61,7 @@ void Protocols::list_awaited(const base::Link* link, std::vector<std::string>& a
     }
     Oldest posted;
     for (const Receive* receive = receiver.posted().first(); receive != nullptr; receive = receive->hook.next) {
-        if (is_from(receive->filter, link)) {
+        if (is_from(receive->filter, endpoint)) {
             posted.add([&] { return fmt::format("a message with tag {:#x}", receive->filter.tag); });
         }
     }

@@ -2,67 +2,71 @@
 
 namespace ferry::protocol {
 
-using base::Link;
-using base::Tag;
+using base::Endpoint;
+using base::Header;
 using base::Transfer;
 
-void Exchange::fail(ferry_status error) noexcept {
+void Rendezvous::fail(ferry_status error) noexcept {
     if (status >= 0) {
         status = error;
         support::guard([&] { reason = support::last_error(); });
     }
 }
 
-Channels::Channels(base::Worker& its_worker, const base::Worker::Commons& shared, const bootstrap::Job& job)
+Channels::Channels(base::Worker& its_worker, const base::Worker::ContextResources& shared, const bootstrap::Job& job)
     : worker{its_worker},
       commons{shared},
       job_{job},
       share_{share_of_each_rank(shared.settings.unexpected_limit, job.size)},
       reserve_{shared.settings.unexpected_limit - share_ * job.size} {
-    worker.inbox.provide<&Channels::serve_ask>(Service::ask, *this, Tag::reply);
-    worker.inbox.provide<&Channels::serve_allow>(Service::allow, *this, Tag::reply);
+    worker.inbox.provide<&Channels::serve_ask>(Service::ask, *this, Header::reply);
+    worker.inbox.provide<&Channels::serve_allow>(Service::allow, *this, Header::reply);
 }
 
-Channel& Channels::add(Link& link) {
+Channel& Channels::add(Endpoint& endpoint) {
     // A rank's workers split its share. One from another job has none, and begins by asking.
-    const bool in_job = link.peer.rank < job_.size;
-    Allowance allowance;
+    const bool in_job = endpoint.peer.rank < job_.size;
+    EagerCredits allowance;
     std::uint64_t window = in_job ? share_ : 0;
     std::uint64_t one_packet_below = 0;
     bool in_order_128 = false;
-    if (link.route != nullptr) {
-        const base::Address& peer = link.route->address;
-        const base::Contact& contact = *link.lane.contact;
-        const base::Capabilities& limits = contact.plan->capabilities;
+    if (endpoint.route != nullptr) {
+        const base::Address& peer = endpoint.route->address;
+        const base::Attachment& contact = *endpoint.lane.contact;
+        const base::Capabilities& limits = contact.config->capabilities;
         allowance.left = in_job ? peer.unexpected_share / commons.directory.address_of(job_.rank).workers : 0;
         window /= peer.workers;
         if (commons.settings.protocol.value_or(Protocol::eager) == Protocol::eager) {
-            one_packet_below = std::min(limits.eager_limit, limits.max_send_size - sizeof(Announcement::tag)) + 1;
+            one_packet_below = std::min(limits.eager_limit, limits.max_send_size - sizeof(Rts::tag)) + 1;
         }
         in_order_128 = contact.module->tuning.in_order_128 || peer.modules.at(contact.peer_module).in_order_128;
     }
-    link.channel = &channels_.emplace_back(Channel{link, one_packet_below, allowance, Window{window}, in_order_128});
+    endpoint.channel =
+        &channels_.emplace_back(Channel{endpoint, one_packet_below, allowance, EagerWindow{window}, in_order_128});
     return channels_.back();
 }
 
 void Channels::ask(Channel& channel, std::uint64_t shortfall) {
     if (!std::exchange(channel.allowance.asking, true)) {
-        worker.outbox.tell(channel.link, Tag::signal(Service::ask), bytes_of(shortfall));
+        worker.outbox.send_control(channel.endpoint, Header::signal(Service::ask), bytes_of(shortfall));
     }
 }
 
-void Channels::serve_ask(Link& link, Tag, Bytes data) {
+void Channels::serve_ask(Endpoint& endpoint, Header, Bytes data) {
     const auto shortfall = take<std::uint64_t>(data);
-    if (!link.failure) {
-        worker.outbox.tell(link, Tag::signal(Service::allow), bytes_of(of(link).window.answer(shortfall, reserve_)));
+    if (!endpoint.failure) {
+        worker.outbox.send_control(endpoint, Header::signal(Service::allow),
+                                   bytes_of(of(endpoint).window.answer(shortfall, reserve_)));
     }
 }
 
-void Channels::serve_allow(Link& link, Tag, Bytes data) { of(link).allowance.take(take<Grant>(data)); }
+void Channels::serve_allow(Endpoint& endpoint, Header, Bytes data) {
+    of(endpoint).allowance.take(take<CreditGrant>(data));
+}
 
 void Channels::repay(Channel& channel) noexcept {
-    if (const Grant grant{channel.window.repay(reserve_)}; grant.bytes != 0) {
-        worker.outbox.tell(channel.link, Tag::signal(Service::allow), bytes_of(grant));
+    if (const CreditGrant grant{channel.window.repay(reserve_)}; grant.bytes != 0) {
+        worker.outbox.send_control(channel.endpoint, Header::signal(Service::allow), bytes_of(grant));
     }
 }
 
@@ -71,12 +75,12 @@ void Channels::abort(Channel& channel) {
     channel.window.close(reserve_);
 }
 
-void Channels::move_directly(Exchange& exchange, Transfer::Kind kind, const Offer& offer) const noexcept {
-    Link& link = exchange.channel->link;
+void Channels::move_directly(Rendezvous& exchange, Transfer::Kind kind, const RemoteBuffer& offer) const noexcept {
+    Endpoint& endpoint = exchange.channel->endpoint;
     const auto move = [&](std::span<std::byte> stretch) {
         ferry_device* const device = exchange.buffer.device() != nullptr ? worker.finder.device_of(stretch) : nullptr;
         Transfer& transfer =
-            worker.transfers.create(kind, &link, {offer.offset + exchange.next, stretch.data(), stretch.size()});
+            worker.transfers.create(kind, &endpoint, {offer.offset + exchange.next, stretch.data(), stretch.size()});
         transfer.key = offer.key;
         transfer.now.device = device;
         if (!worker.transfers.can_register(transfer)) {
@@ -85,9 +89,9 @@ void Channels::move_directly(Exchange& exchange, Transfer::Kind kind, const Offe
         }
         transfer.now.device_report = &exchange.device_path;
         transfer.now.parent = &exchange;
-        transfer.now.tallies = link.lane.tallies;
+        transfer.now.counters = endpoint.lane.counters;
         // The word that follows must not overtake the data.
-        transfer.now.remote = kind == Transfer::Kind::put && !link.lane.plan().messages_follow_puts();
+        transfer.now.remote = kind == Transfer::Kind::put && !endpoint.lane.config().messages_follow_puts();
         const ferry_status status = worker.transfers.start(transfer);
         support::check(status);
         exchange.transfers += status == FERRY_POSTED ? 1 : 0;

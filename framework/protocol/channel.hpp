@@ -8,20 +8,20 @@
 
 namespace ferry::protocol {
 
-struct Arrival;
+struct UnexpectedMessage;
 struct Send;
 
 /// What the protocols keep about one other worker.
 struct Channel {
     /// A shorter stretch is not worth a get or put of its own.
     [[nodiscard]] std::uint64_t smallest_direct() const {
-        return std::max(link.lane.tuning().rdma_from, link.lane.plan().capabilities.eager_limit);
+        return std::max(endpoint.lane.tuning().rdma_from, endpoint.lane.config().capabilities.eager_limit);
     }
 
-    base::Link& link;
+    base::Endpoint& endpoint;
     std::uint64_t one_packet_below;  // an eager message with its tag; 0 if another protocol is forced
-    Allowance allowance;
-    Window window;
+    EagerCredits allowance;
+    EagerWindow window;
     bool in_order_128;
     bool aborted = false;
     bool streaming = false;
@@ -30,11 +30,11 @@ struct Channel {
     std::uint64_t runts_in_flight = 0;
     support::List<Send> heads_out{};
     support::List<Send> bodies_out{};
-    support::List<Slot<Arrival>> heads_in{};
+    support::List<Slot<UnexpectedMessage>> heads_in{};
 };
 
 /// A send, or a matched receive, that takes more than one packet. Its transfers resume it.
-struct Exchange : base::Continuation {
+struct Rendezvous : base::Continuation {
     /// Keeps the first error, which the thread's last error explains.
     void fail(ferry_status error) noexcept;
 
@@ -43,18 +43,18 @@ struct Exchange : base::Continuation {
         require(path <= static_cast<std::uint32_t>(base::DevicePath::staged));
         device_path = std::max(device_path, static_cast<base::DevicePath>(path));
     }
-    void count(base::TaggedTallies& tallies) const {
+    void count(base::TaggedCounters& counters) const {
         if (device_path == base::DevicePath::none) [[likely]] {
-            tallies.add(message.protocol, message.size, staged_bytes);
+            counters.add(message.protocol, message.size, staged_bytes);
         } else {
-            tallies.device.add(device_path, message.size);
+            counters.device.add(device_path, message.size);
         }
     }
     /// Whether its buffer may travel from device to device.
     [[nodiscard]] bool may_use_ipc() const {
-        return buffer.device() != nullptr && channel->link.lane.plan().shares_devices();
+        return buffer.device() != nullptr && channel->endpoint.lane.config().shares_devices();
     }
-    [[nodiscard]] Offer offer() const { return {loan.key(), loan.offset()}; }
+    [[nodiscard]] RemoteBuffer offer() const { return {loan.key(), loan.offset()}; }
     void end_transfer(ferry_status result) noexcept {
         if (result < 0) {
             fail(result);
@@ -66,7 +66,7 @@ struct Exchange : base::Continuation {
     ferry_completion* completion = nullptr;
     Buffer buffer;
     Channel* channel = nullptr;
-    Announcement message{};
+    Rts message{};
     // What is yet to be sent, read or awaited.
     std::uint64_t next = 0;
     std::uint64_t end = 0;
@@ -74,7 +74,7 @@ struct Exchange : base::Continuation {
     std::uint32_t transfers = 0;  // and copies to or from a device
     base::DevicePath device_path = base::DevicePath::none;
     ferry_status status = FERRY_DONE;
-    base::Loan loan;
+    base::ExposedBuffer loan;
     std::string reason;
 };
 
@@ -92,16 +92,16 @@ template <class Record>
 /// A worker's channels, and what senders and receivers both do on them.
 class Channels {
 public:
-    Channels(base::Worker& its_worker, const base::Worker::Commons& shared, const bootstrap::Job& job);
+    Channels(base::Worker& its_worker, const base::Worker::ContextResources& shared, const bootstrap::Job& job);
     Channels(const Channels&) = delete;
     Channels& operator=(const Channels&) = delete;
 
-    static Channel* find(const base::Link& link) { return static_cast<Channel*>(link.channel); }
-    Channel& of(base::Link& link) { return link.channel != nullptr ? *find(link) : add(link); }
+    static Channel* find(const base::Endpoint& endpoint) { return static_cast<Channel*>(endpoint.channel); }
+    Channel& of(base::Endpoint& endpoint) { return endpoint.channel != nullptr ? *find(endpoint) : add(endpoint); }
 
     void signal(Channel& channel, Service service, Bytes data, ferry_status status = FERRY_DONE) noexcept {
         ++words_sent;
-        worker.outbox.tell(channel.link, base::Tag::signal(service, status), data);
+        worker.outbox.send_control(channel.endpoint, base::Header::signal(service, status), data);
     }
 
     /// Asks for so much more allowance, unless a question is on its way.
@@ -115,17 +115,17 @@ public:
     void abort(Channel& channel);
 
     /// Gets or puts what the exchange has left, a stretch at a time. It stops short at one that cannot be registered.
-    void move_directly(Exchange& exchange, base::Transfer::Kind kind, const Offer& offer) const noexcept;
+    void move_directly(Rendezvous& exchange, base::Transfer::Kind kind, const RemoteBuffer& offer) const noexcept;
 
     base::Worker& worker;
-    const base::Worker::Commons commons;
+    const base::Worker::ContextResources commons;
     std::uint64_t words_sent = 0;  // that a peer waits for, and which a flush must therefore follow
 
 private:
-    Channel& add(base::Link& link);
+    Channel& add(base::Endpoint& endpoint);
     void repay(Channel& channel) noexcept;
-    void serve_ask(base::Link& link, base::Tag tag, Bytes data);
-    void serve_allow(base::Link& link, base::Tag tag, Bytes data);
+    void serve_ask(base::Endpoint& endpoint, base::Header tag, Bytes data);
+    void serve_allow(base::Endpoint& endpoint, base::Header tag, Bytes data);
 
     bootstrap::Job job_;
     std::uint64_t share_;

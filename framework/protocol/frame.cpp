@@ -20,7 +20,8 @@ void Frame::write(std::byte* room, const ferry_am& am) const {
     }
 }
 
-ferry_status unframe(const memory::Regions& regions, base::Link& link, base::Tag tag, ferry_message& message) {
+ferry_status unframe(const memory::Regions& regions, base::Endpoint& endpoint, base::Header tag,
+                     ferry_message& message) {
     const Frame frame = Frame::from_bits(tag.frame());
     require(frame.arguments <= FERRY_MAX_ARGUMENTS && message.size >= frame.size());
     message.arguments = static_cast<const std::uint32_t*>(message.data);
@@ -36,7 +37,7 @@ ferry_status unframe(const memory::Regions& regions, base::Link& link, base::Tag
     const auto destination = take<Frame::Destination>(rest);
     const bool packed = frame.shape == Frame::Shape::packed_long;
     const std::uint64_t size = packed ? rest.size() : take<std::uint64_t>(rest);
-    const memory::RegionInUse in_use{regions.hazards_of(link.worker->index), destination.stamp};
+    const memory::RegionInUse in_use{regions.hazards_of(endpoint.worker->index), destination.stamp};
     void* place = nullptr;
     const auto slot = static_cast<std::uint32_t>(destination.slot);
     const ferry_status status =
@@ -44,12 +45,12 @@ ferry_status unframe(const memory::Regions& regions, base::Link& link, base::Tag
     if (status < 0 && (packed || regions.resolve_on_device(slot, destination.stamp, destination.offset, size,
                                                            FERRY_ACCESS_WRITE, place) == nullptr)) {
         return support::fail(status, "{} sent a Long of {} bytes that no live region here can take: {}",
-                             base::describe(link.peer), size, support::status_name(status));
+                             base::describe(endpoint.peer), size, support::status_name(status));
     }
     if (packed) {
         support::copy(place, rest.data(), size);
     }
-    base::LongTallies& received = link.lane.tallies->longs_received;
+    base::LongCounters& received = endpoint.lane.counters->longs_received;
     (packed ? received.packed : received.rdma).add(size);
     message.category = FERRY_LONG;
     message.data = place;

@@ -36,6 +36,7 @@ struct Frame {
 static_assert(Frame{Frame::Shape::rdma_long, FERRY_MAX_ARGUMENTS}.size() <= base::largest_frame);
 
 /// Takes the frame off a message, and puts a packed payload in place.
-ferry_status unframe(const memory::Regions& regions, base::Link& link, base::Tag tag, ferry_message& message);
+ferry_status unframe(const memory::Regions& regions, base::Endpoint& endpoint, base::Header tag,
+                     ferry_message& message);
 
 }  // namespace ferry::protocol

@@ -2,29 +2,30 @@
 
 namespace ferry::protocol {
 
-using base::Link;
-using base::Tag;
+using base::Endpoint;
+using base::Header;
 using Stage = Receive::Stage;
 
-Intake::Intake(Channels& channels) : channels_{channels}, finder_{channels.worker.finder} {
-    channels.worker.inbox.provide<&Intake::serve_body>(Service::body, *this, Tag::reply);
-    channels.worker.inbox.provide<&Intake::serve_written>(Service::written, *this, Tag::reply);
+RendezvousReceiver::RendezvousReceiver(Channels& channels) : channels_{channels}, finder_{channels.worker.finder} {
+    channels.worker.inbox.provide<&RendezvousReceiver::serve_body>(Service::body, *this, Header::reply);
+    channels.worker.inbox.provide<&RendezvousReceiver::serve_written>(Service::written, *this, Header::reply);
 }
 
-ferry_status Intake::truncated(const Channel& channel, std::uint64_t tag, std::uint64_t size,
-                               std::uint64_t room) noexcept {
+ferry_status RendezvousReceiver::truncated(const Channel& channel, std::uint64_t tag, std::uint64_t size,
+                                           std::uint64_t room) noexcept {
     support::guard([&] {
         support::fail(FERRY_ERR_TRUNCATED,
                       "a message of {} bytes with tag {:#x} from {} was cut to the {} bytes of its buffer", size, tag,
-                      base::describe(channel.link.peer), room);
+                      base::describe(channel.endpoint.peer), room);
     });
     return FERRY_ERR_TRUNCATED;
 }
 
-void Intake::begin(Receive& receive, Channel& channel, const Announcement& message, const Offer* offer) noexcept {
-    const Link& link = channel.link;
+void RendezvousReceiver::begin(Receive& receive, Channel& channel, const Rts& message,
+                               const RemoteBuffer* offer) noexcept {
+    const Endpoint& endpoint = channel.endpoint;
     if (receive.envelope != nullptr) {
-        *receive.envelope = {link.peer, message.tag, message.size};
+        *receive.envelope = {endpoint.peer, message.tag, message.size};
     }
     receive.resume = transfer_finished;
     receive.owner = this;
@@ -41,28 +42,29 @@ void Intake::begin(Receive& receive, Channel& channel, const Announcement& messa
     if (offer != nullptr && should_read(receive, *offer)) {
         channels_.move_directly(receive, base::Transfer::Kind::get, *offer);
         // What could not be registered for a get cannot be for a put.
-        receive.message.flags &= static_cast<std::uint16_t>(~Announcement::may_write);
+        receive.message.flags &= static_cast<std::uint16_t>(~Rts::may_write);
     }
 }
 
-bool Intake::should_read(const Receive& receive, const Offer& offer) {
+bool RendezvousReceiver::should_read(const Receive& receive, const RemoteBuffer& offer) {
     const Channel& channel = *receive.channel;
-    const base::Plan& plan = channel.link.lane.plan();
+    const base::EndpointConfig& config = channel.endpoint.lane.config();
     const bool from_device = offer.key.memory_kind == FERRY_MEMORY_DEVICE;
-    return !channel.link.failure &&
-           (from_device || (plan.get.reaches(offer.key.memory_kind) && plan.can_use(offer.key))) &&
-           (receive.buffer.contiguous() || receive.message.has(Announcement::forced) ||
+    return !channel.endpoint.failure &&
+           (from_device || (config.get.reaches(offer.key.memory_kind) && config.can_use(offer.key))) &&
+           (receive.buffer.contiguous() || receive.message.has(Rts::forced) ||
             receive.buffer.mean_stretch() >= channel.smallest_direct() || (from_device && receive.may_use_ipc()));
 }
 
-ferry_status Intake::deliver_to_device(Receive& receive, Channel& channel, std::uint64_t tag, Bytes payload) noexcept {
+ferry_status RendezvousReceiver::deliver_to_device(Receive& receive, Channel& channel, std::uint64_t tag,
+                                                   Bytes payload) noexcept {
     begin(receive, channel, {tag, payload.size(), payload.size(), 0, 0, Protocol::eager, 0}, nullptr);
     receive.awaits_head = false;
     upload(receive, 0, payload);
     return step(receive);
 }
 
-void Intake::upload(Receive& receive, std::uint64_t from, Bytes data) noexcept {
+void RendezvousReceiver::upload(Receive& receive, std::uint64_t from, Bytes data) noexcept {
     base::DeviceCopier& copier = channels_.worker.copier;
     const auto fill = [&](std::span<std::byte> stretch) {
         ferry_device* const device = finder_.device_of(stretch);
@@ -86,16 +88,16 @@ void Intake::upload(Receive& receive, std::uint64_t from, Bytes data) noexcept {
     }
 }
 
-void Intake::transfer_finished(base::Continuation& self, ferry_status status) noexcept {
+void RendezvousReceiver::transfer_finished(base::Continuation& self, ferry_status status) noexcept {
     auto& receive = static_cast<Receive&>(self);
     receive.end_transfer(status);
     receive.owner->proceed(receive);
 }
 
-ferry_status Intake::step(Receive& receive) noexcept {
+ferry_status RendezvousReceiver::step(Receive& receive) noexcept {
     Channel& channel = *receive.channel;
     if (channel.aborted && (std::exchange(receive.awaits_head, false) || receive.next < receive.end)) {
-        receive.fail(channel.link.refuse());
+        receive.fail(channel.endpoint.refuse());
     }
     if (receive.awaits_head || receive.transfers != 0) {
         return FERRY_POSTED;
@@ -107,7 +109,7 @@ ferry_status Intake::step(Receive& receive) noexcept {
         }
         return FERRY_POSTED;
     }
-    if (receive.stage == Stage::matched && receive.message.has(Announcement::wants_answer)) {
+    if (receive.stage == Stage::matched && receive.message.has(Rts::wants_answer)) {
         const Received received{receive.message.send, static_cast<std::uint32_t>(receive.device_path)};
         channels_.signal(channel, Service::received, bytes_of(received),
                          receive.declines ? FERRY_ERR_CANCELLED : receive.status);
@@ -115,41 +117,41 @@ ferry_status Intake::step(Receive& receive) noexcept {
     return conclude(receive);
 }
 
-void Intake::proceed(Receive& receive) noexcept {
+void RendezvousReceiver::proceed(Receive& receive) noexcept {
     ferry_completion* const completion = receive.completion;
-    const ferry_peer peer = receive.channel->link.peer;
+    const ferry_peer peer = receive.channel->endpoint.peer;
     if (const ferry_status status = step(receive); status != FERRY_POSTED) {
-        channels_.worker.reporter.finish(completion, peer, status);
+        channels_.worker.completions.finish(completion, peer, status);
     }
 }
 
-void Intake::invite(Receive& receive) noexcept {
+void RendezvousReceiver::invite(Receive& receive) noexcept {
     Channel& channel = *receive.channel;
-    const Invitation invitation{receive.message.send, receive.id, receive.next, receive.end};
+    const Cts invitation{receive.message.send, receive.id, receive.next, receive.end};
     receive.stage = Stage::invited;
-    if (receive.message.has(Announcement::may_write) && receive.buffer.contiguous() && !channel.link.failure &&
-        receive.loan.open(channels_.commons, channel.link, receive.buffer.whole().first(receive.end),
+    if (receive.message.has(Rts::may_write) && receive.buffer.contiguous() && !channel.endpoint.failure &&
+        receive.loan.open(channels_.commons, channel.endpoint, receive.buffer.whole().first(receive.end),
                           receive.buffer.device(), FERRY_ACCESS_WRITE)) {
         receive.message.protocol = Protocol::write;
-        channels_.signal(channel, Service::invite, bytes_of(WithOffer<Invitation>{invitation, receive.offer()}));
+        channels_.signal(channel, Service::invite, bytes_of(WithOffer<Cts>{invitation, receive.offer()}));
     } else {
         channels_.signal(channel, Service::invite, bytes_of(invitation));
     }
 }
 
-// Null if the link has failed, so that the receive may have ended.
-Receive* Intake::addressed(Link& link, std::uint64_t id) {
-    if (link.failure && channels_.of(link).aborted) {
+// Null if the endpoint has failed, so that the receive may have ended.
+Receive* RendezvousReceiver::addressed(Endpoint& endpoint, std::uint64_t id) {
+    if (endpoint.failure && channels_.of(endpoint).aborted) {
         return nullptr;
     }
     require(id < receives_.all().size());
     Receive& receive = receives_.all()[id];
-    require(receive.stage == Stage::invited && &receive.channel->link == &link);
+    require(receive.stage == Stage::invited && &receive.channel->endpoint == &endpoint);
     return &receive;
 }
 
-void Intake::serve_body(Link& link, Tag, Bytes data) {
-    if (Receive* const receive = addressed(link, take<BodyHeader>(data))) {
+void RendezvousReceiver::serve_body(Endpoint& endpoint, Header, Bytes data) {
+    if (Receive* const receive = addressed(endpoint, take<BodyHeader>(data))) {
         require(data.size() <= receive->end - receive->next);
         write(*receive, receive->next, data);
         receive->next += data.size();
@@ -159,9 +161,9 @@ void Intake::serve_body(Link& link, Tag, Bytes data) {
     }
 }
 
-void Intake::serve_written(Link& link, Tag tag, Bytes data) {
+void RendezvousReceiver::serve_written(Endpoint& endpoint, Header tag, Bytes data) {
     const auto written = take<Written>(data);
-    if (Receive* const receive = addressed(link, written.receive)) {
+    if (Receive* const receive = addressed(endpoint, written.receive)) {
         require(receive->next <= written.to && written.to <= receive->end);
         receive->next = written.to;
         receive->learn(written.device_path);
@@ -173,19 +175,19 @@ void Intake::serve_written(Link& link, Tag tag, Bytes data) {
     }
 }
 
-ferry_status Intake::conclude(Receive& receive) noexcept {
+ferry_status RendezvousReceiver::conclude(Receive& receive) noexcept {
     Channel& channel = *receive.channel;
-    const Announcement& message = receive.message;
+    const Rts& message = receive.message;
     ferry_status status = receive.status;
     if (std::exchange(receive.declines, false)) {
         status = FERRY_DONE;
     } else if (status < 0) {
         support::guard([&] {
             support::fail(status, "the receive of {} bytes with tag {:#x} from {} failed: {}", message.size,
-                          message.tag, base::describe(channel.link.peer), receive.reason);
+                          message.tag, base::describe(channel.endpoint.peer), receive.reason);
         });
     } else {
-        receive.count(channel.link.lane.tallies->tagged_received);
+        receive.count(channel.endpoint.lane.counters->tagged_received);
         if (message.size > receive.end) {
             status = truncated(channel, message.tag, message.size, receive.end);
         }
@@ -196,7 +198,7 @@ ferry_status Intake::conclude(Receive& receive) noexcept {
     return status;
 }
 
-void Intake::abort(Channel& channel) {
+void RendezvousReceiver::abort(Channel& channel) {
     // By index, because a callback may add to it.
     for (std::size_t index = 0; index < receives_.all().size() && channel.exchanges != 0; ++index) {
         if (Receive& receive = receives_.all()[index]; receive.stage >= Stage::matched && receive.channel == &channel) {

@@ -5,15 +5,15 @@
 
 namespace ferry::protocol {
 
-class Intake;
+class RendezvousReceiver;
 
-struct Receive : Exchange {
+struct Receive : Rendezvous {
     enum class Stage : std::uint8_t { free, posted, matched, invited };
 
     Stage stage = Stage::free;
     bool awaits_head = false;
     bool declines = false;  // it is ferry's own, for a message that nobody will receive
-    Intake* owner = nullptr;
+    RendezvousReceiver* owner = nullptr;
     support::ListHook<Receive> hook;
 
     // While it is posted.
@@ -23,11 +23,11 @@ struct Receive : Exchange {
     std::uint64_t order = 0;
 };
 
-class Intake {
+class RendezvousReceiver {
 public:
-    explicit Intake(Channels& channels);
-    Intake(const Intake&) = delete;
-    Intake& operator=(const Intake&) = delete;
+    explicit RendezvousReceiver(Channels& channels);
+    RendezvousReceiver(const RendezvousReceiver&) = delete;
+    RendezvousReceiver& operator=(const RendezvousReceiver&) = delete;
 
     /// Throws if the segments cannot be memory.
     [[gnu::always_inline]] Receive& create(Segments segments, ferry_envelope* envelope) {
@@ -55,10 +55,10 @@ public:
             return deliver_to_device(receive, channel, tag, payload);
         }
         if (receive.envelope != nullptr) {
-            *receive.envelope = {channel.link.peer, tag, payload.size()};
+            *receive.envelope = {channel.endpoint.peer, tag, payload.size()};
         }
         receive.buffer.write(0, payload);
-        channel.link.lane.tallies->tagged_received.add(Protocol::eager, payload.size(), payload.size());
+        channel.endpoint.lane.counters->tagged_received.add(Protocol::eager, payload.size(), payload.size());
         channels_.settle(channel, cost_of(payload.size()));
         discard(receive);
         return payload.size() <= receive.buffer.size() ? FERRY_DONE
@@ -66,7 +66,7 @@ public:
     }
 
     /// Starts the read, if there is to be one. The caller sees to the head, and then calls step().
-    void begin(Receive& receive, Channel& channel, const Announcement& message, const Offer* offer) noexcept;
+    void begin(Receive& receive, Channel& channel, const Rts& message, const RemoteBuffer* offer) noexcept;
     /// For one that has begun. What lies beyond its buffer is dropped.
     void write(Receive& receive, std::uint64_t from, Bytes data) noexcept {
         if (receive.buffer.device() == nullptr) [[likely]] {
@@ -89,11 +89,11 @@ private:
     static void transfer_finished(base::Continuation& self, ferry_status status) noexcept;
     ferry_status deliver_to_device(Receive& receive, Channel& channel, std::uint64_t tag, Bytes payload) noexcept;
     void upload(Receive& receive, std::uint64_t from, Bytes data) noexcept;
-    [[nodiscard]] static bool should_read(const Receive& receive, const Offer& offer);
+    [[nodiscard]] static bool should_read(const Receive& receive, const RemoteBuffer& offer);
     void invite(Receive& receive) noexcept;
-    Receive* addressed(base::Link& link, std::uint64_t id);
-    void serve_body(base::Link& link, base::Tag tag, Bytes data);
-    void serve_written(base::Link& link, base::Tag tag, Bytes data);
+    Receive* addressed(base::Endpoint& endpoint, std::uint64_t id);
+    void serve_body(base::Endpoint& endpoint, base::Header tag, Bytes data);
+    void serve_written(base::Endpoint& endpoint, base::Header tag, Bytes data);
     ferry_status conclude(Receive& receive) noexcept;
 
     Channels& channels_;

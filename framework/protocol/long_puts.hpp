@@ -11,12 +11,13 @@ public:
     explicit LongPuts(Channels& channels) : worker_{channels.worker}, channels_{channels} {}
 
     /// Requests are bounded by credits, and replies by the peer's. This bounds the rest.
-    [[nodiscard]] bool has_room(base::Link& link, std::uint32_t kind) const {
-        return kind != FERRY_ONE_WAY || channels_.of(link).longs < channels_.commons.settings.credits;
+    [[nodiscard]] bool has_room(base::Endpoint& endpoint, std::uint32_t kind) const {
+        return kind != FERRY_ONE_WAY || channels_.of(endpoint).longs < channels_.commons.settings.credits;
     }
 
     /// For a message that was admitted. `supplied` holds the payload if that is ferry's, and is taken if it is needed.
-    ferry_status send(base::Link& link, const ferry_am& am, support::Block* supplied, ferry_completion* completion);
+    ferry_status send(base::Endpoint& endpoint, const ferry_am& am, support::Block* supplied,
+                      ferry_completion* completion);
 
     void for_each_completion(const std::function<void(ferry_completion*&)>& visit);
 
@@ -25,13 +26,13 @@ private:
         [[nodiscard]] Bytes frame() const { return std::span{frame_bytes}.first(frame_size); }
 
         void count() const {
-            base::LongTallies& sent = channel->link.lane.tallies->longs_sent;
+            base::LongCounters& sent = channel->endpoint.lane.counters->longs_sent;
             device_path == base::DevicePath::none ? sent.rdma.add(size) : sent.device.add(device_path, size);
         }
 
         LongPuts* owner = nullptr;
         Channel* channel = nullptr;
-        base::Tag tag{0};
+        base::Header tag{0};
         alignas(8) std::array<std::byte, base::largest_frame> frame_bytes{};
         std::size_t frame_size = 0;
         std::uint64_t size = 0;
@@ -42,7 +43,7 @@ private:
         support::ListHook<Put> hook;
     };
 
-    ferry_status send_copy(base::Link& link, ferry_am am);
+    ferry_status send_copy(base::Endpoint& endpoint, ferry_am am);
     ferry_status start_transfer(Put& put, const ferry_am& am);
     static void landed(base::Continuation& self, ferry_status status) noexcept;
 

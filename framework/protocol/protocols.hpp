@@ -9,29 +9,29 @@ namespace ferry::protocol {
 /// The protocols of one worker.
 class Protocols final : public base::Layer {
 public:
-    Protocols(base::Worker& worker, const base::Worker::Commons& commons, const bootstrap::Job& job)
+    Protocols(base::Worker& worker, const base::Worker::ContextResources& commons, const bootstrap::Job& job)
         : channels{worker, commons, job}, sender{channels}, receiver{channels}, active{channels} {
         worker.set_layer(*this);
     }
 
-    ferry_status unframe(base::Link& link, base::Tag tag, ferry_message& message) override {
-        return protocol::unframe(channels.commons.regions, link, tag, message);
+    ferry_status unframe(base::Endpoint& endpoint, base::Header tag, ferry_message& message) override {
+        return protocol::unframe(channels.commons.regions, endpoint, tag, message);
     }
 
     int resume() noexcept override { return sender.stream(); }
 
-    void abort(base::Link& link) override {
-        Channel& channel = channels.of(link);
+    void abort(base::Endpoint& endpoint) override {
+        Channel& channel = channels.of(endpoint);
         channels.abort(channel);
         receiver.abort(channel);
         sender.abort(channel);
     }
 
-    [[nodiscard]] bool is_busy_with(const base::Link& link) const override {
-        return Channels::find(link) != nullptr && Channels::find(link)->exchanges != 0;
+    [[nodiscard]] bool is_busy_with(const base::Endpoint& endpoint) const override {
+        return Channels::find(endpoint) != nullptr && Channels::find(endpoint)->exchanges != 0;
     }
 
-    void list_awaited(const base::Link* link, std::vector<std::string>& awaited) override;
+    void list_awaited(const base::Endpoint* endpoint, std::vector<std::string>& awaited) override;
 
     void for_each_completion(const std::function<void(ferry_completion*&)>& visit) override {
         for (Send& send : sender.records()) {

@@ -3,8 +3,8 @@
 namespace ferry::protocol {
 namespace {
 
-using base::Link;
-using base::Tag;
+using base::Endpoint;
+using base::Header;
 using support::error;
 
 // A larger one does not stay with its record, or a flood would leave its memory behind.
@@ -18,9 +18,9 @@ void lose_head(Receive& receive, ferry_status status) {
 }  // namespace
 
 Receiver::Receiver(Channels& channels) : worker_{channels.worker}, channels_{channels}, intake_{channels} {
-    worker_.inbox.provide<&Receiver::serve_eager>(Service::eager, *this, Tag::one_way);
-    worker_.inbox.provide<&Receiver::serve_announce>(Service::announce, *this, Tag::reply);
-    worker_.inbox.provide<&Receiver::serve_head>(Service::head, *this, Tag::reply);
+    worker_.inbox.provide<&Receiver::serve_eager>(Service::eager, *this, Header::one_way);
+    worker_.inbox.provide<&Receiver::serve_announce>(Service::announce, *this, Header::reply);
+    worker_.inbox.provide<&Receiver::serve_head>(Service::head, *this, Header::reply);
 }
 
 // ---- The user's side ----
@@ -29,16 +29,16 @@ void Receiver::check_source_slowly(const ferry_filter& filter) {
     if (closed_) {
         throw Error{FERRY_ERR_CANCELLED, "the worker is being destroyed"};
     }
-    Link* link = worker_.links.find(filter.source);
-    link = link != nullptr ? link : &worker_.links.listen_to(filter.source);
-    if (link->failure && channels_.of(*link).aborted) {
-        support::check(link->refuse());
+    Endpoint* endpoint = worker_.endpoints.find(filter.source);
+    endpoint = endpoint != nullptr ? endpoint : &worker_.endpoints.listen_to(filter.source);
+    if (endpoint->failure && channels_.of(*endpoint).aborted) {
+        support::check(endpoint->refuse());
     }
 }
 
 std::optional<ferry_status> Receiver::receive_waiting(const ferry_filter& filter, Segments segments,
                                                       ferry_envelope* envelope, ferry_completion* completion) {
-    Arrival* const arrival = unexpected_.find(filter);
+    UnexpectedMessage* const arrival = unexpected_.find(filter);
     if (arrival == nullptr) {
         return std::nullopt;
     }
@@ -48,7 +48,7 @@ std::optional<ferry_status> Receiver::receive_waiting(const ferry_filter& filter
 }
 
 ferry_status Receiver::probe(const ferry_filter& filter, ferry_envelope* envelope, std::uint64_t* ticket) {
-    Arrival* const arrival = unexpected_.find(filter);
+    UnexpectedMessage* const arrival = unexpected_.find(filter);
     if (arrival == nullptr) {
         check_source(filter);
         return FERRY_RETRY;
@@ -75,35 +75,35 @@ ferry_status Receiver::redeem(std::uint64_t ticket, Segments segments, ferry_com
 }
 
 // What goes wrong once the message is taken goes to the completion, as it would had the message come later.
-ferry_status Receiver::take_waiting(Receive& receive, Arrival& arrival, ferry_completion* completion) noexcept {
+ferry_status Receiver::take_waiting(Receive& receive, UnexpectedMessage& arrival,
+                                    ferry_completion* completion) noexcept {
     const ferry_peer source = arrival.envelope.source;
     const ferry_status status = unpack(receive, arrival);
     if (status == FERRY_DONE) {
         return status;
     }
-    base::Reporter::begin(completion);
+    base::CompletionDispatcher::begin(completion);
     if (status == FERRY_POSTED) {
         receive.completion = completion;
     } else {
-        worker_.reporter.finish_later(completion, source, status);
+        worker_.completions.finish_later(completion, source, status);
     }
     return FERRY_POSTED;
 }
 
-ferry_status Receiver::unpack(Receive& receive, Arrival& arrival) noexcept {
+ferry_status Receiver::unpack(Receive& receive, UnexpectedMessage& arrival) noexcept {
     Channel& channel = *arrival.channel;
-    const Announcement message = arrival.message;
+    const Rts message = arrival.message;
     const Bytes stash{arrival.stash.bytes.get(), arrival.offer_size() + arrival.head_arrived};
     channel.window.release(message.cost());
     arrival.ticket = 0;
-    if (arrival.has_head() && !message.has(Announcement::wants_answer) && !receive.declines &&
-        arrival.head_status >= 0) {
+    if (arrival.has_head() && !message.has(Rts::wants_answer) && !receive.declines && arrival.head_status >= 0) {
         const ferry_status status = intake_.deliver(receive, channel, message.tag, stash);
         drop_stash(arrival);
         arrivals_.give_back(arrival);
         return status;
     }
-    Offer offer{};
+    RemoteBuffer offer{};
     std::ranges::copy(stash.first(arrival.offer_size()), reinterpret_cast<std::byte*>(&offer));
     intake_.begin(receive, channel, message, message.reads() ? &offer : nullptr);
     if (arrival.head_status >= 0) {
@@ -116,7 +116,7 @@ ferry_status Receiver::unpack(Receive& receive, Arrival& arrival) noexcept {
 }
 
 // The arrival lives on while there is more of its head to come.
-ferry_status Receiver::join(Receive& receive, Arrival& arrival) noexcept {
+ferry_status Receiver::join(Receive& receive, UnexpectedMessage& arrival) noexcept {
     receive.awaits_head = !arrival.has_head();
     arrival.receive = &receive;
     if (arrival.has_head() || arrival.channel->aborted) {
@@ -155,14 +155,15 @@ std::size_t Receiver::cancel(ferry_completion& completion) {
     return unpost(
         completion.pending, [&](const Receive& receive) { return receive.completion == &completion; },
         [&](ferry_completion* its, ferry_peer source) {
-            worker_.reporter.finish_later(its, source, support::fail(FERRY_ERR_CANCELLED, "the receive was cancelled"));
+            worker_.completions.finish_later(its, source,
+                                             support::fail(FERRY_ERR_CANCELLED, "the receive was cancelled"));
         });
 }
 
 void Receiver::withdraw(ferry_completion& completion) {
     unpost(
         completion.pending, [&](const Receive& receive) { return receive.completion == &completion; },
-        [&](ferry_completion*, ferry_peer) { base::Reporter::withdraw(completion); });
+        [&](ferry_completion*, ferry_peer) { base::CompletionDispatcher::withdraw(completion); });
 }
 
 void Receiver::close() {
@@ -170,16 +171,16 @@ void Receiver::close() {
     unpost(
         SIZE_MAX, [](const Receive&) { return true; },
         [&](ferry_completion* completion, ferry_peer source) {
-            worker_.reporter.finish_later(
+            worker_.completions.finish_later(
                 completion, source,
                 support::fail(FERRY_ERR_CANCELLED, "the worker was destroyed before a message matched"));
         });
-    while (Arrival* const arrival = unexpected_.oldest()) {
+    while (UnexpectedMessage* const arrival = unexpected_.oldest()) {
         Receive& receive = decliner(arrival->message);
         unexpected_.remove(*arrival);
         take_waiting(receive, *arrival, nullptr);
     }
-    for (Arrival& arrival : arrivals_.all()) {
+    for (UnexpectedMessage& arrival : arrivals_.all()) {
         if (arrival.ticket != 0) {
             take_waiting(decliner(arrival.message), arrival, nullptr);
         }
@@ -194,25 +195,25 @@ void Receiver::reopen() {
     }
 }
 
-Receive& Receiver::decliner(const Announcement& message) {
+Receive& Receiver::decliner(const Rts& message) {
     Receive& receive = intake_.create({}, nullptr);
     receive.declines = true;
-    dropped_ += message.has(Announcement::wants_answer) ? 0U : 1U;
+    dropped_ += message.has(Rts::wants_answer) ? 0U : 1U;
     return receive;
 }
 
 void Receiver::abort(Channel& channel) {
-    while (Slot<Arrival>* const slot = channel.heads_in.first()) {
+    while (Slot<UnexpectedMessage>* const slot = channel.heads_in.first()) {
         channel.heads_in.remove(*slot);
         if (slot->item->receive != nullptr) {
             arrivals_.give_back(*slot->item);
         }
     }
-    const ferry_peer peer = channel.link.peer;
+    const ferry_peer peer = channel.endpoint.peer;
     unpost(
         SIZE_MAX, [&](const Receive& receive) { return same_peer(receive.filter.source, peer); },
         [&](ferry_completion* completion, ferry_peer) {
-            worker_.reporter.finish_later(completion, peer, channel.link.refuse());
+            worker_.completions.finish_later(completion, peer, channel.endpoint.refuse());
         });
     intake_.abort(channel);
 }
@@ -228,22 +229,22 @@ void Receiver::abort(Channel& channel) {
 }
 
 // The inbox comes here by a short cut, which catches nothing.
-[[gnu::always_inline]] inline void Receiver::serve_eager(Link& link, Tag, Bytes data) noexcept {
+[[gnu::always_inline]] inline void Receiver::serve_eager(Endpoint& endpoint, Header, Bytes data) noexcept {
     const ferry_status status = support::guard([&]() __attribute__((always_inline)) {
         const auto tag = take<std::uint64_t>(data);
-        Channel& channel = channels_.of(link);
-        if (Receive* const receive = match(link.peer, tag)) {
+        Channel& channel = channels_.of(endpoint);
+        if (Receive* const receive = match(endpoint.peer, tag)) {
             ferry_completion* const completion = receive->completion;
             if (const ferry_status end = intake_.deliver(*receive, channel, tag, data); end != FERRY_POSTED)
                 [[likely]] {
-                worker_.reporter.finish(completion, link.peer, end);
+                worker_.completions.finish(completion, endpoint.peer, end);
             }
         } else {
             keep_eager(channel, tag, data);
         }
     });
     if (status < 0) [[unlikely]] {
-        worker_.links.condemn(link, status);
+        worker_.endpoints.set_failed(endpoint, status);
     }
 }
 
@@ -251,15 +252,15 @@ void Receiver::abort(Channel& channel) {
     keep(channel, {tag, payload.size(), payload.size(), 0, 0, Protocol::eager, 0}, {}, payload);
 }
 
-void Receiver::serve_announce(Link& link, Tag, Bytes data) {
-    const auto message = take<Announcement>(data);
+void Receiver::serve_announce(Endpoint& endpoint, Header, Bytes data) {
+    const auto message = take<Rts>(data);
     const Bytes offer_bytes = data;
-    const auto offer = message.reads() ? take<Offer>(data) : Offer{};
+    const auto offer = message.reads() ? take<RemoteBuffer>(data) : RemoteBuffer{};
     require(message.is_sound() && data.empty() &&
-            (!message.reads() || offer.is_for(link, message.size, FERRY_ACCESS_READ)));
-    Channel& channel = channels_.of(link);
-    Arrival& arrival = create_arrival(channel, message);
-    Receive* const receive = match(link.peer, message.tag);
+            (!message.reads() || offer.is_for(endpoint, message.size, FERRY_ACCESS_READ)));
+    Channel& channel = channels_.of(endpoint);
+    UnexpectedMessage& arrival = create_arrival(channel, message);
+    Receive* const receive = match(endpoint.peer, message.tag);
     if (receive == nullptr) {
         arrivals_.give_back(arrival);
         keep(channel, message, offer_bytes, {});
@@ -271,17 +272,17 @@ void Receiver::serve_announce(Link& link, Tag, Bytes data) {
     ferry_completion* const completion = receive->completion;
     intake_.begin(*receive, channel, message, message.reads() ? &offer : nullptr);
     if (const ferry_status status = join(*receive, arrival); status != FERRY_POSTED) {
-        worker_.reporter.finish(completion, link.peer, status);
+        worker_.completions.finish(completion, endpoint.peer, status);
     }
 }
 
-void Receiver::serve_head(Link& link, Tag tag, Bytes data) {
-    Channel& channel = channels_.of(link);
+void Receiver::serve_head(Endpoint& endpoint, Header tag, Bytes data) {
+    Channel& channel = channels_.of(endpoint);
     if (channel.aborted) {
         return;
     }
     require(!channel.heads_in.empty());
-    Arrival& arrival = *channel.heads_in.first()->item;
+    UnexpectedMessage& arrival = *channel.heads_in.first()->item;
     require(data.size() <= arrival.message.head - arrival.head_arrived);
     if (arrival.receive != nullptr) {
         intake_.write(*arrival.receive, arrival.head_arrived, data);
@@ -305,9 +306,9 @@ void Receiver::serve_head(Link& link, Tag tag, Bytes data) {
     }
 }
 
-Arrival& Receiver::create_arrival(Channel& channel, const Announcement& message) {
-    Arrival& arrival = take_numbered(arrivals_);
-    arrival.envelope = {channel.link.peer, message.tag, message.size};
+UnexpectedMessage& Receiver::create_arrival(Channel& channel, const Rts& message) {
+    UnexpectedMessage& arrival = take_numbered(arrivals_);
+    arrival.envelope = {channel.endpoint.peer, message.tag, message.size};
     arrival.message = message;
     arrival.channel = &channel;
     arrival.receive = nullptr;
@@ -318,9 +319,9 @@ Arrival& Receiver::create_arrival(Channel& channel, const Announcement& message)
 }
 
 // `head` is all of it or none.
-void Receiver::keep(Channel& channel, const Announcement& message, Bytes offer, Bytes head) {
+void Receiver::keep(Channel& channel, const Rts& message, Bytes offer, Bytes head) {
     require(channel.window.hold(message.cost()));
-    Arrival& arrival = create_arrival(channel, message);
+    UnexpectedMessage& arrival = create_arrival(channel, message);
     if (const std::size_t size = offer.size() + message.head; size > arrival.stash.size) {
         arrival.stash = worker_.outbox.blocks.take(size);
     }
@@ -337,7 +338,7 @@ void Receiver::keep(Channel& channel, const Announcement& message, Bytes offer, 
     }
 }
 
-void Receiver::drop_stash(Arrival& arrival) {
+void Receiver::drop_stash(UnexpectedMessage& arrival) {
     if (arrival.stash.size > largest_kept_stash) {
         worker_.outbox.blocks.give_back(std::exchange(arrival.stash, {}));
     }

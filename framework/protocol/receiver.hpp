@@ -7,20 +7,20 @@
 namespace ferry::protocol {
 
 /// A message that waits for its receive, or whose head is still coming.
-struct Arrival {
-    [[nodiscard]] std::size_t offer_size() const { return message.reads() ? sizeof(Offer) : 0; }
+struct UnexpectedMessage {
+    [[nodiscard]] std::size_t offer_size() const { return message.reads() ? sizeof(RemoteBuffer) : 0; }
     [[nodiscard]] bool has_head() const { return head_arrived == message.head; }
 
-    support::ListHook<Arrival> hook;
+    support::ListHook<UnexpectedMessage> hook;
     ferry_envelope envelope{};
-    std::array<Slot<Arrival>, most_indexes> slots{};
+    std::array<Slot<UnexpectedMessage>, most_indexes> slots{};
 
-    Announcement message{};
+    Rts message{};
     Channel* channel = nullptr;
     Receive* receive = nullptr;
     std::uint64_t head_arrived = 0;
     ferry_status head_status = FERRY_DONE;  // an error if its sender broke it off
-    Slot<Arrival> among_heads;
+    Slot<UnexpectedMessage> among_heads;
     support::Block stash;  // the offer if there is one, and then the head
     std::uint32_t id = 0;
     std::uint32_t ticket = 0;  // not 0 while it is set aside
@@ -44,7 +44,7 @@ public:
         receive.filter = filter;
         posted_.add(receive);
         receive.stage = Receive::Stage::posted;
-        base::Reporter::begin(receive.completion = completion);
+        base::CompletionDispatcher::begin(receive.completion = completion);
         return FERRY_POSTED;
     }
 
@@ -67,8 +67,8 @@ public:
 private:
     // For a filter that has found nothing. Making contact is what lets the source's end be noticed.
     [[gnu::always_inline]] void check_source(const ferry_filter& filter) {
-        const base::Link* const link = worker_.links.find(filter.source);
-        if (closed_ || (link != nullptr ? link->failure.has_value() : filter.source.rank != FERRY_ANY_RANK))
+        const base::Endpoint* const endpoint = worker_.endpoints.find(filter.source);
+        if (closed_ || (endpoint != nullptr ? endpoint->failure.has_value() : filter.source.rank != FERRY_ANY_RANK))
             [[unlikely]] {
             check_source_slowly(filter);
         }
@@ -78,28 +78,28 @@ private:
     /// Nothing if no message that waits is accepted.
     std::optional<ferry_status> receive_waiting(const ferry_filter& filter, Segments segments, ferry_envelope* envelope,
                                                 ferry_completion* completion);
-    ferry_status take_waiting(Receive& receive, Arrival& arrival, ferry_completion* completion) noexcept;
-    ferry_status unpack(Receive& receive, Arrival& arrival) noexcept;
-    ferry_status join(Receive& receive, Arrival& arrival) noexcept;
+    ferry_status take_waiting(Receive& receive, UnexpectedMessage& arrival, ferry_completion* completion) noexcept;
+    ferry_status unpack(Receive& receive, UnexpectedMessage& arrival) noexcept;
+    ferry_status join(Receive& receive, UnexpectedMessage& arrival) noexcept;
     template <class Chosen, class End>
     std::size_t unpost(std::size_t most, Chosen chosen, End end);
     Receive* match(ferry_peer source, std::uint64_t tag);
-    Receive& decliner(const Announcement& message);
+    Receive& decliner(const Rts& message);
 
-    void serve_eager(base::Link& link, base::Tag tag, Bytes data) noexcept;
+    void serve_eager(base::Endpoint& endpoint, base::Header tag, Bytes data) noexcept;
     void keep_eager(Channel& channel, std::uint64_t tag, Bytes payload);
-    void serve_announce(base::Link& link, base::Tag tag, Bytes data);
-    void serve_head(base::Link& link, base::Tag tag, Bytes data);
-    Arrival& create_arrival(Channel& channel, const Announcement& message);
-    void keep(Channel& channel, const Announcement& message, Bytes offer, Bytes head);
-    void drop_stash(Arrival& arrival);
+    void serve_announce(base::Endpoint& endpoint, base::Header tag, Bytes data);
+    void serve_head(base::Endpoint& endpoint, base::Header tag, Bytes data);
+    UnexpectedMessage& create_arrival(Channel& channel, const Rts& message);
+    void keep(Channel& channel, const Rts& message, Bytes offer, Bytes head);
+    void drop_stash(UnexpectedMessage& arrival);
 
     base::Worker& worker_;
     Channels& channels_;
     PostedQueue<Receive> posted_;
-    UnexpectedQueue<Arrival> unexpected_;
-    Intake intake_;
-    support::Pool<Arrival> arrivals_;
+    UnexpectedQueue<UnexpectedMessage> unexpected_;
+    RendezvousReceiver intake_;
+    support::Pool<UnexpectedMessage> arrivals_;
     std::uint32_t last_ticket_ = 0;
     bool closed_ = false;
     std::uint64_t dropped_ = 0;

@@ -8,23 +8,25 @@ namespace {
 // A read that needs the sender's progress saves only half a round trip, and software tends to stage it.
 constexpr std::uint64_t software_writes_from = std::uint64_t{512} << 10U;
 
-bool can_write(const Send& send) { return send.channel->link.lane.plan().put.memory != 0 && send.message.size != 0; }
+bool can_write(const Send& send) {
+    return send.channel->endpoint.lane.config().put.memory != 0 && send.message.size != 0;
+}
 
 std::uint64_t runt_of(const Send& send, std::uint64_t alignment) {
     const Channel& channel = *send.channel;
-    if (channel.link.lane.plan().capabilities.max_send_size < alignment || send.may_use_ipc()) {
+    if (channel.endpoint.lane.config().capabilities.max_send_size < alignment || send.may_use_ipc()) {
         return 0;
     }
     const std::uint64_t affordable = channel.allowance.left - std::min(channel.allowance.left, cost_of_record);
-    return runt_size(std::min(channel.link.lane.tuning().runt_size, channel.runts_in_flight + affordable),
+    return runt_size(std::min(channel.endpoint.lane.tuning().runt_size, channel.runts_in_flight + affordable),
                      channel.runts_in_flight, send.message.size, alignment);
 }
 
 }  // namespace
 
 Sender::Sender(Channels& channels) : worker_{channels.worker}, channels_{channels} {
-    worker_.inbox.provide<&Sender::serve_invite>(Service::invite, *this, base::Tag::reply);
-    worker_.inbox.provide<&Sender::serve_received>(Service::received, *this, base::Tag::reply);
+    worker_.inbox.provide<&Sender::serve_invite>(Service::invite, *this, base::Header::reply);
+    worker_.inbox.provide<&Sender::serve_received>(Service::received, *this, base::Header::reply);
 }
 
 std::uint64_t Sender::alignment_of(const Send& send) {
@@ -40,7 +42,7 @@ ferry_status Sender::send(ferry_peer peer, std::uint64_t tag, Segments segments,
     if (peer.rank == FERRY_ANY_RANK) {
         throw support::error(FERRY_ERR_ARGUMENT, "a send needs a rank; only a receive may take any");
     }
-    Channel& channel = channels_.of(base::Messenger::sendable(worker_.links.get(peer)));
+    Channel& channel = channels_.of(base::Messenger::sendable(worker_.endpoints.get(peer)));
     Send& send = take_numbered(sends_);
     send.resume = transfer_finished;
     send.owner = this;
@@ -64,7 +66,7 @@ ferry_status Sender::send(ferry_peer peer, std::uint64_t tag, Segments segments,
         enqueue(send);
     }
     if (status = step(send); status == FERRY_POSTED) {
-        base::Reporter::begin(send.completion = completion);
+        base::CompletionDispatcher::begin(send.completion = completion);
     }
     return status;
 }
@@ -72,9 +74,9 @@ ferry_status Sender::send(ferry_peer peer, std::uint64_t tag, Segments segments,
 // FERRY_POSTED if it has been announced.
 ferry_status Sender::start(Send& send, bool synchronous) {
     const Channel& channel = *send.channel;
-    Announcement& message = send.message;
+    Rts& message = send.message;
     const std::optional<Protocol> protocol =
-        channel.link.clear() || worker_.outbox.may_hold(channel.link, 0) ? choose(send) : std::nullopt;
+        channel.endpoint.clear() || worker_.outbox.may_hold(channel.endpoint, 0) ? choose(send) : std::nullopt;
     if (!protocol) {
         return FERRY_RETRY;
     }
@@ -90,12 +92,12 @@ ferry_status Sender::start(Send& send, bool synchronous) {
     if (protocol == Protocol::runting_read && message.head == 0) {
         message.protocol = Protocol::read;
     }
-    const auto set = [&](Announcement::Flag flag, bool holds) {
+    const auto set = [&](Rts::Flag flag, bool holds) {
         message.flags = static_cast<std::uint16_t>(message.flags | (holds ? flag : 0));
     };
-    set(Announcement::wants_answer, synchronous || protocol != Protocol::eager);
-    set(Announcement::may_write, protocol != Protocol::streamed && can_write(send));
-    set(Announcement::forced, protocol == channels_.commons.settings.protocol);
+    set(Rts::wants_answer, synchronous || protocol != Protocol::eager);
+    set(Rts::may_write, protocol != Protocol::streamed && can_write(send));
+    set(Rts::forced, protocol == channels_.commons.settings.protocol);
     return announce(send);
 }
 
@@ -109,8 +111,8 @@ std::optional<Protocol> Sender::choose(Send& send) {
         return forced;
     }
     const bool by_ipc = send.may_use_ipc();
-    const bool is_short = size <= (by_ipc ? channel.link.lane.tuning().device_eager_limit
-                                          : channel.link.lane.plan().capabilities.eager_limit);
+    const bool is_short = size <= (by_ipc ? channel.endpoint.lane.tuning().device_eager_limit
+                                          : channel.endpoint.lane.config().capabilities.eager_limit);
     if (is_short || forced == Protocol::eager) {
         if (cost_of(size) <= channel.allowance.left) {
             return Protocol::eager;
@@ -123,8 +125,8 @@ std::optional<Protocol> Sender::choose(Send& send) {
     if (is_short || (!by_ipc && send.buffer.mean_stretch() < channel.smallest_direct())) {
         return Protocol::streamed;
     }
-    const bool prefers_write =
-        channel.link.lane.plan().capabilities.needs_target != 0 && size >= software_writes_from && can_write(send);
+    const bool prefers_write = channel.endpoint.lane.config().capabilities.needs_target != 0 &&
+                               size >= software_writes_from && can_write(send);
     if (!forced_read && !prefers_write && lend(send)) {
         return Protocol::runting_read;
     }
@@ -132,7 +134,7 @@ std::optional<Protocol> Sender::choose(Send& send) {
 }
 
 bool Sender::lend(Send& send) const {
-    return send.buffer.contiguous() && send.loan.open(channels_.commons, send.channel->link, send.buffer.whole(),
+    return send.buffer.contiguous() && send.loan.open(channels_.commons, send.channel->endpoint, send.buffer.whole(),
                                                       send.buffer.device(), FERRY_ACCESS_READ);
 }
 
@@ -142,7 +144,7 @@ ferry_status Sender::send_in_one_packet(const Send& send) {
     const std::span packet{packet_.data(), tag.size() + send.message.size};
     std::ranges::copy(tag, packet.begin());
     send.buffer.read(0, packet.subspan(tag.size()));
-    const ferry_status status = worker_.outbox.post(send.channel->link, eager_tag, packet);
+    const ferry_status status = worker_.outbox.post(send.channel->endpoint, eager_tag, packet);
     if (status == FERRY_DONE) {
         count_eager(*send.channel, send.message.size);
     }
@@ -151,11 +153,11 @@ ferry_status Sender::send_in_one_packet(const Send& send) {
 
 ferry_status Sender::announce(Send& send) {
     Channel& channel = *send.channel;
-    const Announcement& message = send.message;
+    const Rts& message = send.message;
     const auto post = [&](const auto& word) {
-        return worker_.outbox.post(channel.link, base::Tag::signal(Service::announce), bytes_of(word));
+        return worker_.outbox.post(channel.endpoint, base::Header::signal(Service::announce), bytes_of(word));
     };
-    const ferry_status status = message.reads() ? post(WithOffer<Announcement>{message, send.offer()}) : post(message);
+    const ferry_status status = message.reads() ? post(WithOffer<Rts>{message, send.offer()}) : post(message);
     if (status != FERRY_DONE) {
         return status;
     }

@@ -17,7 +17,7 @@ struct Download : base::Continuation {
     base::DeviceCopier::Pinned pinned;
 };
 
-struct Send : Exchange {
+struct Send : Rendezvous {
     enum class Stage : std::uint8_t { free, head, awaiting, writing, body };
 
     Stage stage = Stage::free;
@@ -37,19 +37,19 @@ public:
 
     [[gnu::always_inline]] ferry_status send(ferry_peer peer, std::uint64_t tag, const void* data, std::size_t size,
                                              std::uint32_t flags, ferry_completion* completion) {
-        base::Link* const link = worker_.links.find(peer);
-        Channel* const channel = link != nullptr ? Channels::find(*link) : nullptr;
+        base::Endpoint* const endpoint = worker_.endpoints.find(peer);
+        Channel* const channel = endpoint != nullptr ? Channels::find(*endpoint) : nullptr;
         if (channel == nullptr || size >= channel->one_packet_below || cost_of(size) > channel->allowance.left ||
-            !link->clear() || flags != 0 || data == nullptr || worker_.finder.finds(data, size)) [[unlikely]] {
+            !endpoint->clear() || flags != 0 || data == nullptr || worker_.finder.finds(data, size)) [[unlikely]] {
             const ferry_segment whole{const_cast<void*>(data), size};
             return send(peer, tag, {&whole, 1}, flags, completion);
         }
         void* room = nullptr;
-        const ferry_status status = link->reserve(sizeof tag + size, room);
+        const ferry_status status = endpoint->reserve(sizeof tag + size, room);
         if (status == FERRY_DONE) [[likely]] {
             support::copy(static_cast<std::byte*>(room) + sizeof tag, data, size);
             std::memcpy(room, &tag, sizeof tag);
-            link->commit(eager_tag, sizeof tag + size);
+            endpoint->commit(eager_tag, sizeof tag + size);
             count_eager(*channel, size);
         }
         return status;
@@ -64,11 +64,11 @@ public:
     [[nodiscard]] std::deque<Send>& records() { return sends_.all(); }
 
 private:
-    static constexpr base::Tag eager_tag{static_cast<std::uint32_t>(Service::eager)};
+    static constexpr base::Header eager_tag{static_cast<std::uint32_t>(Service::eager)};
 
     static void count_eager(Channel& channel, std::uint64_t size) {
         channel.allowance.left -= cost_of(size);
-        channel.link.lane.tallies->tagged_sent.add(Protocol::eager, size, size);
+        channel.endpoint.lane.counters->tagged_sent.add(Protocol::eager, size, size);
     }
 
     ferry_status start(Send& send, bool synchronous);
@@ -79,9 +79,9 @@ private:
 
     static std::uint64_t alignment_of(const Send& send);
     static void transfer_finished(base::Continuation& self, ferry_status status) noexcept;
-    Send* addressed(base::Link& link, std::uint32_t id);
-    void serve_invite(base::Link& link, base::Tag tag, Bytes data);
-    void serve_received(base::Link& link, base::Tag tag, Bytes data);
+    Send* addressed(base::Endpoint& endpoint, std::uint32_t id);
+    void serve_invite(base::Endpoint& endpoint, base::Header tag, Bytes data);
+    void serve_received(base::Endpoint& endpoint, base::Header tag, Bytes data);
     static support::List<Send>& queue_of(const Send& send);
     void enqueue(Send& send) noexcept;
     bool push(Send& send) noexcept;

@@ -30,7 +30,7 @@ Bytes Sender::downloaded(Send& send) noexcept {
 
 void Sender::download(Send& send, std::uint64_t from) {
     send.device_path = base::DevicePath::staged;
-    worker_.copier.explain_staging(send.channel->link);
+    worker_.copier.explain_staging(send.channel->endpoint);
     Download& window = send.downloads.emplace_back();
     window.resume = [](base::Continuation& self, ferry_status status) noexcept {
         auto& done = static_cast<Download&>(self);

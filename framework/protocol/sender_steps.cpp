@@ -4,25 +4,25 @@
 
 namespace ferry::protocol {
 
-using base::Link;
-using base::Tag;
+using base::Endpoint;
+using base::Header;
 using Stage = Send::Stage;
 
-// Null if the link has failed, so that the send may have ended.
-Send* Sender::addressed(Link& link, std::uint32_t id) {
-    if (link.failure && channels_.of(link).aborted) {
+// Null if the endpoint has failed, so that the send may have ended.
+Send* Sender::addressed(Endpoint& endpoint, std::uint32_t id) {
+    if (endpoint.failure && channels_.of(endpoint).aborted) {
         return nullptr;
     }
     require(id < sends_.all().size());
     Send& send = sends_.all()[id];
-    require(send.stage == Stage::awaiting && &send.channel->link == &link);
+    require(send.stage == Stage::awaiting && &send.channel->endpoint == &endpoint);
     send.channel->runts_in_flight -= send.message.reads() ? send.message.head : 0;
     return &send;
 }
 
-void Sender::serve_received(Link& link, Tag tag, Bytes data) {
+void Sender::serve_received(Endpoint& endpoint, Header tag, Bytes data) {
     const auto received = take<Received>(data);
-    Send* const send = addressed(link, received.send);
+    Send* const send = addressed(endpoint, received.send);
     if (send == nullptr) {
         return;
     }
@@ -36,9 +36,9 @@ void Sender::serve_received(Link& link, Tag tag, Bytes data) {
     proceed(*send);
 }
 
-void Sender::serve_invite(Link& link, Tag, Bytes data) {
-    const auto invitation = take<Invitation>(data);
-    Send* const send = addressed(link, invitation.send);
+void Sender::serve_invite(Endpoint& endpoint, Header, Bytes data) {
+    const auto invitation = take<Cts>(data);
+    Send* const send = addressed(endpoint, invitation.send);
     if (send == nullptr) {
         return;
     }
@@ -47,11 +47,11 @@ void Sender::serve_invite(Link& link, Tag, Bytes data) {
     send->receive = invitation.receive;
     send->next = invitation.from;
     send->end = invitation.to;
-    if (data.empty() || link.failure) {
+    if (data.empty() || endpoint.failure) {
         send->stage = Stage::body;
     } else {
-        const auto offer = take<Offer>(data);
-        require(offer.is_for(link, send->end, FERRY_ACCESS_WRITE));
+        const auto offer = take<RemoteBuffer>(data);
+        require(offer.is_for(endpoint, send->end, FERRY_ACCESS_WRITE));
         send->stage = Stage::writing;
         send->message.protocol = Protocol::write;
         channels_.move_directly(*send, base::Transfer::Kind::put, offer);
@@ -76,7 +76,7 @@ ferry_status Sender::step(Send& send) noexcept {
         send.stage = Stage::body;
     }
     if ((send.status >= 0 || !send.channel->aborted) && send.stage == Stage::head &&
-        send.message.has(Announcement::wants_answer)) {
+        send.message.has(Rts::wants_answer)) {
         send.stage = Stage::awaiting;
         return FERRY_POSTED;
     }
@@ -91,23 +91,23 @@ ferry_status Sender::step(Send& send) noexcept {
 
 void Sender::proceed(Send& send) noexcept {
     ferry_completion* const completion = send.completion;
-    const ferry_peer peer = send.channel->link.peer;
+    const ferry_peer peer = send.channel->endpoint.peer;
     if (const ferry_status status = step(send); status != FERRY_POSTED) {
-        worker_.reporter.finish(completion, peer, status);
+        worker_.completions.finish(completion, peer, status);
     }
 }
 
 ferry_status Sender::conclude(Send& send) noexcept {
     Channel& channel = *send.channel;
-    const Announcement& message = send.message;
+    const Rts& message = send.message;
     const ferry_status status = send.status;
     if (status >= 0) {
-        send.count(channel.link.lane.tallies->tagged_sent);
+        send.count(channel.endpoint.lane.counters->tagged_sent);
     } else {
         send.loan.recall(channels_.commons.cache);
         support::guard([&] {
             support::fail(status, "the send of {} bytes with tag {:#x} to {} failed: {}", message.size, message.tag,
-                          base::describe(channel.link.peer), send.reason);
+                          base::describe(channel.endpoint.peer), send.reason);
         });
     }
     --channel.exchanges;
@@ -131,27 +131,27 @@ void Sender::enqueue(Send& send) noexcept {
     Channel& channel = *send.channel;
     queue_of(send).push_back(send);
     send.queued = true;
-    worker_.layer_needs_room = worker_.chores.due = true;
+    worker_.layer_needs_room = worker_.scheduler.due = true;
     if (!channel.streaming) {
         const ferry_status status = support::guard([&] { streaming_.push_back(&channel); });
         channel.streaming = status == FERRY_DONE;
         if (status < 0) {
-            worker_.links.condemn(channel.link, status);
+            worker_.endpoints.set_failed(channel.endpoint, status);
         }
     }
 }
 
 // True once all has gone.
 bool Sender::push(Send& send) noexcept {
-    Link& link = send.channel->link;
-    const base::Lane& lane = link.lane;
+    Endpoint& endpoint = send.channel->endpoint;
+    const base::Lane& lane = endpoint.lane;
     const BodyHeader header = send.receive;
     const std::size_t header_size = send.stage == Stage::body ? sizeof header : 0;
-    const Tag tag = Tag::signal(send.stage == Stage::body ? Service::body : Service::head);
-    const std::uint64_t capacity = lane.plan().capabilities.max_send_size - header_size;
+    const Header tag = Header::signal(send.stage == Stage::body ? Service::body : Service::head);
+    const std::uint64_t capacity = lane.config().capabilities.max_send_size - header_size;
     const std::uint64_t alignment = capacity >= alignment_of(send) ? alignment_of(send) : 1;
     const bool on_device = send.buffer.device() != nullptr;
-    while (send.next < send.end && link.clear()) {
+    while (send.next < send.end && endpoint.clear()) {
         const Bytes from_device = on_device ? downloaded(send) : Bytes{};
         if (on_device && from_device.empty()) {
             // The receiver may answer a break at once, and a send takes no answer while it has downloads running.
@@ -163,9 +163,9 @@ bool Sender::push(Send& send) noexcept {
         const std::uint64_t size =
             next_packet(on_device ? from_device.size() : send.end - send.next, capacity, alignment);
         void* room = nullptr;
-        if (const ferry_status status = link.reserve(header_size + size, room); status != FERRY_DONE) {
+        if (const ferry_status status = endpoint.reserve(header_size + size, room); status != FERRY_DONE) {
             if (status < 0) {
-                worker_.links.condemn(link, status);
+                worker_.endpoints.set_failed(endpoint, status);
             }
             break;
         }
@@ -176,7 +176,7 @@ bool Sender::push(Send& send) noexcept {
         } else {
             send.buffer.read(send.next, {payload, size});
         }
-        link.commit(tag, header_size + size);
+        endpoint.commit(tag, header_size + size);
         send.next += size;
         ++channels_.words_sent;
     }
@@ -210,7 +210,7 @@ void Sender::abort(Channel& channel) {
             if (std::exchange(send.queued, false)) {
                 queue_of(send).remove(send);
             }
-            send.fail(channel.link.refuse());
+            send.fail(channel.endpoint.refuse());
             proceed(send);
         }
     }

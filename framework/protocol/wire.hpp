@@ -24,18 +24,19 @@ using kit::Bytes;
 using kit::bytes_of;
 
 /// Where the message's first byte lies, for the other side's gets or puts.
-struct Offer {
+struct RemoteBuffer {
     /// Whether it is the peer's own, and covers so much.
-    [[nodiscard]] bool is_for(const base::Link& link, std::uint64_t size, ferry_access access) const {
-        return key.owner == link.owner && kit::check_access(key.size, key.access, offset, size, access) == FERRY_DONE;
+    [[nodiscard]] bool is_for(const base::Endpoint& endpoint, std::uint64_t size, ferry_access access) const {
+        return key.owner == endpoint.owner &&
+               kit::check_access(key.size, key.access, offset, size, access) == FERRY_DONE;
     }
 
     ferry_btl_key key;
     std::uint64_t offset;
 };
 
-/// An Offer follows if the protocol reads.
-struct Announcement {
+/// An RemoteBuffer follows if the protocol reads.
+struct Rts {
     enum Flag : std::uint16_t { wants_answer = 1, may_write = 2, forced = 4 };
 
     [[nodiscard]] bool has(Flag flag) const { return (flags & flag) != 0; }
@@ -56,8 +57,8 @@ struct Announcement {
     std::uint8_t unused;
 };
 
-/// Asks for a range of the message. An Offer follows if it may be written.
-struct Invitation {
+/// Asks for a range of the message. An RemoteBuffer follows if it may be written.
+struct Cts {
     std::uint32_t send;
     std::uint32_t receive;
     std::uint64_t from;
@@ -67,7 +68,7 @@ struct Invitation {
 template <class Header>
 struct WithOffer {
     Header header;
-    Offer offer;
+    RemoteBuffer offer;
 };
 
 /// Each piece of a body begins with one of these, widened to keep the rest aligned.

@@ -115,25 +115,25 @@ Inputs packets() {
     for (const char* protocol : {"eager", "streamed", "rendezvous-read", "rendezvous-write", "runting-read"}) {
         Victim victim{masked("self", "send", protocol)};
         static base::Wire real;
-        base::Wire& tapped = victim.worker.native()->core.links.get(ferry_peer{}).wire;
+        base::Wire& tapped = victim.worker.native()->core.endpoints.get(ferry_peer{}).wire;
         static std::byte* reserved = nullptr;
         real = tapped;
         recorded.clear();
         static constexpr auto record = [](std::uint32_t tag, const void* data, std::size_t size) {
             recorded += image_of(tag) + static_cast<char>(size) + text_of({static_cast<const std::byte*>(data), size});
         };
-        tapped.send = [](void* endpoint, std::uint32_t tag, const void* data, std::size_t size) {
+        tapped.send = [](void* btl_endpoint, std::uint32_t tag, const void* data, std::size_t size) {
             record(tag, data, size);
-            return real.send(endpoint, tag, data, size);
+            return real.send(btl_endpoint, tag, data, size);
         };
-        tapped.reserve = [](void* endpoint, std::size_t size, void** buffer) {
-            const ferry_status status = real.reserve(endpoint, size, buffer);
+        tapped.reserve = [](void* btl_endpoint, std::size_t size, void** buffer) {
+            const ferry_status status = real.reserve(btl_endpoint, size, buffer);
             reserved = static_cast<std::byte*>(*buffer);
             return status;
         };
-        tapped.commit = [](void* endpoint, std::uint32_t tag, std::size_t size) {
+        tapped.commit = [](void* btl_endpoint, std::uint32_t tag, std::size_t size) {
             record(tag, reserved, size);
-            real.commit(endpoint, tag, size);
+            real.commit(btl_endpoint, tag, size);
         };
         const Remote<> remote = victim.region.remote();
         const auto keep = [&] {
@@ -162,7 +162,7 @@ Inputs packets() {
     return all;
 }
 
-// A link that has failed stays so, and a worker costs far less than a context.
+// An endpoint that has failed stays so, and a worker costs far less than a context.
 Victim& fresh_victim(bool native) {
     constexpr std::uint32_t workers = 32;
     static std::array<std::deque<Victim>, 2> all;
@@ -177,7 +177,7 @@ Victim& fresh_victim(bool native) {
 bool accepts_packets(std::string_view input) {
     Victim& victim = fresh_victim(input.size() % 2 != 0);
     base::Worker& core = victim.worker.native()->core;
-    base::Link& link = core.links.get(victim.self);
+    base::Endpoint& endpoint = core.endpoints.get(victim.self);
     post_receive_and_send(victim);
     const std::string text = with_values(input, victim.region.remote());
     for (std::string_view left = text; left.size() >= packet_header;) {
@@ -186,10 +186,10 @@ bool accepts_packets(std::string_view input) {
         const std::string_view data = left.substr(packet_header, static_cast<std::uint8_t>(left[sizeof tag]));
         // A copy is aligned, and a sanitizer sees where it ends.
         const std::vector<char> packet{data.begin(), data.end()};
-        core.inbox.deliver(link, tag, std::as_bytes(std::span{packet}));
+        core.inbox.deliver(endpoint, tag, std::as_bytes(std::span{packet}));
         left.remove_prefix(packet_header + data.size());
     }
-    const bool accepted = !link.failure;
+    const bool accepted = !endpoint.failure;
     victim.settle();
     return accepted;
 }

@@ -69,10 +69,10 @@ struct Pipe {
         }
     }
 
-    Allowance allowance;
-    Window window;
+    EagerCredits allowance;
+    EagerWindow window;
     std::deque<Word> forth;
-    std::deque<Grant> back;
+    std::deque<CreditGrant> back;
     std::vector<std::uint64_t> waiting;
     std::uint64_t held = 0;
 };

@@ -33,10 +33,10 @@ struct Loop {
 struct Watch {
     Watch(base::ServiceHandler& handler, Bytes its_buffer) : watched{handler}, buffer{its_buffer} {
         handler.arg = this;
-        handler.run = [](void* arg, base::Link& link, base::Tag tag, Bytes data) {
+        handler.run = [](void* arg, base::Endpoint& endpoint, base::Header tag, Bytes data) {
             auto& self = *static_cast<Watch*>(arg);
             const auto before = std::ranges::count(self.buffer, std::byte{});
-            self.watched.run(self.watched.arg, link, tag, data);
+            self.watched.run(self.watched.arg, endpoint, tag, data);
             self.copies.push_back(before - std::ranges::count(self.buffer, std::byte{}));
         };
     }
@@ -78,29 +78,28 @@ TEST_CASE("with in_order_128, the receiver copies a runt only in multiples of 12
 }
 
 TEST_CASE("a malformed word fails its link, and the receives that wait on it") {
-    using protocol::Announcement;
     using protocol::Protocol;
-    const auto check_refused = [](base::Tag tag, const auto& word) {
+    using protocol::Rts;
+    const auto check_refused = [](base::Header tag, const auto& word) {
         Loop loop{{{"btl_base_unexpected_limit", "1M"}}};
         loop.worker.on(HandlerId{1}, [](const Message&) { FAIL_CHECK("the handler ran"); });
         auto received = loop.worker.tag_receive({0, 1}, {});
-        loop.core.outbox.tell(loop.core.links.get(ferry_peer{0, 0}), tag, kit::bytes_of(word));
+        loop.core.outbox.send_control(loop.core.endpoints.get(ferry_peer{0, 0}), tag, kit::bytes_of(word));
         check_fails([&] { loop.worker.wait(received, std::chrono::seconds{60}); }, FERRY_ERR_PROTOCOL, {"it sent"});
     };
-    const auto signal = [](Service service) { return base::Tag::signal(service); };
-    check_refused(base::Tag{static_cast<std::uint32_t>(Service::eager)}, char{});
+    const auto signal = [](Service service) { return base::Header::signal(service); };
+    check_refused(base::Header{static_cast<std::uint32_t>(Service::eager)}, char{});
     check_refused(signal(Service::eager), std::uint64_t{});
-    check_refused(signal(Service::announce), Announcement{2, 10, 11, 0, 1, Protocol::streamed, 0});
-    check_refused(signal(Service::announce), Announcement{2, 10, 0, 0, 1, Protocol::read, 0});
-    check_refused(signal(Service::announce), Announcement{2, 10, 0, 0, 1, Protocol{9}, 0});
-    check_refused(signal(Service::announce), Announcement{2, 1 << 30, 1 << 30, 0, 0, Protocol::eager, 0});
-    check_refused(signal(Service::announce),
-                  protocol::WithOffer<Announcement>{{2, 10, 0, 0, 1, Protocol::read, 0}, {}});
+    check_refused(signal(Service::announce), Rts{2, 10, 11, 0, 1, Protocol::streamed, 0});
+    check_refused(signal(Service::announce), Rts{2, 10, 0, 0, 1, Protocol::read, 0});
+    check_refused(signal(Service::announce), Rts{2, 10, 0, 0, 1, Protocol{9}, 0});
+    check_refused(signal(Service::announce), Rts{2, 1 << 30, 1 << 30, 0, 0, Protocol::eager, 0});
+    check_refused(signal(Service::announce), protocol::WithOffer<Rts>{{2, 10, 0, 0, 1, Protocol::read, 0}, {}});
     check_refused(signal(Service::head), char{});
     check_refused(signal(Service::body), std::array<std::uint64_t, 2>{});
-    check_refused(signal(Service::invite), protocol::Invitation{0, 0, 0, 1});
+    check_refused(signal(Service::invite), protocol::Cts{0, 0, 0, 1});
     check_refused(signal(Service::written), protocol::Written{});
     check_refused(signal(Service::received), protocol::Received{});
-    check_refused(base::Tag{1}.framed(4 * 17), std::array<std::uint32_t, 18>{});
-    check_refused(base::Tag{1}.framed(3), std::uint64_t{});
+    check_refused(base::Header{1}.framed(4 * 17), std::array<std::uint32_t, 18>{});
+    check_refused(base::Header{1}.framed(3), std::uint64_t{});
 }

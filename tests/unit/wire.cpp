@@ -5,8 +5,8 @@
 #include "harness/catch.hpp"
 
 using namespace ferry;
+using base::Header;
 using base::Service;
-using base::Tag;
 
 namespace {
 
@@ -21,22 +21,23 @@ struct Victim {
                          {"btl", "self", {mca::Source::api}}}});
         key = context->add_region(memory.data() + 64, 64, {}).key;
         worker = &context->lend_worker(0).core;
-        link = &worker->links.get(ferry_peer{});
+        endpoint = &worker->endpoints.get(ferry_peer{});
     }
 
-    void receive(Tag tag, kit::Bytes data) const { worker->inbox.deliver(*link, tag.bits(), data); }
+    void receive(Header tag, kit::Bytes data) const { worker->inbox.deliver(*endpoint, tag.bits(), data); }
     [[nodiscard]] test::Outcome failure() const {
-        return link->failure ? test::Outcome{link->failure->status(), link->failure->what()} : test::Outcome{};
+        return endpoint->failure ? test::Outcome{endpoint->failure->status(), endpoint->failure->what()}
+                                 : test::Outcome{};
     }
 
     alignas(8) std::array<std::byte, 192> memory{};
     ferry_context::Owned context;
     ferry_btl_key key{};
     base::Worker* worker = nullptr;
-    base::Link* link = nullptr;
+    base::Endpoint* endpoint = nullptr;
 };
 
-Tag request(Service service) { return {static_cast<std::uint32_t>(service), Tag::request}; }
+Header request(Service service) { return {static_cast<std::uint32_t>(service), Header::request}; }
 
 template <class T>
 kit::Bytes bytes_of(const T& value) {
@@ -46,20 +47,21 @@ kit::Bytes bytes_of(const T& value) {
 }  // namespace
 
 TEST_CASE("a malformed message breaks its link, and says what was wrong") {
-    const auto check = [](Tag tag, kit::Bytes data, const char* words) {
+    const auto check = [](Header tag, kit::Bytes data, const char* words) {
         const Victim victim;
         victim.receive(tag, data);
         test::check_outcome(victim.failure(), FERRY_ERR_PROTOCOL, {"rank 0", words});
     };
-    check({1, Tag::reply, 7}, {}, "an answer to no request");
+    check({1, Header::reply, 7}, {}, "an answer to no request");
     check(request(Service::put).answered(FERRY_DONE), {}, "an answer to no request");
     check(request(Service::end), {}, "a service that does not exist");
     check(request(Service::get), bytes_of(1), "a malformed request");
     check(request(Service::atomic), bytes_of(emulation::AtomicRequest{.op = FERRY_ATOMIC_XOR, .type = FERRY_DOUBLE}),
           "a malformed request");
-    check(Tag{1}.as_piece(), bytes_of(std::uint64_t{FERRY_MAX_MESSAGE + base::largest_frame + 1}),
+    check(Header{1}.as_piece(), bytes_of(std::uint64_t{FERRY_MAX_MESSAGE + base::largest_frame + 1}),
           "an impossible size");
-    check(Tag{1}.as_piece(), bytes_of(std::array<std::uint64_t, 2>{4, 0}), "more of a message than it had announced");
+    check(Header{1}.as_piece(), bytes_of(std::array<std::uint64_t, 2>{4, 0}),
+          "more of a message than it had announced");
 }
 
 TEST_CASE("no request, however wrong, writes outside the region that it names") {
@@ -73,14 +75,14 @@ TEST_CASE("no request, however wrong, writes outside the region that it names") 
                 word = random() % 2 == 0 ? random() : random() % 80;
             }
             // Most name the real region, or they would all end at the first check.
-            const emulation::Place place{victim.key.stamp, words[1], victim.key.slot,
-                                         static_cast<std::uint32_t>(words[2])};
+            const emulation::RemoteAddress place{victim.key.stamp, words[1], victim.key.slot,
+                                                 static_cast<std::uint32_t>(words[2])};
             if (random() % 8 != 0) {
                 std::memcpy(words.data(), &place, sizeof place);
             }
-            const Tag tag = random() % 8 != 0
-                                ? request(Service{FERRY_HANDLERS + static_cast<std::uint32_t>(random() % 7)})
-                                : Tag{static_cast<std::uint32_t>(random())};
+            const Header tag = random() % 8 != 0
+                                   ? request(Service{FERRY_HANDLERS + static_cast<std::uint32_t>(random() % 7)})
+                                   : Header{static_cast<std::uint32_t>(random())};
             victim.receive(
                 tag,
                 std::as_bytes(std::span{words}).first(random() % 2 == 0 ? random() % 64 : random() % sizeof words));

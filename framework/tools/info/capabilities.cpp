@@ -6,20 +6,21 @@ namespace ferry::info {
 namespace {
 
 CapabilityRow row_of(const base::Component& component, const base::Module& module) {
-    const base::Plan plan{module.capabilities};
+    const base::EndpointConfig config{module.capabilities};
     const base::Capabilities& own = module.capabilities;
     CapabilityRow row{module.component, module.device, component.plugin->table.description};
     row.note = base::reason_to_skip(component, {});
     for (std::uint32_t operation = 0; operation < FERRY_OPERATIONS; ++operation) {
         const bool atomic = operation >= FERRY_OP_ATOMIC;
-        const bool by_own_domain = atomic && !plan.atomics_exclude_cpu() && plan.has_atomics(FERRY_MEMORY_HEAP, true);
+        const bool by_own_domain =
+            atomic && !config.atomics_exclude_cpu() && config.has_atomics(FERRY_MEMORY_HEAP, true);
         row.paths.at(operation) = by_own_domain ? "native if declared"
-                                                : describe_paths(plan.path(operation, FERRY_MEMORY_HOST),
-                                                                 plan.path(operation, FERRY_MEMORY_HEAP));
+                                                : describe_paths(config.path(operation, FERRY_MEMORY_HOST),
+                                                                 config.path(operation, FERRY_MEMORY_HEAP));
     }
-    row.remote_completion = base::describe(plan.remote);
+    row.remote_completion = base::describe(config.remote);
 
-    const bool always_remote = plan.remote == FERRY_REMOTE_NATIVE || plan.remote == FERRY_REMOTE_BY_CONSTRUCTION;
+    const bool always_remote = config.remote == FERRY_REMOTE_NATIVE || config.remote == FERRY_REMOTE_BY_CONSTRUCTION;
     const kit::BtlFlags effective{FERRY_BTL_SEND, FERRY_BTL_PUT, FERRY_BTL_GET, FERRY_BTL_ATOMICS,
                                   FERRY_BTL_FETCHING_ATOMICS};
     row.native_flags = mca::format_flags(base::flag_names(), own.flags);
