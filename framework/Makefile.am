@@ -108,73 +108,73 @@ lib_libframework_la_SOURCES = \
 	%D%/memory/heap.cpp %D%/memory/heap.hpp \
 	%D%/memory/regions.cpp %D%/memory/regions.hpp \
 	%D%/memory/registration_cache.cpp %D%/memory/registration_cache.hpp \
-	%D%/base/address.cpp %D%/base/address.hpp \
-	%D%/base/block_cursor.cpp %D%/base/block_cursor.hpp \
+	%D%/wireup/address.cpp %D%/wireup/address.hpp \
+	%D%/rma/block_cursor.cpp %D%/rma/block_cursor.hpp \
 	%D%/base/capabilities.cpp %D%/base/capabilities.hpp \
-	%D%/base/checksum.cpp %D%/base/checksum.hpp \
-	%D%/base/chores.hpp \
-	%D%/base/device_copier.cpp %D%/base/device_copier.hpp \
-	%D%/base/devices.cpp %D%/base/devices.hpp \
-	%D%/base/directory.cpp %D%/base/directory.hpp \
-	%D%/base/inbox.cpp %D%/base/inbox.hpp \
-	%D%/base/layer.hpp \
-	%D%/base/link.hpp \
-	%D%/base/links.cpp %D%/base/links.hpp \
-	%D%/base/loan.cpp %D%/base/loan.hpp \
-	%D%/base/messenger.cpp %D%/base/messenger.hpp \
+	%D%/core/checksum.cpp %D%/core/checksum.hpp \
+	%D%/core/scheduler.hpp \
+	%D%/device/staging.cpp %D%/device/staging.hpp \
+	%D%/base/device_order.cpp %D%/base/device_order.hpp \
+	%D%/wireup/directory.cpp %D%/wireup/directory.hpp \
+	%D%/am/receiver.cpp %D%/am/receiver.hpp \
+	%D%/core/layer.hpp \
+	%D%/core/endpoint.hpp \
+	%D%/core/endpoint_table.cpp %D%/core/endpoint_table.hpp \
+	%D%/rma/exposed_buffer.cpp %D%/rma/exposed_buffer.hpp \
+	%D%/am/sender.cpp %D%/am/sender.hpp \
 	%D%/base/modules.cpp %D%/base/modules.hpp \
-	%D%/base/one_sided.cpp %D%/base/one_sided.hpp \
-	%D%/base/outbox.cpp %D%/base/outbox.hpp \
-	%D%/base/plan.cpp %D%/base/plan.hpp \
-	%D%/base/ports.cpp %D%/base/ports.hpp \
-	%D%/base/progress_thread.cpp %D%/base/progress_thread.hpp \
+	%D%/rma/one_sided.cpp %D%/rma/one_sided.hpp \
+	%D%/core/outbox.cpp %D%/core/outbox.hpp \
+	%D%/wireup/endpoint_config.cpp %D%/wireup/endpoint_config.hpp \
+	%D%/core/interfaces.cpp %D%/core/interfaces.hpp \
+	%D%/progress/progress_thread.cpp %D%/progress/progress_thread.hpp \
 	%D%/base/protocol.hpp \
-	%D%/base/reporter.cpp %D%/base/reporter.hpp \
+	%D%/core/completion_dispatcher.cpp %D%/core/completion_dispatcher.hpp \
 	%D%/base/settings.cpp %D%/base/settings.hpp \
-	%D%/base/stall_report.cpp %D%/base/stall_report.hpp \
-	%D%/base/tag.hpp \
-	%D%/base/tallies.cpp %D%/base/tallies.hpp \
-	%D%/base/transfer.cpp %D%/base/transfer.hpp \
-	%D%/base/transfer_legs.cpp \
-	%D%/base/transfer_steps.cpp \
-	%D%/base/transfers.cpp %D%/base/transfers.hpp \
+	%D%/core/stall_report.cpp %D%/core/stall_report.hpp \
+	%D%/core/header.hpp \
+	%D%/core/counters.cpp %D%/core/counters.hpp \
+	%D%/rma/transfer.cpp %D%/rma/transfer.hpp \
+	%D%/rma/transfer_staging.cpp \
+	%D%/rma/transfer_stages.cpp \
+	%D%/rma/transfers.cpp %D%/rma/transfers.hpp \
 	%D%/base/tuning.cpp %D%/base/tuning.hpp \
-	%D%/base/upcalls.cpp \
-	%D%/base/waiter.cpp %D%/base/waiter.hpp \
-	%D%/base/watches.cpp %D%/base/watches.hpp \
-	%D%/base/worker.cpp %D%/base/worker.hpp \
-	%D%/base/worker_lock.hpp \
-	%D%/emulation/initiator.cpp %D%/emulation/initiator.hpp \
-	%D%/emulation/mailbox.cpp %D%/emulation/mailbox.hpp \
-	%D%/emulation/mailboxes.cpp %D%/emulation/mailboxes.hpp \
-	%D%/emulation/requests.hpp \
-	%D%/emulation/sealed_record.cpp %D%/emulation/sealed_record.hpp \
-	%D%/emulation/target.cpp %D%/emulation/target.hpp \
-	%D%/protocol/active_messages.cpp %D%/protocol/active_messages.hpp \
-	%D%/protocol/allowance.cpp %D%/protocol/allowance.hpp \
-	%D%/protocol/awaited.cpp \
-	%D%/protocol/buffer.cpp %D%/protocol/buffer.hpp \
-	%D%/protocol/channel.cpp %D%/protocol/channel.hpp \
-	%D%/protocol/frame.cpp %D%/protocol/frame.hpp \
-	%D%/protocol/hash_queue.hpp \
-	%D%/protocol/intake.cpp %D%/protocol/intake.hpp \
-	%D%/protocol/long_puts.cpp %D%/protocol/long_puts.hpp \
-	%D%/protocol/matching.hpp \
-	%D%/protocol/protocols.hpp \
-	%D%/protocol/receiver.cpp %D%/protocol/receiver.hpp \
-	%D%/protocol/runt.hpp \
-	%D%/protocol/sender.cpp %D%/protocol/sender.hpp \
-	%D%/protocol/sender_device.cpp \
-	%D%/protocol/sender_steps.cpp \
-	%D%/protocol/wire.hpp \
+	%D%/core/upcalls.cpp \
+	%D%/progress/waiter.cpp %D%/progress/waiter.hpp \
+	%D%/core/watches.cpp %D%/core/watches.hpp \
+	%D%/core/worker.cpp %D%/core/worker.hpp \
+	%D%/progress/worker_lock.hpp \
+	%D%/rma/emulation_initiator.cpp %D%/rma/emulation_initiator.hpp \
+	%D%/am/mailbox.cpp %D%/am/mailbox.hpp \
+	%D%/am/mailbox_module.cpp %D%/am/mailbox_module.hpp \
+	%D%/rma/wire.hpp \
+	%D%/am/sealed_record.cpp %D%/am/sealed_record.hpp \
+	%D%/rma/emulation_target.cpp %D%/rma/emulation_target.hpp \
+	%D%/am/framed_sender.cpp %D%/am/framed_sender.hpp \
+	%D%/tag/eager_credits.cpp %D%/tag/eager_credits.hpp \
+	%D%/tag/awaited.cpp \
+	%D%/device/buffer.cpp %D%/device/buffer.hpp \
+	%D%/tag/peer.cpp %D%/tag/peer.hpp \
+	%D%/am/frame.cpp %D%/am/frame.hpp \
+	%D%/tag/hash_queue.hpp \
+	%D%/tag/rendezvous_receiver.cpp %D%/tag/rendezvous_receiver.hpp \
+	%D%/am/long_puts.cpp %D%/am/long_puts.hpp \
+	%D%/tag/matching.hpp \
+	%D%/tag/tag.hpp \
+	%D%/tag/receiver.cpp %D%/tag/receiver.hpp \
+	%D%/tag/runt.hpp \
+	%D%/tag/sender.cpp %D%/tag/sender.hpp \
+	%D%/tag/sender_device.cpp \
+	%D%/tag/sender_rendezvous.cpp \
+	%D%/tag/wire.hpp \
 	%D%/api/arguments.hpp \
 	%D%/api/calls.hpp \
 	%D%/api/context.cpp %D%/api/context.hpp \
 	%D%/api/context_calls.cpp \
 	%D%/api/forks.cpp %D%/api/forks.hpp \
-	%D%/api/host_services.cpp %D%/api/host_services.hpp \
-	%D%/api/leases.cpp %D%/api/leases.hpp \
-	%D%/api/plugins.cpp %D%/api/plugins.hpp \
+	%D%/base/host_services.cpp %D%/base/host_services.hpp \
+	%D%/rma/leases.cpp %D%/rma/leases.hpp \
+	%D%/base/plugins.cpp %D%/base/plugins.hpp \
 	%D%/api/protocol_calls.cpp \
 	%D%/api/routes.cpp \
 	%D%/api/worker.cpp %D%/api/worker.hpp \

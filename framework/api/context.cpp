@@ -2,7 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include "emulation/mailboxes.hpp"
+#include "am/mailbox_module.hpp"
 #include "memory/atomic_claims.hpp"
 #include "support/at_exit.hpp"
 #include "support/packing.hpp"

@@ -1,10 +1,10 @@
 #pragma once
 
 #include "api/forks.hpp"
-#include "api/leases.hpp"
-#include "api/plugins.hpp"
 #include "api/worker.hpp"
+#include "base/plugins.hpp"
 #include "bootstrap/bootstrap.hpp"
+#include "rma/leases.hpp"
 #include "support/topology.hpp"
 
 /// Assembles the layers. Members are in the order in which they depend on each other.

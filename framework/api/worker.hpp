@@ -1,9 +1,9 @@
 #pragma once
 
-#include "base/progress_thread.hpp"
-#include "emulation/initiator.hpp"
-#include "emulation/target.hpp"
-#include "protocol/protocols.hpp"
+#include "progress/progress_thread.hpp"
+#include "rma/emulation_initiator.hpp"
+#include "rma/emulation_target.hpp"
+#include "tag/tag.hpp"
 
 /// One worker index of a context. It exists from the start, so that peers can reach it, and is lent to one
 /// user after another.

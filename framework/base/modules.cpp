@@ -6,7 +6,7 @@
 
 #include <fmt/ranges.h>
 
-#include "base/devices.hpp"
+#include "base/device_order.hpp"
 #include "support/error.hpp"
 #include "support/random.hpp"
 #include "support/text.hpp"

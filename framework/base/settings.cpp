@@ -3,7 +3,7 @@
 #include <array>
 
 #include "base/capabilities.hpp"
-#include "base/tag.hpp"
+#include "core/header.hpp"
 
 namespace ferry::base {
 

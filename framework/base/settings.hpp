@@ -2,7 +2,7 @@
 
 #include <ferry/kit/btl.hpp>
 
-#include "base/tallies.hpp"
+#include "core/counters.hpp"
 #include "mca/registry.hpp"
 #include "memory/registration_cache.hpp"
 #include "support/clock.hpp"

@@ -11,11 +11,11 @@
 #include "../components/verbs/datagrams.hpp"
 #include "../components/verbs/key.hpp"
 #include "../components/verbs/path.hpp"
-#include "emulation/mailbox.hpp"
-#include "emulation/requests.hpp"
-#include "protocol/allowance.hpp"
-#include "protocol/frame.hpp"
-#include "protocol/wire.hpp"
+#include "am/frame.hpp"
+#include "am/mailbox.hpp"
+#include "rma/wire.hpp"
+#include "tag/eager_credits.hpp"
+#include "tag/wire.hpp"
 
 using namespace ferry;
 

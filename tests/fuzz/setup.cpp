@@ -2,13 +2,13 @@
 #include <ferry/ferry.hpp>
 #include <ferry/kit/plugin.hpp>
 
-#include "base/address.hpp"
 #include "fuzz/targets.hpp"
 #include "mca/parameter_file.hpp"
 #include "mca/text_file.hpp"
 #include "mca/value.hpp"
 #include "support/packing.hpp"
 #include "support/text.hpp"
+#include "wireup/address.hpp"
 
 namespace ferry::fuzz {
 namespace {

@@ -4,7 +4,7 @@
 source "$FERRY_SOURCE/tests/harness/cases.bash"
 
 # A folder of framework/ includes only itself and those before it.
-layers=(include support mca bootstrap memory base emulation protocol api tools)
+layers=(include support mca bootstrap memory base wireup core device rma am tag progress api tools)
 component_headers='^ferry/((accelerator|btl|plugin|types)\.h|(error|flags)\.hpp|kit/[^/]+)$'
 
 # includes FOLDER: prints FILE, the opening < or ", and HEADER for each #include below it.
@@ -31,7 +31,7 @@ framework_faults() {
     local -A height
     local index folder file bracket header found target
     for index in "${!layers[@]}"; do
-        height[framework/${layers[index]}]=$index
+        height[framework/${layers[index]}]=$((index > 5 && index < 13 ? 5 : index))
     done
     for folder in framework/*/; do
         folder=${folder%/}

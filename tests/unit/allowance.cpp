@@ -1,11 +1,10 @@
-#include "protocol/allowance.hpp"
-
 #include <array>
 #include <deque>
 #include <random>
 #include <utility>
 
 #include "harness/catch.hpp"
+#include "tag/eager_credits.hpp"
 
 using namespace ferry::protocol;
 

@@ -1,10 +1,9 @@
-#include "base/devices.hpp"
-
 #include <map>
 
 #include <fmt/core.h>
 
 #include "../../components/verbs/path.hpp"
+#include "base/device_order.hpp"
 #include "harness/catch.hpp"
 #include "unit/fixtures.hpp"
 

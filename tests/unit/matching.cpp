@@ -1,4 +1,4 @@
-#include "protocol/matching.hpp"
+#include "tag/matching.hpp"
 
 #include <deque>
 #include <list>

@@ -1,4 +1,4 @@
-#include "protocol/runt.hpp"
+#include "tag/runt.hpp"
 
 #include <array>
 #include <random>

@@ -1,6 +1,6 @@
-#include "base/plan.hpp"
 #include "support/random.hpp"
 #include "tools/info/report.hpp"
+#include "wireup/endpoint_config.hpp"
 
 namespace ferry::info {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "api/plugins.hpp"
+#include "base/plugins.hpp"
 #include "support/error.hpp"
 #include "tools/info/options.hpp"
 

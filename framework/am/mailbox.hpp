@@ -1,0 +1,137 @@
+// Messages between two workers, by puts alone.
+//
+// Each side has a block with a ring that the other puts records into, and a like ring from which its own puts are
+// sent. To learn each other's keys, the first sender puts a greeting into the peer's connect table, again and again
+// until the peer puts its own key into the sender's block. Each quarter ring that has been read is credited by a put
+// of its number. The writer takes credits strictly in turn, so none is overwritten before it has been seen.
+#pragma once
+
+#include "am/mailbox_module.hpp"
+#include "am/sealed_record.hpp"
+#include "core/endpoint.hpp"
+
+namespace ferry::emulation {
+
+/// What a module with mailboxes adds to its address.
+struct ConnectTable {
+    static constexpr std::size_t slot_size = 4096;
+
+    [[nodiscard]] std::size_t offset_of(std::uint32_t worker, std::uint64_t slot) const {
+        return (worker * std::size_t{slots} + slot % slots) * slot_size;
+    }
+
+    ferry_btl_key key;
+    std::uint32_t slots;  // per worker
+    std::uint32_t ring_size;
+    std::uint32_t key_offset;
+    std::uint32_t alignment;
+};
+
+/// What all mailboxes of one module have in common.
+struct MailboxModule {
+    ferry_btl_operations inner;
+    void* inner_module;
+    MailboxResources resources;
+    ConnectTable table;
+    const base::Module* module;
+    std::string address{};
+};
+
+struct MailboxRemote {
+    void* inner;
+    const MailboxModule* office;
+    ConnectTable table;
+    std::uint64_t put_limit;
+};
+
+class Mailbox : private base::Continuation {
+public:
+    /// With no link, it serves only to turn the peer away.
+    Mailbox(const MailboxRemote& remote, const ferry_btl_upcalls& upcalls, std::uint32_t own_worker,
+            std::uint32_t peer_worker, void* link);
+    Mailbox(const Mailbox&) = delete;
+    Mailbox& operator=(const Mailbox&) = delete;
+    ~Mailbox();
+
+    ferry_status reserve(std::size_t size, void*& buffer);
+    void commit(std::uint32_t tag, std::size_t size) { write(tag, std::as_bytes(std::span{outgoing_}).first(size)); }
+    ferry_status send(std::uint32_t tag, kit::Bytes data);
+    ferry_status drain(void* token);
+    void disconnect();
+    void pause(bool paused) { paused_ = paused; }
+
+    /// The peer has made itself known in our connect table.
+    void greeted(const ferry_btl_key& peer_block);
+    int progress();
+    /// Every few milliseconds.
+    void tick();
+    /// Delivers what has arrived, then tells the layer above.
+    void fail(int finished, const char* reason);
+
+    [[nodiscard]] const ferry_btl_operations& inner_operations() const { return remote_.office->inner; }
+    [[nodiscard]] void* link() const { return link_; }
+
+    void* inner = nullptr;  // the module's own endpoint
+
+private:
+    /// Bytes of our block that are to be put somewhere.
+    struct PendingPut {
+        std::size_t from = 0;
+        std::size_t to = 0;
+        std::size_t size = 0;
+    };
+
+    void open();
+    void close() noexcept;
+    ferry_status find_room(std::size_t size);
+    void write(std::uint32_t tag, kit::Bytes payload);
+    [[nodiscard]] SealedStream stream_at(std::size_t offset, std::size_t size) const {
+        return {{block_ + offset, size}, alignment_};
+    }
+    [[nodiscard]] std::size_t credit_offset(std::size_t area, std::uint64_t number) const;
+    bool issue(PendingPut& shipment, const ferry_btl_key& target);
+    void issue_all();
+    void greet();
+    int receive();
+    int take_credits();
+    ferry_status drain_inner(void* token) const;
+    int finish_drains();
+    void note_error(ferry_status status) noexcept;
+
+    const MailboxRemote& remote_;
+    const ferry_btl_upcalls& upcalls_;
+    std::uint32_t own_worker_;
+    std::uint32_t peer_worker_;
+    void* link_;
+    std::size_t ring_size_;
+    std::size_t alignment_;
+
+    std::byte* block_ = nullptr;  // made on first use
+    memory::OwnedRegion region_;
+    std::optional<ferry_btl_key> peer_block_;
+    PendingPut greeting_;
+    PendingPut welcome_;
+    PendingPut farewell_;
+    PendingPut records_;
+    PendingPut credit_;
+    std::size_t greeting_size_ = 0;
+    std::uint32_t greetings_ = 0;
+    std::uint32_t ticks_ = 0;
+    bool welcomed_ = false;
+
+    std::uint64_t written_ = 0;  // positions in the two streams
+    std::uint64_t issued_ = 0;
+    std::uint64_t read_ = 0;
+    std::uint64_t credits_taken_ = 0;
+    std::uint64_t credits_given_ = 0;
+    std::uint32_t puts_in_flight_ = 0;
+    bool refused_ = false;
+    bool paused_ = false;
+    bool failed_ = false;
+    std::optional<Error> error_;
+    std::vector<std::pair<void*, std::uint64_t>> drains_;  // each token, and the position that it waits for
+    std::vector<std::uint64_t> outgoing_;
+    std::vector<std::uint64_t> incoming_;
+};
+
+}  // namespace ferry::emulation

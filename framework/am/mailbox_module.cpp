@@ -1,0 +1,276 @@
+// The table that wraps a module without send, and the port that watches the connect table.
+#include "am/mailbox_module.hpp"
+
+#include <bit>
+
+#include "am/mailbox.hpp"
+
+namespace ferry::emulation {
+namespace {
+
+using support::guard;
+
+constexpr std::size_t largest_alignment = 64;
+constexpr std::size_t ring_budget = std::size_t{1} << 20U;
+
+template <class T>
+T& as(void* handle) {
+    return *static_cast<T*>(handle);
+}
+
+class MailboxPort {
+public:
+    MailboxPort(const MailboxModule& office, std::uint32_t worker, const ferry_btl_upcalls& upcalls)
+        : office_{office},
+          worker_{worker},
+          upcalls_{upcalls},
+          inner_upcalls_{upcalls},
+          last_greetings_(office.table.slots) {
+        inner_upcalls_.accept = [](void*, const void*, std::size_t, std::uint32_t, void**) {
+            return support::fail(FERRY_ERR_PROTOCOL, "this side does not use send");
+        };
+        inner_upcalls_.failed = [](void* mailbox, int finished, const char* reason) {
+            guard([&] { as<Mailbox>(mailbox).fail(finished, reason); });
+        };
+        // Until then its puts are refused, which a mailbox takes as it does any lack of room.
+        inner_upcalls_.reached = [](void* mailbox, void*, ferry_status status) {
+            if (status < 0) {
+                guard([&] { as<Mailbox>(mailbox).fail(0, std::string{support::last_error()}.c_str()); });
+            }
+        };
+        support::check(office.inner.open_port(office.inner_module, worker, &inner_upcalls_, &inner_));
+    }
+    MailboxPort(const MailboxPort&) = delete;
+    MailboxPort& operator=(const MailboxPort&) = delete;
+    ~MailboxPort() {
+        office_.inner.close_port(inner_);
+        mailboxes_.clear();
+        for (void* remote : turned_away_) {
+            office_.module->operations.detach(remote);
+        }
+    }
+
+    Mailbox& connect(const MailboxRemote& remote, std::uint32_t worker, void* link) {
+        mailboxes_.reserve(mailboxes_.size() + 1);
+        auto mailbox = std::make_unique<Mailbox>(remote, upcalls_, worker_, worker, link);
+        support::check(office_.inner.connect(inner_, remote.inner, worker, mailbox.get(), &mailbox->inner));
+        return *mailboxes_.emplace_back(std::move(mailbox));
+    }
+
+    int progress() noexcept {
+        int events = office_.inner.progress(inner_);
+        guard([&] {
+            events += read_greeting(next_slot_);
+            next_slot_ = next_slot_ + 1 < office_.table.slots ? next_slot_ + 1 : 0;
+            // By index, because a handler may connect.
+            for (std::size_t index = 0; index < mailboxes_.size(); ++index) {
+                events += mailboxes_[index]->progress();
+            }
+        });
+        return events;
+    }
+
+    [[nodiscard]] int descriptor() const { return office_.inner.descriptor(inner_); }
+    [[nodiscard]] ferry_status arm() const { return office_.inner.arm(inner_); }
+
+    int check() noexcept {
+        int events = 0;
+        guard([&] {
+            for (std::uint32_t slot = 0; slot < office_.table.slots; ++slot) {
+                events += read_greeting(slot);
+            }
+            for (const auto& mailbox : mailboxes_) {
+                mailbox->tick();
+            }
+        });
+        return events + (office_.inner.check != nullptr ? office_.inner.check(inner_) : 0);
+    }
+
+private:
+    int read_greeting(std::uint32_t slot) {
+        auto* const table = reinterpret_cast<std::byte*>(office_.table.key.address);
+        const std::span<std::byte> bytes{table + office_.table.offset_of(worker_, slot), ConnectTable::slot_size};
+        const std::uint64_t seal =
+            std::atomic_ref{*reinterpret_cast<std::uint64_t*>(bytes.data() + 8)}.load(std::memory_order_acquire);
+        if (seal == last_greetings_[slot]) [[likely]] {
+            return 0;
+        }
+        const auto greeting = SealedStream{bytes, office_.table.alignment}.read(0, scratch_);
+        if (!greeting || greeting->payload.size() <= sizeof(ferry_btl_key)) {
+            return 0;
+        }
+        last_greetings_[slot] = seal;
+
+        ferry_btl_key block{};
+        std::memcpy(&block, greeting->payload.data(), sizeof block);
+        const kit::Bytes address = greeting->payload.subspan(sizeof block);
+        void* link = nullptr;
+        if (upcalls_.accept(upcalls_.port, address.data(), address.size(), greeting->tag, &link) == FERRY_DONE) {
+            const auto mailbox = std::ranges::find(mailboxes_, link, &Mailbox::link);
+            if (mailbox != mailboxes_.end()) {
+                (*mailbox)->greeted(block);
+            }
+        } else if (link == nullptr) {
+            turn_away(base::Address::decode({reinterpret_cast<const char*>(address.data()), address.size()}),
+                      greeting->tag, block);
+        }
+        return 1;
+    }
+
+    // No route leads to such a peer, so the way to it is made here.
+    void turn_away(const base::Address& peer, std::uint32_t worker, const ferry_btl_key& block) {
+        const base::Module& module = *office_.module;
+        const auto entry = std::ranges::find(peer.modules, module.component, &base::Address::Entry::component);
+        if (entry == peer.modules.end()) {
+            return;
+        }
+        base::Capabilities shared = base::shared_by(module.capabilities, entry->capabilities);
+        void* remote = nullptr;
+        support::check(
+            module.operations.attach(module.handle, entry->bytes.data(), entry->bytes.size(), &shared, &remote));
+        turned_away_.push_back(remote);
+        Mailbox& mailbox = connect(as<MailboxRemote>(remote), worker, nullptr);
+        mailbox.greeted(block);
+        mailbox.disconnect();
+    }
+
+    const MailboxModule& office_;
+    std::uint32_t worker_;
+    const ferry_btl_upcalls& upcalls_;
+    ferry_btl_upcalls inner_upcalls_;
+    void* inner_ = nullptr;
+    std::vector<std::unique_ptr<Mailbox>> mailboxes_;
+    std::vector<void*> turned_away_;
+    std::vector<std::uint64_t> last_greetings_;  // per slot, the checksum word of the last that was read
+    std::vector<std::uint64_t> scratch_;
+    std::uint32_t next_slot_ = 0;
+};
+
+std::uint64_t aligned_put_limit(const base::Capabilities& capabilities, std::uint64_t alignment) {
+    const std::uint64_t limit = (capabilities.put_limit != 0 ? capabilities.put_limit : UINT64_MAX) & ~(alignment - 1);
+    if (limit == 0 || alignment > largest_alignment || (capabilities.flags & FERRY_BTL_PUT) == 0 ||
+        (capabilities.put_memory & kit::memory_bit(FERRY_MEMORY_HEAP)) == 0) {
+        throw support::error(
+            FERRY_ERR_CONFIGURATION,
+            "without send it needs puts into ferry's heap, of at least {} bytes and aligned to at most {}", alignment,
+            largest_alignment);
+    }
+    return limit;
+}
+
+ferry_status attach(void* module, const void* address, std::size_t size, base::Capabilities* capabilities,
+                    void** attached) {
+    return guard([&] {
+        const MailboxModule& office = as<MailboxModule>(module);
+        auto remote = std::make_unique<MailboxRemote>(MailboxRemote{nullptr, &office, {}, 0});
+        const ConnectTable& table = remote->table;
+        if (size >= sizeof table) {
+            std::memcpy(&remote->table, address, sizeof table);
+        }
+        if (table.slots == 0 || !std::has_single_bit(table.ring_size) ||
+            table.ring_size < 4 * capabilities->max_send_size || table.alignment != office.table.alignment ||
+            table.key_offset > FERRY_BTL_KEY_DATA - capabilities->key_size) {
+            throw Error{FERRY_ERR_PROTOCOL, "the peer's address has no valid connect table"};
+        }
+        remote->put_limit = aligned_put_limit(*capabilities, table.alignment);
+        support::check(office.inner.attach(office.inner_module, static_cast<const std::byte*>(address) + sizeof table,
+                                           size - sizeof table, capabilities, &remote->inner));
+        *attached = remote.release();
+    });
+}
+
+// An entry that hands a call on to the module's own endpoint.
+template <auto Entry, class... Args>
+ferry_status pass_on(void* endpoint, Args... args) {
+    const Mailbox& mailbox = as<Mailbox>(endpoint);
+    return (mailbox.inner_operations().*Entry)(mailbox.inner, args...);
+}
+
+void wrap_module(ferry_btl_operations& table) {
+    table.close = [](void* module) {
+        const std::unique_ptr<MailboxModule> office{&as<MailboxModule>(module)};
+        office->inner.close(office->inner_module);
+    };
+    table.address = [](void* module, const void** address, std::size_t* size) {
+        auto& office = as<MailboxModule>(module);
+        office.inner.address(office.inner_module, address, size);
+        office.address.assign(reinterpret_cast<const char*>(&office.table), sizeof office.table)
+            .append(static_cast<const char*>(*address), *size);
+        *address = office.address.data();
+        *size = office.address.size();
+    };
+    table.attach = attach;
+    table.detach = [](void* attached) {
+        const std::unique_ptr<MailboxRemote> remote{&as<MailboxRemote>(attached)};
+        remote->office->inner.detach(remote->inner);
+    };
+}
+
+void wrap_port(ferry_btl_operations& table) {
+    table.open_port = [](void* module, std::uint32_t worker, const ferry_btl_upcalls* upcalls, void** port) {
+        return guard([&] { *port = new MailboxPort{as<MailboxModule>(module), worker, *upcalls}; });
+    };
+    table.close_port = [](void* port) { delete &as<MailboxPort>(port); };
+    table.connect = [](void* port, void* remote, std::uint32_t worker, void* link, void** endpoint) {
+        return guard([&] { *endpoint = &as<MailboxPort>(port).connect(as<MailboxRemote>(remote), worker, link); });
+    };
+    table.progress = [](void* port) { return as<MailboxPort>(port).progress(); };
+    table.activity = nullptr;  // a put into a mailbox is no activity that the module sees
+    table.check = [](void* port) { return as<MailboxPort>(port).check(); };
+    if (table.arm != nullptr) {
+        table.descriptor = [](void* port) { return as<MailboxPort>(port).descriptor(); };
+        table.arm = [](void* port) { return as<MailboxPort>(port).arm(); };
+    }
+}
+
+void wrap_endpoint(ferry_btl_operations& table) {
+    table.send = [](void* endpoint, std::uint32_t tag, const void* data, std::size_t size) {
+        return guard([&] { return as<Mailbox>(endpoint).send(tag, {static_cast<const std::byte*>(data), size}); });
+    };
+    table.reserve = [](void* endpoint, std::size_t size, void** buffer) {
+        return guard([&] { return as<Mailbox>(endpoint).reserve(size, *buffer); });
+    };
+    table.commit = [](void* endpoint, std::uint32_t tag, std::size_t size) { as<Mailbox>(endpoint).commit(tag, size); };
+    table.disconnect = [](void* endpoint) { guard([&] { as<Mailbox>(endpoint).disconnect(); }); };
+    table.pause = [](void* endpoint, int paused) { as<Mailbox>(endpoint).pause(paused != 0); };
+    table.drain = [](void* endpoint, void* token) { return guard([&] { return as<Mailbox>(endpoint).drain(token); }); };
+    table.put = pass_on<&ferry_btl_operations::put>;
+    table.get = pass_on<&ferry_btl_operations::get>;
+    table.atomic = pass_on<&ferry_btl_operations::atomic>;
+    table.flush = pass_on<&ferry_btl_operations::flush>;
+    if (table.map != nullptr) {
+        table.map = pass_on<&ferry_btl_operations::map>;
+    }
+}
+
+}  // namespace
+
+void add_mailboxes(base::Module& module, const MailboxResources& resources) {
+    base::Capabilities& capabilities = module.capabilities;
+    const std::size_t senders = std::size_t{resources.job.size} * resources.workers;
+    ConnectTable table{};
+    table.slots = static_cast<std::uint32_t>(std::clamp<std::size_t>(senders, 4, 64));
+    table.ring_size = static_cast<std::uint32_t>(std::clamp<std::size_t>(
+        std::min(std::bit_ceil(4 * capabilities.max_send_size), std::bit_floor(ring_budget / senders)), 1024, 65536));
+    table.key_offset = module.key_offset;
+    table.alignment = std::max(capabilities.put_alignment, 8U);
+    try {
+        aligned_put_limit(capabilities, table.alignment);
+    } catch (const Error& problem) {
+        throw support::error(problem.status(), "{} cannot be used: {}", module.name(), problem.what());
+    }
+    const std::size_t size = table.offset_of(resources.workers, 0);
+    table.key =
+        resources.regions.borrow(std::memset(resources.heap.allocate(size, 0), 0, size), size, FERRY_ACCESS_WRITE, 0)
+            .key;
+
+    module.handle = new MailboxModule{module.operations, module.handle, resources, table, &module};
+    module.arrives_unannounced = true;
+    wrap_module(module.operations);
+    wrap_port(module.operations);
+    wrap_endpoint(module.operations);
+    capabilities.max_send_size = std::min<std::uint64_t>(capabilities.max_send_size, table.ring_size / 4);
+    capabilities.eager_limit = std::min(capabilities.eager_limit, capabilities.max_send_size);
+}
+
+}  // namespace ferry::emulation

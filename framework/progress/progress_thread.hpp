@@ -1,0 +1,31 @@
+#pragma once
+
+#include "progress/waiter.hpp"
+
+namespace ferry::base {
+
+/// Progresses a worker while its user does not, so that peers' emulated operations finish. It runs no handler and
+/// no callback: what it meets of those is kept, up to a limit, for the user's next progress.
+class ProgressThread {
+public:
+    ProgressThread(Worker& worker, Waiter& waiter, WorkerLock& lock);
+    ProgressThread(const ProgressThread&) = delete;
+    ProgressThread& operator=(const ProgressThread&) = delete;
+    ~ProgressThread();
+
+private:
+    enum class Turn { not_needed, worked, idle, armed };
+
+    void run();
+    Turn take_turn(bool may_arm);
+
+    Worker& worker_;
+    Waiter& waiter_;
+    WorkerLock& lock_;
+    kit::Poller interfaces_;
+    kit::Bell stop_;
+    std::atomic<bool> stopping_{false};
+    std::thread thread_;
+};
+
+}  // namespace ferry::base

@@ -1,0 +1,31 @@
+#include "rma/leases.hpp"
+
+namespace ferry::api {
+
+using support::error;
+
+ferry_lease Leases::begin(std::uint32_t rank, std::span<std::byte> memory, const ferry_region_options& options) {
+    constexpr std::uint32_t both = FERRY_ACCESS_READ | FERRY_ACCESS_WRITE;
+    if ((options.access & ~both) != 0) {
+        throw error(FERRY_ERR_ARGUMENT, "a lease grants reading and writing, not the access {:#x}", options.access);
+    }
+    const std::uint32_t access = options.access != 0 ? options.access : both;
+    ferry_device* const device = commons_.accelerators.device_of_buffer(memory);
+    base::ExposedBuffer loan;
+    loan.open_lease(commons_, *commons_.directory.route(rank).main.config, options.worker, memory, device, access);
+    const std::scoped_lock lock{mutex_};
+    const ferry_lease lease{std::bit_cast<ferry_key>(loan.key()), loan.offset(), ++last_id_};
+    loans_.emplace(lease.id, std::move(loan));
+    return lease;
+}
+
+void Leases::end(std::uint64_t id) {
+    std::unique_lock lock{mutex_};
+    const auto ending = loans_.extract(id);
+    lock.unlock();  // its end may wait for a peer
+    if (!ending) {
+        throw error(FERRY_ERR_MISUSE, "this lease has ended already, or never began");
+    }
+}
+
+}  // namespace ferry::api

@@ -1,0 +1,104 @@
+#include "wireup/address.hpp"
+
+#include <ferry/ferry.h>
+
+#include "support/packing.hpp"
+#include "support/text.hpp"
+
+namespace ferry::base {
+namespace {
+
+using support::error;
+
+constexpr std::uint32_t magic = 0x79727266;
+constexpr std::uint32_t wire_version = 2;
+
+template <class T>
+std::string_view bytes_of(const T& value) {
+    return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
+template <class T>
+T from_bytes(std::string_view bytes) {
+    T value{};
+    bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
+    return value;
+}
+
+}  // namespace
+
+std::string Address::encode() const {
+    support::Packer body;
+    body.value(id);
+    body.value(job);
+    body.value(node);
+    body.value(rank);
+    body.value(workers);
+    body.text(host);
+    body.text(processors);
+    body.text(probe ? bytes_of(*probe) : "");
+    body.value(unexpected_share);
+    body.value(static_cast<std::uint8_t>(checksums));
+    body.value(static_cast<std::uint32_t>(modules.size()));
+    for (const Entry& entry : modules) {
+        body.text(entry.component);
+        body.text(bytes_of(entry.capabilities));
+        body.value(entry.key_offset);
+        body.text(entry.bytes);
+        body.value(static_cast<std::uint8_t>(entry.in_order_128));
+    }
+    support::Packer whole;
+    whole.value(magic);
+    whole.value(wire_version);
+    whole.value(support::digest(body.bytes()));
+    whole.text(body.bytes());
+    if (whole.bytes().size() > FERRY_BTL_MAX_ADDRESS) {
+        throw error(FERRY_ERR_RESOURCE,
+                    "this context's address takes {} bytes, and the limit is {}; have fewer workers, lower "
+                    "btl_base_rails, or exclude some components",
+                    whole.bytes().size(), int{FERRY_BTL_MAX_ADDRESS});
+    }
+    return whole.bytes();
+}
+
+Address Address::decode(std::string_view bytes) {
+    support::Unpacker whole{bytes};
+    if (bytes.size() < 20 || whole.value<std::uint32_t>() != magic) {
+        throw error(FERRY_ERR_ARGUMENT, "these {} bytes are not an address from ferry_address()", bytes.size());
+    }
+    if (const auto version = whole.value<std::uint32_t>(); version != wire_version) {
+        throw error(FERRY_ERR_PROTOCOL,
+                    "the peer speaks version {} of ferry's wire, and this process version {}; use one release of ferry "
+                    "for both",
+                    version, wire_version);
+    }
+    const auto checksum = whole.value<std::uint64_t>();
+    const auto length = whole.value<std::uint32_t>();
+    const std::string_view rest = bytes.substr(20, length);
+    if (rest.size() != length || support::digest(rest) != checksum) {
+        throw error(FERRY_ERR_ARGUMENT, "the address was damaged or cut short on its way here");
+    }
+
+    support::Unpacker body{rest};
+    Address address{body.value<std::uint64_t>(), body.value<std::uint64_t>(), body.value<std::uint64_t>(),
+                    body.value<std::uint32_t>(), body.value<std::uint32_t>(), std::string{body.text()},
+                    std::string{body.text()}};
+    if (const std::string_view key = body.text(); !key.empty()) {
+        address.probe = from_bytes<ferry_btl_key>(key);
+    }
+    address.unexpected_share = body.value<std::uint64_t>();
+    address.checksums = body.value<std::uint8_t>() != 0;
+    bool sound = address.id != 0 && address.workers - 1 < FERRY_MAX_WORKERS;
+    for (auto count = body.value<std::uint32_t>(); count != 0; --count) {
+        const Entry& entry = address.modules.emplace_back(
+            Entry{std::string{body.text()}, from_bytes<Capabilities>(body.text()), body.value<std::uint32_t>(),
+                  std::string{body.text()}, body.value<std::uint8_t>() != 0});
+        sound = sound && std::uint64_t{entry.key_offset} + entry.capabilities.key_size <= FERRY_BTL_KEY_DATA;
+    }
+    if (!sound) {
+        throw error(FERRY_ERR_PROTOCOL, "the address holds values that ferry would not give it");
+    }
+    return address;
+}
+
+}  // namespace ferry::base

@@ -1,0 +1,360 @@
+#include "wireup/directory.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include <fmt/ranges.h>
+
+#include "core/checksum.hpp"
+#include "support/error.hpp"
+#include "support/text.hpp"
+
+namespace ferry::base {
+namespace {
+
+using support::error;
+
+bool within_reach(const Module& module, const Address& own, const Address& peer) {
+    const std::uint32_t reach = module.operations.reach;
+    return reach == FERRY_BTL_NETWORK || (reach == FERRY_BTL_NODE ? peer.node == own.node : peer.id == own.id);
+}
+
+const Address::Entry* entry_for(const Module& module, const Address& peer) {
+    const auto found = std::ranges::find(peer.modules, module.component, &Address::Entry::component);
+    return found != peer.modules.end() ? &*found : nullptr;
+}
+
+kit::BtlFlags native_flags(const EndpointConfig& config) {
+    kit::BtlFlags flags = kit::flags_of(config.capabilities);
+    if (config.put.memory == 0) {
+        flags = flags.without(FERRY_BTL_PUT);
+    }
+    if (config.get.memory == 0) {
+        flags = flags.without(FERRY_BTL_GET);
+    }
+    if (config.remote != FERRY_REMOTE_NATIVE) {
+        flags = flags.without(FERRY_BTL_RDMA_REMOTE_COMPLETION);
+    }
+    return flags;
+}
+
+// Neither a death nor a passing shortage is a reason to settle for a slower way.
+bool is_final(const Error& problem) {
+    return problem.status() == FERRY_ERR_PEER_FAILED || problem.status() == FERRY_ERR_RESOURCE;
+}
+
+std::vector<std::vector<const Module*>> by_component(const Modules& modules) {
+    std::vector<std::vector<const Module*>> groups;
+    for (const auto& module : modules.all()) {
+        if (groups.empty() || groups.back().front()->component != module->component) {
+            groups.emplace_back();
+        }
+        groups.back().push_back(module.get());
+    }
+    return groups;
+}
+
+std::string defeat(const Module& loser, const Module& winner) {
+    const Capabilities& own = loser.capabilities;
+    const Capabilities& best = winner.capabilities;
+    if (own.exclusivity != best.exclusivity) {
+        return fmt::format("its exclusivity {} is below the {} of {}", own.exclusivity, best.exclusivity,
+                           winner.name());
+    }
+    return fmt::format("its exclusivity equals that of {}, and neither its latency nor its bandwidth is better",
+                       winner.name());
+}
+
+}  // namespace
+
+Directory::Directory(const Modules& modules, const Settings& settings, support::Log& log, const bootstrap::Job& job)
+    : modules_{modules}, settings_{settings}, log_{log}, job_{job}, processes_(job.size) {}
+
+Directory::~Directory() {
+    for (const auto& each : processes_) {
+        if (!each) {
+            continue;
+        }
+        for (const Attachment& contact : each->attachments) {
+            contact.module->operations.detach(contact.remote);
+        }
+    }
+}
+
+std::uint32_t Directory::add(std::string_view address) {
+    const Address peer = Address::decode(address);
+    const std::scoped_lock lock{mutex_};
+    if (ranks_by_id_.empty()) {
+        own_ = peer;
+    }
+    if (const auto known = ranks_by_id_.find(peer.id); known != ranks_by_id_.end()) {
+        return known->second;
+    }
+    const bool keeps_rank = peer.job == job_.id && peer.rank < job_.size && !processes_[peer.rank];
+    const std::uint32_t rank = keeps_rank ? peer.rank : static_cast<std::uint32_t>(processes_.size());
+    processes_.resize(std::max<std::size_t>(processes_.size(), rank + 1));
+    processes_[rank] = std::make_unique<Process>(Process{std::string{address}});
+    return ranks_by_id_[peer.id] = rank;
+}
+
+Directory::Process& Directory::process(std::uint32_t rank) const {
+    if (rank >= processes_.size()) {
+        throw error(FERRY_ERR_ARGUMENT, "there is no rank {}: ranks run from 0 to {}", rank, processes_.size() - 1);
+    }
+    if (!processes_[rank]) {
+        throw error(FERRY_ERR_UNREACHABLE, "the address of rank {} is not known; pass it to ferry_add_peer() first",
+                    rank);
+    }
+    return *processes_[rank];
+}
+
+Address Directory::address_of(std::uint32_t rank) const {
+    const std::scoped_lock lock{mutex_};
+    return Address::decode(process(rank).address);
+}
+
+std::vector<Address> Directory::addresses() const {
+    const std::scoped_lock lock{mutex_};
+    std::vector<Address> all;
+    all.reserve(ranks_by_id_.size());
+    for (const auto& [id, rank] : ranks_by_id_) {
+        all.push_back(Address::decode(processes_[rank]->address));
+    }
+    return all;
+}
+
+std::uint32_t Directory::rank_of(const ferry_btl_key& key) const {
+    const std::scoped_lock lock{mutex_};
+    const auto known = ranks_by_id_.find(key.owner);
+    if (known == ranks_by_id_.end()) {
+        throw Error{
+            FERRY_ERR_BAD_KEY,
+            key.owner == 0
+                ? "the key is empty"
+                : "the key belongs to no process that this context knows: it is damaged, or from another context"};
+    }
+    return known->second;
+}
+
+const Route& Directory::route(std::uint32_t rank) {
+    std::unique_lock lock{mutex_};
+    Process& target = process(rank);
+    if (target.route) {
+        return *target.route;
+    }
+
+    Address peer = Address::decode(target.address);
+    std::vector<const Attachment*> chosen;
+    std::vector<std::string> verdicts;
+    for (const std::vector<const Module*>& kin : by_component(modules_)) {
+        const Module& module = *kin.front();
+        const std::string name = kin.size() == 1 ? module.name() : module.component;
+        try {
+            check_reach(module, peer);
+            if (!chosen.empty()) {
+                throw Error{FERRY_ERR_UNREACHABLE, defeat(module, *chosen.front()->module)};
+            }
+            chosen = pair_up(target, peer, kin, settings_.required);
+            for (const Attachment* contact : chosen) {
+                verdicts.push_back(contact == chosen.front()
+                                       ? fmt::format("{}: chosen, with exclusivity {}", contact->module->name(),
+                                                     module.capabilities.exclusivity)
+                                       : contact->module->name() + ": a further rail");
+            }
+        } catch (const Error& problem) {
+            if (is_final(problem)) {
+                throw error(problem.status(), "cannot connect to rank {} through {}: {}", rank, name, problem.what());
+            }
+            verdicts.push_back(fmt::format("{}: {}", name, problem.what()));
+        }
+    }
+    for (const Absence& absence : modules_.absences()) {
+        verdicts.push_back(fmt::format("{}: {}", absence.component, absence.reason));
+    }
+    const std::string listed = fmt::to_string(fmt::join(verdicts, "\n  "));
+    if (chosen.empty()) {
+        throw error(FERRY_ERR_UNREACHABLE, "no component reaches rank {} on {} from rank {} on {}:\n  {}", rank,
+                    peer.host, own_.rank, own_.host, listed);
+    }
+
+    const std::string explanation = fmt::to_string(fmt::join(verdicts, "\n"));
+    const auto known = std::ranges::find(explanations_, explanation);
+    target.route = std::make_unique<Route>(
+        Route{rank,
+              std::move(peer),
+              *chosen.front(),
+              {chosen.begin() + 1, chosen.end()},
+              known != explanations_.end() ? &*known : &explanations_.emplace_back(explanation)});
+    lock.unlock();
+    log_.note(fmt::format("route to rank {}:\n  {}", rank, listed));
+    return *target.route;
+}
+
+bool Directory::reaches(std::uint32_t rank) {
+    const Address peer = address_of(rank);
+    const std::scoped_lock lock{mutex_};
+    return std::ranges::any_of(modules_.all(), [&](const auto& module) {
+        const ferry_status status = support::guard([&] {
+            check_reach(*module, peer);
+            attach(peer, *module, static_cast<std::uint32_t>(entry_for(*module, peer) - peer.modules.data()), {});
+        });
+        return status == FERRY_DONE;
+    });
+}
+
+void Directory::check_reach(const Module& module, const Address& peer) const {
+    if (!within_reach(module, own_, peer)) {
+        throw Error{FERRY_ERR_UNREACHABLE, module.operations.reach == FERRY_BTL_NODE
+                                               ? "it reaches only this node"
+                                               : "it reaches only this process's own context"};
+    }
+    if (entry_for(module, peer) == nullptr) {
+        throw error(FERRY_ERR_UNREACHABLE, "the peer does not have it");
+    }
+}
+
+// Each of the peer's modules gets the one of ours that is quickest to it, and among equals the least used.
+std::vector<const Attachment*> Directory::pair_up(Process& process, const Address& peer,
+                                                  std::span<const Module* const> modules, kit::BtlFlags required) {
+    std::vector<const Attachment*> pairs;
+    std::vector<std::string> reasons;
+    const auto cost = [&](const Attachment& contact) {
+        return std::pair{contact.config->capabilities.latency,
+                         std::ranges::count(pairs, contact.module, &Attachment::module)};
+    };
+    for (std::uint32_t index = 0; index < peer.modules.size(); ++index) {
+        std::optional<Candidate> best;
+        for (const Module* module :
+             modules.first(peer.modules[index].component == modules.front()->component ? modules.size() : 0)) {
+            try {
+                Candidate candidate = attach(peer, *module, index, required);
+                if (!best || cost(candidate.contact) < cost(best->contact)) {
+                    best = std::move(candidate);
+                }
+            } catch (const Error& problem) {
+                if (is_final(problem)) {
+                    throw;
+                }
+                reasons.push_back(modules.size() == 1 ? problem.what()
+                                                      : "from " + module->device + ", " + problem.what());
+            }
+        }
+        if (best && (pairs.empty() || pairs.front()->config->interchangeable_with(*best->contact.config))) {
+            pairs.push_back(&keep(process, std::move(*best)));
+        }
+    }
+    if (pairs.empty()) {
+        reasons.erase(std::ranges::unique(reasons).begin(), reasons.end());
+        throw Error{FERRY_ERR_UNREACHABLE, fmt::to_string(fmt::join(reasons, "; "))};
+    }
+    std::ranges::sort(pairs, {}, [](const Attachment* contact) {
+        return std::tuple{contact->config->capabilities.latency, contact->module->index, contact->peer_module};
+    });
+    return pairs;
+}
+
+const Attachment& Directory::keep(Process& process, Candidate candidate) {
+    Attachment& contact = process.attachments.emplace_back(candidate.contact);
+    contact.remote = candidate.owned.release();
+    return contact;
+}
+
+Directory::Candidate Directory::attach(const Address& peer, const Module& module, std::uint32_t peer_module,
+                                       kit::BtlFlags required) {
+    const Address::Entry& entry = peer.modules[peer_module];
+    if (((module.capabilities.flags ^ entry.capabilities.flags) & FERRY_BTL_SEND) != 0) {
+        throw error(FERRY_ERR_UNREACHABLE, "only one side has send in btl_{}_flags; set it alike on both",
+                    module.component);
+    }
+    if (peer.checksums != checksums()) {
+        throw error(FERRY_ERR_UNREACHABLE, "only one side has btl_base_checksum; set it alike on both");
+    }
+    Capabilities capabilities = shared_by(module.capabilities, entry.capabilities);
+    void* remote = nullptr;
+    support::check(
+        module.operations.attach(module.handle, entry.bytes.data(), entry.bytes.size(), &capabilities, &remote));
+    std::unique_ptr<void, Detach> attached{remote, {&module}};
+    if (checksums()) {
+        restrict_to_checked_messages(capabilities);
+    }
+    const EndpointConfig config{normalized(capabilities), peer.probe && own_.probe};
+    if (const kit::BtlFlags missing = required.without(native_flags(config)); !missing.empty()) {
+        throw error(FERRY_ERR_UNREACHABLE, "btl_base_require asks for native {}, which it lacks",
+                    mca::format_flags(flag_names(), missing.bits()));
+    }
+    return {{&module, nullptr, &intern(config), peer_module, entry.key_offset}, std::move(attached)};
+}
+
+const EndpointConfig& Directory::intern(const EndpointConfig& config) {
+    static_assert(std::has_unique_object_representations_v<Capabilities>);
+    const auto known = std::ranges::find_if(configs_, [&](const EndpointConfig& other) {
+        return other.remote == config.remote &&
+               std::memcmp(&other.capabilities, &config.capabilities, sizeof(Capabilities)) == 0;
+    });
+    return known != configs_.end() ? *known : configs_.emplace_back(config);
+}
+
+const Attachment& Directory::attachment_through(std::uint32_t rank, const Module& module) {
+    const Address& peer = route(rank).address;
+    check_reach(module, peer);
+    const std::scoped_lock lock{mutex_};
+    Process& target = process(rank);
+    const auto known = std::ranges::find(target.attachments, &module, &Attachment::module);
+    return known != target.attachments.end() ? *known : *pair_up(target, peer, std::array{&module}, {}).front();
+}
+
+const Attachment* Directory::atomic_attachment(std::uint32_t rank, const ferry_btl_key& key) {
+    const Address& peer = route(rank).address;
+    const std::uint32_t peer_module = key.atomic_domain - 1U;
+    if (peer_module >= peer.modules.size()) {
+        throw error(FERRY_ERR_BAD_KEY, "the key names an atomic domain that rank {} does not have", rank);
+    }
+    const std::scoped_lock lock{mutex_};
+    Process& target = process(rank);
+    if (const auto known = std::ranges::find(target.attachments, peer_module, &Attachment::peer_module);
+        known != target.attachments.end()) {
+        return &*known;
+    }
+    for (const auto& module : modules_.all()) {
+        if (module->component == peer.modules[peer_module].component && within_reach(*module, own_, peer) &&
+            support::guard([&] { keep(target, attach(peer, *module, peer_module, {})); }) == FERRY_DONE) {
+            return &target.attachments.back();
+        }
+    }
+    return nullptr;
+}
+
+// A NIC's atomics are worth having only if some peer's route goes through it; and they are safe only if all
+// who touch the region can use them. Judged from addresses, so that registering attachments nobody.
+std::uint8_t Directory::choose_atomic_domain(const ferry_btl_key& draft) const {
+    if (checksums()) {
+        return 0;
+    }
+    const bool declared =
+        std::popcount(draft.atomic_ops) != FERRY_ATOMIC_OPS || std::popcount(draft.atomic_types) != FERRY_ATOMIC_TYPES;
+    for (const auto& nic : modules_.all()) {
+        // Atomics that the target's CPU runs are no faster than emulated ones, and would slow its neighbours' down.
+        const bool worthwhile = declared || nic->capabilities.needs_target == 0;
+        if (const EndpointConfig config{nic->capabilities};
+            !worthwhile || config.atomics_exclude_cpu() || !config.covers(draft)) {
+            continue;
+        }
+        bool all_can = true;
+        bool some_would = false;
+        for (const Address& peer : addresses()) {
+            const auto serves = [&](const auto& module) {
+                return within_reach(*module, own_, peer) && entry_for(*module, peer) != nullptr;
+            };
+            all_can = all_can && serves(nic) &&
+                      EndpointConfig{shared_by(nic->capabilities, entry_for(*nic, peer)->capabilities)}.covers(draft);
+            some_would = some_would || (all_can && *std::ranges::find_if(modules_.all(), serves) == nic);
+        }
+        if (all_can && some_would) {
+            return static_cast<std::uint8_t>(nic->index + 1);
+        }
+    }
+    return 0;
+}
+
+}  // namespace ferry::base

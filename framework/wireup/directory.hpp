@@ -1,0 +1,100 @@
+#pragma once
+
+#include <list>
+#include <mutex>
+#include <unordered_map>
+
+#include "base/modules.hpp"
+#include "base/settings.hpp"
+#include "wireup/address.hpp"
+#include "wireup/endpoint_config.hpp"
+
+namespace ferry::base {
+
+/// One of our modules, attached to one of a process's.
+struct Attachment {
+    const Module* module;
+    void* remote;
+    const EndpointConfig* config;  // shared among peers with equal capabilities
+    std::uint32_t peer_module;
+    std::uint32_t key_offset;  // in the peer's keys
+};
+
+/// A process that has been contacted.
+struct Route {
+    std::uint32_t rank;
+    Address address;
+    Attachment main;
+    /// Other pairs of the same component's modules. They stand in if the first does not answer, and share large
+    /// transfers.
+    std::vector<const Attachment*> rails;
+    const std::string* explanation;
+};
+
+/// The processes that a context knows, and the way to each. Thread-safe; what it gives out lives as long as it.
+class Directory {
+public:
+    Directory(const Modules& modules, const Settings& settings, support::Log& log, const bootstrap::Job& job);
+    Directory(const Directory&) = delete;
+    Directory& operator=(const Directory&) = delete;
+    ~Directory();
+
+    [[nodiscard]] std::uint32_t own_rank() const { return job_.rank; }
+    [[nodiscard]] bool checksums() const { return settings_.checksum; }
+
+    /// Returns the rank under which the process is known. The context's own address comes first.
+    std::uint32_t add(std::string_view address);
+    [[nodiscard]] Address address_of(std::uint32_t rank) const;
+    [[nodiscard]] std::vector<Address> addresses() const;
+    /// Throws FERRY_ERR_BAD_KEY unless the key's owner is known.
+    [[nodiscard]] std::uint32_t rank_of(const ferry_btl_key& key) const;
+
+    /// Derived at first use. Throws, with every candidate and why it lost, if nothing reaches the process.
+    const Route& route(std::uint32_t rank);
+    /// Tries whether any module reaches the process, and keeps nothing of the attempt.
+    [[nodiscard]] bool reaches(std::uint32_t rank);
+    /// For a process that chose another module than its route here did.
+    const Attachment& attachment_through(std::uint32_t rank, const Module& module);
+    /// The way to the NIC that is the key's atomic domain; null if there is none from here.
+    const Attachment* atomic_attachment(std::uint32_t rank, const ferry_btl_key& key);
+    /// The atomic domain for a new region of ours.
+    [[nodiscard]] std::uint8_t choose_atomic_domain(const ferry_btl_key& draft) const;
+
+private:
+    struct Process {
+        std::string address;  // encoded, since most are never contacted
+        std::unique_ptr<Route> route{};
+        std::list<Attachment> attachments{};
+    };
+
+    [[nodiscard]] Process& process(std::uint32_t rank) const;
+    struct Detach {
+        const Module* module;
+        void operator()(void* remote) const { module->operations.detach(remote); }
+    };
+    /// A contact that may yet be dropped.
+    struct Candidate {
+        Attachment contact;
+        std::unique_ptr<void, Detach> owned;
+    };
+
+    Candidate attach(const Address& peer, const Module& module, std::uint32_t peer_module, kit::BtlFlags required);
+    static const Attachment& keep(Process& process, Candidate candidate);
+    std::vector<const Attachment*> pair_up(Process& process, const Address& peer,
+                                           std::span<const Module* const> modules, kit::BtlFlags required);
+    void check_reach(const Module& module, const Address& peer) const;
+    const EndpointConfig& intern(const EndpointConfig& config);
+
+    const Modules& modules_;
+    const Settings& settings_;
+    support::Log& log_;
+    bootstrap::Job job_;
+    mutable std::mutex mutex_;
+    Address own_;
+    std::vector<std::unique_ptr<Process>> processes_;  // by rank; null until its address is known
+    std::unordered_map<std::uint64_t, std::uint32_t> ranks_by_id_;
+    std::list<EndpointConfig> configs_;
+    std::list<std::string> explanations_;
+};
+
+}  // namespace ferry::base
