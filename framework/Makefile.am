@@ -108,75 +108,92 @@ lib_libframework_la_SOURCES = \
 	%D%/memory/heap.cpp %D%/memory/heap.hpp \
 	%D%/memory/regions.cpp %D%/memory/regions.hpp \
 	%D%/memory/registration_cache.cpp %D%/memory/registration_cache.hpp \
-	%D%/wireup/address.cpp %D%/wireup/address.hpp \
-	%D%/rma/block_cursor.cpp %D%/rma/block_cursor.hpp \
+	%D%/base/base.hpp \
 	%D%/base/capabilities.cpp %D%/base/capabilities.hpp \
-	%D%/core/checksum.cpp %D%/core/checksum.hpp \
-	%D%/core/scheduler.hpp \
-	%D%/device/staging.cpp %D%/device/staging.hpp \
 	%D%/base/device_order.cpp %D%/base/device_order.hpp \
-	%D%/wireup/directory.cpp %D%/wireup/directory.hpp \
-	%D%/am/receiver.cpp %D%/am/receiver.hpp \
-	%D%/core/layer.hpp \
-	%D%/core/endpoint.hpp \
-	%D%/core/endpoint_table.cpp %D%/core/endpoint_table.hpp \
-	%D%/rma/exposed_buffer.cpp %D%/rma/exposed_buffer.hpp \
-	%D%/am/sender.cpp %D%/am/sender.hpp \
+	%D%/base/host_services.cpp %D%/base/host_services.hpp \
 	%D%/base/modules.cpp %D%/base/modules.hpp \
-	%D%/rma/one_sided.cpp %D%/rma/one_sided.hpp \
-	%D%/core/outbox.cpp %D%/core/outbox.hpp \
-	%D%/wireup/endpoint_config.cpp %D%/wireup/endpoint_config.hpp \
-	%D%/core/interfaces.cpp %D%/core/interfaces.hpp \
-	%D%/progress/progress_thread.cpp %D%/progress/progress_thread.hpp \
+	%D%/base/plugins.cpp %D%/base/plugins.hpp \
 	%D%/base/protocol.hpp \
-	%D%/core/completion_dispatcher.cpp %D%/core/completion_dispatcher.hpp \
 	%D%/base/settings.cpp %D%/base/settings.hpp \
-	%D%/core/stall_report.cpp %D%/core/stall_report.hpp \
-	%D%/core/header.hpp \
-	%D%/core/counters.cpp %D%/core/counters.hpp \
-	%D%/rma/transfer.cpp %D%/rma/transfer.hpp \
-	%D%/rma/transfer_staging.cpp \
-	%D%/rma/transfer_stages.cpp \
-	%D%/rma/transfers.cpp %D%/rma/transfers.hpp \
 	%D%/base/tuning.cpp %D%/base/tuning.hpp \
-	%D%/core/upcalls.cpp \
-	%D%/progress/waiter.cpp %D%/progress/waiter.hpp \
+	%D%/wireup/address.cpp %D%/wireup/address.hpp \
+	%D%/wireup/directory.cpp %D%/wireup/directory.hpp \
+	%D%/wireup/endpoint_config.cpp %D%/wireup/endpoint_config.hpp \
+	%D%/wireup/wireup.hpp \
+	%D%/core/checksum.cpp %D%/core/checksum.hpp \
+	%D%/core/completion_dispatcher.cpp %D%/core/completion_dispatcher.hpp \
+	%D%/core/continuation.hpp \
+	%D%/core/core.hpp \
+	%D%/core/counters.cpp %D%/core/counters.hpp \
+	%D%/core/credits.hpp \
+	%D%/core/endpoint.cpp %D%/core/endpoint.hpp \
+	%D%/core/endpoint_send.cpp \
+	%D%/core/endpoint_table.cpp %D%/core/endpoint_table.hpp \
+	%D%/core/header.hpp \
+	%D%/core/interfaces.cpp %D%/core/interfaces.hpp \
+	%D%/core/lane.hpp \
+	%D%/core/layer.hpp \
+	%D%/core/packet.hpp \
+	%D%/core/pending_queue.hpp \
+	%D%/core/pending_send.hpp \
+	%D%/core/scheduler.hpp \
+	%D%/core/stall_report.cpp %D%/core/stall_report.hpp \
 	%D%/core/watches.cpp %D%/core/watches.hpp \
 	%D%/core/worker.cpp %D%/core/worker.hpp \
-	%D%/progress/worker_lock.hpp \
+	%D%/core/worker_receive.cpp \
+	%D%/device/buffer.cpp %D%/device/buffer.hpp \
+	%D%/device/chunk_pool.cpp %D%/device/chunk_pool.hpp \
+	%D%/device/device.hpp \
+	%D%/device/staging.cpp %D%/device/staging.hpp \
+	%D%/rma/block_cursor.cpp %D%/rma/block_cursor.hpp \
 	%D%/rma/emulation_initiator.cpp %D%/rma/emulation_initiator.hpp \
+	%D%/rma/emulation_target.cpp %D%/rma/emulation_target.hpp \
+	%D%/rma/exposed_buffer.cpp %D%/rma/exposed_buffer.hpp \
+	%D%/rma/leases.cpp %D%/rma/leases.hpp \
+	%D%/rma/one_sided.cpp %D%/rma/one_sided.hpp \
+	%D%/rma/rma.hpp \
+	%D%/rma/transfer.cpp %D%/rma/transfer.hpp \
+	%D%/rma/transfer_stages.cpp \
+	%D%/rma/transfer_staging.cpp \
+	%D%/rma/transfers.cpp %D%/rma/transfers.hpp \
+	%D%/rma/wire.hpp \
+	%D%/am/am.hpp \
+	%D%/am/frame.cpp %D%/am/frame.hpp \
+	%D%/am/framed_sender.cpp %D%/am/framed_sender.hpp \
+	%D%/am/long_puts.cpp %D%/am/long_puts.hpp \
 	%D%/am/mailbox.cpp %D%/am/mailbox.hpp \
 	%D%/am/mailbox_module.cpp %D%/am/mailbox_module.hpp \
-	%D%/rma/wire.hpp \
+	%D%/am/receiver.cpp %D%/am/receiver.hpp \
 	%D%/am/sealed_record.cpp %D%/am/sealed_record.hpp \
-	%D%/rma/emulation_target.cpp %D%/rma/emulation_target.hpp \
-	%D%/am/framed_sender.cpp %D%/am/framed_sender.hpp \
+	%D%/am/sender.cpp %D%/am/sender.hpp \
 	%D%/tag/eager_credits.cpp %D%/tag/eager_credits.hpp \
-	%D%/tag/awaited.cpp \
-	%D%/device/buffer.cpp %D%/device/buffer.hpp \
-	%D%/tag/peer.cpp %D%/tag/peer.hpp \
-	%D%/am/frame.cpp %D%/am/frame.hpp \
 	%D%/tag/hash_queue.hpp \
-	%D%/tag/rendezvous_receiver.cpp %D%/tag/rendezvous_receiver.hpp \
-	%D%/am/long_puts.cpp %D%/am/long_puts.hpp \
 	%D%/tag/matching.hpp \
-	%D%/tag/tag.hpp \
+	%D%/tag/peer.cpp %D%/tag/peer.hpp \
 	%D%/tag/receiver.cpp %D%/tag/receiver.hpp \
+	%D%/tag/receiver_wire.cpp \
+	%D%/tag/rendezvous.cpp %D%/tag/rendezvous.hpp \
+	%D%/tag/rendezvous_receiver.cpp %D%/tag/rendezvous_receiver.hpp \
 	%D%/tag/runt.hpp \
 	%D%/tag/sender.cpp %D%/tag/sender.hpp \
-	%D%/tag/sender_device.cpp \
+	%D%/tag/sender_data.cpp \
 	%D%/tag/sender_rendezvous.cpp \
+	%D%/tag/tag.hpp \
 	%D%/tag/wire.hpp \
+	%D%/progress/progress.hpp \
+	%D%/progress/progress_thread.cpp %D%/progress/progress_thread.hpp \
+	%D%/progress/waiter.cpp %D%/progress/waiter.hpp \
+	%D%/progress/worker_lock.hpp \
+	%D%/api/am_calls.cpp \
 	%D%/api/arguments.hpp \
 	%D%/api/calls.hpp \
 	%D%/api/context.cpp %D%/api/context.hpp \
 	%D%/api/context_calls.cpp \
 	%D%/api/forks.cpp %D%/api/forks.hpp \
-	%D%/base/host_services.cpp %D%/base/host_services.hpp \
-	%D%/rma/leases.cpp %D%/rma/leases.hpp \
-	%D%/base/plugins.cpp %D%/base/plugins.hpp \
-	%D%/api/protocol_calls.cpp \
+	%D%/api/rma_calls.cpp \
 	%D%/api/routes.cpp \
+	%D%/api/tag_calls.cpp \
 	%D%/api/worker.cpp %D%/api/worker.hpp \
 	%D%/api/worker_calls.cpp
 

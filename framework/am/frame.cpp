@@ -1,10 +1,12 @@
 #include "am/frame.hpp"
 
-#include "core/endpoint_table.hpp"
-#include "core/worker.hpp"
 #include "support/copy.hpp"
 
-namespace ferry::protocol {
+namespace ferry::am {
+
+using core::Bytes;
+using core::require;
+using core::take;
 
 void Frame::write(std::byte* room, const ferry_am& am) const {
     if (arguments != 0) {
@@ -20,9 +22,9 @@ void Frame::write(std::byte* room, const ferry_am& am) const {
     }
 }
 
-ferry_status unframe(const memory::Regions& regions, base::Endpoint& endpoint, base::Header tag,
-                     ferry_message& message) {
-    const Frame frame = Frame::from_bits(tag.frame());
+ferry_status unframe(const core::Endpoint& endpoint, core::Header header, ferry_message& message) {
+    const memory::Regions& regions = endpoint.worker.resources.regions;
+    const Frame frame = Frame::from_bits(header.frame());
     require(frame.arguments <= FERRY_MAX_ARGUMENTS && message.size >= frame.size());
     message.arguments = static_cast<const std::uint32_t*>(message.data);
     message.argument_count = frame.arguments;
@@ -37,7 +39,7 @@ ferry_status unframe(const memory::Regions& regions, base::Endpoint& endpoint, b
     const auto destination = take<Frame::Destination>(rest);
     const bool packed = frame.shape == Frame::Shape::packed_long;
     const std::uint64_t size = packed ? rest.size() : take<std::uint64_t>(rest);
-    const memory::RegionInUse in_use{regions.hazards_of(endpoint.worker->index), destination.stamp};
+    const memory::RegionInUse in_use{regions.hazards_of(endpoint.worker.index), destination.stamp};
     void* place = nullptr;
     const auto slot = static_cast<std::uint32_t>(destination.slot);
     const ferry_status status =
@@ -45,12 +47,12 @@ ferry_status unframe(const memory::Regions& regions, base::Endpoint& endpoint, b
     if (status < 0 && (packed || regions.resolve_on_device(slot, destination.stamp, destination.offset, size,
                                                            FERRY_ACCESS_WRITE, place) == nullptr)) {
         return support::fail(status, "{} sent a Long of {} bytes that no live region here can take: {}",
-                             base::describe(endpoint.peer), size, support::status_name(status));
+                             core::describe(endpoint.peer), size, support::status_name(status));
     }
     if (packed) {
         support::copy(place, rest.data(), size);
     }
-    base::LongCounters& received = endpoint.lane.counters->longs_received;
+    core::LongCounters& received = endpoint.lane.counters->longs_received;
     (packed ? received.packed : received.rdma).add(size);
     message.category = FERRY_LONG;
     message.data = place;
@@ -58,4 +60,4 @@ ferry_status unframe(const memory::Regions& regions, base::Endpoint& endpoint, b
     return FERRY_DONE;
 }
 
-}  // namespace ferry::protocol
+}  // namespace ferry::am

@@ -1,11 +1,10 @@
 // What precedes the payload of a Short, Medium or Long: its arguments, padded to 8 bytes, and a Long's destination. The
-// message's tag says which there are.
+// header's frame bits say which are there.
 #pragma once
 
-#include "memory/regions.hpp"
-#include "tag/wire.hpp"
+#include "core/core.hpp"
 
-namespace ferry::protocol {
+namespace ferry::am {
 
 struct Frame {
     enum class Shape : std::uint32_t { medium, short_one, packed_long, rdma_long };
@@ -16,12 +15,14 @@ struct Frame {
         std::uint64_t slot;
     };
 
+    static constexpr std::size_t largest = core::largest_message - FERRY_MAX_MESSAGE;
+
     static constexpr Frame from_bits(std::uint32_t bits) { return {Shape{bits % 4}, bits / 4}; }
     [[nodiscard]] constexpr std::uint32_t bits() const { return static_cast<std::uint32_t>(shape) + 4 * arguments; }
 
     [[nodiscard]] constexpr bool is_long() const { return shape >= Shape::packed_long; }
     [[nodiscard]] constexpr std::size_t arguments_size() const { return std::size_t{arguments + 1} / 2 * 8; }
-    /// A payload that went by RDMA leaves its size in its place.
+    /// A Long that went by RDMA has its size in place of its payload.
     [[nodiscard]] constexpr std::size_t size() const {
         return arguments_size() + (is_long() ? sizeof(Destination) : 0) +
                (shape == Shape::rdma_long ? sizeof(std::uint64_t) : 0);
@@ -33,10 +34,9 @@ struct Frame {
     std::uint32_t arguments;
 };
 
-static_assert(Frame{Frame::Shape::rdma_long, FERRY_MAX_ARGUMENTS}.size() <= base::largest_frame);
+static_assert(Frame{Frame::Shape::rdma_long, FERRY_MAX_ARGUMENTS}.size() <= Frame::largest);
 
-/// Takes the frame off a message, and puts a packed payload in place.
-ferry_status unframe(const memory::Regions& regions, base::Endpoint& endpoint, base::Header tag,
-                     ferry_message& message);
+/// Takes the frame off a message, and copies a packed Long into its region. After an error the handler must not run.
+ferry_status unframe(const core::Endpoint& endpoint, core::Header header, ferry_message& message);
 
-}  // namespace ferry::protocol
+}  // namespace ferry::am

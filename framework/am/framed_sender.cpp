@@ -1,10 +1,10 @@
 #include "am/framed_sender.hpp"
 
-namespace ferry::protocol {
+#include "am/frame.hpp"
+
+namespace ferry::am {
 namespace {
 
-using base::Endpoint;
-using base::Header;
 using support::error;
 
 Frame packed_frame(const ferry_am& am) {
@@ -17,7 +17,7 @@ Frame packed_frame(const ferry_am& am) {
 
 std::uint64_t in_place_limit(const Endpoint& endpoint) {
     constexpr std::uint64_t frame = Frame{Frame::Shape::packed_long, FERRY_MAX_ARGUMENTS}.size();
-    return std::max(endpoint.lane.config().capabilities.eager_limit, frame) - frame;
+    return std::max(endpoint.lane.capabilities().eager_limit, frame) - frame;
 }
 
 void check_shape(const ferry_am& am) {
@@ -53,7 +53,7 @@ void check_size(const ferry_am& am, std::uint64_t size) {
 }
 
 void check_contents(const ferry_am& am) {
-    base::Messenger::check_handler(am.handler);
+    check_message(am.handler);
     if (am.arguments == nullptr && am.argument_count != 0) {
         throw error(FERRY_ERR_ARGUMENT, "the {} arguments of a message are NULL", am.argument_count);
     }
@@ -65,48 +65,48 @@ void check_contents(const ferry_am& am) {
 
 }  // namespace
 
-Endpoint& ActiveMessages::endpoint_for(const ferry_am& am) {
+Endpoint& FramedSender::endpoint_for(const ferry_am& am) {
     check_shape(am);
     if (am.kind != FERRY_REPLY) {
-        return base::Messenger::sendable(am.category == FERRY_LONG ? worker_.endpoints.get(memory::open_key(*am.key))
-                                                                   : worker_.endpoints.get(am.peer));
+        return (am.category == FERRY_LONG ? worker_.endpoint(memory::open_key(*am.key)) : worker_.endpoint(am.peer))
+            .usable();
     }
-    Endpoint& endpoint = worker_.messenger.requester();
-    if (am.category == FERRY_LONG && memory::open_key(*am.key).owner != endpoint.owner) {
+    Endpoint& endpoint = *sender_.request_to_answer().endpoint;
+    if (am.category == FERRY_LONG && memory::open_key(*am.key).owner != endpoint.context_id) {
         throw error(FERRY_ERR_BAD_KEY, "a Long reply must land in a region of the requester, which is {}",
-                    base::describe(endpoint.peer));
+                    core::describe(endpoint.peer));
     }
-    return base::Messenger::sendable(endpoint);
+    return endpoint.usable();
 }
 
 // Whether the payload travels in the message. Throws if it must, and cannot.
-bool ActiveMessages::packs(const ferry_am& am, std::uint64_t size, std::uint64_t limit) {
-    const bool from_device = am.data != nullptr && worker_.finder.finds(am.data, size);
+bool FramedSender::packs(const ferry_am& am, std::uint64_t size, std::uint64_t limit) {
+    const bool from_device = am.data != nullptr && finder_.finds(am.data, size);
     if (am.category != FERRY_LONG) {
-        support::check(from_device ? base::refuse_device_memory() : FERRY_DONE);
+        support::check(from_device ? refuse_device_memory() : FERRY_DONE);
         return true;
     }
     return limit != 0 && size <= limit && !from_device && memory::open_key(*am.key).memory_kind != FERRY_MEMORY_DEVICE;
 }
 
-ferry_status ActiveMessages::send(const ferry_am& am, ferry_completion* completion) {
+ferry_status FramedSender::send(const ferry_am& am, ferry_completion* completion) {
     Endpoint& endpoint = endpoint_for(am);
     check_contents(am);
-    const bool by_rdma = !packs(am, am.size, endpoint.lane.tuning().packed_long);
-    if (!worker_.messenger.admits(endpoint, am.kind, by_rdma ? 0 : am.size) ||
-        (by_rdma && !long_puts.has_room(endpoint, am.kind))) {
+    const bool by_rdma = !packs(am, am.size, endpoint.lane.module().tuning.packed_long);
+    if (!sender_.admits(endpoint, am.kind, by_rdma ? 0 : am.size) ||
+        (by_rdma && !LongPuts::has_room(endpoint, am.kind))) {
         return FERRY_RETRY;
     }
-    return by_rdma ? long_puts.send(endpoint, am, nullptr, completion)
+    return by_rdma ? long_puts_.send(endpoint, am, nullptr, completion)
                    : send_packed(endpoint, am, am.kind == FERRY_REPLY, completion);
 }
 
-ferry_status ActiveMessages::send_packed(Endpoint& endpoint, const ferry_am& am, bool insist,
-                                         ferry_completion* completion) {
+ferry_status FramedSender::send_packed(Endpoint& endpoint, const ferry_am& am, bool must_succeed,
+                                       ferry_completion* completion) {
     const std::size_t frame_size = packed_frame(am).size();
     void* room = nullptr;
     if (const ferry_status status =
-            worker_.messenger.reserve_framed(endpoint, Header::Kind{am.kind}, frame_size + am.size, insist, room);
+            sender_.reserve_admitted(endpoint, Header::Kind{am.kind}, frame_size + am.size, must_succeed, room);
         status != FERRY_DONE) {
         return status;
     }
@@ -114,21 +114,23 @@ ferry_status ActiveMessages::send_packed(Endpoint& endpoint, const ferry_am& am,
     return commit_packed(endpoint, am, static_cast<std::byte*>(room), completion);
 }
 
-ferry_status ActiveMessages::commit_packed(Endpoint& endpoint, const ferry_am& am, std::byte* room,
-                                           ferry_completion* completion) {
+ferry_status FramedSender::commit_packed(Endpoint& endpoint, const ferry_am& am, std::byte* room,
+                                         ferry_completion* completion) {
     const Frame frame = packed_frame(am);
     frame.write(room, am);
-    const ferry_status status =
-        worker_.messenger.commit_framed(am.handler, frame.bits(), frame.size() + am.size, completion);
-    base::Counters& counters = *endpoint.lane.counters;
-    const bool whole = frame.size() + am.size <= endpoint.lane.config().capabilities.eager_limit;
-    (frame.is_long() ? counters.longs_sent.packed : whole ? counters.sent.eager : counters.sent.streamed).add(am.size);
+    const Header header = sender_.header_for(endpoint, Header::Kind{am.kind}, am.handler).framed(frame.bits());
+    const ferry_status status = sender_.send_reserved(header, frame.size() + am.size, completion);
+    if (frame.is_long()) {
+        endpoint.lane.counters->longs_sent.packed.add(am.size);
+    } else {
+        endpoint.lane.counters->sent.add(frame.size() + am.size > endpoint.lane.capabilities().eager_limit, am.size);
+    }
     return status;
 }
 
-ferry_status ActiveMessages::prepare(const ferry_am& am, std::size_t least, std::size_t most, void*& buffer,
-                                     std::size_t& size) {
-    worker_.messenger.check_nothing_reserved();
+ferry_status FramedSender::prepare(const ferry_am& am, std::size_t least, std::size_t most, void*& buffer,
+                                   std::size_t& size) {
+    sender_.check_nothing_reserved();
     Endpoint& endpoint = endpoint_for(am);
     if (am.category == FERRY_SHORT) {
         throw error(FERRY_ERR_ARGUMENT, "a Short has no payload to negotiate; send it as it is");
@@ -141,15 +143,15 @@ ferry_status ActiveMessages::prepare(const ferry_am& am, std::size_t least, std:
     std::uint64_t granted = std::min<std::uint64_t>(
         most, is_long ? memory::open_key(*am.key).size - am.offset : std::uint64_t{FERRY_MAX_MESSAGE});
     if (am.data == nullptr) {
-        // No more than costs nothing extra, where `least` allows.
+        // Where `least` allows, grant only what can be built in the module's own buffer.
         const std::uint64_t in_place = in_place_limit(endpoint);
         const bool fits_in_place = !is_long && least <= in_place && in_place != 0;
         granted = std::min(granted, fits_in_place ? in_place : std::max<std::uint64_t>(least, FERRY_MAX_MESSAGE));
     }
-    const base::Tuning& tuning = endpoint.lane.tuning();
+    const base::Tuning& tuning = endpoint.lane.module().tuning;
     const bool packed = packs(am, granted, am.data != nullptr ? tuning.packed_long : tuning.packed_supplied_long);
-    if (!worker_.messenger.admits(endpoint, am.kind, packed ? granted : 0) ||
-        (!packed && !long_puts.has_room(endpoint, am.kind))) {
+    if (!sender_.admits(endpoint, am.kind, packed ? granted : 0) ||
+        (!packed && !LongPuts::has_room(endpoint, am.kind))) {
         return FERRY_RETRY;
     }
 
@@ -157,21 +159,20 @@ ferry_status ActiveMessages::prepare(const ferry_am& am, std::size_t least, std:
     if (source == Source::in_message) {
         const std::size_t frame_size = packed_frame(am).size();
         void* room = nullptr;
-        const ferry_status status = worker_.messenger.reserve_framed(
-            endpoint, Header::Kind{am.kind}, frame_size + granted, am.kind == FERRY_REPLY, room);
+        const ferry_status status = sender_.reserve_admitted(endpoint, Header::Kind{am.kind}, frame_size + granted,
+                                                             am.kind == FERRY_REPLY, room);
         if (status != FERRY_DONE) {
             return status;
         }
         buffer = static_cast<std::byte*>(room) + frame_size;
     } else {
         if (source == Source::supplied && (supplied_.size < granted || !supplied_.bytes)) {
-            supplied_ = worker_.outbox.blocks.take(granted);
+            supplied_ = worker_.blocks.take(granted);
         }
-        worker_.messenger.hold(endpoint, Header::Kind{am.kind});
+        sender_.reserve_turn(endpoint, Header::Kind{am.kind});
         buffer = source == Source::supplied ? supplied_.bytes.get() : const_cast<void*>(am.data);
     }
     size = granted;
-    prepared_.endpoint = &endpoint;
     prepared_.source = source;
     prepared_.am = am;
     prepared_.am.data = buffer;
@@ -182,8 +183,8 @@ ferry_status ActiveMessages::prepare(const ferry_am& am, std::size_t least, std:
     return FERRY_DONE;
 }
 
-ferry_status ActiveMessages::commit(const ferry_am& am, ferry_completion* completion) {
-    worker_.messenger.check_reservation(true);
+ferry_status FramedSender::commit(const ferry_am& am, ferry_completion* completion) {
+    Endpoint& endpoint = sender_.check_reservation(true);
     ferry_am whole = prepared_.am;
     if (am.size > whole.size) {
         throw error(FERRY_ERR_ARGUMENT, "cannot commit {} bytes when {} were granted", am.size, whole.size);
@@ -200,33 +201,32 @@ ferry_status ActiveMessages::commit(const ferry_am& am, ferry_completion* comple
     whole.loan = am.loan;
     check_contents(whole);
 
-    Endpoint& endpoint = *prepared_.endpoint;
     if (prepared_.source == Source::in_message) {
         return commit_packed(endpoint, whole,
                              static_cast<std::byte*>(const_cast<void*>(whole.data)) - packed_frame(whole).size(),
                              completion);
     }
-    worker_.messenger.abandon();
+    worker_.end_reservation();
     const bool is_supplied = prepared_.source == Source::supplied;
-    const base::Tuning& tuning = endpoint.lane.tuning();
+    const base::Tuning& tuning = endpoint.lane.module().tuning;
     const ferry_status status = packs(whole, whole.size, is_supplied ? tuning.packed_supplied_long : tuning.packed_long)
                                     ? send_packed(endpoint, whole, true, completion)
-                                    : long_puts.send(endpoint, whole, is_supplied ? &supplied_ : nullptr, completion);
+                                    : long_puts_.send(endpoint, whole, is_supplied ? &supplied_ : nullptr, completion);
     if (supplied_.size > FERRY_MAX_MESSAGE) {
-        worker_.outbox.blocks.give_back(std::exchange(supplied_, {}));
+        worker_.blocks.give_back(std::exchange(supplied_, {}));
     }
     return status;
 }
 
-ferry_am_limits ActiveMessages::limits(ferry_peer peer) {
-    const Endpoint& endpoint = worker_.endpoints.get(peer);
-    support::check(endpoint.refuse());
+ferry_am_limits FramedSender::limits(ferry_peer peer) {
+    const Endpoint& endpoint = worker_.endpoint(peer);
+    support::check(endpoint.status());
     return {sizeof(ferry_am_limits),
             FERRY_MAX_ARGUMENTS,
             FERRY_MAX_MESSAGE,
             in_place_limit(endpoint),
-            endpoint.lane.tuning().packed_long,
-            endpoint.lane.tuning().packed_supplied_long};
+            endpoint.lane.module().tuning.packed_long,
+            endpoint.lane.module().tuning.packed_supplied_long};
 }
 
-}  // namespace ferry::protocol
+}  // namespace ferry::am

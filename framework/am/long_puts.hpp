@@ -1,55 +1,53 @@
 #pragma once
 
-#include "am/frame.hpp"
-#include "tag/peer.hpp"
+#include "am/sender.hpp"
+#include "rma/rma.hpp"
 
-namespace ferry::protocol {
+namespace ferry::am {
 
-/// Longs that go by RDMA: a put, and once that has landed, the frame.
-class LongPuts {
+/// Longs that go by RDMA, as put-then-notify: the frame is the notice.
+class LongPuts final : public core::Layer {
 public:
-    explicit LongPuts(Channels& channels) : worker_{channels.worker}, channels_{channels} {}
+    LongPuts(core::Worker& worker, Sender& sender, rma::Transfers& transfers, device::Staging& staging,
+             memory::DeviceFinder& finder)
+        : worker_{worker}, sender_{sender}, transfers_{transfers}, staging_{staging}, finder_{finder} {
+        worker.add_layer(*this);
+    }
 
-    /// Requests are bounded by credits, and replies by the peer's. This bounds the rest.
-    [[nodiscard]] bool has_room(base::Endpoint& endpoint, std::uint32_t kind) const {
-        return kind != FERRY_ONE_WAY || channels_.of(endpoint).longs < channels_.commons.settings.credits;
+    /// Bounds the one-way Longs under way. Credits bound requests and replies.
+    [[nodiscard]] static bool has_room(const Endpoint& endpoint, std::uint32_t kind) {
+        return kind != FERRY_ONE_WAY || state_of(endpoint).long_puts < endpoint.credits.limit();
     }
 
     /// For a message that was admitted. `supplied` holds the payload if that is ferry's, and is taken if it is needed.
-    ferry_status send(base::Endpoint& endpoint, const ferry_am& am, support::Block* supplied,
-                      ferry_completion* completion);
+    ferry_status send(Endpoint& endpoint, const ferry_am& am, support::Block* supplied, ferry_completion* completion);
 
-    void for_each_completion(const std::function<void(ferry_completion*&)>& visit);
+    void for_each_completion(const core::CompletionVisitor& visit) override;
 
 private:
-    struct Put : base::Continuation {
-        [[nodiscard]] Bytes frame() const { return std::span{frame_bytes}.first(frame_size); }
-
-        void count() const {
-            base::LongCounters& sent = channel->endpoint.lane.counters->longs_sent;
-            device_path == base::DevicePath::none ? sent.rdma.add(size) : sent.device.add(device_path, size);
-        }
+    struct Put : core::Continuation {
+        void count() const;
 
         LongPuts* owner = nullptr;
-        Channel* channel = nullptr;
-        base::Header tag{0};
-        alignas(8) std::array<std::byte, base::largest_frame> frame_bytes{};
-        std::size_t frame_size = 0;
+        Endpoint* endpoint = nullptr;
+        Header header{0};
         std::uint64_t size = 0;
-        base::DevicePath device_path = base::DevicePath::none;
-        ferry_completion* completion = nullptr;  // unless a credit holds it
+        core::DevicePath device_path = core::DevicePath::none;
+        ferry_completion* completion = nullptr;  // unless it is a request, whose slot has it
         ferry_completion* loan = nullptr;
         support::Block supplied;
         support::ListHook<Put> hook;
     };
 
-    ferry_status send_copy(base::Endpoint& endpoint, ferry_am am);
-    ferry_status start_transfer(Put& put, const ferry_am& am);
-    static void landed(base::Continuation& self, ferry_status status) noexcept;
+    ferry_status send_copy(Endpoint& endpoint, ferry_am am);
+    static void finished(core::Continuation& self, ferry_status status) noexcept;
 
-    base::Worker& worker_;
-    Channels& channels_;
+    core::Worker& worker_;
+    Sender& sender_;
+    rma::Transfers& transfers_;
+    device::Staging& staging_;
+    memory::DeviceFinder& finder_;
     support::Pool<Put> puts_;
 };
 
-}  // namespace ferry::protocol
+}  // namespace ferry::am

@@ -2,7 +2,7 @@
 
 #include "support/random.hpp"
 
-namespace ferry::emulation {
+namespace ferry::am {
 namespace {
 
 // The block. Each part is a multiple of the largest alignment, and the rings follow.
@@ -35,20 +35,20 @@ Mailbox::Mailbox(const MailboxRemote& remote, const ferry_btl_upcalls& upcalls, 
       own_worker_{own_worker},
       peer_worker_{peer_worker},
       link_{link},
-      ring_size_{std::min(remote.table.ring_size, remote.office->table.ring_size)},
-      alignment_{remote.office->table.alignment} {}
+      ring_size_{std::min(remote.table.ring_size, remote.wrapper->table.ring_size)},
+      alignment_{remote.wrapper->table.alignment} {}
 
 Mailbox::~Mailbox() { close(); }
 
 void Mailbox::close() noexcept {
     region_.reset();
     if (block_ != nullptr) {
-        support::guard([&] { remote_.office->resources.heap.free(std::exchange(block_, nullptr)); });
+        support::guard([&] { remote_.wrapper->resources.heap.free(std::exchange(block_, nullptr)); });
     }
 }
 
 void Mailbox::open() {
-    const MailboxResources& resources = remote_.office->resources;
+    const MailboxResources& resources = remote_.wrapper->resources;
     const std::size_t size = ring_in + 2 * ring_size_;
     if (block_ == nullptr) {
         block_ = static_cast<std::byte*>(std::memset(resources.heap.allocate(size, 0), 0, size));
@@ -86,6 +86,16 @@ ferry_status Mailbox::send(std::uint32_t tag, kit::Bytes data) {
     return status;
 }
 
+ferry_status Mailbox::send(std::uint32_t tag, kit::Bytes header, kit::Bytes data) {
+    void* buffer = nullptr;
+    const ferry_status status = reserve(header.size() + data.size(), buffer);
+    if (status == FERRY_DONE) {
+        std::ranges::copy(data, std::ranges::copy(header, static_cast<std::byte*>(buffer)).out);
+        commit(tag, header.size() + data.size());
+    }
+    return status;
+}
+
 void Mailbox::write(std::uint32_t tag, kit::Bytes payload) {
     const SealedStream stream = stream_at(ring_in + ring_size_, ring_size_);
     stream.write(written_, tag, payload);
@@ -94,17 +104,17 @@ void Mailbox::write(std::uint32_t tag, kit::Bytes payload) {
 }
 
 void Mailbox::greet() {
-    const MailboxModule& office = *remote_.office;
+    const MailboxModule& wrapper = *remote_.wrapper;
     const SealedStream stream = stream_at(greeting_out, ConnectTable::slot_size);
     if (greetings_ == 0) {
         const std::string payload = std::string{reinterpret_cast<const char*>(&region_->key), sizeof(ferry_btl_key)} +
-                                    office.resources.context_address;
+                                    wrapper.resources.context_address;
         stream.write(0, own_worker_, std::as_bytes(std::span{payload}));
         greeting_size_ = stream.length_of(payload.size());
     }
     // Two greetings in one slot spoil each other. The first try is in a slot that few others of the job would choose.
     const std::uint64_t slot =
-        greetings_++ == 0 ? office.resources.job.rank * office.resources.workers + own_worker_ : support::random_id();
+        greetings_++ == 0 ? wrapper.resources.job.rank * wrapper.resources.workers + own_worker_ : support::random_id();
     greeting_ = {greeting_out, remote_.table.offset_of(peer_worker_, slot), greeting_size_};
     ticks_ = 0;
 }
@@ -141,19 +151,19 @@ void Mailbox::disconnect() {
 }
 
 // True once nothing of it is left.
-bool Mailbox::issue(PendingPut& shipment, const ferry_btl_key& target) {
+bool Mailbox::issue(PendingPut& put, const ferry_btl_key& target) {
     const ferry_btl_key& own = region_->key;
-    while (shipment.size != 0 && !error_) {
-        const std::size_t size = std::min(shipment.size, remote_.put_limit);
+    while (put.size != 0 && !error_) {
+        const std::size_t size = std::min(put.size, remote_.put_limit);
         const ferry_btl_access access{&target,
                                       target.module_data + remote_.table.key_offset,
-                                      shipment.to,
-                                      block_ + shipment.from,
+                                      put.to,
+                                      block_ + put.from,
                                       size,
                                       FERRY_COMPLETE_LOCAL,
                                       static_cast<Continuation*>(this),
                                       &own,
-                                      own.module_data + remote_.office->table.key_offset};
+                                      own.module_data + remote_.wrapper->table.key_offset};
         const ferry_status status = inner_operations().put(inner, &access);
         if (status < 0) {
             note_error(status);
@@ -162,9 +172,9 @@ bool Mailbox::issue(PendingPut& shipment, const ferry_btl_key& target) {
             break;
         }
         puts_in_flight_ += status == FERRY_POSTED ? 1 : 0;
-        shipment = {shipment.from + size, shipment.to + size, shipment.size - size};
+        put = {put.from + size, put.to + size, put.size - size};
     }
-    return shipment.size == 0;
+    return put.size == 0;
 }
 
 std::size_t Mailbox::credit_offset(std::size_t area, std::uint64_t number) const {
@@ -301,4 +311,4 @@ void Mailbox::fail(int finished, const char* reason) {
     upcalls_.failed(link_, finished, reason);
 }
 
-}  // namespace ferry::emulation
+}  // namespace ferry::am

@@ -8,9 +8,9 @@
 
 #include "am/mailbox_module.hpp"
 #include "am/sealed_record.hpp"
-#include "core/endpoint.hpp"
+#include "core/core.hpp"
 
-namespace ferry::emulation {
+namespace ferry::am {
 
 /// What a module with mailboxes adds to its address.
 struct ConnectTable {
@@ -33,18 +33,18 @@ struct MailboxModule {
     void* inner_module;
     MailboxResources resources;
     ConnectTable table;
-    const base::Module* module;
+    const base::Module* owner;
     std::string address{};
 };
 
 struct MailboxRemote {
     void* inner;
-    const MailboxModule* office;
+    const MailboxModule* wrapper;
     ConnectTable table;
     std::uint64_t put_limit;
 };
 
-class Mailbox : private base::Continuation {
+class Mailbox : private core::Continuation {
 public:
     /// With no link, it serves only to turn the peer away.
     Mailbox(const MailboxRemote& remote, const ferry_btl_upcalls& upcalls, std::uint32_t own_worker,
@@ -56,6 +56,7 @@ public:
     ferry_status reserve(std::size_t size, void*& buffer);
     void commit(std::uint32_t tag, std::size_t size) { write(tag, std::as_bytes(std::span{outgoing_}).first(size)); }
     ferry_status send(std::uint32_t tag, kit::Bytes data);
+    ferry_status send(std::uint32_t tag, kit::Bytes header, kit::Bytes data);
     ferry_status drain(void* token);
     void disconnect();
     void pause(bool paused) { paused_ = paused; }
@@ -68,7 +69,7 @@ public:
     /// Delivers what has arrived, then tells the layer above.
     void fail(int finished, const char* reason);
 
-    [[nodiscard]] const ferry_btl_operations& inner_operations() const { return remote_.office->inner; }
+    [[nodiscard]] const ferry_btl_operations& inner_operations() const { return remote_.wrapper->inner; }
     [[nodiscard]] void* link() const { return link_; }
 
     void* inner = nullptr;  // the module's own endpoint
@@ -89,7 +90,7 @@ private:
         return {{block_ + offset, size}, alignment_};
     }
     [[nodiscard]] std::size_t credit_offset(std::size_t area, std::uint64_t number) const;
-    bool issue(PendingPut& shipment, const ferry_btl_key& target);
+    bool issue(PendingPut& put, const ferry_btl_key& target);
     void issue_all();
     void greet();
     int receive();
@@ -134,4 +135,4 @@ private:
     std::vector<std::uint64_t> incoming_;
 };
 
-}  // namespace ferry::emulation
+}  // namespace ferry::am

@@ -5,7 +5,7 @@
 
 #include "am/mailbox.hpp"
 
-namespace ferry::emulation {
+namespace ferry::am {
 namespace {
 
 using support::guard;
@@ -20,12 +20,12 @@ T& as(void* handle) {
 
 class MailboxPort {
 public:
-    MailboxPort(const MailboxModule& office, std::uint32_t worker, const ferry_btl_upcalls& upcalls)
-        : office_{office},
+    MailboxPort(const MailboxModule& wrapper, std::uint32_t worker, const ferry_btl_upcalls& upcalls)
+        : wrapper_{wrapper},
           worker_{worker},
           upcalls_{upcalls},
           inner_upcalls_{upcalls},
-          last_greetings_(office.table.slots) {
+          last_greetings_(wrapper.table.slots) {
         inner_upcalls_.accept = [](void*, const void*, std::size_t, std::uint32_t, void**) {
             return support::fail(FERRY_ERR_PROTOCOL, "this side does not use send");
         };
@@ -38,30 +38,30 @@ public:
                 guard([&] { as<Mailbox>(mailbox).fail(0, std::string{support::last_error()}.c_str()); });
             }
         };
-        support::check(office.inner.open_port(office.inner_module, worker, &inner_upcalls_, &inner_));
+        support::check(wrapper.inner.open_port(wrapper.inner_module, worker, &inner_upcalls_, &inner_));
     }
     MailboxPort(const MailboxPort&) = delete;
     MailboxPort& operator=(const MailboxPort&) = delete;
     ~MailboxPort() {
-        office_.inner.close_port(inner_);
+        wrapper_.inner.close_port(inner_);
         mailboxes_.clear();
         for (void* remote : turned_away_) {
-            office_.module->operations.detach(remote);
+            wrapper_.owner->operations.detach(remote);
         }
     }
 
     Mailbox& connect(const MailboxRemote& remote, std::uint32_t worker, void* link) {
         mailboxes_.reserve(mailboxes_.size() + 1);
         auto mailbox = std::make_unique<Mailbox>(remote, upcalls_, worker_, worker, link);
-        support::check(office_.inner.connect(inner_, remote.inner, worker, mailbox.get(), &mailbox->inner));
+        support::check(wrapper_.inner.connect(inner_, remote.inner, worker, mailbox.get(), &mailbox->inner));
         return *mailboxes_.emplace_back(std::move(mailbox));
     }
 
     int progress() noexcept {
-        int events = office_.inner.progress(inner_);
+        int events = wrapper_.inner.progress(inner_);
         guard([&] {
             events += read_greeting(next_slot_);
-            next_slot_ = next_slot_ + 1 < office_.table.slots ? next_slot_ + 1 : 0;
+            next_slot_ = next_slot_ + 1 < wrapper_.table.slots ? next_slot_ + 1 : 0;
             // By index, because a handler may connect.
             for (std::size_t index = 0; index < mailboxes_.size(); ++index) {
                 events += mailboxes_[index]->progress();
@@ -70,32 +70,32 @@ public:
         return events;
     }
 
-    [[nodiscard]] int descriptor() const { return office_.inner.descriptor(inner_); }
-    [[nodiscard]] ferry_status arm() const { return office_.inner.arm(inner_); }
+    [[nodiscard]] int descriptor() const { return wrapper_.inner.descriptor(inner_); }
+    [[nodiscard]] ferry_status arm() const { return wrapper_.inner.arm(inner_); }
 
     int check() noexcept {
         int events = 0;
         guard([&] {
-            for (std::uint32_t slot = 0; slot < office_.table.slots; ++slot) {
+            for (std::uint32_t slot = 0; slot < wrapper_.table.slots; ++slot) {
                 events += read_greeting(slot);
             }
             for (const auto& mailbox : mailboxes_) {
                 mailbox->tick();
             }
         });
-        return events + (office_.inner.check != nullptr ? office_.inner.check(inner_) : 0);
+        return events + (wrapper_.inner.check != nullptr ? wrapper_.inner.check(inner_) : 0);
     }
 
 private:
     int read_greeting(std::uint32_t slot) {
-        auto* const table = reinterpret_cast<std::byte*>(office_.table.key.address);
-        const std::span<std::byte> bytes{table + office_.table.offset_of(worker_, slot), ConnectTable::slot_size};
+        auto* const table = reinterpret_cast<std::byte*>(wrapper_.table.key.address);
+        const std::span<std::byte> bytes{table + wrapper_.table.offset_of(worker_, slot), ConnectTable::slot_size};
         const std::uint64_t seal =
             std::atomic_ref{*reinterpret_cast<std::uint64_t*>(bytes.data() + 8)}.load(std::memory_order_acquire);
         if (seal == last_greetings_[slot]) [[likely]] {
             return 0;
         }
-        const auto greeting = SealedStream{bytes, office_.table.alignment}.read(0, scratch_);
+        const auto greeting = SealedStream{bytes, wrapper_.table.alignment}.read(0, scratch_);
         if (!greeting || greeting->payload.size() <= sizeof(ferry_btl_key)) {
             return 0;
         }
@@ -111,16 +111,16 @@ private:
                 (*mailbox)->greeted(block);
             }
         } else if (link == nullptr) {
-            turn_away(base::Address::decode({reinterpret_cast<const char*>(address.data()), address.size()}),
+            turn_away(wireup::Address::decode({reinterpret_cast<const char*>(address.data()), address.size()}),
                       greeting->tag, block);
         }
         return 1;
     }
 
     // No route leads to such a peer, so the way to it is made here.
-    void turn_away(const base::Address& peer, std::uint32_t worker, const ferry_btl_key& block) {
-        const base::Module& module = *office_.module;
-        const auto entry = std::ranges::find(peer.modules, module.component, &base::Address::Entry::component);
+    void turn_away(const wireup::Address& peer, std::uint32_t worker, const ferry_btl_key& block) {
+        const base::Module& module = *wrapper_.owner;
+        const auto entry = std::ranges::find(peer.modules, module.component, &wireup::Address::Entry::component);
         if (entry == peer.modules.end()) {
             return;
         }
@@ -134,7 +134,7 @@ private:
         mailbox.disconnect();
     }
 
-    const MailboxModule& office_;
+    const MailboxModule& wrapper_;
     std::uint32_t worker_;
     const ferry_btl_upcalls& upcalls_;
     ferry_btl_upcalls inner_upcalls_;
@@ -161,20 +161,20 @@ std::uint64_t aligned_put_limit(const base::Capabilities& capabilities, std::uin
 ferry_status attach(void* module, const void* address, std::size_t size, base::Capabilities* capabilities,
                     void** attached) {
     return guard([&] {
-        const MailboxModule& office = as<MailboxModule>(module);
-        auto remote = std::make_unique<MailboxRemote>(MailboxRemote{nullptr, &office, {}, 0});
+        const MailboxModule& wrapper = as<MailboxModule>(module);
+        auto remote = std::make_unique<MailboxRemote>(MailboxRemote{nullptr, &wrapper, {}, 0});
         const ConnectTable& table = remote->table;
         if (size >= sizeof table) {
             std::memcpy(&remote->table, address, sizeof table);
         }
         if (table.slots == 0 || !std::has_single_bit(table.ring_size) ||
-            table.ring_size < 4 * capabilities->max_send_size || table.alignment != office.table.alignment ||
+            table.ring_size < 4 * capabilities->max_send_size || table.alignment != wrapper.table.alignment ||
             table.key_offset > FERRY_BTL_KEY_DATA - capabilities->key_size) {
             throw Error{FERRY_ERR_PROTOCOL, "the peer's address has no valid connect table"};
         }
         remote->put_limit = aligned_put_limit(*capabilities, table.alignment);
-        support::check(office.inner.attach(office.inner_module, static_cast<const std::byte*>(address) + sizeof table,
-                                           size - sizeof table, capabilities, &remote->inner));
+        support::check(wrapper.inner.attach(wrapper.inner_module, static_cast<const std::byte*>(address) + sizeof table,
+                                            size - sizeof table, capabilities, &remote->inner));
         *attached = remote.release();
     });
 }
@@ -188,21 +188,21 @@ ferry_status pass_on(void* endpoint, Args... args) {
 
 void wrap_module(ferry_btl_operations& table) {
     table.close = [](void* module) {
-        const std::unique_ptr<MailboxModule> office{&as<MailboxModule>(module)};
-        office->inner.close(office->inner_module);
+        const std::unique_ptr<MailboxModule> wrapper{&as<MailboxModule>(module)};
+        wrapper->inner.close(wrapper->inner_module);
     };
     table.address = [](void* module, const void** address, std::size_t* size) {
-        auto& office = as<MailboxModule>(module);
-        office.inner.address(office.inner_module, address, size);
-        office.address.assign(reinterpret_cast<const char*>(&office.table), sizeof office.table)
+        auto& wrapper = as<MailboxModule>(module);
+        wrapper.inner.address(wrapper.inner_module, address, size);
+        wrapper.address.assign(reinterpret_cast<const char*>(&wrapper.table), sizeof wrapper.table)
             .append(static_cast<const char*>(*address), *size);
-        *address = office.address.data();
-        *size = office.address.size();
+        *address = wrapper.address.data();
+        *size = wrapper.address.size();
     };
     table.attach = attach;
     table.detach = [](void* attached) {
         const std::unique_ptr<MailboxRemote> remote{&as<MailboxRemote>(attached)};
-        remote->office->inner.detach(remote->inner);
+        remote->wrapper->inner.detach(remote->inner);
     };
 }
 
@@ -226,6 +226,12 @@ void wrap_port(ferry_btl_operations& table) {
 void wrap_endpoint(ferry_btl_operations& table) {
     table.send = [](void* endpoint, std::uint32_t tag, const void* data, std::size_t size) {
         return guard([&] { return as<Mailbox>(endpoint).send(tag, {static_cast<const std::byte*>(data), size}); });
+    };
+    table.sendv = [](void* endpoint, std::uint32_t tag, const void* header, std::size_t header_size, const void* data,
+                     std::size_t size) {
+        return guard([&] {
+            return as<Mailbox>(endpoint).send(tag, kit::bytes_at(header, header_size), kit::bytes_at(data, size));
+        });
     };
     table.reserve = [](void* endpoint, std::size_t size, void** buffer) {
         return guard([&] { return as<Mailbox>(endpoint).reserve(size, *buffer); });
@@ -265,7 +271,7 @@ void add_mailboxes(base::Module& module, const MailboxResources& resources) {
             .key;
 
     module.handle = new MailboxModule{module.operations, module.handle, resources, table, &module};
-    module.arrives_unannounced = true;
+    module.needs_polling = true;
     wrap_module(module.operations);
     wrap_port(module.operations);
     wrap_endpoint(module.operations);
@@ -273,4 +279,4 @@ void add_mailboxes(base::Module& module, const MailboxResources& resources) {
     capabilities.eager_limit = std::min(capabilities.eager_limit, capabilities.max_send_size);
 }
 
-}  // namespace ferry::emulation
+}  // namespace ferry::am

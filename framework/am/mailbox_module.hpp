@@ -1,9 +1,9 @@
 #pragma once
 
-#include "base/modules.hpp"
+#include "base/base.hpp"
 #include "memory/regions.hpp"
 
-namespace ferry::emulation {
+namespace ferry::am {
 
 struct MailboxResources {
     memory::Heap& heap;
@@ -17,4 +17,4 @@ struct MailboxResources {
 /// on. Its flags stay as they are, since they say what is native.
 void add_mailboxes(base::Module& module, const MailboxResources& resources);
 
-}  // namespace ferry::emulation
+}  // namespace ferry::am

@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-namespace ferry::emulation {
+namespace ferry::am {
 namespace {
 
 constexpr std::uint64_t golden = 0x9e3779b97f4a7c15;
@@ -61,4 +61,4 @@ std::optional<SealedStream::Record> SealedStream::read(std::uint64_t position,
     return Record{static_cast<std::uint32_t>(header >> 32U), std::as_bytes(std::span{scratch}).first(size)};
 }
 
-}  // namespace ferry::emulation
+}  // namespace ferry::am

@@ -12,7 +12,7 @@
 #include <ferry/kit/plugin.hpp>
 #include <ferry/kit/posix.hpp>
 
-namespace ferry::emulation {
+namespace ferry::am {
 
 /// A stream of records that wraps around a buffer whose size is a power of two.
 class SealedStream {
@@ -44,4 +44,4 @@ private:
     std::size_t alignment_ = 8;
 };
 
-}  // namespace ferry::emulation
+}  // namespace ferry::am

@@ -1,22 +1,11 @@
 #include "am/sender.hpp"
 
-namespace ferry::base {
-namespace {
+namespace ferry::am {
 
+using core::describe;
 using support::error;
 
-}  // namespace
-
-void Messenger::throw_unusable(const Endpoint& endpoint) {
-    if (endpoint.failure) {
-        throw Error{*endpoint.failure};
-    }
-    throw error(FERRY_ERR_MISUSE,
-                "a message to {} is reserved or prepared; commit or abandon it before sending another",
-                describe(endpoint.peer));
-}
-
-void Messenger::throw_bad_message(std::uint32_t handler, std::size_t size) {
+void throw_bad_message(std::uint32_t handler, std::size_t size) {
     if (handler >= FERRY_HANDLERS) {
         throw error(FERRY_ERR_ARGUMENT, "there is no handler {}: ids run from 0 to {}", handler, FERRY_HANDLERS - 1);
     }
@@ -27,32 +16,37 @@ void Messenger::throw_bad_message(std::uint32_t handler, std::size_t size) {
     throw error(FERRY_ERR_ARGUMENT, "the data of a message of {} bytes is NULL", size);
 }
 
-ferry_status Messenger::send_slowly(ferry_peer peer, std::uint32_t handler, const void* data,
-                                    std::size_t size) noexcept {
+ferry_status refuse_device_memory() noexcept {
+    return support::fail(FERRY_ERR_UNSUPPORTED,
+                         "the data of this message lies on a device, or the driver cannot say where; send it as a Long "
+                         "or a tagged message");
+}
+
+ferry_status Sender::send_slowly(ferry_peer peer, std::uint32_t handler, const void* data, std::size_t size) noexcept {
     return support::guard([&] {
         check_message(handler, data, size);
-        Endpoint& endpoint = sendable(endpoints_.get(peer));
-        const ferry_status status = outbox_.post(endpoint, Header{handler}, kit::bytes_at(data, size));
+        Endpoint& endpoint = worker_.endpoint(peer).usable();
+        const ferry_status status = endpoint.try_send(Header{handler}, kit::bytes_at(data, size));
         if (status == FERRY_DONE) {
-            count(endpoint, size);
+            endpoint.count_message(size);
         }
         return status;
     });
 }
 
-ferry_status Messenger::request(ferry_peer peer, std::uint32_t handler, const void* data, std::size_t size,
-                                ferry_completion* completion) {
+ferry_status Sender::request(ferry_peer peer, std::uint32_t handler, const void* data, std::size_t size,
+                             ferry_completion* completion) {
     check_message(handler, data, size);
-    Endpoint& endpoint = sendable(endpoints_.get(peer));
-    const ferry_status status = outbox_.request(endpoint, handler, kit::bytes_at(data, size), {completion});
+    Endpoint& endpoint = worker_.endpoint(peer).usable();
+    const ferry_status status = endpoint.request(handler, kit::bytes_at(data, size), {completion});
     if (status == FERRY_POSTED) {
-        count(endpoint, size);
+        endpoint.count_message(size);
     }
     return status;
 }
 
-Inbox::OpenRequest& Messenger::request_to_answer() {
-    Inbox::OpenRequest& request = inbox_.open_request();
+Receiver::OpenRequest& Sender::request_to_answer() {
+    Receiver::OpenRequest& request = receiver_.open_request();
     if (request.endpoint == nullptr) [[unlikely]] {
         throw Error{FERRY_ERR_MISUSE,
                     request.replied ? "this request has had its reply" : "only the handler of a request may reply"};
@@ -60,154 +54,136 @@ Inbox::OpenRequest& Messenger::request_to_answer() {
     return request;
 }
 
-ferry_status Messenger::reply(std::uint32_t handler, const void* data, std::size_t size, ferry_completion* completion) {
+ferry_status Sender::reply(std::uint32_t handler, const void* data, std::size_t size, ferry_completion* completion) {
     check_message(handler, data, size);
-    Inbox::OpenRequest& request = request_to_answer();
+    const Receiver::OpenRequest& request = request_to_answer();
     Endpoint& endpoint = *request.endpoint;
-    const ferry_status status = outbox_.send_or_queue(endpoint, {handler, Header::reply, request.tag.slot()},
-                                                      kit::bytes_at(data, size), completion);
+    const Header header{handler, Header::reply, request.header.slot()};
+    const ferry_status status = endpoint.send_or_queue(header, kit::bytes_at(data, size), completion);
     if (status >= 0) {
-        request.endpoint = nullptr;
-        request.replied = true;
-        count(endpoint, size);
+        note_sent(endpoint, header, nullptr);
+        endpoint.count_message(size);
     }
     return status;
 }
 
-ferry_status Messenger::reserve(ferry_peer peer, std::uint32_t kind, std::size_t size, void*& buffer) {
-    check_size(size);
-    Endpoint& endpoint = endpoints_.get(peer);
+// ---- Building a message in place ----
+
+ferry_status Sender::reserve(ferry_peer peer, std::uint32_t kind, std::size_t size, void*& buffer) {
+    if (size > FERRY_MAX_MESSAGE) [[unlikely]] {
+        throw_bad_message(0, size);
+    }
+    Endpoint& endpoint = worker_.endpoint(peer);
     const ferry_status status = admits(endpoint, kind, size)
-                                    ? reserve_framed(endpoint, Header::Kind{kind}, size, kind == FERRY_REPLY, buffer)
+                                    ? reserve_admitted(endpoint, Header::Kind{kind}, size, kind == FERRY_REPLY, buffer)
                                     : FERRY_RETRY;
     reservation_.framed = false;
     return status;
 }
 
-void Messenger::check_nothing_reserved() const {
-    if (reserved()) [[unlikely]] {
+ferry_status Sender::commit(std::uint32_t handler, std::size_t size, ferry_completion* completion) {
+    Endpoint& endpoint = check_reservation(false);
+    check_message(handler);
+    if (size > reservation_.size) {
+        throw error(FERRY_ERR_ARGUMENT, "cannot commit {} bytes of a reservation of {}", size, reservation_.size);
+    }
+    const ferry_status status = send_reserved(header_for(endpoint, reservation_.kind, handler), size, completion);
+    endpoint.count_message(size);
+    return status;
+}
+
+void Sender::check_nothing_reserved() const {
+    if (const Endpoint* const reserved = worker_.reserved()) [[unlikely]] {
         throw error(FERRY_ERR_MISUSE, "a message to {} is reserved or prepared; commit or abandon it first",
-                    describe(reservation_.endpoint->peer));
+                    describe(reserved->peer));
     }
 }
 
-bool Messenger::admits(Endpoint& endpoint, std::uint32_t kind, std::size_t size) {
+bool Sender::admits(Endpoint& endpoint, std::uint32_t kind, std::size_t size) {
     if (kind > FERRY_REPLY) {
         throw error(FERRY_ERR_ARGUMENT, "{} is not a kind of message", kind);
     }
     check_nothing_reserved();
-    sendable(endpoint);
-    if (kind == FERRY_REPLY && &requester() != &endpoint) {
+    endpoint.usable();
+    if (kind == FERRY_REPLY && request_to_answer().endpoint != &endpoint) {
         throw error(FERRY_ERR_ARGUMENT, "the request being handled is not from {}", describe(endpoint.peer));
     }
-    return kind == FERRY_REPLY || ((endpoint.clear() || outbox_.may_hold(endpoint, size)) &&
-                                   (kind != FERRY_REQUEST || outbox_.next_request(endpoint, 0)));
+    return kind == FERRY_REPLY ||
+           (endpoint.accepts(size) && (kind != FERRY_REQUEST || endpoint.credits.next_request(0)));
 }
 
-ferry_status Messenger::reserve_framed(Endpoint& endpoint, Header::Kind kind, std::size_t size, bool insist,
-                                       void*& buffer) {
-    const ferry_status status = size < endpoint.send_below ? endpoint.reserve(size, buffer) : FERRY_RETRY;
-    if (status < 0 || (status == FERRY_RETRY && !insist && size < endpoint.send_below)) {
+ferry_status Sender::reserve_admitted(Endpoint& endpoint, Header::Kind kind, std::size_t size, bool must_succeed,
+                                      void*& buffer) {
+    const bool in_place = endpoint.can_send(size);
+    const ferry_status status = in_place ? endpoint.reserve_packet(size, buffer) : FERRY_RETRY;
+    if (status < 0 || (status == FERRY_RETRY && in_place && !must_succeed)) {
         return status;
     }
     if (status == FERRY_RETRY) {
-        stage_.resize(std::max(stage_.size(), size + 1));
-        buffer = stage_.data();
+        bounce_buffer_.resize(std::max(bounce_buffer_.size(), size + 1));
+        buffer = bounce_buffer_.data();
     }
-    hold(endpoint, kind);
+    reserve_turn(endpoint, kind);
     reservation_.size = size;
-    reservation_.staged = status == FERRY_RETRY;
+    reservation_.bounced = status == FERRY_RETRY;
     return FERRY_DONE;
 }
 
-void Messenger::hold(Endpoint& endpoint, Header::Kind kind) {
-    reservation_ = {&endpoint, kind, 0, inbox_.open_request().serial};
-    endpoint.reserved = true;
-    endpoint.send_below = 0;
+void Sender::reserve_turn(Endpoint& endpoint, Header::Kind kind) {
+    reservation_ = {kind, 0, receiver_.open_request().serial};
+    worker_.begin_reservation(endpoint);
 }
 
-void Messenger::check_reservation(bool framed) {
-    if (!reserved()) {
+Endpoint& Sender::check_reservation(bool framed) {
+    Endpoint* const endpoint = worker_.reserved();
+    if (endpoint == nullptr) {
         throw error(FERRY_ERR_MISUSE, "there is no {} to commit", framed ? "prepared message" : "reservation");
     }
     if (reservation_.framed != framed) {
         throw error(FERRY_ERR_MISUSE,
                     "ferry_commit() goes with ferry_reserve(), and ferry_am_commit() with ferry_am_prepare()");
     }
-    const Endpoint& endpoint = *reservation_.endpoint;
-    const Inbox::OpenRequest& request = inbox_.open_request();
-    if (endpoint.failure) {
-        abandon();
-        throw Error{*endpoint.failure};
+    if (endpoint->has_failed()) {
+        worker_.end_reservation();
+        support::check(endpoint->status());
     }
+    const Receiver::OpenRequest& request = receiver_.open_request();
     if (reservation_.kind == Header::reply && (request.endpoint == nullptr || request.serial != reservation_.request)) {
-        abandon();
+        worker_.end_reservation();
         request_to_answer();
         throw error(FERRY_ERR_MISUSE, "a reply must be committed by the handler that reserved it");
     }
+    return *endpoint;
 }
 
-ferry_status Messenger::commit(std::uint32_t handler, std::size_t size, ferry_completion* completion) {
-    check_reservation(false);
-    check_handler(handler);
-    if (size > reservation_.size) {
-        throw error(FERRY_ERR_ARGUMENT, "cannot commit {} bytes of a reservation of {}", size, reservation_.size);
-    }
-    Endpoint& endpoint = *reservation_.endpoint;
-    const ferry_status status = send_reserved(tag_for(endpoint, reservation_.kind, handler), size, completion);
-    count(endpoint, size);
-    return status;
-}
-
-ferry_status Messenger::commit_framed(std::uint32_t handler, std::uint32_t frame, std::size_t size,
-                                      ferry_completion* completion) {
-    return send_reserved(tag_for(*reservation_.endpoint, reservation_.kind, handler).framed(frame), size, completion);
-}
-
-ferry_status Messenger::send_reserved(Header tag, std::size_t size, ferry_completion* completion) {
-    Endpoint& endpoint = *reservation_.endpoint;
-    abandon();
-    if (reservation_.staged) {
-        support::check(outbox_.send_or_queue(endpoint, tag, kit::bytes_at(stage_.data(), size)));
+ferry_status Sender::send_reserved(Header header, std::size_t size, ferry_completion* completion) {
+    Endpoint& endpoint = *worker_.reserved();
+    worker_.end_reservation();
+    if (reservation_.bounced) {
+        support::check(endpoint.send_or_queue(header, kit::bytes_at(bounce_buffer_.data(), size)));
     } else {
-        endpoint.commit(tag, size);
+        endpoint.commit_packet(header, size);
     }
-    return launch(endpoint, tag, completion);
+    return note_sent(endpoint, header, completion);
 }
 
-Header Messenger::tag_for(Endpoint& endpoint, Header::Kind kind, std::uint32_t handler) {
-    return kind == Header::request ? outbox_.next_request(endpoint, handler).value()
-           : kind == Header::reply ? Header{handler, Header::reply, request_to_answer().tag.slot()}
+Header Sender::header_for(Endpoint& endpoint, Header::Kind kind, std::uint32_t handler) {
+    return kind == Header::request ? endpoint.credits.next_request(handler).value()
+           : kind == Header::reply ? Header{handler, Header::reply, request_to_answer().header.slot()}
                                    : Header{handler};
 }
 
-ferry_status Messenger::launch(Endpoint& endpoint, Header tag, ferry_completion* completion) {
-    if (tag.kind() == Header::request) {
-        Outbox::spend_credit(endpoint, tag, {completion});
+ferry_status Sender::note_sent(Endpoint& endpoint, Header header, ferry_completion* completion) {
+    if (header.kind() == Header::request) {
+        endpoint.credits.spend(header, {completion});
+        core::add_pending(completion);
         return FERRY_POSTED;
     }
-    if (tag.kind() == Header::reply) {
-        inbox_.open_request().endpoint = nullptr;
-        inbox_.open_request().replied = true;
+    if (header.kind() == Header::reply) {
+        receiver_.open_request().endpoint = nullptr;
+        receiver_.open_request().replied = true;
     }
     return FERRY_DONE;
 }
 
-void Messenger::abandon() noexcept {
-    if (Endpoint* endpoint = std::exchange(reservation_.endpoint, nullptr)) {
-        endpoint->reserved = false;
-        endpoint->update_clearance();
-        // Work that was queued meanwhile has made scheduler due.
-        if (std::exchange(endpoint->refused_while_reserved, false) || scheduler_.due) [[unlikely]] {
-            scheduler_.due = scheduler_.room_after_reservation = true;
-        }
-    }
-}
-
-ferry_status refuse_device_memory() noexcept {
-    return support::fail(FERRY_ERR_UNSUPPORTED,
-                         "the data of this message lies on a device, or the driver cannot say where; send it as a Long "
-                         "or a tagged message");
-}
-
-}  // namespace ferry::base
+}  // namespace ferry::am

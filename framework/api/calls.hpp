@@ -18,11 +18,11 @@ template <class Call>
     return worker->enter([=] { return guard(body); });
 }
 
-/// For the data of an active message, which is copied at once.
+/// For an active message. Its data is copied at once, so it must not lie on a device.
 template <class Call>
 [[gnu::always_inline]] inline ferry_status call_with_data(ferry_worker* worker, const void* data, std::size_t size,
                                                           Call body) {
-    return call(worker, [=] { return worker->core.finder.finds(data, size) ? base::refuse_device_memory() : body(); });
+    return call(worker, [=] { return worker->finder.finds(data, size) ? am::refuse_device_memory() : body(); });
 }
 
 template <class Call>
@@ -30,7 +30,7 @@ template <class Call>
     if (key == nullptr) [[unlikely]] {
         return null_argument("key");
     }
-    return call(worker, [=] { return body(worker->core.one_sided, memory::open_key(*key)); });
+    return call(worker, [=] { return body(worker->one_sided, memory::open_key(*key)); });
 }
 
 template <class Call>
@@ -38,7 +38,7 @@ template <class Call>
     return call(worker, [=] {
         if (!worker->core.may_poll()) [[unlikely]] {
             return support::fail(FERRY_ERR_MISUSE, "{}",
-                                 worker->core.messenger.reserved()
+                                 worker->core.reserved() != nullptr
                                      ? "a message is reserved; commit or abandon it before waiting"
                                      : "a handler or callback cannot wait; use a call that may answer 'retry'");
         }

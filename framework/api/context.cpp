@@ -2,7 +2,6 @@
 
 #include <fmt/ranges.h>
 
-#include "am/mailbox_module.hpp"
 #include "memory/atomic_claims.hpp"
 #include "support/at_exit.hpp"
 #include "support/packing.hpp"
@@ -43,7 +42,7 @@ void ferry_context::start(const ferry_context_options& options, const mca::Input
         layout.needs_network = true;
         open(options, inputs, layout);
     }
-    judge_crowding();
+    detect_oversubscription();
     fork_watch_.emplace(*this);
 }
 
@@ -56,14 +55,14 @@ bool ferry_context::open(const ferry_context_options& options, const mca::Inputs
     if (const ferry_status status = support::guard([&] { set_up(options, inputs, layout); }); status < 0) {
         failure.emplace(status, support::last_error());
     }
-    const bool meets = job().size > 1 && bootstrap_->has_collectives();
-    const bool any_closed = meets ? meet_peers(failure) : job().size > 1 && modules_.left_network_closed();
+    const bool exchanges = job().size > 1 && bootstrap_->has_collectives();
+    const bool any_closed = exchanges ? exchange_addresses(failure) : job().size > 1 && modules_.left_network_closed();
     log_.release_warnings(true);
     if (failure) {
         throw Error{*failure};
     }
     const auto reaches_others = [](const auto& module) { return module->operations.reach != FERRY_BTL_PROCESS; };
-    return !any_closed || (meets ? confirm_neighbours() : std::ranges::any_of(modules_.all(), reaches_others));
+    return !any_closed || (exchanges ? confirm_neighbours() : std::ranges::any_of(modules_.all(), reaches_others));
 }
 
 // Sharing memory is transitive, so each rank tries only the two beside it.
@@ -104,22 +103,22 @@ void ferry_context::set_up(const ferry_context_options& options, const mca::Inpu
     }
     const support::NoFork no_fork;
     const std::scoped_lock one_at_a_time{support::start_up_lock()};
-    plugins_ = std::make_unique<api::Plugins>(inputs, log_);
+    plugins_ = std::make_unique<base::Plugins>(inputs, log_);
     const base::Settings& settings = plugins_->settings();
-    const base::Modules::Needs needs{support::random_id(), std::max(options.workers, 1U), layout, settings};
+    const base::Modules::Options needs{support::random_id(), std::max(options.workers, 1U), layout, settings};
     regions_ = std::make_unique<memory::Regions>(needs.context_id, job().rank, heap_, needs.workers);
     cache_ = std::make_unique<memory::RegistrationCache>(*regions_, heap_, settings.cache, log_, settings.stats);
-    plugins_->offerings().regions = regions_.get();
+    plugins_->context_parts().regions = regions_.get();
 
     for (const base::Component& component : plugins_->components()) {
         modules_.open(component, needs);
     }
-    for (base::Absence& absence : plugins_->unloaded()) {
-        modules_.add_absence(std::move(absence));
+    for (base::UnusedComponent& absence : plugins_->unloaded()) {
+        modules_.add_unused(std::move(absence));
     }
     if (modules_.all().empty()) {
         std::string reasons;
-        for (const base::Absence& absence : modules_.absences()) {
+        for (const base::UnusedComponent& absence : modules_.unused()) {
             reasons += "\n  " + absence.component + ": " + absence.reason;
         }
         throw error(FERRY_ERR_CONFIGURATION, "no component in {} can be used{}",
@@ -131,36 +130,37 @@ void ferry_context::set_up(const ferry_context_options& options, const mca::Inpu
         if (module->operations.register_memory != nullptr) {
             regions_->add_registrar({module->operations.register_memory, module->operations.deregister_memory,
                                      module->handle, module->key_offset, module->capabilities.key_size != 0,
-                                     base::EndpointConfig{module->capabilities}.shares_devices(),
+                                     wireup::EndpointConfig{module->capabilities}.shares_devices(),
                                      module->operations.binds_windows != 0});
         }
     }
     for (const auto& module : modules_.all()) {
         if ((module->capabilities.flags & FERRY_BTL_SEND) == 0) {
-            emulation::add_mailboxes(*module, {heap_, *regions_, plugins_->offerings().address, needs.workers, job()});
+            am::add_mailboxes(*module, {heap_, *regions_, plugins_->context_parts().address, needs.workers, job()});
         }
     }
 
-    directory_ = std::make_unique<base::Directory>(modules_, settings, log_, job());
-    const base::Worker::ContextResources commons{
-        modules_, *directory_, *regions_, *cache_, heap_, plugins_->accelerators(), settings, log_};
-    leases_ = std::make_unique<api::Leases>(commons);
+    directory_ = std::make_unique<wireup::Directory>(modules_, settings, log_, job());
+    const core::ContextResources resources{job(),     needs.workers, modules_, *directory_,
+                                           *regions_, *cache_,       heap_,    plugins_->accelerators(),
+                                           settings,  log_};
+    leases_ = std::make_unique<rma::Leases>(resources);
     for (std::uint32_t index = 0; index < needs.workers; ++index) {
-        workers_.push_back(std::make_unique<ferry_worker>(commons, index, job()));
+        workers_.push_back(std::make_unique<ferry_worker>(resources, index));
     }
     publish_address(needs.context_id);
 }
 
 void ferry_context::publish_address(std::uint64_t id) {
-    base::Address own{id,
-                      job().id,
-                      support::node_id(),
-                      job().rank,
-                      static_cast<std::uint32_t>(workers_.size()),
-                      support::host_name(),
-                      support::format_processors(support::allowed_processors())};
+    wireup::Address own{id,
+                        job().id,
+                        support::node_id(),
+                        job().rank,
+                        static_cast<std::uint32_t>(workers_.size()),
+                        support::host_name(),
+                        support::format_processors(support::allowed_processors())};
     own.checksums = plugins_->settings().checksum;
-    own.unexpected_share = protocol::share_of_each_rank(plugins_->settings().unexpected_limit, job().size);
+    own.unexpected_share = tag::share_of_each_rank(plugins_->settings().unexpected_limit, job().size);
     for (const auto& module : modules_.all()) {
         const void* bytes = nullptr;
         std::size_t size = 0;
@@ -170,24 +170,24 @@ void ferry_context::publish_address(std::uint64_t id) {
                                module->key_offset,
                                {static_cast<const char*>(bytes), size},
                                module->tuning.in_order_128});
-        if (!own.probe && base::EndpointConfig{module->capabilities}.remote == FERRY_REMOTE_BY_GET) {
-            const std::size_t length = base::Transfers::probe_stride * (workers_.size() + 1);
+        if (!own.probe && wireup::EndpointConfig{module->capabilities}.remote == FERRY_REMOTE_BY_GET) {
+            const std::size_t length = rma::Transfers::probe_stride * (workers_.size() + 1);
             const ferry_btl_key& probe = regions_
                                              ->borrow(heap_.allocate(length, 0), length,
                                                       FERRY_ACCESS_READ | int{FERRY_BTL_ACCESS_LOCAL_WRITE}, 0)
                                              .key;
             own.probe = probe;
             for (const auto& worker : workers_) {
-                worker->core.transfers.set_probe(probe);
+                worker->transfers.set_probe(probe);
             }
         }
     }
-    plugins_->offerings().address = own.encode();
+    plugins_->context_parts().address = own.encode();
     directory_->add(address());
 }
 
 // Returns whether any rank has left a network closed.
-bool ferry_context::meet_peers(const std::optional<Error>& own_failure) {
+bool ferry_context::exchange_addresses(const std::optional<Error>& own_failure) {
     const std::uint64_t own_warnings = support::digest(fmt::to_string(fmt::join(log_.held_warnings(), "\n")));
     support::Packer mine;
     mine.value(own_warnings);
@@ -233,34 +233,34 @@ bool ferry_context::meet_peers(const std::optional<Error>& own_failure) {
     return any_closed;
 }
 
-void ferry_context::judge_crowding() {
-    const base::Address own = directory_->address_of(job().rank);
+void ferry_context::detect_oversubscription() {
+    const wireup::Address own = directory_->address_of(job().rank);
     support::Processors usable;
     std::uint32_t workers = 0;
-    for (const base::Address& neighbour : directory_->addresses()) {
+    for (const wireup::Address& neighbour : directory_->addresses()) {
         if (neighbour.node == own.node) {
             workers += neighbour.workers;
             usable.merge(support::parse_processors(neighbour.processors));
         }
     }
     const double processors = std::min(static_cast<double>(usable.size()), support::cpu_quota().value_or(1e9));
-    const bool crowded = workers > std::max(processors, 1.0);
+    const bool oversubscribed = workers > std::max(processors, 1.0);
     for (const auto& worker : workers_) {
-        worker->waiter.set_crowded(crowded);
+        worker->waiter.set_oversubscribed(oversubscribed);
     }
     log_.note(fmt::format("this node has {} workers on {:g} usable processors, so waiting {}", workers, processors,
-                          crowded ? "yields at once" : "spins first"));
+                          oversubscribed ? "yields at once" : "spins first"));
 }
 
-bool ferry_context::has_lent_workers() const { return std::ranges::any_of(workers_, &ferry_worker::lent); }
+bool ferry_context::has_workers_in_use() const { return std::ranges::any_of(workers_, &ferry_worker::has_owner); }
 
-ferry_worker& ferry_context::lend_worker(std::uint32_t flags) {
+ferry_worker& ferry_context::acquire_worker(std::uint32_t flags) {
     if ((flags & ~std::uint32_t{FERRY_WORKER_LOCKED | FERRY_WORKER_HOST_ONLY}) != 0) {
         throw error(FERRY_ERR_ARGUMENT, "{:#x} is not a set of worker flags", flags);
     }
     const std::scoped_lock lock{mutex_};
     for (const auto& worker : workers_) {
-        if (worker->try_lend(flags)) {
+        if (worker->try_acquire(flags)) {
             return *worker;
         }
     }
@@ -284,7 +284,7 @@ memory::Region& ferry_context::add_region(void* memory, std::size_t size, const 
         draft.atomic_domain = directory_->choose_atomic_domain(draft);
         // It joins the domain of a region that it overlaps, if that has all its atomics.
         if (const auto used = memory::domain_in_use(draft);
-            used && (*used == 0 || base::EndpointConfig{modules_.all()[*used - 1U]->capabilities}.covers(draft))) {
+            used && (*used == 0 || wireup::EndpointConfig{modules_.all()[*used - 1U]->capabilities}.covers(draft))) {
             draft.atomic_domain = *used;
         }
     }
@@ -304,7 +304,7 @@ memory::Region& ferry_context::add_region(void* memory, std::size_t size, const 
 
 void* ferry_context::allocate(std::size_t size, std::size_t alignment) {
     void* const block = heap_.allocate(size, alignment);
-    // Neighbours learn of an arena from a region in it, and only then can they help with a large copy.
+    // Neighbours map an arena only once a region has lain in it, and only then can they share a large copy.
     if (constexpr std::size_t large = 32768; size >= large) {
         support::guard([&] {
             const memory::OwnedRegion shown{&regions_->borrow(

@@ -1,13 +1,19 @@
+// api assembles the layers, and exports the C functions. A ferry_context holds what its workers share, and a
+// ferry_worker has one object of each layer. An exported function checks its pointers, takes the worker's lock if it
+// has one, calls one layer, and turns an exception into a status.
+//
+//   context_calls.cpp   contexts, memory and routes
+//   worker_calls.cpp    workers, progress and completion
+//   rma_calls.cpp, am_calls.cpp, tag_calls.cpp   the operations of those folders
 #pragma once
 
 #include "api/forks.hpp"
 #include "api/worker.hpp"
-#include "base/plugins.hpp"
+#include "base/base.hpp"
 #include "bootstrap/bootstrap.hpp"
-#include "rma/leases.hpp"
 #include "support/topology.hpp"
 
-/// Assembles the layers. Members are in the order in which they depend on each other.
+/// Each member depends only on those before it.
 struct ferry_context {
     struct Destroy {
         void operator()(ferry_context* context) const;
@@ -18,26 +24,26 @@ struct ferry_context {
     static Owned create(const ferry_context_options& options, const ferry::mca::Inputs& inputs);
 
     [[nodiscard]] const ferry::bootstrap::Job& job() const { return bootstrap_->job(); }
-    [[nodiscard]] const std::string& address() const { return plugins_->offerings().address; }
+    [[nodiscard]] const std::string& address() const { return plugins_->context_parts().address; }
     [[nodiscard]] const ferry::mca::Registry& registry() const { return plugins_->registry(); }
-    [[nodiscard]] ferry::base::Directory& directory() const { return *directory_; }
-    [[nodiscard]] ferry::api::Leases& leases() const { return *leases_; }
+    [[nodiscard]] ferry::wireup::Directory& directory() const { return *directory_; }
+    [[nodiscard]] ferry::rma::Leases& leases() const { return *leases_; }
     [[nodiscard]] ferry::memory::Heap& heap() { return heap_; }
     [[nodiscard]] const std::vector<std::unique_ptr<ferry_worker>>& all_workers() const { return workers_; }
-    [[nodiscard]] bool has_lent_workers() const;
+    [[nodiscard]] bool has_workers_in_use() const;
 
     /// In a child of fork(), which must neither use nor end it.
     void disown();
     [[nodiscard]] bool is_inherited() const { return regions_->is_inherited(); }
 
-    ferry_worker& lend_worker(std::uint32_t flags);
+    ferry_worker& acquire_worker(std::uint32_t flags);
     ferry::memory::Region& add_region(void* memory, std::size_t size, const ferry_region_options& options);
     void check_worker(std::uint32_t index) const;
     void* allocate(std::size_t size, std::size_t alignment);
     void free(void* memory);
     void check_on_host(const void* buffer, std::size_t size);
     void allgather(std::span<const std::byte> mine, std::byte* all);
-    /// Progresses nothing.
+    /// An allgather that polls no worker.
     [[nodiscard]] std::vector<std::string> gather_texts(const std::string& mine) const {
         return ferry::bootstrap::gather_texts(*bootstrap_, mine, ferry::bootstrap::do_nothing());
     }
@@ -57,21 +63,21 @@ private:
     void tear_down();
     bool confirm_neighbours();
     void publish_address(std::uint64_t id);
-    bool meet_peers(const std::optional<ferry::Error>& own_failure);
-    void judge_crowding();
-    ferry_locality locality_of(const ferry::base::Address& peer);
+    bool exchange_addresses(const std::optional<ferry::Error>& own_failure);
+    void detect_oversubscription();
+    ferry_locality locality_of(const ferry::wireup::Address& peer);
 
     ferry::support::Log log_;
     std::unique_ptr<ferry::bootstrap::Bootstrap> bootstrap_;
-    std::unique_ptr<ferry::api::Plugins> plugins_;
+    std::unique_ptr<ferry::base::Plugins> plugins_;
     ferry::memory::Heap heap_;
     ferry::base::Modules modules_;
     std::unique_ptr<ferry::memory::Regions> regions_;
     std::unique_ptr<ferry::memory::RegistrationCache> cache_;
-    std::unique_ptr<ferry::base::Directory> directory_;
-    std::unique_ptr<ferry::api::Leases> leases_;
+    std::unique_ptr<ferry::wireup::Directory> directory_;
+    std::unique_ptr<ferry::rma::Leases> leases_;
     std::vector<std::unique_ptr<ferry_worker>> workers_;
-    std::mutex mutex_;  // for lending workers, and the topology
+    std::mutex mutex_;  // for acquiring workers, and for the topology
     std::optional<ferry::support::Topology> topology_;
     std::atomic<bool> in_collective_{false};
     std::optional<ferry::api::ForkWatch> fork_watch_;

@@ -47,7 +47,7 @@ ferry_status ferry_context_create(const ferry_context_options* options, ferry_co
 
 ferry_status ferry_context_destroy(ferry_context* context) {
     return context == nullptr ? FERRY_DONE : guard([&] {
-        if (own(context).has_lent_workers()) {
+        if (own(context).has_workers_in_use()) {
             throw Error{FERRY_ERR_MISUSE, "destroy a context's workers before the context"};
         }
         const ferry_context::Owned ending{context};
@@ -183,6 +183,6 @@ ferry_status ferry_key_route_query(ferry_context* context, const ferry_key* key,
 ferry_status ferry_worker_create(ferry_context* context, uint32_t flags, ferry_worker** worker) {
     return guard([&] {
         required(worker, "worker") = nullptr;
-        *worker = &own(context).lend_worker(flags);
+        *worker = &own(context).acquire_worker(flags);
     });
 }

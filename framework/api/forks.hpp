@@ -6,7 +6,7 @@
 
 namespace ferry::api {
 
-/// While it lives, the fork handlers see to the context.
+/// Registers a context with the fork handlers for as long as it lives.
 class ForkWatch {
 public:
     explicit ForkWatch(ferry_context& context);

@@ -1,11 +1,11 @@
-// How a context describes the way to a peer.
+// The answers of ferry_route_query() and ferry_key_route_query().
 #include "api/context.hpp"
 
 using namespace ferry;
 using support::error;
 
-ferry_locality ferry_context::locality_of(const base::Address& peer) {
-    const base::Address own = directory_->address_of(job().rank);
+ferry_locality ferry_context::locality_of(const wireup::Address& peer) {
+    const wireup::Address own = directory_->address_of(job().rank);
     if (peer.node != own.node) {
         return FERRY_OTHER_NODE;
     }
@@ -21,17 +21,18 @@ ferry_route ferry_context::describe_route(std::uint32_t rank, std::uint32_t oper
     if (operation >= FERRY_OPERATIONS || memory_kind >= FERRY_MEMORY_KINDS) {
         throw error(FERRY_ERR_ARGUMENT, "there is no operation {} on memory of kind {}", operation, memory_kind);
     }
-    const base::Route& route = directory_->route(rank);
-    const base::Attachment* contact = &route.main;
-    ferry_path path = contact->config->path(operation, memory_kind);
-    if (key != nullptr && operation != FERRY_OP_SEND && path == FERRY_PATH_NATIVE && !contact->config->can_use(*key)) {
+    const wireup::Route& route = directory_->route(rank);
+    const wireup::Attachment* attachment = &route.main;
+    ferry_path path = attachment->config->path(operation, memory_kind);
+    if (key != nullptr && operation != FERRY_OP_SEND && path == FERRY_PATH_NATIVE &&
+        !attachment->config->can_use(*key)) {
         path = FERRY_PATH_EMULATED;
     } else if (key != nullptr && operation >= FERRY_OP_ATOMIC && key->atomic_domain != 0) {
-        const base::Attachment* nic = directory_->atomic_attachment(rank, *key);
+        const wireup::Attachment* nic = directory_->atomic_attachment(rank, *key);
         path = nic != nullptr && nic->config->covers(*key) ? FERRY_PATH_NATIVE : FERRY_PATH_EMULATED;
-        contact = path == FERRY_PATH_NATIVE ? nic : contact;
+        attachment = path == FERRY_PATH_NATIVE ? nic : attachment;
     }
-    const base::EndpointConfig& config = *contact->config;
+    const wireup::EndpointConfig& config = *attachment->config;
     const bool acknowledged =
         config.remote == FERRY_REMOTE_BY_ACKNOWLEDGEMENT &&
         (operation == FERRY_OP_PUT || (operation == FERRY_OP_ATOMIC && !config.has(FERRY_BTL_FETCHING_ATOMICS)));
@@ -40,6 +41,7 @@ ferry_route ferry_context::describe_route(std::uint32_t rank, std::uint32_t oper
     const bool needs_target = operation == FERRY_OP_SEND || path != FERRY_PATH_NATIVE ||
                               config.capabilities.needs_target != 0 || acknowledged || may_misalign ||
                               memory_kind == FERRY_MEMORY_DEVICE;
-    return {sizeof(ferry_route),        path,          locality_of(route.address), contact->module->component.c_str(),
-            route.explanation->c_str(), config.remote, needs_target ? 1U : 0U};
+    return {
+        sizeof(ferry_route),        path,          locality_of(route.address), attachment->module->component.c_str(),
+        route.explanation->c_str(), config.remote, needs_target ? 1U : 0U};
 }

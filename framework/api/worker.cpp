@@ -2,43 +2,49 @@
 
 using namespace ferry;
 
-bool ferry_worker::try_lend(std::uint32_t flags) {
-    if (lent_) {
+ferry_worker::ferry_worker(const core::ContextResources& resources, std::uint32_t index)
+    : core{resources, index}, finder{resources.accelerators} {}
+
+ferry_worker::~ferry_worker() {
+    thread_.reset();
+    core.close_interfaces();
+}
+
+bool ferry_worker::try_acquire(std::uint32_t flags) {
+    if (has_owner_) {
         return false;
     }
+    const bool has_thread = core.resources.settings.progress_thread;
     many_threads_ = (flags & FERRY_WORKER_LOCKED) != 0;
-    shared_ = many_threads_ || commons_.settings.progress_thread;
+    shared_ = many_threads_ || has_thread;
     waiter.set_lock(shared_ ? &lock_ : nullptr, many_threads_);
-    waiter.adopt();
+    waiter.set_user_thread();
     if ((flags & FERRY_WORKER_HOST_ONLY) == 0) {
-        core.finder.start();
+        finder.start();
     }
-    if (commons_.settings.progress_thread) {
-        thread_ = std::make_unique<base::ProgressThread>(core, waiter, lock_);
+    if (has_thread) {
+        thread_ = std::make_unique<progress::ProgressThread>(core, waiter, lock_);
     }
-    lent_ = true;
+    has_owner_ = true;
     return true;
 }
 
-// In rounds, because a handler that runs meanwhile may reply or send.
+// It flushes in rounds, since a handler that runs meanwhile may reply or send.
 ferry_status ferry_worker::finish_sending(ferry_completion& flushed) {
-    const support::Clock::time_point deadline = support::Clock::now() + commons_.settings.peer_timeout;
-    std::optional<Error> failure;
+    const support::Clock::time_point deadline = support::Clock::now() + core.resources.settings.peer_timeout;
     const auto time_left = [&] { return std::max<std::int64_t>((deadline - support::Clock::now()).count(), 0); };
-    protocols.receiver.close();
-    core.inbox.close();
-    if (core.completions.postponed_bytes() != 0 || core.inbox.has_early_due()) {
+    std::optional<Error> failure;
+    core.close();
+    if (core.deferred_bytes() != 0) {
         waiter.poll();
     }
     while (true) {
-        const std::uint64_t delivered = core.inbox.requests_handled();
-        const std::uint64_t words = protocols.channels.words_sent;
-        ferry_status status = core.one_sided.flush(std::nullopt, &flushed);
+        const std::uint64_t awaited_sends = core.awaited_sends;
+        ferry_status status = transfers.flush(std::nullopt, &flushed);
         if (status == FERRY_POSTED) {
             status = waiter.wait(flushed, time_left());
         }
-        const bool goes_on =
-            core.is_sending() || core.inbox.requests_handled() != delivered || protocols.channels.words_sent != words;
+        const bool goes_on = core.is_sending() || core.awaited_sends != awaited_sends;
         // A flush does not wait for tagged messages.
         if (status == FERRY_DONE && core.is_sending()) {
             status = waiter.wait_room(time_left());
@@ -53,7 +59,16 @@ ferry_status ferry_worker::finish_sending(ferry_completion& flushed) {
     return failure ? support::fail(failure->status(), "{}", failure->what()) : FERRY_DONE;
 }
 
-ferry_status ferry_worker::take_back() {
+void ferry_worker::report_counters() const {
+    core.visit_counters([&](const ferry_counter& counter) {
+        core.resources.log.report(fmt::format(
+            "stats: worker {} {} {} {}: count {}, bytes {}, staged {}", core.index,
+            *counter.device != 0 ? fmt::format("{} ({})", counter.component, counter.device) : counter.component,
+            counter.operation, counter.protocol, counter.count, counter.bytes, counter.staged_bytes));
+    });
+}
+
+ferry_status ferry_worker::release() {
     thread_.reset();
     const ferry_status status = enter([&] {
         ferry_completion flushed{};
@@ -62,32 +77,25 @@ ferry_status ferry_worker::take_back() {
             result = support::fail(result,
                                    "a worker ends though a peer has not taken all that it sent, because that peer did "
                                    "not progress, post a receive or set a handler within btl_base_peer_timeout");
-            commons_.log.warn(support::last_error());
+            core.resources.log.warn(support::last_error());
         }
         const std::string reason = support::last_error();
-        if (commons_.settings.stats) {
-            core.visit_counters([&](const ferry_counter& counter) {
-                commons_.log.report(fmt::format(
-                    "stats: worker {} {} {} {}: count {}, bytes {}, staged {}", core.index,
-                    *counter.device != 0 ? fmt::format("{} ({})", counter.component, counter.device)
-                                         : counter.component,
-                    counter.operation, counter.protocol, counter.count, counter.bytes, counter.staged_bytes));
-            });
+        if (core.resources.settings.stats) {
+            report_counters();
         }
-        core.release();
-        protocols.receiver.reopen();
-        core.finder.stop();
+        core.reset();
+        finder.stop();
         support::set_last_error(reason);
         return result;
     });
-    lent_ = false;
+    has_owner_ = false;
     return status;
 }
 
 void ferry_worker::lock() noexcept {
     lock_.lock();
     if (many_threads_) {
-        waiter.rouse();
+        waiter.wake_sleeper();
     }
 }
 
@@ -98,7 +106,7 @@ void ferry_worker::unlock() noexcept {
 }
 
 void ferry_worker::follow_reservation() {
-    if (many_threads_.load(std::memory_order_relaxed) && holds_for_reservation_ != core.messenger.reserved()) {
+    if (many_threads_.load(std::memory_order_relaxed) && holds_for_reservation_ != (core.reserved() != nullptr)) {
         holds_for_reservation_ = !holds_for_reservation_;
         if (holds_for_reservation_) {
             lock_.lock();

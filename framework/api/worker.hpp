@@ -1,34 +1,30 @@
 #pragma once
 
-#include "progress/progress_thread.hpp"
-#include "rma/emulation_initiator.hpp"
-#include "rma/emulation_target.hpp"
+#include "am/am.hpp"
+#include "progress/progress.hpp"
 #include "tag/tag.hpp"
 
-/// One worker index of a context. It exists from the start, so that peers can reach it, and is lent to one
-/// user after another.
+/// Assembles the layers of one worker index. It exists from the context's start, so that peers can reach it, and is
+/// given to one owner after another.
 struct ferry_worker {
-    ferry_worker(const ferry::base::Worker::ContextResources& shared, std::uint32_t index,
-                 const ferry::bootstrap::Job& job)
-        : core{shared, index},
-          waiter{core, shared.settings},
-          protocols{core, shared, job},
-          commons_{shared},
-          initiator_{core},
-          target_{core, shared.regions, job.rank} {}
+    ferry_worker(const ferry::core::ContextResources& resources, std::uint32_t index);
+    ferry_worker(const ferry_worker&) = delete;
+    ferry_worker& operator=(const ferry_worker&) = delete;
+    ~ferry_worker();
 
-    /// False if it is lent already.
-    bool try_lend(std::uint32_t flags);
-    /// Flushes, and ends what is left. Returns how the flush ended.
-    ferry_status take_back();
-    [[nodiscard]] bool lent() const { return lent_; }
+    /// False if it has an owner already.
+    bool try_acquire(std::uint32_t flags);
+    /// Flushes, and cancels what is left. Returns how the flush ended.
+    ferry_status release();
+    [[nodiscard]] bool has_owner() const { return has_owner_; }
 
-    /// In a child of fork(). It passes for shared, so that the usual call still tests one flag.
+    /// For a child of fork(). It counts as shared then, so that the usual call still tests only one flag.
     void disown() {
         shared_ = inherited_ = true;
         waiter.disown();
-        core.inbox.remove_handlers();
+        am_receiver.remove_handlers();
     }
+
     [[nodiscard]] bool is_shared() const { return shared_; }
     [[nodiscard]] bool is_inherited() const { return __builtin_expect(shared_, 0) != 0 && inherited_; }
 
@@ -40,14 +36,27 @@ struct ferry_worker {
     }
 
     /// Whether a collective of the calling thread may progress it.
-    [[nodiscard]] bool serves_this_thread() const { return lent_ && (many_threads_ || waiter.used_by_this_thread()); }
+    [[nodiscard]] bool serves_this_thread() const {
+        return has_owner_ && (many_threads_ || waiter.used_by_this_thread());
+    }
 
-    /// Keeps other threads out from a reservation until its end. Call it after each call that may begin or end one.
+    /// Holds the lock from a reservation until its end. Call it after each call that may begin or end one.
     void follow_reservation();
 
-    ferry::base::Worker core;
-    ferry::base::Waiter waiter;
-    ferry::protocol::Protocols protocols;
+    // Each depends only on those before it, and the worker calls the layers in this order.
+    ferry::core::Worker core;
+    ferry::memory::DeviceFinder finder;
+    ferry::device::Staging staging{core};
+    ferry::rma::Transfers transfers{core, staging};
+    ferry::rma::OneSided one_sided{core, transfers, finder};
+    ferry::rma::EmulationTarget emulation_target{core, transfers, staging};
+    ferry::am::Receiver am_receiver{core};
+    ferry::am::Sender am_sender{core, am_receiver};
+    ferry::am::FramedSender framed_sender{core, am_sender, transfers, staging, finder};
+    ferry::tag::Peers tag_peers{core};
+    ferry::tag::Sender tag_sender{{core, tag_peers, transfers, staging, finder}};
+    ferry::tag::Receiver tag_receiver{{core, tag_peers, transfers, staging, finder}};
+    ferry::progress::Waiter waiter{core, core.resources.settings};
 
 private:
     class Entry {
@@ -70,17 +79,15 @@ private:
     };
 
     ferry_status finish_sending(ferry_completion& flushed);
+    void report_counters() const;
     [[gnu::cold]] void lock() noexcept;
     [[gnu::cold]] void unlock() noexcept;
 
-    bool shared_ = false;
+    bool shared_ = false;  // with other threads of the user's, or with the progress thread
     bool inherited_ = false;
     std::atomic<bool> many_threads_{false};
     bool holds_for_reservation_ = false;
-    std::atomic<bool> lent_{false};
-    ferry::base::WorkerLock lock_;
-    ferry::base::Worker::ContextResources commons_;
-    ferry::emulation::Initiator initiator_;
-    ferry::emulation::Target target_;
-    std::unique_ptr<ferry::base::ProgressThread> thread_;
+    std::atomic<bool> has_owner_{false};
+    ferry::progress::WorkerLock lock_;
+    std::unique_ptr<ferry::progress::ProgressThread> thread_;
 };

@@ -1,4 +1,4 @@
-// What a module can do, and the parameters that every component has for taking from it.
+// What a module can do, and the parameters by which a user restricts that.
 #pragma once
 
 #include <ferry/kit/btl.hpp>
@@ -15,18 +15,18 @@ std::span<const ferry_enumerator> atomic_flag_names();
 /// The plugin kind "btl". It refuses a table whose flags promise a function that it lacks.
 const mca::PluginKind& btl_kind();
 ferry_btl_operations operations_of(const mca::Plugin& plugin);
-/// As its table has them, before any parameter.
+/// As the plugin declares them, before any parameter.
 Capabilities capabilities_of(const mca::Plugin& plugin);
 /// Throws if a flag's function is missing, or a limit is one that ferry cannot work with.
 void check_promises(const ferry_btl_operations& operations, const Capabilities& capabilities);
 
-/// Declares btl_<name>_flags and its kin, and gives the capabilities that their values leave.
+/// Declares btl_<name>_flags and the other capability parameters, and applies their values.
 Capabilities declare_capabilities(mca::Registry& registry, const mca::Plugin& plugin);
 
-/// With limits that agree with each other, after a component has lowered some.
+/// Makes the limits consistent again, after a component has lowered some.
 Capabilities normalized(Capabilities capabilities);
 
-/// What both can do. Ranking, completion and ordering concern the initiator alone, and stay as in `own`.
+/// What both can do. Priority, completion and ordering concern the initiator alone, and stay as in `own`.
 Capabilities shared_by(Capabilities own, const Capabilities& other);
 
 }  // namespace ferry::base

@@ -19,8 +19,8 @@ auto distance_of(const std::optional<Processors>& near, const Processors& own, s
     return std::tuple{!near, ~shared, extent, ~bandwidth};
 }
 
-// Ranks are often dealt to packages in turn, so those near a device may all have even local ranks. Where a process
-// is bound, its place among the cores tells it from its neighbours.
+// The rotation for this process. Launchers often place ranks on packages round-robin, so all ranks near a device may
+// have even local ranks. A bound process therefore uses its position among the cores near the device.
 std::size_t turn_of(const support::Topology& topology, const std::optional<Processors>& near, const Processors& own,
                     std::uint32_t local_rank) {
     if (!near || !std::ranges::includes(*near, own)) {

@@ -4,7 +4,7 @@
 #include "support/copy.hpp"
 #include "support/error.hpp"
 
-namespace ferry::api {
+namespace ferry::base {
 namespace {
 
 void log(ferry_scope* scope, std::uint32_t level, const char* text) {
@@ -26,7 +26,7 @@ ferry_status parameter(ferry_scope* scope, const char* name, ferry_value* value)
 }
 
 void address(ferry_scope* scope, const void** data, std::size_t* size) {
-    const std::string& bytes = scope->plugins->offerings().address;
+    const std::string& bytes = scope->plugins->context_parts().address;
     *data = bytes.data();
     *size = bytes.size();
 }
@@ -34,7 +34,7 @@ void address(ferry_scope* scope, const void** data, std::size_t* size) {
 ferry_status resolve(ferry_scope* scope, const void* btl_key, std::uint64_t offset, std::uint64_t size,
                      std::uint32_t access, void** memory) {
     const auto& key = *static_cast<const ferry_btl_key*>(btl_key);
-    const memory::Regions* regions = scope->plugins->offerings().regions;
+    const memory::Regions* regions = scope->plugins->context_parts().regions;
     return regions != nullptr ? regions->resolve(key.slot, key.stamp, offset, size, access, *memory)
                               : FERRY_ERR_BAD_KEY;
 }
@@ -42,13 +42,13 @@ ferry_status resolve(ferry_scope* scope, const void* btl_key, std::uint64_t offs
 ferry_status acquire(ferry_scope* scope, std::uint32_t worker, const void* btl_key, std::uint64_t offset,
                      std::uint64_t size, std::uint32_t access, void** memory) {
     const std::uint64_t stamp = static_cast<const ferry_btl_key*>(btl_key)->stamp;
-    scope->plugins->offerings().regions->hazards_of(worker).of_components.store(stamp, std::memory_order_release);
+    scope->plugins->context_parts().regions->hazards_of(worker).of_components.store(stamp, std::memory_order_release);
     memory::fence_for(stamp);
     return resolve(scope, btl_key, offset, size, access, memory);
 }
 
 void release(ferry_scope* scope, std::uint32_t worker) {
-    scope->plugins->offerings().regions->hazards_of(worker).of_components.store(0, std::memory_order_release);
+    scope->plugins->context_parts().regions->hazards_of(worker).of_components.store(0, std::memory_order_release);
 }
 
 ferry_status accelerator(ferry_scope* scope, const void** operations, void** instance) {
@@ -76,4 +76,4 @@ const ferry_host& host_services() {
     return table;
 }
 
-}  // namespace ferry::api
+}  // namespace ferry::base

@@ -2,9 +2,9 @@
 
 #include <ferry/plugin.h>
 
-namespace ferry::api {
+namespace ferry::base {
 
-/// What plugins may call. A ferry_scope says for which plugin of which context.
+/// What plugins may call. The ferry_scope that they pass identifies the plugin and its context.
 const ferry_host& host_services();
 
-}  // namespace ferry::api
+}  // namespace ferry::base

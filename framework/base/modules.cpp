@@ -16,11 +16,11 @@ namespace {
 
 using support::error;
 
-// The table comes first, so that the component's pointer to it leads back here.
+// `setup` comes first, so that a callback can cast the component's pointer to it back to this.
 struct Opening {
     ferry_btl_setup setup;
     const Component* component;
-    const Modules::Needs* needs;
+    const Modules::Options* options;
     std::vector<std::unique_ptr<Module>>* opened;
     std::vector<std::string>* passed_over;
 };
@@ -49,12 +49,12 @@ std::size_t choose_devices(const ferry_btl_setup* setup, const ferry_btl_device*
     const Opening& opening = *reinterpret_cast<const Opening*>(setup);
     // A mailbox is found by one module's key, so a component without send has one rail.
     const bool sends = (setup->capabilities->flags & FERRY_BTL_SEND) != 0;
-    const std::size_t used = std::min<std::size_t>(count, sends ? opening.needs->settings.rails : 1);
+    const std::size_t used = std::min<std::size_t>(count, sends ? opening.options->settings.rails : 1);
     std::iota(chosen, chosen + count, 0);
     support::guard([&] {
         if (count > 1) {
             std::ranges::copy(order_devices(support::Topology::with_devices(), {devices, count},
-                                            support::allowed_processors(), opening.needs->job.local_rank),
+                                            support::allowed_processors(), opening.options->job.local_rank),
                               chosen);
         }
         for (std::size_t& index : std::span{chosen, count}.subspan(used)) {
@@ -83,21 +83,21 @@ std::string reason_to_skip(const Component& component, const bootstrap::Job& job
     return {};
 }
 
-void Modules::open(const Component& component, const Needs& needs) {
-    if (std::string reason = reason_to_skip(component, needs.job); !reason.empty()) {
-        add_absence({component.plugin->owner.component, std::move(reason)});
+void Modules::open(const Component& component, const Options& options) {
+    if (std::string reason = reason_to_skip(component, options.job); !reason.empty()) {
+        add_unused({component.plugin->owner.component, std::move(reason)});
         left_network_closed_ = left_network_closed_ || operations_of(*component.plugin).named_only == 0;
         return;
     }
     const std::size_t before = modules_.size();
-    try_open(component, needs);
+    try_open(component, options);
     if (component.plugin->named && modules_.size() == before) {
         throw error(FERRY_ERR_CONFIGURATION, "the btl parameter asks for {}, but it cannot be used: {}",
-                    absences_.back().component, absences_.back().reason);
+                    unused_.back().component, unused_.back().reason);
     }
 }
 
-void Modules::try_open(const Component& component, const Needs& needs) {
+void Modules::try_open(const Component& component, const Options& options) {
     const std::string& name = component.plugin->owner.component;
     const auto check_usable = [&](const Capabilities& capabilities) {
         if ((capabilities.flags & (FERRY_BTL_SEND | FERRY_BTL_PUT)) == 0) {
@@ -112,11 +112,11 @@ void Modules::try_open(const Component& component, const Needs& needs) {
         // The context's own id is in the names of sockets, which every user of the host can list.
         const bool needs_secret = operations_of(*component.plugin).reach == FERRY_BTL_NETWORK;
         const Opening opening{
-            {sizeof(ferry_btl_setup), component.scope, needs_secret ? support::random_id() : needs.context_id,
-             needs.job.rank, needs.workers, needs.job.local_size, &component.capabilities, add_module, choose_devices,
-             support::node_id(), needs.settings.peer_timeout.count(), needs.survey ? 1U : 0U, 0},
+            {sizeof(ferry_btl_setup), component.scope, needs_secret ? support::random_id() : options.context_id,
+             options.job.rank, options.workers, options.job.local_size, &component.capabilities, add_module,
+             choose_devices, support::node_id(), options.settings.peer_timeout.count(), options.survey ? 1U : 0U, 0},
             &component,
-            &needs,
+            &options,
             &opened,
             &passed_over};
         support::set_last_error("it gave no reason");
@@ -126,17 +126,17 @@ void Modules::try_open(const Component& component, const Needs& needs) {
         }
         const Capabilities best = opened.front()->capabilities;
         for (std::unique_ptr<Module>& module : opened) {
-            module->standing = {~best.exclusivity, best.latency, ~best.bandwidth};
+            module->priority = {~best.exclusivity, best.latency, ~best.bandwidth};
             check_usable(module->capabilities);
             check_promises(module->operations, module->capabilities);
             adopt(std::move(module));
         }
         if (!passed_over.empty()) {
-            add_absence(
+            add_unused(
                 {name, fmt::format("btl_base_rails leaves out the farther devices {}", fmt::join(passed_over, ", "))});
         }
     } catch (const Error& problem) {
-        add_absence({name, problem.what()});
+        add_unused({name, problem.what()});
     }
 }
 
@@ -148,7 +148,7 @@ void Modules::adopt(std::unique_ptr<Module> module) {
                     module->name(), key_size, key_bytes_, int{FERRY_BTL_KEY_DATA});
     }
     module->key_offset = std::exchange(key_bytes_, key_bytes_ + key_size);
-    const auto place = std::ranges::upper_bound(modules_, module->standing, {}, &Module::standing);
+    const auto place = std::ranges::upper_bound(modules_, module->priority, {}, &Module::priority);
     modules_.insert(place, std::move(module));
     for (std::uint32_t index = 0; index < modules_.size(); ++index) {
         modules_[index]->index = index;

@@ -8,7 +8,7 @@
 
 namespace ferry::base {
 
-/// One device of one component. It closes its handle.
+/// One open device of one component.
 struct Module {
     Module(std::string of_component, std::string its_device, const ferry_btl_operations& table, void* opened)
         : component{std::move(of_component)}, device{std::move(its_device)}, operations{table}, handle{opened} {}
@@ -25,13 +25,14 @@ struct Module {
     Capabilities capabilities{};
     Tuning tuning{};
     std::uint32_t index = 0;
-    /// That of its component's nearest module, so that those stay together and in order. The lowest wins.
-    std::tuple<std::uint32_t, std::uint32_t, std::uint32_t> standing{};
+    /// Exclusivity, then latency, then bandwidth; the lowest value wins. All modules of a component have the priority
+    /// of its nearest one, so that they stay together.
+    std::tuple<std::uint32_t, std::uint32_t, std::uint32_t> priority{};
     std::uint32_t key_offset = 0;
-    bool arrives_unannounced = false;  // its messages are puts, which wake nobody
+    bool needs_polling = false;  // its messages arrive as puts, which wake no sleeper
 };
 
-/// A loaded btl plugin, with what the user's parameters leave of its capabilities.
+/// A loaded btl plugin, with its capabilities after the user's parameters.
 struct Component {
     const mca::Plugin* plugin;
     Capabilities capabilities;
@@ -40,7 +41,7 @@ struct Component {
 };
 
 /// A component that gave no module, and why.
-struct Absence {
+struct UnusedComponent {
     std::string component;
     std::string reason;
 };
@@ -48,22 +49,22 @@ struct Absence {
 /// The modules of one context, in the order in which they are offered a peer. The set is fixed once opened.
 class Modules {
 public:
-    struct Needs {
+    struct Options {
         std::uint64_t context_id;
         std::uint32_t workers;
         bootstrap::Job job;
         const Settings& settings;
-        bool survey = false;  // they will not be used
+        bool survey = false;  // only their capabilities are wanted, for ferry_info
     };
 
-    /// Adds the component's modules, or else its absence. Throws only if the user named it.
-    void open(const Component& component, const Needs& needs);
-    /// The same for a component that would not be opened unasked; it never throws.
-    void try_open(const Component& component, const Needs& needs);
-    void add_absence(Absence absence) { absences_.push_back(std::move(absence)); }
+    /// Adds the component's modules, or lists it as unused. Throws only if the btl parameter names it.
+    void open(const Component& component, const Options& options);
+    /// The same, but it never skips a component and never throws.
+    void try_open(const Component& component, const Options& options);
+    void add_unused(UnusedComponent each) { unused_.push_back(std::move(each)); }
 
     [[nodiscard]] const std::vector<std::unique_ptr<Module>>& all() const { return modules_; }
-    [[nodiscard]] const std::vector<Absence>& absences() const { return absences_; }
+    [[nodiscard]] const std::vector<UnusedComponent>& unused() const { return unused_; }
     /// Whether a component was not opened because the whole job is on this node.
     [[nodiscard]] bool left_network_closed() const { return left_network_closed_; }
 
@@ -71,7 +72,7 @@ private:
     void adopt(std::unique_ptr<Module> module);
 
     std::vector<std::unique_ptr<Module>> modules_;
-    std::vector<Absence> absences_;
+    std::vector<UnusedComponent> unused_;
     std::uint32_t key_bytes_ = 0;
     bool left_network_closed_ = false;
 };

@@ -4,7 +4,7 @@
 
 #include "base/host_services.hpp"
 
-namespace ferry::api {
+namespace ferry::base {
 namespace {
 
 ferry_accelerator_operations accelerator_operations(const mca::Plugin& plugin) {
@@ -34,15 +34,15 @@ Plugins::Plugins(const mca::Inputs& inputs, support::Log& log)
     : log_{log},
       installation_{support::find_installation()},
       registry_{mca::read_sources(inputs, installation_.sysconfdir, log)},
-      settings_{base::declare_settings(registry_)},
+      settings_{declare_settings(registry_)},
       repository_{registry_, installation_.pkglibdir, host_services(), log} {
     log.set_verbose(settings_.verbose);
-    repository_.load(base::btl_kind());
+    repository_.load(btl_kind());
     repository_.load({"accelerator", validate_accelerator});
     for (const mca::Plugin& plugin : repository_.plugins()) {
         if (is_loaded(plugin, "btl")) {
-            components_.push_back({&plugin, base::declare_capabilities(registry_, plugin),
-                                   base::declare_tuning(registry_, plugin, settings_), &scope_of(plugin)});
+            components_.push_back({&plugin, declare_capabilities(registry_, plugin),
+                                   declare_tuning(registry_, plugin, settings_), &scope_of(plugin)});
         } else if (is_loaded(plugin, "accelerator")) {
             accelerators_.add(plugin.owner.component, accelerator_operations(plugin), scope_of(plugin));
         }
@@ -55,14 +55,14 @@ ferry_scope& Plugins::scope_of(const mca::Plugin& plugin) {
     return known != scopes_.end() ? *known : scopes_.emplace_back(ferry_scope{this, plugin.owner});
 }
 
-std::vector<base::Absence> Plugins::unloaded() const {
-    std::vector<base::Absence> absences;
+std::vector<UnusedComponent> Plugins::unloaded() const {
+    std::vector<UnusedComponent> unused;
     for (const mca::Plugin& plugin : repository_.plugins()) {
         if (plugin.owner.framework == "btl" && !is_loaded(plugin, "btl")) {
-            absences.push_back({plugin.owner.component, plugin.reason});
+            unused.push_back({plugin.owner.component, plugin.reason});
         }
     }
-    return absences;
+    return unused;
 }
 
-}  // namespace ferry::api
+}  // namespace ferry::base

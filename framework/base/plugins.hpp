@@ -7,22 +7,22 @@
 #include "memory/regions.hpp"
 #include "support/installation.hpp"
 
-namespace ferry::api {
+namespace ferry::base {
 class Plugins;
 }
 
 struct ferry_scope {
-    ferry::api::Plugins* plugins;
+    ferry::base::Plugins* plugins;
     ferry::mca::Owner owner;
 };
 
-namespace ferry::api {
+namespace ferry::base {
 
 /// The parameters of one context and the plugins that they select: loaded, but with nothing opened yet.
 class Plugins {
 public:
-    /// What a context adds to the host's services once it has it.
-    struct Offerings {
+    /// What the host's services need of the context. It is filled in during start-up.
+    struct ContextParts {
         const memory::Regions* regions = nullptr;
         std::string address{};
     };
@@ -34,14 +34,14 @@ public:
     [[nodiscard]] const support::Installation& installation() const { return installation_; }
     [[nodiscard]] const mca::Registry& registry() const { return registry_; }
     [[nodiscard]] const mca::Repository& repository() const { return repository_; }
-    [[nodiscard]] const base::Settings& settings() const { return settings_; }
-    [[nodiscard]] const std::vector<base::Component>& components() const { return components_; }
+    [[nodiscard]] const Settings& settings() const { return settings_; }
+    [[nodiscard]] const std::vector<Component>& components() const { return components_; }
     [[nodiscard]] support::Log& log() const { return log_; }
-    [[nodiscard]] Offerings& offerings() { return offerings_; }
+    [[nodiscard]] ContextParts& context_parts() { return context_parts_; }
     [[nodiscard]] memory::Accelerators& accelerators() { return accelerators_; }
 
     /// The btl plugins that were not loaded, and why.
-    [[nodiscard]] std::vector<base::Absence> unloaded() const;
+    [[nodiscard]] std::vector<UnusedComponent> unloaded() const;
 
 private:
     ferry_scope& scope_of(const mca::Plugin& plugin);
@@ -49,12 +49,12 @@ private:
     support::Log& log_;
     support::Installation installation_;
     mca::Registry registry_;
-    base::Settings settings_;
+    Settings settings_;
     mca::Repository repository_;
     std::deque<ferry_scope> scopes_;
-    std::vector<base::Component> components_;
-    Offerings offerings_;
+    std::vector<Component> components_;
+    ContextParts context_parts_;
     memory::Accelerators accelerators_{log_};
 };
 
-}  // namespace ferry::api
+}  // namespace ferry::base

@@ -3,7 +3,6 @@
 #include <array>
 
 #include "base/capabilities.hpp"
-#include "core/header.hpp"
 
 namespace ferry::base {
 
@@ -66,7 +65,7 @@ Settings declare_settings(mca::Registry& registry) {
                   .level = 4,
                   .default_value = "32",
                   .minimum = 1,
-                  .maximum = Header::slots / 2,
+                  .maximum = most_credits,
                   .help = "Requests in flight per peer; as many pieces of emulated operations and Longs may join them"},
         Parameter{.name = "unexpected_limit",
                   .type = FERRY_PARAMETER_SIZE,

@@ -2,12 +2,14 @@
 
 #include <ferry/kit/btl.hpp>
 
-#include "core/counters.hpp"
+#include "base/protocol.hpp"
 #include "mca/registry.hpp"
 #include "memory/registration_cache.hpp"
 #include "support/clock.hpp"
 
 namespace ferry::base {
+
+inline constexpr std::uint32_t most_credits = 2048;
 
 /// The values of the btl_base parameters.
 struct Settings {

@@ -5,7 +5,7 @@
 
 namespace ferry::base {
 
-/// Where the protocols switch on one component. The component itself never sees these.
+/// The protocol thresholds for one component. The component itself never sees these.
 struct Tuning {
     std::uint64_t rdma_from = 0;
     std::uint64_t runt_size = 0;
@@ -15,7 +15,7 @@ struct Tuning {
     std::uint64_t device_eager_limit = 0;
 };
 
-/// Declares btl_<name>_runt_size and its kin, and gives their values.
+/// Declares btl_<name>_runt_size and the other threshold parameters, and gives their values.
 Tuning declare_tuning(mca::Registry& registry, const mca::Plugin& plugin, const Settings& settings);
 
 /// Whether its puts and gets are copies by the caller's own processor, so that memory needs no pinning for it.

@@ -1,85 +1,62 @@
 #include "core/checksum.hpp"
 
-#include "core/endpoint_table.hpp"
 #include "support/copy.hpp"
 #include "support/text.hpp"
 
-namespace ferry::base {
+namespace ferry::core {
 namespace {
 
-constexpr std::size_t digest_size = sizeof(std::uint64_t);
+using wireup::checksum_size;
 
-std::uint64_t digest_of(std::uint64_t place, std::uint32_t tag, Bytes data) {
-    return support::digest({reinterpret_cast<const char*>(data.data()), data.size()}) ^ (place << 32U | tag);
-}
-
-ferry_status reserve(void* arg, std::size_t size, void** buffer) {
-    Endpoint& endpoint = *static_cast<Endpoint*>(arg);
-    const ferry_status status =
-        endpoint.lane.operations->reserve(endpoint.lane.btl_endpoint, size + digest_size, buffer);
-    endpoint.checked_packet = static_cast<std::byte*>(*buffer);
-    return status;
-}
-
-void commit(void* arg, std::uint32_t tag, std::size_t size) {
-    const Endpoint& endpoint = *static_cast<Endpoint*>(arg);
-    const std::uint64_t digest = digest_of(endpoint.packets_sent, tag, {endpoint.checked_packet, size});
-    std::memcpy(endpoint.checked_packet + size, &digest, digest_size);
-    endpoint.lane.operations->commit(endpoint.lane.btl_endpoint, tag, size + digest_size);
-}
-
-ferry_status send(void* endpoint, std::uint32_t tag, const void* data, std::size_t size) {
-    void* buffer = nullptr;
-    const ferry_status status = reserve(endpoint, size, &buffer);
-    if (status == FERRY_DONE) {
-        support::copy(buffer, data, size);
-        commit(endpoint, tag, size);
-    }
-    return status;
-}
-
-std::string operation_of(Header tag) {
-    if (!tag.is_service()) {
-        return fmt::format("an active message for handler {}", tag.handler());
-    }
-    switch (static_cast<Service>(tag.handler())) {
-        case Service::echo: return "a flush";
-        case Service::put:
-        case Service::fetch_from: return "a put";
-        case Service::get:
-        case Service::push_to: return "a get";
-        case Service::atomic:
-        case Service::forward_atomic: return "an atomic";
-        default: return "a tagged message";
-    }
+std::uint64_t digest_of(std::uint64_t sequence, std::uint32_t header, Bytes data) {
+    return support::digest({reinterpret_cast<const char*>(data.data()), data.size()}) ^ (sequence << 32U | header);
 }
 
 }  // namespace
 
-void restrict_to_checked_messages(Capabilities& capabilities) {
-    if (capabilities.max_send_size < FERRY_BTL_MIN_SEND_SIZE + digest_size) {
-        throw support::error(FERRY_ERR_UNREACHABLE, "btl_base_checksum needs a max_send_size of at least {}",
-                             FERRY_BTL_MIN_SEND_SIZE + digest_size);
-    }
-    capabilities.max_send_size -= digest_size;
-    capabilities.flags &= FERRY_BTL_SEND;
+SendFunctions Checksums::functions_for(Endpoint& endpoint) {
+    static constexpr auto reserve = [](void* self, std::size_t size, void** buffer) {
+        Endpoint& to = *static_cast<Endpoint*>(self);
+        const ferry_status status = to.lane.operations->reserve(to.lane.btl_endpoint, size + checksum_size, buffer);
+        to.checked_packet_ = static_cast<std::byte*>(*buffer);
+        return status;
+    };
+    static constexpr auto commit = [](void* self, std::uint32_t header, std::size_t size) {
+        const Endpoint& to = *static_cast<Endpoint*>(self);
+        const std::uint64_t digest = digest_of(to.packets_sent, header, {to.checked_packet_, size});
+        std::memcpy(to.checked_packet_ + size, &digest, checksum_size);
+        to.lane.operations->commit(to.lane.btl_endpoint, header, size + checksum_size);
+    };
+    static constexpr auto sendv = [](void* self, std::uint32_t header, const void* prefix, std::size_t prefix_size,
+                                     const void* data, std::size_t size) {
+        void* buffer = nullptr;
+        const ferry_status status = reserve(self, prefix_size + size, &buffer);
+        if (status == FERRY_DONE) {
+            support::copy(buffer, prefix, prefix_size);
+            support::copy(static_cast<std::byte*>(buffer) + prefix_size, data, size);
+            commit(self, header, prefix_size + size);
+        }
+        return status;
+    };
+    const auto send = [](void* self, std::uint32_t header, const void* data, std::size_t size) {
+        return sendv(self, header, nullptr, 0, data, size);
+    };
+    return {&endpoint, send, sendv, reserve, commit};
 }
 
-Wire checked_wire(Endpoint& endpoint) { return {&endpoint, send, reserve, commit}; }
-
-Bytes verify(const Endpoint& endpoint, Header tag, Bytes packet) {
-    if (packet.size() >= digest_size) {
-        const Bytes data = packet.first(packet.size() - digest_size);
-        const std::uint64_t wanted = digest_of(endpoint.packets_received, tag.bits(), data);
-        if (std::memcmp(&packet[data.size()], &wanted, digest_size) == 0) {
+Bytes Checksums::verify(const Endpoint& endpoint, Header header, Bytes packet, const char* operation) {
+    if (packet.size() >= checksum_size) {
+        const Bytes data = packet.first(packet.size() - checksum_size);
+        const std::uint64_t wanted = digest_of(endpoint.packets_received, header.bits(), data);
+        if (std::memcmp(&packet[data.size()], &wanted, checksum_size) == 0) {
             return data;
         }
     }
     throw support::error(FERRY_ERR_PROTOCOL,
-                         "{} failed its checksum on its way through {}, and was dropped; suspect that device, its "
+                         "{}{} failed its checksum on its way through {}, and was dropped; suspect that device, its "
                          "driver or the memory",
-                         operation_of(tag),
-                         endpoint.lane.contact != nullptr ? endpoint.lane.contact->module->name() : "a module");
+                         operation, header.is_service() ? "" : fmt::format(" for handler {}", header.handler()),
+                         endpoint.route != nullptr ? endpoint.lane.module().name() : "a module");
 }
 
-}  // namespace ferry::base
+}  // namespace ferry::core

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-namespace ferry::base {
+namespace ferry::core {
 
 void Counters::visit(const char* component, const char* device,
                      const std::function<void(const ferry_counter&)>& visitor) const {
@@ -37,4 +37,4 @@ void Counters::visit(const char* component, const char* device,
     }
 }
 
-}  // namespace ferry::base
+}  // namespace ferry::core

@@ -4,9 +4,12 @@
 
 #include <ferry/ferry.h>
 
-#include "base/protocol.hpp"
+#include "base/base.hpp"
 
-namespace ferry::base {
+namespace ferry::core {
+
+using base::Protocol;
+using base::protocol_names;
 
 struct Counter {
     void add(std::uint64_t size) {
@@ -18,7 +21,7 @@ struct Counter {
     std::uint64_t bytes = 0;
 };
 
-/// How data with a device at either end has travelled. Of several ways, the last here counts.
+/// How data with a device at either end has travelled. If both were used, it counts as staged.
 enum class DevicePath : std::uint8_t { none, ipc, staged };
 
 struct DeviceCounters {
@@ -29,6 +32,7 @@ struct DeviceCounters {
 };
 
 struct MessageCounters {
+    void add(bool fragmented, std::uint64_t size) { (fragmented ? streamed : eager).add(size); }
     Counter eager;
     Counter streamed;
 };
@@ -57,9 +61,9 @@ struct LongCounters {
     DeviceCounters device;
 };
 
-/// What one module has carried for one worker's user.
+/// What one module has carried for one worker's user, by the operations and protocols of ferry_counter.
 struct Counters {
-    /// Shows each that is not zero.
+    /// Visits each counter that is not zero.
     void visit(const char* component, const char* device,
                const std::function<void(const ferry_counter&)>& visitor) const;
 
@@ -74,4 +78,4 @@ struct Counters {
     LongCounters longs_received;
 };
 
-}  // namespace ferry::base
+}  // namespace ferry::core

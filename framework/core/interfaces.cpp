@@ -1,67 +1,68 @@
 #include "core/interfaces.hpp"
 
-#include <algorithm>
-
 #include "support/error.hpp"
 
-namespace ferry::base {
+namespace ferry::core {
 
-Interfaces::Interfaces(const Modules& modules, Worker& worker, std::uint32_t index, const ferry_btl_upcalls& upcalls)
+Interfaces::Interfaces(const base::Modules& modules, Worker& worker, std::uint32_t index,
+                       const ferry_btl_upcalls& upcalls)
     : interfaces_(modules.all().size()) {
     for (const auto& module : modules.all()) {
-        Interface& port =
-            interfaces_[module->index] = {nullptr, module->operations.progress, module.get(), &worker, upcalls};
-        port.upcalls.port = &port;
+        const ferry_btl_operations& operations = module->operations;
+        Interface& interface = interfaces_[module->index] = {
+            .progress = operations.progress, .module = module.get(), .worker = &worker, .upcalls = upcalls};
+        interface.upcalls.port = &interface;
         if (const ferry_status status =
-                module->operations.open_port(module->handle, index, &port.upcalls, &port.handle);
+                operations.open_port(module->handle, index, &interface.upcalls, &interface.port);
             status < 0) {
             const std::string reason = support::last_error();
-            port.handle = nullptr;
+            interface.port = nullptr;
             close();
             throw support::error(status, "cannot open {} for worker {}: {}", module->name(), index, reason);
         }
-        if (module->operations.activity != nullptr) {
-            port.activity = module->operations.activity(port.handle);
+        if (operations.activity != nullptr) {
+            interface.activity = operations.activity(interface.port);
         }
     }
 }
 
 void Interfaces::close() noexcept {
-    for (const Interface& port : interfaces_) {
-        if (port.handle != nullptr) {
-            port.module->operations.close_port(port.handle);
+    for (Interface& interface : interfaces_) {
+        if (interface.port != nullptr) {
+            interface.module->operations.close_port(std::exchange(interface.port, nullptr));
         }
     }
 }
 
 int Interfaces::check() {
     int events = 0;
-    for (const Interface& port : interfaces_) {
-        if (const auto check_port = port.module->operations.check) {
-            events += check_port(port.handle);
+    for (const Interface& interface : interfaces_) {
+        if (const auto check_port = interface.module->operations.check) {
+            events += check_port(interface.port);
         }
     }
     return events;
 }
 
 bool Interfaces::arm() {
-    return std::ranges::all_of(interfaces_, [](const Interface& port) {
-        return port.module->operations.arm == nullptr || port.module->operations.arm(port.handle) == FERRY_DONE;
+    return std::ranges::all_of(interfaces_, [](const Interface& interface) {
+        const auto arm_port = interface.module->operations.arm;
+        return arm_port == nullptr || arm_port(interface.port) == FERRY_DONE;
     });
 }
 
 void Interfaces::watch_with(const kit::Poller& poller) const {
-    for (const Interface& port : interfaces_) {
-        if (const auto descriptor = port.module->operations.descriptor) {
-            poller.watch(descriptor(port.handle));
+    for (const Interface& interface : interfaces_) {
+        if (const auto descriptor = interface.module->operations.descriptor) {
+            poller.watch(descriptor(interface.port));
         }
     }
 }
 
 bool Interfaces::need_polling() const {
-    return std::ranges::any_of(interfaces_, [](const Interface& port) {
-        return port.module->operations.arm == nullptr || port.module->arrives_unannounced;
+    return std::ranges::any_of(interfaces_, [](const Interface& interface) {
+        return interface.module->operations.arm == nullptr || interface.module->needs_polling;
     });
 }
 
-}  // namespace ferry::base
+}  // namespace ferry::core

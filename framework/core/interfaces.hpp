@@ -2,31 +2,41 @@
 
 #include <ferry/kit/posix.hpp>
 
-#include "base/modules.hpp"
+#include "base/base.hpp"
 #include "core/counters.hpp"
 
-namespace ferry::base {
+namespace ferry::core {
 
 class Worker;
 
-inline constexpr std::uint32_t always_active = 1;
-
-/// A module's share of one worker.
+/// One module, as one worker uses it: the module's port, and the counters of what it has carried.
 struct Interface {
-    void* handle = nullptr;
-    int (*progress)(void* handle) = nullptr;
-    const Module* module = nullptr;
+    static constexpr std::uint32_t always_active = 1;
+
+    [[nodiscard]] bool is_active() const { return __atomic_load_n(activity, __ATOMIC_RELAXED) != 0; }
+
+    [[gnu::always_inline]] void poll(int& events) {
+        if (const int count = progress(port); count != 0) {
+            events += count;
+            had_events = true;
+        }
+    }
+
+    const std::uint32_t* activity = &always_active;
+    void* port = nullptr;
+    int (*progress)(void* port) = nullptr;
+    bool had_events = false;  // since the pending queues last ran; so the module may have room again
+    const base::Module* module = nullptr;
     Worker* worker = nullptr;
     ferry_btl_upcalls upcalls{};
     Counters counters{};
-    const std::uint32_t* activity = &always_active;
 };
 
-/// A worker's interfaces, one for each module and in their order.
+/// A worker's interfaces, one for each module and in the modules' order.
 class Interfaces {
 public:
-    /// Each port gets a copy of `upcalls` whose `port` is that Interface.
-    Interfaces(const Modules& modules, Worker& worker, std::uint32_t index, const ferry_btl_upcalls& upcalls);
+    /// Each gets a copy of `upcalls` whose `port` is that Interface.
+    Interfaces(const base::Modules& modules, Worker& worker, std::uint32_t index, const ferry_btl_upcalls& upcalls);
     Interfaces(const Interfaces&) = delete;
     Interfaces& operator=(const Interfaces&) = delete;
     ~Interfaces() { close(); }
@@ -34,11 +44,13 @@ public:
     [[nodiscard]] std::span<Interface> all() { return interfaces_; }
     [[nodiscard]] std::span<const Interface> all() const { return interfaces_; }
 
-    [[gnu::always_inline]] int progress(bool inactive_too) {
+    /// Polls those that have a live endpoint, or with `active` false the others.
+    [[gnu::always_inline]] int poll(bool active) {
         int events = 0;
-        for (const Interface& port : interfaces_) {
-            events +=
-                inactive_too || __atomic_load_n(port.activity, __ATOMIC_RELAXED) != 0 ? port.progress(port.handle) : 0;
+        for (Interface& interface : interfaces_) {
+            if (interface.is_active() == active) {
+                interface.poll(events);
+            }
         }
         return events;
     }
@@ -49,11 +61,10 @@ public:
     void watch_with(const kit::Poller& poller) const;
     /// Whether one cannot wake a sleeper, and so must be polled at intervals.
     [[nodiscard]] bool need_polling() const;
-
-private:
     void close() noexcept;
 
+private:
     std::vector<Interface> interfaces_;
 };
 
-}  // namespace ferry::base
+}  // namespace ferry::core

@@ -1,27 +1,62 @@
 #pragma once
 
 #include <functional>
+#include <string>
+#include <vector>
 
-#include "core/endpoint.hpp"
+#include <ferry/ferry.h>
 
-namespace ferry::base {
+#include "support/clock.hpp"
 
-/// What a worker needs of the protocols above it.
+namespace ferry::core {
+
+class Endpoint;
+
+using CompletionVisitor = std::function<void(ferry_completion*&)>;
+
+/// How a worker calls the layers above it, in the order in which they were added. Packets reach them by handlers.
 class Layer {
 public:
-    /// Takes the frame off a user's message. After an error its handler must not run.
-    virtual ferry_status unframe(Endpoint& endpoint, Header tag, ferry_message& message) = 0;
-    /// At each poll while the worker's `layer_needs_room` is set. Returns how many things happened.
-    virtual int resume() noexcept = 0;
-    /// Ends all that is under way on a failed endpoint.
-    virtual void abort(Endpoint& endpoint) = 0;
-    [[nodiscard]] virtual bool is_busy_with(const Endpoint& endpoint) const = 0;
-    /// Describes the oldest of each kind of thing that waits for the endpoint, or with null for anyone.
-    virtual void list_awaited(const Endpoint* endpoint, std::vector<std::string>& awaited) = 0;
-    virtual void for_each_completion(const std::function<void(ferry_completion*&)>& visit) = 0;
+    Layer() = default;
+    Layer(const Layer&) = delete;
+    Layer& operator=(const Layer&) = delete;
+
+    /// Gives a new endpoint the layer's state.
+    virtual void add_endpoint(Endpoint&) {}
+    /// Ends the layer's operations on a failed endpoint. It may be called again.
+    virtual void purge(Endpoint&) {}
+
+    /// Runs once after Worker::poll_later(). Returns how many things happened.
+    virtual int poll() noexcept { return 0; }
+    /// Runs every few milliseconds while the worker is polled, and during a sleep if needs_check().
+    virtual void check(support::Duration /*now*/) {}
+    [[nodiscard]] virtual bool needs_check() const { return false; }
+
+    /// Whether an operation with that peer still needs this worker's progress.
+    [[nodiscard]] virtual bool is_busy_with(const Endpoint&) const { return false; }
+    /// For a stall report: what the layer awaits from that peer, or with null from any.
+    virtual void list_awaited(const Endpoint*, std::vector<std::string>&) {}
+    /// Visits each pointer to a completion of the user's that the layer holds.
+    virtual void for_each_completion(const CompletionVisitor&) {}
+
+    // The end of a worker, in order.
+    /// Stops accepting messages.
+    virtual void close() {}
+    /// Completes what the purge of a busy endpoint has left running.
+    virtual void abandon(Endpoint&) {}
+    /// Becomes ready for the worker's next owner.
+    virtual void reset() {}
 
 protected:
     ~Layer() = default;
 };
 
-}  // namespace ferry::base
+/// What a layer keeps for one endpoint. A derived type names its `slot` in Endpoint::states.
+struct LayerState {
+    LayerState() = default;
+    LayerState(const LayerState&) = delete;
+    LayerState& operator=(const LayerState&) = delete;
+    virtual ~LayerState() = default;
+};
+
+}  // namespace ferry::core

@@ -1,16 +1,10 @@
-// What a worker waits for, and from whom.
 #pragma once
 
-#include <string>
+#include <cstdint>
 
 #include "support/clock.hpp"
 
-namespace ferry::base {
-
-class Worker;
-
-/// A line for the worker, and one for each peer with which it has had contact.
-std::string report_state(Worker& worker);
+namespace ferry::core {
 
 /// Notices when a worker has been polled for a time, and nothing has happened.
 class StallClock {
@@ -34,4 +28,4 @@ private:
     bool reported_ = false;
 };
 
-}  // namespace ferry::base
+}  // namespace ferry::core

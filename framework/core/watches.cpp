@@ -1,44 +1,39 @@
 #include "core/watches.hpp"
 
-namespace ferry::base {
+namespace ferry::core {
 
-ferry_status Watches::add(const Endpoint* endpoint, ferry_completion& completion) {
-    if (endpoint != nullptr && endpoint->ended) {
-        return endpoint->refuse();
-    }
-    due_.reserve(due_.size() + for_room_.size() + for_peers_.size() + 1);  // so that announcing cannot fail
+void Watches::add(const Endpoint* endpoint, ferry_completion& completion) {
+    due_.reserve(due_.size() + for_room_.size() + for_peers_.size() + 1);  // so that notifying cannot fail
     (endpoint != nullptr ? for_peers_ : for_room_).push_back({endpoint, &completion});
-    scheduler_.due = true;
-    CompletionDispatcher::begin(&completion);
-    return FERRY_POSTED;
+    add_pending(&completion);
 }
 
 void Watches::withdraw(ferry_completion& completion) {
+    const auto is_its = [&](const Watch& watch) { return watch.completion == &completion; };
     for (std::vector<Watch>* list : {&for_room_, &for_peers_, &due_}) {
-        for (auto count = std::erase_if(*list, [&](const Watch& watch) { return watch.completion == &completion; });
-             count != 0; --count) {
-            CompletionDispatcher::withdraw(completion);
+        for (auto count = std::erase_if(*list, is_its); count != 0; --count) {
+            remove_pending(completion);
         }
     }
 }
 
-int Watches::announce_room(std::uint64_t events_so_far) {
+int Watches::notify_room(std::uint64_t events_so_far) {
     if (!room_is_due(events_so_far)) {
         return 0;
     }
-    // The announcement is an event too, but no reason for another.
+    // This notification counts as an event, but must not cause another.
     events_seen_ = events_so_far + 1;
     due_.assign(for_room_.rbegin(), for_room_.rend());
     for_room_.clear();
-    finish_due([] { return FERRY_DONE; });
+    complete_due([] { return FERRY_DONE; });
     return 1;
 }
 
-void Watches::announce_end(const Endpoint& endpoint) {
+void Watches::notify_end(const Endpoint& endpoint) {
     const auto concerned = [&](const Watch& watch) { return watch.endpoint == &endpoint; };
     std::ranges::copy_if(for_peers_.rbegin(), for_peers_.rend(), std::back_inserter(due_), concerned);
     std::erase_if(for_peers_, concerned);
-    finish_due([&] { return endpoint.refuse(); });
+    complete_due([&] { return endpoint.status(); });
 }
 
 void Watches::cancel_all() {
@@ -46,16 +41,16 @@ void Watches::cancel_all() {
         due_.insert(due_.end(), list->rbegin(), list->rend());
         list->clear();
     }
-    finish_due([] { return support::fail(FERRY_ERR_CANCELLED, "the worker is being destroyed"); });
+    complete_due([] { return support::fail(FERRY_ERR_CANCELLED, "the worker is being destroyed"); });
 }
 
-void Watches::finish_due(const std::function<ferry_status()>& outcome) {
+void Watches::complete_due(const std::function<ferry_status()>& outcome) {
     while (!due_.empty()) {
         const Watch watch = due_.back();
         due_.pop_back();
-        completions_.finish(watch.completion, watch.endpoint != nullptr ? watch.endpoint->peer : ferry_peer{},
-                            outcome());
+        completions_.complete(watch.completion, watch.endpoint != nullptr ? watch.endpoint->peer : ferry_peer{},
+                              outcome());
     }
 }
 
-}  // namespace ferry::base
+}  // namespace ferry::core

@@ -2,178 +2,239 @@
 
 #include "support/text.hpp"
 
-namespace ferry::base {
+namespace ferry::core {
 namespace {
 
 using namespace std::chrono_literals;
 
+static_assert(2 * base::most_credits <= Header::slots);
+
 constexpr support::Duration check_interval = 10ms;
-constexpr std::uint32_t polls_between_clock_readings = 64;
-constexpr std::uint32_t most_polls_before_burial = 4096;
+constexpr std::uint32_t polls_between_checks = 64;
+constexpr std::uint32_t most_polls_before_purge = 4096;
 
 }  // namespace
 
-Worker::Worker(const ContextResources& commons, std::uint32_t its_index)
-    : finder{commons.accelerators},
-      copier{commons.accelerators, commons.heap, commons.log, scheduler},
-      endpoints{*this, commons.directory, interfaces, scheduler},
-      messenger{endpoints, outbox, inbox, scheduler},
-      one_sided{endpoints, transfers, finder},
-      completions{commons.log},
-      outbox{endpoints, completions, scheduler, commons.settings.credits},
-      transfers{endpoints, scheduler,       outbox,        completions,
-                copier,    commons.regions, commons.cache, commons.settings.stripe_from,
-                its_index},
-      inbox{endpoints, outbox, completions, scheduler, commons.log},
-      interfaces{commons.modules, *this, its_index, upcalls(commons.settings.checksum)},
+Worker::Worker(const ContextResources& its_resources, std::uint32_t its_index)
+    : resources{its_resources},
       index{its_index},
-      stall_clock_{commons.settings.stall_time},
-      log_{commons.log},
-      cache_{commons.cache} {}
+      completions_{resources.log},
+      stall_clock_{resources.settings.stall_time},
+      interfaces_{resources.modules, *this, its_index, upcalls()} {}
 
-support::Duration Worker::longest_sleep() const {
-    const support::Duration for_stalls = stall_clock_.longest_sleep();
-    return inbox.owes_warning() && (for_stalls < 0s || for_stalls > 1s) ? 1s : for_stalls;
-}
-
-int Worker::check() noexcept {
-    const support::Duration now = support::coarse_now();
-    // A program that seldom polls would otherwise learn of a death only after many of its turns.
-    polls_until_check_ = now < next_check_ ? polls_between_clock_readings : 1;
-    if (now < next_check_) {
-        return 0;
-    }
-    next_check_ = now + check_interval;
-    cache_.sweep();
-    support::guard([&] { inbox.warn_of_early(now); });
-    // The progress thread polls for a program that is not waiting.
-    if (!completions.postponing() && stall_clock_.has_run_out(now, events_)) {
-        support::guard([&] {
-            for (const std::string& line : support::split(report_state(*this), "\n")) {
-                log_.report("stall: " + line);
-            }
-        });
-    }
-    return interfaces.check();
-}
-
-// Adds to the events of this poll.
-int Worker::attend_to_chores(int events) noexcept {
-    events += do_chores(events == 0);
-    events += watches.announce_room(events_ + static_cast<std::uint64_t>(events));
-    scheduler.due = outbox.has_backlog() || transfers.any_parked() || endpoints.any_condemned() || layer_needs_room ||
-                    copier.busy() || watches.any_for_room() || inbox.has_early_due() ||
-                    scheduler.room_after_reservation;
-    return events;
-}
-
-int Worker::do_chores(bool ports_quiet) noexcept {
-    int events = std::exchange(scheduler.room_after_reservation, false) ? 1 : 0;
-    if (inbox.has_early_due() && !completions.postponing()) {
-        events += inbox.deliver_early();
-    }
-    // The progress thread leaves a failure for later, since messages that came before it are waiting too.
-    if (endpoints.any_condemned() && !completions.postponing() &&
-        (ports_quiet || !endpoints.any_condemned_with_news() || ++burials_put_off_ > most_polls_before_burial)) {
-        burials_put_off_ = 0;
-        bury_condemned();
-        ++events;
-    }
-    events += copier.poll();
-    events += outbox.drain_backlogs();
-    events += transfers.resume_parked();
-    return events + (layer_needs_room ? layer_->resume() : 0);
-}
-
-void Worker::bury_condemned() noexcept {
-    for (std::size_t left = endpoints.condemned_count(); left != 0; --left) {
-        Endpoint& endpoint = endpoints.take_condemned();
-        if (support::guard([&] { purge(endpoint); }) < 0) {
-            endpoints.put_back(endpoint);
+void Worker::end_reservation() noexcept {
+    if (Endpoint* const endpoint = std::exchange(reserved_, nullptr)) {
+        endpoint->reserved_ = false;
+        endpoint->update_send_limit();
+        if (std::exchange(endpoint->refused_while_reserved_, false) || !endpoint->pending_.empty()) [[unlikely]] {
+            scheduler_.room_freed = scheduler_.due = true;
+            endpoint->wake_for_room();
         }
     }
 }
 
-void Worker::purge(Endpoint& endpoint) {
-    if (!endpoint.other_lanes.empty()) {
-        EndpointTable::disconnect(endpoint);
+ferry_status Worker::watch(const Endpoint* endpoint, ferry_completion& completion) {
+    endpoints_.check_open();
+    if (endpoint != nullptr && endpoint->ended_) {
+        return endpoint->status();
     }
-    outbox.abort(endpoint);
-    layer_->abort(endpoint);
-    // The inbox puts the endpoint back once its early messages have been handled.
-    if (!endpoint.early.empty()) {
-        return;
-    }
-    endpoint.ended = true;
-    watches.announce_end(endpoint);
-    if (endpoint.raise_due && endpoint.failure) {
-        completions.raise(endpoint.peer, *endpoint.failure);
-        endpoint.raise_due = false;
-    }
-}
-
-bool Worker::is_busy_with(const Endpoint& endpoint) const {
-    return !endpoint.backlog.empty() || !endpoint.transfers.empty() || layer_->is_busy_with(endpoint);
-}
-
-bool Worker::is_sending() {
-    return copier.busy() ||
-           std::ranges::any_of(endpoints.all(), [this](const Endpoint& endpoint) { return is_busy_with(endpoint); });
+    watches_.add(endpoint, completion);
+    scheduler_.due = true;
+    return FERRY_POSTED;
 }
 
 void Worker::detach(const ferry_completion& completion) {
     const auto clear = [&](ferry_completion*& reference) {
         reference = reference != &completion ? reference : nullptr;
     };
-    for (Endpoint& endpoint : endpoints.all()) {
-        for (RequestSlot& claim : endpoint.slots) {
-            clear(claim.completion);
-        }
-        for (PendingSend& parcel : endpoint.backlog) {
-            clear(parcel.lender);
+    for (Endpoint& endpoint : endpoints_.all()) {
+        for (RequestSlot& slot : endpoint.credits.slots()) {
+            clear(slot.completion);
         }
     }
-    transfers.for_each_completion(clear);
-    layer_->for_each_completion(clear);
-    completions.for_each_completion(clear);
+    for (PendingSend& message : pending_sends_.all()) {
+        clear(message.lender);
+    }
+    for (Layer* layer : layers_) {
+        layer->for_each_completion(clear);
+    }
+    completions_.for_each_completion(clear);
 }
 
-void Worker::release() {
+// ---- Progress ----
+
+int Worker::poll_deferring() noexcept {
+    completions_.set_deferring(true);
+    const int events = poll();
+    completions_.set_deferring(false);
+    // One of the events may be room after a FERRY_RETRY, so the user's next poll must report one too.
+    if (events != 0 && deferred_bytes() == 0) {
+        support::guard([&] { defer([] {}); });
+    }
+    return events;
+}
+
+support::Duration Worker::longest_sleep() const {
+    const support::Duration for_stalls = stall_clock_.longest_sleep();
+    return (for_stalls < 0s || for_stalls > 1s) && std::ranges::any_of(layers_, &Layer::needs_check) ? 1s : for_stalls;
+}
+
+// Polls the inactive interfaces, and every few milliseconds does the slow work.
+int Worker::check() noexcept {
+    const int events = interfaces_.poll(false);
+    const support::Duration now = support::coarse_now();
+    // A program that polls seldom is checked at every poll, or it would learn late of a peer's death.
+    polls_until_check_ = now < next_check_ ? polls_between_checks : 1;
+    if (now < next_check_) {
+        return events;
+    }
+    next_check_ = now + check_interval;
+    resources.cache.sweep();
+    support::guard([&] {
+        for (Layer* layer : layers_) {
+            layer->check(now);
+        }
+        // The progress thread polls for a program that is not waiting.
+        if (!is_deferring() && stall_clock_.has_run_out(now, events_)) {
+            for (const std::string& line : support::split(report(), "\n")) {
+                resources.log.report("stall: " + line);
+            }
+        }
+    });
+    const int checked = interfaces_.check();
+    // A module's check may free room too, and it may have refused for lack of memory, whose return is no event.
+    for (Endpoint* endpoint : scheduler_.blocked) {
+        endpoint->wake_for_room();
+    }
+    return events + checked;
+}
+
+// Adds to the events of this poll.
+int Worker::run_scheduled(int events) noexcept {
+    const bool any_events = events != 0;
+    events += std::exchange(scheduler_.room_freed, false) ? 1 : 0;
+    if (!scheduler_.failed.empty() && may_purge(any_events)) {
+        purge_failed();
+        ++events;
+    }
+    if (std::exchange(scheduler_.layer_polls, false)) {
+        for (Layer* layer : layers_) {
+            events += layer->poll();
+        }
+    }
+    if (std::exchange(scheduler_.woken, false) || any_events) {
+        events += run_pending_queues();
+    }
+    events += watches_.notify_room(events_ + static_cast<std::uint64_t>(events));
+    scheduler_.due = scheduler_.woken || scheduler_.room_freed || scheduler_.layer_polls ||
+                     !scheduler_.blocked.empty() || !scheduler_.failed.empty() || watches_.any_for_room();
+    return events;
+}
+
+int Worker::run_pending_queues() noexcept {
+    int events = 0;
+    // By index, since a callback may block another endpoint.
+    for (std::size_t position = 0; position < scheduler_.blocked.size(); ++position) {
+        Endpoint& endpoint = *scheduler_.blocked[position];
+        if (endpoint.modules_had_events()) {
+            endpoint.pending_.wake(Resource::message_room, Resource::rma_room);
+        }
+        events += endpoint.pending_.run();
+    }
+    std::erase_if(scheduler_.blocked,
+                  [](Endpoint* endpoint) { return !(endpoint->blocked_ = !endpoint->pending_.empty()); });
+    for (Interface& interface : interfaces_.all()) {
+        interface.had_events = false;
+    }
+    return events;
+}
+
+// ---- Failure ----
+
+// A peer's last messages come before its failure. They may still be in a module, or deferred.
+bool Worker::may_purge(bool any_events) {
+    const auto all_received = [](const Endpoint* endpoint) {
+        return endpoint->all_received_ && endpoint->other_lanes_.empty();
+    };
+    return !is_deferring() && (!any_events || std::ranges::all_of(scheduler_.failed, all_received) ||
+                               ++polls_since_failure_ > most_polls_before_purge);
+}
+
+void Worker::purge_failed() noexcept {
+    polls_since_failure_ = 0;
+    for (std::size_t left = scheduler_.failed.size(); left != 0; --left) {
+        Endpoint& endpoint = *scheduler_.failed.front();
+        scheduler_.failed.erase(scheduler_.failed.begin());
+        if (support::guard([&] { purge(endpoint); }) < 0) {
+            scheduler_.purge_later(endpoint);
+        }
+    }
+}
+
+void Worker::purge(Endpoint& endpoint) {
+    endpoint.purge();
+    for (Layer* layer : layers_) {
+        layer->purge(endpoint);
+    }
+    if (endpoint.has_undelivered_) {
+        return;
+    }
+    endpoint.ended_ = true;
+    watches_.notify_end(endpoint);
+    if (endpoint.raise_due_) {
+        completions_.raise(endpoint.peer, *endpoint.failure_);
+        endpoint.raise_due_ = false;
+    }
+}
+
+// ---- The end of a worker ----
+
+void Worker::close() { std::ranges::for_each(layers_, &Layer::close); }
+
+bool Worker::is_busy_with(const Endpoint& endpoint) const {
+    return !endpoint.pending_.empty() ||
+           std::ranges::any_of(layers_, [&](const Layer* layer) { return layer->is_busy_with(endpoint); });
+}
+
+bool Worker::is_sending() {
+    return scheduler_.layer_polls ||
+           std::ranges::any_of(endpoints_.all(), [this](const Endpoint& endpoint) { return is_busy_with(endpoint); });
+}
+
+void Worker::reset() {
     polling_ = true;
-    completions.run_postponed();
-    inbox.deliver_early();
-    endpoints.set_closed(true);
-    for (Endpoint& endpoint : endpoints.all()) {
+    completions_.run_deferred();
+    endpoints_.set_closed(true);
+    for (Endpoint& endpoint : endpoints_.all()) {
         if (is_busy_with(endpoint)) {
-            endpoints.set_failed(
-                endpoint,
+            endpoint.set_failed(
                 support::error(FERRY_ERR_CANCELLED, "a worker was destroyed before {} had taken all that was under way",
                                describe(endpoint.peer)),
                 false);
-            endpoint.failure_raised = true;  // what the module says of it later is no news
-            EndpointTable::disconnect(endpoint);
-            do_chores(true);
-            copier.finish_all();
-            transfers.disown(endpoint);
+            endpoint.failure_raised_ = true;  // the module's later `failed` upcall is only the echo of this
+            endpoint.disconnect();
+            purge_failed();
+            for (Layer* layer : layers_) {
+                layer->abandon(endpoint);
+            }
         }
-        outbox.cancel_requests(endpoint);
+        endpoint.cancel_requests();
     }
-    copier.finish_all();
-    watches.cancel_all();
-    endpoints.set_closed(false);
-    messenger.abandon();
-    inbox.reopen();
-    completions.reset();
-    for (Interface& port : interfaces.all()) {
-        port.counters = {};
+    watches_.cancel_all();
+    std::ranges::for_each(layers_, &Layer::reset);
+    endpoints_.set_closed(false);
+    end_reservation();
+    completions_.reset();
+    for (Interface& interface : interfaces_.all()) {
+        interface.counters = {};
     }
     polling_ = false;
 }
 
 void Worker::visit_counters(const std::function<void(const ferry_counter&)>& visit) const {
-    for (const Interface& port : interfaces.all()) {
-        port.counters.visit(port.module->component.c_str(), port.module->device.c_str(), visit);
+    for (const Interface& interface : interfaces_.all()) {
+        interface.counters.visit(interface.module->component.c_str(), interface.module->device.c_str(), visit);
     }
 }
 
-}  // namespace ferry::base
+}  // namespace ferry::core

@@ -2,12 +2,12 @@
 
 #include "support/error.hpp"
 
-namespace ferry::protocol {
+namespace ferry::device {
 
 void Buffer::set_slowly(Segments segments, memory::DeviceFinder& finder) {
     start_ = nullptr;
     size_ = 0;
-    stretches_.clear();
+    segments_.clear();
     for (const auto [data, size] : segments) {
         if (size == 0) {
             continue;
@@ -19,34 +19,34 @@ void Buffer::set_slowly(Segments segments, memory::DeviceFinder& finder) {
         auto* const memory = static_cast<std::byte*>(data);
         ferry_device* const device = finder.device_of({memory, size});
         device_ = device != nullptr ? device : device_;
-        // On a device, neighbours may be different allocations.
-        if (stretches_.empty()) {
+        // Adjacent segments are merged, but not on a device, where they may be different allocations.
+        if (segments_.empty()) {
             start_ = memory;
-        } else if (stretches_.back().memory_end == memory && device_ == nullptr) {
-            stretches_.pop_back();
+        } else if (segments_.back().memory_end == memory && device_ == nullptr) {
+            segments_.pop_back();
         }
         size_ += size;
-        stretches_.push_back({memory + size, size_});
+        segments_.push_back({memory + size, size_, device});
     }
-    if (stretches_.size() == 1) {
-        stretches_.clear();
+    if (segments_.size() == 1) {
+        segments_.clear();
     }
 }
 
 void Buffer::read(std::uint64_t from, std::span<std::byte> into) const {
-    for_each(from, from + into.size(), [&](std::span<std::byte> stretch) {
-        support::copy(into.data(), stretch.data(), stretch.size());
-        into = into.subspan(stretch.size());
+    for_each(from, from + into.size(), [&](std::span<std::byte> part, ferry_device*) {
+        support::copy(into.data(), part.data(), part.size());
+        into = into.subspan(part.size());
         return true;
     });
 }
 
 void Buffer::write_slowly(std::uint64_t from, std::span<const std::byte> data) const {
-    for_each(from, std::min(from + data.size(), size_), [&](std::span<std::byte> stretch) {
-        support::copy(stretch.data(), data.data(), stretch.size());
-        data = data.subspan(stretch.size());
+    for_each(from, std::min(from + data.size(), size_), [&](std::span<std::byte> part, ferry_device*) {
+        support::copy(part.data(), data.data(), part.size());
+        data = data.subspan(part.size());
         return true;
     });
 }
 
-}  // namespace ferry::protocol
+}  // namespace ferry::device

@@ -9,13 +9,18 @@
 #include "memory/accelerators.hpp"
 #include "support/copy.hpp"
 
-namespace ferry::protocol {
+namespace ferry::device {
 
 using Segments = std::span<const ferry_segment>;
 
-/// A caller's memory, in one stretch or many, addressed as one run of bytes.
+/// A caller's memory, in one segment or many, addressed as one run of bytes.
 class Buffer {
 public:
+    Buffer() = default;
+    /// `device` is null for host memory.
+    Buffer(std::span<std::byte> memory, ferry_device* device)
+        : start_{memory.data()}, size_{memory.size()}, device_{device} {}
+
     /// Throws if the segments cannot be memory.
     void set(Segments segments, memory::DeviceFinder& finder) {
         device_ = nullptr;
@@ -23,30 +28,30 @@ public:
             !finder.may_find()) [[likely]] {
             start_ = static_cast<std::byte*>(segments[0].data);
             size_ = segments[0].size;
-            stretches_.clear();
+            segments_.clear();
         } else {
             set_slowly(segments, finder);
         }
     }
 
     [[nodiscard]] std::uint64_t size() const { return size_; }
-    /// Of one of its stretches, if any lies on a device. read() and write() are for a buffer that has none.
+    /// The device of one of its segments; null if all are on the host. read() and write() are only for that case.
     [[nodiscard]] ferry_device* device() const { return device_; }
-    [[nodiscard]] bool contiguous() const { return stretches_.empty(); }
-    [[nodiscard]] std::uint64_t mean_stretch() const { return contiguous() ? size_ : size_ / stretches_.size(); }
-    /// Of one that is contiguous.
+    [[nodiscard]] bool contiguous() const { return segments_.empty(); }
+    [[nodiscard]] std::uint64_t mean_segment() const { return contiguous() ? size_ : size_ / segments_.size(); }
+    /// For a contiguous buffer.
     [[nodiscard]] std::span<std::byte> whole() const { return {start_, size_}; }
 
-    /// Calls visit(stretch) for each within a range, until one answers false.
+    /// Calls visit(memory, device) for each segment's part of a range, until one answers false.
     template <class Visit>
     void for_each(std::uint64_t from, std::uint64_t to, Visit visit) const {
         if (contiguous() && from < to) {
-            visit(std::span{start_ + from, to - from});
+            visit(std::span{start_ + from, to - from}, device_);
             return;
         }
-        for (auto stretch = std::ranges::upper_bound(stretches_, from, {}, &Stretch::end); from < to; ++stretch) {
-            const std::uint64_t end = std::min(to, stretch->end);
-            if (!visit(std::span{stretch->memory_end - (stretch->end - from), end - from})) {
+        for (auto segment = std::ranges::upper_bound(segments_, from, {}, &Segment::end); from < to; ++segment) {
+            const std::uint64_t end = std::min(to, segment->end);
+            if (!visit(std::span{segment->memory_end - (segment->end - from), end - from}, segment->device)) {
                 return;
             }
             from = end;
@@ -65,9 +70,10 @@ public:
     }
 
 private:
-    struct Stretch {
+    struct Segment {
         std::byte* memory_end;
-        std::uint64_t end;
+        std::uint64_t end;  // its offset in the buffer
+        ferry_device* device;
     };
 
     void set_slowly(Segments segments, memory::DeviceFinder& finder);
@@ -76,7 +82,7 @@ private:
     std::byte* start_ = nullptr;
     std::uint64_t size_ = 0;
     ferry_device* device_ = nullptr;
-    std::vector<Stretch> stretches_;  // none if there is only one
+    std::vector<Segment> segments_;  // empty if there is only one
 };
 
-}  // namespace ferry::protocol
+}  // namespace ferry::device

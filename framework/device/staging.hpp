@@ -1,86 +1,66 @@
-// A worker's copies between a device and the host, and the pinned memory that they pass through.
 #pragma once
 
 #include <deque>
+#include <unordered_set>
 
-#include "core/endpoint.hpp"
-#include "memory/accelerators.hpp"
-#include "memory/heap.hpp"
+#include "device/buffer.hpp"
+#include "device/chunk_pool.hpp"
 
-namespace ferry::base {
+namespace ferry::device {
 
-class DeviceCopier {
-    struct GiveBack {
-        std::vector<std::byte*>* spare;
-        void operator()(std::byte* block) const { spare->push_back(block); }  // there is room for all
-    };
-
+/// One worker's staging pipeline. A download or an upload answers FERRY_DONE if it had only host memory to copy.
+/// Otherwise it answers FERRY_POSTED, and `next` resumes once, from a poll. After an exception none of its copies runs.
+class Staging final : public core::Layer {
 public:
-    /// Pinned and page-aligned. It lies on the heap, so that every module can move it natively.
-    using Pinned = std::unique_ptr<std::byte, GiveBack>;
-    static constexpr std::size_t largest_pinned = FERRY_MAX_MESSAGE;
+    explicit Staging(core::Worker& worker) : worker_{worker}, chunks_{worker.resources} { worker.add_layer(*this); }
+    ~Staging();
 
-    DeviceCopier(memory::Accelerators& accelerators, memory::Heap& heap, support::Log& log, Scheduler& scheduler)
-        : scheduler_{scheduler}, accelerators_{accelerators}, heap_{heap}, log_{log} {}
-    DeviceCopier(const DeviceCopier&) = delete;
-    DeviceCopier& operator=(const DeviceCopier&) = delete;
-    ~DeviceCopier();
+    /// At most ChunkPool::largest bytes.
+    Chunk take_chunk(ferry_device* device, std::size_t size) { return chunks_.take(device, size); }
 
-    /// With no device, it is only on the heap.
-    Pinned take(ferry_device* device, std::size_t size);
-    [[nodiscard]] const ferry_accelerator_operations& accelerator() const {
-        return *accelerators_.require().operations;
-    }
+    /// Fills `staged`, which lies in a chunk, from the buffer.
+    ferry_status download(const Buffer& source, std::uint64_t offset, std::span<std::byte> staged,
+                          core::Continuation& next);
+    /// Writes `staged`, which lies in a chunk, into the buffer.
+    ferry_status upload(const Buffer& destination, std::uint64_t offset, std::span<std::byte> staged,
+                        core::Continuation& next);
+    /// The same for a packet that is only lent; it is copied into chunks first.
+    ferry_status upload_packet(const Buffer& destination, std::uint64_t offset, core::Bytes data,
+                               core::Continuation& next);
+    /// Blocks, for a caller who has no way to wait. `into` is any host memory.
+    void download_now(const Buffer& source, std::byte* into);
 
-    /// `next` resumes from poll(), unless this throws.
-    void start(ferry_device* device, ferry_copy_direction direction, void* destination, const void* source,
-               std::size_t size, Continuation& next);
-    /// The same for data that is only lent.
-    void upload(ferry_device* device, std::byte* destination, Bytes data, Continuation& next);
-    /// For a caller who has no way to wait.
-    void download_now(ferry_device* device, std::byte* destination, Bytes source);
+    /// Logs once for each endpoint why it stages, unless its module can share device memory and so logs that itself.
+    void explain(const core::Endpoint& endpoint);
 
-    [[nodiscard]] bool busy() const { return busy_; }
-    int poll() noexcept;
-    void finish_all() noexcept;
-
-    /// Says once why an endpoint stages device memory, unless its module knows better.
-    void explain_staging(Endpoint& endpoint) const;
+    int poll() noexcept override;
+    void abandon(core::Endpoint&) override { reset(); }
+    void reset() override;
 
 private:
     struct Copy {
-        kit::DeviceCopy running;
-        Continuation* next;
-        Pinned source{};
-        std::size_t source_size = 0;
+        kit::DeviceCopy running{};
+        core::Continuation* next = nullptr;  // only the last copy of a call has it
+        Chunk packet{};                      // of upload_packet(), on the last copy that reads it
+        std::size_t packet_size = 0;
         std::string reason{};
     };
 
-    struct Slab {
-        ferry_device* device;
-        std::byte* memory;
-    };
+    template <class Start>
+    ferry_status as_one(core::Continuation& next, Start start);
+    void start_copies(ferry_copy_direction direction, const Buffer& buffer, std::uint64_t offset,
+                      std::span<std::byte> staged);
+    std::optional<Error> take_back(std::size_t kept);
+    bool retire_oldest(bool waits) noexcept;
 
-    static constexpr std::size_t smallest_pinned = 4096;
-    static constexpr std::size_t size_classes = 9;
-    static_assert(smallest_pinned << (size_classes - 1) == largest_pinned);
-
-    void add_slab(ferry_device* device, std::size_t block_size, std::vector<std::byte*>& spare);
-    void pin_again(ferry_device* device);
-    bool settle_oldest(bool waits) noexcept;
-
-    bool busy_ = false;
-    Scheduler& scheduler_;
-    memory::Accelerators& accelerators_;
-    memory::Heap& heap_;
-    support::Log& log_;
-    std::vector<Slab> pinned_slabs_;
-    std::vector<ferry_device*> devices_seen_;
-    std::array<std::vector<std::byte*>, size_classes> spare_;
-    std::array<std::vector<std::byte*>, size_classes> spare_unpinned_;
+    core::Worker& worker_;
+    ChunkPool chunks_;
     std::deque<Copy> copies_;  // the oldest first
-    std::size_t settled_ = 0;  // so many have ended, and wait for poll()
-    std::size_t bytes_uploading_ = 0;
+    std::size_t retired_ = 0;  // so many have ended, and wait for poll()
+    std::size_t packet_bytes_ = 0;
+    ferry_status status_ = FERRY_DONE;  // the first error among the copies of the oldest call
+    std::string reason_;
+    std::unordered_set<const core::Endpoint*> explained_;
 };
 
-}  // namespace ferry::base
+}  // namespace ferry::device

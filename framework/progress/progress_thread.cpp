@@ -2,21 +2,22 @@
 
 #include <ferry/kit/thread.hpp>
 
-namespace ferry::base {
+namespace ferry::progress {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr support::Duration patience = 1ms;  // for which the user may pause before the thread steps in
+constexpr support::Duration patience = 1ms;  // for which the user may not poll before the thread does
 constexpr support::Duration eager_time = 100us;
-// Bounds the wait of what the user posts while the thread sleeps.
+// Bounds the delay of what the user posts while the thread sleeps.
 constexpr support::Duration longest_sleep = 20ms;
+constexpr std::size_t most_deferred_bytes = std::size_t{16} << 20U;
 
 }  // namespace
 
-ProgressThread::ProgressThread(Worker& worker, Waiter& waiter, WorkerLock& lock)
+ProgressThread::ProgressThread(core::Worker& worker, Waiter& waiter, WorkerLock& lock)
     : worker_{worker}, waiter_{waiter}, lock_{lock} {
-    worker.interfaces.watch_with(interfaces_);
+    worker.watch_descriptors(interfaces_);
     thread_ = kit::start_thread("ferry-progress", [this] { run(); });
 }
 
@@ -36,7 +37,7 @@ void ProgressThread::run() {
             sleep_on(stop_.descriptor(), -1, nap);
         } else if (turn == Turn::armed) {
             sleep_on(stop_.descriptor(), interfaces_.descriptor(),
-                     worker_.interfaces.need_polling() ? polling_interval(now - idle_since) : longest_sleep);
+                     worker_.needs_polling() ? polling_interval(now - idle_since) : longest_sleep);
         } else {
             std::this_thread::yield();
         }
@@ -47,27 +48,20 @@ void ProgressThread::run() {
 
 ProgressThread::Turn ProgressThread::take_turn(bool may_arm) {
     const std::unique_lock held{lock_, std::try_to_lock};
-    if (!held || waiter_.take_activity() || !worker_.may_poll() ||
-        worker_.completions.postponed_bytes() > CompletionDispatcher::most_postponed_bytes) {
+    if (!held || waiter_.take_activity() || !worker_.may_poll() || worker_.deferred_bytes() > most_deferred_bytes) {
         return Turn::not_needed;
     }
     if (may_arm) {
         worker_.check_at_next_poll();
     }
-    worker_.inbox.set_in_progress_thread(true);
-    const int events = worker_.poll();
-    // Among them may be room after a refusal, of which the user's next progress must tell.
-    if (events != 0 && worker_.completions.postponed_bytes() == 0) {
-        support::guard([&] { worker_.completions.postpone([] {}); });
-    }
-    worker_.inbox.set_in_progress_thread(false);
-    if (events != 0 || worker_.endpoints.any_condemned()) {
-        waiter_.rouse();
+    const int events = worker_.poll_deferring();
+    if (events != 0 || worker_.has_work_for_user()) {
+        waiter_.wake_sleeper();
     }
     if (events != 0) {
         return Turn::worked;
     }
-    return may_arm && worker_.arm_sources() ? Turn::armed : Turn::idle;
+    return may_arm && worker_.arm_for_thread() ? Turn::armed : Turn::idle;
 }
 
-}  // namespace ferry::base
+}  // namespace ferry::progress

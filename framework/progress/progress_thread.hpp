@@ -2,13 +2,13 @@
 
 #include "progress/waiter.hpp"
 
-namespace ferry::base {
+namespace ferry::progress {
 
 /// Progresses a worker while its user does not, so that peers' emulated operations finish. It runs no handler and
-/// no callback: what it meets of those is kept, up to a limit, for the user's next progress.
+/// no callback: those are deferred, up to a limit, to the user's next poll.
 class ProgressThread {
 public:
-    ProgressThread(Worker& worker, Waiter& waiter, WorkerLock& lock);
+    ProgressThread(core::Worker& worker, Waiter& waiter, WorkerLock& lock);
     ProgressThread(const ProgressThread&) = delete;
     ProgressThread& operator=(const ProgressThread&) = delete;
     ~ProgressThread();
@@ -19,7 +19,7 @@ private:
     void run();
     Turn take_turn(bool may_arm);
 
-    Worker& worker_;
+    core::Worker& worker_;
     Waiter& waiter_;
     WorkerLock& lock_;
     kit::Poller interfaces_;
@@ -28,4 +28,4 @@ private:
     std::thread thread_;
 };
 
-}  // namespace ferry::base
+}  // namespace ferry::progress

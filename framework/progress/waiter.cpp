@@ -2,7 +2,7 @@
 
 #include <poll.h>
 
-namespace ferry::base {
+namespace ferry::progress {
 namespace {
 
 using namespace std::chrono_literals;
@@ -32,18 +32,18 @@ void sleep_on(int first, int second, Duration most) {
 }
 
 // The clock is first read when a wait has not ended at once.
-struct Waiter::Pace {
+struct Waiter::Backoff {
     Duration timeout;  // negative for none
     int polls_left;
     bool busy = true;
-    unsigned refusals = 0;  // to sleep
+    unsigned refusals = 0;  // of arm(), in a row
     std::optional<Clock::time_point> start{};
     Clock::time_point idle_since{};
 };
 
-Waiter::Waiter(Worker& worker, const Settings& settings) : worker_{worker}, settings_{settings} {
+Waiter::Waiter(core::Worker& worker, const base::Settings& settings) : worker_{worker}, settings_{settings} {
     poller_.watch(bell_.descriptor());
-    worker.interfaces.watch_with(poller_);
+    worker.watch_descriptors(poller_);
 }
 
 void Waiter::set_lock(WorkerLock* lock, bool many_threads) {
@@ -56,29 +56,29 @@ void Waiter::set_lock(WorkerLock* lock, bool many_threads) {
 void Waiter::after_shared_poll(int events) {
     polled_ = true;
     if (events != 0 && many_threads_) {
-        rouse();
+        wake_sleeper();
     }
 }
 
 template <class Done>
 [[gnu::always_inline]] inline ferry_status Waiter::wait_until(Done done, std::int64_t timeout_ns, int descriptor) {
-    const bool hurried = timeout_ns <= 0 || crowded_ || many_threads_ || descriptor >= 0;
-    Pace pace{Duration{timeout_ns} > longest_timeout ? -1ns : std::max(Duration{timeout_ns}, 0ns),
-              hurried ? 1 : polls_between_clock_readings};
+    const bool reads_clock_at_once = timeout_ns <= 0 || oversubscribed_ || many_threads_ || descriptor >= 0;
+    Backoff backoff{Duration{timeout_ns} > longest_timeout ? -1ns : std::max(Duration{timeout_ns}, 0ns),
+                    reads_clock_at_once ? 1 : polls_between_clock_readings};
     while (true) {
         const int events = poll();
         if (done()) {
             return FERRY_DONE;
         }
-        if (worker_.messenger.reserved() || inherited_) [[unlikely]] {
+        if (worker_.reserved() != nullptr || inherited_) [[unlikely]] {
             return support::fail(FERRY_ERR_MISUSE, "{}",
                                  inherited_ ? "this wait was inherited through fork(), and belongs to the parent"
                                             : "a handler returned with a message reserved; commit or abandon it");
         }
-        pace.busy = pace.busy || events != 0;
-        pace.polls_left -= 1 + events;
-        if (pace.polls_left <= 0) [[unlikely]] {
-            if (!rest(pace, descriptor)) {
+        backoff.busy = backoff.busy || events != 0;
+        backoff.polls_left -= 1 + events;
+        if (backoff.polls_left <= 0) [[unlikely]] {
+            if (!back_off(backoff, descriptor)) {
                 return FERRY_ERR_TIMEOUT;
             }
             // Another thread may have done what this one waits for, and nothing more need follow.
@@ -89,29 +89,29 @@ template <class Done>
     }
 }
 
-bool Waiter::rest(Pace& pace, int descriptor) {
+bool Waiter::back_off(Backoff& backoff, int descriptor) {
     const Clock::time_point now = Clock::now();
-    pace.start = pace.start.value_or(now);
-    if (std::exchange(pace.busy, false)) {
-        pace.idle_since = now;
+    backoff.start = backoff.start.value_or(now);
+    if (std::exchange(backoff.busy, false)) {
+        backoff.idle_since = now;
     }
-    const Duration left = pace.timeout < 0ns ? pace.timeout : pace.timeout - (now - *pace.start);
-    if (pace.timeout >= 0ns && left <= 0ns) {
+    const Duration left = backoff.timeout < 0ns ? backoff.timeout : backoff.timeout - (now - *backoff.start);
+    if (backoff.timeout >= 0ns && left <= 0ns) {
         return false;
     }
 
-    const Duration idle = now - pace.idle_since;
-    const Duration spin_time = crowded_ ? 0ns : settings_.spin_time;
-    pace.polls_left = 1;
+    const Duration idle = now - backoff.idle_since;
+    const Duration spin_time = oversubscribed_ ? 0ns : settings_.spin_time;
+    backoff.polls_left = 1;
     if (idle >= spin_time + (now < no_yields_until_ ? 0ns : settings_.yield_time)) {
         if (worker_.arm()) {
-            pace.refusals = 0;
+            backoff.refusals = 0;
             sleep(left, idle, descriptor);
             return true;
         }
-        // A port has work that only polling gets done.
-        pace.polls_left = polls_between_clock_readings / 8;
-        if (++pace.refusals % 64 == 0) {
+        // A module has work that only polling gets done.
+        backoff.polls_left = polls_between_clock_readings / 8;
+        if (++backoff.refusals % 64 == 0) {
             sched_yield();
         }
     } else if (idle >= spin_time) {
@@ -121,10 +121,10 @@ bool Waiter::rest(Pace& pace, int descriptor) {
             no_yields_until_ = now + std::min<Duration>(16 * away, 1s);
         }
     } else if (!many_threads_ && descriptor < 0) {
-        pace.polls_left = polls_between_clock_readings;
+        backoff.polls_left = polls_between_clock_readings;
     }
     if (many_threads_) {
-        lock_->let_others_in();
+        lock_->yield_to_waiters();
     }
     return true;
 }
@@ -134,32 +134,32 @@ void Waiter::sleep(Duration most, Duration idle, int descriptor) {
         most = shorter(most, limit);
     }
     ++sleepers_;
-    if (led_) {
-        leader_woke_.wait_for(*lock_, shorter(most, descriptor >= 0 ? 1ms : 1h));
+    if (has_sleeper_) {
+        sleeper_woke_.wait_for(*lock_, shorter(most, descriptor >= 0 ? 1ms : 1h));
     } else {
-        led_ = listening_ = true;
+        has_sleeper_ = listening_ = true;
         if (lock_ != nullptr) {
             lock_->unlock();
         }
         sleep_on(poller_.descriptor(), descriptor,
-                 worker_.interfaces.need_polling() ? shorter(most, polling_interval(idle)) : most);
+                 worker_.needs_polling() ? shorter(most, polling_interval(idle)) : most);
         if (lock_ != nullptr) {
             lock_->lock();
         }
-        led_ = listening_ = false;
+        has_sleeper_ = listening_ = false;
         bell_.silence();
         if (timer_) {
             poller_.forget(timer_->descriptor());
             timer_.reset();
         }
         worker_.check_at_next_poll();
-        leader_woke_.notify_all();
+        sleeper_woke_.notify_all();
     }
     --sleepers_;
 }
 
 std::uint64_t& Waiter::events_seen() {
-    // Forgetting costs each thread one early return, and keeps short-lived ones from piling up.
+    // Bounds the entries of short-lived threads. Clearing costs each live thread one early return.
     if (events_seen_by_.size() > 4096) {
         events_seen_by_.clear();
     }
@@ -171,7 +171,7 @@ ferry_status Waiter::wait(ferry_completion& completion, std::int64_t timeout_ns)
     if (status == FERRY_ERR_TIMEOUT) {
         return timed_out(timeout_ns, "the operation goes on, but did not complete");
     }
-    return status == FERRY_DONE ? worker_.completions.collect(completion) : status;
+    return status == FERRY_DONE ? worker_.take_status(completion) : status;
 }
 
 // Room may have come at any time since the caller was refused, so all since its last wait counts.
@@ -183,8 +183,8 @@ ferry_status Waiter::wait_room(std::int64_t timeout_ns) {
 }
 
 ferry_status Waiter::wait_any(std::int64_t timeout_ns) {
-    if (worker_.completions.has_unclaimed()) [[unlikely]] {
-        return worker_.completions.claim();
+    if (const ferry_status status = worker_.take_unhandled_error(); status < 0) [[unlikely]] {
+        return status;
     }
     // Among many threads, another may have progressed since this one looked at its condition.
     const std::uint64_t seen = many_threads_ ? events_seen() : worker_.events_so_far();
@@ -197,8 +197,7 @@ ferry_status Waiter::wait_any(std::int64_t timeout_ns) {
     if (many_threads_) [[unlikely]] {
         events_seen() = worker_.events_so_far();
     }
-    // An error that came with this progress is kept for the next call: what came with it may be all that the caller
-    // needs.
+    // An unhandled error from these polls is returned by the next call, since the caller may have all that it needs.
     return status == FERRY_ERR_TIMEOUT ? timed_out(timeout_ns, "nothing happened") : status;
 }
 
@@ -211,12 +210,12 @@ bool Waiter::arm() {
     bell_.silence();
     worker_.check_at_next_poll();
     Duration most = worker_.longest_sleep();
-    if (worker_.interfaces.need_polling()) {
+    if (worker_.needs_polling()) {
         const Clock::time_point now = Clock::now();
         if (const std::uint64_t events = worker_.events_so_far(); std::exchange(events_when_armed_, events) != events) {
-            armed_in_vain_since_ = now;
+            idle_since_armed_ = now;
         }
-        most = shorter(most, std::max<Duration>(polling_interval(now - armed_in_vain_since_), 1ms));
+        most = shorter(most, std::max<Duration>(polling_interval(now - idle_since_armed_), 1ms));
     }
     if (most >= 0ns) {
         if (!timer_) {
@@ -225,9 +224,10 @@ bool Waiter::arm() {
         poller_.watch(timer_->descriptor());
         timer_->set(most);
     }
-    if (led_) {
+    // The silence() above may have taken a wake-up that was meant for the sleeping thread.
+    if (has_sleeper_) {
         bell_.ring();
-    }  // it may have been rung for a thread that has yet to wake
+    }
     listening_ = true;
     return !woken_.exchange(false) && worker_.arm();
 }
@@ -237,4 +237,4 @@ void Waiter::wake() {
     bell_.ring();
 }
 
-}  // namespace ferry::base
+}  // namespace ferry::progress

@@ -1,24 +1,24 @@
 // Waiting: spin, then yield, then sleep on the worker's descriptor.
 //
 // On a locked worker one waiting thread sleeps on the descriptor, and the others on a condition variable
-// until it wakes. Whoever changes anything meanwhile wakes it.
+// until it wakes. A thread that changes the worker's state meanwhile wakes the first.
 #pragma once
 
 #include <condition_variable>
 #include <map>
 
-#include "core/worker.hpp"
+#include "core/core.hpp"
 #include "progress/worker_lock.hpp"
 
-namespace ferry::base {
+namespace ferry::progress {
 
 class Waiter {
 public:
-    Waiter(Worker& worker, const Settings& settings);
+    Waiter(core::Worker& worker, const base::Settings& settings);
 
     /// Whether this node has more workers than processors for them, so that spinning would only starve them.
-    void set_crowded(bool crowded) { crowded_ = crowded; }
-    /// The lock that callers hold, once; null if the worker has none.
+    void set_oversubscribed(bool oversubscribed) { oversubscribed_ = oversubscribed; }
+    /// The lock that callers hold, exactly once; null if the worker has none.
     void set_lock(WorkerLock* lock, bool many_threads);
 
     [[gnu::always_inline]] int poll() {
@@ -36,12 +36,12 @@ public:
     void wait_readable(int descriptor);
 
     /// Makes the calling thread the one whose collectives progress the worker.
-    void adopt() { user_.store(__builtin_thread_pointer(), std::memory_order_relaxed); }
+    void set_user_thread() { user_.store(__builtin_thread_pointer(), std::memory_order_relaxed); }
     [[nodiscard]] bool used_by_this_thread() const {
         return user_.load(std::memory_order_relaxed) == __builtin_thread_pointer();
     }
 
-    /// In a child of fork(): ends the wait in whose handler it was made.
+    /// For a child of fork() that was made in a handler: makes the interrupted wait fail.
     void disown() { inherited_ = true; }
 
     [[nodiscard]] int descriptor() const { return poller_.descriptor(); }
@@ -49,8 +49,8 @@ public:
     /// Any thread may call this, without the lock.
     void wake();
 
-    /// For one who holds the lock and may have given a sleeper something to see.
-    void rouse() {
+    /// For the lock's holder, after a change that a sleeping thread may be waiting for.
+    void wake_sleeper() {
         if (std::exchange(listening_, false)) {
             bell_.ring();
         }
@@ -60,43 +60,42 @@ public:
     bool take_activity() { return std::exchange(polled_, false) || sleepers_ != 0; }
 
 private:
-    struct Pace;
+    struct Backoff;
 
     template <class Done>
     ferry_status wait_until(Done done, std::int64_t timeout_ns, int descriptor = -1);
-    bool rest(Pace& pace, int descriptor);
+    bool back_off(Backoff& backoff, int descriptor);
     void sleep(support::Duration most, support::Duration idle, int descriptor);
     void after_shared_poll(int events);
     std::uint64_t& events_seen();
 
-    Worker& worker_;
+    core::Worker& worker_;
     WorkerLock* lock_ = nullptr;
     bool inherited_ = false;
     std::atomic<void*> user_{nullptr};
     std::atomic<bool> woken_{false};
-    bool crowded_ = false;
+    bool oversubscribed_ = false;
     bool many_threads_ = false;
     bool polled_ = false;
-    bool listening_ = false;  // someone may be asleep on the descriptor
-    bool led_ = false;        // a waiting thread is
+    bool listening_ = false;    // someone may be asleep on the descriptor
+    bool has_sleeper_ = false;  // a thread inside a wait is asleep on it
     int sleepers_ = 0;
     support::Clock::time_point no_yields_until_{};
-    support::Clock::time_point armed_in_vain_since_{};
+    support::Clock::time_point idle_since_armed_{};
     std::uint64_t events_when_armed_ = UINT64_MAX;
     std::uint64_t events_seen_ = 0;
     std::map<std::thread::id, std::uint64_t> events_seen_by_;
-    std::condition_variable_any leader_woke_;
-    const Settings& settings_;
+    std::condition_variable_any sleeper_woke_;
+    const base::Settings& settings_;
     kit::Poller poller_;
     kit::Bell bell_;
-    std::optional<kit::Timer>
-        timer_;  // stands in for interfaces that cannot wake an event loop, and for the stall clock
+    std::optional<kit::Timer> timer_;  // wakes an event loop for checks, and for modules that cannot
 };
 
-/// How long to sleep between polls of a port that cannot wake a sleeper.
+/// How long to sleep between polls of a module that cannot wake a sleeper.
 support::Duration polling_interval(support::Duration idle);
 
 /// Sleeps until one of two descriptors is readable; either may be -1. A negative time never ends.
 void sleep_on(int first, int second, support::Duration most);
 
-}  // namespace ferry::base
+}  // namespace ferry::progress

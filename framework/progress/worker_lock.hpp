@@ -4,7 +4,7 @@
 #include <mutex>
 #include <thread>
 
-namespace ferry::base {
+namespace ferry::progress {
 
 /// Guards a worker that several threads use. Recursive, since handlers send.
 class WorkerLock {
@@ -20,7 +20,7 @@ public:
     void unlock() { mutex_.unlock(); }
 
     /// For a holder that polls in a loop, and would otherwise always win the lock back.
-    void let_others_in() {
+    void yield_to_waiters() {
         if (const int waiting = contenders_; waiting != 0) {
             mutex_.unlock();
             for (int turn = 0; turn < 64 && contenders_ >= waiting; ++turn) {
@@ -35,4 +35,4 @@ private:
     std::atomic<int> contenders_{0};
 };
 
-}  // namespace ferry::base
+}  // namespace ferry::progress

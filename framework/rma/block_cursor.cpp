@@ -5,7 +5,7 @@
 
 #include "support/error.hpp"
 
-namespace ferry::base {
+namespace ferry::rma {
 namespace {
 
 void widen(BlockCursor::Extent& extent, std::uint64_t count, std::int64_t stride) {
@@ -60,4 +60,4 @@ void BlockCursor::rewind() {
     }
 }
 
-}  // namespace ferry::base
+}  // namespace ferry::rma

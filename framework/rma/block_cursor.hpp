@@ -6,7 +6,7 @@
 
 #include <ferry/ferry.h>
 
-namespace ferry::base {
+namespace ferry::rma {
 
 /// Walks the blocks of a strided transfer.
 class BlockCursor {
@@ -42,4 +42,4 @@ private:
     Extent remote_;
 };
 
-}  // namespace ferry::base
+}  // namespace ferry::rma

@@ -1,126 +1,119 @@
 #include "rma/emulation_initiator.hpp"
 
-#include "support/copy.hpp"
+#include "rma/wire.hpp"
 
-namespace ferry::emulation {
+namespace ferry::rma {
 namespace {
 
-using base::Service;
-using base::Transfer;
 using Kind = Transfer::Kind;
 
-// Below this, registering the buffer and a second journey cost more than the copies that they save.
+// Below this, a registration and a second round trip cost more than the copies that they save.
 constexpr std::uint64_t smallest_assisted = 4096;
 
-RemoteAddress place_of(const ferry_btl_access& access) {
+RemoteAddress address_of(const ferry_btl_access& access) {
     return {access.key->stamp, access.offset, access.key->slot, static_cast<std::uint32_t>(access.size)};
 }
 
-AtomicRequest request_for(const ferry_btl_access& access, const ferry_atomic_args& atomic) {
-    return {place_of(access),
-            static_cast<std::uint16_t>(atomic.op),
-            static_cast<std::uint16_t>(atomic.type),
-            atomic.result != nullptr ? 1U : 0U,
-            atomic.operand,
-            atomic.compare};
-}
-
 ferry_btl_access next_piece(Transfer& transfer, std::uint64_t length) {
-    return {&transfer.key,
-            nullptr,
-            transfer.now.rest.offset,
-            transfer.now.rest.local,
-            length,
-            0,
-            static_cast<base::Continuation*>(&transfer),
-            nullptr,
-            nullptr};
+    const Range& rest = transfer.now.rest;
+    return {&transfer.key, nullptr, rest.offset, rest.local, length, 0, static_cast<core::Continuation*>(&transfer),
+            nullptr,       nullptr};
 }
 
-base::RequestSlot claim_for(const ferry_btl_access& access, void* answer = nullptr) {
-    return {.continuation = static_cast<base::Continuation*>(access.token),
+core::RequestSlot slot_for(const ferry_btl_access& access, void* answer = nullptr) {
+    return {.continuation = static_cast<core::Continuation*>(access.token),
             .answer = {static_cast<std::byte*>(answer), answer != nullptr ? access.size : 0}};
+}
+
+// Gives the key by which the target can move the next `length` bytes, or null. The target's transfer must be wholly
+// native: if it needed a credit, two such transfers could each hold the one that the other waits for. So `length` is
+// lowered to cut off a misaligned start or end, which goes as a message.
+const ferry_btl_key* expose_for_target(Transfer& transfer, std::uint64_t& length) {
+    Transfer::State& now = transfer.now;
+    const wireup::EndpointConfig& config = now.endpoint->lane.config();
+    const wireup::TransferLimits& reverse = now.kind == Kind::put ? config.get : config.put;
+    if (now.unassisted || reverse.memory == 0 || length < smallest_assisted ||
+        length <= config.capabilities.eager_limit) {
+        return nullptr;
+    }
+    const auto piece = reverse.first_piece(transfer.key.address + now.rest.offset, now.rest.local, length);
+    length = piece.length;
+    if (!piece.native) {
+        return nullptr;
+    }
+    // Not from the registration cache, where it would stay open to peers.
+    if (!transfer.exposed && !now.unregistrable) {
+        const core::Worker& worker = now.endpoint->worker;
+        const std::span<std::byte> memory = transfer.local_memory();
+        const std::uint32_t access = now.kind == Kind::put ? FERRY_ACCESS_READ : FERRY_ACCESS_WRITE;
+        support::guard([&] {
+            transfer.exposed.reset(
+                &worker.resources.regions.borrow(memory.data(), memory.size(), access, worker.index));
+        });
+    }
+    now.unassisted = !transfer.exposed || !reverse.reaches(transfer.exposed->key.memory_kind);
+    return now.unassisted ? nullptr : &transfer.exposed->key;
 }
 
 }  // namespace
 
-ferry_status Initiator::issue(Transfer& transfer, std::uint64_t& length) {
-    Transfer::State& now = transfer.now;
-    ferry_status status = FERRY_DONE;
-    if (now.kind == Kind::atomic) {
-        status = atomic(*now.endpoint, next_piece(transfer, length), transfer.atomic);
-    } else if (const ferry_btl_key* loan = length >= smallest_assisted ? offer_loan(transfer, length) : nullptr) {
-        status = issue_assisted(transfer, *loan, length);
-        now.staged_bytes += status == FERRY_POSTED && now.endpoint->lane.operations->copies_at_once == 0 ? length : 0;
-    } else {
-        const std::uint64_t piece =
-            std::min<std::uint64_t>(now.endpoint->lane.config().capabilities.max_send_size, FERRY_MAX_MESSAGE);
-        length = std::min(length, now.kind == Kind::put ? piece - sizeof(RemoteAddress) : piece);
-        status = now.kind == Kind::put ? put(*now.endpoint, next_piece(transfer, length))
-                                       : get(*now.endpoint, next_piece(transfer, length));
-        now.staged_bytes += status == FERRY_POSTED ? length : 0;
-    }
-    now.emulated_bytes += status == FERRY_POSTED ? length : 0;
-    return status;
-}
-
-ferry_status Initiator::put(base::Endpoint& endpoint, const ferry_btl_access& access) noexcept {
-    return request(endpoint, Service::put, sizeof(RemoteAddress) + access.size, claim_for(access),
-                   [&](std::byte* room) {
-                       new (room) RemoteAddress{place_of(access)};
-                       support::copy(room + sizeof(RemoteAddress), access.local, access.size);
-                   });
-}
-
-ferry_status Initiator::get(base::Endpoint& endpoint, const ferry_btl_access& access) noexcept {
-    return request(endpoint, Service::get, sizeof(RemoteAddress), claim_for(access, access.local),
-                   [&](std::byte* room) { new (room) RemoteAddress{place_of(access)}; });
-}
-
-ferry_status Initiator::atomic(base::Endpoint& endpoint, const ferry_btl_access& access,
-                               const ferry_atomic_args& atomic) noexcept {
-    if (access.key->atomic_domain != 0) [[unlikely]] {
-        return forward(endpoint, access, atomic);
-    }
-    return request(endpoint, Service::atomic, sizeof(AtomicRequest), claim_for(access, atomic.result),
-                   [&](std::byte* room) { new (room) AtomicRequest{request_for(access, atomic)}; });
-}
-
-ferry_status Initiator::forward(base::Endpoint& endpoint, const ferry_btl_access& access,
-                                const ferry_atomic_args& atomic) noexcept {
-    const ForwardRequest whole{request_for(access, atomic), *access.key};
+[[gnu::flatten]] ferry_status emulate_put(Endpoint& endpoint, const ferry_btl_access& access) noexcept {
     return support::guard([&] {
-        return worker_.outbox.request(endpoint, static_cast<std::uint32_t>(Service::forward_atomic),
-                                      kit::bytes_of(whole), claim_for(access, atomic.result));
+        return endpoint.request(Service::put, kit::bytes_of(address_of(access)),
+                                kit::bytes_at(access.local, access.size), slot_for(access));
     });
 }
 
-// The target's half must be wholly native: if it needed a credit of its own, two such transfers could each hold
-// the one that the other waits for. So a misaligned head or tail is cut off here, and goes as a message.
-const ferry_btl_key* Initiator::offer_loan(Transfer& transfer, std::uint64_t& length) {
+[[gnu::flatten]] ferry_status emulate_get(Endpoint& endpoint, const ferry_btl_access& access) noexcept {
+    return support::guard([&] {
+        return endpoint.request(Service::get, kit::bytes_of(address_of(access)), slot_for(access, access.local));
+    });
+}
+
+[[gnu::flatten]] ferry_status emulate_atomic(Endpoint& endpoint, const ferry_btl_access& access,
+                                             const ferry_atomic_args& atomic) noexcept {
+    const AtomicRequest request{address_of(access),
+                                static_cast<std::uint16_t>(atomic.op),
+                                static_cast<std::uint16_t>(atomic.type),
+                                atomic.result != nullptr ? 1U : 0U,
+                                atomic.operand,
+                                atomic.compare};
+    const core::RequestSlot slot = slot_for(access, atomic.result);
+    return support::guard([&] {
+        return access.key->atomic_domain == 0
+                   ? endpoint.request(Service::atomic, kit::bytes_of(request), slot)
+                   : endpoint.request(Service::forwarded_atomic, kit::bytes_of(ForwardRequest{request, *access.key}),
+                                      slot);
+    });
+}
+
+ferry_status emulate_piece(Transfer& transfer, std::uint64_t& length) {
     Transfer::State& now = transfer.now;
-    const base::EndpointConfig& config = now.endpoint->lane.config();
-    const base::TransferLimits& reverse = now.kind == Kind::put ? config.get : config.put;
-    if (now.unassisted || reverse.memory == 0 || length <= config.capabilities.eager_limit) {
-        return nullptr;
-    }
-    const base::TransferLimits::Stretch stretch =
-        reverse.first_stretch(transfer.key.address + now.rest.offset, now.rest.local, length);
-    length = stretch.length;
-    if (!stretch.native) {
-        return nullptr;
-    }
-    const ferry_btl_key* loan = worker_.transfers.lend(transfer);
-    now.unassisted = loan == nullptr || !reverse.reaches(loan->memory_kind);
-    return now.unassisted ? nullptr : loan;
-}
-
-ferry_status Initiator::issue_assisted(Transfer& transfer, const ferry_btl_key& loan, std::uint64_t length) {
-    const AssistRequest request{place_of(next_piece(transfer, 0)), length, loan,
-                                reinterpret_cast<std::uintptr_t>(transfer.now.rest.local) - loan.address};
-    const Service service = transfer.now.kind == Kind::put ? Service::fetch_from : Service::push_to;
-    return worker_.outbox.request(*transfer.now.endpoint, static_cast<std::uint32_t>(service), kit::bytes_of(request),
+    Endpoint& endpoint = *now.endpoint;
+    const bool is_put = now.kind == Kind::put;
+    ferry_status status = FERRY_DONE;
+    bool staged = now.kind != Kind::atomic;
+    if (now.kind == Kind::atomic) {
+        status = emulate_atomic(endpoint, next_piece(transfer, length), transfer.atomic);
+    } else if (const ferry_btl_key* const key = expose_for_target(transfer, length)) {
+        const AssistRequest request{address_of(next_piece(transfer, 0)), length, *key,
+                                    reinterpret_cast<std::uintptr_t>(now.rest.local) - key->address};
+        status = endpoint.request(is_put ? Service::assisted_put : Service::assisted_get, kit::bytes_of(request),
                                   {.continuation = &transfer});
+        staged = endpoint.lane.operations->copies_at_once == 0;
+    } else {
+        const std::uint64_t packet =
+            std::min<std::uint64_t>(endpoint.lane.capabilities().max_send_size, FERRY_MAX_MESSAGE);
+        length = std::min(length, is_put ? packet - sizeof(RemoteAddress) : packet);
+        status = (is_put ? emulate_put : emulate_get)(endpoint, next_piece(transfer, length));
+    }
+    if (status == FERRY_POSTED) {
+        now.emulated_bytes += length;
+        now.staged_bytes += staged ? length : 0;
+    } else if (status == FERRY_RETRY) {
+        now.awaits = endpoint.resource_for_request();
+    }
+    return status;
 }
 
-}  // namespace ferry::emulation
+}  // namespace ferry::rma

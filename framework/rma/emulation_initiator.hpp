@@ -1,38 +1,18 @@
+// The initiator's side of emulation: it turns the pieces that no module can carry into requests. All of these answer
+// FERRY_POSTED, FERRY_RETRY or an error.
 #pragma once
 
-#include "core/worker.hpp"
-#include "rma/wire.hpp"
+#include "rma/transfer.hpp"
 
-namespace ferry::emulation {
+namespace ferry::rma {
 
-/// Turns the pieces of a put, get or atomic that no module can carry into requests.
-class Initiator final : public base::Fallback {
-public:
-    explicit Initiator(base::Worker& worker) : worker_{worker} { worker.transfers.set_fallback(*this); }
+/// Each issues a whole operation that fits one packet. Its answer resumes `access.token`.
+ferry_status emulate_put(Endpoint& endpoint, const ferry_btl_access& access) noexcept;
+ferry_status emulate_get(Endpoint& endpoint, const ferry_btl_access& access) noexcept;
+ferry_status emulate_atomic(Endpoint& endpoint, const ferry_btl_access& access,
+                            const ferry_atomic_args& atomic) noexcept;
 
-    ferry_status issue(base::Transfer& transfer, std::uint64_t& length) override;
-    ferry_status put(base::Endpoint& endpoint, const ferry_btl_access& access) noexcept override;
-    ferry_status get(base::Endpoint& endpoint, const ferry_btl_access& access) noexcept override;
-    ferry_status atomic(base::Endpoint& endpoint, const ferry_btl_access& access,
-                        const ferry_atomic_args& atomic) noexcept override;
+/// Issues one piece from the start of the transfer's rest, and lowers `length` to its size.
+ferry_status emulate_piece(Transfer& transfer, std::uint64_t& length);
 
-private:
-    template <class Build>
-    [[gnu::always_inline]] ferry_status request(base::Endpoint& endpoint, base::Service service, std::size_t size,
-                                                const base::RequestSlot& claim, Build build) noexcept {
-        try {
-            return worker_.outbox.request(endpoint, service, size, claim, build);
-        } catch (const std::exception&) {
-            return support::status_of_exception();
-        }
-    }
-
-    [[gnu::cold]] ferry_status forward(base::Endpoint& endpoint, const ferry_btl_access& access,
-                                       const ferry_atomic_args& atomic) noexcept;
-    ferry_status issue_assisted(base::Transfer& transfer, const ferry_btl_key& loan, std::uint64_t length);
-    const ferry_btl_key* offer_loan(base::Transfer& transfer, std::uint64_t& length);
-
-    base::Worker& worker_;
-};
-
-}  // namespace ferry::emulation
+}  // namespace ferry::rma

@@ -2,194 +2,170 @@
 
 #include "support/copy.hpp"
 
-namespace ferry::emulation {
+namespace ferry::rma {
 namespace {
 
-using base::Endpoint;
-using base::Header;
-using base::Service;
-using base::Transfer;
-using kit::Bytes;
-
-[[noreturn, gnu::cold]] void throw_malformed() {
-    throw Error{FERRY_ERR_PROTOCOL, "it sent a malformed request for an emulated operation"};
-}
-
-template <class Request>
-Request read(Bytes data) {
-    if (data.size() < sizeof(Request)) [[unlikely]] {
-        throw_malformed();
-    }
-    Request request;
-    std::memcpy(&request, data.data(), sizeof request);
-    return request;
-}
+using core::require;
+using core::take;
 
 ferry_atomic_args arguments_of(const AtomicRequest& request, void* result) {
     const ferry_atomic_args atomic{request.op, request.type, request.operand, request.compare, result};
-    if (!base::has(base::valid_atomics, atomic)) [[unlikely]] {
-        throw_malformed();
-    }
+    require(wireup::has(wireup::valid_atomics, atomic));
     return atomic;
 }
 
 }  // namespace
 
-Target::Target(base::Worker& worker, const memory::Regions& regions, std::uint32_t own_rank)
-    : worker_{worker}, regions_{regions}, hazards_{regions.hazards_of(worker.index)}, own_rank_{own_rank} {
-    worker.inbox.provide<&Target::serve_put>(Service::put, *this);
-    worker.inbox.provide<&Target::serve_get>(Service::get, *this);
-    worker.inbox.provide<&Target::serve_atomic>(Service::atomic, *this);
-    worker.inbox.provide<&Target::serve_assist>(Service::fetch_from, *this);
-    worker.inbox.provide<&Target::serve_assist>(Service::push_to, *this);
-    worker.inbox.provide<&Target::serve_forward>(Service::forward_atomic, *this);
+EmulationTarget::EmulationTarget(core::Worker& worker, Transfers& transfers, device::Staging& staging)
+    : worker_{worker},
+      transfers_{transfers},
+      staging_{staging},
+      regions_{worker.resources.regions},
+      hazards_{regions_.hazards_of(worker.index)} {
+    worker.set_handler<Service::echo, &EmulationTarget::serve_echo>(*this, "a flush");
+    worker.set_handler<Service::put, &EmulationTarget::serve_put>(*this, "a put");
+    worker.set_handler<Service::get, &EmulationTarget::serve_get>(*this, "a get");
+    worker.set_handler<Service::atomic, &EmulationTarget::serve_atomic>(*this, "an atomic");
+    worker.set_handler<Service::assisted_put, &EmulationTarget::serve_assist>(*this, "a put");
+    worker.set_handler<Service::assisted_get, &EmulationTarget::serve_assist>(*this, "a get");
+    worker.set_handler<Service::forwarded_atomic, &EmulationTarget::serve_forward>(*this, "an atomic");
 }
 
-void Target::serve_put(Endpoint& endpoint, Header tag, Bytes data) {
-    const auto place = read<RemoteAddress>(data);
-    data = data.subspan(sizeof place);
-    const memory::RegionInUse in_use{hazards_, place.stamp};
+// Answers the request when what start(answer) has begun ends. `start` answers as a post does, or throws.
+template <class Start>
+void EmulationTarget::answer_after(Endpoint& endpoint, Header request, Start start) {
+    DeferredAnswer& answer = answers_.take();
+    answer.resume = [](core::Continuation& self, ferry_status status) noexcept {
+        auto& due = static_cast<DeferredAnswer&>(self);
+        due.endpoint->answer(due.request, status, status == FERRY_DONE ? due.data : Bytes{});
+        due.downloaded.reset();
+        due.target->answers_.give_back(due);
+    };
+    answer.target = this;
+    answer.endpoint = &endpoint;
+    answer.request = request;
+    answer.data = {};
+    if (const ferry_status status = support::guard([&] { return start(answer); }); status != FERRY_POSTED) {
+        answer.resume(answer, status);
+    }
+}
+
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static): a handler is a member
+void EmulationTarget::serve_echo(Endpoint& endpoint, Header header, Bytes) { endpoint.answer(header, FERRY_DONE); }
+
+[[gnu::always_inline]] inline void EmulationTarget::serve_put(Endpoint& endpoint, Header header, Bytes data) {
+    const auto address = take<RemoteAddress>(data);
+    const memory::RegionInUse in_use{hazards_, address.stamp};
     void* memory = nullptr;
-    const ferry_status status = resolve(place, data.size(), FERRY_ACCESS_WRITE, memory);
+    const ferry_status status = resolve(address, data.size(), FERRY_ACCESS_WRITE, memory);
     if (status == FERRY_DONE) [[likely]] {
         support::copy(memory, data.data(), data.size());
     } else if (status == FERRY_ERR_ACCESS) {
-        serve_on_device(endpoint, tag, place, data);
+        serve_on_device(endpoint, header, address, data);
         return;
     }
-    worker_.outbox.answer(endpoint, tag, status);
+    endpoint.answer(header, status);
 }
 
-void Target::serve_get(Endpoint& endpoint, Header tag, Bytes data) {
-    const auto place = read<RemoteAddress>(data);
-    if (place.size > FERRY_MAX_MESSAGE) [[unlikely]] {
-        throw_malformed();
-    }
-    const memory::RegionInUse in_use{hazards_, place.stamp};
+[[gnu::always_inline]] inline void EmulationTarget::serve_get(Endpoint& endpoint, Header header, Bytes data) {
+    const auto address = take<RemoteAddress>(data);
+    require(address.size <= FERRY_MAX_MESSAGE);
+    const memory::RegionInUse in_use{hazards_, address.stamp};
     void* memory = nullptr;
-    const ferry_status status = resolve(place, place.size, FERRY_ACCESS_READ, memory);
+    const ferry_status status = resolve(address, address.size, FERRY_ACCESS_READ, memory);
     if (status == FERRY_ERR_ACCESS) [[unlikely]] {
-        serve_on_device(endpoint, tag, place, {});
+        serve_on_device(endpoint, header, address, {});
         return;
     }
-    worker_.outbox.answer(endpoint, tag, status, kit::bytes_at(memory, status == FERRY_DONE ? place.size : 0));
+    endpoint.answer(header, status, kit::bytes_at(memory, status == FERRY_DONE ? address.size : 0));
 }
 
-void Target::serve_on_device(Endpoint& endpoint, Header tag, const RemoteAddress& place, Bytes data) {
-    const bool is_put = tag.handler() == static_cast<std::uint32_t>(Service::put);
-    const std::size_t size = is_put ? data.size() : place.size;
+// A device's region grants the processor no access, so resolve() has refused it.
+void EmulationTarget::serve_on_device(Endpoint& endpoint, Header header, const RemoteAddress& address, Bytes data) {
+    const bool is_put = header.handler() == Service::put;
+    const std::size_t size = is_put ? data.size() : address.size;
     void* memory = nullptr;
     ferry_device* const device =
-        resolve_on_device(place, size, is_put ? FERRY_ACCESS_WRITE : FERRY_ACCESS_READ, memory);
+        resolve_on_device(address, size, is_put ? FERRY_ACCESS_WRITE : FERRY_ACCESS_READ, memory);
     if (device == nullptr) {
-        worker_.outbox.answer(endpoint, tag, resolve(place, 0, 0, memory) < 0 ? FERRY_ERR_BAD_KEY : FERRY_ERR_ACCESS);
+        endpoint.answer(header, resolve(address, 0, 0, memory) < 0 ? FERRY_ERR_BAD_KEY : FERRY_ERR_ACCESS);
         return;
     }
-    DeferredAnswer& errand = errand_for(endpoint, tag);
-    const ferry_status status = support::guard([&] {
-        regions_.note_device_copy(place.slot, worker_.copier.accelerator());
+    answer_after(endpoint, header, [&](DeferredAnswer& answer) {
+        const device::Buffer buffer{{static_cast<std::byte*>(memory), size}, device};
+        regions_.note_device_copy(address.slot, *worker_.resources.accelerators.require().operations);
         if (is_put) {
-            worker_.copier.upload(device, static_cast<std::byte*>(memory), data, errand);
-        } else {
-            errand.downloaded = worker_.copier.take(device, errand.answer_size = size);
-            worker_.copier.start(device, FERRY_COPY_FROM_DEVICE, errand.downloaded.get(), memory, size, errand);
+            return staging_.upload_packet(buffer, 0, data, answer);
         }
+        answer.downloaded = staging_.take_chunk(device, size);
+        answer.data = {answer.downloaded.get(), size};
+        return staging_.download(buffer, 0, {answer.downloaded.get(), size}, answer);
     });
-    if (status < 0) {
-        errand.resume(errand, status);
-    }
 }
 
-void Target::serve_atomic(Endpoint& endpoint, Header tag, Bytes data) {
-    const auto request = read<AtomicRequest>(data);
+[[gnu::always_inline]] inline void EmulationTarget::serve_atomic(Endpoint& endpoint, Header header, Bytes data) {
+    const auto request = take<AtomicRequest>(data);
     ferry_atomic_value old{};
     const ferry_atomic_args atomic = arguments_of(request, &old);
     const std::size_t width = kit::atomic_width(atomic.type);
-    const memory::RegionInUse in_use{hazards_, request.place.stamp};
+    const memory::RegionInUse in_use{hazards_, request.address.stamp};
     void* word = nullptr;
-    ferry_status status = resolve(request.place, width, FERRY_ACCESS_ATOMIC, word);
+    ferry_status status = resolve(request.address, width, FERRY_ACCESS_ATOMIC, word);
     if (status == FERRY_DONE) [[likely]] {
         status = kit::apply_atomic(word, atomic);
     }
-    worker_.outbox.answer(endpoint, tag, status,
-                          kit::bytes_at(&old, status == FERRY_DONE && request.fetches != 0 ? width : 0));
+    endpoint.answer(header, status, kit::bytes_at(&old, status == FERRY_DONE && request.fetches != 0 ? width : 0));
 }
 
-void Target::serve_assist(Endpoint& endpoint, Header tag, Bytes data) {
-    const auto request = read<AssistRequest>(data);
-    const bool fetches = tag.handler() == static_cast<std::uint32_t>(Service::fetch_from);
+void EmulationTarget::serve_assist(Endpoint& endpoint, Header header, Bytes data) {
+    const auto request = take<AssistRequest>(data);
+    const bool is_put = header.handler() == Service::assisted_put;
+    const std::uint32_t right = is_put ? FERRY_ACCESS_WRITE : FERRY_ACCESS_READ;
     void* memory = nullptr;
-    const std::uint32_t right = fetches ? FERRY_ACCESS_WRITE : FERRY_ACCESS_READ;
-    ferry_device* const device = resolve_on_device(request.place, request.size, right, memory);
-    ferry_status status = device != nullptr ? FERRY_DONE : resolve(request.place, request.size, right, memory);
-    if (status == FERRY_DONE && request.loan.owner != endpoint.owner) {
+    ferry_device* const device = resolve_on_device(request.address, request.size, right, memory);
+    ferry_status status = device != nullptr ? FERRY_DONE : resolve(request.address, request.size, right, memory);
+    if (status == FERRY_DONE && request.initiator_key.owner != endpoint.context_id) {
         status = FERRY_ERR_BAD_KEY;
     }
-    if (status < 0 || endpoint.failure) {
-        worker_.outbox.answer(endpoint, tag, status);
+    if (status < 0 || endpoint.has_failed()) {
+        endpoint.answer(header, status);
         return;
     }
-    DeferredAnswer& errand = errand_for(endpoint, tag);
-    Transfer& transfer = worker_.transfers.create(fetches ? Transfer::Kind::get : Transfer::Kind::put, &endpoint,
-                                                  {request.loan_offset, static_cast<std::byte*>(memory), request.size});
-    transfer.key = request.loan;
-    transfer.now.device = device;
-    transfer.now.region_slot = request.place.slot;
-    transfer.now.region_stamp = request.place.stamp;
-    // The answer must not overtake the data.
-    transfer.now.remote = !endpoint.lane.config().messages_follow_puts();
-    run(errand, transfer);
-}
-
-void Target::serve_forward(Endpoint& endpoint, Header tag, Bytes data) {
-    const auto request = read<ForwardRequest>(data);
-    ferry_atomic_args atomic = arguments_of(request.atomic, nullptr);
-    const std::size_t width = kit::atomic_width(atomic.type);
-    void* word = nullptr;
-    Endpoint* loopback = nullptr;
-    const ferry_status status = support::guard([&] {
-        loopback = &worker_.endpoints.get(ferry_peer{own_rank_, worker_.index});
-        return request.key.owner == loopback->owner && request.key.atomic_domain != 0
-                   ? resolve(request.atomic.place, width, FERRY_ACCESS_ATOMIC, word)
-                   : FERRY_ERR_BAD_KEY;
+    answer_after(endpoint, header, [&](DeferredAnswer& answer) {
+        Transfer& transfer =
+            transfers_.create(is_put ? Transfer::Kind::get : Transfer::Kind::put, endpoint, request.initiator_key,
+                              {request.initiator_offset, static_cast<std::byte*>(memory), request.size}, device);
+        transfer.now.for_peer = true;
+        transfer.now.parent = &answer;
+        transfer.now.region_slot = request.address.slot;
+        transfer.now.region_stamp = request.address.stamp;
+        return is_put ? transfers_.start(transfer) : transfers_.put_notify(transfer, std::nullopt);
     });
-    if (status < 0) {
-        worker_.outbox.answer(endpoint, tag, status);
-        return;
-    }
-    DeferredAnswer& errand = errand_for(endpoint, tag);
-    errand.answer_size = request.atomic.fetches != 0 ? width : 0;
-    atomic.result = &errand.fetched;
-    Transfer& transfer = worker_.transfers.create(Transfer::Kind::atomic, loopback,
-                                                  {request.atomic.place.offset, static_cast<std::byte*>(word), width});
-    transfer.key = request.key;
-    transfer.atomic = atomic;
-    run(errand, transfer);
 }
 
-Target::DeferredAnswer& Target::errand_for(Endpoint& endpoint, Header tag) {
-    DeferredAnswer& errand = errands_.take();
-    errand.resume = [](base::Continuation& self, ferry_status status) noexcept {
-        auto& done = static_cast<DeferredAnswer&>(self);
-        const void* const answer = done.downloaded ? static_cast<void*>(done.downloaded.get()) : &done.fetched;
-        done.target->worker_.outbox.answer(*done.endpoint, done.request, status,
-                                           kit::bytes_at(answer, status == FERRY_DONE ? done.answer_size : 0));
-        done.downloaded.reset();
-        done.target->errands_.give_back(done);
-    };
-    errand.target = this;
-    errand.endpoint = &endpoint;
-    errand.request = tag;
-    errand.answer_size = 0;
-    return errand;
+void EmulationTarget::serve_forward(Endpoint& endpoint, Header header, Bytes data) {
+    const auto request = take<ForwardRequest>(data);
+    const ferry_atomic_args atomic = arguments_of(request.atomic, nullptr);
+    const std::size_t width = kit::atomic_width(atomic.type);
+    answer_after(endpoint, header, [&](DeferredAnswer& answer) {
+        Endpoint& loopback = worker_.endpoint(ferry_peer{worker_.resources.job.rank, worker_.index});
+        void* word = nullptr;
+        if (request.key.owner != loopback.context_id || request.key.atomic_domain == 0) {
+            return FERRY_ERR_BAD_KEY;
+        }
+        if (const ferry_status status = resolve(request.atomic.address, width, FERRY_ACCESS_ATOMIC, word); status < 0) {
+            return status;
+        }
+        Transfer& transfer =
+            transfers_.create(Transfer::Kind::atomic, loopback, request.key,
+                              {request.atomic.address.offset, static_cast<std::byte*>(word), width}, nullptr);
+        transfer.now.for_peer = true;
+        transfer.now.parent = &answer;
+        transfer.atomic = atomic;
+        transfer.atomic.result = &answer.fetched;
+        answer.data = kit::bytes_at(&answer.fetched, request.atomic.fetches != 0 ? width : 0);
+        return transfers_.start(transfer);
+    });
 }
 
-void Target::run(DeferredAnswer& errand, Transfer& transfer) {
-    transfer.now.native_only = true;
-    transfer.now.parent = &errand;
-    if (const ferry_status status = worker_.transfers.start(transfer); status != FERRY_POSTED) {
-        errand.resume(errand, status);
-    }
-}
-
-}  // namespace ferry::emulation
+}  // namespace ferry::rma

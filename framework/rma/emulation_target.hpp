@@ -1,53 +1,58 @@
 #pragma once
 
-#include "core/worker.hpp"
+#include "rma/transfers.hpp"
 #include "rma/wire.hpp"
 
-namespace ferry::emulation {
+namespace ferry::rma {
 
-/// Serves peers' emulated operations. Each access is checked against the live region, whatever the key said.
-class Target {
+/// Serves the peers' emulated operations. Each access is checked against the live region, whatever the key said.
+class EmulationTarget {
 public:
-    Target(base::Worker& worker, const memory::Regions& regions, std::uint32_t own_rank);
-    Target(const Target&) = delete;
-    Target& operator=(const Target&) = delete;
+    EmulationTarget(core::Worker& worker, Transfers& transfers, device::Staging& staging);
+    EmulationTarget(const EmulationTarget&) = delete;
+    EmulationTarget& operator=(const EmulationTarget&) = delete;
+    ~EmulationTarget() = default;
 
 private:
-    /// A request whose answer waits for a transfer or a copy of this worker's.
-    struct DeferredAnswer : base::Continuation {
-        Target* target = nullptr;
-        base::Endpoint* endpoint = nullptr;
-        base::Header request{0};
+    using Header = core::Header;
+
+    /// A request whose answer waits for a transfer or a device copy of this worker's.
+    struct DeferredAnswer : core::Continuation {
+        EmulationTarget* target = nullptr;
+        Endpoint* endpoint = nullptr;
+        Header request{0};
+        Bytes data;  // in one of the next two
         ferry_atomic_value fetched{};
-        base::DeviceCopier::Pinned downloaded;
-        std::size_t answer_size = 0;
+        device::Chunk downloaded;
         support::ListHook<DeferredAnswer> hook;
     };
 
-    void serve_put(base::Endpoint& endpoint, base::Header tag, kit::Bytes data);
-    void serve_get(base::Endpoint& endpoint, base::Header tag, kit::Bytes data);
-    void serve_atomic(base::Endpoint& endpoint, base::Header tag, kit::Bytes data);
-    void serve_assist(base::Endpoint& endpoint, base::Header tag, kit::Bytes data);
-    void serve_forward(base::Endpoint& endpoint, base::Header tag, kit::Bytes data);
+    void serve_echo(Endpoint& endpoint, Header header, Bytes data);
+    void serve_put(Endpoint& endpoint, Header header, Bytes data);
+    void serve_get(Endpoint& endpoint, Header header, Bytes data);
+    void serve_atomic(Endpoint& endpoint, Header header, Bytes data);
+    void serve_assist(Endpoint& endpoint, Header header, Bytes data);
+    void serve_forward(Endpoint& endpoint, Header header, Bytes data);
+    [[gnu::cold]] void serve_on_device(Endpoint& endpoint, Header header, const RemoteAddress& address, Bytes data);
 
-    [[gnu::cold]] void serve_on_device(base::Endpoint& endpoint, base::Header tag, const RemoteAddress& place,
-                                       kit::Bytes data);
-
-    ferry_status resolve(const RemoteAddress& place, std::uint64_t size, std::uint32_t right, void*& memory) const {
-        return regions_.resolve(place.slot, place.stamp, place.offset, size, right, memory);
+    ferry_status resolve(const RemoteAddress& address, std::uint64_t size, std::uint32_t right, void*& memory) const {
+        return regions_.resolve(address.slot, address.stamp, address.offset, size, right, memory);
     }
-    ferry_device* resolve_on_device(const RemoteAddress& place, std::uint64_t size, std::uint32_t right,
+
+    ferry_device* resolve_on_device(const RemoteAddress& address, std::uint64_t size, std::uint32_t right,
                                     void*& memory) const {
-        return regions_.resolve_on_device(place.slot, place.stamp, place.offset, size, right, memory);
+        return regions_.resolve_on_device(address.slot, address.stamp, address.offset, size, right, memory);
     }
-    DeferredAnswer& errand_for(base::Endpoint& endpoint, base::Header tag);
-    void run(DeferredAnswer& errand, base::Transfer& transfer);
 
-    base::Worker& worker_;
+    template <class Start>
+    void answer_after(Endpoint& endpoint, Header request, Start start);
+
+    core::Worker& worker_;
+    Transfers& transfers_;
+    device::Staging& staging_;
     const memory::Regions& regions_;
     memory::Hazards& hazards_;
-    std::uint32_t own_rank_;
-    support::Pool<DeferredAnswer> errands_;
+    support::Pool<DeferredAnswer> answers_;
 };
 
-}  // namespace ferry::emulation
+}  // namespace ferry::rma

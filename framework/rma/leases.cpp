@@ -1,6 +1,6 @@
 #include "rma/leases.hpp"
 
-namespace ferry::api {
+namespace ferry::rma {
 
 using support::error;
 
@@ -10,22 +10,23 @@ ferry_lease Leases::begin(std::uint32_t rank, std::span<std::byte> memory, const
         throw error(FERRY_ERR_ARGUMENT, "a lease grants reading and writing, not the access {:#x}", options.access);
     }
     const std::uint32_t access = options.access != 0 ? options.access : both;
-    ferry_device* const device = commons_.accelerators.device_of_buffer(memory);
-    base::ExposedBuffer loan;
-    loan.open_lease(commons_, *commons_.directory.route(rank).main.config, options.worker, memory, device, access);
+    ferry_device* const device = resources_.accelerators.device_of_buffer(memory);
+    ExposedBuffer buffer;
+    buffer.open_lease(resources_, *resources_.directory.route(rank).main.config, options.worker, memory, device,
+                      access);
     const std::scoped_lock lock{mutex_};
-    const ferry_lease lease{std::bit_cast<ferry_key>(loan.key()), loan.offset(), ++last_id_};
-    loans_.emplace(lease.id, std::move(loan));
+    const ferry_lease lease{std::bit_cast<ferry_key>(buffer.key()), buffer.offset(), ++last_id_};
+    buffers_.emplace(lease.id, std::move(buffer));
     return lease;
 }
 
 void Leases::end(std::uint64_t id) {
     std::unique_lock lock{mutex_};
-    const auto ending = loans_.extract(id);
-    lock.unlock();  // its end may wait for a peer
+    const auto ending = buffers_.extract(id);
+    lock.unlock();  // closing it may wait for a peer's access
     if (!ending) {
         throw error(FERRY_ERR_MISUSE, "this lease has ended already, or never began");
     }
 }
 
-}  // namespace ferry::api
+}  // namespace ferry::rma

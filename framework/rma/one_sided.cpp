@@ -2,12 +2,12 @@
 
 #include <ferry/kit/memcheck.hpp>
 
-#include "am/sender.hpp"
-
-namespace ferry::base {
+namespace ferry::rma {
 namespace {
 
 using support::error;
+using wireup::has;
+using wireup::valid_atomics;
 
 constexpr std::array<std::uint32_t, 3> right_needed_by{FERRY_ACCESS_WRITE, FERRY_ACCESS_READ, FERRY_ACCESS_ATOMIC};
 
@@ -29,18 +29,19 @@ constexpr std::array<std::uint32_t, 3> right_needed_by{FERRY_ACCESS_WRITE, FERRY
 
 }  // namespace
 
-[[gnu::always_inline]] inline Endpoint& OneSided::checked_endpoint(Kind kind, const ferry_btl_key& key,
-                                                                   Transfer::Rest range, std::uint32_t flags) {
+[[gnu::always_inline]] inline Endpoint& OneSided::checked_endpoint(Kind kind, const ferry_btl_key& key, Range range,
+                                                                   std::uint32_t flags) {
     if (flags > FERRY_COMPLETE_REMOTE) [[unlikely]] {
         throw error(FERRY_ERR_ARGUMENT, "the flags {:#x} are not a completion level", flags);
     }
     if (range.local == nullptr && range.size != 0) [[unlikely]] {
         throw error(FERRY_ERR_ARGUMENT, "the local buffer of {} bytes is NULL", range.size);
     }
-    Endpoint& endpoint = endpoints_.get(key);
-    const ferry_status status = endpoint.failure ? endpoint.refuse()
-                                                 : kit::check_access(key.size, key.access, range.offset, range.size,
-                                                                     right_needed_by[static_cast<std::size_t>(kind)]);
+    Endpoint& endpoint = worker_.endpoint(key);
+    const ferry_status status = endpoint.has_failed()
+                                    ? endpoint.status()
+                                    : kit::check_access(key.size, key.access, range.offset, range.size,
+                                                        right_needed_by[static_cast<std::size_t>(kind)]);
     if (status < 0) [[unlikely]] {
         support::check(explain(status, kind, endpoint, key, range.offset, range.size));
     }
@@ -48,17 +49,16 @@ constexpr std::array<std::uint32_t, 3> right_needed_by{FERRY_ACCESS_WRITE, FERRY
 }
 
 [[gnu::always_inline]] inline Transfer& OneSided::create(Kind kind, Endpoint& endpoint, const ferry_btl_key& key,
-                                                         Transfer::Rest range, std::uint32_t flags,
+                                                         Range range, ferry_device* device, std::uint32_t flags,
                                                          ferry_completion* completion) {
-    Transfer& transfer = transfers_.create(kind, &endpoint, range);
-    transfer.key = key;
+    Transfer& transfer = transfers_.create(kind, endpoint, key, range, device);
     transfer.now.remote = flags == FERRY_COMPLETE_REMOTE;
     transfer.now.completion = completion;
     transfer.now.counters = endpoint.lane.counters;
     return transfer;
 }
 
-// A short emulated operation leaves first, and its record is filled in while it travels.
+// The request has left already; its record is filled in while it travels.
 ferry_status OneSided::after_emulation(ferry_status status, Kind kind, Endpoint& endpoint,
                                        const ferry_btl_access& access, ferry_completion* completion) noexcept {
     if (status == FERRY_POSTED) [[likely]] {
@@ -67,14 +67,12 @@ ferry_status OneSided::after_emulation(ferry_status status, Kind kind, Endpoint&
     return status < 0 ? explain(status, kind, endpoint, *access.key, access.offset, access.size) : status;
 }
 
-ferry_status OneSided::move_slowly(Kind kind, const ferry_btl_key& key, Transfer::Rest range, std::uint32_t flags,
+ferry_status OneSided::move_slowly(Kind kind, const ferry_btl_key& key, Range range, std::uint32_t flags,
                                    ferry_completion* completion) noexcept {
     return support::guard([&] {
         Endpoint& endpoint = checked_endpoint(kind, key, range, flags);
         ferry_device* const device = finder_.device_of({range.local, range.size});
-        Transfer& transfer = create(kind, endpoint, key, range, flags, completion);
-        transfer.now.device = device;
-        return transfers_.start(transfer);
+        return transfers_.start(create(kind, endpoint, key, range, device, flags, completion));
     });
 }
 
@@ -82,7 +80,7 @@ ferry_status OneSided::atomic_slowly(const ferry_btl_key& key, std::uint64_t off
                                      std::uint32_t flags, ferry_completion* completion) noexcept {
     return support::guard([&] {
         static std::array<std::byte, 8> no_local_memory;
-        const Transfer::Rest word{offset, no_local_memory.data(), kit::atomic_width(atomic.type)};
+        const Range word{offset, no_local_memory.data(), kit::atomic_width(atomic.type)};
         if (!has(valid_atomics, atomic)) [[unlikely]] {
             throw_bad_atomic(key, offset, atomic);
         }
@@ -93,7 +91,7 @@ ferry_status OneSided::atomic_slowly(const ferry_btl_key& key, std::uint64_t off
         if (fetches_to_device(atomic)) {
             throw error(FERRY_ERR_UNSUPPORTED, "the result of an atomic lies on a device; fetch it into host memory");
         }
-        Transfer& transfer = create(Kind::atomic, endpoint, key, word, flags, completion);
+        Transfer& transfer = create(Kind::atomic, endpoint, key, word, nullptr, flags, completion);
         transfer.atomic = atomic;
         return transfers_.start(transfer);
     });
@@ -122,13 +120,13 @@ ferry_status OneSided::move_strided(Kind kind, const ferry_btl_key& key, std::ui
     }
     const bool empty = shape.block_size == 0 ||
                        std::ranges::count(std::span{shape.strides, shape.dimensions}, 0U, &ferry_stride::count) != 0;
-    const Transfer::Rest first{offset, static_cast<std::byte*>(local), empty ? 0 : shape.block_size};
+    const Range first{offset, static_cast<std::byte*>(local), empty ? 0 : shape.block_size};
     Endpoint& endpoint = checked_endpoint(kind, key, first, flags);
     if (empty) {
         return FERRY_DONE;
     }
 
-    Transfer& transfer = create(kind, endpoint, key, first, flags, completion);
+    Transfer& transfer = create(kind, endpoint, key, first, nullptr, flags, completion);
     try {
         transfer.blocks.set(shape);
         if (const auto [before, after] = transfer.blocks.remote_extent();
@@ -151,55 +149,20 @@ ferry_status OneSided::move_strided(Kind kind, const ferry_btl_key& key, std::ui
 }
 
 ferry_status OneSided::put_notify(const ferry_btl_key& key, std::uint64_t offset, const void* source, std::size_t size,
-                                  const ferry_notice& notice, ferry_completion* completion) {
-    Messenger::check_message(notice.handler, notice.data, notice.size);
-    if (finder_.finds(notice.data, notice.size)) {
-        return refuse_device_memory();
-    }
-    const Transfer::Rest range{offset, static_cast<std::byte*>(const_cast<void*>(source)), size};
+                                  const Notice& notice, ferry_completion* completion) {
+    const Range range{offset, static_cast<std::byte*>(const_cast<void*>(source)), size};
     Endpoint& endpoint = checked_endpoint(Kind::put, key, range, 0);
-    if (!endpoint.backlog.empty()) {
+    // The notice cannot be refused later, so this is where it meets back-pressure.
+    if (endpoint.queued_messages() != 0) {
         return FERRY_RETRY;
     }
-    Transfer& transfer = create(
-        Kind::put, endpoint, key, range,
-        endpoint.lane.config().messages_follow_puts() ? FERRY_COMPLETE_LOCAL : FERRY_COMPLETE_REMOTE, completion);
-    try {
-        const auto* data = static_cast<const std::byte*>(notice.data);
-        transfer.notice.assign(data, data + notice.size);
-        transfer.now.device = finder_.device_of(transfer.local_memory());
-    } catch (const std::exception&) {
-        transfers_.discard(transfer);
-        throw;
-    }
-    transfer.notice_handler = notice.handler;
-    transfer.now.has_notice = true;
-    return transfers_.start(transfer);
-}
-
-ferry_status OneSided::flush(std::optional<std::uint32_t> rank, ferry_completion* completion) {
-    endpoints_.check_open();
-    to_flush_.clear();
-    const auto consider = [&](Endpoint& endpoint) {
-        if (Transfers::needs_flush(endpoint)) {
-            to_flush_.push_back(&endpoint);
-        }
-    };
-    if (!rank) {
-        std::ranges::for_each(endpoints_.all(), consider);
-    } else if (Endpoint* endpoint = endpoints_.first_to(*rank)) {
-        for (; endpoint != nullptr; endpoint = endpoint->sibling) {
-            consider(*endpoint);
-        }
-    } else {
-        static_cast<void>(endpoints_.directory().address_of(*rank));
-    }
-    return to_flush_.empty() ? FERRY_DONE : transfers_.flush(to_flush_, completion);
+    ferry_device* const device = finder_.device_of({range.local, size});
+    return transfers_.put_notify(create(Kind::put, endpoint, key, range, device, 0, completion), notice);
 }
 
 void* OneSided::direct_pointer(const ferry_btl_key& key) {
-    const Endpoint& endpoint = endpoints_.get(key);
-    support::check(endpoint.refuse());
+    const Endpoint& endpoint = worker_.endpoint(key);
+    support::check(endpoint.status());
     void* pointer = nullptr;
     const ferry_status status = endpoint.lane.operations->map != nullptr && key.memory_kind != FERRY_MEMORY_DEVICE
                                     ? endpoint.lane.operations->map(endpoint.lane.btl_endpoint, &key, &pointer)
@@ -213,4 +176,4 @@ void* OneSided::direct_pointer(const ferry_btl_key& key) {
     return pointer;
 }
 
-}  // namespace ferry::base
+}  // namespace ferry::rma

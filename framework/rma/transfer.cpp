@@ -1,8 +1,6 @@
 #include "rma/transfer.hpp"
 
-#include "core/endpoint_table.hpp"
-
-namespace ferry::base {
+namespace ferry::rma {
 
 ferry_status explain(ferry_status status, Transfer::Kind kind, const Endpoint& endpoint, const ferry_btl_key& key,
                      std::uint64_t offset, std::uint64_t size) noexcept {
@@ -12,7 +10,7 @@ ferry_status explain(ferry_status status, Transfer::Kind kind, const Endpoint& e
         const auto index = static_cast<std::size_t>(kind);
         std::string reason = support::last_error();
         if (index >= names.size()) {
-            support::fail(status, "cannot flush {}: {}", describe(endpoint.peer), reason);
+            support::fail(status, "cannot flush {}: {}", core::describe(endpoint.peer), reason);
             return;
         }
         if (status == FERRY_ERR_BAD_KEY) {
@@ -30,4 +28,4 @@ ferry_status explain(ferry_status status, Transfer::Kind kind, const Endpoint& e
     return status;
 }
 
-}  // namespace ferry::base
+}  // namespace ferry::rma

@@ -1,63 +1,78 @@
 #pragma once
 
-#include "core/endpoint.hpp"
-#include "memory/registration_cache.hpp"
+#include "core/core.hpp"
 #include "rma/block_cursor.hpp"
 
-namespace ferry::base {
+namespace ferry::rma {
+
+using core::Bytes;
+using core::DevicePath;
+using core::Endpoint;
 
 class Transfers;
 
-/// A one-sided operation or a flush that takes more than one call of a module. Its pieces resume it.
-struct Transfer : Continuation {
-    enum class Kind : std::uint8_t { put, get, atomic, flush, flush_group };
-    static constexpr std::array access_names{"put", "get", "atomic"};  // of the first kinds
-    enum class Stage : std::uint8_t { queued, moving, settling, notifying, emptying_backlog, draining, finished };
+/// A range of a region, and the local memory that corresponds to it.
+struct Range {
+    std::uint64_t offset;
+    std::byte* local;
+    std::uint64_t size;
+};
 
-    /// The part of the current block that has not been issued.
-    struct Rest {
-        std::uint64_t offset;
-        std::byte* local;
-        std::uint64_t size;
+/// A one-sided operation or a flush that does not end within one call of a module. Each piece that it has posted
+/// resumes it.
+struct Transfer final : core::Continuation, core::PendingOperation {
+    enum class Kind : std::uint8_t { put, get, atomic, flush, flush_group };
+    static constexpr std::array access_names{"put", "get", "atomic"};  // of the first three kinds
+
+    /// A stage begins when the pieces of the one before have ended.
+    enum class Stage : std::uint8_t {
+        behind_others,  // a flush waits for the endpoint's earlier transfers
+        moving,
+        completing_remotely,
+        notifying,
+        behind_messages,  // a flush waits for the endpoint's queued messages
+        draining,         // and then for the module to need no more polls for them
+        finished
     };
 
-    /// What begins afresh with each use of the record.
+    /// What is reset for each use of the record.
     struct State {
         Kind kind = Kind::put;
         Stage stage = Stage::moving;
-        bool remote = false;         // it is to be remotely complete
-        bool native_only = false;    // it serves a peer, and so must not wait for that peer's credits
-        bool unassisted = false;     // the target could not move the data for it
-        bool unregistrable = false;  // its local memory
-        bool doubted = false;        // a flush has met a peer that may merely have finished
+        core::Resource awaits = core::Resource::rma_room;  // after FERRY_RETRY
+        bool remote = false;                               // it must be remotely complete
+        bool for_peer = false;        // it serves a peer's request, and so must not need that peer's credits
+        bool unassisted = false;      // the target could not move the data for it
+        bool unregistrable = false;   // its local memory
+        bool flush_repeated = false;  // after an error from a peer that may merely have finished
         bool must_restart = false;
         bool has_notice = false;
-        bool touched = false;  // something has been issued
-        bool posted = false;   // its caller has been told so
-        bool parked = false;
-        bool unsettled = false;
+        bool issued = false;   // some piece has been
+        bool posted = false;   // its caller has been answered FERRY_POSTED
+        bool pending = false;  // it is in the endpoint's pending queue
+        bool needs_flush = false;
         DevicePath device_path = DevicePath::none;
-        std::uint16_t unsettled_stripes = 0;  // 1 << index for each
-        std::uint32_t pieces = 0;             // in flight
-        // Where it serves a peer: the region in which its local memory lies, and which may end at any time.
+        std::uint16_t stripes_to_flush = 0;  // 1 << index for each
+        std::uint32_t pieces = 0;            // in flight
+        // If it serves a peer: the region that holds its local memory, and that may end at any time.
         std::uint32_t region_slot = 0;
         std::uint64_t region_stamp = 0;
         ferry_status status = FERRY_DONE;
-        ferry_status status_at_end = FERRY_DONE;  // of a flush that does its work, but must report an earlier failure
+        ferry_status earlier_failure = FERRY_DONE;  // which a flush reports once it has done its work
         Endpoint* endpoint = nullptr;
         ferry_completion* completion = nullptr;
-        Continuation* parent = nullptr;       // in place of a completion
-        ferry_device* device = nullptr;       // that has the local memory
-        DevicePath* device_report = nullptr;  // the parent's
-        Rest first{};
-        Rest rest{};
-        Counters* counters = nullptr;
+        core::Continuation* parent = nullptr;  // in place of a completion
+        ferry_device* device = nullptr;        // of the local memory
+        DevicePath* parent_path = nullptr;     // learns `device_path`
+        Range first{};                         // the first block
+        Range rest{};                          // what has not been issued of the current block
+        core::Counters* counters = nullptr;    // null if it is not counted
         std::uint64_t native_bytes = 0;
         std::uint64_t emulated_bytes = 0;
         std::uint64_t staged_bytes = 0;
     };
 
-    /// All of the local memory that the transfer touches.
+    /// All of the local memory that it touches.
     [[nodiscard]] std::span<std::byte> local_memory() const {
         const BlockCursor::Extent extent =
             blocks.strided() ? blocks.local_extent() : BlockCursor::Extent{0, now.first.size};
@@ -68,6 +83,14 @@ struct Transfer : Continuation {
         return now.device != nullptr || key.memory_kind == FERRY_MEMORY_DEVICE;
     }
 
+    /// The module's limits for it.
+    [[nodiscard]] const wireup::TransferLimits& limits(const core::Lane& lane) const {
+        return now.kind == Kind::put ? lane.config().put : lane.config().get;
+    }
+
+    std::optional<core::Resource> retry() noexcept override;
+    void dequeued() noexcept override;
+
     State now;
     support::ListHook<Transfer> hook;
     Transfers* owner = nullptr;
@@ -76,31 +99,25 @@ struct Transfer : Continuation {
     ferry_atomic_value discarded{};
     BlockCursor blocks;
     memory::Registration registration;  // of the local memory, for the module
-    memory::OwnedRegion loan;           // of the same, for the target
-    std::uint32_t notice_handler = 0;
+    memory::OwnedRegion exposed;        // the same memory, for a target that assists
+    core::Header notice_header{0};
     std::vector<std::byte> notice;
     std::string reason;  // for `status`
 };
 
-/// Moves what no module can. The layer above provides it.
-class Fallback {
-public:
-    /// Issues one piece from the start of the transfer's rest, and lowers `length` to its size. Answers
-    /// FERRY_POSTED, FERRY_RETRY or an error.
-    virtual ferry_status issue(Transfer& transfer, std::uint64_t& length) = 0;
+/// What rma keeps for one endpoint.
+struct EndpointState : core::LayerState {
+    static constexpr std::size_t slot = 0;
 
-    /// These issue a whole operation, that fits in one piece, for `access.token` to resume.
-    virtual ferry_status put(Endpoint& endpoint, const ferry_btl_access& access) noexcept = 0;
-    virtual ferry_status get(Endpoint& endpoint, const ferry_btl_access& access) noexcept = 0;
-    virtual ferry_status atomic(Endpoint& endpoint, const ferry_btl_access& access,
-                                const ferry_atomic_args& atomic) noexcept = 0;
-
-protected:
-    ~Fallback() = default;
+    support::List<Transfer> transfers;             // the oldest first
+    std::array<std::uint32_t, 2> staged_pieces{};  // of our own transfers, and of those that serve the peer
+    std::optional<Error> error_for_flush;          // of an operation that had no completion
 };
 
-/// Says what was refused and why, as the thread's last error, and returns the status.
+inline EndpointState& state_of(const Endpoint& endpoint) { return endpoint.state<EndpointState>(); }
+
+/// Makes the thread's last error say which operation failed and why. Returns the status.
 [[gnu::cold]] ferry_status explain(ferry_status status, Transfer::Kind kind, const Endpoint& endpoint,
                                    const ferry_btl_key& key, std::uint64_t offset, std::uint64_t size) noexcept;
 
-}  // namespace ferry::base
+}  // namespace ferry::rma

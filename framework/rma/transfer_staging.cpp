@@ -1,31 +1,33 @@
-// The pieces of a Transfer that has device memory at either end, or that serves a peer from a region.
+// The pieces of a Transfer that pass through a staging buffer. There are two reasons for that.
 //
-// What the module cannot copy between devices is staged. Each end does that for its own device: here, a leg at a time
-// passes through pinned memory, from or to which an ordinary transfer runs. Several legs are under way at once.
+// A module may be unable to copy between devices. Each end then stages its own device's memory, several pieces at a
+// time, and an ordinary transfer moves each chunk.
 //
-// A module's transfer cannot be stopped when a region ends. So a region is staged too, unless the module copies at
-// once.
+// A transfer that serves a peer works on a region, which may end at any time, and a module's transfer cannot be
+// stopped. So that memory is staged too, unless the module copies at once.
+#include "rma/emulation_initiator.hpp"
 #include "rma/transfers.hpp"
-#include "support/copy.hpp"
 
-namespace ferry::base {
+namespace ferry::rma {
 namespace {
 
-constexpr std::uint64_t leg_size = 512U << 10U;
-// Beyond this, only an endpoint that has none gets one; so a peer that does not progress holds up no other.
-constexpr std::uint32_t most_legs = 16;
-// Pinned memory is aligned like the remote memory up to this, for the modules that care.
+constexpr std::uint64_t piece_size = 512U << 10U;
+// Beyond this, only an endpoint that has no piece gets one; so a peer that does not progress holds up no other.
+constexpr std::uint32_t most_pieces = 16;
+// The staged data is aligned like the remote memory up to this, for the modules that need it.
 constexpr std::uint64_t kept_alignment = 64;
+
+// Pieces that serve a peer have a limit of their own, since ours may be waiting for that peer to stage.
+std::size_t side_of(const Transfer::State& now) { return now.for_peer ? 1 : 0; }
 
 }  // namespace
 
 ferry_status Transfers::issue_for_device(Transfer& transfer, std::uint64_t& length) {
     Transfer::State& now = transfer.now;
-    const Lane& lane = now.endpoint->lane;
-    const TransferLimits& direction = now.kind == Transfer::Kind::put ? lane.config().put : lane.config().get;
+    const core::Lane& lane = now.endpoint->lane;
     if (now.device != nullptr && transfer.key.memory_kind == FERRY_MEMORY_DEVICE &&
-        direction.reaches(FERRY_MEMORY_DEVICE) && lane.config().can_use(transfer.key) &&
-        now.device_path != DevicePath::staged && now.first.size > lane.contact->module->tuning.device_eager_limit) {
+        transfer.limits(lane).reaches(FERRY_MEMORY_DEVICE) && lane.config().can_use(transfer.key) &&
+        now.device_path != DevicePath::staged && now.first.size > lane.module().tuning.device_eager_limit) {
         std::uint64_t piece = length;
         if (const ferry_status status = issue_native(transfer, piece); status != FERRY_ERR_UNSUPPORTED) {
             now.device_path = DevicePath::ipc;
@@ -34,12 +36,12 @@ ferry_status Transfers::issue_for_device(Transfer& transfer, std::uint64_t& leng
         }
     }
     now.device_path = DevicePath::staged;
-    copier_.explain_staging(*now.endpoint);
+    staging_.explain(*now.endpoint);
     if (now.device != nullptr) {
-        return issue_leg(transfer, length);
+        return issue_staged(transfer, length);
     }
-    return now.native_only ? support::fail(FERRY_ERR_UNSUPPORTED, "the module cannot move this memory")
-                           : fallback_->issue(transfer, length);
+    return now.for_peer ? support::fail(FERRY_ERR_UNSUPPORTED, "the module cannot move this memory")
+                        : emulate_piece(transfer, length);
 }
 
 ferry_status Transfers::check_region(const Transfer::State& now) const {
@@ -52,88 +54,78 @@ ferry_status Transfers::check_region(const Transfer::State& now) const {
 ferry_status Transfers::issue_in_region(Transfer& transfer, std::uint64_t& length) {
     const Transfer::State& now = transfer.now;
     if (now.device != nullptr || now.endpoint->lane.operations->copies_at_once == 0) {
-        return issue_leg(transfer, length);
+        return issue_staged(transfer, length);
     }
-    const memory::RegionInUse in_use{regions_.hazards_of(worker_), now.region_stamp};
+    const memory::RegionInUse in_use{regions_.hazards_of(worker_.index), now.region_stamp};
     const ferry_status status = check_region(now);
     return status < 0 ? status : issue_for_host(transfer, length);
 }
 
-ferry_status Transfers::issue_leg(Transfer& transfer, std::uint64_t& length) {
+ferry_status Transfers::issue_staged(Transfer& transfer, std::uint64_t& length) {
     Transfer::State& now = transfer.now;
-    // Those that serve a peer are counted apart, since our own may be waiting for the like from that peer.
-    const std::size_t side = now.native_only ? 1 : 0;
-    if (legs_under_way_[side] >= most_legs && now.endpoint->legs[side] != 0) {
+    std::uint32_t& endpoint_pieces = state_of(*now.endpoint).staged_pieces[side_of(now)];
+    if (staged_pieces_[side_of(now)] >= most_pieces && endpoint_pieces != 0) {
+        now.awaits = now.for_peer ? core::Resource::peer_staging_buffer : core::Resource::staging_buffer;
         return FERRY_RETRY;
     }
     const std::uint64_t skew = (transfer.key.address + now.rest.offset) % kept_alignment;
-    length = std::min(length, leg_size - skew);
-    DeviceCopier::Pinned pinned = copier_.take(now.device, skew + length);
-    StagedPiece& leg = legs_.take();
-    leg.resume = leg_resumed;
-    leg.whole = &transfer;
-    leg.local = now.rest.local;
-    leg.staged = {now.rest.offset, pinned.get() + skew, length};
-    leg.pinned = std::move(pinned);
-    leg.steps_begun = 0;
-    ++legs_under_way_[side];
-    ++now.endpoint->legs[side];
+    length = std::min(length, piece_size - skew);
+    device::Chunk chunk = staging_.take_chunk(now.device, skew + length);
+    StagedPiece& piece = staged_pool_.take();
+    piece.resume = [](core::Continuation& self, ferry_status status) noexcept {
+        Transfer& whole = *static_cast<StagedPiece&>(self).whole;
+        if (status = whole.owner->step(static_cast<StagedPiece&>(self), status); status != FERRY_POSTED) {
+            piece_finished(whole, status);
+        }
+    };
+    piece.whole = &transfer;
+    piece.local = now.rest.local;
+    piece.staged = {now.rest.offset, chunk.get() + skew, length};
+    piece.chunk = std::move(chunk);
+    piece.steps_begun = 0;
+    ++staged_pieces_[side_of(now)];
+    ++endpoint_pieces;
     now.emulated_bytes += length;
-    return step(leg, FERRY_DONE);
+    return step(piece, FERRY_DONE);
 }
 
-ferry_status Transfers::copy_leg(StagedPiece& leg) {
-    const Transfer::State& now = leg.whole->now;
-    const bool is_put = now.kind == Transfer::Kind::put;
-    std::byte* const to = is_put ? leg.staged.local : leg.local;
-    const std::byte* const from = is_put ? leg.local : leg.staged.local;
-    const memory::RegionInUse in_use{regions_.hazards_of(worker_), now.region_stamp};
+ferry_status Transfers::copy(StagedPiece& piece) {
+    const Transfer::State& now = piece.whole->now;
+    const memory::RegionInUse in_use{regions_.hazards_of(worker_.index), now.region_stamp};
     support::check(check_region(now));
-    if (now.device == nullptr) {
-        support::copy(to, from, leg.staged.size);
-        return FERRY_DONE;
+    if (now.device != nullptr && now.region_stamp != 0) {
+        regions_.note_device_copy(now.region_slot, *worker_.resources.accelerators.require().operations);
     }
-    if (now.region_stamp != 0) {
-        regions_.note_device_copy(now.region_slot, copier_.accelerator());
-    }
-    copier_.start(now.device, is_put ? FERRY_COPY_FROM_DEVICE : FERRY_COPY_TO_DEVICE, to, from, leg.staged.size, leg);
-    return FERRY_POSTED;
+    const device::Buffer local{{piece.local, piece.staged.size}, now.device};
+    const std::span staged{piece.staged.local, piece.staged.size};
+    return now.kind == Transfer::Kind::put ? staging_.download(local, 0, staged, piece)
+                                           : staging_.upload(local, 0, staged, piece);
 }
 
-// FERRY_POSTED while it goes on. `status` is how its last step ended.
-ferry_status Transfers::step(StagedPiece& leg, ferry_status status) noexcept {
-    const Transfer::State& now = leg.whole->now;
-    const bool is_put = now.kind == Transfer::Kind::put;
-    while (status == FERRY_DONE && leg.steps_begun < 2) {
-        const bool copies = (leg.steps_begun++ == 0) == is_put;
-        status = now.endpoint->failure ? now.endpoint->refuse() : support::guard([&] {
-            if (copies) {
-                return copy_leg(leg);
-            }
-            Transfer& part = create(now.kind, now.endpoint, leg.staged);
-            part.key = leg.whole->key;
-            part.now.remote = now.remote;
-            part.now.native_only = now.native_only;
-            part.now.parent = &leg;
-            return start(part);
-        });
+// A put copies first, and a get last. `status` is how the piece's last step ended; FERRY_POSTED means that it goes on.
+ferry_status Transfers::step(StagedPiece& piece, ferry_status status) noexcept {
+    const Transfer::State& now = piece.whole->now;
+    Endpoint& endpoint = *now.endpoint;
+    const auto transfer_chunk = [&] {
+        Transfer& part = create(now.kind, endpoint, piece.whole->key, piece.staged, nullptr);
+        part.now.remote = now.remote;
+        part.now.for_peer = now.for_peer;
+        part.now.parent = &piece;
+        return start(part);
+    };
+    while (status == FERRY_DONE && piece.steps_begun < 2) {
+        const bool copies = (piece.steps_begun++ == 0) == (now.kind == Transfer::Kind::put);
+        status = endpoint.has_failed() ? endpoint.status()
+                                       : support::guard([&] { return copies ? copy(piece) : transfer_chunk(); });
     }
     if (status != FERRY_POSTED) {
-        const std::size_t side = now.native_only ? 1 : 0;
-        --legs_under_way_[side];
-        --now.endpoint->legs[side];
-        leg.pinned.reset();
-        legs_.give_back(leg);
+        --staged_pieces_[side_of(now)];
+        --state_of(endpoint).staged_pieces[side_of(now)];
+        endpoint.wake(now.for_peer ? core::Resource::peer_staging_buffer : core::Resource::staging_buffer);
+        piece.chunk.reset();
+        staged_pool_.give_back(piece);
     }
     return status;
 }
 
-void Transfers::leg_resumed(Continuation& self, ferry_status status) noexcept {
-    auto& leg = static_cast<StagedPiece&>(self);
-    Transfer& whole = *leg.whole;
-    if (status = whole.owner->step(leg, status); status != FERRY_POSTED) {
-        piece_finished(whole, status);
-    }
-}
-
-}  // namespace ferry::base
+}  // namespace ferry::rma

@@ -1,7 +1,7 @@
-// The life of a Transfer. transfer_steps.cpp has what its stages do.
+// The life of a Transfer, from its start to its completion.
 #include "rma/transfers.hpp"
 
-namespace ferry::base {
+namespace ferry::rma {
 namespace {
 
 using Kind = Transfer::Kind;
@@ -11,13 +11,13 @@ using Stage = Transfer::Stage;
     if (now.counters == nullptr) {
         return;
     }
-    TransferCounters& counters = now.kind == Kind::put   ? now.counters->puts
-                                 : now.kind == Kind::get ? now.counters->gets
-                                                         : now.counters->atomics;
+    core::TransferCounters& counters = now.kind == Kind::put   ? now.counters->puts
+                                       : now.kind == Kind::get ? now.counters->gets
+                                                               : now.counters->atomics;
     if (now.device_path != DevicePath::none) [[unlikely]] {
         counters.device.add(now.device_path, now.native_bytes + now.emulated_bytes);
-        if (now.device_report != nullptr) {
-            *now.device_report = std::max(*now.device_report, now.device_path);
+        if (now.parent_path != nullptr) {
+            *now.parent_path = std::max(*now.parent_path, now.device_path);
         }
         return;
     }
@@ -30,21 +30,78 @@ using Stage = Transfer::Stage;
     counters.staged_bytes += now.staged_bytes;
 }
 
+bool has_anything_to_flush(const Endpoint& endpoint) {
+    const EndpointState& state = state_of(endpoint);
+    return endpoint.needs_flush || state.error_for_flush || !state.transfers.empty() ||
+           endpoint.queued_messages() != 0 ||
+           (!endpoint.has_failed() && !endpoint.is_connecting() && endpoint.lane.operations->drain != nullptr);
+}
+
 }  // namespace
+
+Transfers::Transfers(core::Worker& worker, device::Staging& staging)
+    : worker_{worker},
+      staging_{staging},
+      regions_{worker.resources.regions},
+      stripe_from_{worker.resources.settings.stripe_from != 0 ? worker.resources.settings.stripe_from : UINT64_MAX} {
+    worker.add_layer(*this);
+}
+
+// ---- Starting ----
+
+// Null if it must be registered and cannot be.
+Transfer* Transfers::create(Kind kind, const ProtocolTransfer& wanted) {
+    Transfer& transfer = create(kind, wanted.endpoint, wanted.key, wanted.range, wanted.device);
+    transfer.now.parent = &wanted.next;
+    transfer.now.parent_path = &wanted.path;
+    transfer.now.counters = wanted.endpoint.lane.counters;
+    const wireup::TransferLimits& limits = transfer.limits(wanted.endpoint.lane);
+    if (wanted.must_register && !transfer.involves_device() &&
+        std::min(wanted.range.size, limits.limit) >= limits.registers_from && !register_local(transfer)) {
+        discard(transfer);
+        return nullptr;
+    }
+    return &transfer;
+}
+
+ferry_status Transfers::get(const ProtocolTransfer& get) {
+    Transfer* const transfer = create(Kind::get, get);
+    return transfer != nullptr ? start(*transfer) : FERRY_RETRY;
+}
+
+ferry_status Transfers::put_notify(const ProtocolTransfer& put, std::optional<Notice> notice) {
+    Transfer* const transfer = create(Kind::put, put);
+    return transfer != nullptr ? put_notify(*transfer, notice) : FERRY_RETRY;
+}
+
+ferry_status Transfers::put_notify(Transfer& transfer, std::optional<Notice> notice) noexcept {
+    transfer.now.remote = !transfer.now.endpoint->lane.config().messages_follow_puts();
+    if (notice) {
+        transfer.now.has_notice = true;
+        transfer.notice_header = notice->header;
+        if (const ferry_status status =
+                support::guard([&] { transfer.notice.assign(notice->data.begin(), notice->data.end()); });
+            status < 0) {
+            discard(transfer);
+            return status;
+        }
+    }
+    return start(transfer);
+}
 
 ferry_status Transfers::start(Transfer& transfer) noexcept {
     const ferry_status status = step(transfer);
     if (status == FERRY_DONE) {
         return conclude(transfer);
     }
-    if (status == FERRY_RETRY && !transfer.now.touched && transfer.now.parent == nullptr) {
+    if (status == FERRY_RETRY && !transfer.now.issued && transfer.now.parent == nullptr) {
         discard(transfer);
         return FERRY_RETRY;
     }
-    CompletionDispatcher::begin(transfer.now.completion);
+    core::add_pending(transfer.now.completion);
     transfer.now.posted = true;
-    transfer.now.endpoint->transfers.push_back(transfer);
-    enlist(transfer, status);
+    state_of(*transfer.now.endpoint).transfers.push_back(transfer);
+    queue_if_refused(transfer, status);
     return FERRY_POSTED;
 }
 
@@ -57,16 +114,51 @@ void Transfers::adopt(Kind kind, Endpoint& endpoint, const ferry_btl_access& acc
     now.stage = Stage::finished;
     now.pieces = 1;
     now.posted = true;
-    now.unsettled = kind != Kind::get && path == FERRY_PATH_NATIVE;
+    now.needs_flush = kind != Kind::get && path == FERRY_PATH_NATIVE;
     now.completion = completion;
     now.counters = endpoint.lane.counters;
     (path == FERRY_PATH_NATIVE ? now.native_bytes : now.emulated_bytes) = access.size;
     now.staged_bytes = kind != Kind::atomic ? now.emulated_bytes : 0;
-    CompletionDispatcher::begin(completion);
-    endpoint.transfers.push_back(transfer);
+    core::add_pending(completion);
+    state_of(endpoint).transfers.push_back(transfer);
 }
 
-// FERRY_DONE when it has ended, FERRY_POSTED while pieces are in flight, and FERRY_RETRY while it needs room.
+ferry_status Transfers::flush(std::optional<std::uint32_t> rank, ferry_completion* completion) {
+    to_flush_.clear();
+    worker_.for_each_endpoint(rank, [this](Endpoint& endpoint) {
+        if (has_anything_to_flush(endpoint)) {
+            to_flush_.push_back(&endpoint);
+        }
+    });
+    if (to_flush_.empty()) {
+        return FERRY_DONE;
+    }
+    Transfer& group = create(Kind::flush_group, nullptr);
+    group.now.stage = Stage::finished;
+    group.now.completion = completion;
+    for (Endpoint* endpoint : to_flush_) {
+        const ferry_status status = support::guard([&] {
+            Transfer& member = create(Kind::flush, endpoint);
+            member.now.stage = Stage::behind_others;
+            member.now.parent = &group;
+            return start(member);
+        });
+        if (status == FERRY_POSTED) {
+            ++group.now.pieces;
+        } else if (status < 0) {
+            record_error(group, status);
+        }
+    }
+    if (group.now.pieces == 0) {
+        return conclude(group);
+    }
+    core::add_pending(completion);
+    return FERRY_POSTED;
+}
+
+// ---- Going on ----
+
+// FERRY_DONE when it has ended, FERRY_POSTED while pieces are in flight, and FERRY_RETRY while it lacks a resource.
 ferry_status Transfers::step(Transfer& transfer) noexcept {
     Transfer::State& now = transfer.now;
     while (now.pieces == 0 || (now.stage == Stage::moving && now.status >= 0 && !now.must_restart)) {
@@ -80,9 +172,10 @@ ferry_status Transfers::step(Transfer& transfer) noexcept {
         if (now.status < 0 || now.stage == Stage::finished) {
             return FERRY_DONE;
         }
+        now.awaits = core::Resource::rma_room;
         const ferry_status status = support::guard([&] { return run_stage(transfer); });
         if (status < 0) [[unlikely]] {
-            record(transfer, status);
+            record_error(transfer, status);
         } else if (status != FERRY_DONE) {
             return status;
         }
@@ -90,11 +183,11 @@ ferry_status Transfers::step(Transfer& transfer) noexcept {
     return FERRY_POSTED;
 }
 
-void Transfers::record(Transfer& transfer, ferry_status status) noexcept {
+void Transfers::record_error(Transfer& transfer, ferry_status status) noexcept {
     Transfer::State& now = transfer.now;
-    if (transfer.loan && (status == FERRY_ERR_UNSUPPORTED || status == FERRY_ERR_RESOURCE) &&
+    if (transfer.exposed && (status == FERRY_ERR_UNSUPPORTED || status == FERRY_ERR_RESOURCE) &&
         (!now.unassisted || now.must_restart)) {
-        // Puts and gets may be repeated, so the whole goes again as messages.
+        // The target could not assist. Puts and gets may be repeated, so the whole goes again as messages.
         now.unassisted = now.must_restart = true;
     } else if (now.status >= 0) {
         now.status = status;
@@ -102,83 +195,93 @@ void Transfers::record(Transfer& transfer, ferry_status status) noexcept {
     }
 }
 
-void Transfers::enlist(Transfer& transfer, ferry_status status) noexcept {
+void Transfers::queue_if_refused(Transfer& transfer, ferry_status status) noexcept {
     if (status == FERRY_RETRY) {
-        const ferry_status kept = support::guard([&] { parked_.push_back(&transfer); });
-        scheduler_.due = true;
-        transfer.now.parked = kept == FERRY_DONE;
-        if (kept < 0) {
-            endpoints_.set_failed(*transfer.now.endpoint, kept);
-        }
+        transfer.now.pending = true;
+        transfer.now.endpoint->wait_for(transfer.now.awaits, transfer);
     }
 }
 
-void Transfers::piece_finished(Continuation& self, ferry_status status) noexcept {
+std::optional<core::Resource> Transfer::retry() noexcept {
+    return owner->step(*this) == FERRY_RETRY ? std::optional{now.awaits} : std::nullopt;
+}
+
+void Transfer::dequeued() noexcept {
+    now.pending = false;
+    owner->resume(*this);
+}
+
+void Transfers::piece_finished(core::Continuation& self, ferry_status status) noexcept {
     auto& transfer = static_cast<Transfer&>(self);
-    if (status < 0) [[unlikely]] {
-        Transfer::State& now = transfer.now;
-        // Whether anything is lost depends on how the peer has ended, which its module tells after the completions.
-        if (status == FERRY_ERR_PEER_FAILED && now.kind == Kind::flush && now.stage == Stage::emptying_backlog &&
-            !std::exchange(now.doubted, true)) {
-            now.unsettled = true;
-            now.stage = Stage::settling;
-            transfer.owner->enlist(transfer, FERRY_RETRY);
-        } else {
-            record(transfer, status);
-        }
+    Transfer::State& now = transfer.now;
+    // Whether a flush has lost anything depends on how the peer has ended, which the module tells only after its
+    // completions. So the flush runs again at the end of this poll.
+    if (status == FERRY_ERR_PEER_FAILED && now.kind == Kind::flush && now.stage == Stage::behind_messages &&
+        !std::exchange(now.flush_repeated, true)) [[unlikely]] {
+        now.needs_flush = true;
+        now.stage = Stage::completing_remotely;
+        queue_if_refused(transfer, FERRY_RETRY);
+        now.endpoint->wake(now.awaits);
+    } else if (status < 0) [[unlikely]] {
+        record_error(transfer, status);
     }
-    if (--transfer.now.pieces == 0 && !transfer.now.parked) {
+    if (--now.pieces == 0 && !now.pending) {
         transfer.owner->resume(transfer);
     }
 }
 
-// What resume() comes to for a lone operation of the user's that went well.
-void Transfers::only_piece_finished(Continuation& self, ferry_status status) noexcept {
+// The fast path of piece_finished(), for an adopted operation that succeeded and has no flush behind it.
+void Transfers::only_piece_finished(core::Continuation& self, ferry_status status) noexcept {
     auto& transfer = static_cast<Transfer&>(self);
     const Transfer::State& now = transfer.now;
     if (status < 0 || now.parent != nullptr || transfer.hook.next != nullptr) [[unlikely]] {
         piece_finished(self, status);
         return;
     }
-    now.endpoint->transfers.remove(transfer);
-    now.endpoint->unsettled = now.endpoint->unsettled || now.unsettled;
+    state_of(*now.endpoint).transfers.remove(transfer);
+    now.endpoint->needs_flush = now.endpoint->needs_flush || now.needs_flush;
     count(now);
     transfer.owner->pool_.give_back(transfer);
-    transfer.owner->completions_.finish(now.completion, now.endpoint->peer, status);
+    now.endpoint->complete(now.completion, status);
 }
 
 void Transfers::resume(Transfer& first) noexcept {
     for (Transfer* transfer = &first; transfer != nullptr;) {
         if (const ferry_status status = step(*transfer); status != FERRY_DONE) {
-            enlist(*transfer, status);
+            queue_if_refused(*transfer, status);
             return;
         }
-        Endpoint* const endpoint = transfer->now.endpoint;
+        const Endpoint* const endpoint = transfer->now.endpoint;
         ferry_completion* const completion = transfer->now.completion;
-        Continuation* const parent = transfer->now.parent;
-        const bool was_oldest = endpoint != nullptr && endpoint->transfers.first() == transfer;
+        core::Continuation* const parent = transfer->now.parent;
+        // A flush begins when all transfers before it have ended.
+        Transfer* flush = nullptr;
         if (endpoint != nullptr) {
-            endpoint->transfers.remove(*transfer);
+            support::List<Transfer>& all = state_of(*endpoint).transfers;
+            Transfer* const next = all.first() == transfer ? transfer->hook.next : nullptr;
+            flush = next != nullptr && next->now.stage == Stage::behind_others ? next : nullptr;
+            all.remove(*transfer);
         }
-        Transfer* const next = was_oldest ? endpoint->transfers.first() : nullptr;
-
         const ferry_status status = conclude(*transfer);
         if (parent != nullptr) {
             parent->resume(*parent, status);
+        } else if (endpoint != nullptr) {
+            endpoint->complete(completion, status);
         } else {
-            completions_.finish(completion, endpoint != nullptr ? endpoint->peer : ferry_peer{}, status);
+            worker_.complete(completion, status);
         }
-        // A flush begins when all before it have ended.
-        transfer = next != nullptr && next->now.stage == Stage::queued ? next : nullptr;
+        transfer = flush;
     }
 }
 
+// ---- Ending ----
+
 ferry_status Transfers::conclude(Transfer& transfer) noexcept {
     const Transfer::State& now = transfer.now;
-    const ferry_status status = now.status < 0 ? now.status : now.status_at_end;
-    // What was put for a peer, that peer has seen complete.
-    if (now.unsettled && !now.native_only && now.endpoint != nullptr) {
-        now.endpoint->unsettled = true;
+    const ferry_status status = now.status < 0 ? now.status : now.earlier_failure;
+    // A put for a peer needs no flush of ours: that peer has seen it complete.
+    if (now.needs_flush && !now.for_peer && now.endpoint != nullptr) {
+        now.endpoint->needs_flush = true;
     }
     if (status >= 0) [[likely]] {
         count(now);
@@ -186,72 +289,50 @@ ferry_status Transfers::conclude(Transfer& transfer) noexcept {
         support::set_last_error(transfer.reason);
         if (now.endpoint != nullptr) {
             explain(status, now.kind, *now.endpoint, transfer.key, now.first.offset, now.first.size);
-        }
-        if (now.endpoint != nullptr && now.completion == nullptr && now.parent == nullptr && now.posted &&
-            !now.endpoint->error_for_flush) {
-            support::guard([&] { now.endpoint->error_for_flush.emplace(status, support::last_error()); });
+            std::optional<Error>& for_flush = state_of(*now.endpoint).error_for_flush;
+            if (now.completion == nullptr && now.parent == nullptr && now.posted && !for_flush) {
+                support::guard([&] { for_flush.emplace(status, support::last_error()); });
+            }
         }
     }
     discard(transfer);
     return status;
 }
 
-int Transfers::resume_parked() {
-    int events = 0;
-    std::swap(parked_, resuming_);
-    for (Transfer* transfer : resuming_) {
-        const auto position = [&] {
-            return std::tuple{transfer->now.parked, transfer->now.stage, transfer->now.rest.offset,
-                              transfer->now.rest.local};
-        };
-        const auto before = position();
-        transfer->now.parked = false;
-        resume(*transfer);
-        events += position() != before ? 1 : 0;
-    }
-    resuming_.clear();
-    return events;
+// ---- For the worker ----
+
+void Transfers::add_endpoint(Endpoint& endpoint) {
+    endpoint.states[EndpointState::slot] = std::make_unique<EndpointState>();
 }
 
-bool Transfers::needs_flush(const Endpoint& endpoint) {
-    return endpoint.unsettled || endpoint.error_for_flush || !endpoint.transfers.empty() || !endpoint.backlog.empty() ||
-           (!endpoint.failure && !endpoint.connecting && endpoint.lane.operations->drain != nullptr);
+void Transfers::list_awaited(const Endpoint* endpoint, std::vector<std::string>& awaited) {
+    if (const Transfer* const oldest = endpoint != nullptr ? state_of(*endpoint).transfers.first() : nullptr) {
+        const Transfer::State& now = oldest->now;
+        awaited.push_back(now.kind == Kind::flush
+                              ? "a flush"
+                              : fmt::format("the {} of {} bytes at offset {}",
+                                            Transfer::access_names.at(static_cast<std::size_t>(now.kind)),
+                                            now.first.size, now.first.offset));
+    }
 }
 
-ferry_status Transfers::flush(std::span<Endpoint* const> endpoints, ferry_completion* completion) {
-    Transfer& group = create(Kind::flush_group, nullptr);
-    group.now.stage = Stage::finished;
-    group.now.completion = completion;
-    for (Endpoint* endpoint : endpoints) {
-        const ferry_status status = support::guard([&] {
-            Transfer& member = create(Kind::flush, endpoint);
-            member.now.stage = Stage::queued;
-            member.now.parent = &group;
-            return start(member);
-        });
-        if (status == FERRY_POSTED) {
-            ++group.now.pieces;
-        } else if (status < 0) {
-            record(group, status);
-        }
+void Transfers::for_each_completion(const core::CompletionVisitor& visit) {
+    for (Transfer& transfer : pool_.all()) {
+        visit(transfer.now.completion);
     }
-    if (group.now.pieces == 0) {
-        return conclude(group);
-    }
-    CompletionDispatcher::begin(completion);
-    return FERRY_POSTED;
 }
 
-void Transfers::disown(Endpoint& endpoint) {
-    for (Transfer* transfer = endpoint.transfers.first(); transfer != nullptr; transfer = transfer->hook.next) {
-        transfer->now.device_report = nullptr;
-        Continuation* const parent = std::exchange(transfer->now.parent, &nobody);
-        if (parent != nullptr) {
-            parent->resume(*parent, endpoint.refuse());
+// The module still holds the tokens of these transfers, so the records stay, and only their owners are told.
+void Transfers::abandon(Endpoint& endpoint) {
+    for (Transfer* transfer = state_of(endpoint).transfers.first(); transfer != nullptr;
+         transfer = transfer->hook.next) {
+        transfer->now.parent_path = nullptr;
+        if (core::Continuation* const parent = std::exchange(transfer->now.parent, &core::no_op)) {
+            parent->resume(*parent, endpoint.status());
         } else {
-            completions_.finish(transfer->now.completion, endpoint.peer, endpoint.refuse());
+            endpoint.complete(transfer->now.completion, endpoint.status());
         }
     }
 }
 
-}  // namespace ferry::base
+}  // namespace ferry::rma

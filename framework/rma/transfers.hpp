@@ -1,36 +1,99 @@
-// Takes a Transfer through its stages: move the data in pieces, natively where the module can; make it
-// remotely complete; send its notice.
 #pragma once
 
-#include "core/outbox.hpp"
-#include "device/staging.hpp"
+#include "device/device.hpp"
 #include "rma/transfer.hpp"
-#include "support/pool.hpp"
 
-namespace ferry::base {
+namespace ferry::rma {
 
-class Transfers {
+/// A message that follows a put.
+struct Notice {
+    core::Header header;
+    Bytes data;  // copied
+};
+
+/// A put or get for a protocol. If it is posted, `next` resumes at its end.
+struct ProtocolTransfer {
+    Endpoint& endpoint;
+    const ferry_btl_key& key;
+    Range range;
+    ferry_device* device;  // of the local memory
+    core::Continuation& next;
+    DevicePath& path;  // raised if device memory is involved
+    /// Answer FERRY_RETRY, rather than emulate, if the module needs the memory registered and that cannot be done.
+    bool must_register = false;
+};
+
+/// Runs a worker's Transfers. transfers.cpp has the life of one, transfer_stages.cpp what its stages do, and
+/// transfer_staging.cpp the pieces that pass through a staging buffer.
+class Transfers final : public core::Layer {
 public:
-    Transfers(EndpointTable& endpoints, Scheduler& scheduler, Outbox& outbox, CompletionDispatcher& completions,
-              DeviceCopier& copier, memory::Regions& regions, memory::RegistrationCache& cache,
-              std::uint64_t stripe_from, std::uint32_t worker)
-        : endpoints_{endpoints},
-          scheduler_{scheduler},
-          outbox_{outbox},
-          completions_{completions},
-          copier_{copier},
-          regions_{regions},
-          cache_{cache},
-          stripe_from_{stripe_from != 0 ? stripe_from : UINT64_MAX},
-          worker_{worker} {}
+    Transfers(core::Worker& worker, device::Staging& staging);
 
-    void set_fallback(Fallback& fallback) { fallback_ = &fallback; }
-    /// Our own Address::probe, which also receives what is read from a peer's.
+    // ---- For the protocols above. These answer FERRY_DONE, FERRY_POSTED or an error. ----
+
+    ferry_status get(const ProtocolTransfer& get);
+
+    /// Put-then-notify. When the put has ended, no message can overtake its data. The notice, if there is one, has then
+    /// been sent; a caller whose message reports the outcome sends that itself.
+    ferry_status put_notify(const ProtocolTransfer& put, std::optional<Notice> notice);
+
+    /// Gives the key of Address::probe, whose parts after the first receive what each worker reads from a peer's.
     void set_probe(const ferry_btl_key& probe) { probe_ = &probe; }
-    static constexpr std::size_t probe_stride = 64;  // the probe has one such part to read, and one for each worker
+    static constexpr std::size_t probe_stride = 64;
 
-    /// A record to fill in and start().
-    Transfer& create(Transfer::Kind kind, Endpoint* endpoint, Transfer::Rest range = {}) {
+    // ---- For the rest of rma ----
+
+    /// A record to fill in, and then to start() or discard().
+    Transfer& create(Transfer::Kind kind, Endpoint& endpoint, const ferry_btl_key& key, Range range,
+                     ferry_device* device) {
+        Transfer& transfer = create(kind, &endpoint, range);
+        transfer.key = key;
+        transfer.now.device = device;
+        return transfer;
+    }
+
+    void discard(Transfer& transfer) {
+        transfer.registration.reset();
+        transfer.exposed.reset();
+        pool_.give_back(transfer);
+    }
+
+    /// Answers as a post does. One that has a parent is queued rather than refused.
+    ferry_status start(Transfer& transfer) noexcept;
+    /// Starts a put so that it is put-then-notify.
+    ferry_status put_notify(Transfer& transfer, std::optional<Notice> notice) noexcept;
+
+    /// The token for a fast path's call; null until the pool has a record.
+    [[nodiscard]] core::Continuation* spare_token() const { return pool_.spare(); }
+    /// For such a call that was posted: the spare record becomes its Transfer.
+    void adopt(Transfer::Kind kind, Endpoint& endpoint, const ferry_btl_access& access, ferry_completion* completion,
+               ferry_path path) noexcept;
+
+    /// Flushes the endpoints to one rank, or with no rank all, as one operation.
+    ferry_status flush(std::optional<std::uint32_t> rank, ferry_completion* completion);
+
+    void add_endpoint(Endpoint& endpoint) override;
+    [[nodiscard]] bool is_busy_with(const Endpoint& endpoint) const override {
+        return !state_of(endpoint).transfers.empty();
+    }
+    void list_awaited(const Endpoint* endpoint, std::vector<std::string>& awaited) override;
+    void for_each_completion(const core::CompletionVisitor& visit) override;
+    void abandon(Endpoint& endpoint) override;
+
+private:
+    friend struct Transfer;
+
+    /// A piece of local memory on its way through a chunk, in two steps: a copy, and a transfer of the chunk.
+    struct StagedPiece : core::Continuation {
+        Transfer* whole = nullptr;
+        std::byte* local = nullptr;
+        Range staged{};
+        device::Chunk chunk;
+        int steps_begun = 0;
+        support::ListHook<StagedPiece> hook;
+    };
+
+    Transfer& create(Transfer::Kind kind, Endpoint* endpoint, Range range = {}) {
         Transfer& transfer = pool_.take();
         transfer.resume = piece_finished;
         transfer.owner = this;
@@ -38,102 +101,43 @@ public:
         transfer.blocks.clear();
         return transfer;
     }
-    void discard(Transfer& transfer) {
-        transfer.registration.reset();
-        transfer.loan.reset();
-        pool_.give_back(transfer);
-    }
 
-    /// Answers as a post does. One that has a parent is never told to retry.
-    ferry_status start(Transfer& transfer) noexcept;
-
-    /// A token for a call that goes straight to the module or the fallback; null until the pool has a record.
-    [[nodiscard]] Continuation* spare_token() const { return pool_.spare(); }
-    /// For such a call that was posted: the spare record becomes its Transfer.
-    void adopt(Transfer::Kind kind, Endpoint& endpoint, const ferry_btl_access& access, ferry_completion* completion,
-               ferry_path path) noexcept;
-    [[nodiscard]] Fallback& fallback() const { return *fallback_; }
-
-    /// Flushes several endpoints as one operation.
-    ferry_status flush(std::span<Endpoint* const> endpoints, ferry_completion* completion);
-    [[nodiscard]] static bool needs_flush(const Endpoint& endpoint);
-
-    [[nodiscard]] bool any_parked() const { return !parked_.empty(); }
-    int resume_parked();
-
-    void for_each_completion(const std::function<void(ferry_completion*&)>& visit) {
-        for (Transfer& transfer : pool_.all()) {
-            visit(transfer.now.completion);
-        }
-    }
-
-    /// Ends the user's interest in what the endpoint's module still holds.
-    void disown(Endpoint& endpoint);
-
-    /// Before start(): false if the module needs the local memory registered, and that cannot be done.
-    bool can_register(Transfer& transfer) {
-        const EndpointConfig& config = transfer.now.endpoint->lane.config();
-        const TransferLimits& direction = transfer.now.kind == Transfer::Kind::put ? config.put : config.get;
-        return transfer.involves_device() ||
-               std::min(transfer.now.first.size, direction.limit) < direction.registers_from ||
-               register_local(transfer);
-    }
-
-    /// Registers the transfer's local memory for its target. Null if that cannot be done.
-    const ferry_btl_key* lend(Transfer& transfer);
-
-private:
-    /// A stretch of local memory on its way through a staging buffer.
-    struct StagedPiece : Continuation {
-        Transfer* whole = nullptr;
-        std::byte* local = nullptr;
-        Transfer::Rest staged{};
-        DeviceCopier::Pinned pinned;
-        int steps_begun = 0;
-        support::ListHook<StagedPiece> hook;
-    };
-
-    static void piece_finished(Continuation& self, ferry_status status) noexcept;
-    static void only_piece_finished(Continuation& self, ferry_status status) noexcept;
-    static void record(Transfer& transfer, ferry_status status) noexcept;
+    // transfers.cpp
+    Transfer* create(Transfer::Kind kind, const ProtocolTransfer& wanted);
     ferry_status step(Transfer& transfer) noexcept;
-    ferry_status run_stage(Transfer& transfer);
-    ferry_status move(Transfer& transfer);
-    ferry_status issue_piece(Transfer& transfer, std::uint64_t& length);
-    ferry_status issue_for_host(Transfer& transfer, std::uint64_t& length);
-    ferry_status issue_native(Transfer& transfer, std::uint64_t& length);
-    ferry_status issue_for_device(Transfer& transfer, std::uint64_t& length);
-    ferry_status issue_in_region(Transfer& transfer, std::uint64_t& length);
-    [[nodiscard]] ferry_status check_region(const Transfer::State& now) const;
-    ferry_status copy_leg(StagedPiece& leg);
-    ferry_status issue_leg(Transfer& transfer, std::uint64_t& length);
-    ferry_status step(StagedPiece& leg, ferry_status status) noexcept;
-    static void leg_resumed(Continuation& self, ferry_status status) noexcept;
-    ferry_status issue_atomic(Transfer& transfer);
-    ferry_status settle(Transfer& transfer);
-    ferry_status settle_lane(Transfer& transfer, const Lane& lane);
-    ferry_status read_probe(Transfer& transfer, const Lane& lane);
-    bool register_local(Transfer& transfer);
-    void enlist(Transfer& transfer, ferry_status status) noexcept;
+    static void record_error(Transfer& transfer, ferry_status status) noexcept;
+    static void queue_if_refused(Transfer& transfer, ferry_status status) noexcept;
+    static void piece_finished(core::Continuation& self, ferry_status status) noexcept;
+    static void only_piece_finished(core::Continuation& self, ferry_status status) noexcept;
     void resume(Transfer& first) noexcept;
     ferry_status conclude(Transfer& transfer) noexcept;
 
+    // transfer_stages.cpp
+    ferry_status run_stage(Transfer& transfer);
+    ferry_status move(Transfer& transfer);
+    ferry_status issue_for_host(Transfer& transfer, std::uint64_t& length);
+    ferry_status issue_native(Transfer& transfer, std::uint64_t& length);
+    bool register_local(Transfer& transfer);
+    ferry_status complete_remotely(Transfer& transfer);
+    ferry_status flush_lane(Transfer& transfer, const core::Lane& lane);
+
+    // transfer_staging.cpp
+    ferry_status issue_for_device(Transfer& transfer, std::uint64_t& length);
+    ferry_status issue_in_region(Transfer& transfer, std::uint64_t& length);
+    [[nodiscard]] ferry_status check_region(const Transfer::State& now) const;
+    ferry_status issue_staged(Transfer& transfer, std::uint64_t& length);
+    ferry_status copy(StagedPiece& piece);
+    ferry_status step(StagedPiece& piece, ferry_status status) noexcept;
+
     support::Pool<Transfer> pool_;
-    support::Pool<StagedPiece> legs_;
-    std::array<std::uint32_t, 2> legs_under_way_{};  // as in Endpoint::legs
-    std::vector<Transfer*> parked_;                  // those that wait for room
-    std::vector<Transfer*> resuming_;
-    Fallback* fallback_ = nullptr;
-    const ferry_btl_key* probe_ = nullptr;
-    EndpointTable& endpoints_;
-    Scheduler& scheduler_;
-    Outbox& outbox_;
-    CompletionDispatcher& completions_;
-    DeviceCopier& copier_;
+    core::Worker& worker_;
+    device::Staging& staging_;
     memory::Regions& regions_;
-    memory::RegistrationCache& cache_;
+    support::Pool<StagedPiece> staged_pool_;
+    std::array<std::uint32_t, 2> staged_pieces_{};  // as in EndpointState, over all endpoints
+    std::vector<Endpoint*> to_flush_;
+    const ferry_btl_key* probe_ = nullptr;
     std::uint64_t stripe_from_;
-    std::uint32_t worker_;
 };
 
-}  // namespace ferry::base
+}  // namespace ferry::rma

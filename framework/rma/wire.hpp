@@ -1,21 +1,34 @@
-// What the two ends of an emulated operation say to each other. Each request gets one answer, whose tag has the status.
+// The requests of emulated operations. Each gets one answer, whose header has the status.
 #pragma once
 
-#include <ferry/btl.h>
+#include "core/core.hpp"
 
-namespace ferry::emulation {
+namespace ferry::rma {
+
+struct Service {
+    enum Id : std::uint32_t {
+        echo = core::first_service,  // empty; its answer shows that the puts before it have landed
+        put,                         // RemoteAddress, then the data
+        get,                         // RemoteAddress; the answer holds the data
+        atomic,                      // AtomicRequest
+        assisted_put,                // AssistRequest; the target runs a native get
+        assisted_get,                // AssistRequest; the target runs a native put
+        forwarded_atomic,            // ForwardRequest
+        end
+    };
+};
 
 /// A place in one of the target's regions.
 struct RemoteAddress {
     std::uint64_t stamp;
     std::uint64_t offset;
     std::uint32_t slot;
-    std::uint32_t size;  // counts for a get; a put's data follows, and has its own
+    std::uint32_t size;  // read only for a get
 };
 
 /// The answer holds the old value, if `fetches`.
 struct AtomicRequest {
-    RemoteAddress place;
+    RemoteAddress address;
     std::uint16_t op;
     std::uint16_t type;
     std::uint32_t fetches;
@@ -23,12 +36,12 @@ struct AtomicRequest {
     ferry_atomic_value compare;
 };
 
-/// Asks the target to move the data itself, with a native get (for a put) or a native put (for a get).
+/// Asks the target to move the data itself, in the direction that its module has natively.
 struct AssistRequest {
-    RemoteAddress place;
+    RemoteAddress address;
     std::uint64_t size;
-    ferry_btl_key loan;  // the initiator's buffer
-    std::uint64_t loan_offset;
+    ferry_btl_key initiator_key;  // of the initiator's buffer
+    std::uint64_t initiator_offset;
 };
 
 /// Asks the target to apply an atomic through the NIC that is the region's atomic domain.
@@ -39,4 +52,4 @@ struct ForwardRequest {
 
 static_assert(sizeof(AtomicRequest) <= FERRY_BTL_MIN_SEND_SIZE && sizeof(RemoteAddress) <= FERRY_BTL_MIN_SEND_SIZE / 2);
 
-}  // namespace ferry::emulation
+}  // namespace ferry::rma

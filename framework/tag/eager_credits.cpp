@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace ferry::protocol {
+namespace ferry::tag {
 namespace {
 
 // Enough that a stream of expected messages never has to ask.
@@ -16,7 +16,7 @@ std::uint64_t share_of_each_rank(std::uint64_t limit, std::uint32_t ranks) {
     return std::min(limit / 2 / ranks, largest_share);
 }
 
-// What a flood adds to this goes back to the reserve.
+// What a window has borrowed beyond this size goes back to the reserve as it is repaid.
 std::uint64_t EagerWindow::usual_size() const { return std::max(share_, small_window); }
 
 std::uint64_t EagerWindow::worth_repaying() const { return std::min(size(), usual_size()) / 4 + 1; }
@@ -68,4 +68,4 @@ void EagerWindow::close(std::uint64_t& reserve) {
     schedule();
 }
 
-}  // namespace ferry::protocol
+}  // namespace ferry::tag

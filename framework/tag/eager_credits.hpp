@@ -1,11 +1,11 @@
-// The cap on unexpected payload. A sender spends an allowance on all that it sends unasked, and the receiver repays it
-// once the bytes have left ferry's hands. Up to half of the cap is shared out among the ranks in advance; the rest is a
-// reserve, lent to senders that run out and ask.
+// Flow control that bounds the memory of unexpected messages. A sender spends eager credits, counted in bytes, on all
+// that it sends unasked, and the receiver repays them once it no longer holds those bytes. Up to half of the bound is
+// shared out among the ranks in advance. The rest is a reserve, lent to senders that run out and ask.
 #pragma once
 
 #include <cstdint>
 
-namespace ferry::protocol {
+namespace ferry::tag {
 
 /// For the record that holds a message, so that a flood of empty ones is bounded too.
 inline constexpr std::uint64_t cost_of_record = 256;
@@ -17,7 +17,7 @@ std::uint64_t share_of_each_rank(std::uint64_t limit, std::uint32_t ranks);
 /// What a receiver tells a sender.
 struct CreditGrant {
     std::uint64_t bytes = 0;
-    std::uint32_t answers = 0;  // the sender's question
+    std::uint32_t answers = 0;  // not 0 if it answers a request
     std::uint32_t denies = 0;
 };
 
@@ -25,21 +25,21 @@ struct CreditGrant {
 struct EagerCredits {
     void take(const CreditGrant& grant) {
         left += grant.bytes;
-        asking = asking && grant.answers == 0;
+        requested = requested && grant.answers == 0;
         denied = grant.denies != 0;
     }
 
     std::uint64_t left = 0;
-    bool asking = false;
-    bool denied = false;  // so it only announces what it cannot afford, until the next grant
+    bool requested = false;
+    bool denied = false;  // until the next grant, what it cannot afford goes by rendezvous
 };
 
-/// The receiver's side: all that one sender may have spent or may yet spend.
+/// The receiver's side: all the credits of one sender, spent or not.
 class EagerWindow {
 public:
     explicit EagerWindow(std::uint64_t share) : share_{share} { schedule(); }
 
-    /// For a message that has to wait. False if the sender cannot have afforded it.
+    /// For a message that has to wait. False if the sender has overspent.
     [[nodiscard]] bool hold(std::uint64_t cost) {
         const bool fits = closed_ || held_ + cost <= size();
         held_ += fits ? cost : 0;
@@ -48,11 +48,11 @@ public:
     void release(std::uint64_t cost) { held_ -= cost; }
 
     /// For a message that no longer needs room. True if it is time to call repay().
-    [[nodiscard]] bool settle(std::uint64_t cost) { return (owed_ += cost) >= repay_at_; }
+    [[nodiscard]] bool owe(std::uint64_t cost) { return (owed_ += cost) >= repay_at_; }
     /// What to grant now, which may be nothing.
     std::uint64_t repay(std::uint64_t& reserve);
     CreditGrant answer(std::uint64_t shortfall, std::uint64_t& reserve);
-    /// For a sender that has failed. Its messages that still wait keep their room.
+    /// For a sender that has failed. It returns the borrowed credits that no waiting message holds.
     void close(std::uint64_t& reserve);
 
 private:
@@ -71,4 +71,4 @@ private:
     bool closed_ = false;
 };
 
-}  // namespace ferry::protocol
+}  // namespace ferry::tag

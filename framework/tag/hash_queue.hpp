@@ -6,7 +6,7 @@
 
 #include "support/list.hpp"
 
-namespace ferry::protocol {
+namespace ferry::tag {
 
 /// An item's place in one HashQueue.
 template <class T>
@@ -66,4 +66,4 @@ private:
     int shift_ = 0;
 };
 
-}  // namespace ferry::protocol
+}  // namespace ferry::tag

@@ -1,6 +1,6 @@
-// The two queues of tag matching. Filters of one pattern, that is with one mask and all with or all without a source,
-// accept a message only if they are equal. So a match costs one hash look-up per pattern in use, however long the
-// queues.
+// The posted and unexpected queues. A filter's pattern is its mask, and whether it names a source. All filters of one
+// pattern that accept a given message have the same hash, so a match costs one look-up for each pattern in use,
+// however long the queues are.
 #pragma once
 
 #include <algorithm>
@@ -11,7 +11,7 @@
 
 #include "tag/hash_queue.hpp"
 
-namespace ferry::protocol {
+namespace ferry::tag {
 
 constexpr bool same_peer(ferry_peer a, ferry_peer b) { return a.rank == b.rank && a.worker == b.worker; }
 
@@ -135,7 +135,7 @@ private:
 inline constexpr std::size_t most_indexes = 4;
 
 /// Messages that wait for a receive. Each T has an `envelope`, a ListHook<T> `hook`, and `slots`, one for each index.
-/// The patterns of receives to come are not known, so each index is built for one that has searched long.
+/// The patterns of receives to come are not known, so an index is built when a search for a pattern runs long.
 template <class T>
 class UnexpectedQueue {
 public:
@@ -219,4 +219,4 @@ private:
     std::array<Index, most_indexes> indexes_;
 };
 
-}  // namespace ferry::protocol
+}  // namespace ferry::tag

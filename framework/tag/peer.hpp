@@ -1,136 +1,76 @@
 #pragma once
 
-#include "device/buffer.hpp"
-#include "rma/exposed_buffer.hpp"
-#include "tag/eager_credits.hpp"
 #include "tag/hash_queue.hpp"
 #include "tag/wire.hpp"
 
-namespace ferry::protocol {
+namespace ferry::tag {
 
 struct UnexpectedMessage;
-struct Send;
 
-/// What the protocols keep about one other worker.
-struct Channel {
-    /// A shorter stretch is not worth a get or put of its own.
+/// What tag keeps for one endpoint.
+struct Peer : core::LayerState {
+    static constexpr std::size_t slot = 2;
+
+    Peer(Endpoint& its_endpoint, std::uint64_t share) : endpoint{its_endpoint}, window{share} {}
+
+    /// A shorter segment is not worth a get or put of its own.
     [[nodiscard]] std::uint64_t smallest_direct() const {
-        return std::max(endpoint.lane.tuning().rdma_from, endpoint.lane.config().capabilities.eager_limit);
+        return std::max(endpoint.lane.module().tuning.rdma_from, endpoint.lane.capabilities().eager_limit);
     }
 
-    base::Endpoint& endpoint;
-    std::uint64_t one_packet_below;  // an eager message with its tag; 0 if another protocol is forced
-    EagerCredits allowance;
-    EagerWindow window;
-    bool in_order_128;
-    bool aborted = false;
-    bool streaming = false;
-    std::uint32_t exchanges = 0;  // sends and matched receives under way
-    std::uint32_t longs = 0;      // whose puts are under way
+    /// Sends a control message of a protocol.
+    void send(Service::Id service, Bytes data, ferry_status status = FERRY_DONE) const noexcept {
+        ++endpoint.worker.awaited_sends;
+        endpoint.send_control({service, Header::control, 0, status}, data);
+    }
+
+    Endpoint& endpoint;
+    std::uint64_t one_packet_below = 0;  // for an eager payload; 0 if another protocol is forced
+    EagerCredits credits;                // for our messages
+    EagerWindow window;                  // for the peer's
+    bool in_order_128 = false;
+    std::uint32_t rendezvous = 0;  // sends and matched receives under way
     std::uint64_t runts_in_flight = 0;
-    support::List<Send> heads_out{};
-    support::List<Send> bodies_out{};
-    support::List<Slot<UnexpectedMessage>> heads_in{};
+    support::List<Slot<UnexpectedMessage>> awaiting_head{};  // in the order of their RTSs
 };
 
-/// A send, or a matched receive, that takes more than one packet. Its transfers resume it.
-struct Rendezvous : base::Continuation {
-    /// Keeps the first error, which the thread's last error explains.
-    void fail(ferry_status error) noexcept;
+inline Peer& peer_of(const Endpoint& endpoint) { return endpoint.state<Peer>(); }
 
-    /// Takes note of what the other end says.
-    void learn(std::uint32_t path) {
-        require(path <= static_cast<std::uint32_t>(base::DevicePath::staged));
-        device_path = std::max(device_path, static_cast<base::DevicePath>(path));
-    }
-    void count(base::TaggedCounters& counters) const {
-        if (device_path == base::DevicePath::none) [[likely]] {
-            counters.add(message.protocol, message.size, staged_bytes);
-        } else {
-            counters.device.add(device_path, message.size);
-        }
-    }
-    /// Whether its buffer may travel from device to device.
-    [[nodiscard]] bool may_use_ipc() const {
-        return buffer.device() != nullptr && channel->endpoint.lane.config().shares_devices();
-    }
-    [[nodiscard]] RemoteBuffer offer() const { return {loan.key(), loan.offset()}; }
-    void end_transfer(ferry_status result) noexcept {
-        if (result < 0) {
-            fail(result);
-        }
-        --transfers;
-    }
-
-    std::uint32_t id = UINT32_MAX;  // its index in its pool
-    ferry_completion* completion = nullptr;
-    Buffer buffer;
-    Channel* channel = nullptr;
-    Rts message{};
-    // What is yet to be sent, read or awaited.
-    std::uint64_t next = 0;
-    std::uint64_t end = 0;
-    std::uint64_t staged_bytes = 0;
-    std::uint32_t transfers = 0;  // and copies to or from a device
-    base::DevicePath device_path = base::DevicePath::none;
-    ferry_status status = FERRY_DONE;
-    base::ExposedBuffer loan;
-    std::string reason;
-};
-
-/// A record from a pool whose records are known to peers by their index.
-template <class Record>
-[[gnu::always_inline]] inline Record& take_numbered(support::Pool<Record>& pool) {
-    const bool is_new = pool.spare() == nullptr;
-    Record& record = pool.take();
-    if (is_new) [[unlikely]] {
-        record.id = static_cast<std::uint32_t>(pool.all().size() - 1);
-    }
-    return record;
-}
-
-/// A worker's channels, and what senders and receivers both do on them.
-class Channels {
+/// Gives each endpoint its Peer, and runs the exchange of eager credits.
+class Peers final : public core::Layer {
 public:
-    Channels(base::Worker& its_worker, const base::Worker::ContextResources& shared, const bootstrap::Job& job);
-    Channels(const Channels&) = delete;
-    Channels& operator=(const Channels&) = delete;
+    explicit Peers(core::Worker& worker);
 
-    static Channel* find(const base::Endpoint& endpoint) { return static_cast<Channel*>(endpoint.channel); }
-    Channel& of(base::Endpoint& endpoint) { return endpoint.channel != nullptr ? *find(endpoint) : add(endpoint); }
+    /// Asks for so many more eager credits, unless a request is on its way.
+    static void request_credits(Peer& peer, std::uint64_t shortfall);
 
-    void signal(Channel& channel, Service service, Bytes data, ferry_status status = FERRY_DONE) noexcept {
-        ++words_sent;
-        worker.outbox.send_control(channel.endpoint, base::Header::signal(service, status), data);
-    }
-
-    /// Asks for so much more allowance, unless a question is on its way.
-    void ask(Channel& channel, std::uint64_t shortfall);
-    /// For a message whose payload no longer needs room here; its cost is 0 if it was only announced.
-    void settle(Channel& channel, std::uint64_t cost) noexcept {
-        if (channel.window.settle(cost)) [[unlikely]] {
-            repay(channel);
+    /// Owes the peer the credits of a message whose payload no longer needs room here.
+    void return_credits(Peer& peer, std::uint64_t cost) noexcept {
+        if (peer.window.owe(cost)) [[unlikely]] {
+            repay(peer);
         }
     }
-    void abort(Channel& channel);
 
-    /// Gets or puts what the exchange has left, a stretch at a time. It stops short at one that cannot be registered.
-    void move_directly(Rendezvous& exchange, base::Transfer::Kind kind, const RemoteBuffer& offer) const noexcept;
-
-    base::Worker& worker;
-    const base::Worker::ContextResources commons;
-    std::uint64_t words_sent = 0;  // that a peer waits for, and which a flush must therefore follow
+    void add_endpoint(Endpoint& endpoint) override;
+    void purge(Endpoint& endpoint) override { peer_of(endpoint).window.close(reserve_); }
+    [[nodiscard]] bool is_busy_with(const Endpoint& endpoint) const override {
+        return peer_of(endpoint).rendezvous != 0;
+    }
 
 private:
-    Channel& add(base::Endpoint& endpoint);
-    void repay(Channel& channel) noexcept;
-    void serve_ask(base::Endpoint& endpoint, base::Header tag, Bytes data);
-    void serve_allow(base::Endpoint& endpoint, base::Header tag, Bytes data);
+    void repay(Peer& peer) noexcept;
+    void serve_credit_request(Endpoint& endpoint, Header header, Bytes data);
+    void serve_credit_grant(Endpoint& endpoint, Header header, Bytes data);
 
-    bootstrap::Job job_;
+    const core::ContextResources& resources_;
     std::uint64_t share_;
     std::uint64_t reserve_;
-    std::deque<Channel> channels_;
 };
 
-}  // namespace ferry::protocol
+/// Makes `Member` the handler of one of tag's control messages.
+template <Service::Id Id, auto Member, class Owner>
+void set_control_handler(core::Worker& worker, Owner& owner) {
+    worker.set_handler<Id, Member, Header::control>(owner, "a tagged message");
+}
+
+}  // namespace ferry::tag

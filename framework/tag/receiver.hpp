@@ -1,108 +1,107 @@
-// Tagged receives and arriving messages, up to the moment at which they meet.
 #pragma once
 
 #include "tag/matching.hpp"
 #include "tag/rendezvous_receiver.hpp"
 
-namespace ferry::protocol {
+namespace ferry::tag {
 
-/// A message that waits for its receive, or whose head is still coming.
+/// A message that waits for its receive. A matched one keeps this record while more of its head is to come.
 struct UnexpectedMessage {
-    [[nodiscard]] std::size_t offer_size() const { return message.reads() ? sizeof(RemoteBuffer) : 0; }
-    [[nodiscard]] bool has_head() const { return head_arrived == message.head; }
+    [[nodiscard]] std::size_t remote_size() const { return rts.reads() ? sizeof(RemoteBuffer) : 0; }
+    [[nodiscard]] bool has_head() const { return head_arrived == rts.head; }
 
     support::ListHook<UnexpectedMessage> hook;
     ferry_envelope envelope{};
     std::array<Slot<UnexpectedMessage>, most_indexes> slots{};
 
-    Rts message{};
-    Channel* channel = nullptr;
+    Rts rts{};
+    Peer* peer = nullptr;
     Receive* receive = nullptr;
     std::uint64_t head_arrived = 0;
-    ferry_status head_status = FERRY_DONE;  // an error if its sender broke it off
-    Slot<UnexpectedMessage> among_heads;
-    support::Block stash;  // the offer if there is one, and then the head
+    ferry_status head_status = FERRY_DONE;  // an error if the sender has aborted the head
+    Slot<UnexpectedMessage> head_slot;      // in Peer::awaiting_head
+    support::Block data;                    // the RemoteBuffer if there is one, and then the head
     std::uint32_t id = 0;
-    std::uint32_t ticket = 0;  // not 0 while it is set aside
+    std::uint32_t ticket = 0;  // not 0 while a probe has set it aside
 };
 
-class Receiver {
+/// Matches receives with messages. receiver.cpp has the user's calls, and receiver_wire.cpp the arriving packets.
+class Receiver final : public core::Layer {
 public:
-    explicit Receiver(Channels& channels);
-    Receiver(const Receiver&) = delete;
-    Receiver& operator=(const Receiver&) = delete;
+    explicit Receiver(const Services& services);
 
-    [[gnu::always_inline]] ferry_status receive(const ferry_filter& filter, Segments segments, ferry_envelope* envelope,
-                                                ferry_completion* completion) {
+    [[gnu::always_inline]] ferry_status receive(const ferry_filter& filter, device::Segments segments,
+                                                ferry_envelope* envelope, ferry_completion* completion) {
         if (unexpected_.oldest() != nullptr) {
-            if (const std::optional<ferry_status> status = receive_waiting(filter, segments, envelope, completion)) {
+            if (const std::optional<ferry_status> status = receive_unexpected(filter, segments, envelope, completion)) {
                 return *status;
             }
         }
         check_source(filter);
-        Receive& receive = intake_.create(segments, envelope);
+        Receive& receive = rendezvous_.create(segments, envelope);
         receive.filter = filter;
         posted_.add(receive);
         receive.stage = Receive::Stage::posted;
-        base::CompletionDispatcher::begin(receive.completion = completion);
+        core::add_pending(receive.completion = completion);
         return FERRY_POSTED;
     }
 
     ferry_status probe(const ferry_filter& filter, ferry_envelope* envelope, std::uint64_t* ticket);
-    ferry_status redeem(std::uint64_t ticket, Segments segments, ferry_completion* completion);
-    /// Returns how many receives had not matched.
+    ferry_status redeem(std::uint64_t ticket, device::Segments segments, ferry_completion* completion);
+    /// Returns how many of the completion's receives had not matched.
     std::size_t cancel(ferry_completion& completion);
-    /// The same with no word to the completion, which is about to be destroyed.
+    /// The same with no callback, for a completion that is about to be destroyed.
     void withdraw(ferry_completion& completion);
 
-    /// For the end of a worker: cancels what is posted, and from now on turns messages away.
-    void close();
-    /// Warns of the messages that were turned away without their senders' knowing.
-    void reopen();
-
-    void abort(Channel& channel);
-    [[nodiscard]] const support::List<Receive>& posted() const { return posted_.all(); }
-    [[nodiscard]] std::deque<Receive>& records() { return intake_.records(); }
+    void purge(Endpoint& endpoint) override;
+    void list_awaited(const Endpoint* endpoint, std::vector<std::string>& awaited) override;
+    void for_each_completion(const core::CompletionVisitor& visit) override;
+    /// Cancels the posted receives, and declines all messages.
+    void close() override;
+    /// Warns of the declined messages whose senders were not told.
+    void reset() override;
 
 private:
-    // For a filter that has found nothing. Making contact is what lets the source's end be noticed.
+    // For a filter that has found nothing. It connects to the source, since only then is that peer's end noticed.
     [[gnu::always_inline]] void check_source(const ferry_filter& filter) {
-        const base::Endpoint* const endpoint = worker_.endpoints.find(filter.source);
-        if (closed_ || (endpoint != nullptr ? endpoint->failure.has_value() : filter.source.rank != FERRY_ANY_RANK))
+        const Endpoint* const endpoint = worker_.find_endpoint(filter.source);
+        if (closed_ || (endpoint != nullptr ? endpoint->is_purged() : filter.source.rank != FERRY_ANY_RANK))
             [[unlikely]] {
             check_source_slowly(filter);
         }
     }
 
+    // receiver.cpp
     void check_source_slowly(const ferry_filter& filter);
-    /// Nothing if no message that waits is accepted.
-    std::optional<ferry_status> receive_waiting(const ferry_filter& filter, Segments segments, ferry_envelope* envelope,
-                                                ferry_completion* completion);
-    ferry_status take_waiting(Receive& receive, UnexpectedMessage& arrival, ferry_completion* completion) noexcept;
-    ferry_status unpack(Receive& receive, UnexpectedMessage& arrival) noexcept;
-    ferry_status join(Receive& receive, UnexpectedMessage& arrival) noexcept;
+    /// Nothing if the filter accepts no unexpected message.
+    std::optional<ferry_status> receive_unexpected(const ferry_filter& filter, device::Segments segments,
+                                                   ferry_envelope* envelope, ferry_completion* completion);
+    ferry_status take_unexpected(Receive& receive, UnexpectedMessage& message, ferry_completion* completion) noexcept;
+    ferry_status unpack(Receive& receive, UnexpectedMessage& message) noexcept;
+    ferry_status await_head(Receive& receive, UnexpectedMessage& message) noexcept;
+    static void fail_head(Receive& receive, ferry_status status);
     template <class Chosen, class End>
     std::size_t unpost(std::size_t most, Chosen chosen, End end);
+    Receive& create_decliner(const Rts& rts);
+
+    // receiver_wire.cpp
+    void install_handlers();
     Receive* match(ferry_peer source, std::uint64_t tag);
-    Receive& decliner(const Rts& message);
+    void serve_eager(Endpoint& endpoint, Header header, Bytes data);
+    void serve_rts(Endpoint& endpoint, Header header, Bytes data);
+    void serve_head(Endpoint& endpoint, Header header, Bytes data);
+    UnexpectedMessage& create_message(Peer& peer, const Rts& rts);
+    void keep_eager(Peer& peer, std::uint64_t tag, Bytes payload);
+    void keep(Peer& peer, const Rts& rts, Bytes remote, Bytes head);
 
-    void serve_eager(base::Endpoint& endpoint, base::Header tag, Bytes data) noexcept;
-    void keep_eager(Channel& channel, std::uint64_t tag, Bytes payload);
-    void serve_announce(base::Endpoint& endpoint, base::Header tag, Bytes data);
-    void serve_head(base::Endpoint& endpoint, base::Header tag, Bytes data);
-    UnexpectedMessage& create_arrival(Channel& channel, const Rts& message);
-    void keep(Channel& channel, const Rts& message, Bytes offer, Bytes head);
-    void drop_stash(UnexpectedMessage& arrival);
-
-    base::Worker& worker_;
-    Channels& channels_;
+    core::Worker& worker_;
     PostedQueue<Receive> posted_;
     UnexpectedQueue<UnexpectedMessage> unexpected_;
-    RendezvousReceiver intake_;
-    support::Pool<UnexpectedMessage> arrivals_;
+    RendezvousReceiver rendezvous_;
+    support::Pool<UnexpectedMessage> messages_;
     std::uint32_t last_ticket_ = 0;
     bool closed_ = false;
     std::uint64_t dropped_ = 0;
 };
 
-}  // namespace ferry::protocol
+}  // namespace ferry::tag

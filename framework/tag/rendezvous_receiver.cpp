@@ -1,182 +1,160 @@
 #include "tag/rendezvous_receiver.hpp"
 
-namespace ferry::protocol {
+namespace ferry::tag {
+namespace {
 
-using base::Endpoint;
-using base::Header;
 using Stage = Receive::Stage;
 
-RendezvousReceiver::RendezvousReceiver(Channels& channels) : channels_{channels}, finder_{channels.worker.finder} {
-    channels.worker.inbox.provide<&RendezvousReceiver::serve_body>(Service::body, *this, Header::reply);
-    channels.worker.inbox.provide<&RendezvousReceiver::serve_written>(Service::written, *this, Header::reply);
+bool should_read(const Receive& receive, const RemoteBuffer& remote) {
+    const Peer& peer = *receive.peer;
+    const wireup::EndpointConfig& config = peer.endpoint.lane.config();
+    const bool from_device = remote.key.memory_kind == FERRY_MEMORY_DEVICE;
+    return (from_device || (config.get.reaches(remote.key.memory_kind) && config.can_use(remote.key))) &&
+           (receive.buffer.contiguous() || receive.message.has(Rts::forced) ||
+            receive.buffer.mean_segment() >= peer.smallest_direct() || (from_device && receive.may_use_ipc()));
 }
 
-ferry_status RendezvousReceiver::truncated(const Channel& channel, std::uint64_t tag, std::uint64_t size,
+// Offers the buffer for the sender's puts where that is possible; otherwise the sender streams.
+void send_cts(Receive& receive) noexcept {
+    const Peer& peer = *receive.peer;
+    const Cts cts{receive.message.send, receive.id, receive.next, receive.end};
+    receive.stage = Stage::cts_sent;
+    if (receive.message.has(Rts::may_write) && receive.buffer.contiguous() && !peer.endpoint.has_failed() &&
+        receive.exposed.open(peer.endpoint, receive.buffer.whole().first(receive.end), receive.buffer.device(),
+                             FERRY_ACCESS_WRITE)) {
+        receive.message.protocol = Protocol::write;
+        peer.send(Service::cts, bytes_of(WithBuffer<Cts>{cts, receive.remote_buffer()}));
+    } else {
+        peer.send(Service::cts, bytes_of(cts));
+    }
+}
+
+}  // namespace
+
+RendezvousReceiver::RendezvousReceiver(const Services& services) : services_{services} {
+    set_control_handler<Service::body, &RendezvousReceiver::serve_body>(services.worker, *this);
+    set_control_handler<Service::put_fin, &RendezvousReceiver::serve_put_fin>(services.worker, *this);
+}
+
+ferry_status RendezvousReceiver::truncated(const Peer& peer, std::uint64_t tag, std::uint64_t size,
                                            std::uint64_t room) noexcept {
     support::guard([&] {
         support::fail(FERRY_ERR_TRUNCATED,
                       "a message of {} bytes with tag {:#x} from {} was cut to the {} bytes of its buffer", size, tag,
-                      base::describe(channel.endpoint.peer), room);
+                      core::describe(peer.endpoint.peer), room);
     });
     return FERRY_ERR_TRUNCATED;
 }
 
-void RendezvousReceiver::begin(Receive& receive, Channel& channel, const Rts& message,
-                               const RemoteBuffer* offer) noexcept {
-    const Endpoint& endpoint = channel.endpoint;
+void RendezvousReceiver::begin(Receive& receive, Peer& peer, const Rts& rts, const RemoteBuffer* remote) noexcept {
     if (receive.envelope != nullptr) {
-        *receive.envelope = {endpoint.peer, message.tag, message.size};
+        *receive.envelope = {peer.endpoint.peer, rts.tag, rts.size};
     }
-    receive.resume = transfer_finished;
+    receive.resume = [](core::Continuation& self, ferry_status status) noexcept {
+        auto& resumed = static_cast<Receive&>(self);
+        resumed.end_step(status);
+        resumed.owner->resume(resumed);
+    };
     receive.owner = this;
     receive.stage = Stage::matched;
-    receive.channel = &channel;
-    receive.message = message;
+    receive.peer = &peer;
+    receive.message = rts;
     receive.status = FERRY_DONE;
-    receive.device_path = base::DevicePath::none;
-    receive.end = std::min(message.size, receive.buffer.size());
-    receive.next = receive.staged_bytes = std::min(message.head, receive.end);
-    ++channel.exchanges;
-    channels_.settle(channel, message.cost());
-
-    if (offer != nullptr && should_read(receive, *offer)) {
-        channels_.move_directly(receive, base::Transfer::Kind::get, *offer);
-        // What could not be registered for a get cannot be for a put.
+    receive.device_path = DevicePath::none;
+    receive.end = std::min(rts.size, receive.buffer.size());
+    receive.next = receive.staged_bytes = std::min(rts.head, receive.end);
+    ++peer.rendezvous;
+    services_.peers.return_credits(peer, rts.cost());
+    if (remote != nullptr && !peer.endpoint.has_failed() && should_read(receive, *remote)) {
+        receive.move_by_rma(services_.transfers, rma::Transfer::Kind::get, *remote);
+        // What could not be registered for a get cannot be for a put either.
         receive.message.flags &= static_cast<std::uint16_t>(~Rts::may_write);
     }
 }
 
-bool RendezvousReceiver::should_read(const Receive& receive, const RemoteBuffer& offer) {
-    const Channel& channel = *receive.channel;
-    const base::EndpointConfig& config = channel.endpoint.lane.config();
-    const bool from_device = offer.key.memory_kind == FERRY_MEMORY_DEVICE;
-    return !channel.endpoint.failure &&
-           (from_device || (config.get.reaches(offer.key.memory_kind) && config.can_use(offer.key))) &&
-           (receive.buffer.contiguous() || receive.message.has(Rts::forced) ||
-            receive.buffer.mean_stretch() >= channel.smallest_direct() || (from_device && receive.may_use_ipc()));
-}
-
-ferry_status RendezvousReceiver::deliver_to_device(Receive& receive, Channel& channel, std::uint64_t tag,
+ferry_status RendezvousReceiver::deliver_to_device(Receive& receive, Peer& peer, std::uint64_t tag,
                                                    Bytes payload) noexcept {
-    begin(receive, channel, {tag, payload.size(), payload.size(), 0, 0, Protocol::eager, 0}, nullptr);
+    begin(receive, peer, {tag, payload.size(), payload.size(), 0, 0, Protocol::eager, 0}, nullptr);
     receive.awaits_head = false;
-    upload(receive, 0, payload);
+    write(receive, 0, payload);
     return step(receive);
 }
 
-void RendezvousReceiver::upload(Receive& receive, std::uint64_t from, Bytes data) noexcept {
-    base::DeviceCopier& copier = channels_.worker.copier;
-    const auto fill = [&](std::span<std::byte> stretch) {
-        ferry_device* const device = finder_.device_of(stretch);
-        while (!stretch.empty()) {
-            const Bytes part = data.first(std::min(stretch.size(), base::DeviceCopier::largest_pinned));
-            if (device != nullptr) {
-                copier.upload(device, stretch.data(), part, receive);
-                ++receive.transfers;
-                receive.device_path = base::DevicePath::staged;
-            } else {
-                support::copy(stretch.data(), part.data(), part.size());
-            }
-            stretch = stretch.subspan(part.size());
-            data = data.subspan(part.size());
-        }
-        return true;
-    };
-    const std::uint64_t to = std::min(from + data.size(), receive.buffer.size());
-    if (const ferry_status status = support::guard([&] { receive.buffer.for_each(from, to, fill); }); status < 0) {
+void RendezvousReceiver::write(Receive& receive, std::uint64_t offset, Bytes data) const noexcept {
+    const device::Buffer& buffer = receive.buffer;
+    if (buffer.device() == nullptr) [[likely]] {
+        buffer.write(offset, data);
+        return;
+    }
+    const Bytes fitting = data.first(std::min(data.size(), buffer.size() - std::min(offset, buffer.size())));
+    const ferry_status status =
+        support::guard([&] { return services_.staging.upload_packet(buffer, offset, fitting, receive); });
+    receive.add_step(status);
+    if (status == FERRY_POSTED) {
+        receive.device_path = DevicePath::staged;
+    } else if (status < 0) {
         receive.fail(status);
     }
 }
 
-void RendezvousReceiver::transfer_finished(base::Continuation& self, ferry_status status) noexcept {
-    auto& receive = static_cast<Receive&>(self);
-    receive.end_transfer(status);
-    receive.owner->proceed(receive);
-}
-
 ferry_status RendezvousReceiver::step(Receive& receive) noexcept {
-    Channel& channel = *receive.channel;
-    if (channel.aborted && (std::exchange(receive.awaits_head, false) || receive.next < receive.end)) {
-        receive.fail(channel.endpoint.refuse());
+    const Peer& peer = *receive.peer;
+    const bool purged = peer.endpoint.is_purged();
+    if (purged && (std::exchange(receive.awaits_head, false) || receive.next < receive.end)) {
+        receive.fail(peer.endpoint.status());
     }
-    if (receive.awaits_head || receive.transfers != 0) {
+    if (receive.awaits_head || receive.steps != 0) {
         return FERRY_POSTED;
     }
-    // A body keeps coming after a failure here.
-    if (receive.next < receive.end && (receive.status >= 0 || (receive.stage == Stage::invited && !channel.aborted))) {
+    // After a CTS the body keeps coming, even if this side has failed to store it.
+    if (receive.next < receive.end && (receive.status >= 0 || (receive.stage == Stage::cts_sent && !purged))) {
         if (receive.stage == Stage::matched) {
-            invite(receive);
+            send_cts(receive);
         }
         return FERRY_POSTED;
     }
     if (receive.stage == Stage::matched && receive.message.has(Rts::wants_answer)) {
-        const Received received{receive.message.send, static_cast<std::uint32_t>(receive.device_path)};
-        channels_.signal(channel, Service::received, bytes_of(received),
-                         receive.declines ? FERRY_ERR_CANCELLED : receive.status);
+        const GetFin fin{receive.message.send, static_cast<std::uint32_t>(receive.device_path)};
+        peer.send(Service::get_fin, bytes_of(fin), receive.declines ? FERRY_ERR_CANCELLED : receive.status);
     }
     return conclude(receive);
 }
 
-void RendezvousReceiver::proceed(Receive& receive) noexcept {
+void RendezvousReceiver::resume(Receive& receive) noexcept {
     ferry_completion* const completion = receive.completion;
-    const ferry_peer peer = receive.channel->endpoint.peer;
+    const Endpoint& endpoint = receive.peer->endpoint;
     if (const ferry_status status = step(receive); status != FERRY_POSTED) {
-        channels_.worker.completions.finish(completion, peer, status);
+        endpoint.complete(completion, status);
     }
-}
-
-void RendezvousReceiver::invite(Receive& receive) noexcept {
-    Channel& channel = *receive.channel;
-    const Cts invitation{receive.message.send, receive.id, receive.next, receive.end};
-    receive.stage = Stage::invited;
-    if (receive.message.has(Rts::may_write) && receive.buffer.contiguous() && !channel.endpoint.failure &&
-        receive.loan.open(channels_.commons, channel.endpoint, receive.buffer.whole().first(receive.end),
-                          receive.buffer.device(), FERRY_ACCESS_WRITE)) {
-        receive.message.protocol = Protocol::write;
-        channels_.signal(channel, Service::invite, bytes_of(WithOffer<Cts>{invitation, receive.offer()}));
-    } else {
-        channels_.signal(channel, Service::invite, bytes_of(invitation));
-    }
-}
-
-// Null if the endpoint has failed, so that the receive may have ended.
-Receive* RendezvousReceiver::addressed(Endpoint& endpoint, std::uint64_t id) {
-    if (endpoint.failure && channels_.of(endpoint).aborted) {
-        return nullptr;
-    }
-    require(id < receives_.all().size());
-    Receive& receive = receives_.all()[id];
-    require(receive.stage == Stage::invited && &receive.channel->endpoint == &endpoint);
-    return &receive;
 }
 
 void RendezvousReceiver::serve_body(Endpoint& endpoint, Header, Bytes data) {
-    if (Receive* const receive = addressed(endpoint, take<BodyHeader>(data))) {
+    if (Receive* const receive = find_record(receives_, endpoint, take<BodyPrefix>(data), Stage::cts_sent)) {
         require(data.size() <= receive->end - receive->next);
         write(*receive, receive->next, data);
         receive->next += data.size();
         receive->staged_bytes += data.size();
         receive->message.protocol = Protocol::streamed;
-        proceed(*receive);
+        resume(*receive);
     }
 }
 
-void RendezvousReceiver::serve_written(Endpoint& endpoint, Header tag, Bytes data) {
-    const auto written = take<Written>(data);
-    if (Receive* const receive = addressed(endpoint, written.receive)) {
-        require(receive->next <= written.to && written.to <= receive->end);
-        receive->next = written.to;
-        receive->learn(written.device_path);
-        if (const ferry_status status = tag.status(); status < 0) {
+void RendezvousReceiver::serve_put_fin(Endpoint& endpoint, Header header, Bytes data) {
+    const auto fin = take<PutFin>(data);
+    if (Receive* const receive = find_record(receives_, endpoint, fin.receive, Stage::cts_sent)) {
+        require(receive->next <= fin.to && fin.to <= receive->end);
+        receive->next = fin.to;
+        receive->add_device_path(fin.device_path);
+        if (const ferry_status status = header.status(); status < 0) {
             receive->fail(support::fail(status, "the sender could not write it: {}", support::status_name(status)));
             receive->end = receive->next;
         }
-        proceed(*receive);
+        resume(*receive);
     }
 }
 
 ferry_status RendezvousReceiver::conclude(Receive& receive) noexcept {
-    Channel& channel = *receive.channel;
+    Peer& peer = *receive.peer;
     const Rts& message = receive.message;
     ferry_status status = receive.status;
     if (std::exchange(receive.declines, false)) {
@@ -184,27 +162,27 @@ ferry_status RendezvousReceiver::conclude(Receive& receive) noexcept {
     } else if (status < 0) {
         support::guard([&] {
             support::fail(status, "the receive of {} bytes with tag {:#x} from {} failed: {}", message.size,
-                          message.tag, base::describe(channel.endpoint.peer), receive.reason);
+                          message.tag, core::describe(peer.endpoint.peer), receive.reason);
         });
     } else {
-        receive.count(channel.endpoint.lane.counters->tagged_received);
+        receive.count(peer.endpoint.lane.counters->tagged_received);
         if (message.size > receive.end) {
-            status = truncated(channel, message.tag, message.size, receive.end);
+            status = truncated(peer, message.tag, message.size, receive.end);
         }
     }
-    --channel.exchanges;
-    receive.loan.close();
+    --peer.rendezvous;
+    receive.exposed.close();
     discard(receive);
     return status;
 }
 
-void RendezvousReceiver::abort(Channel& channel) {
-    // By index, because a callback may add to it.
-    for (std::size_t index = 0; index < receives_.all().size() && channel.exchanges != 0; ++index) {
-        if (Receive& receive = receives_.all()[index]; receive.stage >= Stage::matched && receive.channel == &channel) {
-            proceed(receive);
+void RendezvousReceiver::purge(const Peer& peer) {
+    // By index, since a callback may add a record.
+    for (std::size_t index = 0; index < receives_.all().size() && peer.rendezvous != 0; ++index) {
+        if (Receive& receive = receives_.all()[index]; receive.stage >= Stage::matched && receive.peer == &peer) {
+            resume(receive);
         }
     }
 }
 
-}  // namespace ferry::protocol
+}  // namespace ferry::tag

@@ -1,14 +1,13 @@
-// What becomes of a receive once it has matched an announcement.
 #pragma once
 
-#include "tag/peer.hpp"
+#include "tag/rendezvous.hpp"
 
-namespace ferry::protocol {
+namespace ferry::tag {
 
 class RendezvousReceiver;
 
 struct Receive : Rendezvous {
-    enum class Stage : std::uint8_t { free, posted, matched, invited };
+    enum class Stage : std::uint8_t { free, posted, matched, cts_sent };
 
     Stage stage = Stage::free;
     bool awaits_head = false;
@@ -23,17 +22,19 @@ struct Receive : Rendezvous {
     std::uint64_t order = 0;
 };
 
+/// Owns the records of receives, and finishes each once it has matched a message.
 class RendezvousReceiver {
 public:
-    explicit RendezvousReceiver(Channels& channels);
+    explicit RendezvousReceiver(const Services& services);
     RendezvousReceiver(const RendezvousReceiver&) = delete;
     RendezvousReceiver& operator=(const RendezvousReceiver&) = delete;
+    ~RendezvousReceiver() = default;
 
     /// Throws if the segments cannot be memory.
-    [[gnu::always_inline]] Receive& create(Segments segments, ferry_envelope* envelope) {
+    [[gnu::always_inline]] Receive& create(device::Segments segments, ferry_envelope* envelope) {
         Receive& receive = take_numbered(receives_);
         try {
-            receive.buffer.set(segments, finder_);
+            receive.buffer.set(segments, services_.finder);
         } catch (const std::exception&) {
             discard(receive);
             throw;
@@ -48,57 +49,46 @@ public:
         receives_.give_back(receive);
     }
 
-    /// Ends a receive with a message that is all here and needs no answer. FERRY_POSTED if it goes on to a device.
-    [[gnu::always_inline]] ferry_status deliver(Receive& receive, Channel& channel, std::uint64_t tag,
+    /// Ends a receive with a message that is all here and needs no answer. FERRY_POSTED while a device copies it.
+    [[gnu::always_inline]] ferry_status deliver(Receive& receive, Peer& peer, std::uint64_t tag,
                                                 Bytes payload) noexcept {
         if (receive.buffer.device() != nullptr) [[unlikely]] {
-            return deliver_to_device(receive, channel, tag, payload);
+            return deliver_to_device(receive, peer, tag, payload);
         }
         if (receive.envelope != nullptr) {
-            *receive.envelope = {channel.endpoint.peer, tag, payload.size()};
+            *receive.envelope = {peer.endpoint.peer, tag, payload.size()};
         }
         receive.buffer.write(0, payload);
-        channel.endpoint.lane.counters->tagged_received.add(Protocol::eager, payload.size(), payload.size());
-        channels_.settle(channel, cost_of(payload.size()));
+        peer.endpoint.lane.counters->tagged_received.add(Protocol::eager, payload.size(), payload.size());
+        services_.peers.return_credits(peer, cost_of(payload.size()));
         discard(receive);
         return payload.size() <= receive.buffer.size() ? FERRY_DONE
-                                                       : truncated(channel, tag, payload.size(), receive.buffer.size());
+                                                       : truncated(peer, tag, payload.size(), receive.buffer.size());
     }
 
-    /// Starts the read, if there is to be one. The caller sees to the head, and then calls step().
-    void begin(Receive& receive, Channel& channel, const Rts& message, const RemoteBuffer* offer) noexcept;
-    /// For one that has begun. What lies beyond its buffer is dropped.
-    void write(Receive& receive, std::uint64_t from, Bytes data) noexcept {
-        if (receive.buffer.device() == nullptr) [[likely]] {
-            receive.buffer.write(from, data);
-        } else {
-            upload(receive, from, data);
-        }
-    }
+    /// Begins a rendezvous, and starts its gets if the sender's buffer is worth reading. The caller sees to the head,
+    /// and then calls step().
+    void begin(Receive& receive, Peer& peer, const Rts& rts, const RemoteBuffer* remote) noexcept;
+    /// Stores a fragment. What lies beyond the receive's buffer is dropped.
+    void write(Receive& receive, std::uint64_t offset, Bytes data) const noexcept;
     /// FERRY_POSTED while it goes on; otherwise how it has ended.
     ferry_status step(Receive& receive) noexcept;
-    /// The same for one whose caller has been told FERRY_POSTED.
-    void proceed(Receive& receive) noexcept;
+    /// The same for a receive that has been answered FERRY_POSTED, and so is completed if it ends.
+    void resume(Receive& receive) noexcept;
 
-    void abort(Channel& channel);
+    void purge(const Peer& peer);
     [[nodiscard]] std::deque<Receive>& records() { return receives_.all(); }
 
 private:
-    [[gnu::cold]] static ferry_status truncated(const Channel& channel, std::uint64_t tag, std::uint64_t size,
+    [[gnu::cold]] static ferry_status truncated(const Peer& peer, std::uint64_t tag, std::uint64_t size,
                                                 std::uint64_t room) noexcept;
-    static void transfer_finished(base::Continuation& self, ferry_status status) noexcept;
-    ferry_status deliver_to_device(Receive& receive, Channel& channel, std::uint64_t tag, Bytes payload) noexcept;
-    void upload(Receive& receive, std::uint64_t from, Bytes data) noexcept;
-    [[nodiscard]] static bool should_read(const Receive& receive, const RemoteBuffer& offer);
-    void invite(Receive& receive) noexcept;
-    Receive* addressed(base::Endpoint& endpoint, std::uint64_t id);
-    void serve_body(base::Endpoint& endpoint, base::Header tag, Bytes data);
-    void serve_written(base::Endpoint& endpoint, base::Header tag, Bytes data);
+    ferry_status deliver_to_device(Receive& receive, Peer& peer, std::uint64_t tag, Bytes payload) noexcept;
+    void serve_body(Endpoint& endpoint, Header header, Bytes data);
+    void serve_put_fin(Endpoint& endpoint, Header header, Bytes data);
     ferry_status conclude(Receive& receive) noexcept;
 
-    Channels& channels_;
-    memory::DeviceFinder& finder_;
+    Services services_;
     support::Pool<Receive> receives_;
 };
 
-}  // namespace ferry::protocol
+}  // namespace ferry::tag

@@ -1,56 +1,76 @@
+// The start of a tagged send: the choice of protocol, and the first packet.
 #include "tag/sender.hpp"
 
 #include "tag/runt.hpp"
 
-namespace ferry::protocol {
+namespace ferry::tag {
 namespace {
 
-// A read that needs the sender's progress saves only half a round trip, and software tends to stage it.
+// On a module whose gets need the sender's progress, a read saves only half a round trip and tends to be staged.
 constexpr std::uint64_t software_writes_from = std::uint64_t{512} << 10U;
 
-bool can_write(const Send& send) {
-    return send.channel->endpoint.lane.config().put.memory != 0 && send.message.size != 0;
+bool can_write(const Send& send) { return send.peer->endpoint.lane.config().put.memory != 0 && send.message.size != 0; }
+
+bool expose_for_reading(Send& send) {
+    return send.buffer.contiguous() &&
+           send.exposed.open(send.peer->endpoint, send.buffer.whole(), send.buffer.device(), FERRY_ACCESS_READ);
 }
 
 std::uint64_t runt_of(const Send& send, std::uint64_t alignment) {
-    const Channel& channel = *send.channel;
-    if (channel.endpoint.lane.config().capabilities.max_send_size < alignment || send.may_use_ipc()) {
+    const Peer& peer = *send.peer;
+    if (peer.endpoint.lane.capabilities().max_send_size < alignment || send.may_use_ipc()) {
         return 0;
     }
-    const std::uint64_t affordable = channel.allowance.left - std::min(channel.allowance.left, cost_of_record);
-    return runt_size(std::min(channel.endpoint.lane.tuning().runt_size, channel.runts_in_flight + affordable),
-                     channel.runts_in_flight, send.message.size, alignment);
+    const std::uint64_t affordable = peer.credits.left - std::min(peer.credits.left, cost_of_record);
+    return runt_size(std::min(peer.endpoint.lane.module().tuning.runt_size, peer.runts_in_flight + affordable),
+                     peer.runts_in_flight, send.message.size, alignment);
+}
+
+// FERRY_POSTED if it has been accepted.
+ferry_status send_rts(const Send& send) {
+    Peer& peer = *send.peer;
+    const Rts& rts = send.message;
+    const Header header{Service::rts, Header::control};
+    const ferry_status status =
+        rts.reads() ? peer.endpoint.try_send(header, bytes_of(WithBuffer<Rts>{rts, send.remote_buffer()}))
+                    : peer.endpoint.try_send(header, bytes_of(rts));
+    if (status != FERRY_DONE) {
+        return status;
+    }
+    peer.credits.left -= rts.cost();
+    peer.runts_in_flight += rts.reads() ? rts.head : 0;
+    return FERRY_POSTED;
 }
 
 }  // namespace
 
-Sender::Sender(Channels& channels) : worker_{channels.worker}, channels_{channels} {
-    worker_.inbox.provide<&Sender::serve_invite>(Service::invite, *this, base::Header::reply);
-    worker_.inbox.provide<&Sender::serve_received>(Service::received, *this, base::Header::reply);
+Sender::Sender(const Services& services) : services_{services} {
+    services.worker.add_layer(*this);
+    install_handlers();
 }
 
 std::uint64_t Sender::alignment_of(const Send& send) {
     return runt_alignment(send.buffer.device() != nullptr ? FERRY_MEMORY_DEVICE : FERRY_MEMORY_HOST,
-                          send.channel->in_order_128);
+                          send.peer->in_order_128);
 }
 
-ferry_status Sender::send(ferry_peer peer, std::uint64_t tag, Segments segments, std::uint32_t flags,
+ferry_status Sender::send(ferry_peer to, std::uint64_t tag, device::Segments segments, std::uint32_t flags,
                           ferry_completion* completion) {
     if ((flags & ~std::uint32_t{FERRY_SEND_SYNCHRONOUS}) != 0) {
         throw support::error(FERRY_ERR_ARGUMENT, "{:#x} is not a set of send flags", flags);
     }
-    if (peer.rank == FERRY_ANY_RANK) {
+    if (to.rank == FERRY_ANY_RANK) {
         throw support::error(FERRY_ERR_ARGUMENT, "a send needs a rank; only a receive may take any");
     }
-    Channel& channel = channels_.of(base::Messenger::sendable(worker_.endpoints.get(peer)));
+    Peer& peer = peer_of(services_.worker.endpoint(to).usable());
     Send& send = take_numbered(sends_);
-    send.resume = transfer_finished;
+    send.resume = step_finished;
     send.owner = this;
-    send.channel = &channel;
+    send.peer = &peer;
     send.status = FERRY_DONE;
-    send.device_path = base::DevicePath::none;
+    send.device_path = DevicePath::none;
     ferry_status status = support::guard([&] {
-        send.buffer.set(segments, worker_.finder);
+        send.buffer.set(segments, services_.finder);
         send.message = {tag, send.buffer.size(), 0, send.id, 0, Protocol::eager, 0};
         return start(send, flags != 0);
     });
@@ -58,112 +78,84 @@ ferry_status Sender::send(ferry_peer peer, std::uint64_t tag, Segments segments,
         discard(send);
         return status;
     }
-    ++channel.exchanges;
-    send.stage = Send::Stage::head;
-    send.next = 0;
-    send.end = send.staged_bytes = send.message.head;
-    if (send.end != 0 && (!channel.heads_out.empty() || !push(send))) {
-        enqueue(send);
-    }
+    ++peer.rendezvous;
+    send_head(send);
     if (status = step(send); status == FERRY_POSTED) {
-        base::CompletionDispatcher::begin(send.completion = completion);
+        core::add_pending(send.completion = completion);
     }
     return status;
 }
 
-// FERRY_POSTED if it has been announced.
+// FERRY_POSTED if it has sent an RTS.
 ferry_status Sender::start(Send& send, bool synchronous) {
-    const Channel& channel = *send.channel;
-    Rts& message = send.message;
-    const std::optional<Protocol> protocol =
-        channel.endpoint.clear() || worker_.outbox.may_hold(channel.endpoint, 0) ? choose(send) : std::nullopt;
+    const Peer& peer = *send.peer;
+    Rts& rts = send.message;
+    const std::optional<Protocol> protocol = peer.endpoint.accepts(0) ? choose_protocol(send) : std::nullopt;
     if (!protocol) {
         return FERRY_RETRY;
     }
-    if (protocol == Protocol::eager && !synchronous && message.size < channel.one_packet_below &&
+    if (protocol == Protocol::eager && !synchronous && rts.size < peer.one_packet_below &&
         send.buffer.device() == nullptr) {
         return send_in_one_packet(send);
     }
     send.order = ++last_order_;
-    message.protocol = *protocol;
-    message.head = protocol == Protocol::eager          ? message.size
-                   : protocol == Protocol::runting_read ? runt_of(send, alignment_of(send))
-                                                        : 0;
-    if (protocol == Protocol::runting_read && message.head == 0) {
-        message.protocol = Protocol::read;
-    }
+    rts.head = protocol == Protocol::eager          ? rts.size
+               : protocol == Protocol::runting_read ? runt_of(send, alignment_of(send))
+                                                    : 0;
+    rts.protocol = protocol == Protocol::runting_read && rts.head == 0 ? Protocol::read : *protocol;
     const auto set = [&](Rts::Flag flag, bool holds) {
-        message.flags = static_cast<std::uint16_t>(message.flags | (holds ? flag : 0));
+        rts.flags = static_cast<std::uint16_t>(rts.flags | (holds ? flag : 0));
     };
     set(Rts::wants_answer, synchronous || protocol != Protocol::eager);
     set(Rts::may_write, protocol != Protocol::streamed && can_write(send));
-    set(Rts::forced, protocol == channels_.commons.settings.protocol);
-    return announce(send);
+    set(Rts::forced, protocol == services_.worker.resources.settings.protocol);
+    return send_rts(send);
 }
 
-// Nothing while the receiver is asked for more allowance.
-std::optional<Protocol> Sender::choose(Send& send) {
-    Channel& channel = *send.channel;
+// Nothing while the receiver is being asked for more eager credits.
+std::optional<Protocol> Sender::choose_protocol(Send& send) const {
+    Peer& peer = *send.peer;
+    const core::Lane& lane = peer.endpoint.lane;
     const std::uint64_t size = send.message.size;
-    const std::optional<Protocol> forced = channels_.commons.settings.protocol;
+    const std::optional<Protocol> forced = services_.worker.resources.settings.protocol;
     const bool forced_read = forced == Protocol::read || forced == Protocol::runting_read;
-    if (forced == Protocol::streamed || (forced == Protocol::write && can_write(send)) || (forced_read && lend(send))) {
+    if (forced == Protocol::streamed || (forced == Protocol::write && can_write(send)) ||
+        (forced_read && expose_for_reading(send))) {
         return forced;
     }
     const bool by_ipc = send.may_use_ipc();
-    const bool is_short = size <= (by_ipc ? channel.endpoint.lane.tuning().device_eager_limit
-                                          : channel.endpoint.lane.config().capabilities.eager_limit);
+    const bool is_short = size <= (by_ipc ? lane.module().tuning.device_eager_limit : lane.capabilities().eager_limit);
     if (is_short || forced == Protocol::eager) {
-        if (cost_of(size) <= channel.allowance.left) {
+        if (cost_of(size) <= peer.credits.left) {
             return Protocol::eager;
         }
-        if (!channel.allowance.denied) {
-            channels_.ask(channel, cost_of(size) - channel.allowance.left);
+        if (!peer.credits.denied) {
+            Peers::request_credits(peer, cost_of(size) - peer.credits.left);
             return std::nullopt;
         }
     }
-    if (is_short || (!by_ipc && send.buffer.mean_stretch() < channel.smallest_direct())) {
+    if (is_short || (!by_ipc && send.buffer.mean_segment() < peer.smallest_direct())) {
         return Protocol::streamed;
     }
-    const bool prefers_write = channel.endpoint.lane.config().capabilities.needs_target != 0 &&
-                               size >= software_writes_from && can_write(send);
-    if (!forced_read && !prefers_write && lend(send)) {
+    const bool prefers_write = lane.capabilities().needs_target != 0 && size >= software_writes_from && can_write(send);
+    if (!forced_read && !prefers_write && expose_for_reading(send)) {
         return Protocol::runting_read;
     }
     return can_write(send) ? Protocol::write : Protocol::streamed;
 }
 
-bool Sender::lend(Send& send) const {
-    return send.buffer.contiguous() && send.loan.open(channels_.commons, send.channel->endpoint, send.buffer.whole(),
-                                                      send.buffer.device(), FERRY_ACCESS_READ);
-}
-
+// For what the fast path leaves: segments, and an endpoint that is still connecting.
 ferry_status Sender::send_in_one_packet(const Send& send) {
     const Bytes tag = bytes_of(send.message.tag);
     packet_.resize(std::max(packet_.size(), tag.size() + send.message.size));
     const std::span packet{packet_.data(), tag.size() + send.message.size};
     std::ranges::copy(tag, packet.begin());
     send.buffer.read(0, packet.subspan(tag.size()));
-    const ferry_status status = worker_.outbox.post(send.channel->endpoint, eager_tag, packet);
+    const ferry_status status = send.peer->endpoint.try_send(Header{Service::eager}, packet);
     if (status == FERRY_DONE) {
-        count_eager(*send.channel, send.message.size);
+        count_eager(send.peer->endpoint, send.message.size);
     }
     return status;
 }
 
-ferry_status Sender::announce(Send& send) {
-    Channel& channel = *send.channel;
-    const Rts& message = send.message;
-    const auto post = [&](const auto& word) {
-        return worker_.outbox.post(channel.endpoint, base::Header::signal(Service::announce), bytes_of(word));
-    };
-    const ferry_status status = message.reads() ? post(WithOffer<Rts>{message, send.offer()}) : post(message);
-    if (status != FERRY_DONE) {
-        return status;
-    }
-    channel.allowance.left -= message.cost();
-    channel.runts_in_flight += message.reads() ? message.head : 0;
-    return FERRY_POSTED;
-}
-
-}  // namespace ferry::protocol
+}  // namespace ferry::tag

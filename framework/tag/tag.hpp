@@ -1,52 +1,17 @@
+// tag owns tagged messages: matching, and the protocols that move their data.
+//
+//   Sender               chooses a protocol, sends the first packet and then whatever the receiver asks for
+//   Receiver             matches arriving messages with posted receives, and keeps the unexpected ones
+//   RendezvousReceiver   finishes a matched receive; the Receiver owns it
+//   Peers                the state that both keep for each endpoint, above all the eager credits
+//
+// Eager: Sender::send() sends the tag and the payload as one packet. Receiver::serve_eager() copies the payload into
+// the matching receive and completes it, or else keeps it in the unexpected queue.
+//
+// Rendezvous: the sender sends an RTS, which Receiver::serve_rts() matches in the same way. RendezvousReceiver then
+// either gets the data with rma and answers with a FIN, or sends a CTS. After a CTS the sender puts the data and sends
+// a FIN, or streams it in fragments. wire.hpp shows each protocol's packets.
 #pragma once
 
-#include "am/framed_sender.hpp"
 #include "tag/receiver.hpp"
 #include "tag/sender.hpp"
-
-namespace ferry::protocol {
-
-/// The protocols of one worker.
-class Protocols final : public base::Layer {
-public:
-    Protocols(base::Worker& worker, const base::Worker::ContextResources& commons, const bootstrap::Job& job)
-        : channels{worker, commons, job}, sender{channels}, receiver{channels}, active{channels} {
-        worker.set_layer(*this);
-    }
-
-    ferry_status unframe(base::Endpoint& endpoint, base::Header tag, ferry_message& message) override {
-        return protocol::unframe(channels.commons.regions, endpoint, tag, message);
-    }
-
-    int resume() noexcept override { return sender.stream(); }
-
-    void abort(base::Endpoint& endpoint) override {
-        Channel& channel = channels.of(endpoint);
-        channels.abort(channel);
-        receiver.abort(channel);
-        sender.abort(channel);
-    }
-
-    [[nodiscard]] bool is_busy_with(const base::Endpoint& endpoint) const override {
-        return Channels::find(endpoint) != nullptr && Channels::find(endpoint)->exchanges != 0;
-    }
-
-    void list_awaited(const base::Endpoint* endpoint, std::vector<std::string>& awaited) override;
-
-    void for_each_completion(const std::function<void(ferry_completion*&)>& visit) override {
-        for (Send& send : sender.records()) {
-            visit(send.completion);
-        }
-        for (Receive& receive : receiver.records()) {
-            visit(receive.completion);
-        }
-        active.long_puts.for_each_completion(visit);
-    }
-
-    Channels channels;
-    Sender sender;
-    Receiver receiver;
-    ActiveMessages active;
-};
-
-}  // namespace ferry::protocol

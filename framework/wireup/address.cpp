@@ -5,9 +5,10 @@
 #include "support/packing.hpp"
 #include "support/text.hpp"
 
-namespace ferry::base {
+namespace ferry::wireup {
 namespace {
 
+using base::Capabilities;
 using support::error;
 
 constexpr std::uint32_t magic = 0x79727266;
@@ -101,4 +102,4 @@ Address Address::decode(std::string_view bytes) {
     return address;
 }
 
-}  // namespace ferry::base
+}  // namespace ferry::wireup

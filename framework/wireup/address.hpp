@@ -2,15 +2,15 @@
 
 #include <optional>
 
-#include "base/capabilities.hpp"
+#include "base/base.hpp"
 
-namespace ferry::base {
+namespace ferry::wireup {
 
 /// All that is needed to reach a context. Encoded, it carries the wire's version and a checksum.
 struct Address {
     struct Entry {
         std::string component;
-        Capabilities capabilities;
+        base::Capabilities capabilities;
         std::uint32_t key_offset;
         std::string bytes;
         bool in_order_128 = false;
@@ -24,9 +24,9 @@ struct Address {
     std::string host{};
     std::string processors{};
     std::vector<Entry> modules{};
-    /// A few bytes that anyone may get, in order to learn that earlier puts have landed.
+    /// A few bytes that any peer may get. Where gets are ordered behind puts, that get flushes the puts.
     std::optional<ferry_btl_key> probe{};
-    /// Bytes of tagged messages that each rank of its job may send to each of its workers unasked.
+    /// The eager credits, in bytes, that each rank of its job has with each of its workers at the start.
     std::uint64_t unexpected_share = 0;
     bool checksums = false;
 
@@ -35,4 +35,4 @@ struct Address {
     static Address decode(std::string_view bytes);
 };
 
-}  // namespace ferry::base
+}  // namespace ferry::wireup

@@ -6,13 +6,13 @@
 
 #include <fmt/ranges.h>
 
-#include "core/checksum.hpp"
 #include "support/error.hpp"
 #include "support/text.hpp"
 
-namespace ferry::base {
+namespace ferry::wireup {
 namespace {
 
+using base::Modules;
 using support::error;
 
 bool within_reach(const Module& module, const Address& own, const Address& peer) {
@@ -39,7 +39,17 @@ kit::BtlFlags native_flags(const EndpointConfig& config) {
     return flags;
 }
 
-// Neither a death nor a passing shortage is a reason to settle for a slower way.
+// Leaves room for the digest, and takes away the operations whose data would bypass it.
+void restrict_to_checked_messages(Capabilities& capabilities) {
+    if (capabilities.max_send_size < FERRY_BTL_MIN_SEND_SIZE + checksum_size) {
+        throw error(FERRY_ERR_UNREACHABLE, "btl_base_checksum needs a max_send_size of at least {}",
+                    FERRY_BTL_MIN_SEND_SIZE + checksum_size);
+    }
+    capabilities.max_send_size -= checksum_size;
+    capabilities.flags &= FERRY_BTL_SEND;
+}
+
+// A dead peer or a passing shortage must not make the route fall back on a slower module for good.
 bool is_final(const Error& problem) {
     return problem.status() == FERRY_ERR_PEER_FAILED || problem.status() == FERRY_ERR_RESOURCE;
 }
@@ -55,7 +65,7 @@ std::vector<std::vector<const Module*>> by_component(const Modules& modules) {
     return groups;
 }
 
-std::string defeat(const Module& loser, const Module& winner) {
+std::string why_it_lost(const Module& loser, const Module& winner) {
     const Capabilities& own = loser.capabilities;
     const Capabilities& best = winner.capabilities;
     if (own.exclusivity != best.exclusivity) {
@@ -68,7 +78,8 @@ std::string defeat(const Module& loser, const Module& winner) {
 
 }  // namespace
 
-Directory::Directory(const Modules& modules, const Settings& settings, support::Log& log, const bootstrap::Job& job)
+Directory::Directory(const Modules& modules, const base::Settings& settings, support::Log& log,
+                     const bootstrap::Job& job)
     : modules_{modules}, settings_{settings}, log_{log}, job_{job}, processes_(job.size) {}
 
 Directory::~Directory() {
@@ -76,8 +87,8 @@ Directory::~Directory() {
         if (!each) {
             continue;
         }
-        for (const Attachment& contact : each->attachments) {
-            contact.module->operations.detach(contact.remote);
+        for (const Attachment& attachment : each->attachments) {
+            attachment.module->operations.detach(attachment.remote);
         }
     }
 }
@@ -146,39 +157,39 @@ const Route& Directory::route(std::uint32_t rank) {
 
     Address peer = Address::decode(target.address);
     std::vector<const Attachment*> chosen;
-    std::vector<std::string> verdicts;
-    for (const std::vector<const Module*>& kin : by_component(modules_)) {
-        const Module& module = *kin.front();
-        const std::string name = kin.size() == 1 ? module.name() : module.component;
+    std::vector<std::string> outcomes;
+    for (const std::vector<const Module*>& group : by_component(modules_)) {
+        const Module& module = *group.front();
+        const std::string name = group.size() == 1 ? module.name() : module.component;
         try {
             check_reach(module, peer);
             if (!chosen.empty()) {
-                throw Error{FERRY_ERR_UNREACHABLE, defeat(module, *chosen.front()->module)};
+                throw Error{FERRY_ERR_UNREACHABLE, why_it_lost(module, *chosen.front()->module)};
             }
-            chosen = pair_up(target, peer, kin, settings_.required);
-            for (const Attachment* contact : chosen) {
-                verdicts.push_back(contact == chosen.front()
-                                       ? fmt::format("{}: chosen, with exclusivity {}", contact->module->name(),
+            chosen = pair_up(target, peer, group, settings_.required);
+            for (const Attachment* attachment : chosen) {
+                outcomes.push_back(attachment == chosen.front()
+                                       ? fmt::format("{}: chosen, with exclusivity {}", attachment->module->name(),
                                                      module.capabilities.exclusivity)
-                                       : contact->module->name() + ": a further rail");
+                                       : attachment->module->name() + ": a further rail");
             }
         } catch (const Error& problem) {
             if (is_final(problem)) {
                 throw error(problem.status(), "cannot connect to rank {} through {}: {}", rank, name, problem.what());
             }
-            verdicts.push_back(fmt::format("{}: {}", name, problem.what()));
+            outcomes.push_back(fmt::format("{}: {}", name, problem.what()));
         }
     }
-    for (const Absence& absence : modules_.absences()) {
-        verdicts.push_back(fmt::format("{}: {}", absence.component, absence.reason));
+    for (const base::UnusedComponent& each : modules_.unused()) {
+        outcomes.push_back(fmt::format("{}: {}", each.component, each.reason));
     }
-    const std::string listed = fmt::to_string(fmt::join(verdicts, "\n  "));
+    const std::string listed = fmt::to_string(fmt::join(outcomes, "\n  "));
     if (chosen.empty()) {
         throw error(FERRY_ERR_UNREACHABLE, "no component reaches rank {} on {} from rank {} on {}:\n  {}", rank,
                     peer.host, own_.rank, own_.host, listed);
     }
 
-    const std::string explanation = fmt::to_string(fmt::join(verdicts, "\n"));
+    const std::string explanation = fmt::to_string(fmt::join(outcomes, "\n"));
     const auto known = std::ranges::find(explanations_, explanation);
     target.route = std::make_unique<Route>(
         Route{rank,
@@ -214,14 +225,15 @@ void Directory::check_reach(const Module& module, const Address& peer) const {
     }
 }
 
-// Each of the peer's modules gets the one of ours that is quickest to it, and among equals the least used.
+// Pairs each of the peer's modules with the one of ours that has the lowest latency to it, or among equals the least
+// used.
 std::vector<const Attachment*> Directory::pair_up(Process& process, const Address& peer,
                                                   std::span<const Module* const> modules, kit::BtlFlags required) {
     std::vector<const Attachment*> pairs;
     std::vector<std::string> reasons;
-    const auto cost = [&](const Attachment& contact) {
-        return std::pair{contact.config->capabilities.latency,
-                         std::ranges::count(pairs, contact.module, &Attachment::module)};
+    const auto cost = [&](const Attachment& attachment) {
+        return std::pair{attachment.config->capabilities.latency,
+                         std::ranges::count(pairs, attachment.module, &Attachment::module)};
     };
     for (std::uint32_t index = 0; index < peer.modules.size(); ++index) {
         std::optional<Candidate> best;
@@ -229,7 +241,7 @@ std::vector<const Attachment*> Directory::pair_up(Process& process, const Addres
              modules.first(peer.modules[index].component == modules.front()->component ? modules.size() : 0)) {
             try {
                 Candidate candidate = attach(peer, *module, index, required);
-                if (!best || cost(candidate.contact) < cost(best->contact)) {
+                if (!best || cost(candidate.attachment) < cost(best->attachment)) {
                     best = std::move(candidate);
                 }
             } catch (const Error& problem) {
@@ -240,7 +252,7 @@ std::vector<const Attachment*> Directory::pair_up(Process& process, const Addres
                                                       : "from " + module->device + ", " + problem.what());
             }
         }
-        if (best && (pairs.empty() || pairs.front()->config->interchangeable_with(*best->contact.config))) {
+        if (best && (pairs.empty() || pairs.front()->config->interchangeable_with(*best->attachment.config))) {
             pairs.push_back(&keep(process, std::move(*best)));
         }
     }
@@ -248,16 +260,16 @@ std::vector<const Attachment*> Directory::pair_up(Process& process, const Addres
         reasons.erase(std::ranges::unique(reasons).begin(), reasons.end());
         throw Error{FERRY_ERR_UNREACHABLE, fmt::to_string(fmt::join(reasons, "; "))};
     }
-    std::ranges::sort(pairs, {}, [](const Attachment* contact) {
-        return std::tuple{contact->config->capabilities.latency, contact->module->index, contact->peer_module};
+    std::ranges::sort(pairs, {}, [](const Attachment* attachment) {
+        return std::tuple{attachment->config->capabilities.latency, attachment->module->index, attachment->peer_module};
     });
     return pairs;
 }
 
 const Attachment& Directory::keep(Process& process, Candidate candidate) {
-    Attachment& contact = process.attachments.emplace_back(candidate.contact);
-    contact.remote = candidate.owned.release();
-    return contact;
+    Attachment& attachment = process.attachments.emplace_back(candidate.attachment);
+    attachment.remote = candidate.owned.release();
+    return attachment;
 }
 
 Directory::Candidate Directory::attach(const Address& peer, const Module& module, std::uint32_t peer_module,
@@ -267,21 +279,21 @@ Directory::Candidate Directory::attach(const Address& peer, const Module& module
         throw error(FERRY_ERR_UNREACHABLE, "only one side has send in btl_{}_flags; set it alike on both",
                     module.component);
     }
-    if (peer.checksums != checksums()) {
+    if (peer.checksums != settings_.checksum) {
         throw error(FERRY_ERR_UNREACHABLE, "only one side has btl_base_checksum; set it alike on both");
     }
-    Capabilities capabilities = shared_by(module.capabilities, entry.capabilities);
+    Capabilities capabilities = base::shared_by(module.capabilities, entry.capabilities);
     void* remote = nullptr;
     support::check(
         module.operations.attach(module.handle, entry.bytes.data(), entry.bytes.size(), &capabilities, &remote));
     std::unique_ptr<void, Detach> attached{remote, {&module}};
-    if (checksums()) {
+    if (settings_.checksum) {
         restrict_to_checked_messages(capabilities);
     }
-    const EndpointConfig config{normalized(capabilities), peer.probe && own_.probe};
+    const EndpointConfig config{base::normalized(capabilities), peer.probe && own_.probe};
     if (const kit::BtlFlags missing = required.without(native_flags(config)); !missing.empty()) {
         throw error(FERRY_ERR_UNREACHABLE, "btl_base_require asks for native {}, which it lacks",
-                    mca::format_flags(flag_names(), missing.bits()));
+                    mca::format_flags(base::flag_names(), missing.bits()));
     }
     return {{&module, nullptr, &intern(config), peer_module, entry.key_offset}, std::move(attached)};
 }
@@ -325,10 +337,10 @@ const Attachment* Directory::atomic_attachment(std::uint32_t rank, const ferry_b
     return nullptr;
 }
 
-// A NIC's atomics are worth having only if some peer's route goes through it; and they are safe only if all
-// who touch the region can use them. Judged from addresses, so that registering attachments nobody.
+// A NIC becomes the domain only if every peer can use its atomics, and some peer's route goes through it. That is
+// judged from the addresses, so that registering contacts nobody.
 std::uint8_t Directory::choose_atomic_domain(const ferry_btl_key& draft) const {
-    if (checksums()) {
+    if (settings_.checksum) {
         return 0;
     }
     const bool declared =
@@ -346,8 +358,9 @@ std::uint8_t Directory::choose_atomic_domain(const ferry_btl_key& draft) const {
             const auto serves = [&](const auto& module) {
                 return within_reach(*module, own_, peer) && entry_for(*module, peer) != nullptr;
             };
-            all_can = all_can && serves(nic) &&
-                      EndpointConfig{shared_by(nic->capabilities, entry_for(*nic, peer)->capabilities)}.covers(draft);
+            all_can =
+                all_can && serves(nic) &&
+                EndpointConfig{base::shared_by(nic->capabilities, entry_for(*nic, peer)->capabilities)}.covers(draft);
             some_would = some_would || (all_can && *std::ranges::find_if(modules_.all(), serves) == nic);
         }
         if (all_can && some_would) {
@@ -357,4 +370,4 @@ std::uint8_t Directory::choose_atomic_domain(const ferry_btl_key& draft) const {
     return 0;
 }
 
-}  // namespace ferry::base
+}  // namespace ferry::wireup

@@ -4,14 +4,18 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "base/modules.hpp"
-#include "base/settings.hpp"
+#include "base/base.hpp"
 #include "wireup/address.hpp"
 #include "wireup/endpoint_config.hpp"
 
-namespace ferry::base {
+namespace ferry::wireup {
 
-/// One of our modules, attached to one of a process's.
+using base::Module;
+
+/// With btl_base_checksum, each packet ends in a digest of this size.
+inline constexpr std::size_t checksum_size = sizeof(std::uint64_t);
+
+/// One of our modules, attached to one of a peer's.
 struct Attachment {
     const Module* module;
     void* remote;
@@ -20,12 +24,12 @@ struct Attachment {
     std::uint32_t key_offset;  // in the peer's keys
 };
 
-/// A process that has been contacted.
+/// The way to one process.
 struct Route {
     std::uint32_t rank;
     Address address;
     Attachment main;
-    /// Other pairs of the same component's modules. They stand in if the first does not answer, and share large
+    /// Other pairs of the same component's modules. One replaces `main` if that does not connect, and share large
     /// transfers.
     std::vector<const Attachment*> rails;
     const std::string* explanation;
@@ -34,13 +38,11 @@ struct Route {
 /// The processes that a context knows, and the way to each. Thread-safe; what it gives out lives as long as it.
 class Directory {
 public:
-    Directory(const Modules& modules, const Settings& settings, support::Log& log, const bootstrap::Job& job);
+    Directory(const base::Modules& modules, const base::Settings& settings, support::Log& log,
+              const bootstrap::Job& job);
     Directory(const Directory&) = delete;
     Directory& operator=(const Directory&) = delete;
     ~Directory();
-
-    [[nodiscard]] std::uint32_t own_rank() const { return job_.rank; }
-    [[nodiscard]] bool checksums() const { return settings_.checksum; }
 
     /// Returns the rank under which the process is known. The context's own address comes first.
     std::uint32_t add(std::string_view address);
@@ -72,9 +74,9 @@ private:
         const Module* module;
         void operator()(void* remote) const { module->operations.detach(remote); }
     };
-    /// A contact that may yet be dropped.
+    /// An attachment that is detached again unless it is kept.
     struct Candidate {
-        Attachment contact;
+        Attachment attachment;
         std::unique_ptr<void, Detach> owned;
     };
 
@@ -85,8 +87,8 @@ private:
     void check_reach(const Module& module, const Address& peer) const;
     const EndpointConfig& intern(const EndpointConfig& config);
 
-    const Modules& modules_;
-    const Settings& settings_;
+    const base::Modules& modules_;
+    const base::Settings& settings_;
     support::Log& log_;
     bootstrap::Job job_;
     mutable std::mutex mutex_;
@@ -97,4 +99,4 @@ private:
     std::list<std::string> explanations_;
 };
 
-}  // namespace ferry::base
+}  // namespace ferry::wireup

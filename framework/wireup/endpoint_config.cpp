@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace ferry::base {
+namespace ferry::wireup {
 namespace {
 
 constexpr std::array<ferry_btl_atomic_flag, FERRY_ATOMIC_OPS> flag_of_op{
@@ -10,7 +10,7 @@ constexpr std::array<ferry_btl_atomic_flag, FERRY_ATOMIC_OPS> flag_of_op{
     FERRY_BTL_ATOMIC_LAND, FERRY_BTL_ATOMIC_LOR, FERRY_BTL_ATOMIC_LXOR, FERRY_BTL_ATOMIC_SWAP,
     FERRY_BTL_ATOMIC_MIN,  FERRY_BTL_ATOMIC_MAX, FERRY_BTL_ATOMIC_CSWAP};
 
-// Beside the header of its request.
+// So much data fits any module's packet, beside the request that carries it.
 constexpr std::uint64_t fits_any_piece = FERRY_BTL_MIN_SEND_SIZE / 2;
 
 AtomicSet atomics_of(const Capabilities& capabilities) {
@@ -36,7 +36,7 @@ bool orders_messages_after_puts(const Capabilities& capabilities) {
                                                                                       : FERRY_BTL_PUT_AFTER_PUT)) != 0;
 }
 
-// The table in ferry_completion(7), from the top.
+// The first way that applies, in the order of the table in ferry_completion(7).
 ferry_remote_completion remote_completion_of(const Capabilities& capabilities, bool target_has_probe) {
     const kit::BtlFlags flags = kit::flags_of(capabilities);
     if (!flags.has(FERRY_BTL_PUT) && !flags.has(FERRY_BTL_ATOMICS)) {
@@ -57,22 +57,20 @@ ferry_remote_completion remote_completion_of(const Capabilities& capabilities, b
     return orders_messages_after_puts(capabilities) ? FERRY_REMOTE_BY_ACKNOWLEDGEMENT : FERRY_REMOTE_BY_MESSAGES;
 }
 
-TransferLimits direction_of(bool native, std::uint32_t memory, std::uint64_t limit, std::uint32_t given_alignment,
-                            std::uint64_t registers_from) {
+TransferLimits limits_of(bool native, std::uint32_t memory, std::uint64_t limit, std::uint32_t given_alignment,
+                         std::uint64_t registers_from) {
     const std::uint64_t alignment = std::max(given_alignment, 1U);
     limit = (limit != 0 ? limit : UINT64_MAX) & ~(alignment - 1);
     return {native && limit != 0 ? memory : 0, limit, alignment, registers_from != 0 ? registers_from : UINT64_MAX};
 }
 
-std::uint64_t shortcut_limit(const TransferLimits& direction, std::uint32_t kind) {
-    return direction.reaches(kind) && direction.alignment == 1 ? std::min(direction.limit, direction.registers_from - 1)
-                                                               : 0;
+std::uint64_t fast_path_limit(const TransferLimits& limits, std::uint32_t kind) {
+    return limits.reaches(kind) && limits.alignment == 1 ? std::min(limits.limit, limits.registers_from - 1) : 0;
 }
 
 }  // namespace
 
-TransferLimits::Stretch TransferLimits::first_stretch(std::uint64_t remote, const void* local,
-                                                      std::uint64_t size) const {
+TransferLimits::Piece TransferLimits::first_piece(std::uint64_t remote, const void* local, std::uint64_t size) const {
     const std::uint64_t mask = alignment - 1;
     if (((remote ^ reinterpret_cast<std::uintptr_t>(local)) & mask) != 0 || size < alignment) {
         return {false, size};
@@ -86,20 +84,20 @@ TransferLimits::Stretch TransferLimits::first_stretch(std::uint64_t remote, cons
 EndpointConfig::EndpointConfig(const Capabilities& given, bool target_has_probe)
     : capabilities{given},
       remote{remote_completion_of(given, target_has_probe)},
-      // A put that no flush could ever complete must not be started, even for a caller who asks less.
-      put{direction_of(has(FERRY_BTL_PUT) && can_complete_remotely(), given.put_memory, given.put_limit,
-                       given.put_alignment, given.put_registers_from)},
-      get{direction_of(has(FERRY_BTL_GET), given.get_memory, given.get_limit, given.get_alignment,
-                       given.get_registers_from)},
+      // Puts that no flush could complete remotely are emulated, even for a caller who asks only for local completion.
+      put{limits_of(has(FERRY_BTL_PUT) && can_complete_remotely(), given.put_memory, given.put_limit,
+                    given.put_alignment, given.put_registers_from)},
+      get{limits_of(has(FERRY_BTL_GET), given.get_memory, given.get_limit, given.get_alignment,
+                    given.get_registers_from)},
       atomics{atomics_of(given)} {
     const bool both_levels = has(FERRY_BTL_RDMA_REMOTE_COMPLETION) && has_flush();
     for (std::uint32_t kind = 0; kind < FERRY_MEMORY_DEVICE; ++kind) {
-        Shortcuts::ForMemory& shortcut = shortcuts.by_kind.at(kind);
-        shortcut.put = {both_levels ? shortcut_limit(put, kind) : 0, put.reaches(kind) ? 0 : fits_any_piece};
-        shortcut.emulates_all_atomics = path(FERRY_OP_ATOMIC, kind) == FERRY_PATH_EMULATED;
-        shortcut.get = {shortcut_limit(get, kind), get.reaches(kind) ? 0 : fits_any_piece};
+        FastPaths::ForMemory& fast = fast_paths.by_kind.at(kind);
+        fast.put = {both_levels ? fast_path_limit(put, kind) : 0, put.reaches(kind) ? 0 : fits_any_piece};
+        fast.emulates_all_atomics = path(FERRY_OP_ATOMIC, kind) == FERRY_PATH_EMULATED;
+        fast.get = {fast_path_limit(get, kind), get.reaches(kind) ? 0 : fits_any_piece};
         if (both_levels && has(FERRY_BTL_ATOMICS) && has_atomics(kind, true) && atomics_exclude_cpu()) {
-            shortcut.native_atomics = atomics;
+            fast.native_atomics = atomics;
         }
     }
 }
@@ -123,13 +121,13 @@ bool EndpointConfig::covers(const ferry_btl_key& key) const {
 }
 
 bool EndpointConfig::interchangeable_with(const EndpointConfig& other) const {
-    const auto essence = [](const EndpointConfig& config) {
+    const auto semantics = [](const EndpointConfig& config) {
         const Capabilities& own = config.capabilities;
         return std::tuple{own.flags,         own.orderings,        own.max_send_size,
                           own.eager_limit,   config.remote,        config.put.memory,
                           config.get.memory, config.put.alignment, config.get.alignment};
     };
-    return essence(*this) == essence(other);
+    return semantics(*this) == semantics(other);
 }
 
 ferry_path EndpointConfig::path(std::uint32_t operation, std::uint32_t kind) const {
@@ -160,4 +158,4 @@ const char* describe(ferry_path path) {
     return words.at(path);
 }
 
-}  // namespace ferry::base
+}  // namespace ferry::wireup

@@ -5,9 +5,11 @@
 
 #include <ferry/ferry.h>
 
-#include "base/capabilities.hpp"
+#include "base/base.hpp"
 
-namespace ferry::base {
+namespace ferry::wireup {
+
+using base::Capabilities;
 
 /// For each ferry_atomic_type, 1 << op for each operation.
 using AtomicSet = std::array<std::uint16_t, FERRY_ATOMIC_TYPES>;
@@ -23,8 +25,8 @@ constexpr bool has(const AtomicSet& set, const ferry_atomic_args& atomic) {
            (set[atomic.type] >> atomic.op & 1U) != 0;
 }
 
-/// What takes one step, with no splitting or registration. The default is nothing.
-struct Shortcuts {
+/// The operations that take one module call or one request, with no splitting or registration. By default, none.
+struct FastPaths {
     struct Sizes {
         std::uint64_t native_up_to = 0;
         std::uint64_t emulated_up_to = 0;
@@ -51,7 +53,7 @@ struct TransferLimits {
     std::uint64_t alignment = 1;
     std::uint64_t registers_from = 0;
 
-    struct Stretch {
+    struct Piece {
         bool native;
         std::uint64_t length;
     };
@@ -60,8 +62,8 @@ struct TransferLimits {
         return kind < FERRY_MEMORY_KINDS && (memory & kit::memory_bit(kind)) != 0;
     }
 
-    /// How a transfer begins, as far as alignment decides it; `limit` is left to the caller.
-    [[nodiscard]] Stretch first_stretch(std::uint64_t remote, const void* local, std::uint64_t size) const;
+    /// The first piece of a transfer, and whether alignment lets it go natively. The caller applies `limit`.
+    [[nodiscard]] Piece first_piece(std::uint64_t remote, const void* local, std::uint64_t size) const;
 };
 
 struct EndpointConfig {
@@ -86,7 +88,7 @@ struct EndpointConfig {
     }
     /// Whether it has atomics for that memory, leaving aside their domain.
     [[nodiscard]] bool has_atomics(std::uint32_t kind, bool fetching) const;
-    /// Whether it has, fetching, every atomic that the region declares.
+    /// Whether it has the fetching form of every atomic that the region declares.
     [[nodiscard]] bool covers(const ferry_btl_key& key) const;
 
     /// Whether the two differ at most in speed, and in the size of their pieces of a transfer.
@@ -100,10 +102,10 @@ struct EndpointConfig {
     TransferLimits put;
     TransferLimits get;
     AtomicSet atomics{};
-    Shortcuts shortcuts{};
+    FastPaths fast_paths{};
 };
 
 const char* describe(ferry_remote_completion remote);
 const char* describe(ferry_path path);
 
-}  // namespace ferry::base
+}  // namespace ferry::wireup

@@ -8,7 +8,7 @@
 #include "mca/value.hpp"
 #include "support/packing.hpp"
 #include "support/text.hpp"
-#include "wireup/address.hpp"
+#include "wireup/wireup.hpp"
 
 namespace ferry::fuzz {
 namespace {
@@ -62,8 +62,8 @@ bool accepts_address(std::string_view input) {
     sealed.text(input);
     const auto adds = [](const std::string& bytes) {
         return succeeds([&] {
-            const std::string again = base::Address::decode(bytes).encode();
-            ensure(base::Address::decode(again).encode() == again, "an address reads back");
+            const std::string again = wireup::Address::decode(bytes).encode();
+            ensure(wireup::Address::decode(again).encode() == again, "an address reads back");
             Context context = quiet_context({{"btl", "self"}});
             Worker worker{context};
             const Rank rank = context.add_peer(std::as_bytes(std::span{bytes}));

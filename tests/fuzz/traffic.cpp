@@ -114,8 +114,8 @@ Inputs packets() {
     Inputs all;
     for (const char* protocol : {"eager", "streamed", "rendezvous-read", "rendezvous-write", "runting-read"}) {
         Victim victim{masked("self", "send", protocol)};
-        static base::Wire real;
-        base::Wire& tapped = victim.worker.native()->core.endpoints.get(ferry_peer{}).wire;
+        static core::SendFunctions real;
+        core::SendFunctions& tapped = victim.worker.native()->core.endpoint(ferry_peer{}).functions;
         static std::byte* reserved = nullptr;
         real = tapped;
         recorded.clear();
@@ -125,6 +125,12 @@ Inputs packets() {
         tapped.send = [](void* btl_endpoint, std::uint32_t tag, const void* data, std::size_t size) {
             record(tag, data, size);
             return real.send(btl_endpoint, tag, data, size);
+        };
+        tapped.sendv = [](void* btl_endpoint, std::uint32_t tag, const void* header, std::size_t header_size,
+                          const void* data, std::size_t size) {
+            const std::string whole = text_of(kit::bytes_at(header, header_size)) + text_of(kit::bytes_at(data, size));
+            record(tag, whole.data(), whole.size());
+            return real.sendv(btl_endpoint, tag, header, header_size, data, size);
         };
         tapped.reserve = [](void* btl_endpoint, std::size_t size, void** buffer) {
             const ferry_status status = real.reserve(btl_endpoint, size, buffer);
@@ -176,8 +182,7 @@ Victim& fresh_victim(bool native) {
 
 bool accepts_packets(std::string_view input) {
     Victim& victim = fresh_victim(input.size() % 2 != 0);
-    base::Worker& core = victim.worker.native()->core;
-    base::Endpoint& endpoint = core.endpoints.get(victim.self);
+    core::Endpoint& endpoint = victim.worker.native()->core.endpoint(victim.self);
     post_receive_and_send(victim);
     const std::string text = with_values(input, victim.region.remote());
     for (std::string_view left = text; left.size() >= packet_header;) {
@@ -186,10 +191,10 @@ bool accepts_packets(std::string_view input) {
         const std::string_view data = left.substr(packet_header, static_cast<std::uint8_t>(left[sizeof tag]));
         // A copy is aligned, and a sanitizer sees where it ends.
         const std::vector<char> packet{data.begin(), data.end()};
-        core.inbox.deliver(endpoint, tag, std::as_bytes(std::span{packet}));
+        core::Worker::deliver(&endpoint, tag, packet.data(), packet.size());
         left.remove_prefix(packet_header + data.size());
     }
-    const bool accepted = !endpoint.failure;
+    const bool accepted = !endpoint.has_failed();
     victim.settle();
     return accepted;
 }

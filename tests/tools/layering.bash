@@ -5,6 +5,8 @@ source "$FERRY_SOURCE/tests/harness/cases.bash"
 
 # A folder of framework/ includes only itself and those before it.
 layers=(include support mca bootstrap memory base wireup core device rma am tag progress api tools)
+# Other folders see these only through the header that has the folder's name.
+with_main_header='^framework/(base|wireup|core|device|rma|am|tag|progress)$'
 component_headers='^ferry/((accelerator|btl|plugin|types)\.h|(error|flags)\.hpp|kit/[^/]+)$'
 
 # includes FOLDER: prints FILE, the opening < or ", and HEADER for each #include below it.
@@ -31,7 +33,7 @@ framework_faults() {
     local -A height
     local index folder file bracket header found target
     for index in "${!layers[@]}"; do
-        height[framework/${layers[index]}]=$((index > 5 && index < 13 ? 5 : index))
+        height[framework/${layers[index]}]=$index
     done
     for folder in framework/*/; do
         folder=${folder%/}
@@ -43,7 +45,11 @@ framework_faults() {
             locate "$file" "$bracket" "$header" || continue
             target=${found#*/}
             target=${found%%/*}/${target%%/*}
-            ((${height[$target]:-${#layers[@]}} <= ${height[$folder]})) || echo "$file includes $header"
+            if ((${height[$target]:-${#layers[@]}} > ${height[$folder]})); then
+                echo "$file includes $header"
+            elif [[ $target != "$folder" && $target =~ $with_main_header && $found != "$target/${target#*/}.hpp" ]]; then
+                echo "$file includes $header, and not that folder's main header"
+            fi
         done < <(includes "$folder")
     done
 }
@@ -80,11 +86,13 @@ test_contrib_includes_only_what_is_installed() {
 }
 
 test_faults_are_found() {
-    mkdir -p framework/{include/ferry,mca,base,stray} components/{a,b}
-    touch framework/include/ferry/{btl,ferry}.h framework/{mca/low,base/high}.hpp components/{a/own,b/other}.hpp
+    mkdir -p framework/{include/ferry,mca,base,core,stray} components/{a,b}
+    touch framework/include/ferry/{btl,ferry}.h framework/{mca/low,base/high,base/base}.hpp components/{a/own,b/other}.hpp
     printf '#include %s\n' '<vector>' '<ferry/ferry.h>' '"mca/low.hpp"' '"high.hpp"' >framework/base/right.cpp
     printf '#include %s\n' '"base/high.hpp"' '<base/high.hpp>' '"../base/high.hpp"' '"../../components/a/own.hpp"' \
         >framework/mca/wrong.cpp
+    echo '#include "base/base.hpp"' >framework/core/right.cpp
+    echo '#include "base/high.hpp"' >framework/core/inside.cpp
     printf '#include %s\n' '<vector>' '<ferry/btl.h>' '"own.hpp"' >components/a/right.cpp
     printf '#include %s\n' '<ferry/ferry.h>' '"mca/low.hpp"' '"../b/other.hpp"' '"configured.h"' \
         >components/a/wrong.cpp
@@ -92,6 +100,7 @@ test_faults_are_found() {
     lacks faults right.cpp
     equal "$(grep -c mca/wrong.cpp faults) $(grep -c /a/wrong.cpp faults)" '4 4'
     contains faults 'framework/stray is not a layer'
+    contains faults "inside.cpp includes base/high.hpp, and not that folder's main header"
 }
 
 run_cases "$@"

@@ -6,7 +6,7 @@
 #include "harness/catch.hpp"
 #include "tag/eager_credits.hpp"
 
-using namespace ferry::protocol;
+using namespace ferry::tag;
 
 namespace {
 
@@ -25,7 +25,7 @@ struct Pipe {
             forth.push_back({false, cost});
         } else if (allowance.denied) {
             forth.push_back({false, 0});
-        } else if (!std::exchange(allowance.asking, true)) {
+        } else if (!std::exchange(allowance.requested, true)) {
             forth.push_back({true, cost - allowance.left});
         }
     }
@@ -46,7 +46,7 @@ struct Pipe {
         waiting.pop_back();
         held -= cost;
         window.release(cost);
-        if (const std::uint64_t bytes = window.settle(cost) ? window.repay(reserve) : 0; bytes != 0) {
+        if (const std::uint64_t bytes = window.owe(cost) ? window.repay(reserve) : 0; bytes != 0) {
             back.push_back({bytes});
         }
     }
@@ -104,7 +104,7 @@ TEST_CASE("whatever the order of events, senders never hold more than the cap, a
 
     for (Pipe& pipe : pipes) {
         pipe.drain(reserve);
-        CHECK(!pipe.allowance.asking);
+        CHECK(!pipe.allowance.requested);
         CHECK(pipe.allowance.left <= std::max<std::uint64_t>(share, 65536) + 2 * cost_of(limit / 200));
         pipe.window.close(reserve);
     }

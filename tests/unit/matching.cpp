@@ -7,7 +7,7 @@
 #include "harness/catch.hpp"
 
 using namespace ferry;
-using namespace ferry::protocol;
+using namespace ferry::tag;
 
 namespace {
 

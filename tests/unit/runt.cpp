@@ -3,9 +3,10 @@
 #include <array>
 #include <random>
 
+#include "core/packet.hpp"
 #include "harness/catch.hpp"
 
-using namespace ferry::protocol;
+using namespace ferry::tag;
 
 TEST_CASE("the runt has the sizes of libfabric's EFA provider") {
     struct Row {
@@ -48,7 +49,7 @@ TEST_CASE("a runt is the largest aligned size that fits, and none of its packets
 
         std::uint64_t packets = 0;
         for (std::uint64_t left = runt; left != 0 && sound; ++packets) {
-            const std::uint64_t packet = next_packet(left, capacity, alignment);
+            const std::uint64_t packet = ferry::core::next_fragment(left, capacity, alignment);
             sound = packet != 0 && packet % alignment == 0 && packet <= capacity && packet <= left;
             left -= packet;
         }
@@ -61,7 +62,7 @@ TEST_CASE("a runt is the largest aligned size that fits, and none of its packets
 TEST_CASE("an unaligned run of bytes has one unaligned packet, its last") {
     for (std::uint64_t length = 1; length < 1000; ++length) {
         for (std::uint64_t left = length; left != 0;) {
-            const std::uint64_t packet = next_packet(left, 300, 128);
+            const std::uint64_t packet = ferry::core::next_fragment(left, 300, 128);
             REQUIRE(
                 (packet != 0 && packet <= std::min<std::uint64_t>(left, 300) && (packet % 128 == 0 || packet == left)));
             left -= packet;

@@ -1,12 +1,12 @@
-// What a peer that has gone wrong might send is handed straight to a worker's inbox.
+// What a peer that has gone wrong might send is handed straight to a worker.
 #include <random>
 
 #include "api/context.hpp"
 #include "harness/catch.hpp"
 
 using namespace ferry;
-using base::Header;
-using base::Service;
+using core::Header;
+using rma::Service;
 
 namespace {
 
@@ -20,24 +20,24 @@ struct Victim {
             mca::Inputs{{{"mca_base_component_path", std::string{build} + "/lib/ferry/.libs", {mca::Source::api}},
                          {"btl", "self", {mca::Source::api}}}});
         key = context->add_region(memory.data() + 64, 64, {}).key;
-        worker = &context->lend_worker(0).core;
-        endpoint = &worker->endpoints.get(ferry_peer{});
+        endpoint = &context->acquire_worker(0).core.endpoint(ferry_peer{});
     }
 
-    void receive(Header tag, kit::Bytes data) const { worker->inbox.deliver(*endpoint, tag.bits(), data); }
+    void receive(Header tag, kit::Bytes data) const {
+        core::Worker::deliver(endpoint, tag.bits(), data.data(), data.size());
+    }
     [[nodiscard]] test::Outcome failure() const {
-        return endpoint->failure ? test::Outcome{endpoint->failure->status(), endpoint->failure->what()}
-                                 : test::Outcome{};
+        const ferry_status status = endpoint->status();
+        return {status, support::last_error()};
     }
 
     alignas(8) std::array<std::byte, 192> memory{};
     ferry_context::Owned context;
     ferry_btl_key key{};
-    base::Worker* worker = nullptr;
-    base::Endpoint* endpoint = nullptr;
+    core::Endpoint* endpoint = nullptr;
 };
 
-Header request(Service service) { return {static_cast<std::uint32_t>(service), Header::request}; }
+Header request(std::uint32_t service) { return {service, Header::request}; }
 
 template <class T>
 kit::Bytes bytes_of(const T& value) {
@@ -46,7 +46,7 @@ kit::Bytes bytes_of(const T& value) {
 
 }  // namespace
 
-TEST_CASE("a malformed message breaks its link, and says what was wrong") {
+TEST_CASE("a malformed message fails its endpoint, and says what was wrong") {
     const auto check = [](Header tag, kit::Bytes data, const char* words) {
         const Victim victim;
         victim.receive(tag, data);
@@ -54,13 +54,14 @@ TEST_CASE("a malformed message breaks its link, and says what was wrong") {
     };
     check({1, Header::reply, 7}, {}, "an answer to no request");
     check(request(Service::put).answered(FERRY_DONE), {}, "an answer to no request");
-    check(request(Service::end), {}, "a service that does not exist");
-    check(request(Service::get), bytes_of(1), "a malformed request");
-    check(request(Service::atomic), bytes_of(emulation::AtomicRequest{.op = FERRY_ATOMIC_XOR, .type = FERRY_DOUBLE}),
-          "a malformed request");
-    check(Header{1}.as_piece(), bytes_of(std::uint64_t{FERRY_MAX_MESSAGE + base::largest_frame + 1}),
-          "an impossible size");
-    check(Header{1}.as_piece(), bytes_of(std::array<std::uint64_t, 2>{4, 0}),
+    check(request(core::first_service + core::most_services - 1), {}, "a service that does not exist");
+    check(request(FERRY_BTL_HANDLERS - 1), {}, "a service that does not exist");
+    check({Service::put, Header::control}, {}, "a kind that its service does not take");
+    check(request(Service::get), bytes_of(1), "a malformed message");
+    check(request(Service::atomic), bytes_of(rma::AtomicRequest{.op = FERRY_ATOMIC_XOR, .type = FERRY_DOUBLE}),
+          "a malformed message");
+    check(Header{1}.as_fragment(), bytes_of(std::uint64_t{core::largest_message + 1}), "an impossible size");
+    check(Header{1}.as_fragment(), bytes_of(std::array<std::uint64_t, 2>{4, 0}),
           "more of a message than it had announced");
 }
 
@@ -75,13 +76,13 @@ TEST_CASE("no request, however wrong, writes outside the region that it names") 
                 word = random() % 2 == 0 ? random() : random() % 80;
             }
             // Most name the real region, or they would all end at the first check.
-            const emulation::RemoteAddress place{victim.key.stamp, words[1], victim.key.slot,
-                                                 static_cast<std::uint32_t>(words[2])};
+            const rma::RemoteAddress place{victim.key.stamp, words[1], victim.key.slot,
+                                           static_cast<std::uint32_t>(words[2])};
             if (random() % 8 != 0) {
                 std::memcpy(words.data(), &place, sizeof place);
             }
             const Header tag = random() % 8 != 0
-                                   ? request(Service{FERRY_HANDLERS + static_cast<std::uint32_t>(random() % 7)})
+                                   ? request(core::first_service + static_cast<std::uint32_t>(random() % 7))
                                    : Header{static_cast<std::uint32_t>(random())};
             victim.receive(
                 tag,

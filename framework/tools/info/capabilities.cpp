@@ -1,12 +1,12 @@
 #include "support/random.hpp"
 #include "tools/info/report.hpp"
-#include "wireup/endpoint_config.hpp"
+#include "wireup/wireup.hpp"
 
 namespace ferry::info {
 namespace {
 
 CapabilityRow row_of(const base::Component& component, const base::Module& module) {
-    const base::EndpointConfig config{module.capabilities};
+    const wireup::EndpointConfig config{module.capabilities};
     const base::Capabilities& own = module.capabilities;
     CapabilityRow row{module.component, module.device, component.plugin->table.description};
     row.note = base::reason_to_skip(component, {});
@@ -18,7 +18,7 @@ CapabilityRow row_of(const base::Component& component, const base::Module& modul
                                                 : describe_paths(config.path(operation, FERRY_MEMORY_HOST),
                                                                  config.path(operation, FERRY_MEMORY_HEAP));
     }
-    row.remote_completion = base::describe(config.remote);
+    row.remote_completion = wireup::describe(config.remote);
 
     const bool always_remote = config.remote == FERRY_REMOTE_NATIVE || config.remote == FERRY_REMOTE_BY_CONSTRUCTION;
     const kit::BtlFlags effective{FERRY_BTL_SEND, FERRY_BTL_PUT, FERRY_BTL_GET, FERRY_BTL_ATOMICS,
@@ -35,15 +35,15 @@ CapabilityRow row_of(const base::Component& component, const base::Module& modul
 
 std::string describe_paths(std::uint32_t to_host, std::uint32_t to_heap) {
     if (to_host == to_heap) {
-        return base::describe(static_cast<ferry_path>(to_host));
+        return wireup::describe(static_cast<ferry_path>(to_host));
     }
     return to_heap == FERRY_PATH_NATIVE ? "native on heap" : "native off heap";
 }
 
-std::vector<CapabilityRow> survey_capabilities(const api::Plugins& plugins) {
+std::vector<CapabilityRow> survey_capabilities(const base::Plugins& plugins) {
     std::vector<CapabilityRow> rows;
-    const auto add_absent = [&](const std::vector<base::Absence>& absences) {
-        for (const base::Absence& absence : absences) {
+    const auto add_absent = [&](const std::vector<base::UnusedComponent>& absences) {
+        for (const base::UnusedComponent& absence : absences) {
             rows.push_back({.component = absence.component, .unavailable = absence.reason});
         }
     };
@@ -53,7 +53,7 @@ std::vector<CapabilityRow> survey_capabilities(const api::Plugins& plugins) {
         for (const auto& module : modules.all()) {
             rows.push_back(row_of(component, *module));
         }
-        add_absent(modules.absences());
+        add_absent(modules.unused());
     }
     add_absent(plugins.unloaded());
     return rows;

@@ -126,7 +126,7 @@ Finding examine_processors() {
 
 }  // namespace
 
-std::vector<Finding> examine_host(const api::Plugins& plugins) {
+std::vector<Finding> examine_host(const base::Plugins& plugins) {
     std::vector<Finding> findings;
     for (const mca::Plugin& plugin : plugins.repository().plugins()) {
         if (plugin.state == mca::Plugin::State::broken) {

@@ -16,7 +16,7 @@ bool matches(const mca::Owner& pattern, const mca::Owner& owner) {
            (pattern.component == "all" || pattern.component == owner.component);
 }
 
-std::vector<Group> all_groups(const api::Plugins& plugins) {
+std::vector<Group> all_groups(const base::Plugins& plugins) {
     std::vector<Group> groups;
     for (const char* framework : {"mca", "btl", "accelerator"}) {
         groups.push_back({{framework}, nullptr});
@@ -81,7 +81,7 @@ void add_facts(Report& report, const Options& options, const support::Installati
     add(options.config, {"build:cxxflags", "Build CXXFLAGS", FERRY_CXXFLAGS});
 }
 
-void add_groups(Report& report, const Options& options, const api::Plugins& plugins) {
+void add_groups(Report& report, const Options& options, const base::Plugins& plugins) {
     std::vector<Group> groups = all_groups(plugins);
     for (const mca::Owner& pattern : options.parameters) {
         check_exists(pattern, groups);

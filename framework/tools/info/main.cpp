@@ -17,7 +17,7 @@ int show(const Options& options) {
         report.routes = std::move(*routes);
     }
     support::Log log;
-    const api::Plugins plugins{options.inputs, log};
+    const base::Plugins plugins{options.inputs, log};
     add_facts(report, options, plugins.installation());
     add_groups(report, options, plugins);
     if (options.capabilities) {

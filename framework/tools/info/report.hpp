@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "base/plugins.hpp"
+#include "base/base.hpp"
 #include "support/error.hpp"
 #include "tools/info/options.hpp"
 
@@ -71,12 +71,12 @@ struct Report {
 
 void add_facts(Report& report, const Options& options, const support::Installation& installation);
 /// Throws if the options name a framework or a component that does not exist.
-void add_groups(Report& report, const Options& options, const api::Plugins& plugins);
+void add_groups(Report& report, const Options& options, const base::Plugins& plugins);
 /// Opens each component to see what it finds.
-std::vector<CapabilityRow> survey_capabilities(const api::Plugins& plugins);
+std::vector<CapabilityRow> survey_capabilities(const base::Plugins& plugins);
 /// Collective. Only rank 0 gets the rows, and the others nothing.
 std::optional<std::vector<RouteRow>> survey_routes(const mca::Inputs& inputs);
-std::vector<Finding> examine_host(const api::Plugins& plugins);
+std::vector<Finding> examine_host(const base::Plugins& plugins);
 
 void print_pretty(const Report& report);
 void print_parsable(const Report& report);

@@ -16,7 +16,7 @@ void pack_route(support::Packer& packer, ferry_context& context, std::uint32_t t
                 describe_paths(route.path, context.describe_route(to, operation, FERRY_MEMORY_HEAP, nullptr).path);
             row.component = route.component;
             row.locality = support::locality_name(route.locality);
-            row.remote_completion = base::describe(static_cast<ferry_remote_completion>(route.remote_completion));
+            row.remote_completion = wireup::describe(static_cast<ferry_remote_completion>(route.remote_completion));
             verdicts = route.explanation;
         }
     } catch (const Error& problem) {

@@ -1,0 +1,58 @@
+// The exported functions for tagged messages.
+#include "api/calls.hpp"
+
+using namespace ferry;
+using namespace ferry::api;
+
+namespace {
+
+device::Segments list_of(const ferry_segment* segments, std::size_t count) {
+    return {count != 0 ? &required(segments, "segments") : nullptr, count};
+}
+
+}  // namespace
+
+[[gnu::flatten]] ferry_status ferry_tag_send(ferry_worker* worker, ferry_peer peer, uint64_t tag, const void* data,
+                                             size_t size, uint32_t flags, ferry_completion* completion) {
+    return call(worker, [=] { return worker->tag_sender.send(peer, tag, data, size, flags, completion); });
+}
+
+ferry_status ferry_tag_sendv(ferry_worker* worker, ferry_peer peer, uint64_t tag, const ferry_segment* segments,
+                             size_t count, uint32_t flags, ferry_completion* completion) {
+    return call(worker,
+                [=] { return worker->tag_sender.send(peer, tag, list_of(segments, count), flags, completion); });
+}
+
+[[gnu::flatten]] ferry_status ferry_tag_receive(ferry_worker* worker, const ferry_filter* filter, void* buffer,
+                                                size_t size, ferry_envelope* envelope, ferry_completion* completion) {
+    return call(worker, [=] {
+        const ferry_segment whole{buffer, size};
+        return worker->tag_receiver.receive(required(filter, "filter"), {&whole, 1}, envelope, completion);
+    });
+}
+
+ferry_status ferry_tag_receivev(ferry_worker* worker, const ferry_filter* filter, const ferry_segment* segments,
+                                size_t count, ferry_envelope* envelope, ferry_completion* completion) {
+    return call(worker, [=] {
+        return worker->tag_receiver.receive(required(filter, "filter"), list_of(segments, count), envelope, completion);
+    });
+}
+
+ferry_status ferry_tag_cancel(ferry_worker* worker, ferry_completion* completion, size_t* cancelled) {
+    return call(worker, [=] {
+        const std::size_t count = worker->tag_receiver.cancel(required(completion, "completion"));
+        if (cancelled != nullptr) {
+            *cancelled = count;
+        }
+    });
+}
+
+ferry_status ferry_tag_probe(ferry_worker* worker, const ferry_filter* filter, ferry_envelope* envelope,
+                             uint64_t* ticket) {
+    return call(worker, [=] { return worker->tag_receiver.probe(required(filter, "filter"), envelope, ticket); });
+}
+
+ferry_status ferry_tag_redeem(ferry_worker* worker, uint64_t ticket, const ferry_segment* segments, size_t count,
+                              ferry_completion* completion) {
+    return call(worker, [=] { return worker->tag_receiver.redeem(ticket, list_of(segments, count), completion); });
+}

@@ -1,0 +1,12 @@
+// base is the BTL base: it loads the components, applies the user's parameters to them, and opens their modules.
+//
+//   Plugins        a context's parameters, and the plugins that they select
+//   Settings       the btl_base parameters; Tuning has the protocol thresholds of each component
+//   Capabilities   what a module does natively
+//   Modules        the open modules of a context, in order of priority
+//
+// No message passes through it. A component calls it only for the host's services, in host_services.cpp.
+#pragma once
+
+#include "base/modules.hpp"
+#include "base/plugins.hpp"

@@ -1,0 +1,34 @@
+#include "tag/rendezvous.hpp"
+
+namespace ferry::tag {
+
+void Rendezvous::fail(ferry_status error) noexcept {
+    if (status >= 0) {
+        status = error;
+        support::guard([&] { reason = support::last_error(); });
+    }
+}
+
+void Rendezvous::move_by_rma(rma::Transfers& transfers, rma::Transfer::Kind kind, const RemoteBuffer& remote) noexcept {
+    const auto move = [&](std::span<std::byte> segment, ferry_device* device) {
+        const rma::ProtocolTransfer transfer{
+            peer->endpoint, remote.key, {remote.offset + next, segment.data(), segment.size()}, device, *this,
+            device_path,    true};
+        // The FIN reports how all the puts have ended, so it is no put's notice.
+        const ferry_status started =
+            kind == rma::Transfer::Kind::put ? transfers.put_notify(transfer, std::nullopt) : transfers.get(transfer);
+        support::check(started);
+        add_step(started);
+        next += started != FERRY_RETRY ? segment.size() : 0;
+        return started != FERRY_RETRY;
+    };
+    if (const ferry_status result = support::guard([&] { buffer.for_each(next, end, move); }); result < 0) {
+        fail(result);
+    }
+}
+
+void add_awaited(std::vector<std::string>& awaited, const std::string& oldest, std::size_t count) {
+    awaited.push_back(count == 1 ? oldest : fmt::format("{}, and {} more", oldest, count - 1));
+}
+
+}  // namespace ferry::tag

@@ -1,0 +1,12 @@
+// wireup knows who the peers are, and chooses the modules that reach each.
+//
+//   Address          all that a peer needs to reach this context, as a plain value
+//   Directory        the known addresses by rank, and the Route to each
+//   EndpointConfig   what follows from the capabilities that two modules share: which operations are native, their
+//                    limits, and how a put becomes remotely complete
+//
+// No message passes through it. When a worker first contacts a rank, core asks Directory::route(). That offers the
+// rank's address to the modules in order of priority, and the first that attaches carries everything to that rank.
+#pragma once
+
+#include "wireup/directory.hpp"
