@@ -127,12 +127,14 @@ ferry_status Endpoint::room_for_message() {
     return FERRY_DONE;
 }
 
-ferry_status Endpoint::send(std::uint32_t tag, const void* data, std::size_t size) {
+ferry_status Endpoint::sendv(std::uint32_t tag, kit::Bytes header, kit::Bytes data) {
     const std::scoped_lock lock{port_.door};
     const ferry_status status = room_for_message();
     if (status == FERRY_DONE) [[likely]] {
-        kit::copy(reserved_->buffer + sizeof(Header), data, size);
-        send_packet(*std::exchange(reserved_, nullptr), Kind::message, tag, size);
+        std::byte* const body = reserved_->buffer + sizeof(Header);
+        kit::copy(body, header.data(), header.size());
+        kit::copy(body + header.size(), data.data(), data.size());
+        send_packet(*std::exchange(reserved_, nullptr), Kind::message, tag, header.size() + data.size());
     }
     return status;
 }
@@ -335,7 +337,7 @@ void Endpoint::take_message(const Header& header, kit::Bytes body) {
 void Endpoint::deliver(std::uint32_t tag, kit::Bytes data) {
     ++delivered_;
     port_.count_event();
-    port_.call_up([&, link = link_] { port_.upcalls.deliver(link, tag, data.data(), data.size()); });
+    port_.call_up([&, link = link_] { kit::deliver(port_.upcalls, link, tag, data.data(), data.size()); });
     if (2U * ahead(delivered_, told_delivered_) >= port_.commons.own.identity.window && state_ == State::open)
         [[unlikely]] {
         say(Kind::credit);

@@ -23,7 +23,7 @@ public:
     // For ferry.
 
     [[nodiscard]] bool connecting() const { return answered_posted_; }
-    ferry_status send(std::uint32_t tag, const void* data, std::size_t size);
+    ferry_status sendv(std::uint32_t tag, kit::Bytes header, kit::Bytes data);
     ferry_status reserve(std::size_t size, void*& buffer);
     void commit(std::uint32_t tag, std::size_t size) noexcept;
     ferry_status drain(void* token);

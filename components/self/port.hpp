@@ -67,7 +67,7 @@ private:
 
     int read(Inlet& inlet) const {
         const auto deliver = [&](std::uint32_t tag, const void* data, std::size_t size) {
-            upcalls_.deliver(inlet.link, tag, data, size);
+            kit::deliver(upcalls_, inlet.link, tag, data, size);
         };
         return inlet.reader.drain(most_per_poll, deliver, [&] { doors_[inlet.channel->sender].bell.ring(); });
     }

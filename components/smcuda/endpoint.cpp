@@ -91,6 +91,10 @@ ferry_status Endpoint::send_slowly(std::uint32_t tag, const void* data, std::siz
     return status;
 }
 
+ferry_status Endpoint::sendv_slowly(std::uint32_t tag, kit::Bytes header, kit::Bytes data) noexcept {
+    return kit::send_by_reserving(*this, tag, header, data);
+}
+
 ferry_status Endpoint::reserve_slowly(std::size_t size, void*& buffer) noexcept {
     return kit::guard([&] {
         if (!writer_) {

@@ -32,8 +32,12 @@ public:
     Endpoint& operator=(const Endpoint&) = delete;
     ~Endpoint();
 
-    ferry_status send(std::uint32_t tag, const void* data, std::size_t size) noexcept {
+    [[gnu::always_inline]] ferry_status send(std::uint32_t tag, const void* data, std::size_t size) noexcept {
         return writer_.try_write_line(tag, data, size) ? notify() : send_slowly(tag, data, size);
+    }
+
+    [[gnu::always_inline]] ferry_status sendv(std::uint32_t tag, kit::Bytes header, kit::Bytes data) noexcept {
+        return writer_.try_write_line(tag, header, data) ? notify() : sendv_slowly(tag, header, data);
     }
 
     ferry_status reserve(std::size_t size, void*& buffer) noexcept {
@@ -120,6 +124,7 @@ private:
     void wake_peer() noexcept;
     void await_helper() const;
     ferry_status send_slowly(std::uint32_t tag, const void* data, std::size_t size) noexcept;
+    ferry_status sendv_slowly(std::uint32_t tag, kit::Bytes header, kit::Bytes data) noexcept;
     ferry_status reserve_slowly(std::size_t size, void*& buffer) noexcept;
     template <class Action>
     ferry_status counted(const ferry_btl_key& key, std::uint64_t offset, std::uint64_t size, std::uint32_t right,

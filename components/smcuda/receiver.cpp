@@ -30,9 +30,9 @@ Receiver::~Receiver() {
 }
 
 int Receiver::read(Inlet& inlet) noexcept {
-    const auto deliver = [function = upcalls_.deliver, link = inlet.link](std::uint32_t tag, const void* data,
-                                                                          std::size_t size) {
-        function(link, tag, data, size);
+    const auto deliver = [handlers = upcalls_.handlers, link = inlet.link](std::uint32_t tag, const void* data,
+                                                                           std::size_t size) {
+        handlers[tag % FERRY_BTL_HANDLERS](link, tag, data, size);
     };
     const int count =
         inlet.reader.drain(most_per_poll, deliver, [&] { socket_.wake(inlet.sender_id, inlet.sender_worker); });

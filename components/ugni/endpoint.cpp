@@ -110,8 +110,8 @@ int Endpoint::receive(bool last) {
     int count = 0;
     while (const auto message = last || !paused_ ? device_.nic.next_message(*mailbox_) : std::nullopt) {
         alignas(8) static constexpr std::byte nothing{};
-        device_.upcalls.deliver(link, message->tag, message->data.empty() ? &nothing : message->data.data(),
-                                message->data.size());
+        kit::deliver(device_.upcalls, link, message->tag, message->data.empty() ? &nothing : message->data.data(),
+                     message->data.size());
         ++count;
     }
     released_ += static_cast<std::uint64_t>(count);

@@ -85,7 +85,7 @@ void Port::receive(const ibv_wc& done) {
     const std::byte* const data = queues.received(done.wr_id);
     if ((done.wc_flags & IBV_WC_WITH_IMM) != 0) [[likely]] {
         if (link != nullptr) [[likely]] {
-            upcalls.deliver(link, done.imm_data, data, done.byte_len);
+            kit::deliver(upcalls, link, done.imm_data, data, done.byte_len);
         }
         return;
     }

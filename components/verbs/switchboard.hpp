@@ -6,6 +6,8 @@
 #include <mutex>
 #include <thread>
 
+#include <ferry/kit/btl.hpp>
+
 #include "datagrams.hpp"
 #include "queues.hpp"
 

@@ -44,7 +44,7 @@ struct Mirror {
         int progress() noexcept {
             const std::deque<Endpoint::Message> arrived = std::exchange(endpoint.queue, {});
             for (const auto& [tag, data] : arrived) {
-                upcalls.deliver(endpoint.link, tag, data.data(), data.size());
+                kit::deliver(upcalls, endpoint.link, tag, data.data(), data.size());
             }
             return static_cast<int>(arrived.size());
         }

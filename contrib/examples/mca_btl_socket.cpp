@@ -144,7 +144,7 @@ private:
         const auto tag = static_cast<std::uint32_t>(packet_.tag);
         const std::size_t size = static_cast<std::size_t>(length) - sizeof packet_.tag;
         if (caller.link != nullptr) {
-            upcalls_.deliver(caller.link, tag, packet_.data.data(), size);
+            kit::deliver(upcalls_, caller.link, tag, packet_.data.data(), size);
         } else if (upcalls_.accept(upcalls_.port, packet_.data.data(), size, tag, &caller.link);
                    caller.link == nullptr) {
             caller.socket = {};  // refused

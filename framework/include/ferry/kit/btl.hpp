@@ -99,6 +99,20 @@ Address read_address(Bytes bytes, decltype(Address::version) version) {
 /// What a port's member activity() refers to. Polls skip the port while it is 0.
 using ActivityWord = std::atomic<std::uint32_t>;
 
+/// A gathering send through an endpoint's reserve and commit: the default for an endpoint that has no sendv.
+template <class Endpoint>
+[[gnu::always_inline]] inline ferry_status send_by_reserving(Endpoint& endpoint, std::uint32_t tag, Bytes header,
+                                                             Bytes data) {
+    void* buffer = nullptr;
+    const ferry_status status = endpoint.reserve(header.size() + data.size(), buffer);
+    if (status == FERRY_DONE) {
+        copy(static_cast<std::byte*>(buffer) + header.size(), data.data(), data.size());
+        copy(buffer, header.data(), header.size());
+        endpoint.commit(tag, header.size() + data.size());
+    }
+    return status;
+}
+
 template <class M>
 concept BtlModule = requires(M module, typename M::Port port, typename M::Remote remote, const ferry_btl_setup setup,
                              const ferry_btl_upcalls upcalls, ferry_btl_capabilities capabilities, Bytes address,
@@ -196,19 +210,6 @@ constexpr void fill_port(ferry_btl_operations& table) {
 }
 
 template <class E>
-[[gnu::always_inline]] inline ferry_status send_by_reserving(void* endpoint, std::uint32_t tag, Bytes header,
-                                                             Bytes data) {
-    void* buffer = nullptr;
-    const ferry_status status = call<&E::reserve, E>(endpoint, header.size() + data.size(), buffer);
-    if (status == FERRY_DONE) {
-        copy(static_cast<std::byte*>(buffer) + header.size(), data.data(), data.size());
-        copy(buffer, header.data(), header.size());
-        as<E>(endpoint).commit(tag, header.size() + data.size());
-    }
-    return status;
-}
-
-template <class E>
 constexpr void fill_endpoint(ferry_btl_operations& table) {
     if constexpr (requires { &E::reserve; }) {
         table.reserve = [](void* endpoint, std::size_t size, void** buffer) {
@@ -218,8 +219,10 @@ constexpr void fill_endpoint(ferry_btl_operations& table) {
         table.send = [](void* endpoint, std::uint32_t tag, const void* data, std::size_t size) {
             if constexpr (requires { &E::send; }) {
                 return call<&E::send, E>(endpoint, tag, data, size);
+            } else if constexpr (requires { &E::sendv; }) {
+                return call<&E::sendv, E>(endpoint, tag, Bytes{}, bytes_at(data, size));
             } else {
-                return send_by_reserving<E>(endpoint, tag, {}, bytes_at(data, size));
+                return guard([&] { return send_by_reserving(as<E>(endpoint), tag, {}, bytes_at(data, size)); });
             }
         };
         table.sendv = [](void* endpoint, std::uint32_t tag, const void* header, std::size_t header_size,
@@ -227,7 +230,9 @@ constexpr void fill_endpoint(ferry_btl_operations& table) {
             if constexpr (requires { &E::sendv; }) {
                 return call<&E::sendv, E>(endpoint, tag, bytes_at(header, header_size), bytes_at(data, size));
             } else {
-                return send_by_reserving<E>(endpoint, tag, bytes_at(header, header_size), bytes_at(data, size));
+                return guard([&] {
+                    return send_by_reserving(as<E>(endpoint), tag, bytes_at(header, header_size), bytes_at(data, size));
+                });
             }
         };
     }

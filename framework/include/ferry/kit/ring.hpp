@@ -110,7 +110,9 @@ public:
     explicit operator bool() const { return control_ != nullptr; }
 
     /// The common case: a one-line record, in a stretch that is known to be free and clean. False otherwise.
-    [[gnu::always_inline]] bool try_write_line(std::uint32_t tag, const void* data, std::size_t size) {
+    [[gnu::always_inline]] bool try_write_line(std::uint32_t tag, std::span<const std::byte> prefix,
+                                               std::span<const std::byte> data) {
+        const std::size_t size = prefix.size() + data.size();
         std::byte* const record = cursor_;
         if (!is_clear_for(size)) [[unlikely]] {
             return false;
@@ -118,9 +120,14 @@ public:
         const std::uint64_t word = header(tag, size);
         cursor_ = record + ring::line;
         ring::claim(record, claim_distance_);
-        copy_short(record + ring::header_size, data, size);
+        copy_short(record + ring::header_size, prefix.data(), prefix.size());
+        copy_short(record + ring::header_size + prefix.size(), data.data(), data.size());
         ring::header_at(record).store(word, std::memory_order_release);
         return true;
+    }
+
+    [[gnu::always_inline]] bool try_write_line(std::uint32_t tag, const void* data, std::size_t size) {
+        return try_write_line(tag, {}, {static_cast<const std::byte*>(data), size});
     }
 
     /// Room for a payload, or null. Even then it may have written a record that the reader must see.
