@@ -35,6 +35,7 @@ public:
 
     // For the port, which holds its door.
 
+    [[nodiscard]] bool is_live() const { return state_ != State::ended || accesses_ != 0; }
     void adopt(void* link);
     void greeted(const Header& header, const Identity& peer, kit::Bytes context_address);
     void receive(const Header& header, kit::Bytes body);

@@ -54,6 +54,7 @@ void Port::say_goodbye() {
 }
 
 Endpoint& Port::session_with(const Identity& peer, const std::string& name) {
+    activity_ = 1;
     // Names are padded to one length in an address.
     std::pair key{peer.context, name.substr(0, name.find_last_not_of('\0') + 1)};
     if (const auto known = by_name_.find(key); known != by_name_.end()) {
@@ -169,7 +170,8 @@ int Port::progress() noexcept {
 }
 
 int Port::poll_and_tell() {
-    attended_.store(true, std::memory_order_relaxed);
+    // The worker seldom polls an inactive port, so the progress thread goes on looking for connect requests.
+    attended_.store(activity_.load(std::memory_order_relaxed) != 0, std::memory_order_relaxed);
     may_call_up_ = true;
     move();
     if (has_news()) {
@@ -206,6 +208,7 @@ void Port::keep_time() {
         session->attempt([&] { session->tick(std::min(passed, longest_tick)); });
     }
     sever_ended();
+    activity_ = has_news() || !stalled_.empty() || std::ranges::any_of(sessions_, &Endpoint::is_live) ? 1 : 0;
 }
 
 void Port::stand_in() noexcept {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ferry/kit/btl.hpp>
 #include <ferry/kit/periodic_thread.hpp>
 
 #include "door.hpp"
@@ -31,6 +32,7 @@ public:
     ~Port();
 
     Endpoint& connect(const Remote& remote, std::uint32_t peer_worker, void* link);
+    [[nodiscard]] const kit::ActivityWord& activity() const { return activity_; }
     int progress() noexcept;
     int check() noexcept;
     [[nodiscard]] int descriptor() const { return poller_.descriptor(); }
@@ -96,6 +98,7 @@ private:
     }
 
     bool may_call_up_ = false;
+    kit::ActivityWord activity_{0};
     std::atomic<bool> attended_{false};
     int events_ = 0;
     bool refused_ = false;

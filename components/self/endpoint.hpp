@@ -36,6 +36,7 @@ struct Door {
         }
     }
 
+    kit::ActivityWord activity{0};  // set once a channel leads to or from this worker; RMA needs no polling
     std::atomic<std::size_t> channel_count{0};
     std::atomic<bool> sleeps{false};
     kit::Bell bell;
@@ -45,10 +46,11 @@ struct Door {
 
 class Endpoint {
 public:
-    Endpoint(kit::Scope scope, Door& door, std::uint32_t sender, bool same_worker, std::size_t ring_size,
-             kit::RefusedWriters& refused, std::vector<Inlet>& inlets, void* link)
-        : door_{door},
-          same_worker_{same_worker},
+    Endpoint(kit::Scope scope, std::span<Door> doors, std::uint32_t sender, std::uint32_t receiver,
+             std::size_t ring_size, kit::RefusedWriters& refused, std::vector<Inlet>& inlets, void* link)
+        : door_{doors[receiver]},
+          own_door_{doors[sender]},
+          same_worker_{sender == receiver},
           scope_{scope},
           sender_{sender},
           ring_size_{ring_size},
@@ -137,6 +139,8 @@ private:
     void open_channel() {
         const std::scoped_lock lock{door_.mutex};
         Channel& channel = door_.channels.emplace_back(sender_, ring_size_);
+        door_.activity = 1;
+        own_door_.activity = 1;  // the sender polls for room
         door_.channel_count = door_.channels.size();
         writer_ = {channel.control, channel.span()};
         channel_ = &channel;
@@ -144,6 +148,7 @@ private:
 
     kit::RingWriter writer_;
     Door& door_;
+    Door& own_door_;
     bool same_worker_;
     kit::Scope scope_;
     std::uint32_t sender_;

@@ -19,12 +19,20 @@ public:
           ring_size_{ring_size} {}
 
     Endpoint& connect(Remote&, std::uint32_t worker, void* link) {
-        return endpoints_.emplace_back(scope_, doors_[worker], worker_, worker == worker_, ring_size_, refused_,
-                                       inlets_, link);
+        return endpoints_.emplace_back(scope_, doors_, worker_, worker, ring_size_, refused_, inlets_, link);
     }
 
+    [[nodiscard]] const kit::ActivityWord& activity() const { return door_.activity; }
+
     int progress() noexcept {
-        return door_.channel_count.load(std::memory_order_relaxed) == 0 && refused_.empty() ? 0 : poll_channels();
+        while (channels_seen_ != door_.channel_count.load(std::memory_order_relaxed)) [[unlikely]] {
+            kit::guard([&] { return accept_channel(); });
+        }
+        int events = refused_.empty() ? 0 : refused_.poll();
+        for (Inlet& inlet : inlets_) {
+            events += read(inlet);
+        }
+        return events;
     }
 
     int check() noexcept {
@@ -53,17 +61,6 @@ public:
 
 private:
     static constexpr int most_per_poll = 64;
-
-    [[gnu::noinline]] int poll_channels() noexcept {
-        while (channels_seen_ != door_.channel_count.load(std::memory_order_relaxed)) [[unlikely]] {
-            kit::guard([&] { return accept_channel(); });
-        }
-        int events = refused_.empty() ? 0 : refused_.poll();
-        for (Inlet& inlet : inlets_) {
-            events += read(inlet);
-        }
-        return events;
-    }
 
     int read(Inlet& inlet) const {
         const auto deliver = [&](std::uint32_t tag, const void* data, std::size_t size) {

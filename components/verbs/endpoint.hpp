@@ -36,6 +36,7 @@ public:
 
     static std::uint32_t number_in(std::uint64_t id) { return static_cast<std::uint32_t>(id >> 40U); }
     [[nodiscard]] Caller peer() const { return {route_.peer.module, peer_worker_}; }
+    [[nodiscard]] bool is_live() const { return state_ != State::buried; }
     void completed(const ibv_wc& done);
     void answered(std::uint32_t peer_queue);
     void late();

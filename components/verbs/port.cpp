@@ -116,6 +116,9 @@ int Port::take_news() {
     for (const News& news : all) {
         report_to_callers(news);
     }
+    if (std::ranges::none_of(endpoints_, &Endpoint::is_live)) {
+        switchboard.deactivate(worker);
+    }
     return events + 1;
 }
 

@@ -13,6 +13,7 @@ public:
          std::uint32_t its_worker, const ferry_btl_upcalls& its_upcalls);
 
     Endpoint& connect(const Route& route, std::uint32_t peer_worker, void* link);
+    [[nodiscard]] const kit::ActivityWord& activity() const { return switchboard.activity(worker); }
     int progress() noexcept;
     [[nodiscard]] int descriptor() const { return poller_.descriptor(); }
     bool arm() noexcept;

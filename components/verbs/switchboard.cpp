@@ -55,6 +55,7 @@ Switchboard::~Switchboard() {
 void Switchboard::call(const Identity& peer, const Path& path, std::uint32_t from_worker, std::uint32_t to_worker,
                        std::uint32_t queue) {
     const std::scoped_lock lock{mutex_};
+    desks_[from_worker].activity = 1;
     Peer& known = meet(peer, path);
     if (known.is_gone()) {
         tell_end(from_worker, known);
@@ -100,6 +101,16 @@ std::vector<News> Switchboard::take_news(std::uint32_t worker) {
     desk.bell.silence();
     desk.filled = false;
     return std::exchange(desk.news, {});
+}
+
+void Switchboard::deactivate(std::uint32_t worker) {
+    const std::scoped_lock lock{mutex_};
+    const auto is_connected = [&](const auto& peer) {
+        return std::ranges::any_of(peer.second.answered, [&](const auto& entry) {
+            return entry.first.second == worker && entry.second.queue;
+        });
+    };
+    desks_[worker].activity = desks_[worker].filled || std::ranges::any_of(peers_, is_connected) ? 1 : 0;
 }
 
 // Without it, a peer could not tell an orderly end from a crash.
@@ -157,6 +168,7 @@ void Switchboard::tell(std::uint32_t worker, News news) {
     Desk& desk = desks_.at(worker);
     desk.news.push_back(std::move(news));
     desk.filled = true;
+    desk.activity = 1;
     desk.bell.ring();
 }
 
@@ -336,6 +348,7 @@ std::uint32_t Switchboard::answer_call(Peer& peer, const Letter& call) {
             callers_[queue->qp_num] = {call.from.module, call.from_worker};
             answered.queue = std::move(queue);
             answered.watched_for = call.queue;
+            desks_[call.to_worker].activity = 1;
         } catch (const Error& problem) {
             scope_.warn(std::string{"turning away a peer that made contact through verbs: "} + problem.what());
         }

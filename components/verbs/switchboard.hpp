@@ -68,6 +68,10 @@ public:
         return desks_[worker].filled.load(std::memory_order_relaxed);
     }
     std::vector<News> take_news(std::uint32_t worker);
+    /// Set by a connect request from either side, and by any event for the worker.
+    [[nodiscard]] const kit::ActivityWord& activity(std::uint32_t worker) const { return desks_[worker].activity; }
+    /// For a worker that has no live endpoint: clears its activity word, unless a peer is still connected to it.
+    void deactivate(std::uint32_t worker);
     /// Readable while there is news.
     [[nodiscard]] int descriptor(std::uint32_t worker) const { return desks_[worker].bell.descriptor(); }
 
@@ -75,6 +79,7 @@ private:
     struct Desk {
         std::vector<News> news;
         std::atomic<bool> filled{false};
+        kit::ActivityWord activity{0};  // written under the lock
         kit::Bell bell;
     };
 
