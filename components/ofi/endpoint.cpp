@@ -118,7 +118,7 @@ ferry_status Endpoint::room_for_message() {
         return refusal();
     }
     if (ahead(sent_, peer_delivered_) >= peer_.window || !stalled_.empty() ||
-        (reserved_ == nullptr && !port_.channel.has_requests())) [[unlikely]] {
+        (reserved_ == nullptr && !port_.has_requests())) [[unlikely]] {
         return port_.refuse_for_now();
     }
     if (reserved_ == nullptr) [[likely]] {

@@ -24,7 +24,7 @@ ferry_status Endpoint::room_for_access() {
         return refusal();
     }
     const bool full = accesses_ >= port_.commons.own.identity.window || access_bytes_ >= most_bytes_under_way ||
-                      !stalled_.empty() || !port_.channel.has_requests();
+                      !stalled_.empty() || !port_.has_requests();
     return full ? port_.refuse_for_now() : FERRY_DONE;
 }
 

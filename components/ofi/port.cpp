@@ -195,6 +195,7 @@ void Port::keep_time() {
         return;
     }
     last_tick_ = now;
+    events_ += std::exchange(lacked_requests_, false) ? 1 : 0;
     std::array<epoll_event, 16> room{};
     const auto ended = processes_.ready(room);
     // Their last words come first.

@@ -61,6 +61,12 @@ public:
         refused_ = true;
         return FERRY_RETRY;
     }
+    /// Requests and memory can come free with no completion, so the next tick counts an event after a shortage.
+    bool has_requests() {
+        const bool has = channel.has_requests();
+        lacked_requests_ = lacked_requests_ || !has;
+        return has;
+    }
     void note_access() { accessed_ = true; }
     void note_room() { events_ += std::exchange(refused_, false) ? 1 : 0; }
     void complete(void* token, ferry_status status, const Endpoint& endpoint) {
@@ -102,6 +108,7 @@ private:
     std::atomic<bool> attended_{false};
     int events_ = 0;
     bool refused_ = false;
+    bool lacked_requests_ = false;
     std::vector<std::unique_ptr<Endpoint>> sessions_;
     std::map<std::pair<std::uint64_t, std::string>, Endpoint*> by_name_;
     std::vector<Completion> completions_;

@@ -76,6 +76,7 @@ void Port::take_datagram(kit::Bytes datagram) {
     if (greeting.credits == 0) {
         if (endpoint != endpoints_.end()) {
             endpoint->fail("it takes no messages from this process; its own log says why");
+            device_.owes_notice = true;
         }
     } else if (link == nullptr) {
         kit::guard([&] {

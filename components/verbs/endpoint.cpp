@@ -89,6 +89,10 @@ ferry_status Endpoint::room(bool needs_buffer) {
     }
     const bool full = state_ != State::open || queued_ - retired_ >= port_.queues.sizes().sends ||
                       port_.signalled >= Queues::most_signalled || (needs_buffer && !port_.queues.has_buffer());
+    // Out of buffers with nothing in flight: no completion will announce room, so progress must count an event.
+    if (full && state_ == State::open && port_.signalled == 0) [[unlikely]] {
+        port_.any_ended = true;
+    }
     return full ? FERRY_RETRY : FERRY_DONE;
 }
 

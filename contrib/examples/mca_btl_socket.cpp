@@ -47,8 +47,9 @@ bool is_own_user(const kit::Descriptor& socket) {
 struct Endpoint {
     ferry_status reserve(std::size_t /*size*/, void*& buffer) {
         buffer = packet.data.data();
-        blocked = !is_ready(socket, POLLOUT);
-        return blocked ? FERRY_RETRY : FERRY_DONE;
+        const bool has_room = is_ready(socket, POLLOUT);
+        blocked = blocked || !has_room;  // only progress() clears it, since it must count an event for each refusal
+        return has_room ? FERRY_DONE : FERRY_RETRY;
     }
     // It fails only if the peer is gone, which progress() reports.
     void commit(std::uint32_t tag, std::size_t size) {
