@@ -58,12 +58,13 @@ kitinclude_HEADERS = \
 	%D%/include/ferry/kit/foreign.hpp \
 	%D%/include/ferry/kit/hazard.hpp \
 	%D%/include/ferry/kit/ip.hpp \
+	%D%/include/ferry/kit/liveness.hpp \
 	%D%/include/ferry/kit/memcheck.hpp \
 	%D%/include/ferry/kit/neighbour.hpp \
-	%D%/include/ferry/kit/periodic_thread.hpp \
 	%D%/include/ferry/kit/plugin.hpp \
 	%D%/include/ferry/kit/posix.hpp \
 	%D%/include/ferry/kit/ring.hpp \
+	%D%/include/ferry/kit/service_thread.hpp \
 	%D%/include/ferry/kit/shared_file.hpp \
 	%D%/include/ferry/kit/thread.hpp
 

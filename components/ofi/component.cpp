@@ -155,7 +155,7 @@ private:
     std::vector<Ip> own_ips_ = Ip::of_this_host();
     std::optional<Clock::time_point> goodbye_deadline_;
     std::vector<Port*> ports_;
-    Keeper keeper_{"ferry-ofi"};
+    kit::ServiceThread keeper_{"ferry-ofi"};
 };
 
 }  // namespace

@@ -12,7 +12,9 @@ using namespace std::chrono_literals;
 using Type = Request::Type;
 
 constexpr std::string_view broken_off = "it has broken off the connection";
-constexpr int pings_per_timeout = 4;
+// The provider refuses a connect request until it has connected, and each attempt at a dead address may open a socket.
+constexpr kit::Handshake::Backoff connect_backoff{
+    .shortest = {}, .longest = Clock::duration::max(), .divisor = 8, .starts_after = 100ms};
 constexpr Clock::duration between_looks = 200ms;
 
 std::uint16_t ahead(std::uint16_t count, std::uint16_t of) { return static_cast<std::uint16_t>(count - of); }
@@ -30,7 +32,12 @@ Body read(kit::Bytes bytes) {
 }  // namespace
 
 Endpoint::Endpoint(Port& port, std::uint32_t number, const Identity& peer, const std::string& name)
-    : port_{port}, number_{number}, peer_{peer}, peer_name_{name} {
+    : port_{port},
+      number_{number},
+      peer_{peer},
+      peer_name_{name},
+      keep_alive_{port.commons.peer_timeout, port.clock.now()},
+      handshake_{connect_backoff, port.clock.last()} {
     watch_process();
     peer_address_ = port.channel.add_peer(name);
 }
@@ -84,7 +91,7 @@ void Endpoint::open(std::uint32_t peer_number) {
     peer_number_ = peer_number;
     if (state_ < State::open) {
         state_ = State::open;
-        silence_ = pinged_at_ = {};
+        keep_alive_.reset(port_.clock.last());
         connection_.forget_closed();
         if (link_ != nullptr) {
             want_report();
@@ -218,14 +225,9 @@ bool Endpoint::try_post(Request& request) {
 }
 
 void Endpoint::retry() {
-    // Each try at a dead address may be a new attempt to connect.
-    if (state_ == State::greeting && silence_ > 100ms) {
-        const Clock::time_point now = Clock::now();
-        if (now < next_greeting_) {
-            port_.retry_later(*this);
-            return;
-        }
-        next_greeting_ = now + silence_ / 8;
+    if (state_ == State::greeting && !handshake_.send_due(port_.clock.now())) {
+        port_.retry_later(*this);
+        return;
     }
     while (!stalled_.empty()) {
         Request& request = *stalled_.front();
@@ -246,7 +248,7 @@ void Endpoint::finished(Request& request, int error) {
         return;
     }
     if (is_access) {
-        silence_ = pinged_at_ = {};
+        keep_alive_.reset(port_.clock.last());
         finish_access(request, error == 0 ? FERRY_DONE : FERRY_ERR_PEER_FAILED);
     } else {
         --packets_posted_;
@@ -291,7 +293,7 @@ void Endpoint::receive(const Header& header, kit::Bytes body) {
 void Endpoint::take_counts(const Header& header) {
     // While messages are missing, a peer that answers is of no use.
     if ((header.received != peer_received_ || peer_received_ == sent_) && state_ != State::ended) [[likely]] {
-        silence_ = pinged_at_ = {};
+        keep_alive_.reset(port_.clock.last());
     }
     if (ahead(header.received, peer_received_) <= ahead(sent_, peer_received_)) [[likely]] {
         peer_received_ = header.received;
@@ -417,38 +419,36 @@ void Endpoint::pause(bool paused) {
 
 // ---- Ending ----
 
-void Endpoint::tick(Clock::duration passed) {
+void Endpoint::tick(Clock::duration now) {
     const Clock::duration timeout = port_.commons.peer_timeout;
-    silence_ += passed;
-    if (state_ == State::greeting && silence_ >= timeout) {
+    if (state_ == State::greeting && keep_alive_.expired(now)) {
         end("nothing at " + peer_.place() + " has answered as that rank within " + kit::describe_timeout(timeout));
-    } else if (state_ == State::greeting && silence_ >= kit::late_after && !std::exchange(told_late_, true)) {
+    } else if (state_ == State::greeting && handshake_.turned_late(now)) {
         want_report();
     }
-    if (state_ == State::ended && silence_ >= timeout && (!stalled_.empty() || accesses_ != 0)) {
+    if (state_ == State::ended && keep_alive_.expired(now) && (!stalled_.empty() || accesses_ != 0)) {
         abandon_requests(true);  // last words that nobody will take, and accesses that the provider never completes
     }
-    watch_connection();
+    watch_connection(keep_alive_.silence(now));
     if (state_ != State::open) {
         return;
     }
     // A neighbour that is merely stopped has not failed. If it has broken off, its socket or a ping will tell.
     const bool certain = process_ && port_.commons.own.identity.shares_network_with(peer_) &&
                          (connection_.is_known() || !port_.commons.domain.device().quirks.runs_on_tcp);
-    if (silence_ >= timeout && !certain) {
+    if (keep_alive_.expired(now, certain)) {
         abort(("there was no sign of life at " + peer_.place() + " for " + kit::describe_timeout(timeout)).c_str());
-    } else if (silence_ >= pinged_at_ + timeout / pings_per_timeout && stalled_.empty()) {
-        pinged_at_ = silence_;
+    } else if (stalled_.empty() && keep_alive_.ping_due(now)) {
         ping();
     }
     release_idle_holds();
 }
 
 // It takes two looks, so that the peer's last packets and the end of its process come first.
-void Endpoint::watch_connection() {
-    looked_at_ = std::min(looked_at_, silence_);
-    if (state_ == State::open && silence_ >= looked_at_ + between_looks) {
-        looked_at_ = silence_;
+void Endpoint::watch_connection(Clock::duration silence) {
+    looked_at_ = std::min(looked_at_, silence);
+    if (state_ == State::open && silence >= looked_at_ + between_looks) {
+        looked_at_ = silence;
         if (std::exchange(seen_lost_, connection_.is_lost())) {
             end("the connection to " + peer_.place() + " was lost");
         }
@@ -484,7 +484,7 @@ bool Endpoint::leave() {
     }
     // A peer that is about to answer a hello must find someone there.
     return state_ == State::greeting
-               ? told_late_
+               ? handshake_.is_late()
                : state_ != State::open && (!finished_ || (stalled_.empty() && packets_posted_ == 0));
 }
 
@@ -519,7 +519,7 @@ void Endpoint::end(std::string reason, bool in_good_order) {
     state_ = State::ended;
     finished_ = in_good_order;
     reason_ = std::move(reason);
-    silence_ = {};
+    keep_alive_.reset(port_.clock.last());  // from now on it times the clean-up
     severing_ = !in_good_order;
     if (severing_) {
         port_.sever_later(*this);

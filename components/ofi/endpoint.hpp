@@ -3,6 +3,8 @@
 #include <map>
 #include <optional>
 
+#include <ferry/kit/liveness.hpp>
+
 #include "address.hpp"
 #include "channel.hpp"
 #include "tcp_connection.hpp"
@@ -41,7 +43,7 @@ public:
     void receive(const Header& header, kit::Bytes body);
     void finished(Request& request, int error);
     void retry();
-    void tick(Clock::duration passed);
+    void tick(Clock::duration now);
     void process_ended();
     /// After its end: stops what the provider still does for it.
     void sever();
@@ -104,7 +106,7 @@ private:
     void submit(Request& request);
     bool try_post(Request& request);
     ssize_t post(Request& request);
-    void watch_connection();
+    void watch_connection(Clock::duration silence);
     void take_counts(const Header& header);
     void take_message(const Header& header, kit::Bytes body);
     void take_control(const Header& header, kit::Bytes body);
@@ -144,7 +146,6 @@ private:
 
     State state_ = State::unknown;
     bool answered_posted_ = false;
-    bool told_late_ = false;
     bool told_reached_ = true;
     bool told_end_ = false;
     bool reporting_ = false;
@@ -170,10 +171,9 @@ private:
     std::vector<Request*> stalled_;
     std::vector<Drain> drains_;
 
-    Clock::duration silence_{};
-    Clock::duration pinged_at_{};  // in this silence
-    Clock::duration looked_at_{};  // likewise, at the connection
-    Clock::time_point next_greeting_{};
+    kit::KeepAlive keep_alive_;
+    kit::Handshake handshake_;
+    Clock::duration looked_at_{};  // when the socket was last checked, as a length of the current silence
 
     std::uint32_t accesses_ = 0;
     std::uint64_t access_bytes_ = 0;

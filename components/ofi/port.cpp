@@ -9,8 +9,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Time for which this process was stopped does not count against its peers.
-constexpr Clock::duration longest_tick = 200ms;
 // Puts and gets move a little with each poll and show nothing for it, so a timer would throttle them.
 constexpr Clock::duration awake_after_access = 20ms;
 constexpr int most_polls_in_a_row = 256;
@@ -30,6 +28,7 @@ Port::Port(const Commons& its_commons, Channel& its_channel, std::uint32_t its_w
         if (!attended_.exchange(false, std::memory_order_relaxed)) {
             stand_in();
         }
+        return kit::ServiceThread::usual_pause;
     });
     commons.ports.push_back(this);
 }
@@ -44,7 +43,7 @@ Port::~Port() {
 void Port::say_goodbye() {
     const Clock::time_point start = Clock::now();
     commons.goodbye_deadline = commons.goodbye_deadline.value_or(start + kit::longest_goodbye);
-    const Clock::time_point deadline = std::max(*commons.goodbye_deadline, start + 3 * Keeper::interval);
+    const Clock::time_point deadline = std::max(*commons.goodbye_deadline, start + 3 * kit::ServiceThread::usual_pause);
     while (std::ranges::count(sessions_, false, &Endpoint::leave) != 0 && Clock::now() < deadline) {
         if (!move()) {
             keep_time();
@@ -189,9 +188,8 @@ int Port::check() noexcept {
 }
 
 void Port::keep_time() {
-    const Clock::time_point now = Clock::now();
-    const Clock::duration passed = now - last_tick_;
-    if (passed < Keeper::interval / 4 || sessions_.empty()) {
+    const Clock::duration now = clock.now();
+    if (now - last_tick_ < kit::ServiceThread::usual_pause / 4 || sessions_.empty()) {
         return;
     }
     last_tick_ = now;
@@ -206,7 +204,7 @@ void Port::keep_time() {
         session.attempt([&] { session.process_ended(); });
     }
     for (const auto& session : sessions_) {
-        session->attempt([&] { session->tick(std::min(passed, longest_tick)); });
+        session->attempt([&] { session->tick(clock.last()); });
     }
     sever_ended();
     activity_ = has_news() || !stalled_.empty() || std::ranges::any_of(sessions_, &Endpoint::is_live) ? 1 : 0;

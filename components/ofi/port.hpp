@@ -1,20 +1,18 @@
 #pragma once
 
 #include <ferry/kit/btl.hpp>
-#include <ferry/kit/periodic_thread.hpp>
+#include <ferry/kit/service_thread.hpp>
 
 #include "door.hpp"
 #include "endpoint.hpp"
 
 namespace ferry::ofi {
 
-using Keeper = kit::PeriodicThread;
-
 /// What the ports of a module have in common.
 struct Commons {
     kit::Scope scope;
     Domain& domain;
-    Keeper& keeper;
+    kit::ServiceThread& keeper;
     const Remote& own;
     Clock::duration peer_timeout;
     bool checks_keys;
@@ -81,6 +79,7 @@ public:
     const std::uint32_t worker;
     const ferry_btl_upcalls upcalls;
     Door door;
+    kit::PeerClock clock;
 
 private:
     struct Completion {
@@ -117,7 +116,7 @@ private:
     std::vector<Endpoint*> severing_;
     std::uint64_t recalls_seen_ = 0;
 
-    Clock::time_point last_tick_ = Clock::now();
+    Clock::duration last_tick_{};
     Clock::time_point last_busy_ = Clock::now();
     Clock::time_point last_access_{};
     bool busy_ = false;      // since the last arm

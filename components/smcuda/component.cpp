@@ -170,7 +170,7 @@ public:
 private:
     Segment segment_;
     Imports imports_;
-    kit::PeriodicThread sweeper_{"ferry-ipc"};
+    kit::ServiceThread sweeper_{"ferry-ipc"};
 };
 
 }  // namespace

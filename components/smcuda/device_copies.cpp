@@ -8,7 +8,10 @@ ferry_status DeviceCopies::start(Remote& remote, CrossMemory::Direction directio
         return FERRY_RETRY;
     }
     if (!is_swept_) {
-        sweeper_.add(this, [this] { sweep(); });
+        sweeper_.add(this, [this] {
+            sweep();
+            return kit::ServiceThread::usual_pause;
+        });
         is_swept_ = true;
     }
     DeviceEntry entry{};

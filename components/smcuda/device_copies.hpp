@@ -4,7 +4,7 @@
 #include <mutex>
 #include <optional>
 
-#include <ferry/kit/periodic_thread.hpp>
+#include <ferry/kit/service_thread.hpp>
 
 #include "imports.hpp"
 #include "remote.hpp"
@@ -16,7 +16,7 @@ class DeviceCopies {
 public:
     /// `sweeper` lets go of what the worker leaves behind while it computes: finished copies, which a region's owner
     /// may be waiting for, and idle imports.
-    DeviceCopies(kit::Scope scope, Imports& imports, kit::PeriodicThread& sweeper)
+    DeviceCopies(kit::Scope scope, Imports& imports, kit::ServiceThread& sweeper)
         : scope_{scope}, imports_{imports}, sweeper_{sweeper} {}
     DeviceCopies(const DeviceCopies&) = delete;
     DeviceCopies& operator=(const DeviceCopies&) = delete;
@@ -55,7 +55,7 @@ private:
     std::size_t count_ = 0;
     kit::Scope scope_;
     Imports& imports_;
-    kit::PeriodicThread& sweeper_;
+    kit::ServiceThread& sweeper_;
     bool is_swept_ = false;
     std::mutex mutex_;
     std::deque<Copy> copies_;  // the oldest first

@@ -5,7 +5,7 @@
 namespace ferry::smcuda {
 
 Port::Port(const Segment& segment, std::uint32_t worker, const ferry_btl_upcalls& upcalls, const Tuning& tuning,
-           Imports& imports, kit::PeriodicThread& sweeper)
+           Imports& imports, kit::ServiceThread& sweeper)
     : sender_{segment, worker, {segment.address().id, worker}, tuning.share_from, {segment.scope(), imports, sweeper}},
       receiver_{segment, worker, upcalls, sender_.socket, tuning.expects_answers},
       upcalls_{upcalls} {

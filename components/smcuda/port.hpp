@@ -15,7 +15,7 @@ public:
     };
 
     Port(const Segment& segment, std::uint32_t worker, const ferry_btl_upcalls& upcalls, const Tuning& tuning,
-         Imports& imports, kit::PeriodicThread& sweeper);
+         Imports& imports, kit::ServiceThread& sweeper);
 
     Endpoint& connect(Remote& remote, std::uint32_t worker, void* link);
 

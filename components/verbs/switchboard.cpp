@@ -1,7 +1,6 @@
 #include "switchboard.hpp"
 
 #include <ferry/kit/devices.hpp>
-#include <ferry/kit/thread.hpp>
 
 namespace ferry::verbs {
 namespace {
@@ -10,12 +9,10 @@ using namespace std::chrono_literals;
 using Kind = Letter::Kind;
 using Duration = Switchboard::Clock::duration;
 
-constexpr Duration first_repeat = 20ms;
-constexpr Duration longest_repeat = 1s;
 constexpr Duration between_route_attempts = 5s;
 constexpr Duration between_reports = 200ms;
-// Time for which this process was stopped does not count against its peers.
-constexpr Duration longest_tick = 500ms;
+constexpr std::chrono::milliseconds retransmit_pause = 10ms;
+constexpr std::chrono::milliseconds keep_alive_pause = 250ms;
 
 Letter letter_of(Kind kind, std::uint32_t from_worker = 0, std::uint32_t to_worker = 0, std::uint32_t queue = 0) {
     return {0, 0, {}, {}, kind, queue, from_worker, to_worker};
@@ -29,6 +26,7 @@ Switchboard::Switchboard(const ferry_btl_setup& setup, const Device& device, con
       queues_{queues},
       peer_timeout_{std::chrono::nanoseconds{setup.peer_timeout_ns}},
       desks_(queues.size()),
+      clock_{2 * keep_alive_pause},
       datagrams_{device},
       own_{setup.context_id,
            (setup.context_id ^ std::hash<std::string>{}(device.name())) | 1U,
@@ -38,16 +36,20 @@ Switchboard::Switchboard(const ferry_btl_setup& setup, const Device& device, con
            device.link().lid,
            static_cast<std::uint8_t>(device.link().active_mtu),
            static_cast<std::uint8_t>(std::min(device.limits().max_qp_rd_atom, 16))} {
-    for (const int each : {datagrams_.descriptor(), bell_.descriptor(), device.context()->async_fd}) {
+    for (const int each : {datagrams_.descriptor(), device.context()->async_fd}) {
         poller_.watch(each);
     }
-    thread_ = kit::start_thread("ferry-verbs", [this] { run(); });
+    thread_.add(this, [this] { return service(); });
 }
 
 Switchboard::~Switchboard() {
+    thread_.stop();
     kit::guard([&] { say_goodbye(); });
-    bell_.ring();
-    thread_.join();
+    const Clock::time_point deadline = Clock::now() + kit::longest_goodbye;
+    for (service(); !errands_.empty() && Clock::now() < deadline; service()) {
+        pollfd watched{poller_.descriptor(), POLLIN, 0};
+        poll(&watched, 1, static_cast<int>(retransmit_pause.count()));
+    }
 }
 
 // ---- For the workers ----
@@ -116,11 +118,12 @@ void Switchboard::deactivate(std::uint32_t worker) {
 // Without it, a peer could not tell an orderly end from a crash.
 void Switchboard::say_goodbye() {
     const std::scoped_lock lock{mutex_};
-    closing_ = Clock::now();
+    closing_ = true;
     std::erase_if(errands_, [](const Errand& errand) { return errand.letter.kind != Kind::hang_up; });
     for (auto& [module, peer] : peers_) {
         // One that has not been heard may yet have had the call.
-        const bool in_touch = peer.state == Peer::State::alive || (!peer.is_gone() && peer.silence < kit::late_after);
+        const bool in_touch = peer.state == Peer::State::alive ||
+                              (!peer.is_gone() && peer.keep_alive.silence(clock_.now()) < kit::Handshake::late_after);
         if (in_touch && peer.identity.context != own_.context) {
             write(peer, letter_of(Kind::bye));
         }
@@ -133,8 +136,10 @@ Switchboard::Peer& Switchboard::meet(const Identity& identity, const Path& path)
     if (const auto known = peers_.find(identity.module); known != peers_.end()) {
         return known->second;
     }
-    Peer met{identity, path,
-             identity.node == own_.node ? kit::watch_process(own_.process, identity.process) : kit::Descriptor{}};
+    Peer met{identity,
+             path,
+             identity.node == own_.node ? kit::watch_process(own_.process, identity.process) : kit::Descriptor{},
+             {peer_timeout_, clock_.now()}};
     Peer& peer = peers_.emplace(identity.module, std::move(met)).first->second;
     if (peer.process) {
         poller_.watch(peer.process.get(), &peer);
@@ -144,8 +149,8 @@ Switchboard::Peer& Switchboard::meet(const Identity& identity, const Path& path)
 
 void Switchboard::write(Peer& peer, Letter letter) {
     letter.serial = ++last_serial_;
-    errands_.push_back({&peer, letter});
-    bell_.ring();
+    errands_.push_back({&peer, letter, {{}, clock_.now()}});
+    thread_.wake();
 }
 
 void Switchboard::send(Peer& peer, Letter letter) {
@@ -209,32 +214,25 @@ void Switchboard::lose(Peer& peer, Peer::State state, const std::string& reason)
 
 // ---- The thread ----
 
-void Switchboard::run() {
-    Clock::time_point last = Clock::now();
-    for (int patience_ms = 0;;) {
+std::chrono::milliseconds Switchboard::service() noexcept {
+    const ferry_status status = kit::guard([&] {
         std::array<epoll_event, 16> room{};
-        const auto ready = poller_.ready(room, patience_ms);
-        const Clock::time_point now = Clock::now();
-        bell_.silence();
-        try {
-            take_events();
-            const std::scoped_lock lock{mutex_};
-            datagrams_.receive([this](const Letter& letter) { read(letter); });
-            for (const epoll_event& event : ready) {
-                if (event.data.ptr != nullptr) {
-                    lose(*static_cast<Peer*>(event.data.ptr), Peer::State::failed, "its process has ended");
-                }
-            }
-            keep_time(std::min(now - std::exchange(last, now), longest_tick));
-        } catch (const std::exception& problem) {
-            scope_.warn(std::string{"verbs cannot answer a peer: "} + problem.what());
-        }
+        const auto ready = poller_.ready(room);
+        take_events();
         const std::scoped_lock lock{mutex_};
-        if (closing_ && (errands_.empty() || now > *closing_ + kit::longest_goodbye)) {
-            return;
+        datagrams_.receive([this](const Letter& letter) { read(letter); });
+        for (const epoll_event& event : ready) {
+            if (event.data.ptr != nullptr) {
+                lose(*static_cast<Peer*>(event.data.ptr), Peer::State::failed, "its process has ended");
+            }
         }
-        patience_ms = !errands_.empty() ? 10 : peers_.empty() ? -1 : 250;
+        keep_time(clock_.now());
+    });
+    if (status < 0) {
+        kit::guard([&] { scope_.warn(std::string{"verbs cannot answer a peer: "} + kit::host().last_error()); });
     }
+    const std::scoped_lock lock{mutex_};
+    return !errands_.empty() ? retransmit_pause : peers_.empty() ? kit::ServiceThread::until_woken : keep_alive_pause;
 }
 
 // Each is acknowledged before the lock is taken, since destroying its queue waits for that.
@@ -272,7 +270,7 @@ void Switchboard::read(const Letter& letter) {
         }
         return;
     }
-    peer->silence = {};
+    peer->keep_alive.reset(clock_.now());
     peer->state = std::max(peer->state, Peer::State::alive);
     if (letter.kind == Kind::answer) {
         take_answer(*peer, letter);
@@ -373,33 +371,29 @@ void Switchboard::report_broken(Peer& peer) {
     }
 }
 
-void Switchboard::keep_time(Duration passed) {
-    if (since_reports_ += passed; since_reports_ >= between_reports && device_.is_soft_roce() && !closing_) {
-        since_reports_ = {};
+void Switchboard::keep_time(Duration now) {
+    if (now - reported_at_ >= between_reports && device_.is_soft_roce() && !closing_) {
+        reported_at_ = now;
         for (auto& [module, peer] : peers_) {
             report_broken(peer);
         }
     }
     for (Errand& errand : errands_) {
-        errand.age += errand.next != 0ns ? passed : 0ns;
-        if (errand.age >= errand.next && datagrams_.has_room()) {
-            errand.next = errand.age + std::clamp(errand.age / 2, first_repeat, longest_repeat);
+        if (datagrams_.has_room() && errand.handshake.send_due(now)) {
             send(*errand.peer, errand.letter);
         }
-        if (errand.letter.kind == Kind::call && errand.age >= kit::late_after && !std::exchange(errand.late, true)) {
+        if (errand.letter.kind == Kind::call && errand.handshake.turned_late(now)) {
             tell(errand.letter.from_worker,
                  {News::Kind::late, {errand.peer->identity.module, errand.letter.to_worker}});
         }
     }
     for (auto& [module, peer] : peers_) {
-        peer.silence += peer.is_gone() ? 0ns : passed;
-        // A neighbour that is merely stopped has not failed.
         const bool certain =
             peer.state == Peer::State::alive && (peer.process || peer.identity.context == own_.context);
-        if (peer.is_gone() || certain || peer.silence < peer_timeout_ / 4 || closing_) {
+        if (peer.is_gone() || closing_) {
             continue;
         }
-        if (peer.silence >= peer_timeout_) {
+        if (peer.keep_alive.expired(now, certain)) {
             lose(peer, Peer::State::failed,
                  "there was no sign of life at " + describe(peer.path.to) + " for " +
                      kit::describe_timeout(peer_timeout_) + peer.reason);
@@ -407,7 +401,8 @@ void Switchboard::keep_time(Duration passed) {
             if (peer.route) {
                 send(peer, letter_of(Kind::abort));
             }
-        } else if (std::ranges::count(errands_, &peer, &Errand::peer) == 0) {
+        } else if (!certain && peer.keep_alive.ping_due(now) &&
+                   std::ranges::count(errands_, &peer, &Errand::peer) == 0) {
             write(peer, letter_of(Kind::ping));
         }
     }

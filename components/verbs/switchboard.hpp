@@ -4,9 +4,10 @@
 #include <list>
 #include <map>
 #include <mutex>
-#include <thread>
 
 #include <ferry/kit/btl.hpp>
+#include <ferry/kit/liveness.hpp>
+#include <ferry/kit/service_thread.hpp>
 
 #include "datagrams.hpp"
 #include "queues.hpp"
@@ -98,11 +99,11 @@ private:
         Identity identity;
         Path path;
         kit::Descriptor process;  // where it is on this node
+        kit::KeepAlive keep_alive;
         State state = State::unheard;
         std::string reason{};
         Owned<ibv_ah> route{};
         Clock::time_point next_route_attempt{};
-        Clock::duration silence{};
         std::map<std::pair<std::uint32_t, std::uint32_t>, Answered> answered{};  // by its worker and ours
     };
 
@@ -110,9 +111,7 @@ private:
     struct Errand {
         Peer* peer;
         Letter letter;
-        Clock::duration age{};
-        Clock::duration next{};
-        bool late = false;
+        kit::Handshake handshake;
     };
 
     Peer& meet(const Identity& identity, const Path& path);
@@ -123,12 +122,12 @@ private:
     void tell_end(std::uint32_t worker, const Peer& peer);
     void lose(Peer& peer, Peer::State state, const std::string& reason);
 
-    void run();
+    std::chrono::milliseconds service() noexcept;
     void take_events();
     void read(const Letter& letter);
     void take_answer(Peer& peer, const Letter& answer);
     std::uint32_t answer_call(Peer& peer, const Letter& call);
-    void keep_time(Clock::duration passed);
+    void keep_time(Clock::duration now);
     void report_broken(Peer& peer);
     void say_goodbye();
 
@@ -143,13 +142,13 @@ private:
     std::map<std::uint32_t, Caller> callers_;
     std::list<Errand> errands_;
     std::uint64_t last_serial_ = 0;
-    Clock::duration since_reports_{};
-    std::optional<Clock::time_point> closing_;  // since when
-    Datagrams datagrams_;                       // goes before the routes that its letters use
+    kit::PeerClock clock_;
+    Clock::duration reported_at_{};
+    bool closing_ = false;
+    Datagrams datagrams_;  // goes before the routes that its letters use
     Identity own_;
-    kit::Bell bell_;
     kit::Poller poller_;
-    std::thread thread_;
+    kit::ServiceThread thread_{"ferry-verbs", poller_.descriptor()};
 };
 
 }  // namespace ferry::verbs

@@ -7,6 +7,7 @@ tests_bin_unit_SOURCES = \
 	%D%/devices.cpp \
 	%D%/fixtures.hpp \
 	%D%/kit_access.cpp \
+	%D%/kit_liveness.cpp \
 	%D%/kit_ring.cpp \
 	%D%/matching.cpp \
 	%D%/mca_sources.cpp \

@@ -13,8 +13,6 @@
 
 namespace ferry::kit {
 
-/// After this long without an answer, ferry is told that a rail is late, and tries the next.
-inline constexpr std::chrono::seconds late_after{1};
 /// How long a module that closes waits for its peers to hear of it.
 inline constexpr std::chrono::seconds longest_goodbye{1};
 
