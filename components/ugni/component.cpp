@@ -158,6 +158,5 @@ private:
 
 extern "C" FERRY_EXPORT const ferry_plugin* mca_btl_ugni_component(std::uint32_t, std::uint32_t,
                                                                    const ferry_host* host) {
-    ferry::kit::close_descriptors_in_children();
     return ferry::kit::export_btl<ferry::ugni::Module>(host);
 }

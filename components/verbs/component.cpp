@@ -181,6 +181,5 @@ private:
 
 extern "C" FERRY_EXPORT const ferry_plugin* mca_btl_verbs_component(std::uint32_t, std::uint32_t,
                                                                     const ferry_host* host) {
-    ferry::kit::close_descriptors_in_children();
     return ferry::kit::export_btl<ferry::verbs::Module>(host);
 }

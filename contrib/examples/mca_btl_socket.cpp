@@ -36,13 +36,6 @@ bool is_ready(const kit::Descriptor& socket, short event) {
     return poll(&watched, 1, 0) > 0 && (watched.revents & event) != 0;
 }
 
-// Anyone on the node can connect to an abstract name, or take one that is free.
-bool is_own_user(const kit::Descriptor& socket) {
-    ucred peer{};
-    socklen_t size = sizeof peer;
-    return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
-}
-
 // Data flows one way. The only thing that comes back is a farewell, which tells an orderly end from a death.
 struct Endpoint {
     ferry_status reserve(std::size_t /*size*/, void*& buffer) {
@@ -94,7 +87,8 @@ public:
         if (::connect(socket.get(), name.get(), name.length) != 0 && errno != ECONNREFUSED) {
             kit::throw_errno("cannot connect");
         }
-        if (!is_own_user(socket)) {
+        // Anyone on the node can connect to an abstract socket name, or bind a free one, so both ends check the user.
+        if (!kit::is_own_user(socket.get())) {
             throw Error{FERRY_ERR_PEER_FAILED, "it has destroyed its context, or its process has ended"};
         }
         Endpoint& endpoint = endpoints_.emplace_back(Endpoint{std::move(socket), link});
@@ -118,7 +112,7 @@ private:
 
     void admit_callers() {
         while (kit::Descriptor socket{accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)}) {
-            if (is_own_user(socket)) {
+            if (kit::is_own_user(socket.get())) {
                 callers_.push_back({std::move(socket)});
             }
         }

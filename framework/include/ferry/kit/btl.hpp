@@ -7,6 +7,7 @@
 
 #include <ferry/btl.h>
 #include <ferry/flags.hpp>
+#include <ferry/kit/descriptors.hpp>
 #include <ferry/kit/plugin.hpp>
 
 namespace ferry::kit {
@@ -295,6 +296,7 @@ const ferry_plugin* export_btl(const ferry_host* services) {
     static constexpr ferry_btl_operations operations = btl_operations<M>();
     static constexpr ferry_plugin plugin = describe_plugin("btl", M::about, &operations);
     use_host(services);
+    close_descriptors_in_children();
     return &plugin;
 }
 
