@@ -4,17 +4,17 @@ lib_ferry_mca_btl_ofi_la_CPPFLAGS = $(component_cppflags) $(OFI_CPPFLAGS)
 lib_ferry_mca_btl_ofi_la_LDFLAGS = $(component_ldflags)
 lib_ferry_mca_btl_ofi_la_SOURCES = \
 	%D%/address.cpp %D%/address.hpp \
-	%D%/channel.cpp %D%/channel.hpp \
 	%D%/component.cpp \
 	%D%/discovery.cpp %D%/discovery.hpp \
 	%D%/domain.cpp %D%/domain.hpp \
-	%D%/door.hpp \
 	%D%/endpoint.cpp %D%/endpoint.hpp \
-	%D%/endpoint_access.cpp \
+	%D%/endpoint_rma.cpp \
 	%D%/library.cpp %D%/library.hpp \
 	%D%/parameters.hpp \
 	%D%/port.cpp %D%/port.hpp \
 	%D%/quirks.hpp \
+	%D%/rdm_endpoint.cpp %D%/rdm_endpoint.hpp \
+	%D%/spin_lock.hpp \
 	%D%/tcp_connection.cpp %D%/tcp_connection.hpp \
 	%D%/wire.hpp
 endif

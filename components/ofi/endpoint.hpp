@@ -6,7 +6,7 @@
 #include <ferry/kit/liveness.hpp>
 
 #include "address.hpp"
-#include "channel.hpp"
+#include "rdm_endpoint.hpp"
 #include "tcp_connection.hpp"
 
 namespace ferry::ofi {

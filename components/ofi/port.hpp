@@ -3,8 +3,8 @@
 #include <ferry/kit/btl.hpp>
 #include <ferry/kit/service_thread.hpp>
 
-#include "door.hpp"
 #include "endpoint.hpp"
+#include "spin_lock.hpp"
 
 namespace ferry::ofi {
 

@@ -9,7 +9,7 @@ lib_ferry_mca_btl_smcuda_la_SOURCES = \
 	%D%/device_copies.cpp %D%/device_copies.hpp \
 	%D%/endpoint.cpp %D%/endpoint.hpp \
 	%D%/file_server.cpp %D%/file_server.hpp \
-	%D%/imports.cpp %D%/imports.hpp \
+	%D%/ipc_cache.cpp %D%/ipc_cache.hpp \
 	%D%/layout.hpp \
 	%D%/peer_process.cpp %D%/peer_process.hpp \
 	%D%/port.cpp %D%/port.hpp \

@@ -6,7 +6,7 @@
 
 #include <ferry/kit/service_thread.hpp>
 
-#include "imports.hpp"
+#include "ipc_cache.hpp"
 #include "remote.hpp"
 
 namespace ferry::smcuda {

@@ -6,6 +6,7 @@ lib_ferry_mca_btl_verbs_la_LDFLAGS = $(component_ldflags) -Wl,-z,nodelete
 lib_ferry_mca_btl_verbs_la_LIBADD = $(VERBS_LIBS)
 lib_ferry_mca_btl_verbs_la_SOURCES = \
 	%D%/component.cpp \
+	%D%/connection_manager.cpp %D%/connection_manager.hpp \
 	%D%/datagrams.cpp %D%/datagrams.hpp \
 	%D%/device.cpp %D%/device.hpp \
 	%D%/endpoint.cpp %D%/endpoint.hpp \
@@ -14,6 +15,5 @@ lib_ferry_mca_btl_verbs_la_SOURCES = \
 	%D%/path.hpp \
 	%D%/port.cpp %D%/port.hpp \
 	%D%/queues.cpp %D%/queues.hpp \
-	%D%/switchboard.cpp %D%/switchboard.hpp \
 	%D%/windows.cpp %D%/windows.hpp
 endif

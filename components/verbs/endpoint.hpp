@@ -1,6 +1,6 @@
 #pragma once
 
-#include "switchboard.hpp"
+#include "connection_manager.hpp"
 
 namespace ferry::verbs {
 

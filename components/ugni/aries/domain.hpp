@@ -3,7 +3,7 @@
 #include <functional>
 #include <span>
 
-#include "cable.hpp"
+#include "connection.hpp"
 #include "schedule.hpp"
 
 namespace ferry::aries {

@@ -5,7 +5,7 @@
 
 #include <ferry/kit/thread.hpp>
 
-#include "cable.hpp"
+#include "connection.hpp"
 
 namespace ferry::aries {
 

@@ -1,4 +1,4 @@
-#include "channel.hpp"
+#include "rdm_endpoint.hpp"
 
 #include <rdma/fi_cm.h>
 #include <rdma/fi_rma.h>

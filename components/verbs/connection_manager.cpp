@@ -1,4 +1,4 @@
-#include "switchboard.hpp"
+#include "connection_manager.hpp"
 
 #include <ferry/kit/devices.hpp>
 

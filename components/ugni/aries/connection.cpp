@@ -1,4 +1,4 @@
-#include "cable.hpp"
+#include "connection.hpp"
 
 #include <array>
 #include <cstring>

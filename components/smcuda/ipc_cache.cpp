@@ -1,4 +1,4 @@
-#include "imports.hpp"
+#include "ipc_cache.hpp"
 
 #include <cstring>
 
