@@ -41,7 +41,7 @@ public:
           peer_timeout_{std::chrono::nanoseconds{setup.peer_timeout_ns}},
           domain_{library, std::move(device), scope_.get<int>(parameters::force_modes), setup.context_id},
           capabilities_{*setup.capabilities} {
-        domain_.lower(capabilities_);
+        domain_.limit_capabilities(capabilities_);
         const Quirks& quirks = domain_.device().quirks;
         checks_keys_ = parameters::is_on(scope_, parameters::check_keys, quirks.mishandles_bad_keys);
         const bool use_descriptor = quirks.broken_descriptor == nullptr &&
@@ -55,7 +55,7 @@ public:
             return;
         }
         for (std::uint32_t worker = 0; worker < setup.workers; ++worker) {
-            own_.names.push_back(channels_.emplace_back(domain_, largest_body, use_descriptor).name());
+            own_.names.push_back(rdm_endpoints_.emplace_back(domain_, largest_body, use_descriptor).name());
             if (quirks.runs_on_tcp) {
                 TcpConnection::find_listener(own_.names.back());
             }
@@ -101,13 +101,13 @@ public:
     }
 
     [[nodiscard]] std::unique_ptr<Port> open_port(std::uint32_t worker, const ferry_btl_upcalls& upcalls) {
-        return std::make_unique<Port>(
-            Commons{scope_, domain_, keeper_, own_, peer_timeout_, checks_keys_, ports_, goodbye_deadline_},
-            channels_.at(worker), worker, upcalls);
+        return std::make_unique<Port>(ModuleState{scope_, domain_, progress_thread_, own_, peer_timeout_, checks_keys_,
+                                                  ports_, shutdown_deadline_},
+                                      rdm_endpoints_.at(worker), worker, upcalls);
     }
 
     void register_memory(const ferry_btl_region& region, void* key_data) {
-        const std::uint64_t key = domain_.add_region(*region.key, channels_.at(region.key->worker).native());
+        const std::uint64_t key = domain_.add_region(*region.key, rdm_endpoints_.at(region.key->worker).native());
         std::memcpy(key_data, &key, sizeof key);
     }
 
@@ -115,7 +115,7 @@ public:
     void deregister_memory(const ferry_btl_key& key, const void*) {
         if (!domain_.try_remove_region(key)) {
             kit::wait_while([&] {
-                std::ranges::for_each(ports_, &Port::stand_in);
+                std::ranges::for_each(ports_, &Port::progress_async);
                 return !domain_.try_remove_region(key);
             });
         }
@@ -149,13 +149,13 @@ private:
     Domain domain_;
     ferry_btl_capabilities capabilities_;
     bool checks_keys_;
-    std::deque<Channel> channels_;  // one for each worker
+    std::deque<RdmEndpoint> rdm_endpoints_;  // one for each worker
     Remote own_{};
     std::string address_;
     std::vector<Ip> own_ips_ = Ip::of_this_host();
-    std::optional<Clock::time_point> goodbye_deadline_;
+    std::optional<Clock::time_point> shutdown_deadline_;
     std::vector<Port*> ports_;
-    kit::ServiceThread keeper_{"ferry-ofi"};
+    kit::ServiceThread progress_thread_{"ferry-ofi"};
 };
 
 }  // namespace

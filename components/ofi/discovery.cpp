@@ -12,17 +12,17 @@
 namespace ferry::ofi {
 namespace {
 
-struct Wishes {
+struct Features {
     std::uint64_t caps = 0;
     bool delivery_complete = false;
 };
 
-Info hints_for(const Library& library, const std::string& provider, Wishes wishes) {
+Info hints_for(const Library& library, const std::string& provider, Features features) {
     Info hints = library.copy(nullptr);
-    hints->caps = FI_MSG | wishes.caps;
+    hints->caps = FI_MSG | features.caps;
     hints->mode = FI_CONTEXT | FI_CONTEXT2;
     hints->ep_attr->type = FI_EP_RDM;
-    hints->tx_attr->op_flags = wishes.delivery_complete ? FI_DELIVERY_COMPLETE : 0;
+    hints->tx_attr->op_flags = features.delivery_complete ? FI_DELIVERY_COMPLETE : 0;
     hints->domain_attr->threading = FI_THREAD_SAFE;
     hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
     // The last two bind only those who use counters or device memory.
@@ -53,7 +53,7 @@ Device describe(const Library& library, const fi_info& info, const std::vector<I
     return device;
 }
 
-bool is_called(const Device& device, const std::string& name) {
+bool matches(const Device& device, const std::string& name) {
     const std::optional<Ip> subnet = Ip::parse_subnet(name);
     if (!subnet && name.find('/') != std::string::npos) {
         throw Error{FERRY_ERR_CONFIGURATION, "'" + name + "' is no subnet; write one as 10.1.0.0/16"};
@@ -96,8 +96,8 @@ public:
         throw explain_absence();
     }
 
-    [[nodiscard]] std::vector<Device> devices(const std::string& provider, Wishes wishes) const {
-        return devices_in(library_.find(*hints_for(library_, provider, wishes)), provider);
+    [[nodiscard]] std::vector<Device> devices(const std::string& provider, Features features) const {
+        return devices_in(library_.find(*hints_for(library_, provider, features)), provider);
     }
 
 private:
@@ -114,7 +114,7 @@ private:
             }
             Device device = describe(library_, *info, own_);
             if (device.ip.is_link_local() ||
-                !interfaces_.admits([&](const std::string& name) { return is_called(device, name); })) {
+                !interfaces_.admits([&](const std::string& name) { return matches(device, name); })) {
                 continue;
             }
             const auto same = std::ranges::find(found, std::string_view{device.name()}, &Device::name);
@@ -201,10 +201,10 @@ std::vector<Device> discover(const Library& library, const ferry_btl_setup& setu
     for (unsigned kept = all; kept <= all; --kept) {
         const auto keeps = [&](unsigned bit, std::uint64_t cap) { return (kept & bit) != 0 ? cap : 0; };
         if ((kept & ~all) == 0) {
-            const Wishes wishes{keeps(8, FI_RMA) | keeps(2, FI_ATOMIC) | keeps(1, FI_MULTI_RECV), (kept & 4U) != 0};
-            if (std::vector<Device> devices = search.devices(provider, wishes); !devices.empty()) {
+            const Features features{keeps(8, FI_RMA) | keeps(2, FI_ATOMIC) | keeps(1, FI_MULTI_RECV), (kept & 4U) != 0};
+            if (std::vector<Device> devices = search.devices(provider, features); !devices.empty()) {
                 for (const Device& device : devices) {
-                    device.info->caps &= wishes.caps | ~(FI_RMA | FI_ATOMIC | FI_MULTI_RECV);
+                    device.info->caps &= features.caps | ~(FI_RMA | FI_ATOMIC | FI_MULTI_RECV);
                 }
                 return choose_rails(setup, std::move(devices));
             }

@@ -75,7 +75,7 @@ bool Domain::has_atomic(std::uint32_t op, std::uint32_t type) const {
     return op == FERRY_ATOMIC_CSWAP ? has(FI_COMPARE_ATOMIC) : has(0) && has(FI_FETCH_ATOMIC);
 }
 
-void Domain::lower(ferry_btl_capabilities& capabilities) const {
+void Domain::limit_capabilities(ferry_btl_capabilities& capabilities) const {
     const fi_info& info = *device_.info;
     bool any_atomic = false;
     for (std::uint32_t type = 0; type < FERRY_ATOMIC_TYPES && (info.caps & FI_ATOMIC) != 0; ++type) {
@@ -130,10 +130,10 @@ std::uint64_t Domain::add_region(const ferry_btl_key& key, fid_ep* endpoint) {
         nullptr, {{key.stamp, key.slot}, key.address, key.size, 0, granted, 0}, Clock::now(), kit::is_brief(key)};
     if (one_sided && key.size != 0 && (granted != 0 || has_mode(FI_MR_LOCAL))) {
         region.pinned = pin({reinterpret_cast<std::byte*>(key.address), key.size}, access_of(key), endpoint);
-        region.truth.remote_key = fi_mr_key(region.pinned.get());
+        region.info.remote_key = fi_mr_key(region.pinned.get());
     }
     const std::scoped_lock lock{mutex_};
-    return regions_.emplace(key.stamp, std::move(region)).first->second.truth.remote_key;
+    return regions_.emplace(key.stamp, std::move(region)).first->second.info.remote_key;
 }
 
 bool Domain::try_remove_region(const ferry_btl_key& key) {
@@ -148,12 +148,12 @@ bool Domain::try_remove_region(const ferry_btl_key& key) {
     return true;
 }
 
-void Domain::release(KeyName key, std::uint32_t holds) noexcept {
+void Domain::release(RegionId key, std::uint32_t holds) noexcept {
     const std::scoped_lock lock{mutex_};
     regions_.find(key.stamp)->second.holders -= holds;
 }
 
-bool Domain::is_recalled(KeyName key) {
+bool Domain::is_recalled(RegionId key) {
     const std::scoped_lock lock{mutex_};
     return regions_.at(key.stamp).recalled;
 }
@@ -163,17 +163,17 @@ void* Domain::descriptor_of(const ferry_btl_key& key) {
     return fi_mr_desc(regions_.at(key.stamp).pinned.get());
 }
 
-Verdict Domain::judge(KeyName key) {
+RegionInfo Domain::query_region(RegionId key) {
     const std::scoped_lock lock{mutex_};
     const auto found = regions_.find(key.stamp);
-    if (found == regions_.end() || found->second.truth.key != key || found->second.recalled) {
+    if (found == regions_.end() || found->second.info.key != key || found->second.recalled) {
         return {key, 0, 0, 0, 0, 0};
     }
     Region& region = found->second;
     const auto keep = std::min<std::chrono::nanoseconds>((Clock::now() - region.since) / age_per_keep, longest_keep);
-    region.truth.keep_ns = region.is_brief ? 0 : static_cast<std::uint32_t>(keep.count());
-    region.holders += region.truth.access != 0 ? 1 : 0;
-    return region.truth;
+    region.info.keep_ns = region.is_brief ? 0 : static_cast<std::uint32_t>(keep.count());
+    region.holders += region.info.access != 0 ? 1 : 0;
+    return region.info;
 }
 
 }  // namespace ferry::ofi

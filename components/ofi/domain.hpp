@@ -35,13 +35,13 @@ public:
     /// anyway, it goes through memory of ours, so that a late answer lands nowhere else.
     [[nodiscard]] bool stages_gets() const { return device_.quirks.is_software && !has_mode(FI_MR_LOCAL); }
     /// Before each post: where a context mode is forced, overwrites what a provider in that mode may.
-    void surrender(void* context) const {
+    void poison_context(void* context) const {
         if (forced_context_size_ != 0) [[unlikely]] {
             std::memset(context, 0xfe, forced_context_size_);
         }
     }
     /// Takes away what the provider lacks.
-    void lower(ferry_btl_capabilities& capabilities) const;
+    void limit_capabilities(ferry_btl_capabilities& capabilities) const;
 
     /// `endpoint` is the one that will use it.
     [[nodiscard]] Owned<fid_mr> pin(std::span<std::byte> memory, std::uint64_t access, fid_ep* endpoint);
@@ -52,16 +52,16 @@ public:
     bool try_remove_region(const ferry_btl_key& key);
     [[nodiscard]] void* descriptor_of(const ferry_btl_key& key);
     /// A verdict that grants access counts a holder, until release().
-    Verdict judge(KeyName key);
-    void release(KeyName key, std::uint32_t holds) noexcept;
-    [[nodiscard]] bool is_recalled(KeyName key);
+    RegionInfo query_region(RegionId key);
+    void release(RegionId key, std::uint32_t holds) noexcept;
+    [[nodiscard]] bool is_recalled(RegionId key);
     /// It grows whenever is_recalled() turns true for a region.
     [[nodiscard]] std::uint64_t recalls() const { return recalls_.load(std::memory_order_relaxed); }
 
 private:
     struct Region {
         Owned<fid_mr> pinned;
-        Verdict truth;
+        RegionInfo info;
         Clock::time_point since;
         bool is_brief;
         bool recalled = false;

@@ -15,7 +15,7 @@ constexpr std::string_view broken_off = "it has broken off the connection";
 // The provider refuses a connect request until it has connected, and each attempt at a dead address may open a socket.
 constexpr kit::Handshake::Backoff connect_backoff{
     .shortest = {}, .longest = Clock::duration::max(), .divisor = 8, .starts_after = 100ms};
-constexpr Clock::duration between_looks = 200ms;
+constexpr Clock::duration socket_check_interval = 200ms;
 
 std::uint16_t ahead(std::uint16_t count, std::uint16_t of) { return static_cast<std::uint16_t>(count - of); }
 
@@ -36,14 +36,14 @@ Endpoint::Endpoint(Port& port, std::uint32_t number, const Identity& peer, const
       number_{number},
       peer_{peer},
       peer_name_{name},
-      keep_alive_{port.commons.peer_timeout, port.clock.now()},
+      keep_alive_{port.shared.peer_timeout, port.clock.now()},
       handshake_{connect_backoff, port.clock.last()} {
     watch_process();
-    peer_address_ = port.channel.add_peer(name);
+    peer_address_ = port.rdm.add_peer(name);
 }
 
 void Endpoint::watch_process() {
-    const Identity& own = port_.commons.own.identity;
+    const Identity& own = port_.shared.own.identity;
     if (own.node == peer_.node) {
         process_ = kit::watch_process(own.process, peer_.process);
     }
@@ -54,37 +54,37 @@ void Endpoint::watch_process() {
 
 // ---- Beginning ----
 
-void Endpoint::adopt(void* link) {
+void Endpoint::connect(void* link) {
     link_ = link;
     if (state_ == State::unknown) {
-        greet();
+        send_connect_request();
     }
-    answered_posted_ = !peer_number_;
-    told_reached_ = !answered_posted_;
+    connect_was_posted_ = !peer_number_;
+    reported_reached_ = !connect_was_posted_;
     if (state_ == State::ended) {
-        told_end_ = false;
-        want_report();
+        reported_failure_ = false;
+        schedule_report();
     }
 }
 
-void Endpoint::greet() {
-    const Remote& own = port_.commons.own;
+void Endpoint::send_connect_request() {
+    const Remote& own = port_.shared.own;
     Remote self{own.identity, {own.names.at(port_.worker)}};
     self.identity.worker = static_cast<std::uint16_t>(port_.worker);
-    const kit::Bytes context = port_.commons.scope.context_address();
-    const std::string hello = self.encode().append(reinterpret_cast<const char*>(context.data()), context.size());
-    state_ = State::greeting;
-    say(Kind::hello, std::as_bytes(std::span{hello}));
+    const kit::Bytes context = port_.shared.scope.context_address();
+    const std::string body = self.encode().append(reinterpret_cast<const char*>(context.data()), context.size());
+    state_ = State::connecting;
+    send_control(Kind::connect_request, std::as_bytes(std::span{body}));
 }
 
-void Endpoint::greeted(const Header& header, const Identity& peer, kit::Bytes context_address) {
-    connection_.find_accepted(port_.commons.own.names.at(port_.worker), peer_name_,
+void Endpoint::on_connect_request(const Header& header, const Identity& peer, kit::Bytes context_address) {
+    connection_.find_accepted(port_.shared.own.names.at(port_.worker), peer_name_,
                               static_cast<std::uint16_t>(peer.tcp_port));
     if (link_ == nullptr) {
-        introduction_.assign(context_address.begin(), context_address.end());
+        peer_context_address_.assign(context_address.begin(), context_address.end());
     }
     open(header.tag);
-    say(state_ == State::open ? Kind::pong : Kind::abort, std::as_bytes(std::span{reason_}));
+    send_control(state_ == State::open ? Kind::pong : Kind::abort, std::as_bytes(std::span{reason_}));
 }
 
 void Endpoint::open(std::uint32_t peer_number) {
@@ -94,15 +94,15 @@ void Endpoint::open(std::uint32_t peer_number) {
         keep_alive_.reset(port_.clock.last());
         connection_.forget_closed();
         if (link_ != nullptr) {
-            want_report();
+            schedule_report();
         }
     }
 }
 
 // Only with the first message, so that ferry hears nothing of a peer that merely accesses memory or tries a rail.
-bool Endpoint::introduce() {
+bool Endpoint::accept_peer() {
     void* link = nullptr;
-    const std::vector<std::byte> address = std::move(introduction_);
+    const std::vector<std::byte> address = std::move(peer_context_address_);
     ferry_status status = FERRY_DONE;
     port_.call_up([&] {
         status = port_.upcalls.accept(port_.upcalls.port, address.data(), address.size(), peer_.worker, &link);
@@ -118,24 +118,26 @@ bool Endpoint::introduce() {
 // ---- Sending ----
 
 // An end is first told through an upcall, which has the better words for it.
-ferry_status Endpoint::refusal() const { return told_end_ ? explain(FERRY_ERR_PEER_FAILED) : FERRY_RETRY; }
+ferry_status Endpoint::status_when_not_open() const {
+    return reported_failure_ ? explain(FERRY_ERR_PEER_FAILED) : FERRY_RETRY;
+}
 
 ferry_status Endpoint::room_for_message() {
     if (state_ != State::open) [[unlikely]] {
-        return refusal();
+        return status_when_not_open();
     }
-    if (ahead(sent_, peer_delivered_) >= peer_.window || !stalled_.empty() ||
+    if (ahead(sent_, peer_delivered_) >= peer_.window || !pending_.empty() ||
         (reserved_ == nullptr && !port_.has_requests())) [[unlikely]] {
         return port_.refuse_for_now();
     }
     if (reserved_ == nullptr) [[likely]] {
-        reserved_ = &port_.channel.take(*this, Type::packet);
+        reserved_ = &port_.rdm.take(*this, Type::packet);
     }
     return FERRY_DONE;
 }
 
 ferry_status Endpoint::sendv(std::uint32_t tag, kit::Bytes header, kit::Bytes data) {
-    const std::scoped_lock lock{port_.door};
+    const std::scoped_lock lock{port_.mutex};
     const ferry_status status = room_for_message();
     if (status == FERRY_DONE) [[likely]] {
         std::byte* const body = reserved_->buffer + sizeof(Header);
@@ -147,7 +149,7 @@ ferry_status Endpoint::sendv(std::uint32_t tag, kit::Bytes header, kit::Bytes da
 }
 
 ferry_status Endpoint::reserve(std::size_t, void*& buffer) {
-    const std::scoped_lock lock{port_.door};
+    const std::scoped_lock lock{port_.mutex};
     const ferry_status status = room_for_message();
     if (status == FERRY_DONE) {
         buffer = reserved_->buffer + sizeof(Header);
@@ -156,7 +158,7 @@ ferry_status Endpoint::reserve(std::size_t, void*& buffer) {
 }
 
 void Endpoint::commit(std::uint32_t tag, std::size_t size) noexcept {
-    const std::scoped_lock lock{port_.door};
+    const std::scoped_lock lock{port_.mutex};
     if (state_ == State::open) {
         attempt([&] { send_packet(*std::exchange(reserved_, nullptr), Kind::message, tag, size); });
     } else {
@@ -169,48 +171,50 @@ void Endpoint::send_packet(Request& request, Kind kind, std::uint32_t tag, std::
     const Header header{peer_.context, peer_number_.value_or(0), tag, sent_, received_, delivered_, kind, padding};
     std::memcpy(request.buffer, &header, sizeof header);
     request.size = sizeof header + size + padding;
-    told_delivered_ = delivered_;
+    acked_delivered_ = delivered_;
     sent_ = static_cast<std::uint16_t>(sent_ + (kind == Kind::message ? 1 : 0));
     submit(request);
 }
 
-void Endpoint::say(Kind kind, kit::Bytes body) {
-    if (!said_bye_) {
-        said_bye_ = kind == Kind::bye;
-        Request& request = port_.channel.take(*this, Type::packet);
+void Endpoint::send_control(Kind kind, kit::Bytes body) {
+    if (!sent_shutdown_) {
+        sent_shutdown_ = kind == Kind::shutdown;
+        Request& request = port_.rdm.take(*this, Type::packet);
         std::ranges::copy(body, request.buffer + sizeof(Header));
-        hello_ = kind == Kind::hello && port_.commons.domain.device().quirks.runs_on_tcp ? &request : hello_;
+        connect_request_ = kind == Kind::connect_request && port_.shared.domain.device().quirks.runs_on_tcp
+                               ? &request
+                               : connect_request_;
         send_packet(request, kind, number_, body.size());
     }
 }
 
 void Endpoint::ping() {
     pinging_ = true;
-    say(Kind::ping);
+    send_control(Kind::ping);
 }
 
 void Endpoint::submit(Request& request) {
-    if (!stalled_.empty() || !try_post(request)) [[unlikely]] {
-        if (stalled_.empty()) {
+    if (!pending_.empty() || !try_post(request)) [[unlikely]] {
+        if (pending_.empty()) {
             port_.retry_later(*this);
         }
-        stalled_.push_back(&request);
+        pending_.push_back(&request);
     }
 }
 
 ssize_t Endpoint::post(Request& request) {
-    if (&request == hello_) [[unlikely]] {
+    if (&request == connect_request_) [[unlikely]] {
         ssize_t result = 0;
         connection_.while_connecting(peer_name_, [&](std::uint64_t port) {
             std::memcpy(request.buffer + sizeof(Header) + offsetof(Identity, tcp_port), &port, sizeof port);
-            result = port_.channel.post(request, peer_address_);
+            result = port_.rdm.post(request, peer_address_);
         });
-        hello_ = result == -FI_EAGAIN ? hello_ : nullptr;
+        connect_request_ = result == -FI_EAGAIN ? connect_request_ : nullptr;
         return result;
     }
     // The provider would reconnect, and reach memory that a peer which has given us up has taken back.
     const bool cut_off = request.type != Type::packet && connection_.is_lost();
-    return cut_off ? -FI_EAGAIN : port_.channel.post(request, peer_address_);
+    return cut_off ? -FI_EAGAIN : port_.rdm.post(request, peer_address_);
 }
 
 bool Endpoint::try_post(Request& request) {
@@ -219,21 +223,21 @@ bool Endpoint::try_post(Request& request) {
         packets_posted_ += request.posted && request.type == Type::packet ? 1 : 0;
     } else if (result != -FI_EAGAIN) {
         packets_posted_ += request.type == Type::packet ? 1 : 0;
-        finished(request, static_cast<int>(-result));
+        on_completion(request, static_cast<int>(-result));
     }
     return result != -FI_EAGAIN;
 }
 
 void Endpoint::retry() {
-    if (state_ == State::greeting && !handshake_.send_due(port_.clock.now())) {
+    if (state_ == State::connecting && !handshake_.send_due(port_.clock.now())) {
         port_.retry_later(*this);
         return;
     }
-    while (!stalled_.empty()) {
-        Request& request = *stalled_.front();
-        stalled_.erase(stalled_.begin());
+    while (!pending_.empty()) {
+        Request& request = *pending_.front();
+        pending_.erase(pending_.begin());
         if (!try_post(request)) {
-            stalled_.insert(stalled_.begin(), &request);
+            pending_.insert(pending_.begin(), &request);
             port_.retry_later(*this);
             return;
         }
@@ -241,7 +245,7 @@ void Endpoint::retry() {
     port_.note_room();
 }
 
-void Endpoint::finished(Request& request, int error) {
+void Endpoint::on_completion(Request& request, int error) {
     const bool is_access = request.type != Type::packet;
     if (is_access && (error == FI_EACCES || error == FI_EKEYREJECTED || error == FI_ENOKEY || error == FI_EINVAL)) {
         finish_access(request, FERRY_ERR_BAD_KEY);
@@ -252,27 +256,28 @@ void Endpoint::finished(Request& request, int error) {
         finish_access(request, error == 0 ? FERRY_DONE : FERRY_ERR_PEER_FAILED);
     } else {
         --packets_posted_;
-        port_.channel.give_back(request);
+        port_.rdm.give_back(request);
         port_.note_room();
     }
     if (error != 0) [[unlikely]] {
-        end("libfabric cannot reach it at " + peer_.place() + ": " + port_.commons.domain.library().describe(error));
+        set_failed("libfabric cannot reach it at " + peer_.place() + ": " +
+                   port_.shared.domain.library().describe(error));
     }
 }
 
 ferry_status Endpoint::drain(void* token) {
-    const std::scoped_lock lock{port_.door};
+    const std::scoped_lock lock{port_.mutex};
     if (peer_received_ == sent_) {
         return FERRY_DONE;
     }
     if (state_ != State::open) {
-        return refusal();
+        return status_when_not_open();
     }
     if (!pinging_) {
         ping();
     }
     if (state_ != State::open) {
-        return refusal();
+        return status_when_not_open();
     }
     drains_.push_back({token, sent_});
     return FERRY_POSTED;
@@ -281,16 +286,16 @@ ferry_status Endpoint::drain(void* token) {
 // ---- Receiving ----
 
 void Endpoint::receive(const Header& header, kit::Bytes body) {
-    take_counts(header);
+    on_acks(header);
     if (header.kind == Kind::message) [[likely]] {
-        take_message(header, body);
+        on_message(header, body);
     } else {
-        take_control(header, body);
+        on_control(header, body);
     }
 }
 
 // A packet that was overtaken has old counts, which lie outside what is under way.
-void Endpoint::take_counts(const Header& header) {
+void Endpoint::on_acks(const Header& header) {
     // While messages are missing, a peer that answers is of no use.
     if ((header.received != peer_received_ || peer_received_ == sent_) && state_ != State::ended) [[likely]] {
         keep_alive_.reset(port_.clock.last());
@@ -314,10 +319,10 @@ void Endpoint::take_counts(const Header& header) {
     }
 }
 
-void Endpoint::take_message(const Header& header, kit::Bytes body) {
+void Endpoint::on_message(const Header& header, kit::Bytes body) {
     const std::size_t place = ahead(header.sent, delivered_);
-    if (place == 0 && state_ == State::open && held_.empty() && link_ != nullptr && told_reached_ && !paused_ &&
-        port_.may_call_up() && reinterpret_cast<std::uintptr_t>(body.data()) % 8 == 0) [[likely]] {
+    if (place == 0 && state_ == State::open && reorder_queue_.empty() && link_ != nullptr && reported_reached_ &&
+        !paused_ && port_.may_call_up() && reinterpret_cast<std::uintptr_t>(body.data()) % 8 == 0) [[likely]] {
         ++received_;
         deliver(header.tag, body);
         return;
@@ -325,63 +330,63 @@ void Endpoint::take_message(const Header& header, kit::Bytes body) {
     if (state_ == State::ended) {
         return;
     }
-    if (place >= port_.commons.own.identity.window || (place < held_.size() && held_[place])) {
+    if (place >= port_.shared.own.identity.window || (place < reorder_queue_.size() && reorder_queue_[place])) {
         throw Error{FERRY_ERR_PROTOCOL, "a message came twice, or beyond the window"};
     }
-    held_.resize(std::max(held_.size(), place + 1));
-    held_[place] = Held{header.tag, {body.begin(), body.end()}};
-    while (ahead(received_, delivered_) < held_.size() && held_[ahead(received_, delivered_)]) {
+    reorder_queue_.resize(std::max(reorder_queue_.size(), place + 1));
+    reorder_queue_[place] = BufferedMessage{header.tag, {body.begin(), body.end()}};
+    while (ahead(received_, delivered_) < reorder_queue_.size() && reorder_queue_[ahead(received_, delivered_)]) {
         ++received_;
     }
-    want_report();
+    schedule_report();
 }
 
 void Endpoint::deliver(std::uint32_t tag, kit::Bytes data) {
     ++delivered_;
     port_.count_event();
     port_.call_up([&, link = link_] { kit::deliver(port_.upcalls, link, tag, data.data(), data.size()); });
-    if (2U * ahead(delivered_, told_delivered_) >= port_.commons.own.identity.window && state_ == State::open)
+    if (2U * ahead(delivered_, acked_delivered_) >= port_.shared.own.identity.window && state_ == State::open)
         [[unlikely]] {
-        say(Kind::credit);
+        send_control(Kind::credit);
     }
 }
 
-void Endpoint::take_control(const Header& header, kit::Bytes body) {
+void Endpoint::on_control(const Header& header, kit::Bytes body) {
     open(header.tag);
-    if (header.kind == Kind::bye && said_bye_) {
+    if (header.kind == Kind::shutdown && sent_shutdown_) {
         // What is still to be posted includes the bye that the peer waits for.
         state_ = State::ended;
         finished_ = true;
         drop_grants();
-    } else if (header.kind == Kind::bye) {
-        end("it has destroyed its context", true);
-        say(Kind::bye);
+    } else if (header.kind == Kind::shutdown) {
+        set_failed("it has destroyed its context", true);
+        send_control(Kind::shutdown);
     } else if (header.kind == Kind::abort) {
-        end({reinterpret_cast<const char*>(body.data()), body.size()});
+        set_failed({reinterpret_cast<const char*>(body.data()), body.size()});
     } else if (state_ != State::open) {
         // The peer has missed the end, and would wait for ever.
-        if (header.kind == Kind::ping && !finished_ && stalled_.empty()) {
-            say(Kind::abort, std::as_bytes(std::span{broken_off}));
+        if (header.kind == Kind::ping && !finished_ && pending_.empty()) {
+            send_control(Kind::abort, std::as_bytes(std::span{broken_off}));
         }
     } else if (header.kind == Kind::ping) {
-        say(Kind::pong);
+        send_control(Kind::pong);
     } else if (header.kind == Kind::pong) {
         pinging_ = false;
         if (!drains_.empty()) {
             ping();
         }
-    } else if (header.kind == Kind::inquiry) {
-        take_inquiry(read<KeyName>(body));
+    } else if (header.kind == Kind::key_query) {
+        on_key_query(read<RegionId>(body));
     } else if (header.kind == Kind::release) {
-        take_release(read<KeyName>(body));
+        on_release(read<RegionId>(body));
     } else if (header.kind == Kind::recall) {
-        take_recall(read<KeyName>(body));
-    } else if (header.kind == Kind::verdict) {
-        take_verdict(read<Verdict>(body));
+        on_recall(read<RegionId>(body));
+    } else if (header.kind == Kind::key_reply) {
+        on_key_reply(read<RegionInfo>(body));
     }
 }
 
-void Endpoint::want_report() {
+void Endpoint::schedule_report() {
     if (!reporting_) {
         port_.report_later(*this);
         reporting_ = true;
@@ -390,152 +395,155 @@ void Endpoint::want_report() {
 
 void Endpoint::report() {
     reporting_ = false;
-    if (!told_reached_ && !told_end_) {
-        told_reached_ = state_ != State::greeting;
+    if (!reported_reached_ && !reported_failure_) {
+        reported_reached_ = state_ != State::connecting;
         const bool lost = state_ == State::ended && !peer_number_;
-        told_end_ = lost;
-        const ferry_status status = lost ? explain(FERRY_ERR_PEER_FAILED) : told_reached_ ? FERRY_DONE : FERRY_RETRY;
+        reported_failure_ = lost;
+        const ferry_status status = lost                ? explain(FERRY_ERR_PEER_FAILED)
+                                    : reported_reached_ ? FERRY_DONE
+                                                        : FERRY_RETRY;
         port_.call_up([&] { port_.upcalls.reached(link_, this, status); });
     }
-    while (told_reached_ && !told_end_ && received_ != delivered_ && (!paused_ || state_ == State::ended) &&
-           (link_ != nullptr || introduce())) {
-        const Held next = std::move(held_.front().value());
-        held_.pop_front();
+    while (reported_reached_ && !reported_failure_ && received_ != delivered_ && (!paused_ || state_ == State::ended) &&
+           (link_ != nullptr || accept_peer())) {
+        const BufferedMessage next = std::move(reorder_queue_.front().value());
+        reorder_queue_.pop_front();
         deliver(next.tag, next.data);
     }
     // An end that came about just now has completions to go first.
-    if (state_ == State::ended && !reporting_ && !severing_ && accesses_ == 0 && link_ != nullptr &&
-        !std::exchange(told_end_, true)) {
+    if (state_ == State::ended && !reporting_ && !reset_pending_ && accesses_ == 0 && link_ != nullptr &&
+        !std::exchange(reported_failure_, true)) {
         port_.call_up([&, finished = finished_] { port_.upcalls.failed(link_, finished ? 1 : 0, reason_.c_str()); });
     }
 }
 
 void Endpoint::pause(bool paused) {
-    const std::scoped_lock lock{port_.door};
+    const std::scoped_lock lock{port_.mutex};
     if (std::exchange(paused_, paused) && !paused) {
-        want_report();
+        schedule_report();
     }
 }
 
 // ---- Ending ----
 
 void Endpoint::tick(Clock::duration now) {
-    const Clock::duration timeout = port_.commons.peer_timeout;
-    if (state_ == State::greeting && keep_alive_.expired(now)) {
-        end("nothing at " + peer_.place() + " has answered as that rank within " + kit::describe_timeout(timeout));
-    } else if (state_ == State::greeting && handshake_.turned_late(now)) {
-        want_report();
+    const Clock::duration timeout = port_.shared.peer_timeout;
+    if (state_ == State::connecting && keep_alive_.expired(now)) {
+        set_failed("nothing at " + peer_.place() + " has answered as that rank within " +
+                   kit::describe_timeout(timeout));
+    } else if (state_ == State::connecting && handshake_.turned_late(now)) {
+        schedule_report();
     }
-    if (state_ == State::ended && keep_alive_.expired(now) && (!stalled_.empty() || accesses_ != 0)) {
-        abandon_requests(true);  // last words that nobody will take, and accesses that the provider never completes
+    if (state_ == State::ended && keep_alive_.expired(now) && (!pending_.empty() || accesses_ != 0)) {
+        purge_requests(true);  // last words that nobody will take, and accesses that the provider never completes
     }
-    watch_connection(keep_alive_.silence(now));
+    check_socket(keep_alive_.silence(now));
     if (state_ != State::open) {
         return;
     }
     // A neighbour that is merely stopped has not failed. If it has broken off, its socket or a ping will tell.
-    const bool certain = process_ && port_.commons.own.identity.shares_network_with(peer_) &&
-                         (connection_.is_known() || !port_.commons.domain.device().quirks.runs_on_tcp);
-    if (keep_alive_.expired(now, certain)) {
+    const bool is_watched = process_ && port_.shared.own.identity.shares_network_with(peer_) &&
+                            (connection_.is_known() || !port_.shared.domain.device().quirks.runs_on_tcp);
+    if (keep_alive_.expired(now, is_watched)) {
         abort(("there was no sign of life at " + peer_.place() + " for " + kit::describe_timeout(timeout)).c_str());
-    } else if (stalled_.empty() && keep_alive_.ping_due(now)) {
+    } else if (pending_.empty() && keep_alive_.ping_due(now)) {
         ping();
     }
     release_idle_holds();
 }
 
 // It takes two looks, so that the peer's last packets and the end of its process come first.
-void Endpoint::watch_connection(Clock::duration silence) {
-    looked_at_ = std::min(looked_at_, silence);
-    if (state_ == State::open && silence >= looked_at_ + between_looks) {
-        looked_at_ = silence;
+void Endpoint::check_socket(Clock::duration silence) {
+    socket_checked_at_ = std::min(socket_checked_at_, silence);
+    if (state_ == State::open && silence >= socket_checked_at_ + socket_check_interval) {
+        socket_checked_at_ = silence;
         if (std::exchange(seen_lost_, connection_.is_lost())) {
-            end("the connection to " + peer_.place() + " was lost");
+            set_failed("the connection to " + peer_.place() + " was lost");
         }
     }
 }
 
-void Endpoint::process_ended() {
+void Endpoint::on_process_exit() {
     process_ = {};
     process_ended_ = true;
-    end("its process has ended");
-    if (!severing_) {
-        abandon_requests(true);
+    set_failed("its process has ended");
+    if (!reset_pending_) {
+        purge_requests(true);
     }
 }
 
-void Endpoint::sever() {
-    if (!severing_) {
+void Endpoint::reset_connection() {
+    if (!reset_pending_) {
         return;
     }
     connection_.reset();
     port_.poll_until([&] { return !connection_.is_known() || connection_.is_lost(); });
-    severing_ = false;
+    reset_pending_ = false;
     drop_grants();
     if (connection_.is_known() || process_ended_) {
-        abandon_requests(true);
+        purge_requests(true);
     }
-    want_end_report();
+    schedule_failure_report();
 }
 
-bool Endpoint::leave() {
+bool Endpoint::shut_down() {
     if (state_ == State::open) {
-        attempt([&] { say(Kind::bye); });
+        attempt([&] { send_control(Kind::shutdown); });
     }
     // A peer that is about to answer a hello must find someone there.
-    return state_ == State::greeting
+    return state_ == State::connecting
                ? handshake_.is_late()
-               : state_ != State::open && (!finished_ || (stalled_.empty() && packets_posted_ == 0));
+               : state_ != State::open && (!finished_ || (pending_.empty() && packets_posted_ == 0));
 }
 
 void Endpoint::disconnect() {
-    const std::scoped_lock lock{port_.door};
-    told_end_ = true;
+    const std::scoped_lock lock{port_.mutex};
+    reported_failure_ = true;
     abort("it has given up the connection");
-    sever();
+    reset_connection();
     // Where no socket could be reset, the provider may still be using their buffers.
-    const Clock::time_point deadline = Clock::now() + port_.commons.peer_timeout;
+    const Clock::time_point deadline = Clock::now() + port_.shared.peer_timeout;
     for (pollfd ended{process_.get(), POLLIN, 0};
          accesses_ != 0 && Clock::now() < deadline && poll(&ended, 1, 1) == 0;) {
         port_.poll_until([&] { return accesses_ == 0; });
     }
-    abandon_requests(true);
+    purge_requests(true);
 }
 
 void Endpoint::abort(const char* reason) noexcept {
     const bool was_open = state_ == State::open;
     kit::guard([&] {
-        if (was_open && stalled_.empty()) {
-            say(Kind::abort, std::as_bytes(std::span{broken_off}));
+        if (was_open && pending_.empty()) {
+            send_control(Kind::abort, std::as_bytes(std::span{broken_off}));
         }
     });
-    kit::guard([&] { end(reason); });
+    kit::guard([&] { set_failed(reason); });
 }
 
-void Endpoint::end(std::string reason, bool in_good_order) {
+void Endpoint::set_failed(std::string reason, bool orderly) {
     if (state_ == State::ended) {
         return;
     }
     state_ = State::ended;
-    finished_ = in_good_order;
+    finished_ = orderly;
     reason_ = std::move(reason);
     keep_alive_.reset(port_.clock.last());  // from now on it times the clean-up
-    severing_ = !in_good_order;
-    if (severing_) {
-        port_.sever_later(*this);
+    reset_pending_ = !orderly;
+    if (reset_pending_) {
+        port_.reset_later(*this);
     } else {
         drop_grants();
     }
-    abandon_requests(false);
+    purge_requests(false);
     for (const Drain& drain : std::exchange(drains_, {})) {
         port_.complete(drain.token, FERRY_ERR_PEER_FAILED, *this);
     }
-    want_end_report();
+    schedule_failure_report();
 }
 
-void Endpoint::want_end_report() {
+void Endpoint::schedule_failure_report() {
     if (link_ != nullptr || received_ != delivered_) {
-        want_report();
+        schedule_report();
     }
 }
 

@@ -24,7 +24,7 @@ public:
 
     // For ferry.
 
-    [[nodiscard]] bool connecting() const { return answered_posted_; }
+    [[nodiscard]] bool connecting() const { return connect_was_posted_; }
     ferry_status sendv(std::uint32_t tag, kit::Bytes header, kit::Bytes data);
     ferry_status reserve(std::size_t size, void*& buffer);
     void commit(std::uint32_t tag, std::size_t size) noexcept;
@@ -38,19 +38,19 @@ public:
     // For the port, which holds its door.
 
     [[nodiscard]] bool is_live() const { return state_ != State::ended || accesses_ != 0; }
-    void adopt(void* link);
-    void greeted(const Header& header, const Identity& peer, kit::Bytes context_address);
+    void connect(void* link);
+    void on_connect_request(const Header& header, const Identity& peer, kit::Bytes context_address);
     void receive(const Header& header, kit::Bytes body);
-    void finished(Request& request, int error);
+    void on_completion(Request& request, int error);
     void retry();
     void tick(Clock::duration now);
-    void process_ended();
+    void on_process_exit();
     /// After its end: stops what the provider still does for it.
-    void sever();
+    void reset_connection();
     /// Asks the peer for the regions that it holds, and whose end waits.
     void recall_holds();
     /// To be called until it answers true.
-    bool leave();
+    bool shut_down();
     /// Makes the upcalls that are due.
     void report();
     [[nodiscard]] ferry_status explain(ferry_status status) const;
@@ -66,9 +66,9 @@ public:
     }
 
 private:
-    enum class State : std::uint8_t { unknown, greeting, open, ended };
+    enum class State : std::uint8_t { unknown, connecting, open, ended };
 
-    struct Held {
+    struct BufferedMessage {
         std::uint32_t tag;
         std::vector<std::byte> data;
     };
@@ -80,13 +80,13 @@ private:
 
     /// One of the peer's regions, from the inquiry to the release.
     struct Hold {
-        std::optional<Verdict> verdict;
+        std::optional<RegionInfo> region;
         Clock::time_point kept_until{};
         bool recalled = false;
-        std::size_t under_way = 0;
+        std::size_t in_flight = 0;
         std::vector<Request*> waiting;  // for the verdict
     };
-    using Holds = std::map<KeyName, Hold>;
+    using Holds = std::map<RegionId, Hold>;
 
     /// One of our regions that the peer holds.
     struct Grant {
@@ -96,42 +96,42 @@ private:
 
     // endpoint.cpp
     void watch_process();
-    void greet();
+    void send_connect_request();
     void open(std::uint32_t peer_number);
-    [[nodiscard]] ferry_status refusal() const;
+    [[nodiscard]] ferry_status status_when_not_open() const;
     ferry_status room_for_message();
     void send_packet(Request& request, Kind kind, std::uint32_t tag, std::size_t size);
-    void say(Kind kind, kit::Bytes body = {});
+    void send_control(Kind kind, kit::Bytes body = {});
     void ping();
     void submit(Request& request);
     bool try_post(Request& request);
     ssize_t post(Request& request);
-    void watch_connection(Clock::duration silence);
-    void take_counts(const Header& header);
-    void take_message(const Header& header, kit::Bytes body);
-    void take_control(const Header& header, kit::Bytes body);
+    void check_socket(Clock::duration silence);
+    void on_acks(const Header& header);
+    void on_message(const Header& header, kit::Bytes body);
+    void on_control(const Header& header, kit::Bytes body);
     void deliver(std::uint32_t tag, kit::Bytes data);
-    bool introduce();
-    void want_report();
-    void want_end_report();
-    void end(std::string reason, bool in_good_order = false);
+    bool accept_peer();
+    void schedule_report();
+    void schedule_failure_report();
+    void set_failed(std::string reason, bool orderly = false);
     void abort(const char* reason) noexcept;
 
     // endpoint_access.cpp
     ferry_status transfer(Request::Type type, const ferry_btl_access& access);
     [[nodiscard]] ferry_status room_for_access();
     ferry_status start(Request& request, const ferry_btl_access& access);
-    void launch(Request& request, const Verdict& verdict);
-    void take_verdict(const Verdict& verdict);
-    void take_recall(KeyName key);
-    void release_if_idle(KeyName key);
+    void post_access(Request& request, const RegionInfo& region);
+    void on_key_reply(const RegionInfo& region);
+    void on_recall(RegionId key);
+    void release_if_idle(RegionId key);
     void release_idle_holds();
-    void take_inquiry(KeyName key);
-    void take_release(KeyName key);
+    void on_key_query(RegionId key);
+    void on_release(RegionId key);
     void drop_grants() noexcept;
     void finish_access(Request& request, ferry_status status);
     /// Without `posted_too`, the accesses that the provider has are left to complete.
-    void abandon_requests(bool posted_too);
+    void purge_requests(bool posted_too);
 
     Port& port_;
     std::uint32_t number_;
@@ -142,17 +142,17 @@ private:
     std::optional<std::uint32_t> peer_number_;
     kit::Descriptor process_;  // where the peer is on this node
     void* link_ = nullptr;
-    std::vector<std::byte> introduction_;  // the peer's whole address, until ferry needs it
+    std::vector<std::byte> peer_context_address_;  // the peer's whole address, until ferry needs it
 
     State state_ = State::unknown;
-    bool answered_posted_ = false;
-    bool told_reached_ = true;
-    bool told_end_ = false;
+    bool connect_was_posted_ = false;
+    bool reported_reached_ = true;
+    bool reported_failure_ = false;
     bool reporting_ = false;
     bool finished_ = false;  // the peer, in good order
-    bool said_bye_ = false;
+    bool sent_shutdown_ = false;
     bool process_ended_ = false;
-    bool severing_ = false;
+    bool reset_pending_ = false;
     bool paused_ = false;
     bool seen_lost_ = false;
     std::string reason_;
@@ -162,23 +162,23 @@ private:
     std::uint16_t peer_delivered_ = 0;
     std::uint16_t received_ = 0;
     std::uint16_t delivered_ = 0;
-    std::uint16_t told_delivered_ = 0;
+    std::uint16_t acked_delivered_ = 0;
     bool pinging_ = false;
     Request* reserved_ = nullptr;
-    Request* hello_ = nullptr;  // until it has been posted
+    Request* connect_request_ = nullptr;  // until it has been posted
     std::uint32_t packets_posted_ = 0;
-    std::deque<std::optional<Held>> held_;  // from the next to deliver
-    std::vector<Request*> stalled_;
+    std::deque<std::optional<BufferedMessage>> reorder_queue_;  // from the next to deliver
+    std::vector<Request*> pending_;
     std::vector<Drain> drains_;
 
     kit::KeepAlive keep_alive_;
     kit::Handshake handshake_;
-    Clock::duration looked_at_{};  // when the socket was last checked, as a length of the current silence
+    Clock::duration socket_checked_at_{};  // when the socket was last checked, as a length of the current silence
 
     std::uint32_t accesses_ = 0;
     std::uint64_t access_bytes_ = 0;
     Holds holds_;
-    std::map<KeyName, Grant> grants_;
+    std::map<RegionId, Grant> grants_;
 };
 
 }  // namespace ferry::ofi

@@ -11,7 +11,7 @@ namespace {
 using Type = Request::Type;
 
 // So that a ping never waits long behind data.
-constexpr std::uint64_t most_bytes_under_way = 32U << 20U;
+constexpr std::uint64_t max_bytes_in_flight = 32U << 20U;
 
 std::uint32_t access_for(Type type) {
     return type == Type::put ? FERRY_ACCESS_WRITE : type == Type::get ? FERRY_ACCESS_READ : FERRY_ACCESS_ATOMIC;
@@ -21,26 +21,26 @@ std::uint32_t access_for(Type type) {
 
 ferry_status Endpoint::room_for_access() {
     if (state_ != State::open) {
-        return refusal();
+        return status_when_not_open();
     }
-    const bool full = accesses_ >= port_.commons.own.identity.window || access_bytes_ >= most_bytes_under_way ||
-                      !stalled_.empty() || !port_.has_requests();
+    const bool full = accesses_ >= port_.shared.own.identity.window || access_bytes_ >= max_bytes_in_flight ||
+                      !pending_.empty() || !port_.has_requests();
     return full ? port_.refuse_for_now() : FERRY_DONE;
 }
 
 ferry_status Endpoint::transfer(Type type, const ferry_btl_access& access) {
-    const std::scoped_lock lock{port_.door};
+    const std::scoped_lock lock{port_.mutex};
     if (const ferry_status status = room_for_access(); status != FERRY_DONE) {
         return status;
     }
-    Domain& domain = port_.commons.domain;
+    Domain& domain = port_.shared.domain;
     const bool staged = type == Type::get && domain.stages_gets();
     const bool copies = staged || (domain.has_mode(FI_MR_LOCAL) && access.local_key == nullptr);
     void* const descriptor =
         domain.has_mode(FI_MR_LOCAL) && !copies ? domain.descriptor_of(*access.local_key) : nullptr;
-    decltype(Request::stage) stage{staged && access.size > port_.channel.buffer_size() ? new std::byte[access.size]
-                                                                                       : nullptr};
-    Request& request = port_.channel.take(*this, type);
+    decltype(Request::stage) stage{staged && access.size > port_.rdm.buffer_size() ? new std::byte[access.size]
+                                                                                   : nullptr};
+    Request& request = port_.rdm.take(*this, type);
     request.stage = std::move(stage);
     request.local = request.stage ? request.stage.get() : copies ? request.buffer : access.local;
     request.local_descriptor = copies ? request.buffer_descriptor : descriptor;
@@ -52,11 +52,11 @@ ferry_status Endpoint::transfer(Type type, const ferry_btl_access& access) {
 }
 
 ferry_status Endpoint::atomic(const ferry_btl_access& access, const ferry_atomic_args& atomic) {
-    const std::scoped_lock lock{port_.door};
+    const std::scoped_lock lock{port_.mutex};
     if (const ferry_status status = room_for_access(); status != FERRY_DONE) {
         return status;
     }
-    Request& request = port_.channel.take(*this, Type::atomic);
+    Request& request = port_.rdm.take(*this, Type::atomic);
     auto* const words = new (request.buffer) AtomicWords{atomic.operand, atomic.compare, {}};
     request.local = &words->result;
     request.copy_back_to = atomic.result;
@@ -77,80 +77,80 @@ ferry_status Endpoint::start(Request& request, const ferry_btl_access& access) {
 
     // From here on it has been accepted, and ends in a completion whatever happens.
     attempt([&] {
-        Verdict verdict{request.key, key.address, key.size, 0, FERRY_ACCESS_ALL, 0};
-        std::memcpy(&verdict.remote_key, access.key_data, sizeof verdict.remote_key);
-        if (port_.commons.checks_keys && (key.access & FERRY_BTL_ACCESS_INTERNAL) == 0) {
+        RegionInfo region{request.key, key.address, key.size, 0, FERRY_ACCESS_ALL, 0};
+        std::memcpy(&region.remote_key, access.key_data, sizeof region.remote_key);
+        if (port_.shared.checks_keys && (key.access & FERRY_BTL_ACCESS_INTERNAL) == 0) {
             Hold& hold = holds_[request.key];
-            if (!hold.verdict) {
+            if (!hold.region) {
                 hold.waiting.push_back(&request);
                 if (hold.waiting.size() == 1) {
-                    say(Kind::inquiry, kit::bytes_of(request.key));
+                    send_control(Kind::key_query, kit::bytes_of(request.key));
                 }
                 return;
             }
-            verdict = *hold.verdict;
-            verdict.access = hold.recalled ? 0 : verdict.access;
+            region = *hold.region;
+            region.access = hold.recalled ? 0 : region.access;
             request.under_hold = true;
-            ++hold.under_way;
+            ++hold.in_flight;
         }
-        launch(request, verdict);
+        post_access(request, region);
     });
     return FERRY_POSTED;
 }
 
-void Endpoint::launch(Request& request, const Verdict& verdict) {
-    const ferry_status status = verdict.access == 0 ? FERRY_ERR_BAD_KEY
-                                                    : kit::check_access(verdict.size, verdict.access, request.offset,
-                                                                        request.size, access_for(request.type));
+void Endpoint::post_access(Request& request, const RegionInfo& region) {
+    const ferry_status status = region.access == 0 ? FERRY_ERR_BAD_KEY
+                                                   : kit::check_access(region.size, region.access, request.offset,
+                                                                       request.size, access_for(request.type));
     if (status != FERRY_DONE) {
         finish_access(request, status);
         return;
     }
     port_.note_access();
-    request.remote_key = verdict.remote_key;
-    request.remote_address = request.offset + (port_.commons.domain.has_mode(FI_MR_VIRT_ADDR) ? verdict.address : 0);
+    request.remote_key = region.remote_key;
+    request.remote_address = request.offset + (port_.shared.domain.has_mode(FI_MR_VIRT_ADDR) ? region.address : 0);
     submit(request);
 }
 
 // ---- The initiator's holds ----
 
-void Endpoint::take_verdict(const Verdict& verdict) {
-    const auto found = holds_.find(verdict.key);
-    if (found == holds_.end() || found->second.verdict) {
-        throw Error{FERRY_ERR_PROTOCOL, "a verdict answers no inquiry"};
+void Endpoint::on_key_reply(const RegionInfo& region) {
+    const auto found = holds_.find(region.key);
+    if (found == holds_.end() || found->second.region) {
+        throw Error{FERRY_ERR_PROTOCOL, "a key reply matches no key query"};
     }
     Hold& hold = found->second;
     const std::vector<Request*> waiting = std::move(hold.waiting);
-    hold.verdict = verdict;
-    hold.kept_until = Clock::now() + std::chrono::nanoseconds{verdict.keep_ns};
-    hold.under_way = waiting.size();
+    hold.region = region;
+    hold.kept_until = Clock::now() + std::chrono::nanoseconds{region.keep_ns};
+    hold.in_flight = waiting.size();
     for (Request* request : waiting) {
         if (state_ == State::open) {
             request->under_hold = true;
-            launch(*request, verdict);
+            post_access(*request, region);
         }
     }
 }
 
 // It may overtake its verdict, or follow the release.
-void Endpoint::take_recall(KeyName key) {
+void Endpoint::on_recall(RegionId key) {
     if (const auto found = holds_.find(key); found != holds_.end()) {
         found->second.recalled = true;
         release_if_idle(key);
     }
 }
 
-void Endpoint::release_if_idle(KeyName key) {
+void Endpoint::release_if_idle(RegionId key) {
     const auto found = holds_.find(key);
     if (found == holds_.end()) {
         return;
     }
     if (const Hold& hold = found->second;
-        hold.verdict && hold.under_way == 0 && (hold.recalled || Clock::now() >= hold.kept_until)) {
-        const bool granted = hold.verdict->access != 0;
+        hold.region && hold.in_flight == 0 && (hold.recalled || Clock::now() >= hold.kept_until)) {
+        const bool granted = hold.region->access != 0;
         holds_.erase(found);
         if (granted) {
-            say(Kind::release, kit::bytes_of(key));
+            send_control(Kind::release, kit::bytes_of(key));
         }
     }
 }
@@ -158,7 +158,7 @@ void Endpoint::release_if_idle(KeyName key) {
 // By key, since a release that fails ends the session, and all its holds.
 void Endpoint::release_idle_holds() {
     for (auto next = holds_.begin(); next != holds_.end();) {
-        const KeyName key = next->first;
+        const RegionId key = next->first;
         release_if_idle(key);
         next = holds_.upper_bound(key);
     }
@@ -166,20 +166,20 @@ void Endpoint::release_idle_holds() {
 
 // ---- The owner's grants ----
 
-void Endpoint::take_inquiry(KeyName key) {
+void Endpoint::on_key_query(RegionId key) {
     Grant& grant = grants_[key];
-    const Verdict verdict = port_.commons.domain.judge(key);
-    grant.count += verdict.access != 0 ? 1 : 0;
+    const RegionInfo region = port_.shared.domain.query_region(key);
+    grant.count += region.access != 0 ? 1 : 0;
     if (grant.count == 0) {
         grants_.erase(key);
     }
-    say(Kind::verdict, kit::bytes_of(verdict));
+    send_control(Kind::key_reply, kit::bytes_of(region));
     port_.note_access();
 }
 
-void Endpoint::take_release(KeyName key) {
+void Endpoint::on_release(RegionId key) {
     if (const auto found = grants_.find(key); found != grants_.end()) {
-        port_.commons.domain.release(key, 1);
+        port_.shared.domain.release(key, 1);
         if (--found->second.count == 0) {
             grants_.erase(found);
         }
@@ -188,23 +188,23 @@ void Endpoint::take_release(KeyName key) {
 
 void Endpoint::recall_holds() {
     for (auto& [key, grant] : grants_) {
-        if (state_ == State::open && !grant.recalled && port_.commons.domain.is_recalled(key)) {
+        if (state_ == State::open && !grant.recalled && port_.shared.domain.is_recalled(key)) {
             grant.recalled = true;
-            say(Kind::recall, kit::bytes_of(key));
+            send_control(Kind::recall, kit::bytes_of(key));
         }
     }
 }
 
 void Endpoint::drop_grants() noexcept {
     for (const auto& [key, grant] : std::exchange(grants_, {})) {
-        port_.commons.domain.release(key, grant.count);
+        port_.shared.domain.release(key, grant.count);
     }
 }
 
 // ---- Ends ----
 
 void Endpoint::finish_access(Request& request, ferry_status status) {
-    const std::optional<KeyName> held = request.under_hold ? std::optional{request.key} : std::nullopt;
+    const std::optional<RegionId> held = request.under_hold ? std::optional{request.key} : std::nullopt;
     port_.complete(request.token, status, *this);
     --accesses_;
     access_bytes_ -= request.size;
@@ -214,22 +214,22 @@ void Endpoint::finish_access(Request& request, ferry_status status) {
     if (request.posted) {
         request.owner = nullptr;
     } else {
-        port_.channel.give_back(request);
+        port_.rdm.give_back(request);
     }
     if (state_ == State::ended) {
-        want_end_report();
+        schedule_failure_report();
     } else if (held) {
-        --holds_.at(*held).under_way;
+        --holds_.at(*held).in_flight;
         release_if_idle(*held);
     }
 }
 
-void Endpoint::abandon_requests(bool posted_too) {
-    stalled_.clear();
+void Endpoint::purge_requests(bool posted_too) {
+    pending_.clear();
     holds_.clear();
-    hello_ = nullptr;
+    connect_request_ = nullptr;
     packets_posted_ = 0;
-    for (Request& request : port_.channel.all_requests()) {
+    for (Request& request : port_.rdm.all_requests()) {
         if (request.owner != this || &request == reserved_) {
             continue;
         }
@@ -240,7 +240,7 @@ void Endpoint::abandon_requests(bool posted_too) {
         } else if (request.posted) {
             request.owner = nullptr;
         } else {
-            port_.channel.give_back(request);
+            port_.rdm.give_back(request);
         }
     }
 }

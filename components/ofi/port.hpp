@@ -9,21 +9,21 @@
 namespace ferry::ofi {
 
 /// What the ports of a module have in common.
-struct Commons {
+struct ModuleState {
     kit::Scope scope;
     Domain& domain;
-    kit::ServiceThread& keeper;
+    kit::ServiceThread& progress_thread;
     const Remote& own;
     Clock::duration peer_timeout;
     bool checks_keys;
     std::vector<Port*>& ports;
-    std::optional<Clock::time_point>& goodbye_deadline;  // set by the first that closes
+    std::optional<Clock::time_point>& shutdown_deadline;  // set by the first that closes
 };
 
 /// One worker's sessions with its peers. What happens while another thread polls it is told to ferry later.
-class Port final : Channel::Listener {
+class Port final : RdmEndpoint::Listener {
 public:
-    Port(const Commons& its_commons, Channel& its_channel, std::uint32_t its_worker,
+    Port(const ModuleState& its_shared, RdmEndpoint& its_rdm, std::uint32_t its_worker,
          const ferry_btl_upcalls& its_upcalls);
     Port(const Port&) = delete;
     Port& operator=(const Port&) = delete;
@@ -37,21 +37,21 @@ public:
     bool arm() noexcept;
 
     /// Polls for a worker that does not. Any thread may call it.
-    void stand_in() noexcept;
+    void progress_async() noexcept;
 
     // For the endpoints.
     /// Makes an upcall with the door open, since a handler may take for ever.
     template <class Upcall>
     void call_up(Upcall upcall) noexcept {
         may_call_up_ = false;
-        door.unlock();
+        mutex.unlock();
         upcall();
-        door.lock();
+        mutex.lock();
         may_call_up_ = true;
     }
     /// Polls until the condition holds, or nothing more is likely to come.
     void poll_until(const std::function<bool()>& condition);
-    void sever_later(Endpoint& endpoint) { severing_.push_back(&endpoint); }
+    void reset_later(Endpoint& endpoint) { to_reset_.push_back(&endpoint); }
 
     [[nodiscard]] bool may_call_up() const { return may_call_up_; }
     void count_event() { ++events_; }
@@ -61,7 +61,7 @@ public:
     }
     /// Requests and memory can come free with no completion, so the next tick counts an event after a shortage.
     bool has_requests() {
-        const bool has = channel.has_requests();
+        const bool has = rdm.has_requests();
         lacked_requests_ = lacked_requests_ || !has;
         return has;
     }
@@ -70,15 +70,15 @@ public:
     void complete(void* token, ferry_status status, const Endpoint& endpoint) {
         completions_.push_back({token, status, &endpoint});
     }
-    void report_later(Endpoint& endpoint) { reporting_.push_back(&endpoint); }
-    void retry_later(Endpoint& endpoint) { stalled_.push_back(&endpoint); }
+    void report_later(Endpoint& endpoint) { to_report_.push_back(&endpoint); }
+    void retry_later(Endpoint& endpoint) { to_retry_.push_back(&endpoint); }
     void watch_process(int descriptor, Endpoint& endpoint) const { processes_.watch(descriptor, &endpoint); }
 
-    const Commons commons;
-    Channel& channel;
+    const ModuleState shared;
+    RdmEndpoint& rdm;
     const std::uint32_t worker;
     const ferry_btl_upcalls upcalls;
-    Door door;
+    SpinLock mutex;
     kit::PeerClock clock;
 
 private:
@@ -88,32 +88,32 @@ private:
         const Endpoint* endpoint;
     };
 
-    void arrived(kit::Bytes packet) override;
-    void finished(Request& request, int error) override;
-    void greeted(const Header& header, kit::Bytes body);
-    Endpoint& session_with(const Identity& peer, const std::string& name);
-    bool move();
-    void tell_ferry();
-    void keep_time();
-    int poll_and_tell();
-    void sever_ended();
-    void say_goodbye();
-    [[nodiscard]] bool has_news() const {
-        return events_ != 0 || !completions_.empty() || !reporting_.empty() || !severing_.empty();
+    void on_packet(kit::Bytes packet) override;
+    void on_completion(Request& request, int error) override;
+    void on_connect_request(const Header& header, kit::Bytes body);
+    Endpoint& find_or_add_endpoint(const Identity& peer, const std::string& name);
+    bool poll_provider();
+    void dispatch_upcalls();
+    void run_timers();
+    int poll_and_dispatch();
+    void reset_failed_connections();
+    void shut_down();
+    [[nodiscard]] bool has_events() const {
+        return events_ != 0 || !completions_.empty() || !to_report_.empty() || !to_reset_.empty();
     }
 
     bool may_call_up_ = false;
     kit::ActivityWord activity_{0};
-    std::atomic<bool> attended_{false};
+    std::atomic<bool> polled_by_worker_{false};
     int events_ = 0;
     bool refused_ = false;
     bool lacked_requests_ = false;
-    std::vector<std::unique_ptr<Endpoint>> sessions_;
+    std::vector<std::unique_ptr<Endpoint>> endpoints_;
     std::map<std::pair<std::uint64_t, std::string>, Endpoint*> by_name_;
     std::vector<Completion> completions_;
-    std::vector<Endpoint*> reporting_;
-    std::vector<Endpoint*> stalled_;
-    std::vector<Endpoint*> severing_;
+    std::vector<Endpoint*> to_report_;
+    std::vector<Endpoint*> to_retry_;
+    std::vector<Endpoint*> to_reset_;
     std::uint64_t recalls_seen_ = 0;
 
     Clock::duration last_tick_{};

@@ -18,25 +18,25 @@ constexpr std::size_t shared_receive_buffers = 4;
 
 }  // namespace
 
-Channel::Channel(Domain& domain, std::size_t largest_body, bool use_descriptor)
+RdmEndpoint::RdmEndpoint(Domain& domain, std::size_t largest_body, bool use_descriptor)
     : domain_{domain},
       packet_size_{kit::round_up(sizeof(Header) + largest_body, 8)},
       inject_size_{domain.device().info->tx_attr->inject_size},
       write_flags_{FI_COMPLETION | (domain.device().completes_on_delivery() ? FI_DELIVERY_COMPLETE : 0)},
       multi_receive_{(domain.device().info->caps & FI_MULTI_RECV) != 0} {
     const Library& library = domain.library();
-    open_queue(use_descriptor);
+    open_cq(use_descriptor);
     fi_av_attr table{};
-    table_ = library.make<fid_av>("cannot open an address table",
-                                  [&](auto** made) { return fi_av_open(domain.native(), &table, made, nullptr); });
+    av_ = library.make<fid_av>("cannot open an address table",
+                               [&](auto** made) { return fi_av_open(domain.native(), &table, made, nullptr); });
     // Only puts and atomics need to be delivered before they complete, and each asks for that.
     const Info info = library.copy(domain.device().info.get());
     info->tx_attr->op_flags = 0;
     endpoint_ = library.make<fid_ep>("cannot open an endpoint", [&](auto** made) {
         return fi_endpoint(domain.native(), info.get(), made, nullptr);
     });
-    library.check(fi_ep_bind(native(), &queue_->fid, FI_TRANSMIT | FI_RECV), "cannot bind a completion queue");
-    library.check(fi_ep_bind(native(), &table_->fid, 0), "cannot bind an address table");
+    library.check(fi_ep_bind(native(), &cq_->fid, FI_TRANSMIT | FI_RECV), "cannot bind a completion queue");
+    library.check(fi_ep_bind(native(), &av_->fid, 0), "cannot bind an address table");
     multi_receive_ = multi_receive_ && fi_setopt(&native()->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &packet_size_,
                                                  sizeof packet_size_) == 0;
     const int enabled = fi_enable(native());
@@ -52,7 +52,7 @@ Channel::Channel(Domain& domain, std::size_t largest_body, bool use_descriptor)
     post_receives();
 }
 
-void Channel::open_queue(bool use_descriptor) {
+void RdmEndpoint::open_cq(bool use_descriptor) {
     fi_cq_attr options{};
     options.format = FI_CQ_FORMAT_DATA;
     options.wait_obj = FI_WAIT_FD;
@@ -62,13 +62,13 @@ void Channel::open_queue(bool use_descriptor) {
         domain_.library().check(fi_cq_open(domain_.native(), &options, &made, nullptr),
                                 "cannot open a completion queue");
     }
-    queue_.reset(made);
+    cq_.reset(made);
     if (options.wait_obj != FI_WAIT_FD || fi_control(&made->fid, FI_GETWAIT, &descriptor_) != 0) {
         descriptor_ = -1;
     }
 }
 
-std::string Channel::name() const {
+std::string RdmEndpoint::name() const {
     std::string name(256, '\0');
     std::size_t size = name.size();
     domain_.library().check(fi_getname(&native()->fid, name.data(), &size), "cannot learn an endpoint's name");
@@ -76,17 +76,17 @@ std::string Channel::name() const {
     return name;
 }
 
-fi_addr_t Channel::add_peer(const std::string& name) const {
+fi_addr_t RdmEndpoint::add_peer(const std::string& name) const {
     // The provider reads as much as it expects a name to have.
     std::string padded = name;
     padded.resize(std::max<std::size_t>(name.size() + 1, 256));
     fi_addr_t peer = FI_ADDR_NOTAVAIL;
-    const int count = fi_av_insert(table_.get(), padded.data(), 1, &peer, 0, nullptr);
+    const int count = fi_av_insert(av_.get(), padded.data(), 1, &peer, 0, nullptr);
     domain_.library().check(count == 0 ? -FI_EADDRNOTAVAIL : count, "the provider refuses the peer's address");
     return peer;
 }
 
-void Channel::add_requests(std::size_t count, std::size_t size, std::vector<Request*>& to) {
+void RdmEndpoint::add_requests(std::size_t count, std::size_t size, std::vector<Request*>& to) {
     const std::size_t stride = kit::round_up(size, 64);
     Slab slab{kit::Mapping{-1, 0, count * stride}, nullptr};
     void* descriptor = nullptr;
@@ -109,14 +109,14 @@ void Channel::add_requests(std::size_t count, std::size_t size, std::vector<Requ
     }
 }
 
-void Channel::grow() { add_requests(requests_per_slab, packet_size_, free_); }
+void RdmEndpoint::grow() { add_requests(requests_per_slab, packet_size_, free_); }
 
-bool Channel::try_to_grow() {
+bool RdmEndpoint::try_to_grow() {
     return kit::guard([&] { grow(); }) == FERRY_DONE;
 }
 
-ssize_t Channel::post_with_completion(Request& request, fi_addr_t peer) const {
-    domain_.surrender(&request);
+ssize_t RdmEndpoint::post_with_completion(Request& request, fi_addr_t peer) const {
+    domain_.poison_context(&request);
     if (request.type == Type::packet) {
         return fi_send(native(), request.buffer, request.size, request.buffer_descriptor, peer, &request);
     }
@@ -130,7 +130,7 @@ ssize_t Channel::post_with_completion(Request& request, fi_addr_t peer) const {
                                      : fi_readmsg(native(), &access, FI_COMPLETION);
 }
 
-ssize_t Channel::post_atomic(Request& request, fi_addr_t peer) const {
+ssize_t RdmEndpoint::post_atomic(Request& request, fi_addr_t peer) const {
     auto& words = *reinterpret_cast<AtomicWords*>(request.buffer);
     void** const descriptor = &request.buffer_descriptor;
     const fi_ioc operand{&words.operand, 1};
@@ -149,7 +149,7 @@ ssize_t Channel::post_atomic(Request& request, fi_addr_t peer) const {
 }
 
 // `count` is the answer of the queue that has just been read, or 0 when an earlier poll's entries are taken over.
-bool Channel::handle(Listener& listener, ssize_t count) {
+bool RdmEndpoint::handle(Listener& listener, ssize_t count) {
     const bool any = next_entry_ != entry_count_;
     while (next_entry_ != entry_count_) {
         const fi_cq_data_entry entry = entries_[next_entry_++];
@@ -158,13 +158,13 @@ bool Channel::handle(Listener& listener, ssize_t count) {
             continue;
         }
         if (request->type != Type::receive) {
-            end(listener, *request, 0);
+            complete(listener, *request, 0);
             continue;
         }
         // With this flag alone, it only hands the buffer back.
         if (entry.flags != FI_MULTI_RECV) [[likely]] {
             ++request->readers;
-            listener.arrived({multi_receive_ ? static_cast<std::byte*>(entry.buf) : request->buffer, entry.len});
+            listener.on_packet({multi_receive_ ? static_cast<std::byte*>(entry.buf) : request->buffer, entry.len});
             --request->readers;
         }
         if (!multi_receive_ || (entry.flags & FI_MULTI_RECV) != 0) {
@@ -181,9 +181,9 @@ bool Channel::handle(Listener& listener, ssize_t count) {
     return any || count == -FI_EAVAIL;
 }
 
-void Channel::handle_error(Listener& listener) {
+void RdmEndpoint::handle_error(Listener& listener) {
     fi_cq_err_entry problem{};
-    if (fi_cq_readerr(queue_.get(), &problem, 0) <= 0) {
+    if (fi_cq_readerr(cq_.get(), &problem, 0) <= 0) {
         return;
     }
     // A provider also reports on packets that were injected, and on its own, with contexts that are not ours.
@@ -193,27 +193,27 @@ void Channel::handle_error(Listener& listener) {
         return;
     }
     if (found->type != Type::receive) {
-        end(listener, *found, problem.err != 0 ? std::abs(problem.err) : FI_EOTHER);
+        complete(listener, *found, problem.err != 0 ? std::abs(problem.err) : FI_EOTHER);
     } else if (!multi_receive_ || (problem.flags & FI_MULTI_RECV) != 0) {
         unposted_.push_back(&*found);
     }
 }
 
-void Channel::end(Listener& listener, Request& request, int error) {
+void RdmEndpoint::complete(Listener& listener, Request& request, int error) {
     request.posted = false;
     if (request.owner != nullptr) {
-        listener.finished(request, error);
+        listener.on_completion(request, error);
     } else {
         give_back(request);
     }
 }
 
-void Channel::post_receives() {
+void RdmEndpoint::post_receives() {
     std::erase_if(unposted_, [&](Request* request) {
         if (request->readers != 0) {
             return false;
         }
-        domain_.surrender(request);
+        domain_.poison_context(request);
         const iovec room{request->buffer, request->size};
         const fi_msg receive{&room, &request->buffer_descriptor, 1, FI_ADDR_UNSPEC, request, 0};
         const ssize_t result = fi_recvmsg(native(), &receive, FI_COMPLETION | (multi_receive_ ? FI_MULTI_RECV : 0));
@@ -221,8 +221,8 @@ void Channel::post_receives() {
     });
 }
 
-bool Channel::may_sleep() const {
-    fid* watched = &queue_->fid;
+bool RdmEndpoint::may_sleep() const {
+    fid* watched = &cq_->fid;
     return unposted_.empty() && (descriptor_ < 0 || fi_trywait(domain_.fabric(), &watched, 1) != -FI_EAGAIN);
 }
 

@@ -37,7 +37,7 @@ struct Request {
     std::uint64_t remote_key;
     std::uint32_t atomic_op;
     std::uint32_t atomic_type;
-    KeyName key;
+    RegionId key;
     std::uint64_t offset;
     bool under_hold;
 };
@@ -50,20 +50,20 @@ struct AtomicWords {
 };
 
 /// One worker's libfabric endpoint, with its completion queue, address table and buffers.
-class Channel {
+class RdmEndpoint {
 public:
     class Listener {
     public:
         /// It may poll again, or let another thread do so. The packet lasts until it returns.
-        virtual void arrived(kit::Bytes packet) = 0;
+        virtual void on_packet(kit::Bytes packet) = 0;
         /// `error` is 0 or one of libfabric's.
-        virtual void finished(Request& request, int error) = 0;
+        virtual void on_completion(Request& request, int error) = 0;
 
     protected:
         ~Listener() = default;
     };
 
-    Channel(Domain& domain, std::size_t largest_body, bool use_descriptor);
+    RdmEndpoint(Domain& domain, std::size_t largest_body, bool use_descriptor);
 
     [[nodiscard]] fid_ep* native() const { return endpoint_.get(); }
     [[nodiscard]] std::size_t buffer_size() const { return packet_size_; }
@@ -109,7 +109,7 @@ public:
         if (next_entry_ != entry_count_) [[unlikely]] {
             return handle(listener, 0);
         }
-        const ssize_t count = fi_cq_read(queue_.get(), entries_.data(), entries_.size());
+        const ssize_t count = fi_cq_read(cq_.get(), entries_.data(), entries_.size());
         if (count == -FI_EAGAIN && unposted_.empty()) [[likely]] {
             return false;
         }
@@ -131,7 +131,7 @@ private:
 
     static constexpr std::size_t reserve = 4;
 
-    void open_queue(bool use_descriptor);
+    void open_cq(bool use_descriptor);
     void add_requests(std::size_t count, std::size_t size, std::vector<Request*>& to);
     void grow();
     bool try_to_grow();
@@ -139,7 +139,7 @@ private:
     ssize_t post_atomic(Request& request, fi_addr_t peer) const;
     bool handle(Listener& listener, ssize_t count);
     void handle_error(Listener& listener);
-    void end(Listener& listener, Request& request, int error);
+    void complete(Listener& listener, Request& request, int error);
     void post_receives();
 
     Domain& domain_;
@@ -155,8 +155,8 @@ private:
     std::vector<Request*> free_;
     std::vector<Request*> unposted_;  // receives
     std::vector<Slab> slabs_;
-    Owned<fid_cq> queue_;
-    Owned<fid_av> table_;
+    Owned<fid_cq> cq_;
+    Owned<fid_av> av_;
     Owned<fid_ep> endpoint_;
     std::vector<Owned<fid_mr>> bound_;  // to the endpoint, which they must not outlive
 };

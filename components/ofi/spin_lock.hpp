@@ -7,7 +7,7 @@ namespace ferry::ofi {
 
 /// A port's lock. Most providers move only when polled, so other threads poll for a worker that computes, or that is in
 /// an upcall.
-class Door {
+class SpinLock {
 public:
     void lock() {
         while (!try_lock()) [[unlikely]] {

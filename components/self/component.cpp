@@ -42,7 +42,7 @@ public:
     explicit Module(const ferry_btl_setup& setup)
         : scope_{setup.scope},
           ring_size_{kit::ring::size_for(setup.workers, scope_.get<std::size_t>(ring_size))},
-          doors_(setup.workers) {}
+          controls_(setup.workers) {}
 
     static void open(const ferry_btl_setup& setup) {
         auto module = std::make_unique<Module>(setup);
@@ -54,13 +54,13 @@ public:
     [[nodiscard]] static kit::Bytes address() { return {}; }
     static std::unique_ptr<Remote> attach(kit::Bytes, ferry_btl_capabilities&) { return std::make_unique<Remote>(); }
     std::unique_ptr<Port> open_port(std::uint32_t worker, const ferry_btl_upcalls& upcalls) {
-        return std::make_unique<Port>(scope_, doors_, worker, ring_size_, upcalls);
+        return std::make_unique<Port>(scope_, controls_, worker, ring_size_, upcalls);
     }
 
 private:
     kit::Scope scope_;
     std::size_t ring_size_;
-    std::vector<Door> doors_;
+    std::vector<ControlBlock> controls_;
 };
 
 }  // namespace

@@ -10,57 +10,57 @@
 namespace ferry::self {
 
 /// The messages from one worker to another, or to itself.
-struct Channel {
-    Channel(std::uint32_t from, std::size_t size) : records{-1, 0, size}, sender{from} {}
+struct Ring {
+    Ring(std::uint32_t from, std::size_t size) : records{-1, 0, size}, sender{from} {}
 
     [[nodiscard]] std::span<std::byte> span() const { return {records.data(), records.size()}; }
 
     kit::RingControl control{};
     kit::Mapping records;
     std::uint32_t sender;
-    std::atomic<bool> given_up{false};
+    std::atomic<bool> disconnected{false};
 };
 
 /// The reading end of a channel.
-struct Inlet {
+struct InboundRing {
     kit::RingReader reader;
-    Channel* channel;
+    Ring* ring;
     void* link;
 };
 
 /// The part of a worker that the others touch.
-struct Door {
+struct ControlBlock {
     void wake() {
         if (sleeps.load(std::memory_order_relaxed) && sleeps.exchange(false)) [[unlikely]] {
-            bell.ring();
+            doorbell.ring();
         }
     }
 
     kit::ActivityWord activity{0};  // set once a channel leads to or from this worker; RMA needs no polling
-    std::atomic<std::size_t> channel_count{0};
+    std::atomic<std::size_t> ring_count{0};
     std::atomic<bool> sleeps{false};
-    kit::Bell bell;
+    kit::Bell doorbell;
     std::mutex mutex;
-    std::deque<Channel> channels;
+    std::deque<Ring> rings;
 };
 
 class Endpoint {
 public:
-    Endpoint(kit::Scope scope, std::span<Door> doors, std::uint32_t sender, std::uint32_t receiver,
-             std::size_t ring_size, kit::RefusedWriters& refused, std::vector<Inlet>& inlets, void* link)
-        : door_{doors[receiver]},
-          own_door_{doors[sender]},
+    Endpoint(kit::Scope scope, std::span<ControlBlock> controls, std::uint32_t sender, std::uint32_t receiver,
+             std::size_t ring_size, kit::RefusedWriters& refused, std::vector<InboundRing>& inbound_rings, void* link)
+        : control_{controls[receiver]},
+          own_control_{controls[sender]},
           same_worker_{sender == receiver},
           scope_{scope},
           sender_{sender},
           ring_size_{ring_size},
           refused_{refused},
-          inlets_{inlets},
+          inbound_rings_{inbound_rings},
           link_{link} {}
 
     ferry_status reserve(std::size_t size, void*& buffer) {
         if (!writer_) [[unlikely]] {
-            open_channel();
+            open_ring();
         }
         buffer = writer_.reserve(size);
         if (buffer == nullptr) [[unlikely]] {
@@ -77,20 +77,21 @@ public:
 
     void disconnect() {
         if (!writer_) {
-            open_channel();
+            open_ring();
         }
-        channel_->given_up = true;
-        door_.bell.ring();
+        ring_->disconnected = true;
+        control_.doorbell.ring();
     }
 
     void pause(bool paused) const {
-        if (const auto inlet = std::ranges::find(inlets_, link_, &Inlet::link); inlet != inlets_.end()) {
-            inlet->reader.pause(paused);
+        if (const auto inbound = std::ranges::find(inbound_rings_, link_, &InboundRing::link);
+            inbound != inbound_rings_.end()) {
+            inbound->reader.pause(paused);
         }
     }
 
     [[nodiscard]] ferry_status put(const ferry_btl_access& access) const noexcept {
-        return at(access, FERRY_ACCESS_WRITE, [&](void* target) {
+        return with_region(access, FERRY_ACCESS_WRITE, [&](void* target) {
             kit::copy(target, access.local, access.size);
             kit::complete_stores(access.flags);
             return FERRY_DONE;
@@ -98,14 +99,14 @@ public:
     }
 
     [[nodiscard]] ferry_status get(const ferry_btl_access& access) const noexcept {
-        return at(access, FERRY_ACCESS_READ, [&](const void* target) {
+        return with_region(access, FERRY_ACCESS_READ, [&](const void* target) {
             kit::copy(access.local, target, access.size);
             return FERRY_DONE;
         });
     }
 
     [[nodiscard]] ferry_status atomic(const ferry_btl_access& access, const ferry_atomic_args& atomic) const noexcept {
-        return at(access, FERRY_ACCESS_ATOMIC, [&](void* word) { return kit::apply_atomic(word, atomic); });
+        return with_region(access, FERRY_ACCESS_ATOMIC, [&](void* word) { return kit::apply_atomic(word, atomic); });
     }
 
     ferry_status flush(void*) const noexcept {  // NOLINT(readability-convert-member-functions-to-static)
@@ -119,7 +120,7 @@ public:
 
 private:
     template <class Action>
-    [[nodiscard]] ferry_status at(const ferry_btl_access& access, std::uint32_t right, Action action) const {
+    [[nodiscard]] ferry_status with_region(const ferry_btl_access& access, std::uint32_t right, Action action) const {
         void* target = nullptr;
         ferry_status status =
             kit::host().acquire(scope_.native(), sender_, access.key, access.offset, access.size, right, &target);
@@ -133,30 +134,30 @@ private:
         if (!same_worker_) {
             std::atomic_thread_fence(std::memory_order_seq_cst);
         }
-        door_.wake();
+        control_.wake();
     }
 
-    void open_channel() {
-        const std::scoped_lock lock{door_.mutex};
-        Channel& channel = door_.channels.emplace_back(sender_, ring_size_);
-        door_.activity = 1;
-        own_door_.activity = 1;  // the sender polls for room
-        door_.channel_count = door_.channels.size();
-        writer_ = {channel.control, channel.span()};
-        channel_ = &channel;
+    void open_ring() {
+        const std::scoped_lock lock{control_.mutex};
+        Ring& ring = control_.rings.emplace_back(sender_, ring_size_);
+        control_.activity = 1;
+        own_control_.activity = 1;  // the sender polls for room
+        control_.ring_count = control_.rings.size();
+        writer_ = {ring.control, ring.span()};
+        ring_ = &ring;
     }
 
     kit::RingWriter writer_;
-    Door& door_;
-    Door& own_door_;
+    ControlBlock& control_;
+    ControlBlock& own_control_;
     bool same_worker_;
     kit::Scope scope_;
     std::uint32_t sender_;
     std::size_t ring_size_;
     kit::RefusedWriters& refused_;
-    std::vector<Inlet>& inlets_;
+    std::vector<InboundRing>& inbound_rings_;
     void* link_;
-    Channel* channel_ = nullptr;
+    Ring* ring_ = nullptr;
 };
 
 }  // namespace ferry::self

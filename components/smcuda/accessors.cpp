@@ -23,15 +23,15 @@ std::uint32_t lock_any(int file, const Layout& layout, Header& header) {
         }
         return locked;
     };
-    const std::uint32_t used = std::min(header.accessors.load(), most_accessors);
+    const std::uint32_t used = std::min(header.accessors.load(), max_accessors);
     const auto first = static_cast<std::uint32_t>(std::chrono::steady_clock::now().time_since_epoch().count() >> 10U);
-    const std::uint32_t attempts = used == most_accessors ? used : std::min(used, attempts_at_reuse);
+    const std::uint32_t attempts = used == max_accessors ? used : std::min(used, attempts_at_reuse);
     for (std::uint32_t attempt = 0; attempt < attempts; ++attempt) {
         if (const std::uint32_t index = (first + attempt) % used; try_lock(index)) {
             return index;
         }
     }
-    for (std::uint32_t index = used; index < most_accessors; ++index) {
+    for (std::uint32_t index = used; index < max_accessors; ++index) {
         kit::reserve_shared(file, layout.accessor_offset(index), sizeof(Accessor));
         if (try_lock(index)) {
             for (std::uint32_t count = header.accessors;
@@ -41,7 +41,7 @@ std::uint32_t lock_any(int file, const Layout& layout, Header& header) {
         }
     }
     throw Error{FERRY_ERR_RESOURCE,
-                "the peer's regions are in use by " + std::to_string(most_accessors) + " workers, which is the limit"};
+                "the peer's regions are in use by " + std::to_string(max_accessors) + " workers, which is the limit"};
 }
 
 }  // namespace

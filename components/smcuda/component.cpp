@@ -83,7 +83,7 @@ constexpr std::array parameters{single_copy_mechanism, allow_ptrace,           r
 
 constexpr std::uint32_t all_memory = kit::host_and_heap | kit::memory_bit(FERRY_MEMORY_DEVICE);
 
-void lose_reach(ferry_btl_capabilities& capabilities, ferry_memory_kind kind) {
+void remove_memory_kind(ferry_btl_capabilities& capabilities, ferry_memory_kind kind) {
     capabilities.put_memory &= ~kit::memory_bit(kind);
     capabilities.get_memory &= ~kit::memory_bit(kind);
 }
@@ -116,10 +116,10 @@ public:
 
     Module(const ferry_btl_setup& setup, std::size_t own_ring_size, bool uses_cma)
         : segment_{setup, own_ring_size, uses_cma},
-          imports_{segment_.scope(),
-                   {segment_.scope().get<std::size_t>(cuda_ipc_cache_handles),
-                    segment_.scope().get<std::uint64_t>(cuda_ipc_cache_bytes),
-                    segment_.scope().get<bool>(use_cuda_ipc_same_gpu)}} {}
+          ipc_cache_{segment_.scope(),
+                     {segment_.scope().get<std::size_t>(cuda_ipc_cache_handles),
+                      segment_.scope().get<std::uint64_t>(cuda_ipc_cache_bytes),
+                      segment_.scope().get<bool>(use_cuda_ipc_same_gpu)}} {}
 
     static void open(const ferry_btl_setup& setup) {
         const kit::Scope scope{setup.scope};
@@ -133,10 +133,10 @@ public:
         ferry_btl_capabilities own = *setup.capabilities;
         own.max_send_size = size / 4;
         if (!uses_cma) {
-            lose_reach(own, FERRY_MEMORY_HOST);
+            remove_memory_kind(own, FERRY_MEMORY_HOST);
         }
         if (!scope.get<bool>(use_cuda_ipc)) {
-            lose_reach(own, FERRY_MEMORY_DEVICE);
+            remove_memory_kind(own, FERRY_MEMORY_DEVICE);
         }
         kit::add_module(setup, std::make_unique<Module>(setup, size, uses_cma), "", own);
     }
@@ -152,7 +152,7 @@ public:
         auto remote = std::make_unique<Remote>(segment_, peer);
         if (segment_.address().header_address == 0 || peer.header_address == 0 ||
             !remote->cross_memory().probe(peer.header_address, peer.id)) {
-            lose_reach(shared, FERRY_MEMORY_HOST);
+            remove_memory_kind(shared, FERRY_MEMORY_HOST);
         }
         return remote;
     }
@@ -161,7 +161,7 @@ public:
         return std::make_unique<Port>(segment_, worker, upcalls,
                                       Port::Tuning{segment_.scope().get<std::uint64_t>(shared_copy_from),
                                                    segment_.scope().get<bool>(expect_answers)},
-                                      imports_, sweeper_);
+                                      ipc_cache_, service_thread_);
     }
 
     void register_memory(const ferry_btl_region& region, void*) { segment_.publish(region); }
@@ -169,8 +169,8 @@ public:
 
 private:
     Segment segment_;
-    Imports imports_;
-    kit::ServiceThread sweeper_{"ferry-ipc"};
+    IpcCache ipc_cache_;
+    kit::ServiceThread service_thread_{"ferry-ipc"};
 };
 
 }  // namespace

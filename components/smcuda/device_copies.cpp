@@ -4,15 +4,15 @@ namespace ferry::smcuda {
 
 ferry_status DeviceCopies::start(Remote& remote, CrossMemory::Direction direction, std::uint64_t address,
                                  const ferry_btl_access& access, Accessor& accessor, RegionEntry& region) {
-    if (count_ == most) {
+    if (count_ == max_copies) {
         return FERRY_RETRY;
     }
-    if (!is_swept_) {
-        sweeper_.add(this, [this] {
+    if (!has_sweep_task_) {
+        service_thread_.add(this, [this] {
             sweep();
             return kit::ServiceThread::usual_pause;
         });
-        is_swept_ = true;
+        has_sweep_task_ = true;
     }
     DeviceEntry entry{};
     if (const ferry_status status = remote.read_device_entry(*access.key, entry); status < 0) {
@@ -25,9 +25,9 @@ ferry_status DeviceCopies::start(Remote& remote, CrossMemory::Direction directio
     }
     // The driver refuses a process its own handles, and it needs none.
     auto* there = reinterpret_cast<std::byte*>(address);
-    Imports::Use import;
+    IpcCache::Use import;
     if (!remote.process().is_self()) {
-        import = imports_.open(*access.key, entry, local);
+        import = ipc_cache_.open(*access.key, entry, local);
         if (!import) {
             return FERRY_ERR_UNSUPPORTED;
         }
@@ -50,7 +50,7 @@ ferry_status DeviceCopies::start(Remote& remote, CrossMemory::Direction directio
     return status;
 }
 
-ferry_status DeviceCopies::Copy::settle(bool waits) noexcept {
+ferry_status DeviceCopies::Copy::release_if_done(bool waits) noexcept {
     const ferry_status status = waits ? running.wait() : running.test();
     if (status < 0 && access) {
         kit::guard([&] { reason = kit::host().last_error(); });
@@ -65,10 +65,10 @@ ferry_status DeviceCopies::Copy::settle(bool waits) noexcept {
 void DeviceCopies::sweep() noexcept {
     if (const std::unique_lock lock{mutex_, std::try_to_lock}; lock) {
         for (Copy& copy : copies_) {
-            copy.settle(false);
+            copy.release_if_done(false);
         }
     }
-    imports_.close_unused();
+    ipc_cache_.close_unused();
 }
 
 int DeviceCopies::poll(const ferry_btl_upcalls& upcalls) noexcept {
@@ -77,7 +77,7 @@ int DeviceCopies::poll(const ferry_btl_upcalls& upcalls) noexcept {
     for (std::size_t left = count_; left != 0; --left, ++events) {
         std::unique_lock lock{mutex_};
         Copy& oldest = copies_.front();
-        const ferry_status status = oldest.settle(false);
+        const ferry_status status = oldest.release_if_done(false);
         if (status == FERRY_POSTED) {
             break;
         }
@@ -96,14 +96,14 @@ int DeviceCopies::poll(const ferry_btl_upcalls& upcalls) noexcept {
 void DeviceCopies::wait() noexcept {
     const std::scoped_lock lock{mutex_};
     for (Copy& copy : copies_) {
-        copy.settle(true);
+        copy.release_if_done(true);
     }
 }
 
-void DeviceCopies::let_go_of(const Remote& remote, const ferry_btl_upcalls& upcalls) {
+void DeviceCopies::purge(const Remote& remote, const ferry_btl_upcalls& upcalls) {
     wait();
     poll(upcalls);
-    imports_.forget(remote.address().id);
+    ipc_cache_.forget(remote.address().id);
 }
 
 }  // namespace ferry::smcuda

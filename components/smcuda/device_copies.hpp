@@ -16,12 +16,12 @@ class DeviceCopies {
 public:
     /// `sweeper` lets go of what the worker leaves behind while it computes: finished copies, which a region's owner
     /// may be waiting for, and idle imports.
-    DeviceCopies(kit::Scope scope, Imports& imports, kit::ServiceThread& sweeper)
-        : scope_{scope}, imports_{imports}, sweeper_{sweeper} {}
+    DeviceCopies(kit::Scope scope, IpcCache& ipc_cache, kit::ServiceThread& service_thread)
+        : scope_{scope}, ipc_cache_{ipc_cache}, service_thread_{service_thread} {}
     DeviceCopies(const DeviceCopies&) = delete;
     DeviceCopies& operator=(const DeviceCopies&) = delete;
     ~DeviceCopies() {
-        sweeper_.remove(this);
+        service_thread_.remove(this);
         wait();
     }
 
@@ -34,29 +34,29 @@ public:
     /// Returns when none of them touches memory any more. They complete at the next poll.
     void wait() noexcept;
     /// For a neighbour that has ended: completes all that are under way, and closes its allocations.
-    void let_go_of(const Remote& remote, const ferry_btl_upcalls& upcalls);
+    void purge(const Remote& remote, const ferry_btl_upcalls& upcalls);
 
 private:
     struct Copy {
         /// Lets go of the peer's memory once it has ended. FERRY_POSTED until then.
-        ferry_status settle(bool waits) noexcept;
+        ferry_status release_if_done(bool waits) noexcept;
 
         kit::DeviceCopy running;
         void* token = nullptr;
-        Imports::Use import;
+        IpcCache::Use import;
         std::optional<DeviceAccess> access;
         std::string reason;
     };
 
     void sweep() noexcept;
 
-    static constexpr std::size_t most = 400;
+    static constexpr std::size_t max_copies = 400;
 
     std::size_t count_ = 0;
     kit::Scope scope_;
-    Imports& imports_;
-    kit::ServiceThread& sweeper_;
-    bool is_swept_ = false;
+    IpcCache& ipc_cache_;
+    kit::ServiceThread& service_thread_;
+    bool has_sweep_task_ = false;
     std::mutex mutex_;
     std::deque<Copy> copies_;  // the oldest first
 };

@@ -5,15 +5,15 @@
 namespace ferry::smcuda {
 
 Endpoint::~Endpoint() {
-    dismiss_helper();
+    stop_helper();
     if (ring_ != nullptr) {
         ring_->sender_closed = 1;
     }
 }
 
-void* Endpoint::retire() {
+void* Endpoint::close() {
     sender_.refused.remove(writer_);
-    retired_ = true;
+    closed_ = true;
     ring_ = nullptr;
     writer_ = {};
     claimed_ = {};
@@ -25,20 +25,20 @@ void* Endpoint::retire() {
 void Endpoint::pause(bool paused) { receiver_.pause(link_, paused); }
 
 void Endpoint::disconnect() {
-    if (retired_) {
+    if (closed_) {
         return;
     }
-    dismiss_helper();
+    stop_helper();
     sender_.device_copies.wait();
     if (!writer_) {
         open_ring();
     }
-    ring_->sender_gave_up = 1;
-    ring_bell();
+    ring_->sender_disconnected = 1;
+    ring_doorbell();
 }
 
 void Endpoint::open_ring() {
-    if (retired_) {
+    if (closed_) {
         throw Error{FERRY_ERR_PEER_FAILED, "the connection has ended"};
     }
     claimed_ = remote_.claim_ring();
@@ -52,29 +52,29 @@ void Endpoint::open_ring() {
     writer_ = {ring.control, remote_.layout().records(claimed_.slot)};
     ring_ = &ring;
 
-    std::atomic<std::uint64_t>& newest = remote_.door(worker_).newest_ring;
+    std::atomic<std::uint64_t>& newest = remote_.control_block(worker_).newest_ring;
     std::uint64_t older = newest;
     do {
         ring.older_ring = older;
     } while (!newest.compare_exchange_weak(older, claimed_.number + 1));
 }
 
-ferry_status Endpoint::ring_bell() noexcept {
-    remote_.door(worker_).bell |= bell_bit(claimed_.number);
+ferry_status Endpoint::ring_doorbell() noexcept {
+    remote_.control_block(worker_).doorbell |= doorbell_bit(claimed_.number);
     wake_peer();
     return FERRY_DONE;
 }
 
 void Endpoint::wake_peer() noexcept {
-    Door& door = remote_.door(worker_);
-    if (std::uint64_t nap = door.nap; nap != 0) {
+    ControlBlock& control_block = remote_.control_block(worker_);
+    if (std::uint64_t sleep_id = control_block.sleep_id; sleep_id != 0) {
         // In this order, so that being killed in between does not silence the other senders.
         sender_.socket.wake(remote_.address().id, worker_);
-        door.nap.compare_exchange_strong(nap, 0);
+        control_block.sleep_id.compare_exchange_strong(sleep_id, 0);
     }
 }
 
-ferry_status Endpoint::send_slowly(std::uint32_t tag, const void* data, std::size_t size) noexcept {
+ferry_status Endpoint::send_slow_path(std::uint32_t tag, const void* data, std::size_t size) noexcept {
     void* buffer = nullptr;
     const ferry_status status = reserve(size, buffer);
     if (status == FERRY_DONE) {
@@ -91,11 +91,11 @@ ferry_status Endpoint::send_slowly(std::uint32_t tag, const void* data, std::siz
     return status;
 }
 
-ferry_status Endpoint::sendv_slowly(std::uint32_t tag, kit::Bytes header, kit::Bytes data) noexcept {
+ferry_status Endpoint::sendv_slow_path(std::uint32_t tag, kit::Bytes header, kit::Bytes data) noexcept {
     return kit::send_by_reserving(*this, tag, header, data);
 }
 
-ferry_status Endpoint::reserve_slowly(std::size_t size, void*& buffer) noexcept {
+ferry_status Endpoint::reserve_slow_path(std::size_t size, void*& buffer) noexcept {
     return kit::guard([&] {
         if (!writer_) {
             open_ring();
@@ -114,8 +114,8 @@ ferry_status Endpoint::counted(const ferry_btl_key& key, std::uint64_t offset, s
                                Action action) noexcept {
     return kit::guard([&] {
         RegionEntry* entry = nullptr;
-        if (const ferry_status status = retired_ ? kit::fail(FERRY_ERR_PEER_FAILED, "the connection has ended")
-                                                 : remote_.find_entry(key, entry);
+        if (const ferry_status status =
+                closed_ ? kit::fail(FERRY_ERR_PEER_FAILED, "the connection has ended") : remote_.find_entry(key, entry);
             status < 0) {
             return status;
         }
@@ -153,10 +153,11 @@ ferry_status Endpoint::copy_across(CrossMemory::Direction direction, const ferry
                 return sender_.device_copies.start(remote_, direction, place.address, access, *accessor_.get(), entry);
             }
             // A helper that needed CMA where this end does not would only hold it up.
-            const bool can_help = writer_ && access.token != nullptr && !remote_.process().is_self() &&
-                                  (place.mapped != nullptr ? access.size >= shared_copy_.smallest_between_heaps() &&
-                                                                 sender_.segment.shows(access.local, access.size)
-                                                           : remote_.cross_memory().allowed());
+            const bool can_help =
+                writer_ && access.token != nullptr && !remote_.process().is_self() &&
+                (place.mapped != nullptr ? access.size >= shared_copy_.smallest_between_heaps() &&
+                                               sender_.segment.is_in_shared_heap(access.local, access.size)
+                                         : remote_.cross_memory().allowed());
             if (can_help && shared_copy_.is_worthwhile(access.size)) {
                 return share_copy(direction, place, access);
             }
@@ -175,7 +176,7 @@ ferry_status Endpoint::share_copy(CrossMemory::Direction direction, Remote::Plac
     sender_.being_helped.reserve(sender_.being_helped.size() + 1);
     const std::uint64_t address = place.mapped != nullptr ? remote_.address_of(place) : place.address;
     shared_copy_.publish(ring_->copy, direction, address, place.mapped, access);
-    remote_.door(worker_).bell |= bell_bit(claimed_.number);
+    remote_.control_block(worker_).doorbell |= doorbell_bit(claimed_.number);
     shared_copy_.work();
     // Only an answer that is given now lets ferry emulate instead.
     const bool denied = place.mapped == nullptr && !remote_.cross_memory().allowed();
@@ -192,7 +193,7 @@ ferry_status Endpoint::share_copy(CrossMemory::Direction direction, Remote::Plac
 }
 
 bool Endpoint::help(CopyOffer& offer) {
-    const bool helped = !retired_ && smcuda::help(offer, sender_.segment, sender_.worker, remote_);
+    const bool helped = !closed_ && smcuda::help(offer, sender_.segment, sender_.worker, remote_);
     if (helped) {
         wake_peer();
     }
@@ -216,7 +217,7 @@ void Endpoint::await_helper() const {
     }
 }
 
-void Endpoint::dismiss_helper() {
+void Endpoint::stop_helper() {
     if (shared_copy_.under_way()) {
         await_helper();
         shared_copy_.give_up();

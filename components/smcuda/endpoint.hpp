@@ -33,16 +33,16 @@ public:
     ~Endpoint();
 
     [[gnu::always_inline]] ferry_status send(std::uint32_t tag, const void* data, std::size_t size) noexcept {
-        return writer_.try_write_line(tag, data, size) ? notify() : send_slowly(tag, data, size);
+        return writer_.try_write_line(tag, data, size) ? notify() : send_slow_path(tag, data, size);
     }
 
     [[gnu::always_inline]] ferry_status sendv(std::uint32_t tag, kit::Bytes header, kit::Bytes data) noexcept {
-        return writer_.try_write_line(tag, header, data) ? notify() : sendv_slowly(tag, header, data);
+        return writer_.try_write_line(tag, header, data) ? notify() : sendv_slow_path(tag, header, data);
     }
 
     ferry_status reserve(std::size_t size, void*& buffer) noexcept {
         buffer = writer_ ? writer_.reserve(size) : nullptr;
-        return buffer != nullptr ? FERRY_DONE : reserve_slowly(size, buffer);
+        return buffer != nullptr ? FERRY_DONE : reserve_slow_path(size, buffer);
     }
 
     void commit(std::uint32_t tag, std::size_t size) noexcept {
@@ -102,30 +102,30 @@ public:
     /// Completes the put or get that was posted.
     void finish_shared_copy(const ferry_btl_upcalls& upcalls);
     /// Returns once the peer will touch no more of the local memory of a shared copy.
-    void dismiss_helper();
+    void stop_helper();
 
     [[nodiscard]] Remote& remote() const { return remote_; }
     [[nodiscard]] const kit::RingWriter& writer() const { return writer_; }
     [[nodiscard]] bool leads_to(std::uint64_t id, std::uint32_t worker) const {
         return remote_.address().id == id && worker_ == worker;
     }
-    [[nodiscard]] bool refused_by_peer() const { return ring_ != nullptr && ring_->refused != 0; }
+    [[nodiscard]] bool rejected_by_peer() const { return ring_ != nullptr && ring_->rejected != 0; }
     /// Gives its link, and lets go of all that it has in the peer's segment.
-    void* retire();
+    void* close();
 
 private:
     // No fence: a receiver that stops polling this ring forces one on us, see Receiver::cool().
     ferry_status notify() noexcept {
         std::atomic_signal_fence(std::memory_order_seq_cst);
-        return ring_->polled.load(std::memory_order_relaxed) != 0 ? FERRY_DONE : ring_bell();
+        return ring_->polled.load(std::memory_order_relaxed) != 0 ? FERRY_DONE : ring_doorbell();
     }
 
-    ferry_status ring_bell() noexcept;
+    ferry_status ring_doorbell() noexcept;
     void wake_peer() noexcept;
     void await_helper() const;
-    ferry_status send_slowly(std::uint32_t tag, const void* data, std::size_t size) noexcept;
-    ferry_status sendv_slowly(std::uint32_t tag, kit::Bytes header, kit::Bytes data) noexcept;
-    ferry_status reserve_slowly(std::size_t size, void*& buffer) noexcept;
+    ferry_status send_slow_path(std::uint32_t tag, const void* data, std::size_t size) noexcept;
+    ferry_status sendv_slow_path(std::uint32_t tag, kit::Bytes header, kit::Bytes data) noexcept;
+    ferry_status reserve_slow_path(std::size_t size, void*& buffer) noexcept;
     template <class Action>
     ferry_status counted(const ferry_btl_key& key, std::uint64_t offset, std::uint64_t size, std::uint32_t right,
                          Action action) noexcept;
@@ -141,7 +141,7 @@ private:
     Remote& remote_;
     Sender& sender_;
     Receiver& receiver_;
-    bool retired_ = false;
+    bool closed_ = false;
     std::uint32_t worker_;
     void* link_;
     Remote::Ring claimed_{};

@@ -13,7 +13,7 @@ namespace ferry::smcuda {
 namespace {
 
 // The server takes one client at a time, and drops one that is stopped before it has asked. That one asks again.
-constexpr timeval longest_request{0, 100000};
+constexpr timeval request_timeout{0, 100000};
 
 struct Request {
     std::uint64_t secret;
@@ -21,16 +21,16 @@ struct Request {
 };
 
 /// An errno, or 0 with the file and perhaps a pidfd.
-struct Answer {
-    Answer() {
+struct Reply {
+    Reply() {
         message.msg_iov = &part;
         message.msg_iovlen = 1;
         message.msg_control = control.data();
         message.msg_controllen = control.size();
     }
-    Answer(const Answer&) = delete;
-    Answer& operator=(const Answer&) = delete;
-    ~Answer() = default;
+    Reply(const Reply&) = delete;
+    Reply& operator=(const Reply&) = delete;
+    ~Reply() = default;
 
     int code = 0;
     iovec part{&code, sizeof code};
@@ -78,23 +78,23 @@ std::optional<ServedFile> try_request(std::uint64_t id, const Request& request) 
         throw_unreachable("the peer runs as another user");
     }
     pollfd answered{server.get(), POLLIN, 0};
-    Answer answer;
+    Reply reply;
     if (send(server.get(), &request, sizeof request, MSG_NOSIGNAL) < 0 || poll(&answered, 1, 1000) <= 0 ||
-        recvmsg(server.get(), &answer.message, MSG_CMSG_CLOEXEC) != sizeof answer.code) {
+        recvmsg(server.get(), &reply.message, MSG_CMSG_CLOEXEC) != sizeof reply.code) {
         return std::nullopt;
     }
     std::array<int, 2> received{-1, -1};
-    if (const cmsghdr* const rights = CMSG_FIRSTHDR(&answer.message)) {
+    if (const cmsghdr* const rights = CMSG_FIRSTHDR(&reply.message)) {
         std::memcpy(received.data(), CMSG_DATA(rights), std::min(rights->cmsg_len - CMSG_LEN(0), sizeof received));
     }
     ServedFile served{kit::Descriptor{received[0]}, kit::Descriptor{received[1]}, owner.pid};
-    if (answer.code == EPERM || answer.code == ENOENT) {
-        throw_unreachable("it refuses: " + kit::errno_text(answer.code));
+    if (reply.code == EPERM || reply.code == ENOENT) {
+        throw_unreachable("it refuses: " + kit::errno_text(reply.code));
     }
     if (!served.file) {
         kit::throw_errno(
-            answer.code != 0 ? "the peer cannot pass its shared memory" : "cannot receive the peer's shared memory",
-            answer.code != 0 ? answer.code : EMFILE);
+            reply.code != 0 ? "the peer cannot pass its shared memory" : "cannot receive the peer's shared memory",
+            reply.code != 0 ? reply.code : EMFILE);
     }
     return served;
 }
@@ -129,7 +129,7 @@ void FileServer::run() noexcept {
 }
 
 void FileServer::serve(int client) const noexcept {
-    setsockopt(client, SOL_SOCKET, SO_RCVTIMEO, &longest_request, sizeof longest_request);
+    setsockopt(client, SOL_SOCKET, SO_RCVTIMEO, &request_timeout, sizeof request_timeout);
     Request request{};
     if (!kit::is_own_user(client) || recv(client, &request, sizeof request, 0) != sizeof request) {
         return;
@@ -141,20 +141,20 @@ void FileServer::serve(int client) const noexcept {
         request.secret == secret_
             ? open(numbered("/proc/thread-self/fd/", static_cast<std::uint64_t>(wanted)).data(), O_RDWR | O_CLOEXEC)
             : -1};
-    Answer answer;
-    answer.code = file ? 0 : errno;
+    Reply reply;
+    reply.code = file ? 0 : errno;
     const kit::Descriptor process{file ? static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0)) : -1};
     const std::array descriptors{file.get(), process.get()};
     const std::size_t size = (process ? 2 : 1) * sizeof(int);
-    cmsghdr* const rights = CMSG_FIRSTHDR(&answer.message);
+    cmsghdr* const rights = CMSG_FIRSTHDR(&reply.message);
     *rights = {CMSG_LEN(size), SOL_SOCKET, SCM_RIGHTS};
     std::memcpy(CMSG_DATA(rights), descriptors.data(), size);
-    answer.message.msg_controllen = file ? CMSG_SPACE(size) : 0;
-    sendmsg(client, &answer.message, MSG_NOSIGNAL | MSG_DONTWAIT);
+    reply.message.msg_controllen = file ? CMSG_SPACE(size) : 0;
+    sendmsg(client, &reply.message, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
-ServedFile request_file(std::uint64_t id, std::uint64_t secret, SharedFile which, std::chrono::nanoseconds patience) {
-    const auto deadline = std::chrono::steady_clock::now() + patience;
+ServedFile request_file(std::uint64_t id, std::uint64_t secret, SharedFile which, std::chrono::nanoseconds timeout) {
+    const auto deadline = std::chrono::steady_clock::now() + timeout;
     do {
         if (std::optional<ServedFile> served = try_request(id, {secret, which})) {
             return std::move(*served);

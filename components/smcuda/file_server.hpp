@@ -40,7 +40,7 @@ struct ServedFile {
 };
 
 /// Throws FERRY_ERR_PEER_FAILED if the server has ended.
-ServedFile request_file(std::uint64_t id, std::uint64_t secret, SharedFile which, std::chrono::nanoseconds patience);
+ServedFile request_file(std::uint64_t id, std::uint64_t secret, SharedFile which, std::chrono::nanoseconds timeout);
 bool server_has_ended(std::uint64_t id) noexcept;
 
 }  // namespace ferry::smcuda

@@ -5,7 +5,7 @@
 namespace ferry::smcuda {
 
 template <class Condition>
-void Imports::close_idle(Condition condition) noexcept {
+void IpcCache::close_idle(Condition condition) noexcept {
     // One at a time, since the condition may count what is left.
     for (auto next = by_use_.begin(); next != by_use_.end();) {
         const Import& import = *next++;
@@ -20,11 +20,11 @@ void Imports::close_idle(Condition condition) noexcept {
     }
 }
 
-Imports::~Imports() {
+IpcCache::~IpcCache() {
     close_idle([](const Import&) { return true; });
 }
 
-Imports::Use Imports::open(const ferry_btl_key& key, const DeviceEntry& entry, const ferry_device_allocation& local) {
+IpcCache::Use IpcCache::open(const ferry_btl_key& key, const DeviceEntry& entry, const ferry_device_allocation& local) {
     const std::scoped_lock lock{mutex_};
     const Name name{key.owner, local.device, entry.id};
     auto known = by_name_.find(name);
@@ -58,8 +58,8 @@ Imports::Use Imports::open(const ferry_btl_key& key, const DeviceEntry& entry, c
     return {&import, {this}};
 }
 
-void Imports::map(Import& import, const ferry_btl_key& key, const DeviceEntry& entry,
-                  const ferry_device_allocation& local) {
+void IpcCache::map(Import& import, const ferry_btl_key& key, const DeviceEntry& entry,
+                   const ferry_device_allocation& local) {
     make_room(entry.has_handle != 0 ? entry.size : 0);
     if (entry.has_handle == 0) {
         explain(key.rank, {entry.refusal.data(), strnlen(entry.refusal.data(), entry.refusal.size())}, false);
@@ -87,7 +87,7 @@ void Imports::map(Import& import, const ferry_btl_key& key, const DeviceEntry& e
     bytes_ += import.size;
 }
 
-void Imports::make_room(std::uint64_t bytes) {
+void IpcCache::make_room(std::uint64_t bytes) {
     const std::uint64_t before = bytes_;
     close_idle([&](const Import&) { return exceeds_limits(bytes); });
     if (bytes_ != before && ++evictions_ == 1000) {
@@ -97,7 +97,7 @@ void Imports::make_room(std::uint64_t bytes) {
     }
 }
 
-void Imports::explain(std::uint32_t rank, const std::string& reason, bool was_asked_for) {
+void IpcCache::explain(std::uint32_t rank, const std::string& reason, bool was_asked_for) {
     const std::string text = "device memory of rank " + std::to_string(rank) +
                              " is staged through the host, which is slower than CUDA IPC: " + reason;
     if (explained_.insert(text).second) {
@@ -105,7 +105,7 @@ void Imports::explain(std::uint32_t rank, const std::string& reason, bool was_as
     }
 }
 
-void Imports::release(Import& import) noexcept {
+void IpcCache::release(Import& import) noexcept {
     const std::scoped_lock lock{mutex_};
     import.last_used = std::chrono::steady_clock::now();
     if (--import.users == 0 && (import.stale || exceeds_limits(0))) {
@@ -115,13 +115,13 @@ void Imports::release(Import& import) noexcept {
     }
 }
 
-void Imports::close_unused() noexcept {
+void IpcCache::close_unused() noexcept {
     const std::scoped_lock lock{mutex_};
     const auto long_ago = std::chrono::steady_clock::now() - std::chrono::seconds{1};
     close_idle([&](const Import& import) { return import.mapped != nullptr && import.last_used < long_ago; });
 }
 
-void Imports::forget(std::uint64_t owner) {
+void IpcCache::forget(std::uint64_t owner) {
     const std::scoped_lock lock{mutex_};
     for (Import& import : by_use_) {
         import.stale = import.stale || import.owner == owner;

@@ -19,7 +19,7 @@
 namespace ferry::smcuda {
 
 /// Thread-safe.
-class Imports {
+class IpcCache {
 public:
     struct Limits {
         std::size_t handles;
@@ -41,16 +41,16 @@ public:
     };
 
     struct Release {
-        Imports* imports;
-        void operator()(Import* import) const { imports->release(*import); }
+        IpcCache* ipc_cache;
+        void operator()(Import* import) const { ipc_cache->release(*import); }
     };
     /// It stays open while one of these exists.
     using Use = std::unique_ptr<Import, Release>;
 
-    Imports(kit::Scope scope, const Limits& limits) : scope_{scope}, limits_{limits} {}
-    Imports(const Imports&) = delete;
-    Imports& operator=(const Imports&) = delete;
-    ~Imports();
+    IpcCache(kit::Scope scope, const Limits& limits) : scope_{scope}, limits_{limits} {}
+    IpcCache(const IpcCache&) = delete;
+    IpcCache& operator=(const IpcCache&) = delete;
+    ~IpcCache();
 
     /// Null if the allocation cannot be reached from the device of `local`; the reason has then been logged, once.
     Use open(const ferry_btl_key& key, const DeviceEntry& entry, const ferry_device_allocation& local);

@@ -44,9 +44,9 @@ struct Arena {
     std::atomic<std::uint64_t> size;
 };
 
-inline constexpr std::uint32_t most_arenas = 32;
-inline constexpr std::uint32_t most_regions = 1U << 18U;
-inline constexpr std::uint32_t most_accessors = 1U << 14U;
+inline constexpr std::uint32_t max_arenas = 32;
+inline constexpr std::uint32_t max_regions = 1U << 18U;
+inline constexpr std::uint32_t max_accessors = 1U << 14U;
 
 struct alignas(128) Header {
     std::uint64_t id;
@@ -57,7 +57,7 @@ struct alignas(128) Header {
 
     // Both are written before the first region that needs them.
     kit::FileName heap;
-    std::array<Arena, most_arenas> arenas;
+    std::array<Arena, max_arenas> arenas;
 };
 
 /// What one worker is touching of the owner's regions; see accessors.hpp.
@@ -66,10 +66,10 @@ struct alignas(128) Accessor {
     std::atomic<std::uint32_t> device_copies;
 };
 
-struct alignas(128) Door {
-    std::atomic<std::uint64_t> bell;         // a bit for each 64th ring that may have news
+struct alignas(128) ControlBlock {
+    std::atomic<std::uint64_t> doorbell;     // a bit for each 64th ring that may have news
     std::atomic<std::uint64_t> newest_ring;  // 1 + its number; each links to the one before
-    std::atomic<std::uint64_t> nap;          // not 0 while the worker wants waking; differs for each sleep
+    std::atomic<std::uint64_t> sleep_id;     // not 0 while the worker wants waking; differs for each sleep
     Accessor helper;                         // for the worker's share of its neighbours' copies
 };
 
@@ -109,7 +109,7 @@ struct alignas(4096) RingHeader {
 
     // Written by the receiver.
     alignas(128) std::atomic<std::uint32_t> polled;  // it reads this ring unasked, so the bell need not ring
-    std::atomic<std::uint32_t> refused;
+    std::atomic<std::uint32_t> rejected;
 
     // Written by the sender.
     alignas(128) std::uint64_t older_ring;
@@ -117,7 +117,7 @@ struct alignas(4096) RingHeader {
     std::uint32_t sender_worker;
     std::uint32_t sender_obeys_barriers;
     std::atomic<std::uint32_t> sender_closed;
-    std::atomic<std::uint32_t> sender_gave_up;
+    std::atomic<std::uint32_t> sender_disconnected;
     std::uint32_t address_size;
     std::array<std::byte, FERRY_BTL_MAX_ADDRESS> address;
 };
@@ -127,16 +127,16 @@ static_assert(sizeof(RingHeader) == 4096);
 /// Where the parts of a segment lie.
 struct Layout {
     explicit Layout(const Address& address)
-        : front_size{kit::round_up(sizeof(Header) + address.workers * sizeof(Door), kit::page_size())},
+        : front_size{kit::round_up(sizeof(Header) + address.workers * sizeof(ControlBlock), kit::page_size())},
           slot_size{kit::round_up(sizeof(RingHeader) + address.ring_size, kit::page_size())},
           ring_size{address.ring_size} {}
 
-    static constexpr std::size_t table_size = most_regions * sizeof(RegionEntry);
-    static constexpr std::size_t device_table_size = most_regions * sizeof(DeviceEntry);
-    static constexpr std::size_t accessor_table_size = most_accessors * sizeof(Accessor);
+    static constexpr std::size_t table_size = max_regions * sizeof(RegionEntry);
+    static constexpr std::size_t device_table_size = max_regions * sizeof(DeviceEntry);
+    static constexpr std::size_t accessor_table_size = max_accessors * sizeof(Accessor);
 
-    static Door& door(const kit::Mapping& front, std::uint32_t worker) {
-        return front.at<Door>(sizeof(Header))[worker];
+    static ControlBlock& control_block(const kit::Mapping& front, std::uint32_t worker) {
+        return front.at<ControlBlock>(sizeof(Header))[worker];
     }
     [[nodiscard]] std::span<std::byte> records(const kit::Mapping& slot) const {
         return {slot.data() + sizeof(RingHeader), ring_size};
@@ -146,7 +146,7 @@ struct Layout {
         return device_table_offset() + device_table_size + index * sizeof(Accessor);
     }
     [[nodiscard]] std::uint64_t ring_offset(std::uint64_t ring) const {
-        return accessor_offset(most_accessors) + ring * slot_size;
+        return accessor_offset(max_accessors) + ring * slot_size;
     }
 
     std::size_t front_size;  // also the offset of the table
@@ -154,6 +154,6 @@ struct Layout {
     std::size_t ring_size;
 };
 
-constexpr std::uint64_t bell_bit(std::uint64_t ring) { return std::uint64_t{1} << ring % 64; }
+constexpr std::uint64_t doorbell_bit(std::uint64_t ring) { return std::uint64_t{1} << ring % 64; }
 
 }  // namespace ferry::smcuda

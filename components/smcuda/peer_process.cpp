@@ -2,8 +2,8 @@
 
 namespace ferry::smcuda {
 
-PeerProcess::PeerProcess(const Address& own, const Address& peer, std::chrono::nanoseconds patience)
-    : id_{peer.id}, secret_{peer.secret}, segment_{peer.segment}, patience_{patience}, pid_{peer.process.pid} {
+PeerProcess::PeerProcess(const Address& own, const Address& peer, std::chrono::nanoseconds timeout)
+    : id_{peer.id}, secret_{peer.secret}, segment_{peer.segment}, timeout_{timeout}, pid_{peer.process.pid} {
     if (peer.process.network_namespace != own.process.network_namespace) {
         throw Error{FERRY_ERR_UNREACHABLE, "the peer is in another network namespace, where no socket can wake it"};
     }
@@ -56,7 +56,7 @@ ServedFile PeerProcess::request(SharedFile which) const {
         throw Error{FERRY_ERR_UNREACHABLE,
                     "its shared memory cannot be opened through /proc, and it could not start a thread to pass it"};
     }
-    return request_file(id_, secret_, which, patience_);
+    return request_file(id_, secret_, which, timeout_);
 }
 
 }  // namespace ferry::smcuda

@@ -12,7 +12,7 @@ namespace ferry::smcuda {
 class PeerProcess {
 public:
     /// `patience` is for the server of a process that is stopped.
-    PeerProcess(const Address& own, const Address& peer, std::chrono::nanoseconds patience);
+    PeerProcess(const Address& own, const Address& peer, std::chrono::nanoseconds timeout);
 
     /// 0 if it has none in this PID namespace.
     [[nodiscard]] pid_t pid() const { return pid_; }
@@ -33,7 +33,7 @@ private:
     std::uint64_t id_;
     std::uint64_t secret_;
     kit::FileName segment_;
-    std::chrono::nanoseconds patience_;
+    std::chrono::nanoseconds timeout_;
     pid_t pid_;
     std::optional<kit::Neighbour> through_proc_;
     kit::Descriptor handle_;

@@ -5,8 +5,12 @@
 namespace ferry::smcuda {
 
 Port::Port(const Segment& segment, std::uint32_t worker, const ferry_btl_upcalls& upcalls, const Tuning& tuning,
-           Imports& imports, kit::ServiceThread& sweeper)
-    : sender_{segment, worker, {segment.address().id, worker}, tuning.share_from, {segment.scope(), imports, sweeper}},
+           IpcCache& ipc_cache, kit::ServiceThread& service_thread)
+    : sender_{segment,
+              worker,
+              {segment.address().id, worker},
+              tuning.share_from,
+              {segment.scope(), ipc_cache, service_thread}},
       receiver_{segment, worker, upcalls, sender_.socket, tuning.expects_answers},
       upcalls_{upcalls} {
     poller_.watch(sender_.socket.descriptor(), &sender_);
@@ -14,21 +18,21 @@ Port::Port(const Segment& segment, std::uint32_t worker, const ferry_btl_upcalls
 
 Endpoint& Port::connect(Remote& remote, std::uint32_t worker, void* link) {
     if (worker >= remote.address().workers) {
-        throw Error{FERRY_ERR_PROTOCOL, "the peer's segment has no door for that worker"};
+        throw Error{FERRY_ERR_PROTOCOL, "the peer's segment has no control block for that worker"};
     }
     remote.retain();
     if (remote.process().descriptor() >= 0) {
         poller_.watch(remote.process().descriptor(), &remote);
     } else if (!remote.process().is_self() && !timer_) {
-        timer_.emplace().set(between_looks);
+        timer_.emplace().set(liveness_interval);
         poller_.watch(timer_->descriptor(), &timer_);
     }
     Endpoint& endpoint = *live_.emplace_back(&endpoints_.emplace_back(sender_, receiver_, remote, worker, link));
-    receiver_.pair(link, endpoint);
+    receiver_.set_reply_endpoint(link, endpoint);
     return endpoint;
 }
 
-int Port::work() noexcept {
+int Port::poll_all() noexcept {
     int events = receiver_.poll();
     if (!sender_.being_helped.empty()) [[unlikely]] {
         events += finish_shared_copies();
@@ -39,7 +43,7 @@ int Port::work() noexcept {
     if (!sender_.refused.empty()) [[unlikely]] {
         events += sender_.refused.poll();
     }
-    idle_polls_ = events != 0 ? 0 : std::min(idle_polls_ + 1, lull);
+    idle_polls_ = events != 0 ? 0 : std::min(idle_polls_ + 1, idle_threshold);
     return events;
 }
 
@@ -56,12 +60,12 @@ int Port::check() noexcept {
     int events = 0;
     kit::guard([&] {
         events += receiver_.check();
-        events += look_for_ended_peers();
+        events += detect_failed_peers();
     });
     return events;
 }
 
-int Port::look_for_ended_peers() {
+int Port::detect_failed_peers() {
     std::array<epoll_event, 64> room{};
     const auto ready = poller_.ready(room);
     const auto signalled = [&](const void* cookie) {
@@ -72,7 +76,7 @@ int Port::look_for_ended_peers() {
     }
     const bool timer_fired = timer_ && signalled(&timer_);
     if (timer_fired) {
-        timer_->set(between_looks);
+        timer_->set(liveness_interval);
     }
 
     int events = 0;
@@ -81,9 +85,9 @@ int Port::look_for_ended_peers() {
         Endpoint& endpoint = *live_[index];
         const Remote& remote = endpoint.remote();
         if (remote.closed() || signalled(&remote) || (timer_fired && remote.process().ended())) {
-            events += bury(endpoint, "its process has ended");
-        } else if (endpoint.refused_by_peer()) {
-            events += bury(endpoint, "it takes no messages from this process; its own log says why");
+            events += set_failed(endpoint, "its process has ended");
+        } else if (endpoint.rejected_by_peer()) {
+            events += set_failed(endpoint, "it takes no messages from this process; its own log says why");
         } else {
             ++index;
         }
@@ -91,21 +95,21 @@ int Port::look_for_ended_peers() {
     return events;
 }
 
-int Port::bury(Endpoint& endpoint, const char* reason) {
+int Port::set_failed(Endpoint& endpoint, const char* reason) {
     Remote& remote = endpoint.remote();
     const bool has_ended = remote.closed() || remote.process().ended();
-    const bool finished = remote.closed() && !endpoint.refused_by_peer();
-    const int events = receiver_.read_last_of(remote.address().id, has_ended);
+    const bool finished = remote.closed() && !endpoint.rejected_by_peer();
+    const int events = receiver_.drain_rings_of(remote.address().id, has_ended);
     while (std::ranges::count(sender_.being_helped, &endpoint) != 0) {
-        endpoint.dismiss_helper();
+        endpoint.stop_helper();
         endpoint.finish_shared_copy(upcalls_);
     }
-    sender_.device_copies.let_go_of(remote, upcalls_);
+    sender_.device_copies.purge(remote, upcalls_);
     std::erase(live_, &endpoint);
     if (std::ranges::none_of(live_, [&](const Endpoint* other) { return &other->remote() == &remote; })) {
         poller_.forget(remote.process().descriptor());
     }
-    upcalls_.failed(endpoint.retire(), finished ? 1 : 0, reason);
+    upcalls_.failed(endpoint.close(), finished ? 1 : 0, reason);
     remote.release(has_ended);
     return events + 1;
 }
@@ -115,7 +119,7 @@ bool Port::arm() noexcept {
     return sender_.device_copies.empty() && receiver_.prepare_to_sleep() && sender_.refused.prepare_to_sleep() &&
            std::ranges::all_of(sender_.being_helped, &Endpoint::awaits_helper) &&
            std::ranges::none_of(live_, [](const Endpoint* endpoint) {
-               return endpoint->remote().closed() || endpoint->refused_by_peer();
+               return endpoint->remote().closed() || endpoint->rejected_by_peer();
            });
 }
 

@@ -15,16 +15,16 @@ public:
     };
 
     Port(const Segment& segment, std::uint32_t worker, const ferry_btl_upcalls& upcalls, const Tuning& tuning,
-         Imports& imports, kit::ServiceThread& sweeper);
+         IpcCache& ipc_cache, kit::ServiceThread& service_thread);
 
     Endpoint& connect(Remote& remote, std::uint32_t worker, void* link);
 
     // In a lull a poll only looks, and so saves no registers. Looking first would delay an answer that is about to
     // come.
     int progress() noexcept {
-        const bool idle = idle_polls_ == lull && receiver_.is_quiet() && sender_.being_helped.empty() &&
+        const bool idle = idle_polls_ == idle_threshold && receiver_.is_quiet() && sender_.being_helped.empty() &&
                           sender_.device_copies.empty() && sender_.refused.empty();
-        return idle ? 0 : work();
+        return idle ? 0 : poll_all();
     }
 
     int check() noexcept;
@@ -32,19 +32,19 @@ public:
     bool arm() noexcept;
 
 private:
-    static constexpr int lull = 32;
+    static constexpr int idle_threshold = 32;
 
-    [[gnu::noinline]] int work() noexcept;
+    [[gnu::noinline]] int poll_all() noexcept;
     int finish_shared_copies() noexcept;
-    int look_for_ended_peers();
-    int bury(Endpoint& endpoint, const char* reason);
+    int detect_failed_peers();
+    int set_failed(Endpoint& endpoint, const char* reason);
 
     int idle_polls_ = 0;  // in a row, up to a lull
     Sender sender_;
     Receiver receiver_;
     const ferry_btl_upcalls& upcalls_;
     kit::Poller poller_;
-    static constexpr std::chrono::milliseconds between_looks{500};
+    static constexpr std::chrono::milliseconds liveness_interval{500};
     std::optional<kit::Timer> timer_;  // for peers whose end no descriptor tells
     std::deque<Endpoint> endpoints_;
     std::vector<Endpoint*> live_;

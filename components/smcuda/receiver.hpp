@@ -15,7 +15,7 @@ public:
     Receiver(const Segment& segment, std::uint32_t worker, const ferry_btl_upcalls& upcalls, const WakeSocket& socket,
              bool expects_answers)
         : expects_answers_{expects_answers},
-          door_{segment.door(worker)},
+          control_block_{segment.control_block(worker)},
           upcalls_{upcalls},
           segment_{segment},
           socket_{socket} {}
@@ -25,26 +25,26 @@ public:
     ~Receiver();
 
     [[nodiscard, gnu::always_inline]] bool is_quiet() const {
-        for (const Inlet* inlet : hot_) {
-            if (inlet->reader.ready()) {
+        for (const InboundRing* inbound : polled_) {
+            if (inbound->reader.ready()) {
                 return false;
             }
         }
-        return door_.bell.load(std::memory_order_relaxed) == 0;
+        return control_block_.doorbell.load(std::memory_order_relaxed) == 0;
     }
 
     [[gnu::always_inline]] int poll() noexcept {
         int events = 0;
-        for (Inlet* inlet : hot_) {
-            if (inlet->reader.ready()) {
-                events += read_and_expect_answer(*inlet);
+        for (InboundRing* inbound : polled_) {
+            if (inbound->reader.ready()) {
+                events += read_and_prefetch_reply(*inbound);
             }
         }
-        return door_.bell.load(std::memory_order_relaxed) == 0 ? events : events + answer_bell();
+        return control_block_.doorbell.load(std::memory_order_relaxed) == 0 ? events : events + poll_doorbell();
     }
 
     /// Tells of the endpoint that leads back over a link.
-    void pair(void* link, Endpoint& way_back) { ways_back_[link] = &way_back; }
+    void set_reply_endpoint(void* link, Endpoint& reply_endpoint) { reply_endpoints_[link] = &reply_endpoint; }
 
     void pause(void* link, bool paused);
     /// Every few milliseconds.
@@ -52,64 +52,64 @@ public:
     /// Asks senders to wake this worker; false if there is work already.
     bool prepare_to_sleep();
     /// Delivers all that a context has sent. If it has ended, its rings give their pages back.
-    int read_last_of(std::uint64_t sender_id, bool has_ended);
+    int drain_rings_of(std::uint64_t sender_id, bool has_ended);
 
 private:
-    struct Inlet {
+    struct InboundRing {
         [[nodiscard]] RingHeader& header() const { return *slot.at<RingHeader>(); }
 
         kit::RingReader reader;
         void* link;
-        Endpoint* way_back;
+        Endpoint* reply_endpoint;
         std::uint64_t recent;  // messages since it last changed between hot and cold, or was checked
         kit::Mapping slot;
         std::uint64_t number;
         std::uint64_t sender_id;
         std::uint32_t sender_worker;
-        bool hot = false;
+        bool is_polled = false;
         bool reported = false;
-        bool answered_by_handler = false;
+        bool handler_replied = false;
     };
 
     // A message is often answered, so the line for that is taken from the peer early. The peer soon takes it back, so
     // this comes before the handlers only if they gave the last answer.
-    [[gnu::always_inline]] int read_and_expect_answer(Inlet& inlet) noexcept {
-        const kit::RingWriter& way_back = inlet.way_back->writer();
-        const std::byte* const before = way_back.position();
-        if (inlet.answered_by_handler) {
-            way_back.expect_write();
+    [[gnu::always_inline]] int read_and_prefetch_reply(InboundRing& inbound) noexcept {
+        const kit::RingWriter& reply_endpoint = inbound.reply_endpoint->writer();
+        const std::byte* const before = reply_endpoint.position();
+        if (inbound.handler_replied) {
+            reply_endpoint.expect_write();
         }
-        const int count = read(inlet);
-        inlet.answered_by_handler = way_back.position() != before;
-        if (!inlet.answered_by_handler && expects_answers_) {
-            way_back.expect_write();
+        const int count = read(inbound);
+        inbound.handler_replied = reply_endpoint.position() != before;
+        if (!inbound.handler_replied && expects_answers_) {
+            reply_endpoint.expect_write();
         }
         return count;
     }
 
-    int read(Inlet& inlet) noexcept;
-    int read_all(Inlet& inlet);
-    int answer_bell() noexcept;
-    int admit_new_rings();
-    int admit(kit::Mapping slot, std::uint64_t number);
-    int turn_away(RingHeader& ring);
-    int retry_admission();
-    void release(const Inlet& inlet);
-    void heat(Inlet& inlet);
-    void cool(bool all);
+    int read(InboundRing& inbound) noexcept;
+    int read_all(InboundRing& inbound);
+    int poll_doorbell() noexcept;
+    int accept_new_rings();
+    int accept_ring(kit::Mapping slot, std::uint64_t number);
+    int reject(RingHeader& ring);
+    int retry_accept();
+    void release(const InboundRing& inbound);
+    void start_polling(InboundRing& inbound);
+    void stop_polling(bool all);
 
-    std::vector<Inlet*> hot_;
+    std::vector<InboundRing*> polled_;
     bool expects_answers_;
-    Door& door_;
+    ControlBlock& control_block_;
     const ferry_btl_upcalls& upcalls_;
     const Segment& segment_;
     const WakeSocket& socket_;
-    std::list<Inlet> inlets_;
-    std::unordered_map<void*, Endpoint*> ways_back_;
-    std::array<std::vector<Inlet*>, 64> by_bell_bit_;
-    std::uint64_t next_to_admit_ = 0;  // as in Door::newest_ring
+    std::list<InboundRing> inbound_rings_;
+    std::unordered_map<void*, Endpoint*> reply_endpoints_;
+    std::array<std::vector<InboundRing*>, 64> by_doorbell_bit_;
+    std::uint64_t next_to_accept_ = 0;  // as in Door::newest_ring
     std::optional<std::chrono::steady_clock::time_point> stuck_since_;
-    std::uint64_t naps_ = 0;
+    std::uint64_t sleep_count_ = 0;
     bool barriers_work_ = true;
 };
 

@@ -65,7 +65,7 @@ ferry_status Remote::locate(const RegionEntry& entry, const ferry_btl_key& key, 
     if (entry.stamp != key.stamp) {
         return no_such_region();
     }
-    if (status != FERRY_DONE || arena >= most_arenas) {
+    if (status != FERRY_DONE || arena >= max_arenas) {
         return status;
     }
     const MappedArena& mapped = arenas_[arena];
@@ -81,7 +81,7 @@ ferry_status Remote::locate(const RegionEntry& entry, const ferry_btl_key& key, 
 ferry_status Remote::learn_slot(std::uint32_t slot) noexcept {
     return kit::guard([&] {
         const std::scoped_lock lock{mutex_};
-        const std::uint32_t slots = std::min(header().region_slots.load(), most_regions);
+        const std::uint32_t slots = std::min(header().region_slots.load(), max_regions);
         if (slot >= slots) {
             return no_such_region();
         }
@@ -109,7 +109,7 @@ ferry_status Remote::read_device_entry(const ferry_btl_key& key, DeviceEntry& en
 }
 
 std::byte* Remote::mapping_of(std::uint64_t address, std::uint64_t size) noexcept {
-    for (std::uint32_t index = 0; index < most_arenas; ++index) {
+    for (std::uint32_t index = 0; index < max_arenas; ++index) {
         if (const Arena& arena = header().arenas[index]; arena.holds(address, size)) {
             const std::uint64_t offset = address - arena.address;
             const bool is_mapped = offset + size < arenas_[index].end || map_arena(index, offset + size) == FERRY_DONE;

@@ -30,7 +30,9 @@ public:
     [[nodiscard]] const Layout& layout() const { return layout_; }
     [[nodiscard]] const PeerProcess& process() const { return process_; }
     [[nodiscard]] CrossMemory& cross_memory() { return cross_memory_; }
-    [[nodiscard]] Door& door(std::uint32_t worker) const { return Layout::door(front_, worker); }
+    [[nodiscard]] ControlBlock& control_block(std::uint32_t worker) const {
+        return Layout::control_block(front_, worker);
+    }
     [[nodiscard]] bool closed() const { return header().closed != 0; }
     /// For a direct pointer, which must stay harmless after the neighbour's end.
     void keep_heap_addresses() { keeps_heap_addresses_ = true; }
@@ -59,7 +61,7 @@ public:
         const std::uint32_t arena = entry.arena.load(std::memory_order_acquire);
         const std::uint64_t start = entry.start.load(std::memory_order_acquire) + offset;
         // A counted region may have made way for another meanwhile, so the stamp is read again.
-        if (arena >= most_arenas ||
+        if (arena >= max_arenas ||
             kit::check_access(entry.size.load(std::memory_order_acquire), entry.access.load(std::memory_order_acquire),
                               offset, size, right) != FERRY_DONE ||
             entry.stamp.load(std::memory_order_relaxed) != key.stamp ||
@@ -101,7 +103,7 @@ private:
 
     std::atomic<std::uint32_t> known_slots_{0};
     kit::Mapping table_;
-    std::array<MappedArena, most_arenas> arenas_;
+    std::array<MappedArena, max_arenas> arenas_;
     Address address_;
     Layout layout_;
     PeerProcess process_;

@@ -51,7 +51,7 @@ void Segment::release_ring(std::uint64_t ring) const {
     kit::release_shared(file_.get(), layout_.ring_offset(ring), layout_.slot_size);
 }
 
-bool Segment::shows(const void* memory, std::uint64_t size) const {
+bool Segment::is_in_shared_heap(const void* memory, std::uint64_t size) const {
     return std::ranges::any_of(header().arenas, [&](const Arena& arena) {
         return arena.holds(reinterpret_cast<std::uintptr_t>(memory), size);
     });
@@ -60,7 +60,7 @@ bool Segment::shows(const void* memory, std::uint64_t size) const {
 void Segment::publish(const ferry_btl_region& region) {
     const ferry_btl_key& key = *region.key;
     const bool on_heap = region.file >= 0;
-    if (key.slot >= most_regions || (on_heap && region.arena >= most_arenas)) {
+    if (key.slot >= max_regions || (on_heap && region.arena >= max_arenas)) {
         throw Error{FERRY_ERR_RESOURCE, "smcuda's table of regions is full"};
     }
     if (!table_) {
@@ -108,7 +108,7 @@ void Segment::withdraw(const ferry_btl_key& key) const {
     if (counted && entry.users == 0) {
         return;
     }
-    const std::uint32_t claimed = std::min(header().accessors.load(), most_accessors);
+    const std::uint32_t claimed = std::min(header().accessors.load(), max_accessors);
     if (!counted && claimed != 0) {
         kit::fence_other_threads(MEMBARRIER_CMD_GLOBAL_EXPEDITED);
     }
@@ -122,7 +122,7 @@ void Segment::withdraw(const ferry_btl_key& key) const {
             [&] { return touches(accessors_.at<Accessor>()[index]) && is_claimed(file_.get(), layout_, index); });
     }
     for (std::uint32_t worker = 0; worker < address_.workers; ++worker) {
-        kit::wait_while([&] { return touches(door(worker).helper); });
+        kit::wait_while([&] { return touches(control_block(worker).helper); });
     }
 }
 

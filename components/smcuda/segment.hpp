@@ -17,7 +17,9 @@ public:
     [[nodiscard]] const Address& address() const { return address_; }
     [[nodiscard]] const Layout& layout() const { return layout_; }
     [[nodiscard]] Header& header() const { return *front_.at<Header>(); }
-    [[nodiscard]] Door& door(std::uint32_t worker) const { return Layout::door(front_, worker); }
+    [[nodiscard]] ControlBlock& control_block(std::uint32_t worker) const {
+        return Layout::control_block(front_, worker);
+    }
     [[nodiscard]] kit::Scope scope() const { return scope_; }
     [[nodiscard]] std::chrono::nanoseconds peer_timeout() const { return peer_timeout_; }
     /// Whether this process both obeys and may issue the barriers of Receiver.
@@ -30,7 +32,7 @@ public:
     void release_ring(std::uint64_t ring) const;
 
     /// Whether the memory lies in an arena of the heap that neighbours can map.
-    [[nodiscard]] bool shows(const void* memory, std::uint64_t size) const;
+    [[nodiscard]] bool is_in_shared_heap(const void* memory, std::uint64_t size) const;
 
     /// Null if no region has had that slot.
     [[nodiscard]] RegionEntry* entry(std::uint32_t slot) const {

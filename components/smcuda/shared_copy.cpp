@@ -15,7 +15,7 @@ using Clock = std::chrono::steady_clock;
 using Direction = CrossMemory::Direction;
 
 constexpr std::uint64_t largest_piece = std::uint64_t{1} << 20U;
-constexpr unsigned most_skipped = 16;
+constexpr unsigned max_skipped = 16;
 
 std::uint64_t piece_of(std::uint64_t size) { return std::min(kit::round_up(size / 2 + 1, 64), largest_piece); }
 std::uint64_t pieces_in(std::uint64_t size) { return (size + piece_of(size) - 1) / piece_of(size); }
@@ -41,9 +41,9 @@ bool help(CopyOffer& offer, const Segment& own, std::uint32_t worker, Remote& in
     ferry_status status = FERRY_ERR_BAD_KEY;
     // The initiator's own hazard may be gone before this piece is done.
     if (RegionEntry* const entry = own.entry(offer.slot)) {
-        const CountedAccess counted{own.door(worker).helper, *entry, offer.stamp};
+        const CountedAccess counted{own.control_block(worker).helper, *entry, offer.stamp};
         std::byte* const mapped =
-            offer.between_heaps && own.shows(ours, size) ? initiator.mapping_of(theirs, size) : nullptr;
+            offer.between_heaps && own.is_in_shared_heap(ours, size) ? initiator.mapping_of(theirs, size) : nullptr;
         if (entry->stamp == offer.stamp && mapped != nullptr) {
             copy_mapped(direction, mapped, ours, size);
             status = FERRY_DONE;
@@ -95,7 +95,7 @@ void SharedCopy::work() {
         copied_ = failed_ ? copied_ : end;
     } while (taken < pieces && claim(*offer_));
     left_to_helper_ = pieces - taken;
-    unanswered_ = left_to_helper_ != 0 ? 0 : std::min(unanswered_ + 1, most_skipped);
+    unanswered_ = left_to_helper_ != 0 ? 0 : std::min(unanswered_ + 1, max_skipped);
     to_skip_ = unanswered_;
     // A helper that is running needs about as long for a piece. Waiting for it lets the next copy be shared too.
     const Clock::time_point now = Clock::now();

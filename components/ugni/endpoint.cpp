@@ -26,10 +26,10 @@ aries::MemoryHandle handle_in(const void* key_data) {
     return handle;
 }
 
-std::vector<std::byte> datagram_of(const Greeting& greeting, kit::Bytes address) {
-    std::vector<std::byte> datagram(sizeof greeting + address.size());
-    std::memcpy(datagram.data(), &greeting, sizeof greeting);
-    std::ranges::copy(address, datagram.data() + sizeof greeting);
+std::vector<std::byte> datagram_of(const ConnectRequest& request, kit::Bytes address) {
+    std::vector<std::byte> datagram(sizeof request + address.size());
+    std::memcpy(datagram.data(), &request, sizeof request);
+    std::ranges::copy(address, datagram.data() + sizeof request);
     return datagram;
 }
 
@@ -51,7 +51,7 @@ ferry_status translate(aries::Status status) {
     }
 }
 
-void Endpoint::greet() {
+void Endpoint::send_connect_request() {
     if (!mailbox_) {
         mailbox_ = device_.nic.create_mailbox(device_.worker, device_.tuning.credits);
         device_.domain.send_datagram(wire_, peer_worker_,
@@ -60,47 +60,47 @@ void Endpoint::greet() {
     }
 }
 
-void Endpoint::greeted(const Greeting& greeting) {
-    greet();
-    peer_ = greeting;
+void Endpoint::on_connect_request(const ConnectRequest& request) {
+    send_connect_request();
+    peer_ = request;
     if (released_ != 0) {
-        device_.domain.return_credits(wire_, greeting.mailbox, released_);
+        device_.domain.return_credits(wire_, request.mailbox, released_);
     }
-    send_waiting();
-    device_.owes_notice = device_.owes_notice || std::exchange(refused_, false);
+    send_pending();
+    device_.retry_event_due = device_.retry_event_due || std::exchange(refused_, false);
 }
 
-void Endpoint::send_waiting() {
+void Endpoint::send_pending() {
     if (!peer_ || !mailbox_) {
         return;
     }
     for (const std::uint64_t limit = device_.nic.released_by_peer(*mailbox_) + peer_->credits;
-         !waiting_.empty() && sent_ < limit; waiting_.pop_front()) {
-        device_.domain.send(wire_, peer_->mailbox, sent_++, std::move(waiting_.front()));
+         !pending_.empty() && sent_ < limit; pending_.pop_front()) {
+        device_.domain.send(wire_, peer_->mailbox, sent_++, std::move(pending_.front()));
         ++device_.statistics.messages;
     }
 }
 
 ferry_status Endpoint::reserve(std::size_t size, void*& buffer) {
-    greet();
+    send_connect_request();
     const std::uint64_t in_use =
-        waiting_.size() + sent_ - device_.nic.released_by_peer(mailbox_.value_or(aries::MailboxId{}));
+        pending_.size() + sent_ - device_.nic.released_by_peer(mailbox_.value_or(aries::MailboxId{}));
     const bool has_credit = in_use < (peer_ ? peer_->credits : device_.tuning.credits);
     if (!has_credit || device_.domain.is_short_of_resources()) {
-        (has_credit ? device_.owes_notice : refused_) = true;
+        (has_credit ? device_.retry_event_due : refused_) = true;
         ++device_.statistics.refusals;
         return FERRY_RETRY;
     }
     // Whoever sends bytes that they never wrote should see it.
-    draft_.assign(size + 1, std::byte{0xdb});
-    buffer = draft_.data();
+    reserved_.assign(size + 1, std::byte{0xdb});
+    buffer = reserved_.data();
     return FERRY_DONE;
 }
 
 void Endpoint::commit(std::uint32_t tag, std::size_t size) noexcept {
-    draft_.resize(size);
-    waiting_.push_back({tag, std::move(draft_)});
-    send_waiting();
+    reserved_.resize(size);
+    pending_.push_back({tag, std::move(reserved_)});
+    send_pending();
 }
 
 int Endpoint::receive(bool last) {
@@ -118,12 +118,12 @@ int Endpoint::receive(bool last) {
     if (count != 0 && peer_) {
         device_.domain.return_credits(wire_, peer_->mailbox, released_);
     }
-    send_waiting();
+    send_pending();
     return count + (std::exchange(refused_, false) ? 1 : 0);
 }
 
 ferry_status Endpoint::drain(void* token) {
-    if (waiting_.empty() || failed_) {
+    if (pending_.empty() || failed_) {
         return wire_.lost() ? FERRY_DONE : flush(token);
     }
     drains_.push_back(token);
@@ -132,7 +132,7 @@ ferry_status Endpoint::drain(void* token) {
 
 int Endpoint::resume_drains() {
     int events = 0;
-    while (!drains_.empty() && waiting_.empty() && flush(drains_.back()) == FERRY_POSTED) {
+    while (!drains_.empty() && pending_.empty() && flush(drains_.back()) == FERRY_POSTED) {
         drains_.pop_back();
         ++events;
     }
@@ -153,7 +153,7 @@ void Endpoint::fail(const char* reason) {
 ferry_status Endpoint::post(const aries::Post& post) {
     const aries::Status status = device_.domain.post(wire_, post);
     if (status == aries::Status::no_resource) {
-        device_.owes_notice = true;
+        device_.retry_event_due = true;
         ++device_.statistics.refusals;
     }
     return status == aries::Status::success ? FERRY_POSTED : translate(status);

@@ -29,13 +29,13 @@ struct Device {
     Tuning tuning;
     kit::Scope scope;
     const ferry_btl_upcalls& upcalls;
-    bool owes_notice = false;  // of room, after a refusal that nothing else will end
-    bool must_scan = false;    // a mailbox has messages that no event names
+    bool retry_event_due = false;  // of room, after a refusal that nothing else will end
+    bool must_scan = false;        // a mailbox has messages that no event names
     Statistics statistics{};
 };
 
 /// The datagram with which each side of a connection tells the other its mailbox. The context's address follows.
-struct Greeting {
+struct ConnectRequest {
     aries::NicId nic;
     aries::MailboxId mailbox;
     std::uint32_t worker;
@@ -43,7 +43,7 @@ struct Greeting {
 };
 
 aries::MemoryHandle handle_in(const void* key_data);
-std::vector<std::byte> datagram_of(const Greeting& greeting, kit::Bytes address);
+std::vector<std::byte> datagram_of(const ConnectRequest& request, kit::Bytes address);
 
 /// The thread's last error is set for those that need words.
 ferry_status translate(aries::Status status);
@@ -70,11 +70,11 @@ public:
         return wire_.lost() && wire_.closed_in_order() ? FERRY_DONE : post({aries::Post::Type::fence, token});
     }
 
-    [[nodiscard]] bool leads_to(const Greeting& greeting) const {
-        return greeting.nic == peer_nic_ && greeting.worker == peer_worker_;
+    [[nodiscard]] bool leads_to(const ConnectRequest& request) const {
+        return request.nic == peer_nic_ && request.worker == peer_worker_;
     }
     [[nodiscard]] bool owns(aries::MailboxId mailbox) const { return mailbox_ == mailbox; }
-    void greeted(const Greeting& greeting);
+    void on_connect_request(const ConnectRequest& request);
     /// Delivers what its mailbox has: while it is paused nothing, unless these are the `last`.
     int receive(bool last = false);
     /// Goes on with the drains that had to wait for the connection or for room.
@@ -84,8 +84,8 @@ public:
     void* link;
 
 private:
-    void greet();
-    void send_waiting();
+    void send_connect_request();
+    void send_pending();
     ferry_status post(const aries::Post& post);
     ferry_status transfer(aries::Post::Type type, const ferry_btl_access& access);
 
@@ -94,9 +94,9 @@ private:
     std::uint32_t peer_worker_;
     aries::Endpoint& wire_;
     std::optional<aries::MailboxId> mailbox_;  // made for the first message in either direction
-    std::optional<Greeting> peer_;
-    std::vector<std::byte> draft_;
-    std::deque<aries::Nic::Message> waiting_;  // for the connection; no more than a mailbox holds
+    std::optional<ConnectRequest> peer_;
+    std::vector<std::byte> reserved_;
+    std::deque<aries::Nic::Message> pending_;  // for the connection; no more than a mailbox holds
     std::vector<void*> drains_;
     std::uint64_t sent_ = 0;
     std::uint64_t released_ = 0;

@@ -20,7 +20,7 @@ Port::~Port() {
 }
 
 int Port::progress() noexcept {
-    int events = std::exchange(device_.owes_notice, false) ? 1 : 0;
+    int events = std::exchange(device_.retry_event_due, false) ? 1 : 0;
     kit::guard([&] {
         device_.domain.tick();
         events += take_arrivals();
@@ -33,16 +33,16 @@ int Port::progress() noexcept {
 }
 
 int Port::check() noexcept {
-    kit::guard([&] { device_.domain.inspect_cables(); });
+    kit::guard([&] { device_.domain.check_connections(); });
     return 0;
 }
 
-bool Port::arm() noexcept { return !device_.owes_notice && !device_.must_scan && device_.domain.arm(); }
+bool Port::arm() noexcept { return !device_.retry_event_due && !device_.must_scan && device_.domain.arm(); }
 
 int Port::take_arrivals() {
     const aries::Nic::Arrivals arrivals = device_.domain.take_arrivals();
     for (const std::vector<std::byte>& datagram : arrivals.datagrams) {
-        take_datagram(datagram);
+        on_datagram(datagram);
     }
     // After an overrun nothing says which mailboxes have news, so all are looked at.
     device_.statistics.overruns += arrivals.overrun ? 1 : 0;
@@ -59,32 +59,32 @@ int Port::take_arrivals() {
     return events;
 }
 
-void Port::take_datagram(kit::Bytes datagram) {
-    Greeting greeting{};
-    if (datagram.size() < sizeof greeting) {
+void Port::on_datagram(kit::Bytes datagram) {
+    ConnectRequest request{};
+    if (datagram.size() < sizeof request) {
         return;
     }
-    std::memcpy(&greeting, datagram.data(), sizeof greeting);
-    const kit::Bytes address = datagram.subspan(sizeof greeting);
+    std::memcpy(&request, datagram.data(), sizeof request);
+    const kit::Bytes address = datagram.subspan(sizeof request);
     void* link = nullptr;
-    if (greeting.credits != 0) {
-        device_.upcalls.accept(device_.upcalls.port, address.data(), address.size(), greeting.worker, &link);
+    if (request.credits != 0) {
+        device_.upcalls.accept(device_.upcalls.port, address.data(), address.size(), request.worker, &link);
     }
 
     const auto endpoint =
-        std::ranges::find_if(endpoints_, [&](const Endpoint& each) { return each.leads_to(greeting); });
-    if (greeting.credits == 0) {
+        std::ranges::find_if(endpoints_, [&](const Endpoint& each) { return each.leads_to(request); });
+    if (request.credits == 0) {
         if (endpoint != endpoints_.end()) {
             endpoint->fail("it takes no messages from this process; its own log says why");
-            device_.owes_notice = true;
+            device_.retry_event_due = true;
         }
     } else if (link == nullptr) {
         kit::guard([&] {
-            device_.domain.unbind(device_.domain.bind(greeting.nic, nullptr), greeting.worker,
+            device_.domain.unbind(device_.domain.bind(request.nic, nullptr), request.worker,
                                   datagram_of({device_.nic.id(), {}, device_.worker, 0}, {}));
         });
     } else if (endpoint != endpoints_.end()) {
-        endpoint->greeted(greeting);
+        endpoint->on_connect_request(request);
     }
 }
 

@@ -25,7 +25,7 @@ public:
 
 private:
     int take_arrivals();
-    void take_datagram(kit::Bytes datagram);
+    void on_datagram(kit::Bytes datagram);
     int take_completions();
 
     Device device_;

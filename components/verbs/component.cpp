@@ -39,11 +39,11 @@ public:
     Module(const ferry_btl_setup& setup, Device device)
         : scope_{setup.scope},
           device_{std::move(device)},
-          capabilities_{lowered(*setup.capabilities)},
+          capabilities_{limit_capabilities(*setup.capabilities)},
           queues_{make_queues(setup.workers)},
-          switchboard_{setup, device_, queues_},
-          windows_{device_, switchboard_.identity()},
-          address_{wire_version, switchboard_.identity(), std::hash<std::string>{}(device_.name()), device_.gids()} {}
+          cm_{setup, device_, queues_},
+          windows_{device_, cm_.identity()},
+          address_{wire_version, cm_.identity(), std::hash<std::string>{}(device_.name()), device_.gids()} {}
 
     static void open(const ferry_btl_setup& setup) {
         std::vector<Device> devices = Device::discover(setup);
@@ -80,7 +80,7 @@ public:
     }
 
     [[nodiscard]] std::unique_ptr<Port> open_port(std::uint32_t worker, const ferry_btl_upcalls& upcalls) {
-        return std::make_unique<Port>(scope_, device_, queues_.at(worker), switchboard_, worker, upcalls);
+        return std::make_unique<Port>(scope_, device_, queues_.at(worker), cm_, worker, upcalls);
     }
 
     void register_memory(const ferry_btl_region& region, void* key_data) {
@@ -91,7 +91,7 @@ public:
             const std::scoped_lock lock{mutex_};
             regions_.emplace(key.stamp, std::move(made));
         }
-        data.seal = data.seal_for(key);
+        data.checksum = data.checksum_for(key);
         std::memcpy(key_data, &data, sizeof data);
     }
 
@@ -132,7 +132,7 @@ private:
         return static_cast<std::uint32_t>(kit::round_up(std::max(max_send_size, smallest_buffer), 64));
     }
 
-    [[nodiscard]] ferry_btl_capabilities lowered(ferry_btl_capabilities own) const {
+    [[nodiscard]] ferry_btl_capabilities limit_capabilities(ferry_btl_capabilities own) const {
         const std::uint64_t largest = device_.link().max_msg_sz;
         own.put_limit = own.put_limit != 0 ? std::min(own.put_limit, largest) : largest;
         own.get_limit = own.get_limit != 0 ? std::min(own.get_limit, largest) : largest;
@@ -169,7 +169,7 @@ private:
     Device device_;
     ferry_btl_capabilities capabilities_;
     std::deque<Queues> queues_;  // one for each worker
-    Switchboard switchboard_;
+    ConnectionManager cm_;
     Windows windows_;
     Address address_;
     std::mutex mutex_;

@@ -15,25 +15,25 @@
 namespace ferry::verbs {
 
 /// A worker of a peer's module.
-struct Caller {
-    auto operator<=>(const Caller&) const = default;
+struct PeerWorker {
+    auto operator<=>(const PeerWorker&) const = default;
 
     std::uint64_t module;
     std::uint32_t worker;
 };
 
 /// What the switchboard has to tell a worker.
-struct News {
-    enum class Kind { answered, late, retired, broken, paused, resumed, finished, failed };
-    static constexpr std::uint32_t everyone = UINT32_MAX;
+struct CmEvent {
+    enum class Kind { established, late, retired, broken, paused, resumed, finished, failed };
+    static constexpr std::uint32_t all_workers = UINT32_MAX;
 
-    [[nodiscard]] bool concerns(Caller caller) const {
-        return caller.module == peer.module && (peer.worker == everyone || peer.worker == caller.worker);
+    [[nodiscard]] bool concerns(PeerWorker sender) const {
+        return sender.module == peer.module && (peer.worker == all_workers || peer.worker == sender.worker);
     }
 
     Kind kind;
-    Caller peer;              // the worker may be everyone
-    std::uint32_t queue = 0;  // the peer's that answers, or ours whose other end is broken
+    PeerWorker peer;       // the worker may be everyone
+    std::uint32_t qp = 0;  // the peer's that answers, or ours whose other end is broken
     std::uint32_t next_psn = 0;
     Owned<ibv_qp> retired{};  // destroying it could take its messages out of the completion queue
     std::string reason{};
@@ -44,55 +44,57 @@ struct News {
 ///
 /// A connection carries one direction only. So two workers that call each other at once need not agree on anything,
 /// and a bad access breaks only the connection of whoever made it.
-class Switchboard {
+class ConnectionManager {
 public:
     using Clock = std::chrono::steady_clock;
 
-    Switchboard(const ferry_btl_setup& setup, const Device& device, const std::deque<Queues>& queues);
-    Switchboard(const Switchboard&) = delete;
-    Switchboard& operator=(const Switchboard&) = delete;
-    ~Switchboard();
+    ConnectionManager(const ferry_btl_setup& setup, const Device& device, const std::deque<Queues>& queues);
+    ConnectionManager(const ConnectionManager&) = delete;
+    ConnectionManager& operator=(const ConnectionManager&) = delete;
+    ~ConnectionManager();
 
     [[nodiscard]] const Identity& identity() const { return own_; }
 
     /// Asks for a queue pair at a peer, for the one with the number `queue`.
-    void call(const Identity& peer, const Path& path, std::uint32_t from_worker, std::uint32_t to_worker,
-              std::uint32_t queue);
-    void hang_up(std::uint32_t from_worker, Caller peer);
+    void connect(const Identity& peer, const Path& path, std::uint32_t from_worker, std::uint32_t to_worker,
+                 std::uint32_t qp);
+    void disconnect(std::uint32_t from_worker, PeerWorker peer);
     /// Asks a peer to stop sending messages, or to go on. The receive queue is shared, and so cannot refuse one sender.
-    void pause(std::uint32_t from_worker, Caller peer, bool paused);
+    void pause(std::uint32_t from_worker, PeerWorker peer, bool paused);
     [[nodiscard]] bool has_finished(std::uint64_t module);
     /// Who sends to one of the queue pairs that answer calls.
-    [[nodiscard]] Caller caller_of(std::uint32_t queue);
+    [[nodiscard]] PeerWorker sender_of(std::uint32_t qp);
 
-    [[nodiscard]] bool has_news(std::uint32_t worker) const {
-        return desks_[worker].filled.load(std::memory_order_relaxed);
+    [[nodiscard]] bool has_events(std::uint32_t worker) const {
+        return event_queues_[worker].has_events.load(std::memory_order_relaxed);
     }
-    std::vector<News> take_news(std::uint32_t worker);
+    std::vector<CmEvent> take_events(std::uint32_t worker);
     /// Set by a connect request from either side, and by any event for the worker.
-    [[nodiscard]] const kit::ActivityWord& activity(std::uint32_t worker) const { return desks_[worker].activity; }
+    [[nodiscard]] const kit::ActivityWord& activity(std::uint32_t worker) const {
+        return event_queues_[worker].activity;
+    }
     /// For a worker that has no live endpoint: clears its activity word, unless a peer is still connected to it.
     void deactivate(std::uint32_t worker);
     /// Readable while there is news.
-    [[nodiscard]] int descriptor(std::uint32_t worker) const { return desks_[worker].bell.descriptor(); }
+    [[nodiscard]] int descriptor(std::uint32_t worker) const { return event_queues_[worker].bell.descriptor(); }
 
 private:
-    struct Desk {
-        std::vector<News> news;
-        std::atomic<bool> filled{false};
+    struct EventQueue {
+        std::vector<CmEvent> events;
+        std::atomic<bool> has_events{false};
         kit::ActivityWord activity{0};  // written under the lock
         kit::Bell bell;
     };
 
-    struct Answered {
+    struct InboundConnection {
         std::uint64_t serial = 0;
-        Owned<ibv_qp> queue;
+        Owned<ibv_qp> qp;
         std::uint64_t pause_serial = 0;  // of the latest pause or resume
-        std::uint32_t watched_for = 0;   // the caller's queue pair, until it has been told that this one is broken
+        std::uint32_t peer_qp = 0;       // the caller's queue pair, until it has been told that this one is broken
     };
 
     struct Peer {
-        enum class State { unheard, alive, finished, failed };
+        enum class State { connecting, alive, finished, failed };
 
         [[nodiscard]] bool is_gone() const { return state >= State::finished; }
 
@@ -100,50 +102,50 @@ private:
         Path path;
         kit::Descriptor process;  // where it is on this node
         kit::KeepAlive keep_alive;
-        State state = State::unheard;
+        State state = State::connecting;
         std::string reason{};
         Owned<ibv_ah> route{};
         Clock::time_point next_route_attempt{};
-        std::map<std::pair<std::uint32_t, std::uint32_t>, Answered> answered{};  // by its worker and ours
+        std::map<std::pair<std::uint32_t, std::uint32_t>, InboundConnection> inbound{};  // by its worker and ours
     };
 
     /// A letter that goes again and again until it is answered.
-    struct Errand {
+    struct PendingRequest {
         Peer* peer;
-        Letter letter;
+        CmMessage message;
         kit::Handshake handshake;
     };
 
-    Peer& meet(const Identity& identity, const Path& path);
-    void write(Peer& peer, Letter letter);
-    void send(Peer& peer, Letter letter);
-    void tell(std::uint32_t worker, News news);
-    void retire(std::uint32_t worker, Owned<ibv_qp> queue);
-    void tell_end(std::uint32_t worker, const Peer& peer);
-    void lose(Peer& peer, Peer::State state, const std::string& reason);
+    Peer& find_or_add_peer(const Identity& identity, const Path& path);
+    void send_reliably(Peer& peer, CmMessage message);
+    void send(Peer& peer, CmMessage message);
+    void post_event(std::uint32_t worker, CmEvent event);
+    void retire_qp(std::uint32_t worker, Owned<ibv_qp> qp);
+    void post_peer_gone(std::uint32_t worker, const Peer& peer);
+    void set_failed(Peer& peer, Peer::State state, const std::string& reason);
 
     std::chrono::milliseconds service() noexcept;
-    void take_events();
-    void read(const Letter& letter);
-    void take_answer(Peer& peer, const Letter& answer);
-    std::uint32_t answer_call(Peer& peer, const Letter& call);
-    void keep_time(Clock::duration now);
+    void on_async_events();
+    void on_message(const CmMessage& message);
+    void on_reply(Peer& peer, const CmMessage& reply);
+    std::uint32_t accept(Peer& peer, const CmMessage& request);
+    void run_timers(Clock::duration now);
     void report_broken(Peer& peer);
-    void say_goodbye();
+    void send_shutdowns();
 
     kit::Scope scope_;
     const Device& device_;
     const std::deque<Queues>& queues_;
     Clock::duration peer_timeout_;
-    std::vector<Desk> desks_;
+    std::vector<EventQueue> event_queues_;
 
     std::mutex mutex_;
     std::map<std::uint64_t, Peer> peers_;  // by module
-    std::map<std::uint32_t, Caller> callers_;
-    std::list<Errand> errands_;
+    std::map<std::uint32_t, PeerWorker> senders_;
+    std::list<PendingRequest> pending_;
     std::uint64_t last_serial_ = 0;
     kit::PeerClock clock_;
-    Clock::duration reported_at_{};
+    Clock::duration qps_checked_at_{};
     bool closing_ = false;
     Datagrams datagrams_;  // goes before the routes that its letters use
     Identity own_;

@@ -28,7 +28,7 @@ ibv_gid gid_of(const kit::Ip& address) {
     return gid;
 }
 
-void never_block(int descriptor) { fcntl(descriptor, F_SETFL, fcntl(descriptor, F_GETFL) | O_NONBLOCK); }
+void set_nonblocking(int descriptor) { fcntl(descriptor, F_SETFL, fcntl(descriptor, F_GETFL) | O_NONBLOCK); }
 
 // A provider maps its queues from the device's file, and so a child would keep them alive after its parent's death.
 // It gets zeros instead, since it may return into a poll.
@@ -103,7 +103,7 @@ Device::Device(ibv_device& device, std::uint8_t port, const kit::Scope& scope)
     name_ += limits_.phys_port_cnt > 1 ? ":" + std::to_string(port) : "";
     std::error_code absent;
     pci_ = std::filesystem::read_symlink(std::filesystem::path{device.ibdev_path} / "device", absent).filename();
-    never_block(context_->async_fd);
+    set_nonblocking(context_->async_fd);
     domain_ = own(ibv_alloc_pd(context()), "create a protection domain", 0);
 }
 
@@ -169,7 +169,7 @@ void Device::modify(ibv_qp& queue, ibv_qp_attr changes, int mask) const {
     }
 }
 
-void Device::connect(ibv_qp& queue, const Path& path, const Identity& peer, std::uint32_t peer_queue) const {
+void Device::connect(ibv_qp& queue, const Path& path, const Identity& peer, std::uint32_t peer_qp) const {
     ibv_qp_attr to{};
     to.qp_state = IBV_QPS_INIT;
     to.port_num = port_;
@@ -180,7 +180,7 @@ void Device::connect(ibv_qp& queue, const Path& path, const Identity& peer, std:
     to.qp_state = IBV_QPS_RTR;
     to.ah_attr = route(path, peer);
     to.path_mtu = std::min(link_.active_mtu, static_cast<ibv_mtu>(peer.mtu));
-    to.dest_qp_num = peer_queue;
+    to.dest_qp_num = peer_qp;
     to.max_dest_rd_atomic = std::min(peer.reads, static_cast<std::uint8_t>(std::min(limits_.max_qp_rd_atom, 255)));
     to.min_rnr_timer = 12;  // 0.64 ms
     modify(queue, to,
@@ -196,16 +196,16 @@ void Device::connect(ibv_qp& queue, const Path& path, const Identity& peer, std:
     modify(queue, to, IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC);
 }
 
-Completions::Completions(const Device& device, std::size_t size)
+CompletionQueue::CompletionQueue(const Device& device, std::size_t size)
     : channel_{device.own(ibv_create_comp_channel(device.context()), "create a completion channel", 0)},
       queue_{device.own(ibv_create_cq(device.context(), std::min(static_cast<int>(size), device.limits().max_cqe),
                                       nullptr, channel_.get(), 0),
                         "create a completion queue", 64 * size)} {
     kit::set_own_descriptor(channel_->fd, true);
-    never_block(channel_->fd);
+    set_nonblocking(channel_->fd);
 }
 
-void Completions::arm() const {
+void CompletionQueue::arm() const {
     ibv_cq* queue = nullptr;
     for (void* cookie = nullptr; ibv_get_cq_event(channel_.get(), &queue, &cookie) == 0;) {
         ibv_ack_cq_events(queue, 1);

@@ -58,7 +58,7 @@ public:
 
     [[nodiscard]] ibv_ah_attr route(const Path& path, const Identity& peer) const;
     /// Makes a new reliable queue pair ready to receive from, and send to, the peer's with that number.
-    void connect(ibv_qp& queue, const Path& path, const Identity& peer, std::uint32_t peer_queue) const;
+    void connect(ibv_qp& queue, const Path& path, const Identity& peer, std::uint32_t peer_qp) const;
     void modify(ibv_qp& queue, ibv_qp_attr changes, int mask) const;
 
 private:
@@ -77,9 +77,9 @@ private:
 };
 
 /// A completion queue on which one can sleep.
-class Completions {
+class CompletionQueue {
 public:
-    Completions(const Device& device, std::size_t size);
+    CompletionQueue(const Device& device, std::size_t size);
 
     [[nodiscard]] ibv_cq* native() const { return queue_.get(); }
     [[nodiscard]] int descriptor() const { return channel_->fd; }

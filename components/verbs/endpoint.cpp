@@ -18,26 +18,26 @@ Endpoint::Endpoint(Port& port, std::uint32_t number, const Route& route, std::ui
       peer_worker_{peer_worker},
       link_{link},
       ring_(std::bit_ceil(port.queues.sizes().sends + spare_work)) {
-    call();
+    connect();
 }
 
 // ---- Connecting ----
 
-void Endpoint::call() {
-    state_ = State::calling;
+void Endpoint::connect() {
+    state_ = State::connecting;
     ++generation_;
     posted_ = retired_;
     retired_psn_ = 0;
-    queue_.reset();
-    queue_ = port_.queues.make_sender(port_.queues.sizes().sends + spare_work);
-    port_.switchboard.call(route_.peer, route_.path, port_.worker, peer_worker_, queue_->qp_num);
+    qp_.reset();
+    qp_ = port_.queues.make_sender(port_.queues.sizes().sends + spare_work);
+    port_.cm.connect(route_.peer, route_.path, port_.worker, peer_worker_, qp_->qp_num);
 }
 
-void Endpoint::answered(std::uint32_t peer_queue) {
-    if (state_ != State::calling) {
+void Endpoint::on_established(std::uint32_t peer_qp) {
+    if (state_ != State::connecting) {
         return;
     }
-    port_.device.connect(*queue_, route_.path, route_.peer, peer_queue);
+    port_.device.connect(*qp_, route_.path, route_.peer, peer_qp);
     state_ = State::open;
     post_queued();
     if (!std::exchange(reached_, true)) {
@@ -45,25 +45,25 @@ void Endpoint::answered(std::uint32_t peer_queue) {
     }
 }
 
-void Endpoint::late() {
-    if (!reached_ && state_ == State::calling) {
+void Endpoint::on_late() {
+    if (!reached_ && state_ == State::connecting) {
         port_.upcalls.reached(link_, this, FERRY_RETRY);
     }
 }
 
 // Reads go again, and the one whose region has ended is then refused as usual. What else has been carried out must not.
-void Endpoint::broken(std::uint32_t queue, std::uint32_t next_psn) {
-    if (state_ != State::open || queue_->qp_num != queue) {
+void Endpoint::on_broken(std::uint32_t qp, std::uint32_t next_psn) {
+    if (state_ != State::open || qp_->qp_num != qp) {
         return;
     }
     constexpr std::uint32_t psn_mask = (1U << 24U) - 1;
     std::uint32_t done = (next_psn - retired_psn_) & psn_mask;
     done = done > psn_mask / 2 ? 0 : done;
     for (std::uint32_t position = retired_; position != posted_ && packets_of(at(position)) <= done; ++position) {
-        Work& work = at(position);
+        WorkRequest& work = at(position);
         done -= packets_of(work);
         if (work.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || work.opcode == IBV_WR_ATOMIC_CMP_AND_SWP) {
-            port_.switchboard.hang_up(port_.worker, peer());
+            port_.cm.disconnect(port_.worker, peer());
             throw Error{FERRY_ERR_PEER_FAILED, "its queue pair has broken, and the result of an atomic is lost"};
         }
         if (work.opcode != IBV_WR_RDMA_READ) {
@@ -72,10 +72,10 @@ void Endpoint::broken(std::uint32_t queue, std::uint32_t next_psn) {
             work.is_inline = false;
         }
     }
-    call();
+    connect();
 }
 
-std::uint32_t Endpoint::packets_of(const Work& work) const {
+std::uint32_t Endpoint::packets_of(const WorkRequest& work) const {
     const std::uint32_t mtu_bits = 7 + std::min<std::uint32_t>(port_.device.link().active_mtu, route_.peer.mtu);
     return work.local.length == 0 ? 1 : ((work.local.length - 1) >> mtu_bits) + 1;
 }
@@ -84,20 +84,20 @@ std::uint32_t Endpoint::packets_of(const Work& work) const {
 
 // An end is first told through an upcall, which has the better words for it.
 ferry_status Endpoint::room(bool needs_buffer) {
-    if (state_ == State::buried) [[unlikely]] {
+    if (state_ == State::purged) [[unlikely]] {
         return kit::fail(FERRY_ERR_PEER_FAILED, reason_.c_str());
     }
     const bool full = state_ != State::open || queued_ - retired_ >= port_.queues.sizes().sends ||
-                      port_.signalled >= Queues::most_signalled || (needs_buffer && !port_.queues.has_buffer());
+                      port_.signalled >= Queues::max_signalled || (needs_buffer && !port_.queues.has_buffer());
     // Out of buffers with nothing in flight: no completion will announce room, so progress must count an event.
     if (full && state_ == State::open && port_.signalled == 0) [[unlikely]] {
-        port_.any_ended = true;
+        port_.has_deferred_work = true;
     }
     return full ? FERRY_RETRY : FERRY_DONE;
 }
 
-Endpoint::Work& Endpoint::next_work(ibv_wr_opcode opcode, void* token) {
-    Work& work = at(queued_);
+Endpoint::WorkRequest& Endpoint::next_work(ibv_wr_opcode opcode, void* token) {
+    WorkRequest& work = at(queued_);
     work.opcode = opcode;
     work.local = {};
     work.is_inline = work.has_buffer = false;
@@ -107,13 +107,13 @@ Endpoint::Work& Endpoint::next_work(ibv_wr_opcode opcode, void* token) {
     return work;
 }
 
-void Endpoint::use_buffer(Work& work, ibv_sge buffer, std::size_t size) {
+void Endpoint::use_buffer(WorkRequest& work, ibv_sge buffer, std::size_t size) {
     work.local = {buffer.addr, static_cast<std::uint32_t>(size), buffer.lkey};
     work.has_buffer = true;
 }
 
 // Completions come in order, so one stands for all the work before it. Only what holds nothing can go without.
-void Endpoint::enqueue(Work& work) noexcept {
+void Endpoint::enqueue(WorkRequest& work) noexcept {
     work.signalled = work.token != nullptr || work.has_buffer || 4 * ++unsignalled_ >= port_.queues.sizes().sends;
     if (work.signalled) {
         unsignalled_ = 0;
@@ -125,7 +125,7 @@ void Endpoint::enqueue(Work& work) noexcept {
 
 void Endpoint::post_queued() noexcept {
     for (; posted_ != queued_ && state_ == State::open; ++posted_) {
-        Work& work = at(posted_);
+        WorkRequest& work = at(posted_);
         ibv_send_wr request{};
         request.wr_id = std::uint64_t{number_} << 40U | std::uint64_t{generation_} << 32U | posted_;
         request.sg_list = &work.local;
@@ -141,9 +141,9 @@ void Endpoint::post_queued() noexcept {
         }
         ibv_send_wr* refused = nullptr;
         // A queue pair that has just broken may refuse too. Its error is on its way, and settles what becomes of this.
-        if (const int code = ibv_post_send(queue_.get(), &request, &refused); code != 0) [[unlikely]] {
+        if (const int code = ibv_post_send(qp_.get(), &request, &refused); code != 0) [[unlikely]] {
             if (!is_broken()) {
-                end(port_.device.name() + " refuses to send: " + kit::errno_text(code), false);
+                set_failed(port_.device.name() + " refuses to send: " + kit::errno_text(code), false);
             }
             return;
         }
@@ -153,29 +153,29 @@ void Endpoint::post_queued() noexcept {
 bool Endpoint::is_broken() const {
     ibv_qp_attr now{};
     ibv_qp_init_attr made{};
-    return posted_ != retired_ && ibv_query_qp(queue_.get(), &now, IBV_QP_STATE, &made) == 0 &&
+    return posted_ != retired_ && ibv_query_qp(qp_.get(), &now, IBV_QP_STATE, &made) == 0 &&
            now.qp_state == IBV_QPS_ERR;
 }
 
 // Only with the first message, so that ferry hears nothing of a peer that merely accesses memory or tries a rail.
-void Endpoint::greet() {
+void Endpoint::send_address() {
     const kit::Bytes address = port_.scope.context_address();
-    Work& work = next_work(IBV_WR_SEND, nullptr);
+    WorkRequest& work = next_work(IBV_WR_SEND, nullptr);
     use_buffer(work, port_.queues.take_buffer(), address.size());
     std::ranges::copy(address, memory_of(work.local));
-    greeted_ = true;
+    sent_address_ = true;
     enqueue(work);
 }
 
 ferry_status Endpoint::reserve(std::size_t size, void*& buffer) {
-    if (paused_by_peer && state_ != State::buried) [[unlikely]] {
+    if (paused_by_peer && state_ != State::purged) [[unlikely]] {
         return FERRY_RETRY;
     }
-    if (!greeted_) [[unlikely]] {
+    if (!sent_address_) [[unlikely]] {
         if (const ferry_status status = room(true); status != FERRY_DONE) {
             return status;
         }
-        greet();
+        send_address();
     }
     reserved_inline_ = size <= port_.queues.inline_size();
     const bool needs_buffer = !reserved_inline_ && !reserved_buffer_;
@@ -190,10 +190,10 @@ ferry_status Endpoint::reserve(std::size_t size, void*& buffer) {
 }
 
 void Endpoint::commit(std::uint32_t tag, std::size_t size) noexcept {
-    if (state_ == State::buried) [[unlikely]] {
+    if (state_ == State::purged) [[unlikely]] {
         return;
     }
-    Work& work = next_work(IBV_WR_SEND_WITH_IMM, nullptr);
+    WorkRequest& work = next_work(IBV_WR_SEND_WITH_IMM, nullptr);
     work.tag = tag;
     if (reserved_inline_) [[likely]] {
         use_inline(work, reserved_data_.data(), size);
@@ -203,7 +203,7 @@ void Endpoint::commit(std::uint32_t tag, std::size_t size) noexcept {
     enqueue(work);
 }
 
-void Endpoint::use_inline(Work& work, const void* data, std::size_t size) {
+void Endpoint::use_inline(WorkRequest& work, const void* data, std::size_t size) {
     kit::copy(work.data.data(), data, size);
     work.local = {reinterpret_cast<std::uintptr_t>(work.data.data()), static_cast<std::uint32_t>(size), 0};
     work.is_inline = size != 0;
@@ -221,9 +221,9 @@ ferry_status Endpoint::drain(void* token) {
     return status == FERRY_DONE ? FERRY_POSTED : status;
 }
 
-ferry_status Endpoint::prepare_access(ibv_wr_opcode opcode, const ferry_btl_access& access, Work*& work) {
+ferry_status Endpoint::prepare_access(ibv_wr_opcode opcode, const ferry_btl_access& access, WorkRequest*& work) {
     const KeyData key = KeyData::in(access.key_data);
-    if (key.seal != key.seal_for(*access.key)) [[unlikely]] {
+    if (key.checksum != key.checksum_for(*access.key)) [[unlikely]] {
         return FERRY_ERR_UNSUPPORTED;
     }
     if (access.size > port_.device.link().max_msg_sz) [[unlikely]] {
@@ -250,7 +250,7 @@ ferry_status Endpoint::prepare_access(ibv_wr_opcode opcode, const ferry_btl_acce
 }
 
 ferry_status Endpoint::put(const ferry_btl_access& access) {
-    Work* work = nullptr;
+    WorkRequest* work = nullptr;
     const ferry_status status = prepare_access(IBV_WR_RDMA_WRITE, access, work);
     if (status == FERRY_POSTED) {
         if (work->has_buffer) {
@@ -262,7 +262,7 @@ ferry_status Endpoint::put(const ferry_btl_access& access) {
 }
 
 ferry_status Endpoint::get(const ferry_btl_access& access) {
-    Work* work = nullptr;
+    WorkRequest* work = nullptr;
     const ferry_status status = prepare_access(IBV_WR_RDMA_READ, access, work);
     if (status == FERRY_POSTED) {
         work->copy_back_to = work->has_buffer ? access.local : nullptr;
@@ -273,7 +273,7 @@ ferry_status Endpoint::get(const ferry_btl_access& access) {
 
 ferry_status Endpoint::atomic(const ferry_btl_access& access, const ferry_atomic_args& atomic) {
     const bool adds = atomic.op == FERRY_ATOMIC_ADD;
-    Work* work = nullptr;
+    WorkRequest* work = nullptr;
     const ferry_status status =
         prepare_access(adds ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_ATOMIC_CMP_AND_SWP, access, work);
     if (status == FERRY_POSTED) {
@@ -288,7 +288,7 @@ ferry_status Endpoint::atomic(const ferry_btl_access& access, const ferry_atomic
 // ---- Completing ----
 
 void Endpoint::retire(ferry_status status) {
-    const Work& work = at(retired_++);
+    const WorkRequest& work = at(retired_++);
     retired_psn_ += packets_of(work);
     port_.signalled -= work.signalled ? 1 : 0;
     if (status == FERRY_DONE && work.copy_back_to != nullptr && wanted_) {
@@ -306,7 +306,7 @@ void Endpoint::retire(ferry_status status) {
     }
 }
 
-void Endpoint::completed(const ibv_wc& done) {
+void Endpoint::on_completion(const ibv_wc& done) {
     const auto position = static_cast<std::uint32_t>(done.wr_id);
     if (static_cast<std::uint8_t>(done.wr_id >> 32U) != generation_ || state_ != State::open ||
         position - retired_ >= posted_ - retired_) {
@@ -318,54 +318,54 @@ void Endpoint::completed(const ibv_wc& done) {
     if (done.status == IBV_WC_SUCCESS) [[likely]] {
         retire(FERRY_DONE);
     } else if (done.status == IBV_WC_REM_ACCESS_ERR && at(position).token != nullptr && state_ == State::open) {
-        state_ = State::calling;
+        state_ = State::connecting;
         retire(FERRY_ERR_BAD_KEY);
-        if (state_ == State::calling) {
-            call();
+        if (state_ == State::connecting) {
+            connect();
         }
-    } else if (port_.switchboard.has_finished(route_.peer.module)) {
-        end("it has destroyed its context", true);
+    } else if (port_.cm.has_finished(route_.peer.module)) {
+        set_failed("it has destroyed its context", true);
     } else {
-        end(port_.device.name() + " cannot reach it at " + describe(route_.path.to) + ": " +
-                ibv_wc_status_str(done.status),
-            false);
-        port_.switchboard.hang_up(port_.worker, peer());
+        set_failed(port_.device.name() + " cannot reach it at " + describe(route_.path.to) + ": " +
+                       ibv_wc_status_str(done.status),
+                   false);
+        port_.cm.disconnect(port_.worker, peer());
     }
 }
 
 void Endpoint::disconnect() {
     wanted_ = false;
-    if (state_ < State::ended) {
-        end("this process has given up the connection", false);
-        port_.switchboard.hang_up(port_.worker, peer());
+    if (state_ < State::failed) {
+        set_failed("this process has given up the connection", false);
+        port_.cm.disconnect(port_.worker, peer());
     }
 }
 
 void Endpoint::pause(bool paused) {
     if (std::exchange(pauses_peer_, paused) != paused) {
-        port_.switchboard.pause(port_.worker, peer(), paused);
+        port_.cm.pause(port_.worker, peer(), paused);
     }
 }
 
-void Endpoint::end(std::string reason, bool finished) noexcept {
-    if (state_ < State::ended) {
-        state_ = State::ended;
+void Endpoint::set_failed(std::string reason, bool finished) noexcept {
+    if (state_ < State::failed) {
+        state_ = State::failed;
         finished_ = finished;
         reason_ = std::move(reason);
-        queue_.reset();
-        port_.any_ended = true;
+        qp_.reset();
+        port_.has_deferred_work = true;
     }
 }
 
-void Endpoint::bury() {
-    if (state_ != State::ended) {
+void Endpoint::purge() {
+    if (state_ != State::failed) {
         return;
     }
     while (retired_ != queued_) {
         retire(FERRY_ERR_PEER_FAILED);
     }
-    state_ = State::buried;
-    ring_ = std::vector<Work>{};
+    state_ = State::purged;
+    ring_ = std::vector<WorkRequest>{};
     if (wanted_ && !reached_ && !finished_) {
         port_.upcalls.reached(link_, this, kit::fail(FERRY_ERR_PEER_FAILED, reason_.c_str()));
     } else if (wanted_) {

@@ -35,23 +35,23 @@ public:
     // For the port.
 
     static std::uint32_t number_in(std::uint64_t id) { return static_cast<std::uint32_t>(id >> 40U); }
-    [[nodiscard]] Caller peer() const { return {route_.peer.module, peer_worker_}; }
-    [[nodiscard]] bool is_live() const { return state_ != State::buried; }
-    void completed(const ibv_wc& done);
-    void answered(std::uint32_t peer_queue);
-    void late();
+    [[nodiscard]] PeerWorker peer() const { return {route_.peer.module, peer_worker_}; }
+    [[nodiscard]] bool is_live() const { return state_ != State::purged; }
+    void on_completion(const ibv_wc& done);
+    void on_established(std::uint32_t peer_qp);
+    void on_late();
     /// The other end of the queue pair `queue` has stopped before that packet, and no completion may tell.
-    void broken(std::uint32_t queue, std::uint32_t next_psn);
+    void on_broken(std::uint32_t qp, std::uint32_t next_psn);
     /// Stops all work. The upcalls are left to bury().
-    void end(std::string reason, bool finished) noexcept;
-    void bury();
+    void set_failed(std::string reason, bool finished) noexcept;
+    void purge();
 
     bool paused_by_peer = false;
 
 private:
-    enum class State : std::uint8_t { calling, open, ended, buried };
+    enum class State : std::uint8_t { connecting, open, failed, purged };
 
-    struct Work {
+    struct WorkRequest {
         ibv_wr_opcode opcode;
         std::uint32_t tag;
         ibv_sge local;
@@ -67,36 +67,36 @@ private:
         alignas(8) std::array<std::byte, largest_inline> data;
     };
 
-    void call();
+    void connect();
     [[nodiscard]] ferry_status room(bool needs_buffer);
-    Work& next_work(ibv_wr_opcode opcode, void* token);
-    static void use_buffer(Work& work, ibv_sge buffer, std::size_t size);
-    static void use_inline(Work& work, const void* data, std::size_t size);
-    void greet();
-    ferry_status prepare_access(ibv_wr_opcode opcode, const ferry_btl_access& access, Work*& work);
-    void enqueue(Work& work) noexcept;
+    WorkRequest& next_work(ibv_wr_opcode opcode, void* token);
+    static void use_buffer(WorkRequest& work, ibv_sge buffer, std::size_t size);
+    static void use_inline(WorkRequest& work, const void* data, std::size_t size);
+    void send_address();
+    ferry_status prepare_access(ibv_wr_opcode opcode, const ferry_btl_access& access, WorkRequest*& work);
+    void enqueue(WorkRequest& work) noexcept;
     void post_queued() noexcept;
     [[nodiscard]] bool is_broken() const;
     void retire(ferry_status status);
-    [[nodiscard]] std::uint32_t packets_of(const Work& work) const;
-    Work& at(std::uint32_t position) { return ring_[position & (ring_.size() - 1)]; }
+    [[nodiscard]] std::uint32_t packets_of(const WorkRequest& work) const;
+    WorkRequest& at(std::uint32_t position) { return ring_[position & (ring_.size() - 1)]; }
 
     Port& port_;
     std::uint32_t number_;
     Route route_;
     std::uint32_t peer_worker_;
     void* link_;
-    Owned<ibv_qp> queue_;
+    Owned<ibv_qp> qp_;
     std::uint8_t generation_ = 0;  // tells the completions of an earlier queue pair
-    State state_ = State::calling;
+    State state_ = State::connecting;
     bool reached_ = false;
-    bool greeted_ = false;
+    bool sent_address_ = false;
     bool finished_ = false;
     bool wanted_ = true;
     bool pauses_peer_ = false;
     std::string reason_;
 
-    std::vector<Work> ring_;
+    std::vector<WorkRequest> ring_;
     // Positions in it, which wrap: retired <= posted <= queued.
     std::uint32_t retired_ = 0;
     std::uint32_t posted_ = 0;

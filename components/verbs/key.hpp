@@ -19,7 +19,7 @@ struct KeyData {
         return data;
     }
 
-    [[nodiscard]] std::uint32_t seal_for(const ferry_btl_key& key) const {
+    [[nodiscard]] std::uint32_t checksum_for(const ferry_btl_key& key) const {
         std::uint64_t hash = remote;
         for (const std::uint64_t word :
              {key.stamp, key.address, key.size, std::uint64_t{key.slot} << 8U | key.access}) {
@@ -31,7 +31,7 @@ struct KeyData {
 
     std::uint32_t remote;
     std::uint32_t local;
-    std::uint32_t seal;
+    std::uint32_t checksum;
 };
 
 }  // namespace ferry::verbs

@@ -27,7 +27,7 @@ struct Identity {
     std::uint64_t module;
     std::uint64_t node;
     kit::ProcessName process;
-    std::uint32_t datagram_queue;
+    std::uint32_t ud_qp;
     std::uint16_t lid;
     std::uint8_t mtu;    // an ibv_mtu
     std::uint8_t reads;  // that it serves at once on a queue pair

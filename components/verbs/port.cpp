@@ -8,22 +8,17 @@ void attempt(Endpoint& endpoint, Step step) {
     try {
         step();
     } catch (const std::exception& problem) {
-        endpoint.end(problem.what(), false);
+        endpoint.set_failed(problem.what(), false);
     }
 }
 
 }  // namespace
 
-Port::Port(const kit::Scope& its_scope, const Device& its_device, Queues& its_queues, Switchboard& its_switchboard,
+Port::Port(const kit::Scope& its_scope, const Device& its_device, Queues& its_queues, ConnectionManager& its_cm,
            std::uint32_t its_worker, const ferry_btl_upcalls& its_upcalls)
-    : scope{its_scope},
-      device{its_device},
-      queues{its_queues},
-      switchboard{its_switchboard},
-      worker{its_worker},
-      upcalls{its_upcalls} {
+    : scope{its_scope}, device{its_device}, queues{its_queues}, cm{its_cm}, worker{its_worker}, upcalls{its_upcalls} {
     poller_.watch(queues.completions().descriptor());
-    poller_.watch(switchboard.descriptor(worker));
+    poller_.watch(cm.descriptor(worker));
 }
 
 Endpoint& Port::connect(const Route& route, std::uint32_t peer_worker, void* link) {
@@ -33,9 +28,9 @@ Endpoint& Port::connect(const Route& route, std::uint32_t peer_worker, void* lin
 
 int Port::progress() noexcept {
     try {
-        return switchboard.has_news(worker) || any_ended ? take_news() : take_completions();
+        return cm.has_events(worker) || has_deferred_work ? poll_cm_events() : poll_cq();
     } catch (const std::exception& problem) {
-        end_all(problem.what());
+        set_all_failed(problem.what());
         return 1;
     }
 }
@@ -45,10 +40,10 @@ bool Port::arm() noexcept {
         queues.completions().arm();
         polled_ = queues.completions().poll(room_);
     }
-    return polled_.empty() && !any_ended;
+    return polled_.empty() && !has_deferred_work;
 }
 
-int Port::take_completions() {
+int Port::poll_cq() {
     const std::span<ibv_wc> batch = polled_.empty() ? queues.completions().poll(room_) : std::exchange(polled_, {});
     if (batch.empty()) [[likely]] {
         return 0;
@@ -61,17 +56,17 @@ int Port::take_completions() {
             receive(done);
         } else {
             Endpoint& endpoint = *endpoints_[Endpoint::number_in(done.wr_id)];
-            attempt(endpoint, [&] { endpoint.completed(done); });
+            attempt(endpoint, [&] { endpoint.on_completion(done); });
         }
     }
     queues.repost(std::span{used}.first(count));
     return static_cast<int>(batch.size());
 }
 
-void*& Port::link_of(std::uint32_t queue) {
-    void**& link = links_by_queue_[queue];
+void*& Port::link_of(std::uint32_t qp) {
+    void**& link = links_by_qp_[qp];
     if (link == nullptr) [[unlikely]] {
-        link = &links_[switchboard.caller_of(queue)];
+        link = &links_[cm.sender_of(qp)];
     }
     return *link;
 }
@@ -89,79 +84,79 @@ void Port::receive(const ibv_wc& done) {
         }
         return;
     }
-    const Caller caller = switchboard.caller_of(done.qp_num);
-    if (const ferry_status status = upcalls.accept(upcalls.port, data, done.byte_len, caller.worker, &link);
+    const PeerWorker sender = cm.sender_of(done.qp_num);
+    if (const ferry_status status = upcalls.accept(upcalls.port, data, done.byte_len, sender.worker, &link);
         status < 0 && status != FERRY_ERR_PEER_FAILED) {
-        switchboard.hang_up(worker, caller);
+        cm.disconnect(worker, sender);
     }
 }
 
-int Port::take_news() {
-    const std::vector<News> all = switchboard.take_news(worker);
+int Port::poll_cm_events() {
+    const std::vector<CmEvent> all = cm.take_events(worker);
     // A peer's last messages come before its end. They are among what the completion queue holds by now.
     int events = 0;
     const auto capacity = static_cast<int>(queues.capacity());
     for (int taken = 1; taken != 0 && events < capacity; events += taken) {
-        taken = take_completions();
+        taken = poll_cq();
     }
-    for (const News& news : all) {
-        act_on(news);
+    for (const CmEvent& event : all) {
+        on_cm_event(event);
     }
     // By index, because an upcall may connect.
-    while (std::exchange(any_ended, false)) {
+    while (std::exchange(has_deferred_work, false)) {
         for (std::size_t index = 0; index < endpoints_.size(); ++index) {
-            endpoints_[index]->bury();
+            endpoints_[index]->purge();
         }
     }
-    for (const News& news : all) {
-        report_to_callers(news);
+    for (const CmEvent& event : all) {
+        report_failed_senders(event);
     }
     if (std::ranges::none_of(endpoints_, &Endpoint::is_live)) {
-        switchboard.deactivate(worker);
+        cm.deactivate(worker);
     }
     return events + 1;
 }
 
-void Port::act_on(const News& news) {
-    if (news.retired) {
-        links_by_queue_.erase(news.retired->qp_num);
+void Port::on_cm_event(const CmEvent& event) {
+    if (event.retired) {
+        links_by_qp_.erase(event.retired->qp_num);
     }
     for (std::size_t index = 0; index < endpoints_.size(); ++index) {
         Endpoint& endpoint = *endpoints_[index];
-        if (!news.concerns(endpoint.peer())) {
+        if (!event.concerns(endpoint.peer())) {
             continue;
         }
-        if (news.kind == News::Kind::answered) {
-            attempt(endpoint, [&] { endpoint.answered(news.queue); });
-        } else if (news.kind == News::Kind::broken) {
-            attempt(endpoint, [&] { endpoint.broken(news.queue, news.next_psn); });
-        } else if (news.kind == News::Kind::late) {
-            endpoint.late();
-        } else if (news.kind == News::Kind::paused || news.kind == News::Kind::resumed) {
-            endpoint.paused_by_peer = news.kind == News::Kind::paused;
+        if (event.kind == CmEvent::Kind::established) {
+            attempt(endpoint, [&] { endpoint.on_established(event.qp); });
+        } else if (event.kind == CmEvent::Kind::broken) {
+            attempt(endpoint, [&] { endpoint.on_broken(event.qp, event.next_psn); });
+        } else if (event.kind == CmEvent::Kind::late) {
+            endpoint.on_late();
+        } else if (event.kind == CmEvent::Kind::paused || event.kind == CmEvent::Kind::resumed) {
+            endpoint.paused_by_peer = event.kind == CmEvent::Kind::paused;
         } else {
-            endpoint.end(news.reason, news.kind == News::Kind::finished);
+            endpoint.set_failed(event.reason, event.kind == CmEvent::Kind::finished);
         }
     }
 }
 
 // Ferry may have no endpoint to a caller's module: it answers by another rail, or could not connect back at all.
-void Port::report_to_callers(const News& news) {
-    const auto has_endpoint = [&](Caller caller) {
-        return std::ranges::any_of(endpoints_, [&](const auto& endpoint) { return endpoint->peer() == caller; });
+void Port::report_failed_senders(const CmEvent& event) {
+    const auto has_endpoint = [&](PeerWorker sender) {
+        return std::ranges::any_of(endpoints_, [&](const auto& endpoint) { return endpoint->peer() == sender; });
     };
-    for (auto& [caller, link] : links_) {
-        if (news.kind >= News::Kind::finished && news.concerns(caller) && link != nullptr) {
-            if (void* const ended = std::exchange(link, nullptr); !has_endpoint(caller)) {
-                upcalls.failed(ended, news.kind == News::Kind::finished ? 1 : 0, news.reason.c_str());
+    for (auto& [sender, link] : links_) {
+        if (event.kind >= CmEvent::Kind::finished && event.concerns(sender) && link != nullptr) {
+            if (void* const gone = std::exchange(link, nullptr); !has_endpoint(sender)) {
+                upcalls.failed(gone, event.kind == CmEvent::Kind::finished ? 1 : 0, event.reason.c_str());
             }
         }
     }
 }
 
-void Port::end_all(const char* reason) noexcept {
+void Port::set_all_failed(const char* reason) noexcept {
     for (const auto& endpoint : endpoints_) {
-        endpoint->end(reason, false);
+        endpoint->set_failed(reason, false);
     }
 }
 

@@ -9,11 +9,11 @@ namespace ferry::verbs {
 /// One worker's connections.
 class Port {
 public:
-    Port(const kit::Scope& its_scope, const Device& its_device, Queues& its_queues, Switchboard& its_switchboard,
+    Port(const kit::Scope& its_scope, const Device& its_device, Queues& its_queues, ConnectionManager& its_cm,
          std::uint32_t its_worker, const ferry_btl_upcalls& its_upcalls);
 
     Endpoint& connect(const Route& route, std::uint32_t peer_worker, void* link);
-    [[nodiscard]] const kit::ActivityWord& activity() const { return switchboard.activity(worker); }
+    [[nodiscard]] const kit::ActivityWord& activity() const { return cm.activity(worker); }
     int progress() noexcept;
     [[nodiscard]] int descriptor() const { return poller_.descriptor(); }
     bool arm() noexcept;
@@ -22,26 +22,26 @@ public:
     const kit::Scope scope;
     const Device& device;
     Queues& queues;
-    Switchboard& switchboard;
+    ConnectionManager& cm;
     const std::uint32_t worker;
     const ferry_btl_upcalls upcalls;
     std::size_t signalled = 0;  // work that will make a completion
-    bool any_ended = false;
+    bool has_deferred_work = false;
 
 private:
-    int take_completions();
+    int poll_cq();
     void receive(const ibv_wc& done);
-    void*& link_of(std::uint32_t queue);
-    int take_news();
-    void act_on(const News& news);
-    void report_to_callers(const News& news);
-    void end_all(const char* reason) noexcept;
+    void*& link_of(std::uint32_t qp);
+    int poll_cm_events();
+    void on_cm_event(const CmEvent& event);
+    void report_failed_senders(const CmEvent& event);
+    void set_all_failed(const char* reason) noexcept;
 
     std::array<ibv_wc, Queues::batch> room_{};
     std::span<ibv_wc> polled_;  // by arm, and not yet handled
     std::vector<std::unique_ptr<Endpoint>> endpoints_;
-    std::map<Caller, void*> links_;  // null until it has greeted, and after its end
-    std::unordered_map<std::uint32_t, void**> links_by_queue_;
+    std::map<PeerWorker, void*> links_;  // null until it has greeted, and after its end
+    std::unordered_map<std::uint32_t, void**> links_by_qp_;
     kit::Poller poller_;
 };
 

@@ -14,7 +14,7 @@ class Queues {
 public:
     /// Marks the id of a receive, whose other bits are its buffer's index.
     static constexpr std::uint64_t receive_bit = std::uint64_t{1} << 63U;
-    static constexpr std::size_t most_signalled = 2048;
+    static constexpr std::size_t max_signalled = 2048;
 
     struct Sizes {
         std::uint32_t buffer;
@@ -26,9 +26,9 @@ public:
 
     [[nodiscard]] const Sizes& sizes() const { return sizes_; }
     /// Of the completion queue. It has room to spare, because a queue pair that fails reports its unsignalled work too.
-    [[nodiscard]] std::uint32_t capacity() const { return sizes_.receives + 2 * most_signalled; }
+    [[nodiscard]] std::uint32_t capacity() const { return sizes_.receives + 2 * max_signalled; }
     [[nodiscard]] std::uint32_t inline_size() const { return inline_size_; }
-    [[nodiscard]] const Completions& completions() const { return completions_; }
+    [[nodiscard]] const CompletionQueue& completions() const { return completions_; }
 
     // Any thread may make a queue pair.
     [[nodiscard]] Owned<ibv_qp> make_sender(std::uint32_t depth) const;
@@ -55,7 +55,7 @@ private:
     const Device& device_;
     Sizes sizes_;
     std::uint32_t inline_size_ = largest_inline;
-    Completions completions_;
+    CompletionQueue completions_;
     Buffers receive_buffers_;
     Owned<ibv_srq> receives_;
     std::deque<Buffers> send_buffers_;

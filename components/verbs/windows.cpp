@@ -6,15 +6,15 @@ namespace ferry::verbs {
 namespace {
 
 // A window's keys differ in 8 bits, so it is retired before an old one comes round again.
-constexpr unsigned most_binds = 250;
-constexpr std::chrono::seconds longest_bind{5};
+constexpr unsigned max_binds = 250;
+constexpr std::chrono::seconds bind_timeout{5};
 
 }  // namespace
 
 std::optional<Windows::Window> Windows::bind(ibv_mr& pinned, std::uint64_t address, std::uint64_t size,
                                              unsigned access) {
     const std::scoped_lock lock{mutex_};
-    broken_ = broken_ || !are_offered() || (!queue_ && kit::guard([&] { connect(); }) != FERRY_DONE);
+    broken_ = broken_ || !are_offered() || (!qp_ && kit::guard([&] { connect(); }) != FERRY_DONE);
     if (broken_) {
         return std::nullopt;
     }
@@ -31,7 +31,7 @@ std::optional<Windows::Window> Windows::bind(ibv_mr& pinned, std::uint64_t addre
 // Destroying a window takes its key back too, but is slower.
 void Windows::unbind(Window window) noexcept {
     const std::scoped_lock lock{mutex_};
-    if (!broken_ && window.binds < most_binds && post(window, {window.parent, 0, 0, 0})) {
+    if (!broken_ && window.binds < max_binds && post(window, {window.parent, 0, 0, 0})) {
         kit::guard([&] { spare_.push_back(std::move(window)); });
     }
 }
@@ -43,16 +43,16 @@ void Windows::connect() {
     wanted.send_cq = wanted.recv_cq = completions_.get();
     wanted.cap = {2, 1, 1, 1, 0};
     wanted.qp_type = IBV_QPT_RC;
-    queue_ = device_.own(ibv_create_qp(device_.domain(), &wanted), "create a reliable queue pair", 0);
+    qp_ = device_.own(ibv_create_qp(device_.domain(), &wanted), "create a reliable queue pair", 0);
     const GidTable gids = device_.gids();
-    device_.connect(*queue_, choose_path(gids, gids), own_, queue_->qp_num);
+    device_.connect(*qp_, choose_path(gids, gids), own_, qp_->qp_num);
 }
 
 bool Windows::post(Window& window, const ibv_mw_bind_info& range) noexcept {
     ibv_mw_bind request{0, IBV_SEND_SIGNALED, range};
     ibv_wc done{};
-    int count = ibv_bind_mw(queue_.get(), window.native.get(), &request) == 0 ? 0 : -1;
-    for (const auto deadline = std::chrono::steady_clock::now() + longest_bind; count == 0;) {
+    int count = ibv_bind_mw(qp_.get(), window.native.get(), &request) == 0 ? 0 : -1;
+    for (const auto deadline = std::chrono::steady_clock::now() + bind_timeout; count == 0;) {
         const bool late = std::chrono::steady_clock::now() > deadline;
         count = ibv_poll_cq(completions_.get(), 1, &done);
         count = count == 0 && late ? -1 : count;

@@ -37,7 +37,7 @@ private:
     std::mutex mutex_;
     bool broken_ = false;
     Owned<ibv_cq> completions_;
-    Owned<ibv_qp> queue_;
+    Owned<ibv_qp> qp_;
     std::vector<Window> spare_;
 };
 

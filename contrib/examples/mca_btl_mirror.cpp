@@ -19,16 +19,16 @@ struct Mirror {
         };
 
         ferry_status reserve(std::size_t size, void*& buffer) {
-            draft.resize(size + 1);
-            buffer = draft.data();
+            reserved.resize(size + 1);
+            buffer = reserved.data();
             return queue.size() < 64 ? FERRY_DONE : FERRY_RETRY;
         }
         void commit(std::uint32_t tag, std::size_t size) {
-            queue.push_back({tag, {draft.data(), draft.data() + size}});
+            queue.push_back({tag, {reserved.data(), reserved.data() + size}});
         }
 
         void* link = nullptr;
-        std::vector<std::byte> draft;
+        std::vector<std::byte> reserved;
         std::deque<Message> queue;
     };
 

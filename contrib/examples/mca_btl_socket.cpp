@@ -75,9 +75,9 @@ public:
     Port(const Port&) = delete;
     Port& operator=(const Port&) = delete;
     ~Port() {
-        kit::guard([&] { admit_callers(); });
-        for (const Caller& caller : callers_) {
-            ::send(caller.socket.get(), "", 1, MSG_NOSIGNAL);
+        kit::guard([&] { accept_connections(); });
+        for (const Inbound& inbound : inbound_) {
+            ::send(inbound.socket.get(), "", 1, MSG_NOSIGNAL);
         }
     }
 
@@ -105,44 +105,44 @@ public:
     }
 
 private:
-    struct Caller {
+    struct Inbound {
         kit::Descriptor socket;
         void* link = nullptr;
     };
 
-    void admit_callers() {
+    void accept_connections() {
         while (kit::Descriptor socket{accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)}) {
             if (kit::is_own_user(socket.get())) {
-                callers_.push_back({std::move(socket)});
+                inbound_.push_back({std::move(socket)});
             }
         }
     }
 
-    int receive(int most_from_each) {
-        admit_callers();
+    int receive(int max_from_each) {
+        accept_connections();
         int events = 0;
-        for (Caller& caller : callers_) {
-            const auto back = std::ranges::find(endpoints_, caller.link, &Endpoint::link);
+        for (Inbound& inbound : inbound_) {
+            const auto back = std::ranges::find(endpoints_, inbound.link, &Endpoint::link);
             const auto paused = [&] { return back != endpoints_.end() && back->paused && !back->ended; };
-            for (int taken = 0; taken < most_from_each && !paused() && receive_one(caller); ++taken) {
+            for (int taken = 0; taken < max_from_each && !paused() && receive_one(inbound); ++taken) {
                 ++events;
             }
         }
         return events;
     }
 
-    bool receive_one(Caller& caller) {
-        const ssize_t length = read_packet(caller.socket);
+    bool receive_one(Inbound& inbound) {
+        const ssize_t length = read_packet(inbound.socket);
         if (length < ssize_t{sizeof packet_.tag}) {
             return false;
         }
         const auto tag = static_cast<std::uint32_t>(packet_.tag);
         const std::size_t size = static_cast<std::size_t>(length) - sizeof packet_.tag;
-        if (caller.link != nullptr) {
-            kit::deliver(upcalls_, caller.link, tag, packet_.data.data(), size);
-        } else if (upcalls_.accept(upcalls_.port, packet_.data.data(), size, tag, &caller.link);
-                   caller.link == nullptr) {
-            caller.socket = {};  // refused
+        if (inbound.link != nullptr) {
+            kit::deliver(upcalls_, inbound.link, tag, packet_.data.data(), size);
+        } else if (upcalls_.accept(upcalls_.port, packet_.data.data(), size, tag, &inbound.link);
+                   inbound.link == nullptr) {
+            inbound.socket = {};  // refused
         }
         return true;
     }
@@ -174,7 +174,7 @@ private:
     const ferry_btl_upcalls& upcalls_;
     kit::Descriptor listener_ = make_socket();
     std::list<Endpoint> endpoints_;  // lists, since an upcall may connect
-    std::list<Caller> callers_;
+    std::list<Inbound> inbound_;
     Packet packet_{};
 };
 

@@ -34,9 +34,9 @@ void ferry_layout_of_the_wire(rma::Service::Id, tag::Service::Id, core::Header::
                               tag::Cts*, tag::GetFin*, tag::PutFin*, tag::CreditGrant*, detail::ArchiveHeader*,
                               detail::ChunkRecord*, am::ConnectTable*, am::Frame::Destination*) {}
 
-void ferry_layout_of_components(smcuda::Address*, smcuda::Header*, smcuda::Door*, smcuda::RegionEntry*,
+void ferry_layout_of_components(smcuda::Address*, smcuda::Header*, smcuda::ControlBlock*, smcuda::RegionEntry*,
                                 smcuda::DeviceEntry*, smcuda::Accessor*, smcuda::RingHeader*, aries::Packet::Header*,
-                                ofi::Header*, ofi::Verdict*, verbs::Address*, verbs::KeyData*, verbs::Letter*) {}
+                                ofi::Header*, ofi::RegionInfo*, verbs::Address*, verbs::KeyData*, verbs::CmMessage*) {}
 }
 
 static_assert(FERRY_HANDLERS == 256 && FERRY_MAX_MESSAGE == 1 << 20 && FERRY_MAX_ARGUMENTS == 16 &&

@@ -7,8 +7,8 @@
 byte buffered[SENDERS]; /* records that are stored, but that the receiver cannot see yet */
 byte visible[SENDERS];
 bool polled[SENDERS];
-byte seen[SENDERS]; /* the nap that a sender is about to end */
-byte bell, nap, naps, received;
+byte seen[SENDERS]; /* the sleep that a sender is about to end */
+byte doorbell, sleep_id, sleeps, received;
 bool datagram;
 
 inline fence(sender) { visible[sender] = visible[sender] + buffered[sender]; buffered[sender] = 0 }
@@ -20,12 +20,12 @@ active [SENDERS] proctype sender() {
         if
         :: polled[_pid]
         :: else ->
-            atomic { fence(_pid); bell = bell | 1 << _pid };
-            seen[_pid] = nap;
+            atomic { fence(_pid); doorbell = doorbell | 1 << _pid };
+            seen[_pid] = sleep_id;
             if
             :: seen[_pid] != 0 ->
                 datagram = true;
-                atomic { nap = (nap == seen[_pid] -> 0 : nap); seen[_pid] = 0 }
+                atomic { sleep_id = (sleep_id == seen[_pid] -> 0 : sleep_id); seen[_pid] = 0 }
             :: else
             fi
         fi
@@ -42,17 +42,17 @@ end:
 
 active proctype receiver() {
     byte bits, ring;
-    bool hot[SENDERS];
+    bool listed[SENDERS];
     do
     :: received == SENDERS * MESSAGES -> break
     :: else ->
-        atomic { bits = bell; bell = 0 };
+        atomic { bits = doorbell; doorbell = 0 };
         for (ring : 0 .. SENDERS - 1) {
             if
-            :: hot[ring] || (bits & 1 << ring) != 0 ->
+            :: listed[ring] || (bits & 1 << ring) != 0 ->
                 atomic { received = received + visible[ring]; visible[ring] = 0 };
                 if
-                :: hot[ring] = true; polled[ring] = true
+                :: listed[ring] = true; polled[ring] = true
                 :: skip
                 fi
             :: else
@@ -65,20 +65,20 @@ active proctype receiver() {
             polled[0] = false;
             polled[1] = false;
             if
-            :: MUTANT != 1 && (hot[0] || hot[1]) -> atomic { fence(0) }; atomic { fence(1) } /* 1: no membarrier */
+            :: MUTANT != 1 && (listed[0] || listed[1]) -> atomic { fence(0) }; atomic { fence(1) } /* 1: no membarrier */
             :: else
             fi;
             for (ring : 0 .. SENDERS - 1) {
                 if
-                :: MUTANT != 2 && hot[ring] && visible[ring] != 0 -> bell = bell | 1 << ring /* 2: no last look */
+                :: MUTANT != 2 && listed[ring] && visible[ring] != 0 -> doorbell = doorbell | 1 << ring /* 2: no last look */
                 :: else
                 fi;
-                hot[ring] = false
+                listed[ring] = false
             }
-            /* 3: all naps look alike. Otherwise only those need differ that a sender may have seen. */
-            atomic { naps = (MUTANT == 3 -> 1 : naps + (nap == 0 || seen[0] == naps || seen[1] == naps)); nap = naps };
+            /* 3: all sleeps look alike. Otherwise only those need differ that a sender may have seen. */
+            atomic { sleeps = (MUTANT == 3 -> 1 : sleeps + (sleep_id == 0 || seen[0] == sleeps || seen[1] == sleeps)); sleep_id = sleeps };
             if
-            :: MUTANT != 4 && bell != 0 /* 4: the bell is not looked at again */
+            :: MUTANT != 4 && doorbell != 0 /* 4: the doorbell is not looked at again */
             :: else -> datagram; datagram = false
             fi
         fi

@@ -34,7 +34,7 @@ std::optional<Packet> receive_packet(int socket, bool& ended) {
     return packet;
 }
 
-Cable::Cable(NicId target) : neighbour_{Nic::find(target)} {
+Connection::Connection(NicId target) : neighbour_{Nic::find(target)} {
     if (neighbour_) {
         return;
     }
@@ -49,11 +49,11 @@ Cable::Cable(NicId target) : neighbour_{Nic::find(target)} {
     if (!kit::is_own_user(socket_.get())) {
         throw Error{FERRY_ERR_UNREACHABLE, "the peer runs as another user"};
     }
-    constexpr int buffer_size = 4 * most_load;
+    constexpr int buffer_size = 4 * max_load;
     setsockopt(socket_.get(), SOL_SOCKET, SO_SNDBUF, &buffer_size, sizeof buffer_size);
 }
 
-void Cable::transmit(Packet packet) {
+void Connection::transmit(Packet packet) {
     load_ += load_of(packet.header);
     if (neighbour_) {
         responses_.push_back(neighbour_->execute(std::move(packet)));
@@ -63,7 +63,7 @@ void Cable::transmit(Packet packet) {
     }
 }
 
-void Cable::unplug() {
+void Connection::close() {
     state_ = state_ == State::up ? State::broken : state_;
     load_ = 0;
     neighbour_.reset();
@@ -71,7 +71,7 @@ void Cable::unplug() {
     socket_ = {};
 }
 
-std::optional<Packet> Cable::receive() {
+std::optional<Packet> Connection::receive() {
     std::optional<Packet> response;
     bool ended = false;
     if (state_ != State::up) {
@@ -83,7 +83,7 @@ std::optional<Packet> Cable::receive() {
     } else if (socket_) {
         response = receive_packet(socket_.get(), ended);
     }
-    if (response ? response->header.kind == Packet::Kind::goodbye : has_lost_neighbour()) {
+    if (response ? response->header.kind == Packet::Kind::shutdown : has_lost_neighbour()) {
         state_ = State::closed;
         return std::nullopt;
     }

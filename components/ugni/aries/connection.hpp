@@ -6,28 +6,28 @@ namespace ferry::aries {
 
 /// The way from a domain to one NIC. A NIC in this process executes a packet at once, in the calling thread, which is
 /// what makes a schedule repeatable. One in another process is reached through a socket to its Engine.
-class Cable {
+class Connection {
 public:
     enum class State { up, closed, broken };
 
     /// Throws FERRY_ERR_PEER_FAILED if there is no such NIC.
-    explicit Cable(NicId target);
+    explicit Connection(NicId target);
 
     /// Readable when there is a response, or the NIC has gone. It is -1 within a process.
     [[nodiscard]] int descriptor() const { return socket_.get(); }
     [[nodiscard]] State state() const { return state_; }
     [[nodiscard]] bool awaits_responses() const { return load_ != 0; }
-    [[nodiscard]] bool has_room() const { return state_ == State::up && load_ < most_load; }
+    [[nodiscard]] bool has_room() const { return state_ == State::up && load_ < max_load; }
     /// Whether receive() would find that a NIC of this process has ended.
     [[nodiscard]] bool has_lost_neighbour() const { return neighbour_ && state_ == State::up && !neighbour_->is_up(); }
 
     void transmit(Packet packet);
     std::optional<Packet> receive();
-    void unplug();
+    void close();
 
 private:
     // So little is in flight that neither direction of the socket can fill.
-    static constexpr std::size_t most_load = 64 * 1024;
+    static constexpr std::size_t max_load = 64 * 1024;
     static std::size_t load_of(const Packet::Header& header) { return 2048 + header.size; }
 
     State state_ = State::up;

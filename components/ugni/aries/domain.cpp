@@ -31,8 +31,8 @@ Domain::Domain(Nic& nic, std::uint32_t index, std::size_t local_queue_size, Sche
 
 Endpoint& Domain::bind(NicId target, void* cookie) {
     Endpoint& endpoint = endpoints_.emplace_back(target, cookie);
-    if (endpoint.cable_.descriptor() >= 0) {
-        poller_.watch(endpoint.cable_.descriptor(), &endpoint);
+    if (endpoint.connection_.descriptor() >= 0) {
+        poller_.watch(endpoint.connection_.descriptor(), &endpoint);
     }
     return endpoint;
 }
@@ -81,9 +81,9 @@ Status Domain::post(Endpoint& endpoint, const Post& post) {
         release_fences(endpoint);
     } else if (!post.global && schedule_.hostile()) {
         // It will be reported before it takes effect. The target is asked first, so that a refusal is this post's.
-        Packet::Header question = operation.header;
-        question.kind = post.type == Type::amo ? Kind::check_amo : Kind::check_put;
-        queue_packet(endpoint, operation, question, schedule_.delay());
+        Packet::Header probe = operation.header;
+        probe.kind = post.type == Type::amo ? Kind::check_amo : Kind::check_put;
+        queue_packet(endpoint, operation, probe, schedule_.delay());
     } else {
         launch(endpoint, operation);
     }
@@ -142,38 +142,38 @@ void Domain::send_datagram(Endpoint& endpoint, std::uint32_t domain, std::vector
 
 void Domain::unbind(Endpoint& endpoint, std::uint32_t domain, std::vector<std::byte> data) {
     if (!endpoint.lost_) {
-        endpoint.cable_.transmit({{.kind = Kind::datagram, .size = data.size(), .tag = domain}, std::move(data)});
+        endpoint.connection_.transmit({{.kind = Kind::datagram, .size = data.size(), .tag = domain}, std::move(data)});
         endpoint.responses_.clear();
-        lose(endpoint);
+        set_failed(endpoint);
     }
 }
 
 void Domain::tick() {
     ++now_;
-    while (!agenda_.empty() && agenda_.begin()->first <= now_) {
-        agenda_.extract(agenda_.begin()).mapped()();
+    while (!scheduled_.empty() && scheduled_.begin()->first <= now_) {
+        scheduled_.extract(scheduled_.begin()).mapped()();
     }
     for (Endpoint& endpoint : endpoints_) {
-        pump(endpoint);
-        if (endpoint.cable_.awaits_responses() || endpoint.cable_.has_lost_neighbour()) {
-            collect(endpoint);
+        transmit_due(endpoint);
+        if (endpoint.connection_.awaits_responses() || endpoint.connection_.has_lost_neighbour()) {
+            receive_responses(endpoint);
         }
     }
 }
 
-void Domain::inspect_cables() {
+void Domain::check_connections() {
     std::array<epoll_event, 64> room{};
     for (const epoll_event& event : poller_.ready(room)) {
         if (event.data.ptr != nullptr) {
-            collect(*static_cast<Endpoint*>(event.data.ptr));
+            receive_responses(*static_cast<Endpoint*>(event.data.ptr));
         } else {
             nic_.bell(index_).silence();
         }
     }
 }
 
-void Domain::pump(Endpoint& endpoint) {
-    for (; !endpoint.due_.empty() && endpoint.cable_.has_room(); endpoint.due_.pop_front()) {
+void Domain::transmit_due(Endpoint& endpoint) {
+    for (; !endpoint.due_.empty() && endpoint.connection_.has_room(); endpoint.due_.pop_front()) {
         Packet packet{endpoint.due_.front()};
         Operation& operation = endpoint.operations_.at(packet.header.operation);
         if (!operation.post) {
@@ -182,21 +182,21 @@ void Domain::pump(Endpoint& endpoint) {
             packet.payload = copy_of(operation.copy.empty() ? operation.post->local : operation.copy.data(),
                                      packet.header.offset, packet.header.size);
         }
-        endpoint.cable_.transmit(std::move(packet));
+        endpoint.connection_.transmit(std::move(packet));
     }
 }
 
-void Domain::collect(Endpoint& endpoint) {
-    while (std::optional<Packet> response = endpoint.cable_.receive()) {
+void Domain::receive_responses(Endpoint& endpoint) {
+    while (std::optional<Packet> response = endpoint.connection_.receive()) {
         endpoint.responses_.emplace(++serial_, std::move(*response));
-        after(schedule_.delay(), [this, &endpoint, serial = serial_] { absorb(endpoint, serial); });
+        after(schedule_.delay(), [this, &endpoint, serial = serial_] { on_response(endpoint, serial); });
     }
-    if (endpoint.cable_.state() != Cable::State::up && !endpoint.lost_) {
-        lose(endpoint);
+    if (endpoint.connection_.state() != Connection::State::up && !endpoint.lost_) {
+        set_failed(endpoint);
     }
 }
 
-void Domain::absorb(Endpoint& endpoint, std::uint64_t response) {
+void Domain::on_response(Endpoint& endpoint, std::uint64_t response) {
     const auto node = endpoint.responses_.extract(response);
     const auto found = node ? endpoint.operations_.find(node.mapped().header.operation) : endpoint.operations_.end();
     if (found == endpoint.operations_.end()) {
@@ -247,9 +247,9 @@ void Domain::release_fences(Endpoint& endpoint) {
     }
 }
 
-void Domain::lose(Endpoint& endpoint) {
+void Domain::set_failed(Endpoint& endpoint) {
     while (!endpoint.responses_.empty()) {
-        absorb(endpoint, endpoint.responses_.begin()->first);
+        on_response(endpoint, endpoint.responses_.begin()->first);
     }
     endpoint.lost_ = true;
     endpoint.due_.clear();
@@ -260,8 +260,8 @@ void Domain::lose(Endpoint& endpoint) {
         report(endpoint, operation);
     }
     events_.push_back({&endpoint, nullptr, Status::unreachable});
-    poller_.forget(endpoint.cable_.descriptor());
-    endpoint.cable_.unplug();
+    poller_.forget(endpoint.connection_.descriptor());
+    endpoint.connection_.close();
 }
 
 std::optional<Domain::Event> Domain::next_event() {
@@ -285,9 +285,9 @@ Nic::Arrivals Domain::take_arrivals() {
 
 bool Domain::arm() {
     const auto has_work = [](const Endpoint& endpoint) {
-        return (!endpoint.due_.empty() && endpoint.cable_.has_room()) || endpoint.cable_.has_lost_neighbour();
+        return (!endpoint.due_.empty() && endpoint.connection_.has_room()) || endpoint.connection_.has_lost_neighbour();
     };
-    return agenda_.empty() && events_.empty() && nic_.arm(index_) && std::ranges::none_of(endpoints_, has_work);
+    return scheduled_.empty() && events_.empty() && nic_.arm(index_) && std::ranges::none_of(endpoints_, has_work);
 }
 
 }  // namespace ferry::aries

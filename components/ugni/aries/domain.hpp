@@ -31,10 +31,10 @@ struct Post {
 /// A domain's connection to one NIC.
 class Endpoint {
 public:
-    Endpoint(NicId target, void* its_cookie) : cookie{its_cookie}, cable_{target} {}
+    Endpoint(NicId target, void* its_cookie) : cookie{its_cookie}, connection_{target} {}
 
     [[nodiscard]] bool lost() const { return lost_; }
-    [[nodiscard]] bool closed_in_order() const { return cable_.state() == Cable::State::closed; }
+    [[nodiscard]] bool closed_in_order() const { return connection_.state() == Connection::State::closed; }
 
     void* cookie;
 
@@ -50,7 +50,7 @@ private:
         bool reported = false;
     };
 
-    Cable cable_;
+    Connection connection_;
     std::map<std::uint64_t, Operation> operations_;
     std::deque<Packet::Header> due_;             // waiting for room on the cable
     std::map<std::uint64_t, Packet> responses_;  // on their way back
@@ -87,7 +87,7 @@ public:
 
     void tick();
     /// Also notices NICs that have gone while nothing was under way.
-    void inspect_cables();
+    void check_connections();
     std::optional<Event> next_event();
     Nic::Arrivals take_arrivals();
 
@@ -102,13 +102,13 @@ private:
     Operation& add(Endpoint& endpoint, Operation operation);
     void launch(Endpoint& endpoint, Operation& operation);
     void queue_packet(Endpoint& endpoint, Operation& operation, const Packet::Header& header, std::uint64_t delay);
-    static void pump(Endpoint& endpoint);
-    void collect(Endpoint& endpoint);
-    void absorb(Endpoint& endpoint, std::uint64_t response);
+    static void transmit_due(Endpoint& endpoint);
+    void receive_responses(Endpoint& endpoint);
+    void on_response(Endpoint& endpoint, std::uint64_t response);
     void report(Endpoint& endpoint, Operation& operation);
     void release_fences(Endpoint& endpoint);
-    void lose(Endpoint& endpoint);
-    void after(std::uint64_t delay, std::function<void()> step) { agenda_.emplace(now_ + delay, std::move(step)); }
+    void set_failed(Endpoint& endpoint);
+    void after(std::uint64_t delay, std::function<void()> step) { scheduled_.emplace(now_ + delay, std::move(step)); }
 
     Nic& nic_;
     std::uint32_t index_;
@@ -116,7 +116,7 @@ private:
     Schedule schedule_;
     kit::Poller poller_;
     std::deque<Endpoint> endpoints_;
-    std::multimap<std::uint64_t, std::function<void()>> agenda_;
+    std::multimap<std::uint64_t, std::function<void()>> scheduled_;
     std::deque<Event> events_;
     std::size_t posts_ = 0;  // whose events have not been taken
     std::uint64_t now_ = 0;

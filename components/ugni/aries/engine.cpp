@@ -27,10 +27,10 @@ Engine::~Engine() {
     nic_->shut_down();
     shutdown(listener_.get(), SHUT_RD);
     while (const kit::Descriptor late{accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)}) {
-        send_packet(late.get(), {{Packet::Kind::goodbye}});
+        send_packet(late.get(), {{Packet::Kind::shutdown}});
     }
-    for (const kit::Descriptor& cable : cables_) {
-        send_packet(cable.get(), {{Packet::Kind::goodbye}});
+    for (const kit::Descriptor& connection : connections_) {
+        send_packet(connection.get(), {{Packet::Kind::shutdown}});
     }
 }
 
@@ -44,7 +44,7 @@ void Engine::run() noexcept {
             }
             try {
                 if (socket == &listener_) {
-                    admit_cable();
+                    accept_connection();
                 } else {
                     serve(*socket);
                 }
@@ -60,28 +60,28 @@ void Engine::run() noexcept {
     }
 }
 
-void Engine::admit_cable() {
-    kit::Descriptor cable{accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC), "cannot accept a cable"};
-    if (kit::is_own_user(cable.get())) {
-        kit::Descriptor& kept = cables_.emplace_back(std::move(cable));
+void Engine::accept_connection() {
+    kit::Descriptor connection{accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC), "cannot accept a connection"};
+    if (kit::is_own_user(connection.get())) {
+        kit::Descriptor& kept = connections_.emplace_back(std::move(connection));
         poller_.watch(kept.get(), &kept);
     }
 }
 
-void Engine::serve(kit::Descriptor& cable) {
+void Engine::serve(kit::Descriptor& connection) {
     bool ended = false;
     for (int count = 0; count < 64; ++count) {
-        std::optional<Packet> request = receive_packet(cable.get(), ended);
+        std::optional<Packet> request = receive_packet(connection.get(), ended);
         if (!request) {
             break;
         }
-        if (!send_packet(cable.get(), nic_->execute(std::move(*request)))) {
-            shutdown(cable.get(), SHUT_WR);
+        if (!send_packet(connection.get(), nic_->execute(std::move(*request)))) {
+            shutdown(connection.get(), SHUT_WR);
         }
     }
     if (ended) {
-        poller_.forget(cable.get());
-        const kit::Descriptor closing = std::move(cable);
+        poller_.forget(connection.get());
+        const kit::Descriptor closing = std::move(connection);
     }
 }
 

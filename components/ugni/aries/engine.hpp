@@ -18,14 +18,14 @@ public:
 
 private:
     void run() noexcept;
-    void admit_cable();
-    void serve(kit::Descriptor& cable);
+    void accept_connection();
+    void serve(kit::Descriptor& connection);
 
     std::shared_ptr<Nic> nic_;
     kit::Descriptor listener_;
     kit::Poller poller_;
     kit::Bell stop_;
-    std::deque<kit::Descriptor> cables_;
+    std::deque<kit::Descriptor> connections_;
     std::thread thread_;
 };
 

@@ -103,12 +103,12 @@ Status Nic::check_locked(MemoryHandle handle, std::uint64_t address, std::uint64
         return Status::bad_handle;
     }
     const Memory& memory = found->second;
-    const ferry_status verdict =
+    const ferry_status status =
         kit::check_access(memory.length, memory.rights, address - memory.address, length, rights);
-    if (verdict == FERRY_ERR_OUT_OF_BOUNDS) {
+    if (status == FERRY_ERR_OUT_OF_BOUNDS) {
         return Status::out_of_range;
     }
-    return verdict == FERRY_DONE ? Status::success : Status::denied;
+    return status == FERRY_DONE ? Status::success : Status::denied;
 }
 
 MailboxId Nic::create_mailbox(std::uint32_t domain, std::uint32_t credits) {
@@ -155,7 +155,7 @@ Packet Nic::execute(Packet request) {
     const std::scoped_lock lock{mutex_};
     const Kind kind = request.header.kind;
     if (!up_) {
-        return {{Kind::goodbye}};
+        return {{Kind::shutdown}};
     }
     if (kind == Kind::datagram) {
         request.header.status = enter_datagram(request);

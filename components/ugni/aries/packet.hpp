@@ -56,7 +56,7 @@ constexpr bool has_amo(std::uint32_t op, std::uint32_t type) {
 inline constexpr std::size_t largest_payload = 32768;
 
 struct Packet {
-    enum class Kind : std::uint32_t { put, get, amo, check_put, check_amo, message, credit, datagram, goodbye };
+    enum class Kind : std::uint32_t { put, get, amo, check_put, check_amo, message, credit, datagram, shutdown };
 
     /// A response is its request's header with a status.
     struct Header {

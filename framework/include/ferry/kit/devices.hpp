@@ -14,7 +14,7 @@
 namespace ferry::kit {
 
 /// How long a module that closes waits for its peers to hear of it.
-inline constexpr std::chrono::seconds longest_goodbye{1};
+inline constexpr std::chrono::seconds shutdown_timeout{1};
 
 /// A pair of parameters such as if_include and if_exclude. Where the first is set, it alone decides.
 class NameFilter {
@@ -35,8 +35,8 @@ public:
     [[nodiscard]] const std::string& setting() const { return setting_; }
     /// `is_called` says whether a name from the list means the candidate.
     template <class Predicate>
-    [[nodiscard]] bool admits(Predicate is_called) const {
-        return std::ranges::any_of(names_, is_called) == includes_;
+    [[nodiscard]] bool admits(Predicate matches) const {
+        return std::ranges::any_of(names_, matches) == includes_;
     }
 
 private:

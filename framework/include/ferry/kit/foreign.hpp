@@ -29,7 +29,7 @@ public:
         for (const int signal : signals) {
             sigaction(signal, nullptr, &handler_of(signal));
         }
-        sched_getaffinity(0, sizeof binding_, binding_.data());
+        sched_getaffinity(0, sizeof affinity_, affinity_.data());
         for (const auto& [name, value] : defaults) {
             setenv(name, value, 0);
         }
@@ -44,7 +44,7 @@ public:
                 sigaction(signal, &handler_of(signal), nullptr);
             }
         }
-        sched_setaffinity(0, sizeof binding_, binding_.data());
+        sched_setaffinity(0, sizeof affinity_, affinity_.data());
         Variables now = read_environment();
         for (const auto& [name, value] : variables_) {
             if (const auto found = now.extract(name); !found || found.mapped() != value) {
@@ -78,12 +78,12 @@ private:
     struct sigaction& handler_of(int signal) { return handlers_[static_cast<std::size_t>(signal)]; }
 
     // Otherwise one call could take another's changes for the state to go back to.
-    [[gnu::visibility("hidden")]] static inline std::recursive_mutex one_at_a_time;
+    [[gnu::visibility("hidden")]] static inline std::recursive_mutex mutex;
 
-    std::scoped_lock<std::recursive_mutex> lock_{one_at_a_time};
+    std::scoped_lock<std::recursive_mutex> lock_{mutex};
     Variables variables_ = read_environment();
     std::array<struct sigaction, NSIG> handlers_{};
-    std::array<cpu_set_t, 8> binding_{};
+    std::array<cpu_set_t, 8> affinity_{};
 };
 
 /// A library that is loaded on demand, and for good: such libraries leave threads and exit handlers behind.

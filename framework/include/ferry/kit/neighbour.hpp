@@ -85,10 +85,10 @@ public:
     /// Closes the descriptor; ended() goes on working without it.
     void stop_watching() { handle_ = {}; }
 
-    [[nodiscard]] bool ended(int patience_ms = 0) const {
+    [[nodiscard]] bool ended(int timeout_ms = 0) const {
         pollfd watched{handle_.get(), POLLIN, 0};
         struct stat status{};
-        return handle_ ? poll(&watched, 1, patience_ms) > 0
+        return handle_ ? poll(&watched, 1, timeout_ms) > 0
                        : !is_self_ && (stat(path_of(anchor_).c_str(), &status) != 0 || status.st_ino != anchor_.inode);
     }
 

@@ -165,8 +165,8 @@ public:
     }
     void forget(int fd) const { epoll_ctl(fd_.get(), EPOLL_CTL_DEL, fd, nullptr); }
     /// The part of `room` that it has filled. A patience of -1 has no end.
-    [[nodiscard]] std::span<const epoll_event> ready(std::span<epoll_event> room, int patience_ms = 0) const {
-        const int count = epoll_wait(fd_.get(), room.data(), static_cast<int>(room.size()), patience_ms);
+    [[nodiscard]] std::span<const epoll_event> ready(std::span<epoll_event> room, int timeout_ms = 0) const {
+        const int count = epoll_wait(fd_.get(), room.data(), static_cast<int>(room.size()), timeout_ms);
         return room.first(static_cast<std::size_t>(std::max(count, 0)));
     }
 

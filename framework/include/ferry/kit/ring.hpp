@@ -30,8 +30,8 @@ inline constexpr std::size_t line = 64;
 inline constexpr std::size_t header_size = 8;
 inline constexpr std::size_t one_line_payload = line - header_size;
 inline constexpr int burst = 8;
-inline constexpr std::size_t fetched_at_once = 16 * line;
-inline constexpr std::size_t claimed_ahead = 32 * line;
+inline constexpr std::size_t read_prefetch_ahead = 16 * line;
+inline constexpr std::size_t write_prefetch_ahead = 32 * line;
 inline constexpr std::size_t min_size = 1024;
 
 // Header: lap (2 bits; 1 and 2 in turn, 0 for a cleared line), size (30), tag (32).
@@ -58,7 +58,7 @@ constexpr std::size_t max_payload(std::size_t ring_size) {
 }
 
 /// Whether a writer gains by claiming lines before it needs them. A Xeon's does, and a Zen 4's does not.
-inline bool claims_pay() {
+inline bool write_prefetch_helps() {
 #if defined(__x86_64__)
     __builtin_cpu_init();
     return !__builtin_cpu_is("amd");
@@ -69,7 +69,7 @@ inline bool claims_pay() {
 
 /// Where claims do not pay, a ring that outgrows two cores' own caches is the faster: neither takes lines from the
 /// other.
-inline std::size_t largest_between_cores() { return std::size_t{claims_pay() ? 128U : 2048U} << 10U; }
+inline std::size_t largest_between_cores() { return std::size_t{write_prefetch_helps() ? 128U : 2048U} << 10U; }
 
 /// The size for each ring of a reader who may hear from so many writers (0 if unknown). It falls as they grow in
 /// number, since the total is quadratic. `wanted` overrides that, unless it is 0.
@@ -84,7 +84,7 @@ inline std::atomic_ref<std::uint64_t> header_at(std::byte* record) {
 }
 
 /// Asks for the right to write a line, which need not exist.
-inline void claim(const std::byte* base, std::size_t offset) {
+inline void prefetch_for_write(const std::byte* base, std::size_t offset) {
     const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(base) + offset;
 #if defined(__x86_64__)
     asm("prefetchw (%0)" : : "r"(address));  // the builtin gives it only with -march
@@ -102,7 +102,8 @@ public:
     RingWriter(RingControl& control, std::span<std::byte> records)
         : cursor_{records.data()},
           clear_until_{cursor_},
-          claim_distance_{ring::claims_pay() ? std::min(ring::claimed_ahead, records.size() / 8) : 0},
+          prefetch_distance_{ring::write_prefetch_helps() ? std::min(ring::write_prefetch_ahead, records.size() / 8)
+                                                          : 0},
           control_{&control},
           records_{records},
           stale_(records.size() / ring::line) {}
@@ -119,7 +120,7 @@ public:
         }
         const std::uint64_t word = header(tag, size);
         cursor_ = record + ring::line;
-        ring::claim(record, claim_distance_);
+        ring::prefetch_for_write(record, prefetch_distance_);
         copy_short(record + ring::header_size, prefix.data(), prefix.size());
         copy_short(record + ring::header_size + prefix.size(), data.data(), data.size());
         ring::header_at(record).store(word, std::memory_order_release);
@@ -138,7 +139,7 @@ public:
     void commit(std::uint32_t tag, std::size_t size) {
         if (is_clear_for(size)) [[likely]] {
             const std::uint64_t word = header(tag, size);
-            ring::claim(cursor_, claim_distance_);
+            ring::prefetch_for_write(cursor_, prefetch_distance_);
             ring::header_at(std::exchange(cursor_, cursor_ + ring::line)).store(word, std::memory_order_release);
         } else {
             commit_with_checks(tag, size);
@@ -148,10 +149,10 @@ public:
     /// Starts taking the next line from the reader, so that a write which follows soon does not have to wait as long.
     void expect_write() const {
         if (expects_two_lines_) {
-            ring::claim(cursor_, ring::line);
+            ring::prefetch_for_write(cursor_, ring::line);
         }
-        if (claim_distance_ != 0) {
-            ring::claim(cursor_, 0);
+        if (prefetch_distance_ != 0) {
+            ring::prefetch_for_write(cursor_, 0);
         } else if (cursor_ != nullptr) {
             ring::header_at(cursor_).store(0, std::memory_order_relaxed);
         }
@@ -202,11 +203,11 @@ private:
         expects_two_lines_ = size > ring::one_line_payload;
         if (size <= ring::one_line_payload) {
             look_ahead();
-        } else if (claim_distance_ != 0) {
+        } else if (prefetch_distance_ != 0) {
             // The next record is likely as long. Its first line is the one that the reader polls.
             const std::size_t length = std::min({ring::header_size + size, room(), records_.size() - offset()});
             for (std::size_t ahead = ring::line; ahead < length; ahead += ring::line) {
-                ring::claim(cursor_, ahead);
+                ring::prefetch_for_write(cursor_, ahead);
             }
         }
     }
@@ -248,9 +249,9 @@ private:
 
     // Finds how far one-line records can go with no check: each needs room, and a clean line after it.
     void look_ahead() {
-        constexpr std::size_t most_lines = 256;
+        constexpr std::size_t max_lines = 256;
         const std::size_t next = offset() / ring::line + 1;
-        std::size_t lines = std::min({most_lines, room() / ring::line, stale_.size() - next});
+        std::size_t lines = std::min({max_lines, room() / ring::line, stale_.size() - next});
         if (const void* stale = std::memchr(stale_.data() + next, 1, lines)) {
             lines = static_cast<std::size_t>(static_cast<const std::uint8_t*>(stale) - (stale_.data() + next));
         }
@@ -260,7 +261,7 @@ private:
     std::byte* cursor_ = nullptr;
     std::byte* clear_until_ = nullptr;
     std::uint64_t lap_ = ring::first_lap;
-    std::size_t claim_distance_ = 0;
+    std::size_t prefetch_distance_ = 0;
     bool expects_two_lines_ = false;  // since the last record that took the checks had more than one
     RingControl* control_ = nullptr;
     std::span<std::byte> records_;
@@ -273,7 +274,7 @@ private:
 class RingReader {
 public:
     RingReader(RingControl& control, std::span<std::byte> records)
-        : cursor_{records.data()}, report_at_{cursor_ + records.size() / 4}, control_{&control}, records_{records} {}
+        : cursor_{records.data()}, publish_at_{cursor_ + records.size() / 4}, control_{&control}, records_{records} {}
 
     [[nodiscard]] bool ready() const {
         return (ring::header_at(cursor_).load(std::memory_order_acquire) & ring::lap_mask) == lap_;
@@ -308,7 +309,7 @@ public:
             if (size != ring::skip_to_start) [[likely]] {
                 deliver(static_cast<std::uint32_t>(word), record + ring::header_size, size);
             }
-            if (cursor_ >= report_at_ && report()) [[unlikely]] {
+            if (cursor_ >= publish_at_ && publish_position()) [[unlikely]] {
                 wake_writer();
             }
         }
@@ -328,7 +329,7 @@ private:
         }
         // Asked for together, the lines arrive while the first is being read.
         if (size != ring::skip_to_start) {
-            for (std::size_t ahead = ring::line; ahead < std::min(ring::header_size + size, ring::fetched_at_once);
+            for (std::size_t ahead = ring::line; ahead < std::min(ring::header_size + size, ring::read_prefetch_ahead);
                  ahead += ring::line) {
                 __builtin_prefetch(cursor_ + ahead);
             }
@@ -338,7 +339,7 @@ private:
     }
 
     // True if the writer sleeps until this moment.
-    [[gnu::noinline]] bool report() {
+    [[gnu::noinline]] bool publish_position() {
         auto offset = static_cast<std::size_t>(cursor_ - records_.data());
         if (offset == records_.size()) {
             offset = 0;
@@ -346,14 +347,14 @@ private:
             lap_start_ += records_.size();
             lap_ ^= ring::lap_mask;
         }
-        report_at_ = records_.data() + round_up(offset + 1, records_.size() / 4);
+        publish_at_ = records_.data() + round_up(offset + 1, records_.size() / 4);
         control_->consumed.store(lap_start_ + offset);
         return control_->writer_sleeps.load() != 0 && control_->writer_sleeps.exchange(0) != 0;
     }
 
     std::byte* cursor_;
     std::uint64_t lap_ = ring::first_lap;
-    std::byte* report_at_;
+    std::byte* publish_at_;
     RingControl* control_;
     std::span<std::byte> records_;
     std::uint64_t lap_start_ = 0;
