@@ -1,4 +1,7 @@
-// cuda: the memory of NVIDIA's GPUs. It works in the program's own contexts, and never calls cuInit.
+// cuda: the accelerator plugin for NVIDIA GPUs. It works in the program's own CUDA contexts, and never calls cuInit.
+//
+// An Instance owns the driver's entry points and one ferry_device per CUDA context. query_pointer maps a buffer to its
+// device. start_copy queues a copy and an event on one of that device's streams, and test_event polls the event.
 #include <algorithm>
 #include <list>
 #include <map>
@@ -53,7 +56,7 @@ private:
         std::array<void*, 2> answers{&type, &managed};
         const CUresult result =
             driver_.cuPointerGetAttributes(attributes.size(), attributes.data(), answers.data(), address_of(pointer));
-        // A driver that does not run has no memory.
+        // If the driver is not running, the pointer cannot be device memory.
         constexpr std::array not_running{CUDA_ERROR_NOT_INITIALIZED, CUDA_ERROR_DEINITIALIZED, CUDA_ERROR_STUB_LIBRARY,
                                          CUDA_ERROR_NO_DEVICE, CUDA_ERROR_INVALID_CONTEXT};
         if (result != CUDA_SUCCESS && std::ranges::count(not_running, result) != 0) {

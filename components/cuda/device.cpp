@@ -76,7 +76,7 @@ CUevent ferry_device::start_copy(std::uint32_t direction, void* destination, con
                       "cuMemcpyAsync");
         driver_.check(driver_.cuEventRecord(event, stream), "cuEventRecord");
     } catch (const Error&) {
-        driver_.cuStreamSynchronize(stream);  // the caller will take its memory for free
+        driver_.cuStreamSynchronize(stream);  // the caller will assume that its buffers are no longer in use
         give_back(event);
         throw;
     }

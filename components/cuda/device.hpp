@@ -32,7 +32,7 @@ struct ferry_device {
     void close_handle(void* base) const;
 
 private:
-    /// A reset takes along all that was made in the context.
+    /// False after a device reset, which destroys all streams and events of the context.
     [[nodiscard]] bool is_alive() const { return driver_.id_of(context_) == id_; }
     [[nodiscard]] ferry_device_uuid uuid_of(CUdevice device) const;
     void require_access_to(const ferry_device_uuid& owner) const;

@@ -54,7 +54,7 @@ public:
         }
     }
 
-    /// It differs after a reset. 0 if the context has ended.
+    /// The context's unique id, which changes with a device reset. 0 if the context has been destroyed.
     [[nodiscard]] unsigned long long id_of(CUcontext context) const {
         unsigned long long id = 0;
         return cuCtxGetId(context, &id) == CUDA_SUCCESS ? id : 0;
@@ -95,7 +95,8 @@ public:
     FERRY_CUDA_ENTRY(cuThreadExchangeStreamCaptureMode);
 };
 
-/// While a program captures a graph, calls such as cuEventQuery fail and spoil it, unless their thread opts out.
+/// Relaxes the thread's capture mode. Otherwise calls such as cuEventQuery fail during a graph capture, and invalidate
+/// it.
 class OutsideCapture {
 public:
     explicit OutsideCapture(const Driver& driver) : driver_{driver} {
@@ -110,7 +111,7 @@ private:
     CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
-/// Makes a context current for a while, and leaves the thread's own as it was.
+/// Makes a context current for a scope, and then restores the thread's own.
 class InContext {
 public:
     InContext(const Driver& driver, CUcontext context) : driver_{driver}, relaxed_{driver} {

@@ -44,7 +44,8 @@ void await_per_thread_stream(const Driver& driver) {
     }
 }
 
-// The flag covers only later memops, so the pending ones are awaited. Where it cannot be set, every use waits.
+// Sets CU_CTX_SYNC_MEMOPS. It covers only later memops, so wait for the pending ones. If it cannot be set, every call
+// waits.
 void flag_context(const Driver& driver, CUcontext context) {
     // A second thread must not trust the flag while the first still waits.
     static std::mutex mutex;

@@ -1,4 +1,10 @@
-// ofi: whatever a provider of libfabric's reliable datagram endpoints reaches.
+// ofi: the transport over libfabric's reliable datagram (RDM) endpoints.
+//
+// A Module owns one Domain (a device and its registrations), and per worker an RdmEndpoint with its completion queue
+// and buffers. A Port drives one RdmEndpoint, and has an Endpoint for each peer worker. A send copies the message
+// behind a Header (wire.hpp) and posts it as one packet. The receiving Port polls its completion queue and passes the
+// packet to the Endpoint that the header names, which restores the order, returns credits and calls the handler. While
+// a worker does not poll, the module's progress thread polls for it, and leaves the upcalls to the worker.
 #include <ferry/kit/btl.hpp>
 #include <ferry/kit/foreign.hpp>
 #include <ferry/kit/hazard.hpp>
@@ -9,7 +15,7 @@
 namespace ferry::ofi {
 namespace {
 
-// A hello must fit, however short messages are.
+// A connect request must fit in a packet, however small max_send_size is.
 constexpr std::size_t smallest_body = 4096;
 static_assert(sizeof(Identity) + 256 + FERRY_BTL_MAX_ADDRESS <= smallest_body);
 
@@ -65,7 +71,7 @@ public:
 
     static void open(const ferry_btl_setup& setup) {
         const kit::Scope scope{setup.scope};
-        // Up to the last endpoint, since providers read variables late, and shm installs signal handlers then.
+        // Held until the last endpoint is open: providers read variables late, and shm installs signal handlers then.
         const kit::ForeignCall unchanged{
             {"IPATH_NO_BACKTRACE", "1"},     // Debian's build brings in a library that would catch crashes
             {"FI_MR_CACHE_MAX_COUNT", "0"},  // ferry has its own cache, and this one would patch the C library
@@ -111,7 +117,7 @@ public:
         std::memcpy(key_data, &key, sizeof key);
     }
 
-    // The caller may be the worker that would poll for the releases.
+    // Waits until peers have released the region. It polls the ports itself, since the caller may be their worker.
     void deregister_memory(const ferry_btl_key& key, const void*) {
         if (!domain_.try_remove_region(key)) {
             kit::wait_while([&] {

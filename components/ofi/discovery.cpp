@@ -25,7 +25,7 @@ Info hints_for(const Library& library, const std::string& provider, Features fea
     hints->tx_attr->op_flags = features.delivery_complete ? FI_DELIVERY_COMPLETE : 0;
     hints->domain_attr->threading = FI_THREAD_SAFE;
     hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
-    // The last two bind only those who use counters or device memory.
+    // The last two modes only constrain users of counters or device memory, which ferry is not.
     hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT |
                                   FI_MR_RMA_EVENT | FI_MR_HMEM;
     hints->fabric_attr->prov_name = provider.empty() ? nullptr : strdup(provider.c_str());
@@ -80,7 +80,7 @@ public:
           providers_{scope, parameters::provider_include, parameters::provider_exclude},
           interfaces_{scope, parameters::if_include, parameters::if_exclude} {}
 
-    // Asking for the least, since a wish for more can silently lead to another provider.
+    // Uses minimal hints, since asking for more features can silently select another provider.
     [[nodiscard]] std::string choose_provider() const {
         for (const std::string& name : providers_.includes() ? providers_.names() : std::vector<std::string>(1)) {
             const Info found = library_.find(*hints_for(library_, name, {}));
@@ -105,7 +105,7 @@ private:
         return providers_.admits([&](const std::string& name) { return has_layer(provider, name); });
     }
 
-    // One for each interface, at IPv4 where it has that.
+    // Returns one device per interface, with its IPv4 address if it has one.
     [[nodiscard]] std::vector<Device> devices_in(const Info& list, const std::string& provider) const {
         std::vector<Device> found;
         for (const fi_info* info = list.get(); info != nullptr; info = info->next) {
@@ -165,7 +165,7 @@ std::string interface_of_default_route() {
     return {};
 }
 
-// The nearest may all lead nowhere, so the interface that most likely reaches everyone is never crowded out.
+// Always keep the default route's interface: the nearest ones may reach no peer, and it most likely reaches all.
 std::vector<Device> choose_rails(const ferry_btl_setup& setup, std::vector<Device> devices) {
     const std::string uplink = interface_of_default_route();
     return kit::choose_devices(setup, std::move(devices), [&](const Device& device) {
@@ -196,7 +196,7 @@ std::vector<Device> discover(const Library& library, const ferry_btl_setup& setu
     const bool atomics =
         quirks.broken_atomics == nullptr && (wanted.has(FERRY_BTL_ATOMICS) || wanted.has(FERRY_BTL_FETCHING_ATOMICS));
 
-    // Counting down gives up the least valuable first.
+    // Try subsets of the features in descending order of this mask, which drops the least valuable first.
     const unsigned all = (rma ? 8U : 0U) | 4U | (atomics ? 2U : 0U) | (single ? 0U : 1U);
     for (unsigned kept = all; kept <= all; --kept) {
         const auto keeps = [&](unsigned bit, std::uint64_t cap) { return (kept & bit) != 0 ? cap : 0; };

@@ -25,8 +25,8 @@ struct Device {
     std::uint32_t bandwidth = 0;  // Mbit/s
 };
 
-/// Chooses one provider by the parameters, and gives its devices with all that ferry can use of them. Throws if there
-/// are none.
+/// Chooses one provider by the parameters, and returns its devices with every feature that ferry can use. Throws if
+/// there are none.
 std::vector<Device> discover(const Library& library, const ferry_btl_setup& setup);
 
 }  // namespace ferry::ofi

@@ -10,8 +10,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// A peer that keeps its hold spares itself an inquiry for each access, but the region's end must then recall it. So it
-// keeps it briefly, and more briefly still for a region that may not live long.
+// A peer may cache its hold on a region to save a key query per access, but deregistration must then recall the hold.
+// So the time is short: an eighth of the region's age, since young regions tend to die soon, and at most 10 ms.
 constexpr std::chrono::nanoseconds longest_keep = 10ms;
 constexpr int age_per_keep = 8;
 constexpr std::uint64_t largest_stage = 256U << 10U;  // so that it is still in the cache when it is copied

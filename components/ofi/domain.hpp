@@ -31,31 +31,33 @@ public:
     [[nodiscard]] fid_fabric* fabric() const { return fabric_.get(); }
     [[nodiscard]] fid_domain* native() const { return domain_.get(); }
     [[nodiscard]] bool has_mode(int mr_mode) const { return (mr_mode_ & mr_mode) != 0; }
-    /// libfabric cannot take back a get, and a peer that was given up may yet answer it. Where a CPU moves the data
-    /// anyway, it goes through memory of ours, so that a late answer lands nowhere else.
+    /// Whether gets land in a bounce buffer. libfabric cannot cancel a get, and a peer that was declared failed may
+    /// still answer it. Software providers copy anyway, so bouncing is cheap and keeps late data out of the user's
+    /// memory.
     [[nodiscard]] bool stages_gets() const { return device_.quirks.is_software && !has_mode(FI_MR_LOCAL); }
-    /// Before each post: where a context mode is forced, overwrites what a provider in that mode may.
+    /// Call it before each post. If a context mode is forced, overwrites the bytes that such a provider may overwrite.
     void poison_context(void* context) const {
         if (forced_context_size_ != 0) [[unlikely]] {
             std::memset(context, 0xfe, forced_context_size_);
         }
     }
-    /// Takes away what the provider lacks.
+    /// Removes the capabilities that the provider lacks.
     void limit_capabilities(ferry_btl_capabilities& capabilities) const;
 
-    /// `endpoint` is the one that will use it.
+    /// Registers memory with the provider. Under FI_MR_ENDPOINT it is bound to `endpoint`.
     [[nodiscard]] Owned<fid_mr> pin(std::span<std::byte> memory, std::uint64_t access, fid_ep* endpoint);
 
-    /// Gives the key for peers.
+    /// Registers a region, and returns its remote key.
     std::uint64_t add_region(const ferry_btl_key& key, fid_ep* endpoint);
-    /// False while a peer holds the region. It is then granted no more, and the ports recall it.
+    /// Returns false while a peer holds the region. No new hold is granted then, and the ports recall the existing
+    /// ones.
     bool try_remove_region(const ferry_btl_key& key);
     [[nodiscard]] void* descriptor_of(const ferry_btl_key& key);
-    /// A verdict that grants access counts a holder, until release().
+    /// Answers a peer's key query. If the answer grants access, the peer holds the region until release().
     RegionInfo query_region(RegionId key);
     void release(RegionId key, std::uint32_t holds) noexcept;
     [[nodiscard]] bool is_recalled(RegionId key);
-    /// It grows whenever is_recalled() turns true for a region.
+    /// A counter that increases whenever a region is recalled.
     [[nodiscard]] std::uint64_t recalls() const { return recalls_.load(std::memory_order_relaxed); }
 
 private:

@@ -1,4 +1,4 @@
-// A session's life and its messages. endpoint_access.cpp has the one-sided operations.
+// An endpoint's connection setup, messages and failure. endpoint_rma.cpp has the one-sided operations.
 #include <algorithm>
 
 #include <ferry/kit/devices.hpp>
@@ -52,7 +52,7 @@ void Endpoint::watch_process() {
     }
 }
 
-// ---- Beginning ----
+// ---- Connecting ----
 
 void Endpoint::connect(void* link) {
     link_ = link;
@@ -99,7 +99,7 @@ void Endpoint::open(std::uint32_t peer_number) {
     }
 }
 
-// Only with the first message, so that ferry hears nothing of a peer that merely accesses memory or tries a rail.
+// Deferred until the first message, so that ferry keeps no state for a peer that only does RMA or probes a rail.
 bool Endpoint::accept_peer() {
     void* link = nullptr;
     const std::vector<std::byte> address = std::move(peer_context_address_);
@@ -117,7 +117,7 @@ bool Endpoint::accept_peer() {
 
 // ---- Sending ----
 
-// An end is first told through an upcall, which has the better words for it.
+// A failure is returned only after the upcall has reported it, since the upcall gives the better error text.
 ferry_status Endpoint::status_when_not_open() const {
     return reported_failure_ ? explain(FERRY_ERR_PEER_FAILED) : FERRY_RETRY;
 }
@@ -162,7 +162,7 @@ void Endpoint::commit(std::uint32_t tag, std::size_t size) noexcept {
     if (state_ == State::open) {
         attempt([&] { send_packet(*std::exchange(reserved_, nullptr), Kind::message, tag, size); });
     } else {
-        ++sent_;  // and lost, which a drain must know
+        ++sent_;  // the message is lost; counting it makes a later drain fail
     }
 }
 
@@ -212,7 +212,8 @@ ssize_t Endpoint::post(Request& request) {
         connect_request_ = result == -FI_EAGAIN ? connect_request_ : nullptr;
         return result;
     }
-    // The provider would reconnect, and reach memory that a peer which has given us up has taken back.
+    // Hold RMA back once the socket is lost: the provider would reconnect, and access memory that the peer has
+    // reclaimed after declaring us failed.
     const bool cut_off = request.type != Type::packet && connection_.is_lost();
     return cut_off ? -FI_EAGAIN : port_.rdm.post(request, peer_address_);
 }
@@ -294,9 +295,10 @@ void Endpoint::receive(const Header& header, kit::Bytes body) {
     }
 }
 
-// A packet that was overtaken has old counts, which lie outside what is under way.
+// Applies a packet's acknowledgements. A reordered packet has old counts, which fall outside the window and are
+// ignored.
 void Endpoint::on_acks(const Header& header) {
-    // While messages are missing, a peer that answers is of no use.
+    // While messages are unacknowledged, only a new acknowledgement counts as a sign of life.
     if ((header.received != peer_received_ || peer_received_ == sent_) && state_ != State::ended) [[likely]] {
         keep_alive_.reset(port_.clock.last());
     }
@@ -354,7 +356,7 @@ void Endpoint::deliver(std::uint32_t tag, kit::Bytes data) {
 void Endpoint::on_control(const Header& header, kit::Bytes body) {
     open(header.tag);
     if (header.kind == Kind::shutdown && sent_shutdown_) {
-        // What is still to be posted includes the bye that the peer waits for.
+        // Keep the pending queue: it may hold our shutdown packet, which the peer is waiting for.
         state_ = State::ended;
         finished_ = true;
         drop_grants();
@@ -364,7 +366,7 @@ void Endpoint::on_control(const Header& header, kit::Bytes body) {
     } else if (header.kind == Kind::abort) {
         set_failed({reinterpret_cast<const char*>(body.data()), body.size()});
     } else if (state_ != State::open) {
-        // The peer has missed the end, and would wait for ever.
+        // The peer has missed our abort, and would wait forever.
         if (header.kind == Kind::ping && !finished_ && pending_.empty()) {
             send_control(Kind::abort, std::as_bytes(std::span{broken_off}));
         }
@@ -410,7 +412,7 @@ void Endpoint::report() {
         reorder_queue_.pop_front();
         deliver(next.tag, next.data);
     }
-    // An end that came about just now has completions to go first.
+    // If the endpoint failed during this call, its completions must be reported first, in the next round.
     if (state_ == State::ended && !reporting_ && !reset_pending_ && accesses_ == 0 && link_ != nullptr &&
         !std::exchange(reported_failure_, true)) {
         port_.call_up([&, finished = finished_] { port_.upcalls.failed(link_, finished ? 1 : 0, reason_.c_str()); });
@@ -424,7 +426,7 @@ void Endpoint::pause(bool paused) {
     }
 }
 
-// ---- Ending ----
+// ---- Timers, failure and shutdown ----
 
 void Endpoint::tick(Clock::duration now) {
     const Clock::duration timeout = port_.shared.peer_timeout;
@@ -435,13 +437,13 @@ void Endpoint::tick(Clock::duration now) {
         schedule_report();
     }
     if (state_ == State::ended && keep_alive_.expired(now) && (!pending_.empty() || accesses_ != 0)) {
-        purge_requests(true);  // last words that nobody will take, and accesses that the provider never completes
+        purge_requests(true);  // unsendable control packets, and accesses that never complete
     }
     check_socket(keep_alive_.silence(now));
     if (state_ != State::open) {
         return;
     }
-    // A neighbour that is merely stopped has not failed. If it has broken off, its socket or a ping will tell.
+    // A pidfd reports a neighbour's exit, and its socket or a ping reveals an abort, so its silence is no failure.
     const bool is_watched = process_ && port_.shared.own.identity.shares_network_with(peer_) &&
                             (connection_.is_known() || !port_.shared.domain.device().quirks.runs_on_tcp);
     if (keep_alive_.expired(now, is_watched)) {
@@ -452,7 +454,7 @@ void Endpoint::tick(Clock::duration now) {
     release_idle_holds();
 }
 
-// It takes two looks, so that the peer's last packets and the end of its process come first.
+// Fails only at the second check that finds the socket lost, so that the peer's last packets or exit are seen first.
 void Endpoint::check_socket(Clock::duration silence) {
     socket_checked_at_ = std::min(socket_checked_at_, silence);
     if (state_ == State::open && silence >= socket_checked_at_ + socket_check_interval) {
@@ -490,7 +492,7 @@ bool Endpoint::shut_down() {
     if (state_ == State::open) {
         attempt([&] { send_control(Kind::shutdown); });
     }
-    // A peer that is about to answer a hello must find someone there.
+    // While connecting, wait until the request is late: a peer that is about to reply must find the endpoint open.
     return state_ == State::connecting
                ? handshake_.is_late()
                : state_ != State::open && (!finished_ || (pending_.empty() && packets_posted_ == 0));
@@ -501,7 +503,7 @@ void Endpoint::disconnect() {
     reported_failure_ = true;
     abort("it has given up the connection");
     reset_connection();
-    // Where no socket could be reset, the provider may still be using their buffers.
+    // If no socket could be reset, the provider may still be using the buffers of posted accesses, so wait for them.
     const Clock::time_point deadline = Clock::now() + port_.shared.peer_timeout;
     for (pollfd ended{process_.get(), POLLIN, 0};
          accesses_ != 0 && Clock::now() < deadline && poll(&ended, 1, 1) == 0;) {

@@ -13,8 +13,8 @@ namespace ferry::ofi {
 
 class Port;
 
-/// A session between two workers. It adds to libfabric's packets what ferry expects and providers do not give: order,
-/// a bound on what is under way, proof of who answers, and word of the peer's end.
+/// A connection between two workers. It adds what ferry needs and providers lack: message order, credit-based flow
+/// control, a check of the peer's identity, and failure detection.
 class Endpoint {
 public:
     Endpoint(Port& port, std::uint32_t number, const Identity& peer, const std::string& name);
@@ -22,7 +22,7 @@ public:
     Endpoint& operator=(const Endpoint&) = delete;
     ~Endpoint() { drop_grants(); }
 
-    // For ferry.
+    // Called by ferry.
 
     [[nodiscard]] bool connecting() const { return connect_was_posted_; }
     ferry_status sendv(std::uint32_t tag, kit::Bytes header, kit::Bytes data);
@@ -35,7 +35,7 @@ public:
     void disconnect();
     void pause(bool paused);
 
-    // For the port, which holds its door.
+    // Called by the port, with its lock held.
 
     [[nodiscard]] bool is_live() const { return state_ != State::ended || accesses_ != 0; }
     void connect(void* link);
@@ -45,17 +45,17 @@ public:
     void retry();
     void tick(Clock::duration now);
     void on_process_exit();
-    /// After its end: stops what the provider still does for it.
+    /// After a failure: resets the TCP connection, which stops the provider's transfers on it.
     void reset_connection();
-    /// Asks the peer for the regions that it holds, and whose end waits.
+    /// Asks the peer to release the regions that are being deregistered.
     void recall_holds();
-    /// To be called until it answers true.
+    /// Advances an orderly shutdown. Call it until it returns true.
     bool shut_down();
     /// Makes the upcalls that are due.
     void report();
     [[nodiscard]] ferry_status explain(ferry_status status) const;
 
-    /// A step that cannot be taken, for want of memory say, ends the session.
+    /// Runs `step`, and fails the endpoint if it throws, for lack of memory say.
     template <class Step>
     void attempt(Step step) noexcept {
         try {
@@ -78,19 +78,19 @@ private:
         std::uint16_t count;
     };
 
-    /// One of the peer's regions, from the inquiry to the release.
+    /// Our hold on a region of the peer's, from the key query to the release.
     struct Hold {
         std::optional<RegionInfo> region;
         Clock::time_point kept_until{};
         bool recalled = false;
         std::size_t in_flight = 0;
-        std::vector<Request*> waiting;  // for the verdict
+        std::vector<Request*> waiting;  // for the key reply
     };
     using Holds = std::map<RegionId, Hold>;
 
     /// One of our regions that the peer holds.
     struct Grant {
-        std::uint32_t count = 0;  // an inquiry may overtake the release before it
+        std::uint32_t count = 0;  // a key query may overtake the previous release
         bool recalled = false;
     };
 
@@ -117,7 +117,7 @@ private:
     void set_failed(std::string reason, bool orderly = false);
     void abort(const char* reason) noexcept;
 
-    // endpoint_access.cpp
+    // endpoint_rma.cpp
     ferry_status transfer(Request::Type type, const ferry_btl_access& access);
     [[nodiscard]] ferry_status room_for_access();
     ferry_status start(Request& request, const ferry_btl_access& access);
@@ -130,7 +130,8 @@ private:
     void on_release(RegionId key);
     void drop_grants() noexcept;
     void finish_access(Request& request, ferry_status status);
-    /// Without `posted_too`, the accesses that the provider has are left to complete.
+    /// Drops queued packets and fails accesses. Without `posted_too`, accesses that the provider owns are left to
+    /// complete.
     void purge_requests(bool posted_too);
 
     Port& port_;
@@ -140,16 +141,16 @@ private:
     TcpConnection connection_;
     fi_addr_t peer_address_ = FI_ADDR_NOTAVAIL;
     std::optional<std::uint32_t> peer_number_;
-    kit::Descriptor process_;  // where the peer is on this node
+    kit::Descriptor process_;  // a pidfd, if the peer is on this node
     void* link_ = nullptr;
-    std::vector<std::byte> peer_context_address_;  // the peer's whole address, until ferry needs it
+    std::vector<std::byte> peer_context_address_;  // kept until the upcall `accept`
 
     State state_ = State::unknown;
     bool connect_was_posted_ = false;
     bool reported_reached_ = true;
     bool reported_failure_ = false;
     bool reporting_ = false;
-    bool finished_ = false;  // the peer, in good order
+    bool finished_ = false;  // the peer has shut down in order
     bool sent_shutdown_ = false;
     bool process_ended_ = false;
     bool reset_pending_ = false;
@@ -167,8 +168,8 @@ private:
     Request* reserved_ = nullptr;
     Request* connect_request_ = nullptr;  // until it has been posted
     std::uint32_t packets_posted_ = 0;
-    std::deque<std::optional<BufferedMessage>> reorder_queue_;  // from the next to deliver
-    std::vector<Request*> pending_;
+    std::deque<std::optional<BufferedMessage>> reorder_queue_;  // indexed by sequence number, from the next to deliver
+    std::vector<Request*> pending_;  // refused by the provider with FI_EAGAIN, and retried in order
     std::vector<Drain> drains_;
 
     kit::KeepAlive keep_alive_;

@@ -1,8 +1,8 @@
 // Puts, gets and atomics.
 //
-// Some providers cannot survive a bad key, and go on with an access after its region has been closed. There the
-// initiator first asks the owner, and so holds the region until it releases it. The region's end recalls the holds and
-// waits.
+// Some providers cannot survive a bad key, or continue an access after its region has been closed. With those, the
+// initiator first sends a key query to the owner. A positive reply gives it a hold on the region until it sends a
+// release. Deregistration recalls all holds and waits for them.
 #include "port.hpp"
 
 namespace ferry::ofi {
@@ -10,7 +10,7 @@ namespace {
 
 using Type = Request::Type;
 
-// So that a ping never waits long behind data.
+// Bounds the data ahead of a ping, so that a busy connection does not time out.
 constexpr std::uint64_t max_bytes_in_flight = 32U << 20U;
 
 std::uint32_t access_for(Type type) {
@@ -75,7 +75,7 @@ ferry_status Endpoint::start(Request& request, const ferry_btl_access& access) {
     ++accesses_;
     access_bytes_ += request.size;
 
-    // From here on it has been accepted, and ends in a completion whatever happens.
+    // The access is now accepted: any error from here on is reported through its completion.
     attempt([&] {
         RegionInfo region{request.key, key.address, key.size, 0, FERRY_ACCESS_ALL, 0};
         std::memcpy(&region.remote_key, access.key_data, sizeof region.remote_key);
@@ -132,7 +132,7 @@ void Endpoint::on_key_reply(const RegionInfo& region) {
     }
 }
 
-// It may overtake its verdict, or follow the release.
+// A recall may overtake the key reply, or arrive after our release.
 void Endpoint::on_recall(RegionId key) {
     if (const auto found = holds_.find(key); found != holds_.end()) {
         found->second.recalled = true;
@@ -155,7 +155,7 @@ void Endpoint::release_if_idle(RegionId key) {
     }
 }
 
-// By key, since a release that fails ends the session, and all its holds.
+// Iterates by key, since a release that cannot be sent fails the endpoint and clears holds_.
 void Endpoint::release_idle_holds() {
     for (auto next = holds_.begin(); next != holds_.end();) {
         const RegionId key = next->first;
@@ -201,7 +201,7 @@ void Endpoint::drop_grants() noexcept {
     }
 }
 
-// ---- Ends ----
+// ---- Completion ----
 
 void Endpoint::finish_access(Request& request, ferry_status status) {
     const std::optional<RegionId> held = request.under_hold ? std::optional{request.key} : std::nullopt;

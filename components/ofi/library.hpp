@@ -29,9 +29,10 @@ public:
     /// Such as "1.17".
     [[nodiscard]] std::string version() const;
     [[nodiscard]] unsigned major_version() const { return FI_MAJOR(version_); }
-    /// With null, an empty one. The library allocates it, since its size varies with the version.
+    /// Duplicates `info`; null gives an empty one. The library must allocate it, since its size varies with the
+    /// version.
     [[nodiscard]] Info copy(const fi_info* info) const;
-    /// A list, which may be null.
+    /// Calls fi_getinfo. The result is null if nothing matches.
     [[nodiscard]] Info find(const fi_info& hints) const;
     [[nodiscard]] Owned<fid_fabric> open_fabric(const fi_info& info) const;
 
@@ -39,7 +40,7 @@ public:
     /// Throws if a result is negative.
     void check(long result, const char* what) const;
 
-    /// Owns what `open` makes of its argument.
+    /// Calls open(&object), checks the result, and returns the object with an owner.
     template <class Object, class Open>
     [[nodiscard]] Owned<Object> make(const char* what, Open open) const {
         Object* object = nullptr;

@@ -9,7 +9,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Puts and gets move a little with each poll and show nothing for it, so a timer would throttle them.
+// RMA advances a little with each poll and shows no completion meanwhile, so sleeping on a timer would throttle it.
 constexpr Clock::duration awake_after_access = 20ms;
 constexpr int max_polls_in_a_row = 256;
 
@@ -39,7 +39,7 @@ Port::~Port() {
     shut_down();
 }
 
-// Without it, a peer could not tell an orderly end from a crash.
+// Exchanges shutdown packets, so that peers can tell an orderly close from a crash.
 void Port::shut_down() {
     const Clock::time_point start = Clock::now();
     shared.shutdown_deadline = shared.shutdown_deadline.value_or(start + kit::shutdown_timeout);
@@ -60,7 +60,7 @@ Endpoint& Port::find_or_add_endpoint(const Identity& peer, const std::string& na
         return *known->second;
     }
     const auto number = static_cast<std::uint32_t>(endpoints_.size());
-    to_reset_.reserve(std::bit_ceil(number + 1));  // so that ending a session cannot fail
+    to_reset_.reserve(std::bit_ceil(number + 1));  // so that set_failed cannot run out of memory
     Endpoint& made = *endpoints_.emplace_back(std::make_unique<Endpoint>(*this, number, peer, name));
     by_name_.emplace(std::move(key), &made);
     return made;
@@ -110,7 +110,7 @@ void Port::on_completion(Request& request, int error) {
 }
 
 bool Port::poll_provider() {
-    // The provider may accept a connection in any poll.
+    // The provider may accept a connection in any poll, and its socket must not become descriptor 0, 1 or 2.
     if (shared.domain.device().quirks.runs_on_tcp) {
         kit::occupy_standard_streams();
     }
@@ -198,7 +198,7 @@ void Port::run_timers() {
     events_ += std::exchange(lacked_requests_, false) ? 1 : 0;
     std::array<epoll_event, 16> room{};
     const auto ended = processes_.ready(room);
-    // Their last words come first.
+    // Receive the last packets of exited processes before failing their endpoints.
     for (int polls = 0; !ended.empty() && polls < max_polls_in_a_row && (poll_provider() || polls < 4); ++polls) {
     }
     for (const epoll_event& event : ended) {
@@ -217,7 +217,8 @@ void Port::progress_async() noexcept {
     if (!lock) {
         return;
     }
-    // One step of a connection or a transfer often leads to the next, with no completion to show for it.
+    // Poll until two polls in a row are empty: a step of a connect or a transfer often enables the next without a
+    // completion.
     for (int polls = 0, quiet = 0; polls < max_polls_in_a_row && quiet < 2; ++polls) {
         quiet = poll_provider() ? 0 : quiet + 1;
     }
@@ -242,7 +243,7 @@ bool Port::arm() noexcept {
     if (rdm.descriptor() < 0 && now < last_access_ + awake_after_access) {
         return false;
     }
-    // Nothing announces that the provider has room again.
+    // No descriptor signals that the provider has room again, so pending requests need the timer.
     const bool polls = rdm.descriptor() < 0 || !to_retry_.empty();
     if (std::exchange(timer_set_, polls) || polls) {
         const Clock::duration idle = now - last_busy_;

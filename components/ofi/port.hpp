@@ -8,7 +8,7 @@
 
 namespace ferry::ofi {
 
-/// What the ports of a module have in common.
+/// The state that the ports of a module share.
 struct ModuleState {
     kit::Scope scope;
     Domain& domain;
@@ -17,10 +17,10 @@ struct ModuleState {
     Clock::duration peer_timeout;
     bool checks_keys;
     std::vector<Port*>& ports;
-    std::optional<Clock::time_point>& shutdown_deadline;  // set by the first that closes
+    std::optional<Clock::time_point>& shutdown_deadline;  // set by the first port that closes
 };
 
-/// One worker's sessions with its peers. What happens while another thread polls it is told to ferry later.
+/// One worker's endpoints. Events that occur while another thread polls are queued for the worker's next progress.
 class Port final : RdmEndpoint::Listener {
 public:
     Port(const ModuleState& its_shared, RdmEndpoint& its_rdm, std::uint32_t its_worker,
@@ -36,11 +36,11 @@ public:
     [[nodiscard]] int descriptor() const { return poller_.descriptor(); }
     bool arm() noexcept;
 
-    /// Polls for a worker that does not. Any thread may call it.
+    /// Polls on behalf of the worker, without making upcalls. Any thread may call it.
     void progress_async() noexcept;
 
-    // For the endpoints.
-    /// Makes an upcall with the door open, since a handler may take for ever.
+    // Called by the endpoints.
+    /// Makes an upcall with the lock released, so that keep-alives go on however long a handler takes.
     template <class Upcall>
     void call_up(Upcall upcall) noexcept {
         may_call_up_ = false;
@@ -49,7 +49,7 @@ public:
         mutex.lock();
         may_call_up_ = true;
     }
-    /// Polls until the condition holds, or nothing more is likely to come.
+    /// Polls without upcalls until the condition holds, for a bounded number of polls.
     void poll_until(const std::function<bool()>& condition);
     void reset_later(Endpoint& endpoint) { to_reset_.push_back(&endpoint); }
 
@@ -120,7 +120,7 @@ private:
     Clock::time_point last_busy_ = Clock::now();
     Clock::time_point last_access_{};
     bool busy_ = false;      // since the last arm
-    bool accessed_ = false;  // likewise
+    bool accessed_ = false;  // since the last arm
     bool timer_set_ = false;
     kit::Poller poller_;
     kit::Poller processes_;

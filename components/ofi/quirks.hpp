@@ -12,9 +12,9 @@ struct Quirks {
     bool runs_on_tcp = false;
     /// A bad key drops the connection and the messages in it, hangs, or goes unnoticed.
     bool mishandles_bad_keys = false;
-    /// A completion queue that has a descriptor has a third more latency.
+    /// FI_WAIT_FD adds a third to the latency.
     bool slow_with_descriptor = false;
-    // Why each of these is not used.
+    // For each feature that must not be used, the reason; otherwise null.
     const char* broken_rma = nullptr;
     const char* broken_atomics = nullptr;
     const char* broken_multi_receive = nullptr;

@@ -77,7 +77,7 @@ std::string RdmEndpoint::name() const {
 }
 
 fi_addr_t RdmEndpoint::add_peer(const std::string& name) const {
-    // The provider reads as much as it expects a name to have.
+    // Pad the name: fi_av_insert takes no length, and reads as many bytes as the provider's names have.
     std::string padded = name;
     padded.resize(std::max<std::size_t>(name.size() + 1, 256));
     fi_addr_t peer = FI_ADDR_NOTAVAIL;
@@ -148,7 +148,7 @@ ssize_t RdmEndpoint::post_atomic(Request& request, fi_addr_t peer) const {
                : fi_atomicmsg(native(), &atomic, write_flags_);
 }
 
-// `count` is the answer of the queue that has just been read, or 0 when an earlier poll's entries are taken over.
+// `count` is the result of fi_cq_read, or 0 when resuming the entries of an earlier poll.
 bool RdmEndpoint::handle(Listener& listener, ssize_t count) {
     const bool any = next_entry_ != entry_count_;
     while (next_entry_ != entry_count_) {
@@ -161,7 +161,7 @@ bool RdmEndpoint::handle(Listener& listener, ssize_t count) {
             complete(listener, *request, 0);
             continue;
         }
-        // With this flag alone, it only hands the buffer back.
+        // An entry with only FI_MULTI_RECV carries no packet; it just releases the buffer.
         if (entry.flags != FI_MULTI_RECV) [[likely]] {
             ++request->readers;
             listener.on_packet({multi_receive_ ? static_cast<std::byte*>(entry.buf) : request->buffer, entry.len});
@@ -174,7 +174,7 @@ bool RdmEndpoint::handle(Listener& listener, ssize_t count) {
     if (count == -FI_EAVAIL) [[unlikely]] {
         handle_error(listener);
     }
-    // A lone buffer waits for the next poll, so that the answer to its message goes first.
+    // After a single completion, repost at the next poll, so that the reply to its message is sent first.
     if (unposted_.size() > (count == 1 ? 1 : 0)) {
         post_receives();
     }
@@ -186,7 +186,7 @@ void RdmEndpoint::handle_error(Listener& listener) {
     if (fi_cq_readerr(cq_.get(), &problem, 0) <= 0) {
         return;
     }
-    // A provider also reports on packets that were injected, and on its own, with contexts that are not ours.
+    // Providers also report errors for injected and internal packets, whose contexts are not our requests.
     const auto found =
         std::ranges::find_if(requests_, [&](const Request& each) { return &each == problem.op_context; });
     if (found == requests_.end() || !found->posted) {

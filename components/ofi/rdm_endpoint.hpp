@@ -21,15 +21,15 @@ struct Request {
     std::byte* buffer;
     void* buffer_descriptor;
 
-    Endpoint* owner;  // null while it is free, or when nobody wants its outcome
+    Endpoint* owner;  // null while the request is free, or after its endpoint has abandoned it
     Type type;
-    bool posted;           // the provider has it
-    std::uint8_t readers;  // of a receive's buffer, which is not posted again meanwhile
+    bool posted;           // the provider owns the request
+    std::uint8_t readers;  // handlers that are reading a receive's buffer; it is reposted only at 0
     std::size_t size;
 
-    // Of a one-sided operation.
+    // The remaining fields are for RMA and atomics.
     void* token;
-    void* local;                         // its buffer or its stage, if the data is copied
+    void* local;                         // points to `buffer` or `stage` if the data is bounced
     std::unique_ptr<std::byte[]> stage;  // NOLINT(*-avoid-c-arrays): it needs no zeros
     void* local_descriptor;
     void* copy_back_to;
@@ -54,7 +54,7 @@ class RdmEndpoint {
 public:
     class Listener {
     public:
-        /// It may poll again, or let another thread do so. The packet lasts until it returns.
+        /// May poll recursively, or let another thread poll. The packet is valid until it returns.
         virtual void on_packet(kit::Bytes packet) = 0;
         /// `error` is 0 or one of libfabric's.
         virtual void on_completion(Request& request, int error) = 0;
@@ -70,7 +70,7 @@ public:
     [[nodiscard]] std::string name() const;
     [[nodiscard]] fi_addr_t add_peer(const std::string& name) const;
 
-    /// Whether take() can be spared for ordinary work; a few requests are kept for the protocol's own packets.
+    /// Whether a request is available for a message or an access. A few are reserved for control packets.
     [[nodiscard]] bool has_requests() { return free_.size() > reserve || try_to_grow(); }
     Request& take(Endpoint& owner, Request::Type type) {
         if (free_.empty()) [[unlikely]] {
@@ -90,7 +90,7 @@ public:
     }
     std::deque<Request>& all_requests() { return requests_; }
 
-    /// 0, -FI_EAGAIN or an error. A short packet is given back at once, and has no completion.
+    /// Returns 0, -FI_EAGAIN or an error. A short packet is injected: its request is freed at once, with no completion.
     ssize_t post(Request& request, fi_addr_t peer) {
         if (request.type == Request::Type::packet && request.size <= inject_size_) [[likely]] {
             const ssize_t result = fi_inject(native(), request.buffer, request.size, peer);
@@ -104,7 +104,7 @@ public:
         return result;
     }
 
-    /// Says whether there was anything.
+    /// Reads the completion queue once, and returns whether it had any entry.
     bool poll(Listener& listener) {
         if (next_entry_ != entry_count_) [[unlikely]] {
             return handle(listener, 0);
@@ -120,7 +120,7 @@ public:
 
     /// -1 if the provider has none.
     [[nodiscard]] int descriptor() const { return descriptor_; }
-    /// False if there is work, and the descriptor may not tell.
+    /// False if there is work that the descriptor may not signal.
     [[nodiscard]] bool may_sleep() const;
 
 private:
@@ -158,7 +158,7 @@ private:
     Owned<fid_cq> cq_;
     Owned<fid_av> av_;
     Owned<fid_ep> endpoint_;
-    std::vector<Owned<fid_mr>> bound_;  // to the endpoint, which they must not outlive
+    std::vector<Owned<fid_mr>> bound_;  // registrations bound to the endpoint; they must be closed before it
 };
 
 }  // namespace ferry::ofi

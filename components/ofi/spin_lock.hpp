@@ -5,7 +5,7 @@
 
 namespace ferry::ofi {
 
-/// A port's lock. Most providers move only when polled, so other threads poll for a worker that computes, or that is in
+/// A port's lock. Most providers progress only when polled, so other threads poll for a worker that is computing or in
 /// an upcall.
 class SpinLock {
 public:

@@ -54,7 +54,9 @@ std::uint64_t cookie_of(int socket) { return option_of<std::uint64_t>(socket, SO
 // The workers of a process connect to a peer one at a time, so a new socket to it is the caller's.
 std::mutex connecting;
 
-// By descriptor, the cookies of the sockets that have been found. There is no lock, so a child of fork() can read them.
+// The SO_COOKIE of each socket that has been found, by descriptor; lock-free, so a child of fork() can read it. The
+// kit's bitmap would not do: the provider closes these sockets unannounced, and only the cookie detects a reused
+// number.
 std::array<std::atomic<std::uint64_t>, 1U << 17U> claimed;
 
 void close_claimed_in_child() {
@@ -128,12 +130,13 @@ void TcpConnection::forget_closed() {
 
 void TcpConnection::reset() const noexcept {
     for (const Socket& socket : sockets_) {
-        // Through a copy, since the provider may close its descriptor in another thread.
+        // Use a duplicate, since the provider may close its descriptor in another thread.
         const kit::Descriptor copy{socket.is_open() ? fcntl(socket.descriptor, F_DUPFD_CLOEXEC, 0) : -1};
         if (const Socket held{copy ? copy.get() : socket.descriptor, socket.cookie}; held.is_open()) {
             const sockaddr nobody{AF_UNSPEC, {}};
             std::ignore = connect(held.descriptor, &nobody, sizeof nobody);
-            // Only once it is readable does the provider notice; and libfabric 1.17 crashes if it is closed in mid-get.
+            // Shut down, not close: the provider notices only a readable socket, and libfabric 1.17 crashes if one is
+            // closed during a get.
             shutdown(held.descriptor, SHUT_RDWR);
         }
     }

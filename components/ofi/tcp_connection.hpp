@@ -1,8 +1,8 @@
-// The socket under a session, on a provider that runs on TCP.
+// The socket under an endpoint, on a provider that runs on TCP.
 //
-// Such a provider copies straight between a socket and the program's memory, goes on whenever a stalled peer comes
-// back, and silently reconnects. libfabric can cancel none of that. So a session finds its socket, ends when that does,
-// and resets it before ferry hears of a failure.
+// Such a provider copies directly between the socket and the program's memory, resumes whenever a stalled peer comes
+// back, and silently reconnects. libfabric can cancel none of that. So an endpoint finds its socket, fails when the
+// socket closes, and resets the socket before it reports a failure to ferry.
 #pragma once
 
 #include <array>
@@ -35,7 +35,7 @@ public:
     static void find_listener(const std::string& own);
 
 private:
-    /// The cookie tells it from a later socket with the same descriptor.
+    /// The cookie (SO_COOKIE) detects reuse of the descriptor's number.
     struct Socket {
         [[nodiscard]] bool is_open() const;
 

@@ -1,4 +1,4 @@
-// What two ports say to each other. libfabric delivers packets whole, but not always in order.
+// The packets that two ports exchange. libfabric delivers packets whole, but not always in order.
 #pragma once
 
 #include <cstdint>
@@ -9,26 +9,26 @@ inline constexpr std::uint32_t wire_version = 2;
 
 enum class Kind : std::uint8_t {
     message,
-    connect_request,  // Identity, then the name of the sender's endpoint, then its context's address
+    connect_request,  // body: Identity, the sender's endpoint name, its context's address
     ping,             // asks for a pong
-    pong,             // answers a hello or a ping
+    pong,             // answers a connect request or a ping
     credit,
-    key_query,  // KeyName
-    key_reply,  // Verdict. If it grants access, the receiver holds the region, which does not end until the release.
-    release,    // KeyName
-    recall,     // KeyName; asks for the release
-    shutdown,   // each side's last packet, and the answer to one
-    abort       // a text
+    key_query,  // body: RegionId
+    key_reply,  // body: RegionInfo. If it grants access, the receiver holds the region until its release.
+    release,    // body: RegionId
+    recall,     // body: RegionId; asks for the release
+    shutdown,   // orderly close: each side's last packet, and the reply to one
+    abort       // body: the reason, as text
 };
 
 struct Header {
-    std::uint64_t token;     // the id of the receiver's context, which a stray packet lacks
-    std::uint32_t endpoint;  // the receiver's number for the pair of workers
-    std::uint32_t tag;       // ferry's for a message; in all else, the sender's number for the pair
-    // Counts of messages, which wrap.
-    std::uint16_t sent;       // before this one
-    std::uint16_t received;   // with none missing
-    std::uint16_t delivered;  // to ferry
+    std::uint64_t token;     // the id of the receiver's context; packets with another are dropped
+    std::uint32_t endpoint;  // the index of the receiver's Endpoint
+    std::uint32_t tag;       // of a message; in a control packet, the index of the sender's Endpoint
+    // Message counts, modulo 2^16.
+    std::uint16_t sent;       // the sequence number: messages sent before this packet
+    std::uint16_t received;   // cumulative acknowledgement
+    std::uint16_t delivered;  // messages passed to handlers; this returns credits
     Kind kind;
     std::uint8_t padding;  // bytes at the end, so that the next packet in a shared buffer is aligned
 };
@@ -40,14 +40,14 @@ struct RegionId {
     std::uint64_t slot;
 };
 
-/// The truth about a region, from its owner.
+/// The owner's reply to a key query.
 struct RegionInfo {
     RegionId key;
     std::uint64_t address;
     std::uint64_t size;
     std::uint64_t remote_key;
     std::uint32_t access;   // 0 if there is no such region
-    std::uint32_t keep_ns;  // for which it may be held while no access is under way
+    std::uint32_t keep_ns;  // how long the hold may be cached while no access is in flight
 };
 
 }  // namespace ferry::ofi

@@ -1,4 +1,8 @@
-// self: the workers of one context.
+// self: the transport between the workers of one context, and from a worker to itself.
+//
+// Each worker has a ControlBlock. At its first send, an Endpoint adds a Ring to the receiver's block; messages are
+// written into that ring, and the receiver's Port delivers them from it in progress(). A sleeping receiver is woken
+// through its doorbell. Puts, gets and atomics are plain copies and CPU atomics, and finish within the call.
 #include <array>
 
 #include "port.hpp"

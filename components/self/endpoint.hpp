@@ -21,14 +21,14 @@ struct Ring {
     std::atomic<bool> disconnected{false};
 };
 
-/// The reading end of a channel.
+/// The receiver's state for one ring.
 struct InboundRing {
     kit::RingReader reader;
     Ring* ring;
     void* link;
 };
 
-/// The part of a worker that the others touch.
+/// The state of a worker's port that other workers' threads access.
 struct ControlBlock {
     void wake() {
         if (sleeps.load(std::memory_order_relaxed) && sleeps.exchange(false)) [[unlikely]] {
@@ -36,7 +36,7 @@ struct ControlBlock {
         }
     }
 
-    kit::ActivityWord activity{0};  // set once a channel leads to or from this worker; RMA needs no polling
+    kit::ActivityWord activity{0};  // set once a ring leads to or from this worker; RMA needs no polling
     std::atomic<std::size_t> ring_count{0};
     std::atomic<bool> sleeps{false};
     kit::Bell doorbell;

@@ -4,7 +4,7 @@
 
 namespace ferry::self {
 
-/// The one process in reach needs no description.
+/// Empty, since the only reachable process is this one.
 struct Remote {};
 
 class Port {

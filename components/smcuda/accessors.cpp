@@ -7,7 +7,7 @@
 namespace ferry::smcuda {
 namespace {
 
-// Before the table grows. Few, since each is a system call and most are in use.
+// Slots to try before growing the table. Few, since each try is a system call and most slots are in use.
 constexpr std::uint32_t attempts_at_reuse = 8;
 
 struct flock lock_on(const Layout& layout, std::uint32_t index) {

@@ -1,10 +1,10 @@
-// How the end of a region waits for the neighbours that are touching it.
+// How deregistration waits for the neighbours that are accessing a region.
 //
-// Each endpoint that accesses a context's regions has an Accessor in that context's segment, with a hazard word. It
-// also holds a lock on that part of the file, which tells the owner that it lives, in any PID namespace.
+// Each endpoint that accesses a context's regions has an Accessor, with a hazard word, in that context's segment. It
+// holds a file lock on that slot, which shows the owner that the endpoint's process is alive, in any PID namespace.
 //
-// A short access to the heap only stores its hazard, and the region's end runs a barrier on all processors. Any other
-// access also counts itself in the region's entry, so that the end of a region that nobody uses reads one word.
+// A short access to the heap only stores its hazard; deregistration then runs a membarrier. Any other access also
+// increments the region's user count, so that deregistering an unused region reads only one word.
 #pragma once
 
 #include "layout.hpp"
@@ -26,14 +26,14 @@ private:
     Accessor* accessor_ = nullptr;
 };
 
-/// An access that has counted itself. The caller checks the region's stamp afterwards.
+/// Holds a hazard and a user count on a region. The caller must check the region's stamp afterwards.
 class CountedAccess {
 public:
     CountedAccess(Accessor& accessor, RegionEntry& entry, std::uint64_t stamp)
         : hazard_{accessor.stamp, stamp}, entry_{entry} {
         ++entry.users;
 #ifndef __x86_64__
-        std::atomic_thread_fence(std::memory_order_seq_cst);  // on x86 the count is one
+        std::atomic_thread_fence(std::memory_order_seq_cst);  // on x86 the increment is a fence
 #endif
     }
     CountedAccess(const CountedAccess&) = delete;
@@ -45,7 +45,7 @@ private:
     RegionEntry& entry_;
 };
 
-/// The same for a copy between devices, which goes on after the CountedAccess that started it.
+/// Holds a user count for a copy between devices, which outlasts the CountedAccess that started it.
 class DeviceAccess {
 public:
     DeviceAccess(Accessor& accessor, RegionEntry& entry) : accessor_{accessor}, entry_{entry} {

@@ -1,4 +1,11 @@
-// smcuda: the processes of this node, through shared memory and CUDA IPC.
+// smcuda: the transport between the processes of one node, through shared memory and CUDA IPC.
+//
+// Each context owns one shared Segment (layout.hpp), which its neighbours map through a Remote. At its first send, an
+// Endpoint adds a ring to the receiver's segment. It writes each message into that ring, and rings the receiver's
+// doorbell unless the ring is being polled. The receiver's Port reads its rings (receiver.hpp) and calls the handlers.
+//
+// A put, get or atomic checks its key against the table of regions in the owner's segment. It then accesses the mapped
+// heap directly, other host memory by CMA (cross_memory.hpp), and device memory by CUDA IPC (device_copies.hpp).
 #include <sys/prctl.h>
 
 #include "port.hpp"

@@ -15,7 +15,7 @@ bool CrossMemory::probe(std::uint64_t address, std::uint64_t expected) {
     return allowed_;
 }
 
-// After a long silence the number might belong to another process, which a put would damage.
+// The pid could be reused after the peer exits, and a put would corrupt the new process. So recheck every 10 ms.
 bool CrossMemory::pid_still_valid() {
     timespec clock{};
     clock_gettime(CLOCK_MONOTONIC_COARSE, &clock);

@@ -20,7 +20,7 @@ public:
 
     [[nodiscard]] bool allowed() const { return allowed_.load(std::memory_order_relaxed); }
 
-    /// FERRY_ERR_UNSUPPORTED if it is denied, which may begin at any time.
+    /// Returns FERRY_ERR_UNSUPPORTED if the kernel denies CMA, which it may start to do at any time.
     ferry_status copy(Direction direction, std::uint64_t remote, void* local, std::size_t size);
 
 private:

@@ -23,7 +23,7 @@ ferry_status DeviceCopies::start(Remote& remote, CrossMemory::Direction directio
     if (const ferry_status status = accelerator.query(access.local, local); status < 0 || local.device == nullptr) {
         return status < 0 ? status : FERRY_ERR_UNSUPPORTED;
     }
-    // The driver refuses a process its own handles, and it needs none.
+    // A process cannot open its own IPC handles, and does not need to.
     auto* there = reinterpret_cast<std::byte*>(address);
     IpcCache::Use import;
     if (!remote.process().is_self()) {
@@ -73,7 +73,7 @@ void DeviceCopies::sweep() noexcept {
 
 int DeviceCopies::poll(const ferry_btl_upcalls& upcalls) noexcept {
     int events = 0;
-    // No more than there are now, since each may start another.
+    // Bounded by the current count, since each completion may start another copy.
     for (std::size_t left = count_; left != 0; --left, ++events) {
         std::unique_lock lock{mutex_};
         Copy& oldest = copies_.front();

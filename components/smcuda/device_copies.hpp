@@ -14,8 +14,8 @@ namespace ferry::smcuda {
 /// One port's puts and gets from device to device.
 class DeviceCopies {
 public:
-    /// `sweeper` lets go of what the worker leaves behind while it computes: finished copies, which a region's owner
-    /// may be waiting for, and idle imports.
+    /// While the worker computes, `service_thread` releases finished copies, for which a region's owner may be waiting,
+    /// and closes idle IPC handles.
     DeviceCopies(kit::Scope scope, IpcCache& ipc_cache, kit::ServiceThread& service_thread)
         : scope_{scope}, ipc_cache_{ipc_cache}, service_thread_{service_thread} {}
     DeviceCopies(const DeviceCopies&) = delete;
@@ -25,20 +25,20 @@ public:
         wait();
     }
 
-    /// `address` is in the owner, and has been checked. Answers as a put or get does.
+    /// `address` is a validated address in the owner's process. Returns what a put or get returns.
     ferry_status start(Remote& remote, CrossMemory::Direction direction, std::uint64_t address,
                        const ferry_btl_access& access, Accessor& accessor, RegionEntry& region);
 
     [[nodiscard]] bool empty() const { return count_ == 0; }
     int poll(const ferry_btl_upcalls& upcalls) noexcept;
-    /// Returns when none of them touches memory any more. They complete at the next poll.
+    /// Waits until no copy touches memory any more. Their completions are reported at the next poll.
     void wait() noexcept;
-    /// For a neighbour that has ended: completes all that are under way, and closes its allocations.
+    /// For a failed neighbour: completes all copies in flight, and closes its IPC handles.
     void purge(const Remote& remote, const ferry_btl_upcalls& upcalls);
 
 private:
     struct Copy {
-        /// Lets go of the peer's memory once it has ended. FERRY_POSTED until then.
+        /// Releases the peer's memory if the copy has finished. Returns FERRY_POSTED while it runs.
         ferry_status release_if_done(bool waits) noexcept;
 
         kit::DeviceCopy running;

@@ -68,7 +68,7 @@ ferry_status Endpoint::ring_doorbell() noexcept {
 void Endpoint::wake_peer() noexcept {
     ControlBlock& control_block = remote_.control_block(worker_);
     if (std::uint64_t sleep_id = control_block.sleep_id; sleep_id != 0) {
-        // In this order, so that being killed in between does not silence the other senders.
+        // Wake first and clear afterwards: if this process is killed in between, other senders still wake the peer.
         sender_.socket.wake(remote_.address().id, worker_);
         control_block.sleep_id.compare_exchange_strong(sleep_id, 0);
     }
@@ -78,7 +78,7 @@ ferry_status Endpoint::send_slow_path(std::uint32_t tag, const void* data, std::
     void* buffer = nullptr;
     const ferry_status status = reserve(size, buffer);
     if (status == FERRY_DONE) {
-        // The line that the receiver polls comes last, so that it changes hands only once.
+        // Write the line that the receiver polls last, so that it moves between the caches only once.
         if (constexpr std::size_t first = kit::ring::one_line_payload; size > first) {
             kit::copy(static_cast<std::byte*>(buffer) + first, static_cast<const std::byte*>(data) + first,
                       size - first);
@@ -108,7 +108,7 @@ ferry_status Endpoint::reserve_slow_path(std::size_t size, void*& buffer) noexce
     });
 }
 
-// Calls action(entry, place) while the region cannot end.
+// Validates an access, and calls action(entry, place) while deregistration is held off.
 template <class Action>
 ferry_status Endpoint::counted(const ferry_btl_key& key, std::uint64_t offset, std::uint64_t size, std::uint32_t right,
                                Action action) noexcept {
@@ -152,7 +152,7 @@ ferry_status Endpoint::copy_across(CrossMemory::Direction direction, const ferry
             if (place.mapped == nullptr && access.key->memory_kind == FERRY_MEMORY_DEVICE) {
                 return sender_.device_copies.start(remote_, direction, place.address, access, *accessor_.get(), entry);
             }
-            // A helper that needed CMA where this end does not would only hold it up.
+            // Share a mapped copy only if the target can map our buffer too; by CMA it would slow the copy down.
             const bool can_help =
                 writer_ && access.token != nullptr && !remote_.process().is_self() &&
                 (place.mapped != nullptr ? access.size >= shared_copy_.smallest_between_heaps() &&
@@ -178,7 +178,7 @@ ferry_status Endpoint::share_copy(CrossMemory::Direction direction, Remote::Plac
     shared_copy_.publish(ring_->copy, direction, address, place.mapped, access);
     remote_.control_block(worker_).doorbell |= doorbell_bit(claimed_.number);
     shared_copy_.work();
-    // Only an answer that is given now lets ferry emulate instead.
+    // If CMA was denied, finish now: ferry emulates only when the call itself returns FERRY_ERR_UNSUPPORTED.
     const bool denied = place.mapped == nullptr && !remote_.cross_memory().allowed();
     if (denied) {
         await_helper();
@@ -202,7 +202,7 @@ bool Endpoint::help(CopyOffer& offer) {
 
 void Endpoint::finish_shared_copy(const ferry_btl_upcalls& upcalls) {
     std::erase(sender_.being_helped, this);
-    // What the helper has left undone is copied now, if the region is still there.
+    // Copy what the helper has left, if the region is still registered.
     const ferry_status status =
         shared_copy_.is_complete()
             ? shared_copy_.finish()

@@ -96,7 +96,7 @@ public:
 
     ferry_status map(const ferry_btl_key& key, void*& pointer) noexcept;
 
-    /// Takes a piece of a copy that the peer has offered; false if there is none to take.
+    /// Copies one piece of a shared copy that the peer has offered; false if none is left.
     bool help(CopyOffer& offer);
     [[nodiscard]] bool awaits_helper() const { return shared_copy_.awaits_helper(); }
     /// Completes the put or get that was posted.
@@ -110,11 +110,11 @@ public:
         return remote_.address().id == id && worker_ == worker;
     }
     [[nodiscard]] bool rejected_by_peer() const { return ring_ != nullptr && ring_->rejected != 0; }
-    /// Gives its link, and lets go of all that it has in the peer's segment.
+    /// Unmaps this endpoint's parts of the peer's segment, and returns its link.
     void* close();
 
 private:
-    // No fence: a receiver that stops polling this ring forces one on us, see Receiver::cool().
+    // No fence is needed: a receiver that stops polling this ring runs a membarrier, see Receiver::stop_polling().
     ferry_status notify() noexcept {
         std::atomic_signal_fence(std::memory_order_seq_cst);
         return ring_->polled.load(std::memory_order_relaxed) != 0 ? FERRY_DONE : ring_doorbell();
@@ -136,7 +136,7 @@ private:
 
     RingHeader* ring_ = nullptr;
     kit::RingWriter writer_;
-    std::uint64_t unfenced_below_ = 0;  // 0 until it has an accessor, and where barriers do not reach this process
+    std::uint64_t unfenced_below_ = 0;  // size limit of the fence-free path; 0 without an accessor or membarrier
     ClaimedAccessor accessor_;
     Remote& remote_;
     Sender& sender_;

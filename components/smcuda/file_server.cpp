@@ -12,7 +12,7 @@
 namespace ferry::smcuda {
 namespace {
 
-// The server takes one client at a time, and drops one that is stopped before it has asked. That one asks again.
+// The server handles one client at a time, so it drops a client that stalls before its request. The client retries.
 constexpr timeval request_timeout{0, 100000};
 
 struct Request {
@@ -20,7 +20,7 @@ struct Request {
     SharedFile which;
 };
 
-/// An errno, or 0 with the file and perhaps a pidfd.
+/// The server's reply: an errno, or 0 with the file and, if possible, a pidfd.
 struct Reply {
     Reply() {
         message.msg_iov = &part;
@@ -38,7 +38,7 @@ struct Reply {
     msghdr message{};
 };
 
-// These allocate nothing, so that the server's thread gets no arena of malloc's.
+// These do not allocate, so that malloc creates no arena for the server's thread.
 template <std::size_t Size>
 std::array<char, 48> numbered(const char (&prefix)[Size], std::uint64_t number) {  // NOLINT(*-avoid-c-arrays)
     std::array<char, 48> text{};
@@ -55,7 +55,7 @@ int make_socket(int flags = 0) { return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CL
                 "its shared memory can be had neither through /proc nor over a socket: " + reason};
 }
 
-// Nothing if the attempt may be repeated.
+// Returns nothing if the caller should retry.
 std::optional<ServedFile> try_request(std::uint64_t id, const Request& request) {
     const kit::Descriptor server{make_socket(SOCK_NONBLOCK)};
     const kit::SocketName name = name_of(id);
@@ -117,7 +117,8 @@ FileServer::~FileServer() {
     thread_.join();
 }
 
-// accept() would take its descriptor's number before it sleeps, and that could be a closed standard stream's.
+// Waits in poll(): a blocking accept() reserves its descriptor's number first, which could be a closed standard
+// stream's.
 void FileServer::run() noexcept {
     for (pollfd called{listener_.get(), POLLIN, 0}; poll(&called, 1, -1) < 0 || (called.revents & POLLHUP) == 0;) {
         if (const kit::Descriptor client{accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)}) {
@@ -134,7 +135,7 @@ void FileServer::serve(int client) const noexcept {
     if (!kit::is_own_user(client) || recv(client, &request, sizeof request, 0) != sizeof request) {
         return;
     }
-    // Opened anew, since the client's locks belong to its open file.
+    // Reopen the file, since OFD locks belong to an open file description and each client needs its own.
     const int wanted = request.which == SharedFile::heap ? heap_.load() : segment_;
     errno = EPERM;
     const kit::Descriptor file{

@@ -11,7 +11,7 @@ namespace ferry::smcuda {
 
 enum class SharedFile : std::uint64_t { segment, heap };
 
-/// A thread, so that a neighbour never waits for the program. It serves processes of this user that know the secret.
+/// Runs in a thread, so that a neighbour never waits for the program. Clients must be this user's and know the secret.
 class FileServer {
 public:
     FileServer(std::uint64_t id, int segment);

@@ -6,7 +6,7 @@ namespace ferry::smcuda {
 
 template <class Condition>
 void IpcCache::close_idle(Condition condition) noexcept {
-    // One at a time, since the condition may count what is left.
+    // Close one at a time, since the condition may depend on what is still open.
     for (auto next = by_use_.begin(); next != by_use_.end();) {
         const Import& import = *next++;
         if (import.users != 0 || !condition(import)) {
@@ -109,7 +109,8 @@ void IpcCache::release(Import& import) noexcept {
     const std::scoped_lock lock{mutex_};
     import.last_used = std::chrono::steady_clock::now();
     if (--import.users == 0 && (import.stale || exceeds_limits(0))) {
-        // The latest may exceed the bytes alone, or a large pool would be opened anew for every transfer.
+        // Keep the most recent even if it alone exceeds the byte limit, or a large pool would be reopened for each
+        // transfer.
         const Import* const spared = limits_.handles != 0 && limits_.bytes != 0 ? &by_use_.back() : nullptr;
         close_idle([&](const Import& old) { return old.stale || (&old != spared && exceeds_limits(0)); });
     }

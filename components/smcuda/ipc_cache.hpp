@@ -1,7 +1,7 @@
-// The neighbours' device allocations that are open in this process.
+// An LRU cache of the neighbours' device allocations that this process has opened by CUDA IPC.
 //
-// There is no handshake by messages. An owner publishes each allocation's handle, id and device with its region, and
-// whoever first copies decides alone; so nothing can cross, come too early or go unanswered.
+// There is no handshake. The owner publishes each allocation's handle, id and device with its region, and the initiator
+// of a copy decides alone whether to open it. So no messages can cross, arrive early or go unanswered.
 #pragma once
 
 #include <chrono>
@@ -29,13 +29,13 @@ public:
 
     struct Import {
         std::uint64_t owner;
-        ferry_device* device;  // in which it is open
+        ferry_device* device;  // the local device that opened it
         std::uint64_t id;
         std::uint64_t base;  // in the owner
         std::uint64_t size;
-        std::byte* mapped = nullptr;  // null if it could not be opened, which is remembered too
+        std::byte* mapped = nullptr;  // null if the open failed; failures are cached too
         std::size_t users = 0;
-        std::size_t uses_until_retry = 0;  // after a failure that may pass
+        std::size_t uses_until_retry = 0;  // after a transient failure
         bool stale = false;
         std::chrono::steady_clock::time_point last_used{};
     };
@@ -44,7 +44,7 @@ public:
         IpcCache* ipc_cache;
         void operator()(Import* import) const { ipc_cache->release(*import); }
     };
-    /// It stays open while one of these exists.
+    /// Keeps an allocation open.
     using Use = std::unique_ptr<Import, Release>;
 
     IpcCache(kit::Scope scope, const Limits& limits) : scope_{scope}, limits_{limits} {}
@@ -54,9 +54,9 @@ public:
 
     /// Null if the allocation cannot be reached from the device of `local`; the reason has then been logged, once.
     Use open(const ferry_btl_key& key, const DeviceEntry& entry, const ferry_device_allocation& local);
-    /// For a neighbour that has ended. Its memory is not freed while we hold it open.
+    /// Closes a failed neighbour's allocations; the driver cannot free them while they are open here.
     void forget(std::uint64_t owner);
-    /// Closes those that have been idle for a second. Their owners may have freed them, and need the memory back.
+    /// Closes allocations that have been idle for a second. Their owners may have freed them, and need the memory back.
     void close_unused() noexcept;
 
 private:
@@ -78,7 +78,7 @@ private:
     kit::Accelerator accelerator_;
     std::list<Import> by_use_;  // the least recent first
     std::map<Name, std::list<Import>::iterator> by_name_;
-    std::uint64_t bytes_ = 0;  // that are mapped
+    std::uint64_t bytes_ = 0;  // the total size of the open allocations
     std::size_t evictions_ = 0;
     std::set<std::string> explained_;
 };

@@ -1,9 +1,9 @@
 // A context's segment: the one shared file through which its neighbours reach it. All of it starts zeroed.
 //
-//   Header | a Door per worker | the table of regions | that of device entries | that of accessors | rings, each a
-//   RingHeader and its records
+//   Header | ControlBlock per worker | RegionEntry table | DeviceEntry table | Accessor table | rings
 //
-// A sender adds its ring to the receiver's segment by itself, so a message outlives its sender.
+// Each ring is a RingHeader and its records. A sender adds its ring to the receiver's segment by itself, so a message
+// outlives its sender.
 #pragma once
 
 #include <array>
@@ -32,7 +32,7 @@ struct Address {
     std::uint64_t dumpable;
 };
 
-/// `size` is stored last.
+/// One arena of the owner's heap. `size` is stored last, and so publishes the other fields.
 struct Arena {
     [[nodiscard]] bool holds(std::uint64_t start, std::uint64_t length) const {
         const std::uint64_t whole = size.load(std::memory_order_acquire);
@@ -51,31 +51,31 @@ inline constexpr std::uint32_t max_accessors = 1U << 14U;
 struct alignas(128) Header {
     std::uint64_t id;
     std::atomic<std::uint32_t> closed;
-    std::atomic<std::uint32_t> region_slots;  // so many have pages
+    std::atomic<std::uint32_t> region_slots;  // RegionEntry slots that are backed by pages
     std::atomic<std::uint64_t> rings;         // claimed so far
-    std::atomic<std::uint32_t> accessors;     // so many of the neighbours' have pages
+    std::atomic<std::uint32_t> accessors;     // Accessor slots that are backed by pages
 
     // Both are written before the first region that needs them.
     kit::FileName heap;
     std::array<Arena, max_arenas> arenas;
 };
 
-/// What one worker is touching of the owner's regions; see accessors.hpp.
+/// Which of the owner's regions one worker is accessing; see accessors.hpp.
 struct alignas(128) Accessor {
     kit::HazardWord stamp;
     std::atomic<std::uint32_t> device_copies;
 };
 
 struct alignas(128) ControlBlock {
-    std::atomic<std::uint64_t> doorbell;     // a bit for each 64th ring that may have news
-    std::atomic<std::uint64_t> newest_ring;  // 1 + its number; each links to the one before
-    std::atomic<std::uint64_t> sleep_id;     // not 0 while the worker wants waking; differs for each sleep
-    Accessor helper;                         // for the worker's share of its neighbours' copies
+    std::atomic<std::uint64_t> doorbell;     // bit n % 64: ring n may have new records
+    std::atomic<std::uint64_t> newest_ring;  // head of the list of new rings, as 1 + its number
+    std::atomic<std::uint64_t> sleep_id;     // not 0 while the worker sleeps; differs for each sleep
+    Accessor helper;                         // for the pieces of shared copies that this worker does
 };
 
-/// `stamp` is stored last and cleared first.
+/// One registered region. `stamp` is stored last and cleared first.
 struct RegionEntry {
-    // In `arena`. Without `counted`, accessors need no fence, since the region's end runs one for them.
+    // Values of `arena`. Without the `counted` bit, accessors need no fence, since deregistration runs a membarrier.
     static constexpr std::uint16_t counted = 0x8000;
     static constexpr std::uint16_t no_arena = UINT16_MAX;
     static constexpr std::uint16_t on_device = no_arena - 1;  // and its slot has a DeviceEntry
@@ -85,7 +85,7 @@ struct RegionEntry {
     std::atomic<std::uint64_t> size;
     std::atomic<std::uint16_t> access;
     std::atomic<std::uint16_t> arena;
-    std::atomic<std::uint32_t> users;  // accesses that have counted themselves; a process that dies never subtracts
+    std::atomic<std::uint32_t> users;  // counted accesses in flight; stays too high if a process dies
 };
 
 /// The device allocation in which a region lies.
@@ -108,7 +108,7 @@ struct alignas(4096) RingHeader {
     CopyOffer copy;
 
     // Written by the receiver.
-    alignas(128) std::atomic<std::uint32_t> polled;  // it reads this ring unasked, so the bell need not ring
+    alignas(128) std::atomic<std::uint32_t> polled;  // the ring is polled, so the doorbell is not needed
     std::atomic<std::uint32_t> rejected;
 
     // Written by the sender.

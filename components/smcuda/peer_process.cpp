@@ -29,7 +29,7 @@ void PeerProcess::stop_watching() {
     handle_ = {};
 }
 
-// Without a pidfd, /proc may only be hiding the process.
+// Without a pidfd, ask the file server too: /proc may be hiding a live process.
 bool PeerProcess::ended() const {
     if (pollfd watched{descriptor(), POLLIN, 0}; watched.fd >= 0) {
         return poll(&watched, 1, 0) > 0;

@@ -7,11 +7,11 @@
 
 namespace ferry::smcuda {
 
-/// The process of a neighbour's context: opening its shared files, and noticing its end. It goes through /proc, which
-/// needs nothing of that process, and otherwise through its FileServer.
+/// A neighbour's process: opens its shared files and detects its exit. It uses /proc where possible, which needs no
+/// help from that process, and otherwise that process's FileServer.
 class PeerProcess {
 public:
-    /// `patience` is for the server of a process that is stopped.
+    /// `timeout` bounds the wait for the file server of a stopped process.
     PeerProcess(const Address& own, const Address& peer, std::chrono::nanoseconds timeout);
 
     /// 0 if it has none in this PID namespace.

@@ -115,7 +115,7 @@ int Port::set_failed(Endpoint& endpoint, const char* reason) {
 }
 
 bool Port::arm() noexcept {
-    // The wake-up that goes with either of the last two may have come before we asked for one.
+    // Recheck helpers and closed peers last: their wake-up may have been sent before we asked for one.
     return sender_.device_copies.empty() && receiver_.prepare_to_sleep() && sender_.refused.prepare_to_sleep() &&
            std::ranges::all_of(sender_.being_helped, &Endpoint::awaits_helper) &&
            std::ranges::none_of(live_, [](const Endpoint* endpoint) {

@@ -19,8 +19,8 @@ public:
 
     Endpoint& connect(Remote& remote, std::uint32_t worker, void* link);
 
-    // In a lull a poll only looks, and so saves no registers. Looking first would delay an answer that is about to
-    // come.
+    // After 32 empty polls, use a read-only check that needs no stack frame. Before that, the check would only add
+    // latency to a reply that is about to arrive.
     int progress() noexcept {
         const bool idle = idle_polls_ == idle_threshold && receiver_.is_quiet() && sender_.being_helped.empty() &&
                           sender_.device_copies.empty() && sender_.refused.empty();
@@ -39,13 +39,13 @@ private:
     int detect_failed_peers();
     int set_failed(Endpoint& endpoint, const char* reason);
 
-    int idle_polls_ = 0;  // in a row, up to a lull
+    int idle_polls_ = 0;  // consecutive empty polls, up to idle_threshold
     Sender sender_;
     Receiver receiver_;
     const ferry_btl_upcalls& upcalls_;
     kit::Poller poller_;
     static constexpr std::chrono::milliseconds liveness_interval{500};
-    std::optional<kit::Timer> timer_;  // for peers whose end no descriptor tells
+    std::optional<kit::Timer> timer_;  // for peers that have no pidfd
     std::deque<Endpoint> endpoints_;
     std::vector<Endpoint*> live_;
 };

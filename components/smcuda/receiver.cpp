@@ -3,10 +3,10 @@
 namespace ferry::smcuda {
 namespace {
 
-// More would outrun the receives that a program has posted, and an unexpected message costs three times as much.
+// A larger batch would outrun the program's posted receives, and an unexpected message costs three times as much.
 constexpr int max_per_poll = 32;
 constexpr std::size_t max_polled = 16;
-// Going to sleep with a hot ring costs a system call that interrupts other processors, so a ring must earn it.
+// Sleeping with a polled ring costs a membarrier, which interrupts other CPUs, so only busy rings are polled.
 constexpr std::uint64_t messages_to_start_polling = 32;
 constexpr std::chrono::seconds accept_timeout{1};
 
@@ -42,7 +42,7 @@ int Receiver::read(InboundRing& inbound) noexcept {
 
 int Receiver::read_all(InboundRing& inbound) {
     int events = 0;
-    // Its handlers may pause it again.
+    // Unpause in each round, since a handler may pause the ring again.
     for (int count = 1; count != 0; events += count) {
         inbound.reader.pause(false);
         count = read(inbound);
@@ -121,12 +121,12 @@ int Receiver::accept_ring(kit::Mapping slot, std::uint64_t number) {
         reader, link, reply_endpoints_[link], 0, std::move(slot), number, ring.sender_id, ring.sender_worker});
     same_bit.push_back(&inbound);
     if (status != FERRY_ERR_PEER_FAILED) {
-        control_block_.doorbell |= doorbell_bit(number);  // its own may have been answered while it was still unknown
+        control_block_.doorbell |= doorbell_bit(number);  // its bit may have been cleared before the ring was known
         return 0;
     }
     const int events = read_all(inbound);
     upcalls_.failed(link, static_cast<int>(ring.sender_closed), "its process has ended");
-    // With no endpoint, nothing else will notice the sender's end.
+    // Without an endpoint, nothing else would notice the sender's exit and free the ring.
     if (inbound.reply_endpoint == nullptr) {
         release(inbound);
     }
@@ -136,7 +136,7 @@ int Receiver::accept_ring(kit::Mapping slot, std::uint64_t number) {
 int Receiver::reject(RingHeader& ring) {
     ring.rejected = 1;
     socket_.wake(ring.sender_id, ring.sender_worker);
-    // No answer can come from it now.
+    // No reply can arrive from a rejected sender, so our own endpoint to it fails too.
     for (const auto& [link, endpoint] : reply_endpoints_) {
         if (ring.sender_disconnected == 0 && endpoint != nullptr &&
             endpoint->leads_to(ring.sender_id, ring.sender_worker)) {
@@ -147,7 +147,7 @@ int Receiver::reject(RingHeader& ring) {
     return 0;
 }
 
-// A shortage may pass. If it does not, both sides would wait for ever.
+// Retries a ring that could not be mapped. After accept_timeout it rejects the ring, or both sides would wait forever.
 int Receiver::retry_accept() {
     const int events = accept_new_rings();
     if (next_to_accept_ == 0) {
@@ -180,8 +180,8 @@ void Receiver::start_polling(InboundRing& inbound) {
     }
 }
 
-// A sender writes a record and then reads `polled`, with no fence between. The barrier runs one on its processor, so
-// that afterwards either its record shows here or it has seen that it must ring.
+// Stops polling the idle rings, or all. A sender writes a record and then reads `polled`, with no fence between. The
+// membarrier runs that fence for it, so afterwards either its record is visible here or it will ring the doorbell.
 void Receiver::stop_polling(bool all) {
     const auto quiet =
         std::ranges::partition(polled_, [&](const InboundRing* inbound) { return !all && inbound->recent != 0; });
@@ -203,7 +203,7 @@ void Receiver::stop_polling(bool all) {
 }
 
 int Receiver::check() {
-    // Two cost an idle poll next to nothing, and are what a pair of neighbours needs.
+    // Keep up to two rings polled: they cost an idle poll almost nothing, and cover an exchange with two neighbours.
     if (polled_.size() > 2) {
         stop_polling(false);
     }

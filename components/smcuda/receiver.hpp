@@ -1,5 +1,5 @@
-// The rings into one worker. A few busy ones are hot: they are read at every poll, and their senders do nothing
-// but write. The others' senders ring the door's bell, so an idle poll does not grow with the number of peers.
+// The rings into one worker. A few busy rings are polled: every poll reads them, and their senders only write. The
+// other senders also ring the worker's doorbell, so the cost of an idle poll does not grow with the number of peers.
 #pragma once
 
 #include <list>
@@ -21,7 +21,7 @@ public:
           socket_{socket} {}
     Receiver(const Receiver&) = delete;
     Receiver& operator=(const Receiver&) = delete;
-    /// Tells those who may be waiting for this worker that it is gone.
+    /// Marks the segment closed, and wakes the senders that may be waiting for this worker.
     ~Receiver();
 
     [[nodiscard, gnu::always_inline]] bool is_quiet() const {
@@ -43,15 +43,15 @@ public:
         return control_block_.doorbell.load(std::memory_order_relaxed) == 0 ? events : events + poll_doorbell();
     }
 
-    /// Tells of the endpoint that leads back over a link.
+    /// Records the endpoint that carries replies to a link's messages.
     void set_reply_endpoint(void* link, Endpoint& reply_endpoint) { reply_endpoints_[link] = &reply_endpoint; }
 
     void pause(void* link, bool paused);
-    /// Every few milliseconds.
+    /// Slow-path work, called every few milliseconds.
     int check();
     /// Asks senders to wake this worker; false if there is work already.
     bool prepare_to_sleep();
-    /// Delivers all that a context has sent. If it has ended, its rings give their pages back.
+    /// Delivers all messages from one context. If that context has ended, frees the pages of its rings.
     int drain_rings_of(std::uint64_t sender_id, bool has_ended);
 
 private:
@@ -61,7 +61,7 @@ private:
         kit::RingReader reader;
         void* link;
         Endpoint* reply_endpoint;
-        std::uint64_t recent;  // messages since it last changed between hot and cold, or was checked
+        std::uint64_t recent;  // messages since the last check, or since polling last stopped
         kit::Mapping slot;
         std::uint64_t number;
         std::uint64_t sender_id;
@@ -71,8 +71,8 @@ private:
         bool handler_replied = false;
     };
 
-    // A message is often answered, so the line for that is taken from the peer early. The peer soon takes it back, so
-    // this comes before the handlers only if they gave the last answer.
+    // Messages often get a reply, so prefetch the reply's cache line for writing. The polling peer soon takes the line
+    // back, so prefetch before the handlers only if a handler sent the last reply, and otherwise after them.
     [[gnu::always_inline]] int read_and_prefetch_reply(InboundRing& inbound) noexcept {
         const kit::RingWriter& reply_endpoint = inbound.reply_endpoint->writer();
         const std::byte* const before = reply_endpoint.position();
@@ -107,7 +107,7 @@ private:
     std::list<InboundRing> inbound_rings_;
     std::unordered_map<void*, Endpoint*> reply_endpoints_;
     std::array<std::vector<InboundRing*>, 64> by_doorbell_bit_;
-    std::uint64_t next_to_accept_ = 0;  // as in Door::newest_ring
+    std::uint64_t next_to_accept_ = 0;  // encoded as ControlBlock::newest_ring is
     std::optional<std::chrono::steady_clock::time_point> stuck_since_;
     std::uint64_t sleep_count_ = 0;
     bool barriers_work_ = true;

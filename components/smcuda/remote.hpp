@@ -9,8 +9,8 @@
 
 namespace ferry::smcuda {
 
-/// A neighbour's context, as all workers here see it. Thread-safe. Its parts are mapped on first use, and no
-/// descriptor is kept but the one that tells of its end.
+/// A neighbour's context, shared by all workers here. Thread-safe. Its segment and heap are mapped on first use, and
+/// the only descriptor that stays open is the pidfd.
 class Remote {
 public:
     /// Where an access lands: in a mapping here, or else at an address in the owner.
@@ -34,12 +34,12 @@ public:
         return Layout::control_block(front_, worker);
     }
     [[nodiscard]] bool closed() const { return header().closed != 0; }
-    /// For a direct pointer, which must stay harmless after the neighbour's end.
+    /// Call it when the program gets a direct pointer, which must not fault after the neighbour has ended.
     void keep_heap_addresses() { keeps_heap_addresses_ = true; }
 
-    /// Counts an endpoint. Throws if the context is known to have ended.
+    /// Adds an endpoint's reference. Throws if the context is known to have ended.
     void retain();
-    /// When the last endpoint has seen it end, nothing of it is kept open.
+    /// Drops a reference. If it was the last and the context has ended, unmaps and closes everything.
     void release(bool has_ended);
 
     /// Adds a ring to its segment.
@@ -47,8 +47,8 @@ public:
 
     [[nodiscard]] ClaimedAccessor claim_accessor() const { return {process_.open_segment(), layout_, header()}; }
 
-    /// For an access that has stored its hazard, but has run no fence. Null unless that is enough, the access is
-    /// allowed and the heap is mapped; locate() then says more.
+    /// The fast path, for an access that has stored its hazard without a fence. Returns null if the region needs a
+    /// counted access, the access is invalid, or the arena is not mapped yet; the caller then uses locate().
     [[nodiscard, gnu::always_inline]] std::byte* find_on_heap(const ferry_btl_key& key, std::uint64_t offset,
                                                               std::uint64_t size, std::uint32_t right) const noexcept {
         if (key.slot >= known_slots_.load(std::memory_order_acquire)) [[unlikely]] {
@@ -60,7 +60,7 @@ public:
         }
         const std::uint32_t arena = entry.arena.load(std::memory_order_acquire);
         const std::uint64_t start = entry.start.load(std::memory_order_acquire) + offset;
-        // A counted region may have made way for another meanwhile, so the stamp is read again.
+        // Reread the stamp: a counted region may have been replaced while its fields were being read.
         if (arena >= max_arenas ||
             kit::check_access(entry.size.load(std::memory_order_acquire), entry.access.load(std::memory_order_acquire),
                               offset, size, right) != FERRY_DONE ||
@@ -78,11 +78,11 @@ public:
         entry = status < 0 ? nullptr : table_.at<RegionEntry>() + key.slot;
         return status;
     }
-    /// Checks an access against that entry, whatever the key claims.
+    /// Validates an access against the owner's entry, since the key's own fields cannot be trusted.
     ferry_status locate(const RegionEntry& entry, const ferry_btl_key& key, std::uint64_t offset, std::uint64_t size,
                         std::uint32_t right, Place& place) noexcept;
 
-    /// Where memory of its heap lies here; null for other memory.
+    /// Translates an address in the neighbour's heap to our mapping of it; null for other memory.
     [[nodiscard]] std::byte* mapping_of(std::uint64_t address, std::uint64_t size) noexcept;
     /// The reverse, for a place that locate() has mapped.
     [[nodiscard]] std::uint64_t address_of(const Place& place) const noexcept;

@@ -31,7 +31,7 @@ Segment::Segment(const ferry_btl_setup& setup, std::size_t ring_size, bool offer
     front_ = {file_.get(), 0, layout_.front_size};
     header().id = address_.id;
     address_.header_address = offers_cma ? reinterpret_cast<std::uintptr_t>(front_.data()) : 0;
-    // After the registration for barriers, which is quick only while the process has one thread.
+    // Start the thread only now: registering for membarrier is fast only while the process has one thread.
     if (kit::guard([&] { address_.secret = server_.emplace(address_.id, file_.get()).secret(); }) < 0) {
         scope_.note(std::string{"neighbours in other containers cannot share memory with this process: "} +
                     kit::host().last_error());
@@ -112,7 +112,7 @@ void Segment::withdraw(const ferry_btl_key& key) const {
     if (!counted && claimed != 0) {
         kit::fence_other_threads(MEMBARRIER_CMD_GLOBAL_EXPEDITED);
     }
-    // The hazard first, since a copy between devices is counted before its hazard is cleared.
+    // Read the hazard first: a device copy increments its count before it clears its hazard.
     const auto touches = [&](const Accessor& accessor) {
         return accessor.stamp == key.stamp ||
                (key.memory_kind == FERRY_MEMORY_DEVICE && accessor.device_copies != 0 && entry.users != 0);

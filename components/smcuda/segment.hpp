@@ -22,7 +22,7 @@ public:
     }
     [[nodiscard]] kit::Scope scope() const { return scope_; }
     [[nodiscard]] std::chrono::nanoseconds peer_timeout() const { return peer_timeout_; }
-    /// Whether this process both obeys and may issue the barriers of Receiver.
+    /// Whether this process is registered for expedited membarriers, and may issue them.
     [[nodiscard]] bool has_barriers() const { return has_barriers_; }
 
     /// Throws unless a sender has made that ring.
@@ -39,7 +39,7 @@ public:
         return slot < slots_.load(std::memory_order_acquire) ? table_.at<RegionEntry>() + slot : nullptr;
     }
 
-    /// The host makes these calls one at a time.
+    /// Enters a region in the table. ferry serializes calls of publish() and withdraw().
     void publish(const ferry_btl_region& region);
     /// Returns when no neighbour is touching the region.
     void withdraw(const ferry_btl_key& key) const;
@@ -55,7 +55,7 @@ private:
     Layout layout_;
     kit::Mapping front_;
     kit::Mapping table_;
-    std::atomic<std::uint32_t> slots_{0};  // in it
+    std::atomic<std::uint32_t> slots_{0};  // the number of usable slots in table_
     kit::Mapping accessors_;
     kit::Mapping device_table_;
     std::vector<bool> device_pages_;  // which of its pages are reserved

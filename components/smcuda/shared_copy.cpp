@@ -97,14 +97,14 @@ void SharedCopy::work() {
     left_to_helper_ = pieces - taken;
     unanswered_ = left_to_helper_ != 0 ? 0 : std::min(unanswered_ + 1, max_skipped);
     to_skip_ = unanswered_;
-    // A helper that is running needs about as long for a piece. Waiting for it lets the next copy be shared too.
+    // Wait for about one piece's time, which is what a running helper needs. Then the next copy can be shared too.
     const Clock::time_point now = Clock::now();
     for (const auto deadline = now + (now - start) / static_cast<std::int64_t>(taken);
          awaits_helper() && Clock::now() < deadline;) {
     }
 }
 
-// After any failure the rest is tried alone, which either mends it or gives the reason.
+// After any failure, copy the rest alone: that either succeeds or gives the error text.
 ferry_status SharedCopy::finish() {
     const bool complete = is_complete();
     if (complete && direction_ == Direction::from_peer) {

@@ -1,6 +1,5 @@
-// A large copy which both ends work at, by CMA or between their heaps. The initiator takes pieces from the front and
-// offers them all; a target that happens to be polling takes some from the back. One that is busy takes none, and so
-// delays nothing.
+// A large copy that both ends work on, by CMA or between their heaps. The initiator copies pieces from the front. If
+// the target is polling, it helps by copying pieces from the back. A busy target takes none, and so delays nothing.
 #pragma once
 
 #include <algorithm>
@@ -10,8 +9,8 @@
 
 namespace ferry::smcuda {
 
-/// The part in shared memory. The initiator writes the plain fields while no piece is unclaimed or in the helper's
-/// hands, and the helper reads them only while it holds one.
+/// The descriptor of a shared copy, in shared memory. The initiator writes the plain fields only while no piece is
+/// unclaimed or held by the helper, and the helper reads them only while it holds a piece.
 struct alignas(128) CopyOffer {
     std::atomic<std::uint64_t> unclaimed;  // pieces
     std::atomic<std::uint64_t> helped;
@@ -33,7 +32,7 @@ inline void copy_mapped(CrossMemory::Direction direction, void* theirs, void* ou
 class Remote;
 class Segment;
 
-/// The target's part. It takes one piece at most, so that a poll stays short, and says whether it did.
+/// The target's side. Copies at most one piece, so that a poll stays short, and returns whether it did.
 bool help(CopyOffer& offer, const Segment& own, std::uint32_t worker, Remote& initiator);
 
 /// The initiator's part: one copy at a time.
@@ -45,10 +44,9 @@ public:
           smallest_{smallest != 0 ? smallest : UINT64_MAX},
           smallest_between_heaps_{std::max(smallest_, 2 * smallest)} {}
 
-    /// A copy between heaps needs no system call, so it takes more bytes to be worth the exchange of words.
+    /// A copy between heaps needs no system call, so it must be larger to repay the synchronization.
     [[nodiscard]] std::uint64_t smallest_between_heaps() const { return smallest_between_heaps_; }
-    /// Whether to offer this one. A target that has not helped lately is seldom asked, since a piece costs a system
-    /// call.
+    /// Whether to share this copy. Backs off if the target has not helped lately, since each piece costs a system call.
     bool is_worthwhile(std::uint64_t size);
     /// `mapped` is where `remote` lies here, for a copy between heaps; otherwise null.
     void publish(CopyOffer& offer, CrossMemory::Direction direction, std::uint64_t remote, std::byte* mapped,
@@ -60,14 +58,14 @@ public:
     [[nodiscard]] bool awaits_helper() const { return offer_->helped.load() < left_to_helper_; }
     /// Whether all has been copied, so that finish() will touch nothing.
     [[nodiscard]] bool is_complete() const { return !failed_ && !awaits_helper() && offer_->help_failed == 0; }
-    /// Once the helper is done, or gone. Answers as CrossMemory::copy().
+    /// Call it once the helper is done or gone. Returns what CrossMemory::copy() returns.
     ferry_status finish();
-    /// In place of that, if the region has ended.
+    /// Replaces finish() if the region has been deregistered.
     void cancel() {
         offer_ = nullptr;
         given_up_ = false;
     }
-    /// Lets go of the local memory, though not all may have been copied.
+    /// Makes finish() fail without touching the local memory, unless the copy is complete.
     void give_up() { given_up_ = true; }
 
 private:
@@ -77,7 +75,7 @@ private:
     std::uint64_t smallest_;
     std::uint64_t smallest_between_heaps_;
     CopyOffer* offer_ = nullptr;
-    // The peer could overwrite those in the offer.
+    // Private copies of the offer's fields, which the peer could overwrite.
     CrossMemory::Direction direction_{};
     std::uint64_t remote_ = 0;
     std::byte* mapped_ = nullptr;

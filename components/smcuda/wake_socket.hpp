@@ -7,7 +7,7 @@
 
 namespace ferry::smcuda {
 
-/// How a sleeping worker is woken: by a datagram, so that a waker needs no descriptor of the sleeper's.
+/// Wakes sleeping workers with a datagram to a named socket, so that a sender needs no descriptor per peer.
 class WakeSocket {
 public:
     WakeSocket(std::uint64_t id, std::uint32_t worker) {
@@ -24,7 +24,8 @@ public:
         const auto send_from = [&](int descriptor) {
             return sendto(descriptor, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, name.get(), name.length);
         };
-        // A datagram counts against its sender until it is read, and a busy peer may not read for long.
+        // Unread datagrams fill the sender's socket buffer, and a busy peer may not read for long; then use a new
+        // socket.
         if (send_from(socket_.get()) < 0 && errno == EAGAIN) {
             send_from(kit::Descriptor{create()}.get());
         }

@@ -1,4 +1,9 @@
 // ugni: a driver for Cray's Aries NIC, on the software model in aries/. No hardware is involved.
+//
+// A Module owns one aries::Nic, and each Port an aries::Domain. At the first message, two Endpoints exchange connect
+// requests that name their SMSG mailboxes. A message is then sent into the peer's mailbox against a credit; the peer's
+// Port sees the event in its remote completion queue, calls the handler and returns the credit. Puts and gets go by FMA
+// or the BTE according to their size, and atomics are AMOs.
 #include <array>
 
 #include <ferry/kit/neighbour.hpp>

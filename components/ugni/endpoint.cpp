@@ -91,7 +91,7 @@ ferry_status Endpoint::reserve(std::size_t size, void*& buffer) {
         ++device_.statistics.refusals;
         return FERRY_RETRY;
     }
-    // Whoever sends bytes that they never wrote should see it.
+    // Poison the buffer, so that a caller who commits unwritten bytes is noticed.
     reserved_.assign(size + 1, std::byte{0xdb});
     buffer = reserved_.data();
     return FERRY_DONE;

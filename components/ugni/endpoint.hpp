@@ -29,8 +29,8 @@ struct Device {
     Tuning tuning;
     kit::Scope scope;
     const ferry_btl_upcalls& upcalls;
-    bool retry_event_due = false;  // of room, after a refusal that nothing else will end
-    bool must_scan = false;        // a mailbox has messages that no event names
+    bool retry_event_due = false;  // progress must count an event for an earlier FERRY_RETRY
+    bool must_scan = false;        // a mailbox has messages for which no event will come
     Statistics statistics{};
 };
 
@@ -39,13 +39,13 @@ struct ConnectRequest {
     aries::NicId nic;
     aries::MailboxId mailbox;
     std::uint32_t worker;
-    std::uint32_t credits;  // 0 says that the connection is refused, or given up
+    std::uint32_t credits;  // 0 rejects or aborts the connection
 };
 
 aries::MemoryHandle handle_in(const void* key_data);
 std::vector<std::byte> datagram_of(const ConnectRequest& request, kit::Bytes address);
 
-/// The thread's last error is set for those that need words.
+/// Maps a NIC status to ferry's, and sets the error text where one is needed.
 ferry_status translate(aries::Status status);
 
 class Endpoint {
@@ -75,9 +75,9 @@ public:
     }
     [[nodiscard]] bool owns(aries::MailboxId mailbox) const { return mailbox_ == mailbox; }
     void on_connect_request(const ConnectRequest& request);
-    /// Delivers what its mailbox has: while it is paused nothing, unless these are the `last`.
+    /// Delivers the mailbox's messages. A paused endpoint delivers none, unless `last` says that the peer is gone.
     int receive(bool last = false);
-    /// Goes on with the drains that had to wait for the connection or for room.
+    /// Posts the drains that were waiting for the connection or for room.
     int resume_drains();
     void fail(const char* reason);
 
@@ -96,7 +96,7 @@ private:
     std::optional<aries::MailboxId> mailbox_;  // made for the first message in either direction
     std::optional<ConnectRequest> peer_;
     std::vector<std::byte> reserved_;
-    std::deque<aries::Nic::Message> pending_;  // for the connection; no more than a mailbox holds
+    std::deque<aries::Nic::Message> pending_;  // sent before the peer's reply; at most a mailbox's worth
     std::vector<void*> drains_;
     std::uint64_t sent_ = 0;
     std::uint64_t released_ = 0;

@@ -44,7 +44,7 @@ int Port::take_arrivals() {
     for (const std::vector<std::byte>& datagram : arrivals.datagrams) {
         on_datagram(datagram);
     }
-    // After an overrun nothing says which mailboxes have news, so all are looked at.
+    // After a completion queue overrun, events are missing, so scan all mailboxes.
     device_.statistics.overruns += arrivals.overrun ? 1 : 0;
     const bool scans = std::exchange(device_.must_scan, false) || arrivals.overrun;
     int events = 0;

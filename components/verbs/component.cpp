@@ -1,4 +1,10 @@
-// verbs: InfiniBand and RoCE, on reliable queue pairs.
+// verbs: the transport over InfiniBand and RoCE, on reliable connected (RC) queue pairs.
+//
+// A Module owns one Device, its registrations, a ConnectionManager, and per worker the Queues: a completion queue, a
+// shared receive queue and send buffers. An Endpoint owns the queue pair that sends to one peer worker; the connection
+// manager has the peer create the receiving one. A message is one SEND with its tag as immediate data. It lands in the
+// peer worker's shared receive queue, and that worker's Port finds the link by queue pair number and calls the handler.
+// Puts, gets and atomics are RDMA operations on the same queue pair.
 #include <variant>
 
 #include <ferry/kit/btl.hpp>
@@ -11,7 +17,7 @@
 namespace ferry::verbs {
 namespace {
 
-// A greeting must fit, however short messages are.
+// The context's address is sent first on a connection, and must fit however small max_send_size is.
 constexpr std::uint64_t smallest_buffer = FERRY_BTL_MAX_ADDRESS;
 constexpr std::uint64_t largest_buffer = 65536;
 
@@ -57,7 +63,7 @@ public:
                 problems.emplace_back(problem.what());
             }
         }
-        // Unlike the want of a device, this is worth a word: the job would crawl on TCP.
+        // Warn about a device that exists but is unusable, since the job would silently fall back to TCP.
         for (const std::string& problem : problems) {
             if (setup.survey == 0) {
                 kit::Scope{setup.scope}.warn("verbs leaves a device unused: " + problem);
@@ -73,7 +79,7 @@ public:
     [[nodiscard]] std::unique_ptr<Route> attach(kit::Bytes bytes, ferry_btl_capabilities& shared) const {
         const auto peer = kit::read_address<Address>(bytes, wire_version);
         const Path path = choose_path(address_.gids, peer.gids);
-        // Separate fabrics often keep the default prefix; then only a device's name hints at which it is on.
+        // Separate fabrics often share the default subnet prefix; then only equal device names suggest the same fabric.
         const bool doubtful = path.from.type == Gid::infiniband && peer.device != address_.device;
         shared.latency += path.is_routed() || doubtful ? 1 : 0;
         return std::make_unique<Route>(Route{peer.identity, path});

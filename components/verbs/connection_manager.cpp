@@ -53,7 +53,7 @@ ConnectionManager::~ConnectionManager() {
     }
 }
 
-// ---- For the workers ----
+// ---- Called by the workers ----
 
 void ConnectionManager::connect(const Identity& peer, const Path& path, std::uint32_t from_worker,
                                 std::uint32_t to_worker, std::uint32_t qp) {
@@ -116,13 +116,13 @@ void ConnectionManager::deactivate(std::uint32_t worker) {
         event_queues_[worker].has_events || std::ranges::any_of(peers_, is_connected) ? 1 : 0;
 }
 
-// Without it, a peer could not tell an orderly end from a crash.
+// Announces the shutdown, so that peers can tell an orderly close from a crash.
 void ConnectionManager::send_shutdowns() {
     const std::scoped_lock lock{mutex_};
     closing_ = true;
     std::erase_if(pending_, [](const PendingRequest& pending) { return pending.message.kind != Kind::disconnect; });
     for (auto& [module, peer] : peers_) {
-        // One that has not been heard may yet have had the call.
+        // A peer that has not replied yet may still have received our connect request.
         const bool in_touch = peer.state == Peer::State::alive ||
                               (!peer.is_gone() && peer.keep_alive.silence(clock_.now()) < kit::Handshake::late_after);
         if (in_touch && peer.identity.context != own_.context) {
@@ -155,7 +155,7 @@ void ConnectionManager::send_reliably(Peer& peer, CmMessage message) {
 }
 
 void ConnectionManager::send(Peer& peer, CmMessage message) {
-    // On RoCE this asks for the peer's Ethernet address, and holds everyone up if no answer comes.
+    // On RoCE, ibv_create_ah resolves the peer's MAC address and blocks if there is no answer, so retry seldom.
     if (!peer.route && Clock::now() >= peer.next_route_attempt) {
         ibv_ah_attr route = device_.route(peer.path, peer.identity);
         peer.route.reset(ibv_create_ah(device_.domain(), &route));
@@ -178,7 +178,8 @@ void ConnectionManager::post_event(std::uint32_t worker, CmEvent event) {
     event_queue.bell.ring();
 }
 
-// Stopped first, or it could take a shared receive that its destruction would never give back.
+// Hands a queue pair to its worker to destroy. It is first moved to the error state, or it could consume a shared
+// receive that its destruction would never return.
 void ConnectionManager::retire_qp(std::uint32_t worker, Owned<ibv_qp> qp) {
     if (qp) {
         ibv_qp_attr stopped{};
@@ -213,7 +214,7 @@ void ConnectionManager::set_failed(Peer& peer, Peer::State state, const std::str
     }
 }
 
-// ---- The thread ----
+// ---- The service thread ----
 
 std::chrono::milliseconds ConnectionManager::service() noexcept {
     const ferry_status status = kit::guard([&] {
@@ -236,7 +237,7 @@ std::chrono::milliseconds ConnectionManager::service() noexcept {
     return !pending_.empty() ? retransmit_pause : peers_.empty() ? kit::ServiceThread::until_woken : keep_alive_pause;
 }
 
-// Each is acknowledged before the lock is taken, since destroying its queue waits for that.
+// Acknowledge each event before taking the lock: destroying its queue blocks until then, perhaps under the lock.
 void ConnectionManager::on_async_events() {
     for (ibv_async_event event{}; ibv_get_async_event(device_.context(), &event) == 0;) {
         const ibv_event_type type = event.event_type;
@@ -299,7 +300,7 @@ void ConnectionManager::on_message(const CmMessage& message) {
                                        .peer = {message.from.module, message.from_worker},
                                        .reason = "it has broken off the connection"});
     } else if (message.kind == Kind::pause || message.kind == Kind::resume) {
-        // A letter may come twice, or after the one that replaces it.
+        // Ignore duplicates, and a message that a later one has overtaken.
         if (std::uint64_t& latest = peer->inbound[{message.from_worker, message.to_worker}].pause_serial;
             message.serial > latest) {
             latest = message.serial;
@@ -335,7 +336,7 @@ void ConnectionManager::on_reply(Peer& peer, const CmMessage& reply) {
     pending_.erase(pending);
 }
 
-// A call may come twice, or after the one that replaces it.
+// Creates the receiving queue pair, and returns its number or 0. Duplicate and outdated requests change nothing.
 std::uint32_t ConnectionManager::accept(Peer& peer, const CmMessage& request) {
     InboundConnection& inbound = peer.inbound[{request.from_worker, request.to_worker}];
     if (request.serial > inbound.serial) {
@@ -357,8 +358,8 @@ std::uint32_t ConnectionManager::accept(Peer& peer, const CmMessage& request) {
     return inbound.qp ? inbound.qp->qp_num : 0;
 }
 
-// When a region ends in the middle of a read, Soft-RoCE refuses it with the number of the read's first packet. The
-// initiator takes that for a duplicate, and would wait for ever.
+// Works around Soft-RoCE: if a region is deregistered during a read, it sends a NAK with the PSN of the read's first
+// packet. The initiator drops that as a duplicate, and would wait forever.
 void ConnectionManager::report_broken(Peer& peer) {
     for (auto& [workers, inbound] : peer.inbound) {
         ibv_qp_attr now{};
@@ -400,7 +401,7 @@ void ConnectionManager::run_timers(Duration now) {
             set_failed(peer, Peer::State::failed,
                        "there was no sign of life at " + describe(peer.path.to) + " for " +
                            kit::describe_timeout(peer_timeout_) + peer.reason);
-            // For when it resumes. If this is lost, its next letter gets the same answer.
+            // Tell the peer, in case it resumes. If this is lost, its next message gets the same abort.
             if (peer.route) {
                 send(peer, make_message(Kind::abort));
             }

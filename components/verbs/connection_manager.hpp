@@ -22,7 +22,7 @@ struct PeerWorker {
     std::uint32_t worker;
 };
 
-/// What the switchboard has to tell a worker.
+/// An event that the connection manager queues for a worker.
 struct CmEvent {
     enum class Kind { established, late, retired, broken, paused, resumed, finished, failed };
     static constexpr std::uint32_t all_workers = UINT32_MAX;
@@ -32,18 +32,18 @@ struct CmEvent {
     }
 
     Kind kind;
-    PeerWorker peer;       // the worker may be everyone
-    std::uint32_t qp = 0;  // the peer's that answers, or ours whose other end is broken
+    PeerWorker peer;       // its worker may be all_workers
+    std::uint32_t qp = 0;  // established: the peer's queue pair; broken: ours
     std::uint32_t next_psn = 0;
-    Owned<ibv_qp> retired{};  // destroying it could take its messages out of the completion queue
+    Owned<ibv_qp> retired{};  // the worker destroys it after polling, or its completions could be lost
     std::string reason{};
 };
 
-/// A module's thread. It makes and answers calls for connections, notices the ends of peers, and takes the device's
-/// asynchronous events, so that none of this waits for a worker. Thread-safe.
+/// A module's connection manager (CM). Its service thread sends and accepts connect requests, detects failed peers and
+/// handles the device's asynchronous events, so that none of this waits for a worker. Thread-safe.
 ///
-/// A connection carries one direction only. So two workers that call each other at once need not agree on anything,
-/// and a bad access breaks only the connection of whoever made it.
+/// A connection carries one direction only. So two workers that connect to each other at once need no tie-break, and a
+/// bad access breaks only the connection of its initiator.
 class ConnectionManager {
 public:
     using Clock = std::chrono::steady_clock;
@@ -55,14 +55,14 @@ public:
 
     [[nodiscard]] const Identity& identity() const { return own_; }
 
-    /// Asks for a queue pair at a peer, for the one with the number `queue`.
+    /// Sends a connect request for our queue pair number `qp`. The result arrives as an event.
     void connect(const Identity& peer, const Path& path, std::uint32_t from_worker, std::uint32_t to_worker,
                  std::uint32_t qp);
     void disconnect(std::uint32_t from_worker, PeerWorker peer);
-    /// Asks a peer to stop sending messages, or to go on. The receive queue is shared, and so cannot refuse one sender.
+    /// Asks a peer to stop or resume sending. The receive queue is shared, so it cannot push back on a single sender.
     void pause(std::uint32_t from_worker, PeerWorker peer, bool paused);
     [[nodiscard]] bool has_finished(std::uint64_t module);
-    /// Who sends to one of the queue pairs that answer calls.
+    /// The peer worker that sends to an inbound queue pair.
     [[nodiscard]] PeerWorker sender_of(std::uint32_t qp);
 
     [[nodiscard]] bool has_events(std::uint32_t worker) const {
@@ -75,7 +75,7 @@ public:
     }
     /// For a worker that has no live endpoint: clears its activity word, unless a peer is still connected to it.
     void deactivate(std::uint32_t worker);
-    /// Readable while there is news.
+    /// Readable while the worker has events.
     [[nodiscard]] int descriptor(std::uint32_t worker) const { return event_queues_[worker].bell.descriptor(); }
 
 private:
@@ -90,7 +90,7 @@ private:
         std::uint64_t serial = 0;
         Owned<ibv_qp> qp;
         std::uint64_t pause_serial = 0;  // of the latest pause or resume
-        std::uint32_t peer_qp = 0;       // the caller's queue pair, until it has been told that this one is broken
+        std::uint32_t peer_qp = 0;       // the sender's queue pair; 0 once it has been told that ours is broken
     };
 
     struct Peer {
@@ -100,7 +100,7 @@ private:
 
         Identity identity;
         Path path;
-        kit::Descriptor process;  // where it is on this node
+        kit::Descriptor process;  // a pidfd, if the peer is on this node
         kit::KeepAlive keep_alive;
         State state = State::connecting;
         std::string reason{};
@@ -109,7 +109,7 @@ private:
         std::map<std::pair<std::uint32_t, std::uint32_t>, InboundConnection> inbound{};  // by its worker and ours
     };
 
-    /// A letter that goes again and again until it is answered.
+    /// A CM message that is retransmitted until its reply arrives.
     struct PendingRequest {
         Peer* peer;
         CmMessage message;
@@ -147,7 +147,7 @@ private:
     kit::PeerClock clock_;
     Clock::duration qps_checked_at_{};
     bool closing_ = false;
-    Datagrams datagrams_;  // goes before the routes that its letters use
+    Datagrams datagrams_;  // destroyed before the address handles that its sends use
     Identity own_;
     kit::Poller poller_;
     kit::ServiceThread thread_{"ferry-verbs", poller_.descriptor()};

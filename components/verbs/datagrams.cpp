@@ -5,7 +5,7 @@ namespace {
 
 constexpr std::uint32_t depth = 64;
 constexpr std::uint32_t queue_key = 0x66657279;
-constexpr std::size_t routing_header = 40;  // precedes every datagram that arrives
+constexpr std::size_t routing_header = 40;  // the GRH, which precedes every received datagram
 static_assert(sizeof(CmMessage) <= 256, "the smallest MTU");
 
 }  // namespace
@@ -61,7 +61,7 @@ void Datagrams::send(const CmMessage& message, ibv_ah& route, std::uint32_t peer
 
 void Datagrams::receive(const std::function<void(const CmMessage&)>& handle) {
     completions_.arm();
-    // All that came before the arming fits in one poll.
+    // One poll can take every completion that arrived before the queue was armed.
     std::array<ibv_wc, 2 * depth> room{};
     for (const ibv_wc& done : completions_.poll(room)) {
         if (done.wr_id >= depth) {

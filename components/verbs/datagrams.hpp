@@ -6,7 +6,7 @@
 
 namespace ferry::verbs {
 
-/// What two modules say to each other outside any connection.
+/// A message between two connection managers. All kinds but reply and abort are retransmitted until the reply arrives.
 struct CmMessage {
     enum class Kind : std::uint32_t {
         reply,
@@ -20,19 +20,19 @@ struct CmMessage {
         broken
     };
 
-    std::uint64_t token;   // the id of the receiving module, which a stray letter lacks
-    std::uint64_t serial;  // an answer repeats it
+    std::uint64_t token;   // the id of the receiving module; messages with another are dropped
+    std::uint64_t serial;  // a reply repeats its request's
     Identity from;
     Path path;  // as the sender sees it
     Kind kind;
-    std::uint32_t qp;  // the number of the caller's queue pair, or of the one that answers it; 0 for a refusal
+    std::uint32_t qp;  // the requester's queue pair number; in a reply the acceptor's, or 0 to reject
     std::uint32_t from_worker;
     std::uint32_t to_worker;
-    std::uint32_t next_psn = 0;  // of a broken queue pair: all packets before this one were carried out
+    std::uint32_t next_psn = 0;  // for `broken`: all packets before this PSN were executed
     std::uint32_t padding = 0;
 };
 
-/// An unreliable datagram queue pair, for letters.
+/// The unreliable datagram (UD) queue pair that carries CM messages.
 class Datagrams {
 public:
     explicit Datagrams(const Device& device);
@@ -40,9 +40,9 @@ public:
     [[nodiscard]] std::uint32_t number() const { return qp_->qp_num; }
     [[nodiscard]] int descriptor() const { return completions_.descriptor(); }
     [[nodiscard]] bool has_room() const { return !free_.empty(); }
-    /// It may be lost, as when too many are on their way.
+    /// The message may be lost, and is dropped if the send queue is full.
     void send(const CmMessage& message, ibv_ah& route, std::uint32_t peer_qp);
-    /// Afterwards the descriptor tells of more.
+    /// Handles all received messages, and arms the descriptor for the next.
     void receive(const std::function<void(const CmMessage&)>& handle);
 
 private:

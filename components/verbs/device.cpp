@@ -11,7 +11,7 @@ namespace ferry::verbs {
 namespace {
 
 constexpr std::array<std::uint8_t, 12> mapped_ipv4{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
-constexpr std::uint8_t forever = 7;  // as a count of retries for want of a receive
+constexpr std::uint8_t forever = 7;  // as rnr_retry: retry without limit while the peer has no receive posted
 
 kit::Ip address_of(const ibv_gid& gid) {
     const std::span<const std::uint8_t> raw{gid.raw};
@@ -30,8 +30,8 @@ ibv_gid gid_of(const kit::Ip& address) {
 
 void set_nonblocking(int descriptor) { fcntl(descriptor, F_SETFL, fcntl(descriptor, F_GETFL) | O_NONBLOCK); }
 
-// A provider maps its queues from the device's file, and so a child would keep them alive after its parent's death.
-// It gets zeros instead, since it may return into a poll.
+// Providers map their queues from the device file, so a child of fork() would keep them alive after its parent's death.
+// They are replaced by zero pages, not unmapped, since the child may return into a poll.
 void replace_queues_in_child() {
     std::ifstream maps{"/proc/self/maps"};
     for (std::string line; std::getline(maps, line);) {
@@ -108,7 +108,7 @@ Device::Device(ibv_device& device, std::uint8_t port, const kit::Scope& scope)
 }
 
 std::uint32_t Device::bandwidth() const {
-    // By the bit that is set in each field.
+    // Both tables are indexed by the position of the bit that is set in the port attribute.
     constexpr std::array<std::uint32_t, 5> lanes{1, 4, 8, 12, 2};
     constexpr std::array<std::uint32_t, 8> lane_speeds{2500, 5000, 10000, 10000, 14000, 25000, 50000, 100000};
     const auto pick = [](const auto& table, std::uint8_t field) {
@@ -133,7 +133,7 @@ GidTable Device::gids() const {
             all.push_back({address_of(entry.gid).as_in(subnets), static_cast<std::uint16_t>(entry.gid_index), type});
         }
     }
-    // An address has room only for the most promising.
+    // An address holds only a few GIDs, so sort the most useful to the front.
     std::ranges::sort(all, {}, [](const Gid& gid) {
         return std::tuple{gid.type != Gid::roce_v2, gid.address.is_link_local(), gid.address.version, gid.index};
     });

@@ -33,7 +33,7 @@ using Owned = std::unique_ptr<Object, Destroy>;
 /// An active port of a device, opened. Thread-safe.
 class Device {
 public:
-    /// Those that the parameters admit, the nearest first. Throws, with the reason, if there are none.
+    /// Opens the ports that the parameters allow, nearest first. Throws, with the reason, if there are none.
     static std::vector<Device> discover(const ferry_btl_setup& setup);
 
     [[nodiscard]] const std::string& name() const { return name_; }
@@ -46,7 +46,7 @@ public:
     [[nodiscard]] std::uint32_t bandwidth() const;
     [[nodiscard]] GidTable gids() const;
 
-    /// Takes what a call has just made, or throws. `size` is about how much memory it would have pinned.
+    /// Owns the result of an ibv_create call, or throws if it is null. `size` estimates the memory that it pins.
     template <class Object>
     Owned<Object> own(Object* made, const char* what, std::size_t size) const {
         if (made == nullptr) {
@@ -57,7 +57,7 @@ public:
     [[nodiscard]] Owned<ibv_mr> pin(void* memory, std::size_t size, unsigned access) const;
 
     [[nodiscard]] ibv_ah_attr route(const Path& path, const Identity& peer) const;
-    /// Makes a new reliable queue pair ready to receive from, and send to, the peer's with that number.
+    /// Moves a new RC queue pair through INIT and RTR to RTS, connected to the peer's `peer_qp`.
     void connect(ibv_qp& queue, const Path& path, const Identity& peer, std::uint32_t peer_qp) const;
     void modify(ibv_qp& queue, ibv_qp_attr changes, int mask) const;
 
@@ -76,14 +76,14 @@ private:
     ibv_port_attr link_{};
 };
 
-/// A completion queue on which one can sleep.
+/// A completion queue with its completion channel.
 class CompletionQueue {
 public:
     CompletionQueue(const Device& device, std::size_t size);
 
     [[nodiscard]] ibv_cq* native() const { return queue_.get(); }
     [[nodiscard]] int descriptor() const { return channel_->fd; }
-    /// The descriptor tells of what comes after this, so the caller polls once more.
+    /// Requests a notification. It covers only later completions, so the caller must poll once more.
     void arm() const;
     [[nodiscard]] std::span<ibv_wc> poll(std::span<ibv_wc> room) const {
         const int count = ibv_poll_cq(native(), static_cast<int>(room.size()), room.data());
@@ -95,7 +95,7 @@ private:
     Owned<ibv_cq> queue_;
 };
 
-/// Pinned memory, in equal parts.
+/// An array of equal-sized buffers in one registration.
 class Buffers {
 public:
     Buffers(const Device& device, std::size_t count, std::size_t size)

@@ -4,7 +4,7 @@
 namespace ferry::verbs {
 namespace {
 
-// Beyond btl_verbs_send_queue: the greeting, and a message that was reserved before the queue filled.
+// Slots beyond btl_verbs_send_queue: for the address message, and for one that was reserved before the queue filled.
 constexpr std::uint32_t spare_work = 2;
 
 std::byte* memory_of(const ibv_sge& buffer) { return reinterpret_cast<std::byte*>(buffer.addr); }
@@ -51,7 +51,8 @@ void Endpoint::on_late() {
     }
 }
 
-// Reads go again, and the one whose region has ended is then refused as usual. What else has been carried out must not.
+// Reconnects and replays. Reads are repeated, so the one whose region was deregistered gets its usual error. Other
+// requests that the peer has executed must not repeat, and become empty writes.
 void Endpoint::on_broken(std::uint32_t qp, std::uint32_t next_psn) {
     if (state_ != State::open || qp_->qp_num != qp) {
         return;
@@ -82,7 +83,7 @@ std::uint32_t Endpoint::packets_of(const WorkRequest& work) const {
 
 // ---- Posting ----
 
-// An end is first told through an upcall, which has the better words for it.
+// A failure is returned only after the upcall has reported it, since the upcall gives the better error text.
 ferry_status Endpoint::room(bool needs_buffer) {
     if (state_ == State::purged) [[unlikely]] {
         return kit::fail(FERRY_ERR_PEER_FAILED, reason_.c_str());
@@ -112,7 +113,8 @@ void Endpoint::use_buffer(WorkRequest& work, ibv_sge buffer, std::size_t size) {
     work.has_buffer = true;
 }
 
-// Completions come in order, so one stands for all the work before it. Only what holds nothing can go without.
+// Completions are ordered, so one also retires all earlier requests. Only those without a token or buffer go
+// unsignalled.
 void Endpoint::enqueue(WorkRequest& work) noexcept {
     work.signalled = work.token != nullptr || work.has_buffer || 4 * ++unsignalled_ >= port_.queues.sizes().sends;
     if (work.signalled) {
@@ -140,7 +142,7 @@ void Endpoint::post_queued() noexcept {
             request.wr.rdma = {work.remote_address, work.remote_key};
         }
         ibv_send_wr* refused = nullptr;
-        // A queue pair that has just broken may refuse too. Its error is on its way, and settles what becomes of this.
+        // A queue pair in the error state may refuse posts. Its error completion will decide whether this is replayed.
         if (const int code = ibv_post_send(qp_.get(), &request, &refused); code != 0) [[unlikely]] {
             if (!is_broken()) {
                 set_failed(port_.device.name() + " refuses to send: " + kit::errno_text(code), false);
@@ -157,7 +159,7 @@ bool Endpoint::is_broken() const {
            now.qp_state == IBV_QPS_ERR;
 }
 
-// Only with the first message, so that ferry hears nothing of a peer that merely accesses memory or tries a rail.
+// Deferred until the first message, so that the peer keeps no link for an endpoint that only does RMA or probes a rail.
 void Endpoint::send_address() {
     const kit::Bytes address = port_.scope.context_address();
     WorkRequest& work = next_work(IBV_WR_SEND, nullptr);
@@ -209,7 +211,7 @@ void Endpoint::use_inline(WorkRequest& work, const void* data, std::size_t size)
     work.is_inline = size != 0;
 }
 
-// A write of nothing needs no key, and completes when the peer's NIC has all that went before.
+// A zero-length write needs no key, and completes once the peer's NIC has received all earlier requests.
 ferry_status Endpoint::drain(void* token) {
     if (retired_ == queued_) {
         return FERRY_DONE;
@@ -298,7 +300,7 @@ void Endpoint::retire(ferry_status status) {
         port_.queues.give_back({work.local.addr, port_.queues.sizes().buffer, work.local.lkey});
     }
     if (work.token != nullptr) {
-        // A drain has nothing left to wait for at a peer that has finished.
+        // A drain succeeds if the peer has shut down in order: nothing is left to wait for.
         const bool moot = finished_ && work.opcode == IBV_WR_RDMA_WRITE && work.local.length == 0;
         port_.upcalls.completed(work.token, status != FERRY_ERR_PEER_FAILED ? status
                                             : moot                          ? FERRY_DONE

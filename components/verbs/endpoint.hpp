@@ -6,21 +6,21 @@ namespace ferry::verbs {
 
 class Port;
 
-/// A module's way to one of a peer's.
+/// A peer's module, and the path to it.
 struct Route {
     Identity peer;
     Path path;
 };
 
-/// A reliable queue pair that sends to one worker of a peer, and the work that is under way on it.
+/// An RC queue pair that sends to one worker of a peer, and its work requests in flight.
 ///
-/// An access that the peer's NIC refuses breaks the queue pair, and nothing behind it is carried out. So work is kept
-/// until it has completed, and then goes again on a new one.
+/// An access that the peer's NIC refuses breaks the queue pair, and no later request is executed. So requests are kept
+/// until they complete, and are replayed on a new queue pair.
 class Endpoint {
 public:
     Endpoint(Port& port, std::uint32_t number, const Route& route, std::uint32_t peer_worker, void* link);
 
-    // For ferry.
+    // Called by ferry.
 
     [[nodiscard]] bool connecting() const { return !reached_; }
     ferry_status reserve(std::size_t size, void*& buffer);
@@ -32,7 +32,7 @@ public:
     void disconnect();
     void pause(bool paused);
 
-    // For the port.
+    // Called by the port.
 
     static std::uint32_t number_in(std::uint64_t id) { return static_cast<std::uint32_t>(id >> 40U); }
     [[nodiscard]] PeerWorker peer() const { return {route_.peer.module, peer_worker_}; }
@@ -40,9 +40,9 @@ public:
     void on_completion(const ibv_wc& done);
     void on_established(std::uint32_t peer_qp);
     void on_late();
-    /// The other end of the queue pair `queue` has stopped before that packet, and no completion may tell.
+    /// The peer of queue pair `qp` entered the error state before `next_psn`; there may be no error completion here.
     void on_broken(std::uint32_t qp, std::uint32_t next_psn);
-    /// Stops all work. The upcalls are left to bury().
+    /// Destroys the queue pair. purge() later fails the outstanding requests and makes the upcalls.
     void set_failed(std::string reason, bool finished) noexcept;
     void purge();
 
@@ -87,7 +87,7 @@ private:
     std::uint32_t peer_worker_;
     void* link_;
     Owned<ibv_qp> qp_;
-    std::uint8_t generation_ = 0;  // tells the completions of an earlier queue pair
+    std::uint8_t generation_ = 0;  // identifies stale completions of an earlier queue pair
     State state_ = State::connecting;
     bool reached_ = false;
     bool sent_address_ = false;
@@ -97,12 +97,12 @@ private:
     std::string reason_;
 
     std::vector<WorkRequest> ring_;
-    // Positions in it, which wrap: retired <= posted <= queued.
+    // Positions in ring_, which wrap: retired <= posted <= queued.
     std::uint32_t retired_ = 0;
     std::uint32_t posted_ = 0;
     std::uint32_t queued_ = 0;
     std::uint32_t unsignalled_ = 0;
-    std::uint32_t retired_psn_ = 0;  // of the first packet of the oldest work
+    std::uint32_t retired_psn_ = 0;  // the PSN of the oldest outstanding request's first packet
 
     std::optional<ibv_sge> reserved_buffer_;
     bool reserved_inline_ = false;

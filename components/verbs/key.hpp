@@ -10,8 +10,8 @@ namespace ferry::verbs {
 
 /// What a module adds to a key.
 ///
-/// A NIC answers every violation alike, and by breaking the connection. The seal shows that a key is as its owner
-/// made it; ferry emulates an access with any other, and so learns from the owner what is wrong with it.
+/// A NIC answers every violation with the same error, and breaks the connection. The checksum shows that a key is
+/// unchanged. ferry emulates an access with any other key, and so gets the exact error from the owner.
 struct KeyData {
     static KeyData in(const void* key_data) {
         KeyData data{};

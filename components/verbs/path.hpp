@@ -1,4 +1,4 @@
-// Where a port is, and the way from one to another. Nothing here touches a device.
+// Addresses, and the choice of a GID pair between two ports. Nothing here touches a device.
 #pragma once
 
 #include <span>
@@ -21,7 +21,7 @@ struct Gid {
 
 using GidTable = std::array<Gid, 8>;
 
-/// Who a module is.
+/// Identifies a module, with what a peer needs to connect to it.
 struct Identity {
     std::uint64_t context;
     std::uint64_t module;
@@ -30,7 +30,7 @@ struct Identity {
     std::uint32_t ud_qp;
     std::uint16_t lid;
     std::uint8_t mtu;    // an ibv_mtu
-    std::uint8_t reads;  // that it serves at once on a queue pair
+    std::uint8_t reads;  // RDMA reads and atomics that it serves at once per queue pair
 };
 
 /// A module's address.
@@ -64,9 +64,9 @@ inline std::string describe(const GidTable& table) {
     return "{" + text + "}";
 }
 
-/// Tables differ between hosts, so an index says nothing. Throws, with both tables, if no two GIDs fit.
+/// Chooses GIDs by type and address, since indices differ between hosts. Throws, listing both tables, if none match.
 inline Path choose_path(const GidTable& own, const GidTable& peer) {
-    // Link-local addresses all look like neighbours, wherever they are.
+    // Link-local addresses come last: they always appear to share a subnet, even on separate networks.
     const auto cost = [](const Path& path) {
         return std::tuple{path.from.address.is_link_local(), path.from.type != Gid::roce_v2, path.is_routed(),
                           path.from.address.version};

@@ -71,7 +71,7 @@ void*& Port::link_of(std::uint32_t qp) {
     return *link;
 }
 
-// A receive that fails is one that its sender has given up, and the sender sees to what follows.
+// A failed receive is ignored: its sender has abandoned the queue pair, and will reconnect or report the failure.
 void Port::receive(const ibv_wc& done) {
     if (done.status != IBV_WC_SUCCESS) [[unlikely]] {
         return;
@@ -93,7 +93,7 @@ void Port::receive(const ibv_wc& done) {
 
 int Port::poll_cm_events() {
     const std::vector<CmEvent> all = cm.take_events(worker);
-    // A peer's last messages come before its end. They are among what the completion queue holds by now.
+    // Deliver a peer's last messages before its failure. They are in the completion queue by now.
     int events = 0;
     const auto capacity = static_cast<int>(queues.capacity());
     for (int taken = 1; taken != 0 && events < capacity; events += taken) {
@@ -140,7 +140,8 @@ void Port::on_cm_event(const CmEvent& event) {
     }
 }
 
-// Ferry may have no endpoint to a caller's module: it answers by another rail, or could not connect back at all.
+// Reports the failure of senders to which this port has no endpoint: ferry replies on another rail, or could not
+// connect.
 void Port::report_failed_senders(const CmEvent& event) {
     const auto has_endpoint = [&](PeerWorker sender) {
         return std::ranges::any_of(endpoints_, [&](const auto& endpoint) { return endpoint->peer() == sender; });

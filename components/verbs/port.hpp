@@ -18,15 +18,15 @@ public:
     [[nodiscard]] int descriptor() const { return poller_.descriptor(); }
     bool arm() noexcept;
 
-    // For the endpoints.
+    // Used by the endpoints.
     const kit::Scope scope;
     const Device& device;
     Queues& queues;
     ConnectionManager& cm;
     const std::uint32_t worker;
     const ferry_btl_upcalls upcalls;
-    std::size_t signalled = 0;  // work that will make a completion
-    bool has_deferred_work = false;
+    std::size_t signalled = 0;       // outstanding requests that will produce a completion
+    bool has_deferred_work = false;  // an endpoint awaits purge(), or an event is due for a FERRY_RETRY
 
 private:
     int poll_cq();
@@ -38,9 +38,9 @@ private:
     void set_all_failed(const char* reason) noexcept;
 
     std::array<ibv_wc, Queues::batch> room_{};
-    std::span<ibv_wc> polled_;  // by arm, and not yet handled
+    std::span<ibv_wc> polled_;  // completions that arm() has polled, and progress() has not yet handled
     std::vector<std::unique_ptr<Endpoint>> endpoints_;
-    std::map<PeerWorker, void*> links_;  // null until it has greeted, and after its end
+    std::map<PeerWorker, void*> links_;  // null until the sender's address arrives, and after its failure
     std::unordered_map<std::uint32_t, void**> links_by_qp_;
     kit::Poller poller_;
 };

@@ -24,7 +24,7 @@ Queues::Queues(const Device& device, Sizes sizes)
         repost(std::array{receive_bit | index});
     }
     grow();
-    // No query tells how much a device takes inline.
+    // Find the inline limit by trial, since verbs has no query for it.
     while (inline_size_ != 0 && !Owned<ibv_qp>{try_to_make(1)}) {
         inline_size_ /= 2;
     }

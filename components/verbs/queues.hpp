@@ -12,7 +12,7 @@ inline constexpr std::uint32_t largest_inline = 128;
 /// What all the queue pairs of one worker share: a completion queue, a receive queue, and buffers for sending.
 class Queues {
 public:
-    /// Marks the id of a receive, whose other bits are its buffer's index.
+    /// Marks the wr_id of a receive; the other bits are its buffer's index.
     static constexpr std::uint64_t receive_bit = std::uint64_t{1} << 63U;
     static constexpr std::size_t max_signalled = 2048;
 
@@ -25,7 +25,8 @@ public:
     Queues(const Device& device, Sizes sizes);
 
     [[nodiscard]] const Sizes& sizes() const { return sizes_; }
-    /// Of the completion queue. It has room to spare, because a queue pair that fails reports its unsignalled work too.
+    /// The completion queue's size. It has a margin, because a failing queue pair also flushes its unsignalled
+    /// requests.
     [[nodiscard]] std::uint32_t capacity() const { return sizes_.receives + 2 * max_signalled; }
     [[nodiscard]] std::uint32_t inline_size() const { return inline_size_; }
     [[nodiscard]] const CompletionQueue& completions() const { return completions_; }
@@ -36,7 +37,7 @@ public:
 
     [[nodiscard]] std::byte* received(std::uint64_t id) const { return receive_buffers_.data(id & ~receive_bit); }
     static constexpr std::size_t batch = 16;
-    /// Gives the buffers of these receives, a batch at most, back to the device with one call.
+    /// Reposts up to `batch` receives with one call.
     void repost(std::span<const std::uint64_t> ids) const;
 
     [[nodiscard]] bool has_buffer() { return !free_.empty() || try_to_grow(); }

@@ -5,7 +5,7 @@
 namespace ferry::verbs {
 namespace {
 
-// A window's keys differ in 8 bits, so it is retired before an old one comes round again.
+// A window's rkeys differ in only 8 bits, so the window is destroyed before an old rkey could recur.
 constexpr unsigned max_binds = 250;
 constexpr std::chrono::seconds bind_timeout{5};
 
@@ -28,7 +28,7 @@ std::optional<Windows::Window> Windows::bind(ibv_mr& pinned, std::uint64_t addre
                                                                            : std::nullopt;
 }
 
-// Destroying a window takes its key back too, but is slower.
+// Rebinds the window to nothing and keeps it for reuse. Destroying it also revokes the key, but is slower.
 void Windows::unbind(Window window) noexcept {
     const std::scoped_lock lock{mutex_};
     if (!broken_ && window.binds < max_binds && post(window, {window.parent, 0, 0, 0})) {

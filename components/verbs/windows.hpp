@@ -1,4 +1,4 @@
-// Memory windows: keys for part of a pinned region, which cost no pinning and can be taken back at once.
+// Memory windows: rkeys for part of a registered region, which need no pinning and can be revoked at once.
 #pragma once
 
 #include <mutex>
@@ -23,7 +23,7 @@ public:
     /// Whether regions should be pinned with IBV_ACCESS_MW_BIND.
     [[nodiscard]] bool are_offered() const { return (device_.limits().device_cap_flags & IBV_DEVICE_MEM_WINDOW) != 0; }
 
-    /// Nothing if the device cannot; the caller then pins the memory anew.
+    /// Returns nothing if the device cannot bind a window; the caller then registers the memory instead.
     std::optional<Window> bind(ibv_mr& pinned, std::uint64_t address, std::uint64_t size, unsigned access);
     /// Returns when the device refuses the window's key.
     void unbind(Window window) noexcept;

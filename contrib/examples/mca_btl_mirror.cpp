@@ -1,4 +1,4 @@
-// The least that a component can be: it only sends, and only from a worker to itself. ferry adds the rest.
+// The smallest possible component: it only sends, and only from a worker to itself. ferry emulates the rest.
 #include <deque>
 #include <utility>
 #include <vector>

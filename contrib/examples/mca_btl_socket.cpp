@@ -36,7 +36,8 @@ bool is_ready(const kit::Descriptor& socket, short event) {
     return poll(&watched, 1, 0) > 0 && (watched.revents & event) != 0;
 }
 
-// Data flows one way. The only thing that comes back is a farewell, which tells an orderly end from a death.
+// Data flows one way. The receiver sends back only one byte, when it closes, which tells an orderly shutdown from a
+// crash.
 struct Endpoint {
     ferry_status reserve(std::size_t /*size*/, void*& buffer) {
         buffer = packet.data.data();
@@ -147,7 +148,7 @@ private:
         return true;
     }
 
-    // A peer that closes with packets unread leaves an error in front of what it sent.
+    // If the peer closed with packets unread, ECONNRESET is reported before the data that it sent, so read again.
     ssize_t read_packet(const kit::Descriptor& socket) {
         const ssize_t length = read(socket.get(), &packet_, sizeof packet_);
         return length < 0 && errno == ECONNRESET ? read(socket.get(), &packet_, sizeof packet_) : length;

@@ -58,7 +58,7 @@ void Connection::transmit(Packet packet) {
     if (neighbour_) {
         responses_.push_back(neighbour_->execute(std::move(packet)));
     } else if (!send_packet(socket_.get(), packet)) {
-        // receive() then comes to the end, after the responses and the goodbye that may lie before it.
+        // receive() then sees the end of the stream, after any responses and shutdown packet that precede it.
         shutdown(socket_.get(), SHUT_RDWR);
     }
 }

@@ -4,8 +4,8 @@
 
 namespace ferry::aries {
 
-/// The way from a domain to one NIC. A NIC in this process executes a packet at once, in the calling thread, which is
-/// what makes a schedule repeatable. One in another process is reached through a socket to its Engine.
+/// Carries packets from a domain to one NIC. A NIC in this process executes a packet at once, in the calling thread,
+/// which makes a schedule repeatable. One in another process is reached through a socket to its Engine.
 class Connection {
 public:
     enum class State { up, closed, broken };
@@ -26,7 +26,7 @@ public:
     void close();
 
 private:
-    // So little is in flight that neither direction of the socket can fill.
+    // Bounds the bytes in flight, so that neither direction of the socket can fill.
     static constexpr std::size_t max_load = 64 * 1024;
     static std::size_t load_of(const Packet::Header& header) { return 2048 + header.size; }
 
@@ -39,7 +39,7 @@ private:
 
 kit::SocketName socket_name_of(NicId id);
 bool send_packet(int socket, const Packet& packet);
-/// Nothing if there is none now; then `ended` says whether there ever will be.
+/// Returns nothing if no packet is waiting; `ended` then says whether the socket has closed.
 std::optional<Packet> receive_packet(int socket, bool& ended);
 
 }  // namespace ferry::aries

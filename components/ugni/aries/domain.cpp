@@ -80,7 +80,8 @@ Status Domain::post(Endpoint& endpoint, const Post& post) {
     if (post.type == Type::fence) {
         release_fences(endpoint);
     } else if (!post.global && schedule_.hostile()) {
-        // It will be reported before it takes effect. The target is asked first, so that a refusal is this post's.
+        // This post will complete locally before it takes effect. Probe the target first, so that a bad key still fails
+        // this post and not a later fence.
         Packet::Header probe = operation.header;
         probe.kind = post.type == Type::amo ? Kind::check_amo : Kind::check_put;
         queue_packet(endpoint, operation, probe, schedule_.delay());
@@ -254,7 +255,7 @@ void Domain::set_failed(Endpoint& endpoint) {
     endpoint.lost_ = true;
     endpoint.due_.clear();
     for (auto& [serial, operation] : std::exchange(endpoint.operations_, {})) {
-        // A NIC that has closed in good order has no more use for what a fence waits for.
+        // A fence succeeds if the NIC has shut down in order: it no longer needs the data.
         const bool moot = operation.post && operation.post->type == Type::fence && endpoint.closed_in_order();
         operation.status = moot ? Status::success : Status::unreachable;
         report(endpoint, operation);

@@ -13,8 +13,8 @@ inline constexpr std::uint64_t largest_get = 1U << 20U;
 inline constexpr std::uint32_t get_alignment = 4;
 
 struct Post {
-    /// FMA takes a put's data from the CPU, at once. The BTE reads it later, and so only from registered memory, as
-    /// either writes a get's. A fence completes after all that was posted or sent before it.
+    /// FMA copies a put's data at once. The BTE reads it later, so it needs registered memory, as does the destination
+    /// of any get. A fence completes after all earlier posts and sends.
     enum class Type { fma_put, bte_put, fma_get, bte_get, amo, fence };
 
     Type type;
@@ -45,23 +45,23 @@ private:
         Packet::Header header;
         std::optional<Post> post{};  // none for a message, a credit or a datagram
         std::vector<std::byte> copy{};
-        std::uint64_t packets = 0;  // that have no response yet
+        std::uint64_t packets = 0;  // packets that await a response
         Status status = Status::success;
         bool reported = false;
     };
 
     Connection connection_;
     std::map<std::uint64_t, Operation> operations_;
-    std::deque<Packet::Header> due_;             // waiting for room on the cable
-    std::map<std::uint64_t, Packet> responses_;  // on their way back
-    Status late_error_ = Status::success;        // of an operation that had been reported
+    std::deque<Packet::Header> due_;             // waiting for room on the connection
+    std::map<std::uint64_t, Packet> responses_;  // received, and being delayed by the schedule
+    Status late_error_ = Status::success;        // the error of an operation that had already completed locally
     bool lost_ = false;
 };
 
-/// One thread's use of a NIC. Nothing moves but in tick().
+/// One thread's communication domain on a NIC. Transfers advance only in tick().
 class Domain {
 public:
-    /// With no cookie, it says that the endpoint is lost; all its posts have been reported by then.
+    /// A completion. One without a cookie reports a lost endpoint, after the completions of all its posts.
     struct Event {
         Endpoint* endpoint;
         void* cookie;
@@ -72,9 +72,9 @@ public:
 
     Endpoint& bind(NicId target, void* cookie);
 
-    /// Status::no_resource if the local queue could not take its event, or by chance.
+    /// Returns Status::no_resource if the local completion queue is full, or at random under a hostile schedule.
     Status post(Endpoint& endpoint, const Post& post);
-    /// The same chance, for a driver that is about to send.
+    /// The same random refusal, for a driver that is about to send.
     bool is_short_of_resources() { return schedule_.one_in(16); }
 
     /// The caller keeps within the mailbox's credits.
@@ -82,11 +82,11 @@ public:
     void return_credits(Endpoint& endpoint, MailboxId mailbox, std::uint64_t released);
     void send_datagram(Endpoint& endpoint, std::uint32_t domain, std::vector<std::byte> data);
 
-    /// Sends a last datagram at once, and loses the endpoint.
+    /// Sends a last datagram at once, and fails the endpoint.
     void unbind(Endpoint& endpoint, std::uint32_t domain, std::vector<std::byte> data);
 
     void tick();
-    /// Also notices NICs that have gone while nothing was under way.
+    /// Collects responses, and detects NICs that have gone while nothing was in flight.
     void check_connections();
     std::optional<Event> next_event();
     Nic::Arrivals take_arrivals();
@@ -118,7 +118,7 @@ private:
     std::deque<Endpoint> endpoints_;
     std::multimap<std::uint64_t, std::function<void()>> scheduled_;
     std::deque<Event> events_;
-    std::size_t posts_ = 0;  // whose events have not been taken
+    std::size_t posts_ = 0;  // posts whose completions have not been taken
     std::uint64_t now_ = 0;
     std::uint64_t serial_ = 0;
 };

@@ -49,7 +49,8 @@ void Engine::run() noexcept {
                     serve(*socket);
                 }
             } catch (const std::exception&) {
-                // Out of memory or descriptors. A broken cable is an error for its domain; a new one can wait.
+                // Out of memory or descriptors. Break an open connection, so that its domain sees an error; a new one
+                // can wait.
                 if (socket == &listener_) {
                     std::this_thread::sleep_for(std::chrono::milliseconds{10});
                 } else {

@@ -6,14 +6,14 @@
 
 namespace ferry::aries {
 
-/// Executes the packets of other processes, whatever the program is doing. Being in the owner's process, it needs no
-/// right to trace it.
+/// A thread that executes other processes' packets, whatever the program is doing. It runs in the owner's process, so
+/// it needs no ptrace permission.
 class Engine {
 public:
     explicit Engine(std::shared_ptr<Nic> nic);
     Engine(const Engine&) = delete;
     Engine& operator=(const Engine&) = delete;
-    /// Shuts the NIC down, and says goodbye on every cable.
+    /// Shuts the NIC down, and announces that on every connection.
     ~Engine();
 
 private:

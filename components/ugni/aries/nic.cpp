@@ -11,11 +11,11 @@ namespace {
 
 using Kind = Packet::Kind;
 
-// The plugin stays loaded while any NIC exists, and with none this holds nothing.
+// The NICs of this process. The map is freed with the last one, so that unloading the plugin leaks nothing.
 std::mutex directory_mutex;
 std::map<NicId, std::weak_ptr<Nic>>* directory = nullptr;
 
-// A read, and then a write: what the CPU does to the word in between is lost, as it would be behind a PCIe bus.
+// Deliberately not atomic for the CPU: a store between the read and the write is lost, as it would be behind PCIe.
 template <class Word>
 void apply_amo(std::byte* place, Packet& packet) {
     const Amo& amo = packet.header.amo;
@@ -39,7 +39,7 @@ std::uint32_t right_for(Kind kind) {
 }  // namespace
 
 std::shared_ptr<Nic> Nic::create(NicId id, std::uint32_t domains, std::size_t remote_queue_size) {
-    // A child of fork() must reach its parent's NICs by cable, and not its own copies of them.
+    // A child of fork() must reach its parent's NICs by socket, and not use its own copies of them.
     [[maybe_unused]] static const int installed = pthread_atfork(nullptr, nullptr, [] {
         directory = nullptr;
         std::construct_at(&directory_mutex);

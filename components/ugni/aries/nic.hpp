@@ -12,7 +12,7 @@
 
 namespace ferry::aries {
 
-/// The passive half of a NIC. Thread-safe.
+/// The target side of a NIC: registered memory, mailboxes and remote completion queues. Thread-safe.
 class Nic {
 public:
     struct Message {
@@ -27,7 +27,7 @@ public:
         bool overrun = false;           // events were lost
     };
 
-    /// It is known to the other NICs of this process until it ends.
+    /// Creates a NIC that find() returns until it shuts down.
     static std::shared_ptr<Nic> create(NicId id, std::uint32_t domains, std::size_t remote_queue_size);
     /// Null unless it is in this process.
     static std::shared_ptr<Nic> find(NicId id);

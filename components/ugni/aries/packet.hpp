@@ -1,9 +1,9 @@
 // This folder is a software model of a Cray Aries NIC. It knows nothing of ferry's workers, keys or links.
 //
-//   Nic     what is passive: registered memory, mailboxes, the queues of remote events
-//   Domain  one thread's means to start transfers, which it cuts into packets and schedules
-//   Cable   carries a domain's packets to one NIC, and their responses back
-//   Engine  the thread that executes packets from other processes, as the hardware would
+//   Nic         the target side: registered memory, mailboxes, remote completion queues
+//   Domain      the initiator side of one thread: cuts transfers into packets and schedules them
+//   Connection  carries a domain's packets to one NIC, and their responses back
+//   Engine      the thread that executes packets from other processes, as the hardware would
 #pragma once
 
 #include <cstddef>
@@ -74,7 +74,7 @@ struct Packet {
         MailboxId mailbox{};
         std::uint64_t sequence = 0;  // of a message; for a credit, how many have been released
         std::uint32_t tag = 0;       // of a message; for a datagram, the domain
-        std::uint32_t lingers = 0;   // an AMO takes its time between reading and writing
+        std::uint32_t lingers = 0;   // not 0: an AMO yields between its read and its write
     };
 
     Header header;

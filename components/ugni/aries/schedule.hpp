@@ -6,8 +6,8 @@
 
 namespace ferry::aries {
 
-/// All of a domain's chance. With seed 0 nothing is delayed or refused. Time is counted in the domain's ticks and
-/// never read from a clock, so the same calls give the same schedule.
+/// The source of all of a domain's randomness. With seed 0 nothing is delayed or refused. Time is counted in the
+/// domain's ticks and never read from a clock, so the same calls give the same schedule.
 class Schedule {
 public:
     Schedule(std::uint64_t seed, std::uint64_t stream)
@@ -25,7 +25,7 @@ public:
         return hostile_ ? random_() % most : 0;
     }
 
-    /// For data whose transfer has been reported already, where a delay is what finds bugs.
+    /// For data whose transfer has already completed locally, where a long delay exposes ordering bugs.
     std::uint64_t long_delay() { return one_in(2) ? random_() % 1024 : delay(); }
 
     /// A multiple of 8, since an aligned word always lands whole.

@@ -1,5 +1,5 @@
-/* The ABI of a device-memory plugin. Any thread may call any function, and finds its own state in the vendor's driver
- * as it left it. */
+/* The ABI of a device-memory plugin. Any thread may call any function. A call must leave the thread's state in the
+ * vendor's driver, such as its current context, unchanged. */
 #ifndef FERRY_ACCELERATOR_H
 #define FERRY_ACCELERATOR_H
 
@@ -18,7 +18,7 @@ typedef struct ferry_device_uuid {
 
 typedef struct ferry_device_allocation {
     size_t struct_size;
-    ferry_device* device; /* NULL for host memory, and then the rest does not count */
+    ferry_device* device; /* NULL for host memory; the other fields are then unset */
     ferry_device_uuid uuid;
     void* base;
     size_t size;
@@ -33,20 +33,20 @@ enum ferry_copy_direction { FERRY_COPY_TO_DEVICE = 0, FERRY_COPY_FROM_DEVICE = 1
 
 typedef struct ferry_accelerator_operations {
     size_t struct_size;
-    /* It neither loads nor starts the driver. While the process has not loaded it, the answer is FERRY_RETRY with a
-     * reason, and ferry asks again after any library has been loaded. */
+    /* Must neither load nor initialize the driver. If the process has not loaded the driver, it returns FERRY_RETRY
+     * with an error text, and ferry calls it again after any library has been loaded. */
     ferry_status (*open)(ferry_scope* scope, void** instance);
     void (*close)(void* instance);
-    /* ferry asks before it uses or registers a buffer. So for a device's memory, this also sees that the user's
-     * synchronous copies to and from the allocation have ended, and that later ones end before they return. */
+    /* ferry calls this before it uses or registers a buffer. For device memory it must therefore also wait for the
+     * program's pending synchronous copies of the allocation, and make later ones block until they finish. */
     ferry_status (*query_pointer)(void* instance, const void* pointer, ferry_device_allocation* allocation);
-    /* The copy waits for none of the user's work. */
+    /* Starts an asynchronous copy that is not ordered behind the program's own device work. */
     ferry_status (*start_copy)(ferry_device* device, uint32_t direction, void* destination, const void* source,
                                size_t size, void** event);
-    /* FERRY_RETRY while the copy runs; any other answer also releases the event. */
+    /* Returns FERRY_RETRY while the copy runs. Any other result also releases the event. */
     ferry_status (*test_event)(ferry_device* device, void* event);
 
-    /* Optional, both or neither: makes whole pages of host memory fit for asynchronous copies on every device. */
+    /* Optional, both or neither. Page-locks whole pages of host memory for asynchronous copies on every device. */
     ferry_status (*pin)(ferry_device* device, void* memory, size_t size);
     void (*unpin)(ferry_device* device, void* memory);
 
@@ -56,8 +56,8 @@ typedef struct ferry_accelerator_operations {
                                 void** base);
     void (*close_handle)(ferry_device* device, void* base);
 
-    /* Optional. Returns when all copies that start_copy has started on the device so far have ended, even if it
-     * answers with an error. It releases no event. */
+    /* Optional. Waits for all copies started on the device so far, even if it returns an error. It releases no
+     * event. */
     ferry_status (*finish_copies)(ferry_device* device);
 } ferry_accelerator_operations;
 

@@ -1,15 +1,19 @@
-/* The ABI of a transport plugin. ferry_component(7) is the manual; <ferry/kit/btl.hpp> fills the table
- * from a C++ class.
+/* The ABI of a transport plugin. ferry_component(7) is the manual; <ferry/kit/btl.hpp> fills the table from a C++
+ * class.
  *
- *   module    one device, in one context        port      a module's share of one worker
- *   remote    a module's view of one process    endpoint  a port's way to one worker of a remote
+ *   module    one device, opened for one context
+ *   port      the part of a module that serves one worker (an interface, in UCX's terms)
+ *   remote    what a module knows of one peer process
+ *   endpoint  a port's connection to one worker of a remote
+ *   link      ferry's handle for that connection, which the port passes back in upcalls
  *
- * Calls on a port and its endpoints come from one thread at a time; others may come from any. A component
- * never queues for lack of room (it answers FERRY_RETRY), never chooses a protocol and never emulates.
+ * Calls on a port and its endpoints come from one thread at a time; other calls may come from any thread. A
+ * component buffers only a bounded amount. Beyond that it returns FERRY_RETRY, and ferry queues the operation. It
+ * never chooses a protocol and never emulates.
  *
- * What ferry passes lasts for the call alone, with these exceptions. After FERRY_POSTED, an access's local memory and
- * an atomic's result last until `completed`. The upcalls and links last as long as their port, and the scope as long as
- * the modules. What a component passes to an upcall need last only for that call. */
+ * Arguments are valid only during the call, with these exceptions. After FERRY_POSTED, an access's local memory and
+ * an atomic's result stay valid until `completed`. The upcalls and links live as long as their port, and the scope
+ * as long as the modules. What a component passes to an upcall need be valid only during that upcall. */
 #ifndef FERRY_BTL_H
 #define FERRY_BTL_H
 
@@ -47,22 +51,22 @@ enum ferry_btl_atomic_flag {
     FERRY_BTL_ATOMIC_ALL = 0x33317e01
 };
 
-/* What takes effect only after the completed puts and atomics of the same endpoint. */
+/* Which operations are ordered behind the endpoint's locally completed puts and atomics. */
 enum ferry_btl_ordering {
     FERRY_BTL_PUT_AFTER_PUT = 1,
     FERRY_BTL_GET_AFTER_PUT = 2,
     FERRY_BTL_SEND_AFTER_PUT = 4,
-    FERRY_BTL_FLUSH_AFTER_PUT = 8 /* it has the function flush */
+    FERRY_BTL_FLUSH_AFTER_PUT = 8 /* the component provides flush */
 };
 
 enum ferry_btl_reach { FERRY_BTL_PROCESS = 0, FERRY_BTL_NODE = 1, FERRY_BTL_NETWORK = 2 };
 
-/* These join the ferry_access bits of a key. */
+/* Further bits of a key's `access`, beside those of ferry_access. */
 enum {
     FERRY_BTL_ACCESS_LOCAL_WRITE = 8, /* ferry registers it as the destination of a get */
-    FERRY_BTL_ACCESS_INTERNAL = 16,   /* it is ferry's own, and outlives the accesses that ferry makes to it */
-    FERRY_BTL_ACCESS_UNPINNED = 32,   /* it cannot be pinned; modules with a key_size never see such a key */
-    FERRY_BTL_ACCESS_LEASE = 64       /* the program has made it for one transfer */
+    FERRY_BTL_ACCESS_INTERNAL = 16,   /* ferry's own memory, which outlives all accesses to it */
+    FERRY_BTL_ACCESS_UNPINNED = 32,   /* cannot be pinned; never given to a module that has a key_size */
+    FERRY_BTL_ACCESS_LEASE = 64       /* registered for a single transfer */
 };
 
 enum { FERRY_BTL_MAX_ADDRESS = 3584 }; /* bytes in a context's whole address */
@@ -73,15 +77,15 @@ typedef struct ferry_btl_capabilities {
     size_t struct_size;
     uint32_t flags;
     uint32_t atomic_flags;
-    uint16_t atomic_gaps[14]; /* per ferry_atomic_type, 1 << op for each that the flags promise wrongly */
+    uint16_t atomic_gaps[14]; /* per ferry_atomic_type: 1 << op for each op that it lacks despite the flags */
     uint32_t orderings;
-    /* 1 << ferry_memory_kind for each kind of target. The local memory is a device's if and only if the target is. */
+    /* 1 << ferry_memory_kind for each supported kind of target. Both sides are device memory, or neither is. */
     uint32_t put_memory;
     uint32_t get_memory;
     uint32_t atomic_memory;
     uint32_t key_size;      /* bytes that register_memory adds to a key */
-    uint64_t eager_limit;   /* a longer message is sent in pieces */
-    uint64_t max_send_size; /* of one piece */
+    uint64_t eager_limit;   /* a longer message is fragmented */
+    uint64_t max_send_size; /* of one fragment */
     uint64_t put_limit;     /* of one operation; 0 means none */
     uint64_t get_limit;
     uint64_t put_registers_from; /* the size from which local memory must be registered; 0 means never */
@@ -94,10 +98,10 @@ typedef struct ferry_btl_capabilities {
     uint32_t needs_target; /* not 0 if its puts, gets and atomics finish only while the target progresses */
 } ferry_btl_capabilities;
 
-/* What a ferry_key holds. It comes from a peer, so nothing in it can be trusted. */
+/* The contents of a ferry_key. It comes from a peer, so no field can be trusted. */
 typedef struct __attribute__((may_alias)) ferry_btl_key {
     uint64_t owner; /* the id of the owner's context */
-    uint64_t stamp; /* never 0, and different for each region that has had this slot */
+    uint64_t stamp; /* generation: never 0, and differs for each region that has used this slot */
     uint64_t address;
     uint64_t size;
     uint32_t slot; /* small, and unique among the owner's live regions */
@@ -135,7 +139,7 @@ typedef struct ferry_btl_access {
     const void* local_key_data;
 } ferry_btl_access;
 
-/* Receives one message. `data` is 8-byte aligned. It may call any function of any endpoint, and connect. */
+/* Receives one message. `data` is 8-byte aligned. A handler may call connect, and any function of any endpoint. */
 typedef void (*ferry_btl_handler)(void* link, uint32_t tag, const void* data, size_t size);
 enum { FERRY_BTL_HANDLERS = 512 };
 
@@ -143,19 +147,20 @@ enum { FERRY_BTL_HANDLERS = 512 };
 typedef struct ferry_btl_upcalls {
     size_t struct_size;
     void* port;
-    /* First contact from a worker, with the whole address of its context. It connects back.
-     * FERRY_ERR_PEER_FAILED sets `link` too: the sender is gone, but its messages are wanted. After any other
-     * error the sender should be told, so that it does not wait in vain. */
+    /* Reports first contact from a peer's worker, given the full address of its context. ferry connects back and
+     * sets `link`. FERRY_ERR_PEER_FAILED sets `link` too: the sender is gone, but its messages must still be
+     * delivered. After any other error, reject the sender so that it does not wait forever. */
     ferry_status (*accept)(void* port, const void* address, size_t size, uint32_t worker, void** link);
     /* A port passes a message to handlers[tag % FERRY_BTL_HANDLERS], or to deliver, which does that look-up. */
     const ferry_btl_handler* handlers;
     ferry_btl_handler deliver;
-    /* It may call what a handler may. */
+    /* Completes a posted operation. It may make the same calls as a handler. */
     void (*completed)(void* token, ferry_status status);
-    /* After the peer's last message and the last completion. `finished`: it closed in good order. */
+    /* Reports that the peer is gone, after its last message and the last completion. `finished` is not 0 if the peer
+     * shut down in order. */
     void (*failed)(void* link, int finished, const char* reason);
-    /* How a connect that answered FERRY_POSTED has ended: FERRY_DONE or an error, for good. FERRY_RETRY comes
-     * first if there is no answer within about a second, and lets ferry go on with another rail. */
+    /* Reports the final result of a connect that returned FERRY_POSTED: FERRY_DONE or an error. If the peer has not
+     * replied within about a second, report FERRY_RETRY first, so that ferry can try another rail. */
     void (*reached)(void* link, void* endpoint, ferry_status status);
 } ferry_btl_upcalls;
 
@@ -163,25 +168,25 @@ typedef struct ferry_btl_device {
     const char* name;   /* as the operating system knows it */
     const char* pci;    /* such as "0000:3b:00.0"; empty if unknown */
     uint32_t bandwidth; /* Mbit/s */
-    uint32_t essential; /* not 0 if it should displace the farthest of several, rather than be left out */
+    uint32_t essential; /* not 0: if there are too many devices, drop the farthest rather than this one */
 } ferry_btl_device;
 
 typedef struct ferry_btl_setup {
     size_t struct_size;
     ferry_scope* scope;
-    uint64_t context_id; /* random, and never 0: the owner in keys, or for a network a secret of the component's own */
+    uint64_t context_id; /* random, never 0: the owner in keys, or a network component's own secret */
     uint32_t rank;
     uint32_t workers;
     uint32_t local_processes;                   /* on this node; 0 if unknown */
     const ferry_btl_capabilities* capabilities; /* the component's, after the user's parameters */
-    /* From now on ferry owns the module, and may close it at once. */
+    /* Hands a module to ferry, which may close it at once. */
     void (*add_module)(const struct ferry_btl_setup* setup, void* module, const char* device,
                        const ferry_btl_capabilities* capabilities);
-    /* Writes the indices of the devices that are worth a module, the nearest first, and returns their number. */
+    /* Writes the indices of the devices that should get a module, nearest first, and returns their number. */
     size_t (*choose_devices)(const struct ferry_btl_setup* setup, const ferry_btl_device* devices, size_t count,
                              size_t* chosen);
     uint64_t node_id;        /* equal for processes under one running kernel */
-    int64_t peer_timeout_ns; /* after which a peer that gives no sign of life has failed */
+    int64_t peer_timeout_ns; /* a peer that is silent for this long has failed */
     uint32_t survey;         /* not 0 if only the capabilities are wanted, and the modules will be closed unused */
     uint32_t reserved;
 } ferry_btl_setup;
@@ -190,71 +195,72 @@ typedef struct ferry_btl_operations {
     size_t struct_size;
     uint32_t reach;                             /* ferry_btl_reach */
     uint32_t named_only;                        /* used only when the btl parameter includes it by name */
-    const ferry_btl_capabilities* capabilities; /* the most that a module may have */
+    const ferry_btl_capabilities* capabilities; /* an upper bound for each module's */
 
     /* Adds a module per device. With none, it returns an error whose text ferry_info shows. */
     ferry_status (*open)(const ferry_btl_setup* setup);
     void (*close)(void* module);
-    /* Asked once all ports are open; the bytes live as long as the module. */
+    /* Called after all ports are open. The bytes must live as long as the module. */
     void (*address)(void* module, const void** address, size_t* size);
-    /* Confirms that a module of a process is in reach, and may lower `capabilities` for it. Among several modules
-     * on both sides, ferry pairs those for which this leaves the lowest latency. */
+    /* Checks that a peer's module is reachable, and may reduce `capabilities` for that peer. If both sides have
+     * several modules, ferry pairs those with the lowest resulting latency. */
     ferry_status (*attach)(void* module, const void* address, size_t size, ferry_btl_capabilities* capabilities,
                            void** remote);
     void (*detach)(void* remote);
 
     ferry_status (*open_port)(void* module, uint32_t worker, const ferry_btl_upcalls* upcalls, void** port);
     void (*close_port)(void* port); /* and its endpoints */
-    /* After FERRY_POSTED, the endpoint answers FERRY_RETRY to everything until the upcall `reached`. */
+    /* After FERRY_POSTED, every operation on the endpoint returns FERRY_RETRY until the upcall `reached`. */
     ferry_status (*connect)(void* port, void* remote, uint32_t worker, void* link, void** endpoint);
-    /* Returns how many things happened; room after a FERRY_RETRY is one. */
+    /* Returns the number of events. After any FERRY_RETRY, progress or check must count an event once the operation
+     * is worth retrying: ferry does not retry before that. */
     int (*progress)(void* port);
 
     /* All that follows is optional, unless a flag promises it. */
 
-    /* Gives a word that lasts as long as the port, and that any thread may set. While it is 0, as it should be while
-     * the port has no live endpoint, most polls skip progress. It still runs in every 64th, and after a sleep. */
+    /* Returns a word that lives as long as the port, and that any thread may set. It should be 0 while the port has
+     * no live endpoint. ferry then calls progress only in every 64th poll, and after a sleep. */
     const uint32_t* (*activity)(void* port);
     /* Slow work, such as looking for dead peers: called after a sleep and every few milliseconds. */
     int (*check)(void* port);
-    /* After arm has answered FERRY_DONE, the descriptor turns readable when there is work. A port
-     * without them is polled at intervals. */
+    /* After arm has returned FERRY_DONE, the descriptor becomes readable when there is work. A port without these
+     * two is polled at intervals. */
     int (*descriptor)(void* port);
     ferry_status (*arm)(void* port);
 
-    /* ferry will use the endpoint no more, and may never progress the port again. The peer should get `failed`.
-     * What is posted touches no local memory from now on, and still completes. */
+    /* Aborts the connection; the peer should get `failed`. ferry will not use the endpoint again, and may never
+     * progress the port again. Posted operations must stop touching local memory, and must still complete. */
     void (*disconnect)(void* endpoint);
 
-    /* Messages are reliable, and ordered per endpoint. A reservation is 8-byte aligned; if it is not
-     * committed, it lapses with the endpoint's next one or next send. */
+    /* Messages are reliable, and ordered per endpoint. A reservation is 8-byte aligned. If it is not committed, the
+     * endpoint's next reserve or send cancels it. */
     ferry_status (*send)(void* endpoint, uint32_t tag, const void* data, size_t size);
-    /* Sends a header and the data after it as one message. */
+    /* A gathering send: the header and then the data, as one message. */
     ferry_status (*sendv)(void* endpoint, uint32_t tag, const void* header, size_t header_size, const void* data,
                           size_t size);
     ferry_status (*reserve)(void* endpoint, size_t size, void** buffer);
     void (*commit)(void* endpoint, uint32_t tag, size_t size);
-    /* Completes when the messages and puts so far will arrive even if this port is never progressed again. */
+    /* Completes once all earlier messages and puts will arrive even if this port is never progressed again. */
     ferry_status (*drain)(void* endpoint, void* token);
 
-    /* After FERRY_ERR_RESOURCE, ferry drops idle registrations and tries again, and at last copies. */
+    /* After FERRY_ERR_RESOURCE, ferry evicts idle registrations and retries; if that fails too, it copies. */
     ferry_status (*register_memory)(void* module, const ferry_btl_region* region, void* key_data);
     /* Returns when no access through the module touches the memory any more, even one that had begun. */
     void (*deregister_memory)(void* module, const ferry_btl_key* key, const void* key_data);
-    /* FERRY_DONE, FERRY_POSTED, FERRY_RETRY, or an error. After FERRY_ERR_UNSUPPORTED, ferry emulates.
-     * FERRY_ERR_BAD_KEY, _OUT_OF_BOUNDS and _ACCESS need no text. */
+    /* These return FERRY_DONE, FERRY_POSTED, FERRY_RETRY, or an error. After FERRY_ERR_UNSUPPORTED, ferry emulates
+     * the operation. FERRY_ERR_BAD_KEY, _OUT_OF_BOUNDS and _ACCESS need no error text. */
     ferry_status (*put)(void* endpoint, const ferry_btl_access* access);
     ferry_status (*get)(void* endpoint, const ferry_btl_access* access);
     ferry_status (*atomic)(void* endpoint, const ferry_btl_access* access, const ferry_atomic_args* atomic);
     /* Makes the endpoint's completed puts and atomics remotely complete. */
     ferry_status (*flush)(void* endpoint, void* token);
-    /* Where a region lies in this process; NULL if nowhere. */
+    /* Gives the address at which a peer's region is mapped in this process, or NULL. */
     ferry_status (*map)(void* endpoint, const ferry_btl_key* key, void** pointer);
 
-    /* While `paused` is not 0, the port soon stops delivering the messages of the endpoint's peer, so that the peer's
-     * sends meet FERRY_RETRY. They still come before `failed`. A call may repeat the last. */
+    /* Flow control. While `paused` is not 0, the port soon stops delivering messages from the endpoint's peer, whose
+     * sends then get FERRY_RETRY. Held messages are still delivered before `failed`. A call may repeat the last. */
     void (*pause)(void* endpoint, int paused);
-    /* Not 0 if a put or get of host memory whose token is NULL is never FERRY_POSTED. */
+    /* Not 0 if a put or get of host memory with a NULL token never returns FERRY_POSTED. */
     uint32_t copies_at_once;
     /* Not 0 if register_memory is cheaper for a region that has a parent, whose pages are pinned already. */
     uint32_t binds_windows;

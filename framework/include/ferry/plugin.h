@@ -48,31 +48,31 @@ typedef struct ferry_value {
     const char* text; /* lives as long as the scope */
 } ferry_value;
 
-/* One plugin's place in one context. */
+/* A plugin's handle in one context, for its parameters, its log and the context's services. */
 typedef struct ferry_scope ferry_scope;
 
 /* Services of the host. The table lives as long as the process, and any thread may call it. */
 typedef struct ferry_host {
     size_t struct_size;
-    /* Gives the reason for the error that this thread is about to return. */
+    /* Sets the text of the error that this thread is about to return. */
     void (*set_error)(const char* text);
     /* A warning is printed once per process, and should name its remedy. */
     void (*log)(ferry_scope* scope, uint32_t level, const char* text);
     ferry_status (*parameter)(ferry_scope* scope, const char* name, ferry_value* value);
     /* Like memmove, tuned for this processor. */
     void (*copy)(void* destination, const void* source, size_t size);
-    /* The context's whole address, for a first contact to carry; empty until all ports are open. */
+    /* The context's full address, to send with a connect request. It is empty until all ports are open. */
     void (*address)(ferry_scope* scope, const void** address, size_t* size);
-    /* Checks an access to a region of this context, and says where it lands. To touch the memory, use acquire. */
+    /* Validates an access to a region of this context, and gives its address. To touch the memory, use acquire. */
     ferry_status (*resolve)(ferry_scope* scope, const void* btl_key, uint64_t offset, uint64_t size, uint32_t access,
                             void** memory);
     /* The ferry_accelerator_operations in use and their instance; an error while the process has no driver. */
     ferry_status (*accelerator)(ferry_scope* scope, const void** operations, void** instance);
-    /* The reason for this thread's latest error, such as one of the accelerator's. */
+    /* The text of this thread's latest error, such as one from the accelerator. */
     const char* (*last_error)(void);
 
-    /* Like resolve, but the region does not end until release, which must follow whatever the answer. A
-     * worker holds one at a time, and not across an upcall. */
+    /* Like resolve, but deregistration waits until release. Call release even if acquire fails. A worker may hold
+     * one region at a time, and not across an upcall. */
     ferry_status (*acquire)(ferry_scope* scope, uint32_t worker, const void* btl_key, uint64_t offset, uint64_t size,
                             uint32_t access, void** memory);
     void (*release)(ferry_scope* scope, uint32_t worker);

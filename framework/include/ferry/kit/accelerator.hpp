@@ -31,7 +31,7 @@ public:
         return status_;
     }
 
-    /// FERRY_POSTED while it runs. Only the first answer of an error has its words.
+    /// Returns FERRY_POSTED while the copy runs. Only the first call that returns an error sets the error text.
     ferry_status test() noexcept {
         if (status_ == FERRY_POSTED) {
             const ferry_status status = test_event_(device_, event_);

@@ -1,4 +1,4 @@
-// What every path that touches a region with the CPU needs: the checks, short copies and atomics.
+// Helpers for accessing a region with the CPU: bounds and rights checks, short copies and atomics.
 #pragma once
 
 #include <atomic>
@@ -76,7 +76,7 @@ void apply_atomic(void* word, const ferry_atomic_args& atomic) {
 
 }  // namespace detail
 
-/// memmove of at most short_copy_limit bytes, with no call.
+/// An inlined memmove of at most short_copy_limit bytes.
 [[gnu::always_inline]] inline void copy_short(void* destination, const void* source, std::size_t size) {
     auto* to = static_cast<std::byte*>(destination);
     const auto* from = static_cast<const std::byte*>(source);
@@ -115,7 +115,7 @@ inline ferry_status apply_atomic(void* word, const ferry_atomic_args& atomic) {
     return FERRY_DONE;
 }
 
-/// A CPU's stores are remotely complete once they have left its store buffer.
+/// Fences if remote completion was requested: stores are visible to all once they leave the store buffer.
 inline void complete_stores(std::uint32_t flags) {
     if ((flags & FERRY_COMPLETE_REMOTE) != 0) {
         std::atomic_thread_fence(std::memory_order_seq_cst);

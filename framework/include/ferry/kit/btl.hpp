@@ -78,7 +78,7 @@ void add_module(const ferry_btl_setup& setup, std::unique_ptr<Module> module, co
     setup.add_module(&setup, module.release(), device, &capabilities);
 }
 
-/// A peer's address, if it is a struct whose member `version` is ours. Otherwise the peer is out of reach.
+/// Decodes a peer's address, a struct with a member `version`. Throws if its size or version differs from ours.
 template <class Address>
 Address read_address(Bytes bytes, decltype(Address::version) version) {
     Address peer{};
@@ -97,7 +97,7 @@ Address read_address(Bytes bytes, decltype(Address::version) version) {
     upcalls.handlers[tag % FERRY_BTL_HANDLERS](link, tag, data, size);
 }
 
-/// What a port's member activity() refers to. Polls skip the port while it is 0.
+/// The type that a port's activity() returns a reference to. Most polls skip the port while it is 0.
 using ActivityWord = std::atomic<std::uint32_t>;
 
 /// A gathering send through an endpoint's reserve and commit: the default for an endpoint that has no sendv.
@@ -141,7 +141,7 @@ void destroy(void* handle) {
     delete static_cast<T*>(handle);
 }
 
-// A member that cannot throw is reached by a jump, with no frame in between.
+// Calls a member and turns exceptions into a status. A noexcept member becomes a tail call.
 template <auto Member, class Object, class... Args>
 ferry_status call(void* object, Args&&... args) noexcept {  // NOLINT(bugprone-exception-escape): guard() catches
     if constexpr (noexcept((as<Object>(object).*Member)(args...))) {

@@ -45,7 +45,7 @@ inline void occupy_standard_streams() {
 
 namespace detail {
 
-/// A bit for each descriptor of this library or plugin. It takes no lock, so a child of fork() can read it.
+/// A bitmap of the descriptors that this library or plugin owns. It is lock-free, so a child of fork() can read it.
 struct OwnDescriptors {
     std::array<std::atomic<std::uint64_t>, 16384> words;
     std::atomic<std::size_t> words_in_use;
@@ -55,7 +55,8 @@ struct OwnDescriptors {
 
 }  // namespace detail
 
-/// Descriptor calls this. Call it for one that a library has opened, and again before the library closes it.
+/// Marks a descriptor to be closed in children. Descriptor does so by itself. For one that a vendor's library opened,
+/// call this after the open, and with false before the close.
 inline void set_own_descriptor(int fd, bool own) {
     auto& [words, words_in_use] = detail::own_descriptors;
     const std::size_t word = static_cast<std::size_t>(fd) / 64;
@@ -68,8 +69,9 @@ inline void set_own_descriptor(int fd, bool own) {
     own ? words[word] |= bit : words[word] &= ~bit;
 }
 
-/// From now on a child of fork() closes the descriptors of the calling library or plugin. It would otherwise keep its
-/// parent's connections and memory alive. The child must not destroy the objects that held them.
+/// Makes each child of fork() close the calling library's or plugin's descriptors, which would keep the parent's
+/// connections and memory alive. The child must not destroy the objects that held them. export_btl calls this; the C
+/// library drops the handler when the plugin is unloaded.
 [[gnu::visibility("hidden")]] inline void close_descriptors_in_children() {
     [[maybe_unused]] static const int installed = pthread_atfork(nullptr, nullptr, [] {
         int first = 0;

@@ -1,4 +1,4 @@
-// What components with network devices share: choosing among them, and the words for their common troubles.
+// Helpers for network components: device filters and selection, and the texts of common errors.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +13,7 @@
 
 namespace ferry::kit {
 
-/// How long a module that closes waits for its peers to hear of it.
+/// How long a closing module waits for its peers to acknowledge the shutdown.
 inline constexpr std::chrono::seconds shutdown_timeout{1};
 
 /// A pair of parameters such as if_include and if_exclude. Where the first is set, it alone decides.
@@ -33,7 +33,7 @@ public:
     [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
     /// Such as "if_include=eth0", for messages.
     [[nodiscard]] const std::string& setting() const { return setting_; }
-    /// `is_called` says whether a name from the list means the candidate.
+    /// `matches` says whether a name from the list refers to the candidate.
     template <class Predicate>
     [[nodiscard]] bool admits(Predicate matches) const {
         return std::ranges::any_of(names_, matches) == includes_;
@@ -45,7 +45,7 @@ private:
     std::vector<std::string> names_;
 };
 
-/// The candidates that are worth a module, the nearest first. `describe` gives a candidate's ferry_btl_device.
+/// Returns the candidates that should get a module, nearest first. `describe` gives each one's ferry_btl_device.
 template <class Candidate, class Describe>
 std::vector<Candidate> choose_devices(const ferry_btl_setup& setup, std::vector<Candidate> candidates,
                                       Describe describe) {
@@ -67,7 +67,7 @@ inline std::string describe_timeout(std::chrono::duration<double> timeout) {
     return text.str();
 }
 
-/// For a device that has refused to pin about `size` bytes, or 0 if that is unknown, with the errno `code`.
+/// Throws for a failure to pin about `size` bytes (0 if unknown), naming RLIMIT_MEMLOCK if errno `code` points to it.
 [[noreturn]] inline void throw_unpinnable(const std::string& what, std::size_t size, int code) {
     rlimit limit{};
     // A limit of 0 gives EPERM.

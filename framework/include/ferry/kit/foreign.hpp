@@ -1,4 +1,4 @@
-// For libraries that few jobs need, and that take liberties with the process.
+// Loading and calling optional libraries that change process-wide state.
 #pragma once
 
 #include <dlfcn.h>
@@ -19,11 +19,11 @@
 
 namespace ferry::kit {
 
-/// Undoes what calls during its life do to signal handlers, the environment and this thread's binding. It looks only at
-/// the signals and variables that such libraries go for, since other threads may be setting theirs.
+/// A scope guard that restores signal handlers, the environment and this thread's CPU affinity. It covers only the
+/// signals and variables that network libraries are known to change, since other threads may be setting the rest.
 class ForeignCall {
 public:
-    /// `defaults` are such variables, for those calls alone; the user's own values come first.
+    /// `defaults` are environment variables to set within the scope, unless the user has set them.
     explicit ForeignCall(std::initializer_list<std::pair<const char*, const char*>> defaults = {}) {
         occupy_standard_streams();
         for (const int signal : signals) {
@@ -77,7 +77,7 @@ private:
 
     struct sigaction& handler_of(int signal) { return handlers_[static_cast<std::size_t>(signal)]; }
 
-    // Otherwise one call could take another's changes for the state to go back to.
+    // Serializes the scopes, or one could save another's temporary changes as the state to restore.
     [[gnu::visibility("hidden")]] static inline std::recursive_mutex mutex;
 
     std::scoped_lock<std::recursive_mutex> lock_{mutex};
@@ -86,7 +86,7 @@ private:
     std::array<cpu_set_t, 8> affinity_{};
 };
 
-/// A library that is loaded on demand, and for good: such libraries leave threads and exit handlers behind.
+/// A library that is loaded on demand and never unloaded, since it may leave threads and exit handlers behind.
 class ForeignLibrary {
 public:
     /// Takes the first of the files that loads.

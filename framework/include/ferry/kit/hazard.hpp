@@ -1,8 +1,9 @@
-// Hazard pointers for regions: how the end of a region waits for the processors that are touching it.
+// Hazard pointers for regions: deregistration waits for the threads that are accessing the region.
 //
-// An accessor stores the region's stamp in a word of its own, checks that the region lives, touches the memory and
-// clears the word. The owner ends the region and then waits until no word holds that stamp. Each side needs a fence
-// between its store and its load. The owner may run the accessor's for it, with fence_other_threads().
+// An accessor stores the region's stamp in its own hazard word, checks that the region is still registered, touches the
+// memory and clears the word. The owner unregisters the region and waits until no word holds that stamp. Each side
+// needs a fence between its store and its load. The owner can run the accessor's fence for it, with
+// fence_other_threads().
 #pragma once
 
 #include <linux/membarrier.h>
@@ -19,7 +20,7 @@ namespace ferry::kit {
 
 using HazardWord = std::atomic<std::uint64_t>;
 
-/// The accessor's side, for the time of one access.
+/// The accessor's side: holds the hazard for one access.
 class Hazard {
 public:
     [[gnu::always_inline]] Hazard(HazardWord& word, std::uint64_t stamp) : word_{word} {
@@ -34,14 +35,14 @@ private:
     HazardWord& word_;
 };
 
-/// Whether a region is made for about one transfer. Its end must then be cheap, so its accessors run their own fence.
+/// Whether a region is short-lived. Its deregistration must be cheap, so accessors run their own fence.
 constexpr bool is_brief(const ferry_btl_key& key) {
     return (key.access & (FERRY_BTL_ACCESS_INTERNAL | FERRY_BTL_ACCESS_LEASE)) != 0;
 }
 
 inline bool membarrier(membarrier_cmd command) { return syscall(SYS_membarrier, command, 0, 0) == 0; }
 
-/// Runs a fence in each thread that `command` covers. False if the kernel refuses, and waiting had to do instead.
+/// Runs a fence in each thread that `command` covers. If the kernel refuses, it sleeps instead and returns false.
 inline bool fence_other_threads(membarrier_cmd command) {
     const bool allowed = membarrier(command);
     if (!allowed) {
@@ -50,7 +51,7 @@ inline bool fence_other_threads(membarrier_cmd command) {
     return allowed;
 }
 
-/// The owner's side. An access mostly ends within microseconds, but its thread may have been stopped.
+/// Spins, then sleeps, while the condition holds. An access usually takes microseconds, but its thread may be stopped.
 template <class Condition>
 void wait_while(Condition condition) {
     for (int turn = 0; condition(); turn += turn < 1000 ? 1 : 0) {

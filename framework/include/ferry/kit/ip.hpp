@@ -22,12 +22,12 @@ struct Ip {
     static Ip from_socket_address(const void* address);
     /// Such as "10.1.0.0/16".
     static std::optional<Ip> parse_subnet(const std::string& text);
-    /// Those of this host's interfaces.
+    /// The addresses of this host's interfaces.
     static std::vector<Ip> of_this_host();
 
     explicit operator bool() const { return version != 0; }
     [[nodiscard]] bool same_address(const Ip& other) const { return version == other.version && bytes == other.bytes; }
-    /// With the subnet that it has among `known`, if it is there.
+    /// This address with the prefix length that it has in `known`; unchanged if it is not there.
     [[nodiscard]] Ip as_in(const std::vector<Ip>& known) const;
     [[nodiscard]] bool subnet_holds(const Ip& other) const;
     [[nodiscard]] bool is_loopback() const;

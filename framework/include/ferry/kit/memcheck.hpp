@@ -15,7 +15,7 @@ inline void mark_defined([[maybe_unused]] const void* memory, [[maybe_unused]] s
 #endif
 }
 
-/// For a system call that is given whole pages, of which memcheck knows parts to be nobody's.
+/// Suppresses reports during a system call on whole pages, parts of which memcheck considers unallocated.
 template <class Call>
 auto unchecked(Call call) {
 #ifdef VALGRIND_DISABLE_ERROR_REPORTING

@@ -1,5 +1,5 @@
-// Another process of the same user on this node: opening its shared files, and noticing its end. Neither needs
-// anything of that process, so a busy or stopped peer delays nobody.
+// A neighbour is another process of the same user on this node. This opens its shared files and detects its exit.
+// Neither needs the neighbour's help, so one that is busy or stopped delays nobody.
 #pragma once
 
 #include <fcntl.h>
@@ -11,7 +11,7 @@
 
 namespace ferry::kit {
 
-/// An open file of some process. The inode tells it from a later one with the same number.
+/// Identifies an open file of some process. The inode detects reuse of the descriptor's number.
 struct FileName {
     static FileName of(int descriptor) {
         struct stat status{};
@@ -26,7 +26,7 @@ struct FileName {
     std::int64_t descriptor;
 };
 
-/// Of a path such as /proc/self/ns/pid; 0 if there is none.
+/// The inode of a namespace file such as /proc/self/ns/pid; 0 if there is none.
 inline std::uint64_t namespace_of(const char* path) {
     struct stat status{};
     return stat(path, &status) == 0 ? std::uint64_t{status.st_ino} : 0;
@@ -43,8 +43,8 @@ struct ProcessName {
     std::uint32_t user;
 };
 
-/// A descriptor that turns readable when a process of this node ends. There is none for this process, for one in
-/// another PID namespace, and where the kernel has no pidfd.
+/// Opens a pidfd, which becomes readable when the process exits. The result is empty for this process, for one in
+/// another PID namespace, and on a kernel without pidfd.
 inline Descriptor watch_process(const ProcessName& own, const ProcessName& other) {
     if (other.pid_namespace != own.pid_namespace || other.pid == own.pid) {
         return {};
@@ -62,7 +62,7 @@ inline Descriptor watch_process(const ProcessName& own, const ProcessName& other
 
 class Neighbour {
 public:
-    /// `anchor` is a file that the process holds for as long as it is of interest.
+    /// `anchor` is a file that the process keeps open while it is a peer; without a pidfd, its loss counts as the exit.
     Neighbour(const ProcessName& own, const ProcessName& name, const FileName& anchor)
         : pid_{name.pid}, is_self_{name.pid == own.pid}, anchor_{anchor} {
         if (name.user != own.user) {
@@ -93,7 +93,7 @@ public:
     }
 
     [[nodiscard]] Descriptor open_file(const FileName& name) const {
-        // First without opening, since the number may by now belong to a device or a pipe.
+        // O_PATH first: the number may have been reused for a device or a pipe, whose open has side effects.
         const Descriptor place{open(path_of(name).c_str(), O_PATH | O_CLOEXEC)};
         const int code = place ? ENOENT : errno;
         if (struct stat status{};

@@ -27,17 +27,17 @@ namespace detail {
 [[gnu::visibility("hidden")]] inline std::atomic<const ferry_host*> host{nullptr};
 }
 
-/// For a plugin's entry function.
+/// Stores the host's services. A plugin's entry function must call it, as export_btl does.
 inline void use_host(const ferry_host* services) { detail::host.store(services, std::memory_order_relaxed); }
 inline const ferry_host& host() { return *detail::host.load(std::memory_order_relaxed); }
 
-/// Gives the reason for an error that is returned and not thrown.
+/// Sets the error text and returns `status`, for an error that is not thrown.
 [[gnu::cold]] inline ferry_status fail(ferry_status status, const char* reason) {
     host().set_error(reason);
     return status;
 }
 
-/// Turns an exception into a status and its reason. A function that returns nothing is done.
+/// Calls `function`, and turns an exception into a status and an error text. A void function gives FERRY_DONE.
 template <class Function>
 [[gnu::always_inline]] inline ferry_status guard(Function function) noexcept {
     try {
@@ -65,7 +65,7 @@ template <class Function>
     }
 }
 
-/// One plugin's place in one context.
+/// A plugin's handle in one context: its parameters, its log and the context's services.
 class Scope {
 public:
     explicit Scope(ferry_scope* scope) : scope_{scope} {}

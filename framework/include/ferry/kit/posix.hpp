@@ -1,4 +1,4 @@
-// Owners of descriptors and mappings, and errors that name the limit behind them.
+// RAII wrappers of descriptors and mappings, and errors that name the resource limit that caused them.
 #pragma once
 
 #include <sys/epoll.h>
@@ -26,7 +26,7 @@ namespace ferry::kit {
 
 inline std::string errno_text(int code) { return std::generic_category().message(code); }
 
-/// With the limit behind it, and the remedy.
+/// The text of an errno, with the resource limit that caused it and how to raise that.
 inline std::string explain_errno(int code) {
     std::string text = errno_text(code);
     if (rlimit limit{}; code == EMFILE && getrlimit(RLIMIT_NOFILE, &limit) == 0) {
@@ -42,7 +42,7 @@ inline std::string explain_errno(int code) {
     throw Error{exhausted ? FERRY_ERR_RESOURCE : FERRY_ERR_SYSTEM, what + ": " + explain_errno(code)};
 }
 
-/// It is never 0, 1 or 2.
+/// Owns a file descriptor, which is never 0, 1 or 2.
 class Descriptor {
 public:
     Descriptor() = default;
@@ -102,7 +102,7 @@ public:
         }
     }
 
-    /// Lets go of the file, and leaves private zeros in its place so that pointers stay harmless.
+    /// Replaces the mapping with private zero pages, so that the file is released and stale pointers do not fault.
     void discard() const {
         if (data_ != nullptr) {
             static_cast<void>(mmap(data_, size_, PROT_READ | PROT_WRITE,
@@ -124,7 +124,7 @@ private:
     std::size_t size_ = 0;
 };
 
-/// A descriptor that one thread makes readable for another.
+/// An eventfd: one thread makes it readable to wake another.
 class Bell {
 public:
     [[nodiscard]] int descriptor() const { return fd_.get(); }
@@ -138,11 +138,11 @@ private:
     Descriptor fd_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd"};
 };
 
-/// A descriptor that turns readable after a time.
+/// A one-shot timerfd.
 class Timer {
 public:
     [[nodiscard]] int descriptor() const { return fd_.get(); }
-    /// It also forgets an earlier time that has passed. Zero means never.
+    /// Starts the timer and clears an earlier expiry. Zero disarms it.
     void set(std::chrono::nanoseconds delay) const {
         const itimerspec once{{}, {delay.count() / 1000000000, delay.count() % 1000000000}};
         timerfd_settime(fd_.get(), 0, &once, nullptr);
@@ -152,7 +152,7 @@ private:
     Descriptor fd_{timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "cannot create a timer"};
 };
 
-/// A descriptor that is readable while any that it watches is.
+/// An epoll set. Its descriptor is readable while any watched descriptor is.
 class Poller {
 public:
     [[nodiscard]] int descriptor() const { return fd_.get(); }
@@ -164,7 +164,7 @@ public:
         }
     }
     void forget(int fd) const { epoll_ctl(fd_.get(), EPOLL_CTL_DEL, fd, nullptr); }
-    /// The part of `room` that it has filled. A patience of -1 has no end.
+    /// Returns the part of `room` that it has filled with events. A timeout of -1 waits forever.
     [[nodiscard]] std::span<const epoll_event> ready(std::span<epoll_event> room, int timeout_ms = 0) const {
         const int count = epoll_wait(fd_.get(), room.data(), static_cast<int>(room.size()), timeout_ms);
         return room.first(static_cast<std::size_t>(std::max(count, 0)));

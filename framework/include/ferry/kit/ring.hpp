@@ -1,9 +1,9 @@
-// A ring of messages with one writer and one reader, who may be in different processes.
+// A single-producer, single-consumer message ring, which may be shared between processes.
 //
-// A record starts on a cache line with an 8-byte header that is stored last, so up to 56 bytes travel as
-// one line. The header names the lap, which lets the reader tell it from the previous lap's header without
-// ever writing to the ring. A line that begins with anything else is cleared by the writer before the reader
-// can come to it. The reader reports its position four times a lap. There is no read-modify-write.
+// A record starts on a cache line with an 8-byte header that is stored last, so a payload of up to 56 bytes moves as
+// one line. The header holds the lap, so the reader can tell it from the previous lap's without ever writing to the
+// ring. If a line begins with old payload, the writer clears that word before the reader can reach it. The reader
+// publishes its position four times per lap. The message path has no atomic read-modify-write.
 #pragma once
 
 #include <algorithm>
@@ -18,10 +18,10 @@
 
 namespace ferry::kit {
 
-/// The part of a ring that is not records. It starts zeroed, as they do.
+/// A ring's flow-control words. They must start zeroed, like the records.
 struct alignas(128) RingControl {
     std::atomic<std::uint64_t> consumed;       // bytes, over all laps
-    std::atomic<std::uint32_t> writer_sleeps;  // until `consumed` moves
+    std::atomic<std::uint32_t> writer_sleeps;  // the writer wants a wake-up when `consumed` advances
 };
 
 namespace ring {
@@ -52,12 +52,12 @@ constexpr std::size_t record_size(std::size_t payload, std::size_t ring_size) {
            (payload >= gap_from_payload && ring_size >= gap_from_ring ? gap : 0);
 }
 
-/// So large a record always finds room, though the reader may owe a quarter of a lap.
+/// The largest payload that always fits eventually, although the reader's published position may lag by a quarter lap.
 constexpr std::size_t max_payload(std::size_t ring_size) {
     return ring_size / 2 - header_size - (ring_size >= gap_from_ring ? gap : 0);
 }
 
-/// Whether a writer gains by claiming lines before it needs them. A Xeon's does, and a Zen 4's does not.
+/// Whether prefetching lines for writing speeds up the writer. It does on a Xeon, and not on a Zen 4.
 inline bool write_prefetch_helps() {
 #if defined(__x86_64__)
     __builtin_cpu_init();
@@ -67,12 +67,12 @@ inline bool write_prefetch_helps() {
 #endif
 }
 
-/// Where claims do not pay, a ring that outgrows two cores' own caches is the faster: neither takes lines from the
-/// other.
+/// The largest useful ring. Without write prefetch, a ring larger than two cores' private caches is faster, because
+/// neither core then has to take lines from the other.
 inline std::size_t largest_between_cores() { return std::size_t{write_prefetch_helps() ? 128U : 2048U} << 10U; }
 
-/// The size for each ring of a reader who may hear from so many writers (0 if unknown). It falls as they grow in
-/// number, since the total is quadratic. `wanted` overrides that, unless it is 0.
+/// The size of each ring into a reader with that many possible writers (0 if unknown). It shrinks as they grow in
+/// number, since total memory is quadratic. `wanted` overrides it, unless it is 0.
 constexpr std::size_t size_for(std::size_t writers, std::size_t wanted, std::size_t largest = 131072) {
     const std::size_t budget = std::size_t{writers > 128 ? 1U : (writers != 0 && writers <= 32 ? 4U : 2U)} << 20U;
     return std::bit_floor(wanted != 0 ? std::max(wanted, min_size)
@@ -83,7 +83,7 @@ inline std::atomic_ref<std::uint64_t> header_at(std::byte* record) {
     return std::atomic_ref{*reinterpret_cast<std::uint64_t*>(record)};
 }
 
-/// Asks for the right to write a line, which need not exist.
+/// Prefetches a line in the exclusive state. The address need not be mapped.
 inline void prefetch_for_write(const std::byte* base, std::size_t offset) {
     const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(base) + offset;
 #if defined(__x86_64__)
@@ -110,7 +110,8 @@ public:
 
     explicit operator bool() const { return control_ != nullptr; }
 
-    /// The common case: a one-line record, in a stretch that is known to be free and clean. False otherwise.
+    /// The fast path: writes `prefix` and `data` as a one-line record, if the line is known to be free. Otherwise
+    /// false.
     [[gnu::always_inline]] bool try_write_line(std::uint32_t tag, std::span<const std::byte> prefix,
                                                std::span<const std::byte> data) {
         const std::size_t size = prefix.size() + data.size();
@@ -131,7 +132,7 @@ public:
         return try_write_line(tag, {}, {static_cast<const std::byte*>(data), size});
     }
 
-    /// Room for a payload, or null. Even then it may have written a record that the reader must see.
+    /// Returns room for a payload, or null. Even then it may have written a wrap-around record, so notify the reader.
     std::byte* reserve(std::size_t size) {
         return is_clear_for(size) ? cursor_ + ring::header_size : reserve_with_checks(size);
     }
@@ -146,7 +147,7 @@ public:
         }
     }
 
-    /// Starts taking the next line from the reader, so that a write which follows soon does not have to wait as long.
+    /// Prefetches the next line for writing, to shorten the cache miss of a write that follows soon.
     void expect_write() const {
         if (expects_two_lines_) {
             ring::prefetch_for_write(cursor_, ring::line);
@@ -161,7 +162,7 @@ public:
     /// It changes with each record.
     [[nodiscard]] const std::byte* position() const { return cursor_; }
 
-    /// Whether the reader has moved since the last refusal.
+    /// Whether the reader has advanced since reserve() last failed.
     [[nodiscard]] bool reader_moved() const {
         return control_->consumed.load(std::memory_order_acquire) != refused_at_;
     }
@@ -204,7 +205,7 @@ private:
         if (size <= ring::one_line_payload) {
             look_ahead();
         } else if (prefetch_distance_ != 0) {
-            // The next record is likely as long. Its first line is the one that the reader polls.
+            // Prefetch for a next record of the same length, but not its first line, which the reader is polling.
             const std::size_t length = std::min({ring::header_size + size, room(), records_.size() - offset()});
             for (std::size_t ahead = ring::line; ahead < length; ahead += ring::line) {
                 ring::prefetch_for_write(cursor_, ahead);
@@ -247,7 +248,7 @@ private:
         ring::header_at(record).store(word, std::memory_order_release);
     }
 
-    // Finds how far one-line records can go with no check: each needs room, and a clean line after it.
+    // Sets how far the fast path may go: each one-line record needs room, and a next line that is not stale.
     void look_ahead() {
         constexpr std::size_t max_lines = 256;
         const std::size_t next = offset() / ring::line + 1;
@@ -262,12 +263,12 @@ private:
     std::byte* clear_until_ = nullptr;
     std::uint64_t lap_ = ring::first_lap;
     std::size_t prefetch_distance_ = 0;
-    bool expects_two_lines_ = false;  // since the last record that took the checks had more than one
+    bool expects_two_lines_ = false;  // the last record on the slow path had more than one line
     RingControl* control_ = nullptr;
     std::span<std::byte> records_;
     std::uint64_t lap_start_ = 0;
     std::uint64_t consumed_ = 0;
-    std::uint64_t refused_at_ = 0;     // `consumed` then; a later write that finds room must not hide the change
+    std::uint64_t refused_at_ = 0;     // `consumed` at the last refusal; a later write that fits must not change it
     std::vector<std::uint8_t> stale_;  // per line: its first word could pass for a header
 };
 
@@ -280,7 +281,7 @@ public:
         return (ring::header_at(cursor_).load(std::memory_order_acquire) & ring::lap_mask) == lap_;
     }
 
-    /// Whether it has stopped for good at a header that no writer would store.
+    /// Whether the reader has met an invalid header. It then reads nothing more.
     [[nodiscard]] bool corrupt() const { return lap_ == no_lap; }
 
     /// A paused reader finds no record, so the ring fills and its writer is refused.
@@ -338,7 +339,7 @@ private:
         return true;
     }
 
-    // True if the writer sleeps until this moment.
+    // Returns true if the writer sleeps and must be woken.
     [[gnu::noinline]] bool publish_position() {
         auto offset = static_cast<std::size_t>(cursor_ - records_.data());
         if (offset == records_.size()) {
@@ -360,7 +361,7 @@ private:
     std::uint64_t lap_start_ = 0;
 };
 
-/// The writers of one thread that were refused, and whose owners wait to hear of room.
+/// The writers of one port that found their ring full. poll() counts the event that ferry needs after FERRY_RETRY.
 class RefusedWriters {
 public:
     [[nodiscard]] bool empty() const { return writers_.empty(); }
@@ -372,7 +373,7 @@ public:
     }
     void remove(const RingWriter& writer) { std::erase(writers_, &writer); }
 
-    /// Forgets those that have room again, and returns their number.
+    /// Removes the writers whose reader has advanced, and returns their number.
     int poll() {
         return static_cast<int>(
             std::erase_if(writers_, [](const RingWriter* writer) { return writer->reader_moved(); }));

@@ -14,7 +14,7 @@ inline Descriptor create_shared_file(const char* name) {
     return file;
 }
 
-/// Gives the range its pages now, so that a shortage is an error here and not a signal later.
+/// Allocates the range's pages now, so that a shortage is an error here and not SIGBUS later.
 inline void reserve_shared(int file, std::uint64_t offset, std::uint64_t size) {
     const auto what = [&] { return "cannot reserve " + std::to_string(size) + " bytes of shared memory"; };
     // Past these two limits the kernel answers with SIGXFSZ and with the out-of-memory killer.
@@ -40,7 +40,7 @@ inline void reserve_shared(int file, std::uint64_t offset, std::uint64_t size) {
     }
 }
 
-/// Hands whole pages back; they read as zeros afterwards.
+/// Frees whole pages; they read as zeros afterwards.
 inline void release_shared(int file, std::uint64_t offset, std::uint64_t size) {
     fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset), static_cast<off_t>(size));
 }

@@ -7,10 +7,10 @@
 
 namespace ferry::kit {
 
-/// A thread that takes none of the program's signals. `name` has at most 15 letters.
+/// Starts a thread with all signals blocked. `name` has at most 15 characters.
 template <class Function>
 std::thread start_thread(const char* name, Function function) {
-    // It inherits the mask, and so never runs without it.
+    // Block before the start: the thread inherits the mask, so no signal can reach it in between.
     struct Blocked {
         Blocked() {
             sigset_t all;
