@@ -120,6 +120,26 @@ TEST_CASE("a peer that computes answers a first contact, and a flush, without it
     CHECK(counted(worker, "", "put", "native").count == 1);
 }
 
+TEST_CASE("a first message that arrives between two polls is delivered by the second", "[any]") {
+    const kit::Bell arrived;
+    Child sender{[&](Worker& worker, Rank parent) {
+        worker.send(parent, answer);
+        auto flushed = worker.flush();
+        worker.wait(flushed, patience);
+        arrived.ring();
+    }};
+    Context context = make_context();
+    Worker worker{context};
+    bool delivered = false;
+    worker.on(answer, [&](const Message&) { delivered = true; });
+    ferry_progress(worker.native());
+    sender.adopt(context);
+    pollfd watched{arrived.descriptor(), POLLIN, 0};
+    REQUIRE(poll(&watched, 1, static_cast<int>(patience / 1ms)) == 1);
+    ferry_progress(worker.native());
+    CHECK(delivered);
+}
+
 TEST_CASE("connecting is not failure, until the deadline; after it the peer stays failed", "[any]") {
     Child silent;
     Context context = make_context({{"btl_base_peer_timeout", "0.5"}});
