@@ -132,7 +132,7 @@ concept BtlModule = requires(M module, typename M::Port port, typename M::Remote
 namespace detail {
 
 template <class T>
-T& as(void* handle) {
+T& as(void* handle) noexcept {
     return *static_cast<T*>(handle);
 }
 
