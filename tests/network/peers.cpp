@@ -132,7 +132,10 @@ TEST_CASE("a first message that arrives between two polls is delivered by the se
     Worker worker{context};
     bool delivered = false;
     worker.on(answer, [&](const Message&) { delivered = true; });
-    ferry_progress(worker.native());
+    // After a few polls in quick succession, the next one skips ports that are not active.
+    for (int polls = 0; polls < 8; ++polls) {
+        ferry_progress(worker.native());
+    }
     sender.adopt(context);
     pollfd watched{arrived.descriptor(), POLLIN, 0};
     REQUIRE(poll(&watched, 1, static_cast<int>(patience / 1ms)) == 1);
