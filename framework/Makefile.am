@@ -19,10 +19,12 @@ cppinclude_HEADERS = \
 	%D%/include/ferry/cpp/live_workers.hpp \
 	%D%/include/ferry/cpp/memory.hpp \
 	%D%/include/ferry/cpp/message.hpp \
+	%D%/include/ferry/cpp/one_sided.hpp \
 	%D%/include/ferry/cpp/shape.hpp \
 	%D%/include/ferry/cpp/tagged.hpp \
 	%D%/include/ferry/cpp/values.hpp \
-	%D%/include/ferry/cpp/worker.hpp
+	%D%/include/ferry/cpp/worker.hpp \
+	%D%/include/ferry/cpp/worker_state.hpp
 
 rmaincludedir = $(pkgincludedir)/rma
 rmainclude_HEADERS = \

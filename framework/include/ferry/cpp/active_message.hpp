@@ -175,9 +175,7 @@ public:
 private:
     friend class Worker;
 
-    /// admit(attempt) tries once, or until there is room, and gives the last answer.
-    template <class Admit>
-    Prepared(ferry_worker* worker, const ferry_am& am, const Terms& terms, Admit admit)
+    Prepared(ferry_worker* worker, const ferry_am& am, const Terms& terms, bool waits)
         : handler{am.handler}, arguments{std::span{am.arguments, am.argument_count}}, offset{am.offset}, am_{am} {
         if (am.size != 0) {
             throw Error{FERRY_ERR_ARGUMENT,
@@ -186,8 +184,11 @@ private:
         am_.data = terms.buffer;
         void* room = nullptr;
         std::size_t size = 0;
-        if (admit([&] { return ferry_am_prepare(worker, &am_, terms.least, terms.most, &room, &size); }) ==
-            FERRY_DONE) {
+        const auto attempt = [&] { return ferry_am_prepare(worker, &am_, terms.least, terms.most, &room, &size); };
+        if (waits) {
+            detail::post_with_retry(worker, attempt);
+        }
+        if (waits || detail::check(attempt()) == FERRY_DONE) {
             worker_ = worker;
             room_ = {static_cast<std::byte*>(room), size};
         }

@@ -78,5 +78,22 @@ inline ferry_status check_progress(ferry_status status) {
     return check(status);
 }
 
+/// FERRY_ERR_MISUSE where the worker cannot wait, as in a handler.
+inline ferry_status may_wait(ferry_worker* worker) {
+    ferry_completion nothing{};
+    return ferry_wait(worker, &nothing, 0);
+}
+
+/// Repeats a post while it returns FERRY_RETRY, and progresses in between.
+template <class Attempt>
+void post_with_retry(ferry_worker* worker, Attempt attempt) {
+    while (check(attempt()) == FERRY_RETRY) [[unlikely]] {
+        check_progress(ferry_wait_room(worker, FERRY_FOREVER));
+    }
+}
+
+/// An enumerator's value in the C API.
+constexpr std::uint32_t number(auto value) { return static_cast<std::uint32_t>(value); }
+
 }  // namespace detail
 }  // namespace ferry

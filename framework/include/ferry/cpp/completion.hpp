@@ -66,6 +66,23 @@ private:
 
 namespace detail {
 
+/// False for an error of the wait itself.
+inline bool is_operation_error(ferry_status status) {
+    return status < 0 && status != FERRY_ERR_TIMEOUT && status != FERRY_ERR_MISUSE;
+}
+
+/// ferry_wait(), which rethrows a handler's exception. The operation's error is then left for the next wait.
+inline ferry_status wait_for(ferry_worker* worker, ferry_completion& completion, Timeout timeout) {
+    const ferry_status status = ferry_wait(worker, &completion, timeout.count());
+    if (parked_exception != nullptr) [[unlikely]] {
+        if (is_operation_error(status)) {
+            exclusively(worker, [&] { completion.status = status; });
+        }
+        rethrow_parked();
+    }
+    return status;
+}
+
 // It lies outside its Pending, which a handler may destroy without being able to wait. A thread keeps one spare.
 template <class Result>
 class ResultPlace {

@@ -1,40 +1,16 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <optional>
 
 #include <ferry/cpp/memory.hpp>
 #include <ferry/cpp/message.hpp>
+#include <ferry/cpp/one_sided.hpp>
 #include <ferry/cpp/shape.hpp>
 #include <ferry/cpp/tagged.hpp>
+#include <ferry/cpp/worker_state.hpp>
 
 namespace ferry {
-
-template <class T>
-using Source = std::type_identity_t<detail::Lent<T>>;
-template <class T>
-using SourceOrTemporary = std::type_identity_t<const detail::Kept<T>&>;
-template <class T>
-using Destination = std::type_identity_t<std::span<T>>;
-template <class T>
-using Operand = std::type_identity_t<T>;
-
-/// An atomic operation on a T; with `result`, it fetches the old value.
-template <AtomicWord T>
-struct Atomic {
-    AtomicOp op;
-    T operand;
-    T compare{};
-    T* result = nullptr;
-
-    [[nodiscard]] ferry_atomic_args native() const {
-        ferry_atomic_args args{static_cast<std::uint32_t>(op), atomic_type_of<T>, {}, {}, result};
-        std::memcpy(&args.operand, &operand, sizeof(T));
-        std::memcpy(&args.compare, &compare, sizeof(T));
-        return args;
-    }
-};
 
 /// Communicates for one thread at a time; with Threads::any, for many.
 ///
@@ -50,53 +26,31 @@ class Worker {
 public:
     explicit Worker(const Context& context, Threads threads = Threads::one_at_a_time,
                     Buffers buffers = Buffers::anywhere)
-        : state_{std::make_unique<State>(context, threads, buffers)}, handle_{state_->handle} {}
+        : state_{std::make_unique<detail::WorkerState>(context, threads, buffers)}, handle_{state_->handle()} {}
 
     [[nodiscard]] ferry_worker* native() const { return handle_; }
-    [[nodiscard]] const Context& context() const { return state_->context; }
+    [[nodiscard]] const Context& context() const { return state_->context(); }
     [[nodiscard]] std::uint32_t index() const { return ferry_worker_index(handle_); }
     void connect(Peer peer) {
-        admit([&] { return ferry_connect(handle_, peer.native()); });
+        detail::post_with_retry(handle_, [&] { return ferry_connect(handle_, peer.native()); });
     }
 
     // ---- Handlers ----
 
     template <std::invocable<const Message&> Function>
     void on(HandlerId id, Function function) {
-        struct Bound {
-            ferry_worker* worker;
-            Function function;
-        };
-        auto bound = std::make_shared<Bound>(Bound{handle_, std::move(function)});
-        const ferry_handler run = [](void* arg, const ferry_message* message) {
-            auto& self = *static_cast<Bound*>(arg);
-            const Message lent{self.worker, *message};
-            detail::call_from_c([&] { self.function(lent); });
-        };
-        set_handler(id, run, std::move(bound));
+        state_->set_handler(id, std::move(function));
     }
 
     /// Messages for the id wait for its next handler.
-    void remove_handler(HandlerId id) { set_handler(id, nullptr, nullptr); }
+    void remove_handler(HandlerId id) { state_->remove_handler(id); }
     /// Until then they fail at their senders instead.
-    void refuse_messages(HandlerId id) {
-        replace([&] {
-            detail::check(ferry_refuse_messages(handle_, number(id)));
-            return std::exchange(state_->handlers.at(number(id)), nullptr);
-        });
-    }
+    void refuse_messages(HandlerId id) { state_->refuse_messages(id); }
 
     /// Hears of errors that belong to no completion. Without it, wait_until() throws them.
     template <std::invocable<Peer, const Error&> Function>
     void on_error(Function function) {
-        auto bound = std::make_shared<Function>(std::move(function));
-        const ferry_error_handler run = [](void* arg, ferry_peer peer, ferry_status status, const char* text) {
-            detail::call_from_c([&] { (*static_cast<Function*>(arg))(Peer{peer}, Error{status, text}); });
-        };
-        replace([&] {
-            detail::check(ferry_set_error_handler(handle_, run, bound.get()));
-            return std::exchange(state_->error_handler, std::move(bound));
-        });
+        state_->set_error_handler(std::move(function));
     }
 
     // ---- Progress and waiting ----
@@ -138,7 +92,7 @@ public:
 
     /// Throws the first error among its operations, or FERRY_ERR_TIMEOUT while they go on.
     void wait(Completion& completion, Timeout timeout = forever) {
-        detail::check(wait_for(*completion.native(handle_), timeout));
+        detail::check(detail::wait_for(handle_, *completion.native(handle_), timeout));
     }
 
     template <class Result>
@@ -147,8 +101,9 @@ public:
             detail::rethrow_parked();
             return pending.result_.value();
         }
-        if (const ferry_status status = wait_for(pending.completion_, timeout); status < 0) [[unlikely]] {
-            pending.told_ = is_of_operation(status) ? status : pending.told_;
+        if (const ferry_status status = detail::wait_for(handle_, pending.completion_, timeout); status < 0)
+            [[unlikely]] {
+            pending.told_ = detail::is_operation_error(status) ? status : pending.told_;
             detail::throw_last_error(status);
         }
         return pending.result();
@@ -168,27 +123,28 @@ public:
     // ---- Active messages ----
 
     Post try_send(Peer to, HandlerId id, Bytes data = {}) {
-        return detail::post(ferry_send(handle_, to.native(), number(id), data.data(), data.size()));
+        return detail::post(ferry_send(handle_, to.native(), detail::number(id), data.data(), data.size()));
     }
 
     void send(Peer to, HandlerId id, Bytes data = {}) {
-        admit([&] { return ferry_send(handle_, to.native(), number(id), data.data(), data.size()); });
+        detail::post_with_retry(
+            handle_, [&] { return ferry_send(handle_, to.native(), detail::number(id), data.data(), data.size()); });
     }
 
     Post try_request(Peer to, HandlerId id, Bytes data, Completion& completion) {
-        return detail::post(
-            ferry_request(handle_, to.native(), number(id), data.data(), data.size(), completion.native(handle_)));
+        return detail::post(ferry_request(handle_, to.native(), detail::number(id), data.data(), data.size(),
+                                          completion.native(handle_)));
     }
 
     Pending<> request(Peer to, HandlerId id, Bytes data = {}) {
         return start<void>([&](ferry_completion* completion, void*) {
-            return ferry_request(handle_, to.native(), number(id), data.data(), data.size(), completion);
+            return ferry_request(handle_, to.native(), detail::number(id), data.data(), data.size(), completion);
         });
     }
 
     Reservation try_reserve(Peer to, std::size_t size, MessageKind kind = MessageKind::one_way) {
         void* room = nullptr;
-        if (detail::check(ferry_reserve(handle_, to.native(), number(kind), size, &room)) == FERRY_RETRY) {
+        if (detail::check(ferry_reserve(handle_, to.native(), detail::number(kind), size, &room)) == FERRY_RETRY) {
             return {};
         }
         return {handle_, {static_cast<std::byte*>(room), size}};
@@ -196,7 +152,8 @@ public:
 
     Reservation reserve(Peer to, std::size_t size, MessageKind kind = MessageKind::one_way) {
         void* room = nullptr;
-        admit([&] { return ferry_reserve(handle_, to.native(), number(kind), size, &room); });
+        detail::post_with_retry(handle_,
+                                [&] { return ferry_reserve(handle_, to.native(), detail::number(kind), size, &room); });
         return {handle_, {static_cast<std::byte*>(room), size}};
     }
 
@@ -207,7 +164,7 @@ public:
     }
     void send(Peer to, const ShortOrMedium auto& message) {
         const ferry_am am = message.native(MessageKind::one_way, to);
-        admit([&] { return ferry_am_send(handle_, &am, nullptr); });
+        detail::post_with_retry(handle_, [&] { return ferry_am_send(handle_, &am, nullptr); });
     }
     Post try_request(Peer to, const ShortOrMedium auto& message, Completion& completion) {
         return try_am(message.native(MessageKind::request, to), completion.native(handle_));
@@ -226,16 +183,16 @@ public:
     Pending<> request(const Long& message) { return start_long(message, MessageKind::request); }
 
     Prepared try_prepare(Peer to, const Medium& message, const Terms& terms) {
-        return prepare(message.native(terms.kind, to), terms, false);
+        return {handle_, message.native(terms.kind, to), terms, false};
     }
     Prepared prepare(Peer to, const Medium& message, const Terms& terms) {
-        return prepare(message.native(terms.kind, to), terms, true);
+        return {handle_, message.native(terms.kind, to), terms, true};
     }
     Prepared try_prepare(const Long& message, const Terms& terms) {
-        return prepare(message.native(terms.kind, handle_), terms, false);
+        return {handle_, message.native(terms.kind, handle_), terms, false};
     }
     Prepared prepare(const Long& message, const Terms& terms) {
-        return prepare(message.native(terms.kind, handle_), terms, true);
+        return {handle_, message.native(terms.kind, handle_), terms, true};
     }
 
     [[nodiscard]] MessageLimits limits(Peer peer) {
@@ -322,15 +279,15 @@ public:
 
     template <Plain T>
     Post try_put(const Remote<T>& to, Source<T> source, Completion& completion, Complete level = Complete::remote) {
-        return detail::post(ferry_put(handle_, &to.key, to.offset, source.data(), source.size_bytes(), number(level),
-                                      completion.native(handle_)));
+        return detail::post(ferry_put(handle_, &to.key, to.offset, source.data(), source.size_bytes(),
+                                      detail::number(level), completion.native(handle_)));
     }
 
     template <Plain T>
     Pending<> put(const Remote<T>& to, SourceOrTemporary<T> source, Complete level = Complete::remote) {
         return start<void>(
             [&](ferry_completion* completion, void*) {
-                return ferry_put(handle_, &to.key, to.offset, source.data(), source.size_bytes(), number(level),
+                return ferry_put(handle_, &to.key, to.offset, source.data(), source.size_bytes(), detail::number(level),
                                  completion);
             },
             source.owner());
@@ -380,7 +337,7 @@ public:
     Post try_put(const Remote<T>& to, const Operand<T>* source, const Shape& shape, Completion& completion,
                  Complete level = Complete::remote) {
         return detail::post(ferry_put_strided(handle_, &to.key, to.offset, source,
-                                              detail::ShapeInBytes{shape, sizeof(T)}.native(), number(level),
+                                              detail::ShapeInBytes{shape, sizeof(T)}.native(), detail::number(level),
                                               completion.native(handle_)));
     }
 
@@ -389,7 +346,8 @@ public:
                   Complete level = Complete::remote) {
         const detail::ShapeInBytes bytes{shape, sizeof(T)};
         return start<void>([&](ferry_completion* completion, void*) {
-            return ferry_put_strided(handle_, &to.key, to.offset, source, bytes.native(), number(level), completion);
+            return ferry_put_strided(handle_, &to.key, to.offset, source, bytes.native(), detail::number(level),
+                                     completion);
         });
     }
 
@@ -490,109 +448,12 @@ public:
     }
 
 private:
-    struct State {
-        State(Context owner, Threads threads, Buffers buffers) : context{std::move(owner)} {
-            detail::check(ferry_worker_create(context.native(), number(threads) | number(buffers), &handle));
-            live.list(handle, threads);
-        }
-        State(const State&) = delete;
-        State& operator=(const State&) = delete;
-        ~State() {
-            // What the handlers capture is usually declared after the worker, and so is gone by now.
-            for (std::uint32_t id = 0; id < handlers.size(); ++id) {
-                ferry_set_handler(handle, id, nullptr, nullptr);
-            }
-            ferry_set_error_handler(handle, nullptr, nullptr);
-            // The library itself warns of a time-out, and of failed operations that nobody has heard of.
-            if (ferry_worker_destroy(handle) == FERRY_ERR_MISUSE) {
-                detail::warn(context, {"a Worker cannot end here, and is left behind: ", ferry_last_error()});
-            }
-            warn_of_parked_exception();
-        }
-
-        void warn_of_parked_exception() const {
-            const auto warn = [&](const char* what) {
-                detail::warn(context,
-                             {"a worker ends with an exception from a handler or callback that the program never saw: ",
-                              what, ". Flush it first to catch these"});
-            };
-            try {
-                detail::rethrow_parked();
-            } catch (const std::exception& problem) {
-                warn(problem.what());
-            } catch (...) {
-                warn("it is no std::exception");
-            }
-        }
-
-        Context context;
-        ferry_worker* handle = nullptr;
-        detail::LiveWorker live;
-        std::array<std::shared_ptr<void>, FERRY_HANDLERS> handlers;
-        std::shared_ptr<void> error_handler;
-        std::vector<std::shared_ptr<void>> replaced;
-    };
-
-    template <class Enum>
-    static std::uint32_t number(Enum value) {
-        return static_cast<std::uint32_t>(value);
-    }
-
-    [[nodiscard]] ferry_status may_wait() const {
-        ferry_completion nothing{};
-        return ferry_wait(handle_, &nothing, 0);
-    }
-
-    // As opposed to an error of the wait itself.
-    static bool is_of_operation(ferry_status status) {
-        return status < 0 && status != FERRY_ERR_TIMEOUT && status != FERRY_ERR_MISUSE;
-    }
-
-    // When a handler's exception is thrown first, the operation's error is left for the next wait.
-    ferry_status wait_for(ferry_completion& completion, Timeout timeout) {
-        const ferry_status status = ferry_wait(handle_, &completion, timeout.count());
-        if (detail::parked_exception != nullptr) [[unlikely]] {
-            if (is_of_operation(status)) {
-                detail::exclusively(handle_, [&] { completion.status = status; });
-            }
-            detail::rethrow_parked();
-        }
-        return status;
-    }
-
-    // `exchange` gives the old closure. A handler may replace itself, so that lives on while any is running.
-    template <class Exchange>
-    void replace(Exchange exchange) {
-        const bool in_handler = may_wait() != FERRY_DONE;
-        std::vector<std::shared_ptr<void>> retired;
-        detail::exclusively(handle_, [&] {
-            std::shared_ptr<void>& old = state_->replaced.emplace_back();
-            old = exchange();
-            if (!in_handler) {
-                retired.swap(state_->replaced);
-            }
-        });
-    }
-
-    void set_handler(HandlerId id, ferry_handler run, std::shared_ptr<void> closure) {
-        replace([&] {
-            detail::check(ferry_set_handler(handle_, number(id), run, closure.get()));
-            return std::exchange(state_->handlers.at(number(id)), std::move(closure));
-        });
-    }
-
-    template <class Attempt>
-    void admit(Attempt attempt) {
-        while (detail::check(attempt()) == FERRY_RETRY) [[unlikely]] {
-            detail::check_progress(ferry_wait_room(handle_, FERRY_FOREVER));
-        }
-    }
-
     template <class Result, class Attempt>
     Pending<Result> start(Attempt attempt, const std::shared_ptr<const void>& temporary = nullptr) {
-        detail::check(may_wait());  // a Pending that could not wait would leave the library a dangling record
+        detail::check(
+            detail::may_wait(handle_));  // a Pending that could not wait would leave the library a dangling record
         return {handle_, temporary, [&](ferry_completion* completion, auto* result) {
-                    admit([&] { return attempt(completion, result); });
+                    detail::post_with_retry(handle_, [&] { return attempt(completion, result); });
                 }};
     }
 
@@ -607,20 +468,12 @@ private:
         return start<void>(
             [&](ferry_completion* completion, void*) { return detail::send_long(handle_, message, kind, completion); });
     }
-    Prepared prepare(const ferry_am& am, const Terms& terms, bool waits) {
-        return {handle_, am, terms, [&](auto attempt) {
-                    if (waits) {
-                        admit(attempt);
-                    }
-                    return waits ? FERRY_DONE : detail::check(attempt());
-                }};
-    }
 
     ferry_status post_tagged(Peer to, Tag tag, const Gather& data, SendMode mode, ferry_completion* completion) {
-        return data.size() == 1
-                   ? ferry_tag_send(handle_, to.native(), tag, data.data()->data, data.data()->size, number(mode),
-                                    completion)
-                   : ferry_tag_sendv(handle_, to.native(), tag, data.data(), data.size(), number(mode), completion);
+        return data.size() == 1 ? ferry_tag_send(handle_, to.native(), tag, data.data()->data, data.data()->size,
+                                                 detail::number(mode), completion)
+                                : ferry_tag_sendv(handle_, to.native(), tag, data.data(), data.size(),
+                                                  detail::number(mode), completion);
     }
     ferry_status post_receive(const Filter& filter, const Scatter& buffer, Envelope* envelope,
                               ferry_completion* completion) {
@@ -643,10 +496,10 @@ private:
     ferry_status post_atomic(const Remote<T>& word, const Atomic<Operand<T>>& atomic, Complete level,
                              ferry_completion* completion) {
         const ferry_atomic_args args = atomic.native();
-        return ferry_atomic(handle_, &word.key, word.offset, &args, number(level), completion);
+        return ferry_atomic(handle_, &word.key, word.offset, &args, detail::number(level), completion);
     }
 
-    std::unique_ptr<State> state_;
+    std::unique_ptr<detail::WorkerState> state_;
     ferry_worker* handle_;
 };
 

@@ -161,8 +161,6 @@ private:
         std::deque<std::shared_ptr<Delivery>> arrived{};
     };
 
-    static std::uint32_t number(auto value) { return static_cast<std::uint32_t>(value); }
-
     Line& line_to(Peer peer) {
         const auto known = lines_.find({peer.rank, peer.worker});
         return known != lines_.end() ? known->second
