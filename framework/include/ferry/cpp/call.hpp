@@ -86,7 +86,7 @@ inline ferry_status may_wait(ferry_worker* worker) {
 
 /// Repeats a post while it returns FERRY_RETRY, and progresses in between.
 template <class Attempt>
-void post_with_retry(ferry_worker* worker, Attempt attempt) {
+[[gnu::always_inline]] inline void post_with_retry(ferry_worker* worker, Attempt attempt) {
     while (check(attempt()) == FERRY_RETRY) [[unlikely]] {
         check_progress(ferry_wait_room(worker, FERRY_FOREVER));
     }

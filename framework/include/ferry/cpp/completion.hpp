@@ -128,12 +128,8 @@ public:
     Pending(const Pending&) = delete;
     Pending& operator=(const Pending&) = delete;
     ~Pending() {
-        if ((!ready() || completion_.status < 0) && ferry_forget(worker_, &completion_) == FERRY_POSTED) [[unlikely]] {
-            result_.leave_behind();
-            if (temporary_) {
-                [[maybe_unused]] const auto* const still_borrowed =
-                    new (std::nothrow) std::shared_ptr<const void>{temporary_};
-            }
+        if (!ready() || completion_.status < 0) [[unlikely]] {
+            forget();
         }
     }
 
@@ -154,10 +150,31 @@ public:
 private:
     friend class Worker;
 
-    template <class Start>
-    Pending(ferry_worker* worker, std::shared_ptr<const void> temporary, Start start)
-        : worker_{worker}, temporary_{std::move(temporary)} {
-        start(&completion_, result_.place());
+    // `temporary` is a shared_ptr, or nullptr.
+    template <class Attempt>
+    [[gnu::always_inline]] Pending(ferry_worker* worker, const auto& temporary, Attempt attempt)
+        : worker_{worker}, temporary_{temporary} {
+        detail::post_with_retry(worker, [&] { return attempt(&completion_, result_.place()); });
+    }
+
+    // These two are out of line, so that the case of an operation that was done at once is small enough to inline.
+    [[gnu::noinline]] Result wait(ferry_worker* worker, Timeout timeout) {
+        if (const ferry_status status = detail::wait_for(worker, completion_, timeout); status < 0) [[unlikely]] {
+            told_ = detail::is_operation_error(status) ? status : told_;
+            detail::throw_last_error(status);
+        }
+        return result();
+    }
+
+    [[gnu::noinline]] void forget() {
+        // In a handler the operation may go on, so the memory that it borrows is leaked.
+        if (ferry_forget(worker_, &completion_) == FERRY_POSTED) {
+            result_.leave_behind();
+            if (temporary_) {
+                [[maybe_unused]] const auto* const still_borrowed =
+                    new (std::nothrow) std::shared_ptr<const void>{temporary_};
+            }
+        }
     }
 
     ferry_worker* worker_;

@@ -56,6 +56,16 @@ template <class Range, class Byte>
 concept TemporaryData = Temporary<Range> && (BufferOf<Range, Byte> ||
                                              (ListOf<Range, Byte> && Temporary<std::ranges::range_value_t<Range>>));
 
+/// One buffer that the caller keeps.
+template <class Range, class Byte>
+concept LentBuffer = BufferOf<Range, Byte> && !Temporary<Range>;
+
+template <std::ranges::contiguous_range Range>
+ferry_segment segment_of(Range&& range) {
+    const std::span part{std::ranges::data(range), std::ranges::size(range)};
+    return {const_cast<std::ranges::range_value_t<Range>*>(part.data()), part.size_bytes()};
+}
+
 /// A caller's memory, as an argument: one contiguous range, or a list of spans of bytes. It takes over a temporary.
 template <class Byte>
 class Segments {
@@ -64,10 +74,8 @@ class Segments {
 public:
     Segments() = default;
 
-    template <BufferOf<Byte> Range>
-        requires(!Temporary<Range>)
-    Segments(Range&& range)  // NOLINT(*-forwarding-reference-overload)
-        : only_{segment_of(std::span{std::ranges::data(range), std::ranges::size(range)})} {}
+    template <LentBuffer<Byte> Range>
+    Segments(Range&& range) : only_{segment_of(range)} {}  // NOLINT(*-forwarding-reference-overload)
 
     template <TemporaryData<Byte> Range>
     Segments(Range&& temporary) {  // NOLINT(*-forwarding-reference-overload)
@@ -97,11 +105,6 @@ public:
     [[nodiscard]] const std::shared_ptr<const void>& owner() const { return owner_; }
 
 private:
-    template <class T, std::size_t Extent>
-    static ferry_segment segment_of(std::span<T, Extent> part) {
-        return {const_cast<std::remove_const_t<T>*>(part.data()), part.size_bytes()};
-    }
-
     ferry_segment only_{};
     std::vector<ferry_segment> many_;
     std::shared_ptr<const void> owner_;

@@ -101,12 +101,7 @@ public:
             detail::rethrow_parked();
             return pending.result_.value();
         }
-        if (const ferry_status status = detail::wait_for(handle_, pending.completion_, timeout); status < 0)
-            [[unlikely]] {
-            pending.told_ = detail::is_operation_error(status) ? status : pending.told_;
-            detail::throw_last_error(status);
-        }
-        return pending.result();
+        return pending.wait(handle_, timeout);
     }
 
     template <class Result>
@@ -207,6 +202,13 @@ public:
                       SendMode mode = SendMode::standard) {
         return detail::post(post_tagged(to, tag, data, mode, completion.native(handle_)));
     }
+    /// The usual case, without the cost of constructing a Gather.
+    template <detail::LentBuffer<const std::byte> Data>
+    Post try_tag_send(Peer to, Tag tag, Data&& data, Completion& completion, SendMode mode = SendMode::standard) {
+        const auto [start, size] = detail::segment_of(data);
+        return detail::post(
+            ferry_tag_send(handle_, to.native(), tag, start, size, detail::number(mode), completion.native(handle_)));
+    }
     Post try_tag_send(Peer to, Tag tag, std::initializer_list<detail::Lent<std::byte>> parts, Completion& completion,
                       SendMode mode = SendMode::standard) {
         return try_tag_send(to, tag, Gather(std::span{parts}), completion, mode);
@@ -224,6 +226,12 @@ public:
     Post try_tag_receive(const Filter& filter, const Scatter& buffer, Completion& completion,
                          Envelope* envelope = nullptr) {
         return detail::post(post_receive(filter, buffer, envelope, completion.native(handle_)));
+    }
+    template <detail::LentBuffer<std::byte> Data>
+    Post try_tag_receive(const Filter& filter, Data&& buffer, Completion& completion, Envelope* envelope = nullptr) {
+        const ferry_filter native = filter.native();
+        const auto [start, size] = detail::segment_of(buffer);
+        return detail::post(ferry_tag_receive(handle_, &native, start, size, envelope, completion.native(handle_)));
     }
     template <detail::TemporaryData<std::byte> Data>
     Post try_tag_receive(const Filter&, Data&&, Completion&, Envelope* = {}) = delete;  // ferry: name the temporary
@@ -448,13 +456,11 @@ public:
     }
 
 private:
-    template <class Result, class Attempt>
-    Pending<Result> start(Attempt attempt, const std::shared_ptr<const void>& temporary = nullptr) {
+    template <class Result, class Attempt, class Owner = std::nullptr_t>
+    [[gnu::always_inline]] Pending<Result> start(Attempt attempt, const Owner& temporary = nullptr) {
         detail::check(
             detail::may_wait(handle_));  // a Pending that could not wait would leave the library a dangling record
-        return {handle_, temporary, [&](ferry_completion* completion, auto* result) {
-                    detail::post_with_retry(handle_, [&] { return attempt(completion, result); });
-                }};
+        return {handle_, temporary, attempt};
     }
 
     Post try_am(const ferry_am& am, ferry_completion* completion) {
@@ -470,10 +476,10 @@ private:
     }
 
     ferry_status post_tagged(Peer to, Tag tag, const Gather& data, SendMode mode, ferry_completion* completion) {
-        return data.size() == 1 ? ferry_tag_send(handle_, to.native(), tag, data.data()->data, data.data()->size,
-                                                 detail::number(mode), completion)
-                                : ferry_tag_sendv(handle_, to.native(), tag, data.data(), data.size(),
-                                                  detail::number(mode), completion);
+        const std::uint32_t flags = detail::number(mode);
+        return data.size() == 1
+                   ? ferry_tag_send(handle_, to.native(), tag, data.data()->data, data.data()->size, flags, completion)
+                   : ferry_tag_sendv(handle_, to.native(), tag, data.data(), data.size(), flags, completion);
     }
     ferry_status post_receive(const Filter& filter, const Scatter& buffer, Envelope* envelope,
                               ferry_completion* completion) {
