@@ -1,9 +1,11 @@
 #include "mca/text_file.hpp"
 
-#include <fcntl.h>
+#include <iconv.h>
 
 #include <algorithm>
 #include <array>
+#include <cstdio>
+#include <memory>
 
 #include <ferry/kit/posix.hpp>
 
@@ -14,48 +16,36 @@ namespace {
 
 using namespace std::string_view_literals;
 
-void append_utf8(std::string& text, std::uint32_t code) {
-    if (code < 0x80) {
-        text += static_cast<char>(code);
-        return;
-    }
-    const unsigned more = 1U + (code >= 0x800 ? 1U : 0U) + (code >= 0x10000 ? 1U : 0U);
-    text += static_cast<char>((0xff80U >> more) | (code >> (6 * more)));
-    for (unsigned left = more; left-- > 0;) {
-        text += static_cast<char>(0x80U | ((code >> (6 * left)) & 0x3fU));
-    }
-}
-
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-    const auto unit_at = [&](std::size_t at) {
-        const std::uint32_t first = static_cast<unsigned char>(bytes[at]);
-        const std::uint32_t second = static_cast<unsigned char>(bytes[at + 1]);
-        return big_endian ? first << 8U | second : second << 8U | first;
-    };
-    std::string text;
-    for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
-        std::uint32_t code = unit_at(at);
-        if (code >= 0xd800 && code < 0xdc00 && at + 3 < bytes.size()) {
-            at += 2;
-            code = 0x10000 + ((code & 0x3ffU) << 10U) + (unit_at(at) & 0x3ffU);
-        }
-        append_utf8(text, code);
-    }
-    if (bytes.size() % 2 != 0) {
-        text += '\0';  // half a character: the parser refuses it, with the line
-    }
-    return text;
-}
-
-std::string to_utf8(std::string_view bytes) {
+// Windows tools save UTF-16, with or without a byte-order mark. Without one, the first character is ASCII.
+const char* utf16_encoding_of(std::string_view bytes) {
     const bool unmarked = bytes.size() >= 2 && (bytes[0] == '\0') != (bytes[1] == '\0');
     if (bytes.starts_with("\xfe\xff") || (unmarked && bytes[0] == '\0')) {
-        return from_utf16(bytes, true);
+        return "UTF-16BE";
     }
-    if (bytes.starts_with("\xff\xfe") || unmarked) {
-        return from_utf16(bytes, false);
+    return bytes.starts_with("\xff\xfe") || unmarked ? "UTF-16LE" : nullptr;
+}
+
+std::string to_utf8(std::string_view bytes, const char* encoding) {
+    std::string text(2 * bytes.size(), '\0');
+    iconv_t converter = iconv_open("UTF-8", encoding);
+    if (reinterpret_cast<std::intptr_t>(converter) == -1) {
+        kit::throw_errno("cannot convert a parameter file from UTF-16; save it as UTF-8");
     }
-    return std::string{bytes};
+    char* in = const_cast<char*>(bytes.data());
+    char* out = text.data();
+    std::size_t in_left = bytes.size();
+    std::size_t out_left = text.size();
+    while (iconv(converter, &in, &in_left, &out, &out_left) == SIZE_MAX && in_left >= 2) {
+        // An unpaired surrogate, which does no harm in a comment.
+        in += 2;
+        in_left -= 2;
+        *out++ = '?';
+        --out_left;
+    }
+    iconv_close(converter);
+    // An odd last byte leaves a NUL, which the parser refuses with its line number.
+    text.resize(text.size() - out_left + in_left);
+    return text;
 }
 
 }  // namespace
@@ -73,7 +63,8 @@ std::string normalize_text(std::string_view bytes) {
         {"\u2019"sv, "'"sv},
         {"\x1a"sv, ""sv},
     }};
-    const std::string utf8 = to_utf8(bytes);
+    const char* const encoding = utf16_encoding_of(bytes);
+    const std::string utf8 = encoding != nullptr ? to_utf8(bytes, encoding) : std::string{bytes};
     std::string text;
     for (std::string_view rest = utf8; !rest.empty();) {
         const auto* match =
@@ -88,22 +79,16 @@ std::string read_text_file(const std::string& path) {
     const auto refuse = [&](const std::string& reason) {
         return support::error(FERRY_ERR_CONFIGURATION, "cannot read parameter file {}: {}", path, reason);
     };
-    const kit::Descriptor file{open(path.c_str(), O_RDONLY | O_CLOEXEC)};
-    if (!file) {
+    const std::unique_ptr<FILE, int (*)(FILE*)> file{std::fopen(path.c_str(), "re"), std::fclose};
+    const auto bytes = std::make_unique_for_overwrite<char[]>(largest_parameter_file + 1);  // NOLINT(*-avoid-c-arrays)
+    const std::size_t size = file ? std::fread(bytes.get(), 1, largest_parameter_file + 1, file.get()) : 0;
+    if (!file || std::ferror(file.get()) != 0) {
         throw refuse(kit::errno_text(errno));
     }
-    std::string bytes;
-    std::array<char, 4096> block{};
-    while (const ssize_t count = read(file.get(), block.data(), block.size())) {
-        if (count < 0 && errno != EINTR) {
-            throw refuse(kit::errno_text(errno));
-        }
-        bytes.append(block.data(), static_cast<std::size_t>(std::max<ssize_t>(count, 0)));
-        if (bytes.size() > largest_parameter_file) {
-            throw refuse(fmt::format("it is larger than the limit of {} bytes", largest_parameter_file));
-        }
+    if (size > largest_parameter_file) {
+        throw refuse(fmt::format("it is larger than the limit of {} bytes", largest_parameter_file));
     }
-    return normalize_text(bytes);
+    return normalize_text({bytes.get(), size});
 }
 
 }  // namespace ferry::mca

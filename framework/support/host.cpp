@@ -1,5 +1,6 @@
 #include "support/host.hpp"
 
+#include <hwloc.h>
 #include <sched.h>
 #include <sys/utsname.h>
 
@@ -9,7 +10,6 @@
 #include <vector>
 
 #include <fmt/core.h>
-#include <fmt/ranges.h>
 
 #include "support/text.hpp"
 
@@ -56,19 +56,25 @@ Processors allowed_processors() {
     return allowed;
 }
 
-std::string format_processors(const Processors& processors) {
-    std::vector<std::string> runs;
-    for (auto next = processors.begin(); next != processors.end();) {
-        const unsigned first = *next;
-        unsigned last = first;
-        for (++next; next != processors.end() && *next == last + 1; ++next) {
-            ++last;
-        }
-        runs.push_back(first == last ? fmt::format("{}", first) : fmt::format("{}-{}", first, last));
+Bitmap bitmap_of(const Processors& processors) {
+    Bitmap bitmap{hwloc_bitmap_alloc(), hwloc_bitmap_free};
+    if (!bitmap) {
+        throw std::bad_alloc{};
     }
-    return fmt::to_string(fmt::join(runs, ","));
+    for (const unsigned processor : processors) {
+        hwloc_bitmap_set(bitmap.get(), processor);
+    }
+    return bitmap;
 }
 
+std::string format_processors(const Processors& processors) {
+    const Bitmap bitmap = bitmap_of(processors);
+    std::string list(static_cast<std::size_t>(hwloc_bitmap_list_snprintf(nullptr, 0, bitmap.get())), '\0');
+    hwloc_bitmap_list_snprintf(list.data(), list.size() + 1, bitmap.get());
+    return list;
+}
+
+// Not hwloc_bitmap_list_sscanf(), which allocates for any range: the list comes from a peer.
 Processors parse_processors(const std::string& list) {
     Processors processors;
     for (const std::string& run : split(list, ",")) {

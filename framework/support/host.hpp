@@ -2,14 +2,20 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
+
+struct hwloc_bitmap_s;
 
 namespace ferry::support {
 
 /// Operating-system numbers of processors.
 using Processors = std::set<unsigned>;
+
+using Bitmap = std::unique_ptr<hwloc_bitmap_s, void (*)(hwloc_bitmap_s*)>;
+Bitmap bitmap_of(const Processors& processors);
 
 std::string host_name();
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <fstream>
+#include <locale>
 #include <numeric>
 #include <utility>
 
@@ -32,11 +33,7 @@ std::string_view trim(std::string_view text) {
 
 std::string lower_case(std::string_view text) {
     std::string lower{text};
-    for (char& letter : lower) {
-        if (letter >= 'A' && letter <= 'Z') {
-            letter = static_cast<char>(letter - 'A' + 'a');
-        }
-    }
+    std::use_facet<std::ctype<char>>(std::locale::classic()).tolower(lower.data(), lower.data() + lower.size());
     return lower;
 }
 

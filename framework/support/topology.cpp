@@ -7,22 +7,6 @@
 #include <ferry/kit/posix.hpp>
 
 namespace ferry::support {
-namespace {
-
-using Bitmap = std::unique_ptr<hwloc_bitmap_s, void (*)(hwloc_bitmap_t)>;
-
-Bitmap bitmap_of(const Processors& processors) {
-    Bitmap bitmap{hwloc_bitmap_alloc(), hwloc_bitmap_free};
-    if (!bitmap) {
-        throw std::bad_alloc{};
-    }
-    for (const unsigned processor : processors) {
-        hwloc_bitmap_set(bitmap.get(), processor);
-    }
-    return bitmap;
-}
-
-}  // namespace
 
 Topology::Topology(const char* synthetic, bool devices) : topology_{nullptr, hwloc_topology_destroy} {
     hwloc_topology_t topology = nullptr;

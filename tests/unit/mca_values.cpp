@@ -206,6 +206,25 @@ TEST_CASE("a file reads the same whatever editor saved it") {
     }
 }
 
+TEST_CASE("a comment may hold text that is not valid in the file's encoding") {
+    CHECK(parse("# caf\xe9\na = 1") == Texts{"2:a=1"});
+    const std::u16string unpaired = u"\ufeff# \xd83d x \xde00\na = 1 # \xd83d";
+    CHECK(parse(utf16(unpaired, false)) == Texts{"2:a=1"});
+    CHECK(parse(utf16(unpaired, true)) == Texts{"2:a=1"});
+}
+
+TEST_CASE("a file of the largest size is read whole, in each encoding") {
+    const Folder folder;
+    const std::size_t units = mca::largest_parameter_file / 2;
+    const std::u16string wide = u"\ufeff#" + std::u16string(units - 8, u'\u20ac') + u"\na = 1";
+    for (const std::string& bytes :
+         {std::string(2 * units - 6, '#') + "\na = 1", utf16(wide, false), utf16(wide, true)}) {
+        REQUIRE(bytes.size() == mca::largest_parameter_file);
+        folder.write("f.conf", bytes);
+        CHECK(parse(mca::read_text_file(folder / "f.conf")) == Texts{"2:a=1"});
+    }
+}
+
 TEST_CASE("any bytes are either parsed or refused") {
     constexpr std::array pieces{"a", " ", "=", "\n", "\r", "\"", "'", "#", "/", "*", "-x", "--mca", "\xff\xfe", "\xd8"};
     Dice dice{1};

@@ -1,14 +1,12 @@
 #include "tools/run/descendants.hpp"
 
-#include <dirent.h>
 #include <sys/prctl.h>
 
-#include <array>
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
 #include <map>
-#include <memory>
 
 #include <ferry/kit/posix.hpp>
 
@@ -27,17 +25,15 @@ pid_t parent_of(pid_t process) {
     return name_end != std::string::npos && name_end + 4 < line.size() ? to_process(&line[name_end + 4]) : 0;
 }
 
-// The ids in another namespace's /proc would name the wrong processes.
-bool proc_is_ours() {
-    std::array<char, 32> self{};
-    return readlink("/proc/self", self.data(), self.size() - 1) > 0 && to_process(self.data()) == getpid();
-}
-
 Family scan_processes() {
     Family family;
-    const std::unique_ptr<DIR, int (*)(DIR*)> folder{proc_is_ours() ? opendir("/proc") : nullptr, closedir};
-    while (const dirent* entry = folder ? readdir(folder.get()) : nullptr) {
-        if (const pid_t process = to_process(entry->d_name); process > 0) {
+    std::error_code ignored;
+    // The ids in another PID namespace's /proc would name the wrong processes.
+    if (std::filesystem::read_symlink("/proc/self", ignored) != std::to_string(getpid())) {
+        return family;
+    }
+    for (const auto& entry : std::filesystem::directory_iterator{"/proc", ignored}) {
+        if (const pid_t process = to_process(entry.path().filename().c_str()); process > 0) {
             family[parent_of(process)].insert(process);
         }
     }
