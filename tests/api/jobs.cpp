@@ -372,7 +372,7 @@ TEST_CASE("a peer that has come and gone leaves nothing open") {
         std::ifstream maps{"/proc/self/maps"};
         int count = 0;
         for (std::string line; std::getline(maps, line);) {
-            count += line.find("memfd:ferry") != std::string::npos ? 1 : 0;
+            count += line.find(" rw-s ") != std::string::npos ? 1 : 0;
         }
         return count;
     };
@@ -383,9 +383,11 @@ TEST_CASE("a peer that has come and gone leaves nothing open") {
         Worker own{client};
         const Buffer<int> word{client, 1};
         const Region region{client, word};
+        const int unconnected = shared_mappings();
         auto request = own.request(client.add_peer(server.address()), hello);
         run_both(own, worker, [&] { return request.ready(); });
         worker.wait(worker.get(region.remote()));
+        REQUIRE(shared_mappings() > unconnected);
     }
     await(worker, [&] { return shared_mappings() == before; });
 }

@@ -13,6 +13,8 @@ using namespace ferry::test;
 
 namespace {
 
+bool is_shared_mapping(const std::string& line) { return line.find(" rw-s ") != std::string::npos; }
+
 std::string state_of_process() {
     std::string state;
     for (const char* folder : {"/proc/self/fd", "/proc/self/task"}) {
@@ -24,10 +26,8 @@ std::string state_of_process() {
         for (std::string line; std::getline(lines, line);) {
             const bool telling = line.starts_with("SigBlk") || line.starts_with("SigIgn") ||
                                  line.starts_with("SigCgt") || line.starts_with("Cpus_allowed:") ||
-                                 line.find("ferry-") != std::string::npos;
-            state += telling && line.find(".so") == std::string::npos && line.find("/tests/") == std::string::npos
-                         ? line + "\n"
-                         : "";
+                                 is_shared_mapping(line);
+            state += telling ? line + "\n" : "";
         }
     }
     for (char** entry = environ; *entry != nullptr; ++entry) {
@@ -137,7 +137,7 @@ TEST_CASE("a neighbour that is not dumpable shares its memory all the same", "[s
 
 TEST_CASE("a process of another user cannot attach, though it has the address", "[smcuda]") {
     if (geteuid() != 0) {
-        SUCCEED("only root can be two users");
+        skip("only root can run processes as two users");
         return;
     }
     const Context context = make_context();
