@@ -103,7 +103,7 @@ lib_libframework_la_SOURCES = \
 	%D%/mca/text_file.cpp %D%/mca/text_file.hpp \
 	%D%/mca/value.cpp %D%/mca/value.hpp \
 	%D%/bootstrap/bootstrap.cpp %D%/bootstrap/bootstrap.hpp \
-	%D%/bootstrap/launched.cpp %D%/bootstrap/launched.hpp \
+	%D%/bootstrap/ferry_run.cpp %D%/bootstrap/ferry_run.hpp \
 	%D%/bootstrap/launcher_protocol.hpp \
 	%D%/bootstrap/pmix.cpp %D%/bootstrap/pmix.hpp \
 	%D%/memory/accelerators.cpp %D%/memory/accelerators.hpp \

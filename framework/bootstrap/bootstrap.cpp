@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "bootstrap/launched.hpp"
+#include "bootstrap/ferry_run.hpp"
 #include "bootstrap/pmix.hpp"
 #include "support/error.hpp"
 #include "support/packing.hpp"
@@ -60,28 +60,28 @@ private:
 };
 
 /// A variable that has at least this value only in a launch of several tasks.
-struct Sign {
+struct LaunchVariable {
     const char* variable;
     std::uint64_t least;
 };
 
 // SLURM_NTASKS is no sign, since the one process of a batch script has it too.
-constexpr std::array signs_of_a_launch{
-    Sign{"SLURM_STEP_NUM_TASKS", 2},
-    Sign{"OMPI_COMM_WORLD_SIZE", 2},
-    Sign{"FLUX_JOB_SIZE", 2},
-    Sign{"PMI_SIZE", 2},
+constexpr std::array launch_variables{
+    LaunchVariable{"SLURM_STEP_NUM_TASKS", 2},
+    LaunchVariable{"OMPI_COMM_WORLD_SIZE", 2},
+    LaunchVariable{"FLUX_JOB_SIZE", 2},
+    LaunchVariable{"PMI_SIZE", 2},
     // PALS, and Hydra with -pmi-port, may tell a task only its rank and how many tasks share its node.
-    Sign{"PALS_LOCAL_SIZE", 2},
-    Sign{"PALS_RANKID", 1},
-    Sign{"MPI_LOCALNRANKS", 2},
-    Sign{"PMI_RANK", 1},
-    Sign{"PMI_ID", 1},
+    LaunchVariable{"PALS_LOCAL_SIZE", 2},
+    LaunchVariable{"PALS_RANKID", 1},
+    LaunchVariable{"MPI_LOCALNRANKS", 2},
+    LaunchVariable{"PMI_RANK", 1},
+    LaunchVariable{"PMI_ID", 1},
 };
 
 // Otherwise each task would run as rank 0 of 1, and might well give a wrong result in silence.
 void refuse_launch_without_launcher() {
-    for (const auto& [variable, least] : signs_of_a_launch) {
+    for (const auto& [variable, least] : launch_variables) {
         const char* const value = secure_getenv(variable);
         if (value != nullptr && support::parse_whole<std::uint64_t>(value).value_or(0) >= least) {
             throw error(FERRY_ERR_CONFIGURATION,

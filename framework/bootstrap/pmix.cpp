@@ -153,9 +153,9 @@ Job job_of(const Client& client) {
     return job;
 }
 
-class Launched final : public Bootstrap {
+class PmixBootstrap final : public Bootstrap {
 public:
-    explicit Launched(std::unique_ptr<Client> client) : Bootstrap{job_of(*client)}, client_{std::move(client)} {}
+    explicit PmixBootstrap(std::unique_ptr<Client> client) : Bootstrap{job_of(*client)}, client_{std::move(client)} {}
 
     void allgather(std::span<const std::byte> mine, std::byte* all, const Idle& idle) override {
         if (mine.empty()) {
@@ -188,7 +188,7 @@ std::unique_ptr<Bootstrap> join() {
     if (client->is_first()) {
         static const Client until_exit;
     }
-    return std::make_unique<Launched>(std::move(client));
+    return std::make_unique<PmixBootstrap>(std::move(client));
 }
 
 #else

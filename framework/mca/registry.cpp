@@ -10,11 +10,11 @@
 namespace ferry::mca {
 namespace {
 
-bool answers_to(const Parameter& parameter, std::string_view name) {
+bool has_name(const Parameter& parameter, std::string_view name) {
     return parameter.name == name || std::ranges::count(parameter.synonyms, name, &Synonym::name) != 0;
 }
 
-std::string complaint(const Parameter& parameter, const Setting& setting) {
+std::string describe_invalid(const Parameter& parameter, const Setting& setting) {
     return fmt::format("invalid value '{}' for parameter {} (source: {}). Valid values: {}", setting.value,
                        setting.name, setting.origin.describe(), valid_values(parameter.declaration));
 }
@@ -30,10 +30,10 @@ void warn_if_deprecated(const Parameter& parameter, const Setting& setting, supp
     }
 }
 
-void adopt(Parameter& parameter, const Setting& setting) {
+void assign(Parameter& parameter, const Setting& setting) {
     const auto value = parse_value(parameter.declaration, setting.value, parameter.default_value.integer);
     if (!value) {
-        throw Error{FERRY_ERR_CONFIGURATION, complaint(parameter, setting)};
+        throw Error{FERRY_ERR_CONFIGURATION, describe_invalid(parameter, setting)};
     }
     parameter.value = *value;
     parameter.origin = setting.origin;
@@ -101,19 +101,19 @@ std::string Registry::declare(const Owner& owner, ferry_parameter row, const std
 
 void Registry::resolve(Parameter& parameter) {
     for (const Setting& setting : settings_) {
-        if (!answers_to(parameter, setting.name)) {
+        if (!has_name(parameter, setting.name)) {
             continue;
         }
         warn_if_deprecated(parameter, setting, log_);
         if (parameter.origin.source == Source::built_in) {
-            adopt(parameter, setting);
+            assign(parameter, setting);
             continue;
         }
         const auto value = parse_value(parameter.declaration, setting.value, parameter.default_value.integer);
         parameter.overridden.push_back(setting);
         // A user can get past a mistake in a file that is not theirs.
         if (!value) {
-            log_.warn(complaint(parameter, setting) + ". A stronger setting is used");
+            log_.warn(describe_invalid(parameter, setting) + ". A stronger setting is used");
         } else if (parameter.origin.source == Source::override_file && setting.origin.source != Source::override_file &&
                    value->text != parameter.value.text) {
             log_.warn(fmt::format("parameter {} (source: {}) is ignored: this site fixes it at '{}' in {}",
@@ -141,13 +141,13 @@ void Registry::fall_back_on(const std::string& name, const char* variable) {
         return;
     }
     const Setting setting{variable, text, {Source::environment}};
-    adopt(parameter, setting);
+    assign(parameter, setting);
     parameter.source = setting.origin.describe();
 }
 
 const Parameter* Registry::find(std::string_view name) const {
     const auto found =
-        std::ranges::find_if(parameters_, [&](const Parameter& parameter) { return answers_to(parameter, name); });
+        std::ranges::find_if(parameters_, [&](const Parameter& parameter) { return has_name(parameter, name); });
     return found != parameters_.end() ? &*found : nullptr;
 }
 
@@ -158,18 +158,18 @@ const Parameter& Registry::at(const std::string& name) const {
     throw support::error(FERRY_ERR_ARGUMENT, "unknown parameter {}; the nearest is {}", name, nearest_name(name));
 }
 
-std::vector<std::string> Registry::unknown_names(std::span<const std::string> excused_prefixes) const {
-    std::vector<std::string> complaints;
+std::vector<std::string> Registry::unknown_names(std::span<const std::string> ignored_prefixes) const {
+    std::vector<std::string> messages;
     std::set<std::string_view> seen;
     for (const Setting& setting : settings_) {
-        const bool excused = std::ranges::any_of(
-            excused_prefixes, [&](const std::string& prefix) { return setting.name.starts_with(prefix); });
-        if (!excused && find(setting.name) == nullptr && seen.insert(setting.name).second) {
-            complaints.push_back(fmt::format("unknown parameter {} (source: {}); the nearest is {}", setting.name,
-                                             setting.origin.describe(), nearest_name(setting.name)));
+        const bool ignored = std::ranges::any_of(
+            ignored_prefixes, [&](const std::string& prefix) { return setting.name.starts_with(prefix); });
+        if (!ignored && find(setting.name) == nullptr && seen.insert(setting.name).second) {
+            messages.push_back(fmt::format("unknown parameter {} (source: {}); the nearest is {}", setting.name,
+                                           setting.origin.describe(), nearest_name(setting.name)));
         }
     }
-    return complaints;
+    return messages;
 }
 
 std::string Registry::nearest_name(std::string_view name) const {

@@ -67,7 +67,7 @@ public:
     [[nodiscard]] const std::deque<Parameter>& parameters() const { return parameters_; }
 
     /// A complaint for each name that was set but never declared, unless it has one of the prefixes.
-    [[nodiscard]] std::vector<std::string> unknown_names(std::span<const std::string> excused_prefixes) const;
+    [[nodiscard]] std::vector<std::string> unknown_names(std::span<const std::string> ignored_prefixes) const;
 
 private:
     void resolve(Parameter& parameter);

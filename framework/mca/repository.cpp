@@ -146,14 +146,14 @@ void Repository::check_list(const std::string& kind, const Selection& selection)
         if (std::ranges::count(installed, name) != 0) {
             continue;
         }
-        const std::string complaint = fmt::format(
+        const std::string message = fmt::format(
             "{} names '{}', but no such component is in {}; there are: {}", selection.describe(), name,
             fmt::join(folders_, ":"), installed.empty() ? "none" : fmt::to_string(fmt::join(installed, ", ")));
         // One file may serve many installations, so excluding what is absent is no mistake.
         if (!selection.excluding()) {
-            throw Error{FERRY_ERR_CONFIGURATION, complaint};
+            throw Error{FERRY_ERR_CONFIGURATION, message};
         }
-        log_.note(complaint);
+        log_.note(message);
     }
 }
 
@@ -165,18 +165,18 @@ const Plugin* Repository::find(const Owner& owner, Plugin::State state) const {
 
 void Repository::check_unknown_names() const {
     // What an unopened plugin would declare cannot be known.
-    std::vector<std::string> excused;
+    std::vector<std::string> ignored;
     for (const Plugin& plugin : plugins_) {
         if (find(plugin.owner, Plugin::State::loaded) == nullptr) {
-            excused.push_back(plugin.owner.framework + "_" + plugin.owner.component + "_");
+            ignored.push_back(plugin.owner.framework + "_" + plugin.owner.component + "_");
         }
     }
-    const std::vector<std::string> complaints = registry_.unknown_names(excused);
-    if (!complaints.empty() && registry_.at("mca_base_strict").value.integer != 0) {
-        throw Error{FERRY_ERR_CONFIGURATION, fmt::to_string(fmt::join(complaints, "\n"))};
+    const std::vector<std::string> messages = registry_.unknown_names(ignored);
+    if (!messages.empty() && registry_.at("mca_base_strict").value.integer != 0) {
+        throw Error{FERRY_ERR_CONFIGURATION, fmt::to_string(fmt::join(messages, "\n"))};
     }
-    for (const std::string& complaint : complaints) {
-        log_.warn(complaint);
+    for (const std::string& message : messages) {
+        log_.warn(message);
     }
 }
 

@@ -88,7 +88,7 @@ support::TaskThread& Accelerators::loader_thread() {
 
 void DeviceFinder::start() {
     if (!accelerators_.empty()) {
-        renew_watch();
+        rearm_watch();
         watch_.swap(next_watch_);
         if (!accelerators_.is_open()) {
             accelerators_.loader_thread();  // now, since starting a thread takes one of the loader's locks
@@ -97,43 +97,43 @@ void DeviceFinder::start() {
 }
 
 void DeviceFinder::stop() {
-    if (renewal_.valid()) {
-        std::exchange(renewal_, {}).wait();
+    if (rearming_.valid()) {
+        std::exchange(rearming_, {}).wait();
     }
     const support::NoFork no_fork;
-    watch_.stop();
-    next_watch_.stop();
+    watch_.disarm();
+    next_watch_.disarm();
 }
 
-void DeviceFinder::renew_watch() {
+void DeviceFinder::rearm_watch() {
     const support::NoFork no_fork;
     // In this order, so that a driver which is loaded in between trips the watch.
-    next_watch_.rest();
+    next_watch_.arm();
     bool has_driver = true;
     support::guard([&] { has_driver = accelerators_.find() != nullptr; });
     if (has_driver) {
-        next_watch_.trip();
+        next_watch_.trigger();
     }
 }
 
 bool DeviceFinder::finds_slowly(const void* memory, std::size_t size) noexcept {
     try {
-        return ask({static_cast<const std::byte*>(memory), size}) != nullptr;
+        return query({static_cast<const std::byte*>(memory), size}) != nullptr;
     } catch (const std::exception&) {
         return true;
     }
 }
 
-ferry_device* DeviceFinder::ask(std::span<const std::byte> memory) {
+ferry_device* DeviceFinder::query(std::span<const std::byte> memory) {
     if (accelerators_.is_open()) {
         return accelerators_.device_of(memory);
     }
-    if (!renewal_.valid()) {
-        next_watch_.trip();
+    if (!rearming_.valid()) {
+        next_watch_.trigger();
         watch_.swap(next_watch_);
-        renewal_ = accelerators_.loader_thread().submit([this] { renew_watch(); });
-    } else if (renewal_.wait_for(std::chrono::seconds{0}) == std::future_status::ready) {
-        renewal_ = {};
+        rearming_ = accelerators_.loader_thread().submit([this] { rearm_watch(); });
+    } else if (rearming_.wait_for(std::chrono::seconds{0}) == std::future_status::ready) {
+        rearming_ = {};
         watch_.swap(next_watch_);
     }
     return may_find() ? accelerators_.device_of_buffer(memory) : nullptr;

@@ -69,24 +69,24 @@ public:
     void start();
     void stop();
 
-    [[nodiscard]] bool may_find() const { return watch_.tripped(); }
+    [[nodiscard]] bool may_find() const { return watch_.triggered(); }
 
     /// True also if device_of() would throw.
     bool finds(const void* memory, std::size_t size) noexcept {
         return __builtin_expect(may_find(), 0) != 0 && finds_slowly(memory, size);
     }
 
-    ferry_device* device_of(std::span<const std::byte> memory) { return may_find() ? ask(memory) : nullptr; }
+    ferry_device* device_of(std::span<const std::byte> memory) { return may_find() ? query(memory) : nullptr; }
 
 private:
     bool finds_slowly(const void* memory, std::size_t size) noexcept;
-    ferry_device* ask(std::span<const std::byte> memory);
-    void renew_watch();
+    ferry_device* query(std::span<const std::byte> memory);
+    void rearm_watch();
 
     support::LoaderWatch watch_;
     Accelerators& accelerators_;
-    support::LoaderWatch next_watch_;  // the loader thread's, until `renewal_` is ready
-    std::future<void> renewal_;
+    support::LoaderWatch next_watch_;  // the loader thread's, until `rearming_` is ready
+    std::future<void> rearming_;
 };
 
 }  // namespace ferry::memory

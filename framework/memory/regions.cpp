@@ -28,7 +28,7 @@ std::uint8_t kind_of(const ferry_btl_region& region) {
     return region.file >= 0 ? FERRY_MEMORY_HEAP : FERRY_MEMORY_HOST;
 }
 
-bool concerns(const ferry_btl_key& key, const Registrar& registrar) {
+bool applies_to(const ferry_btl_key& key, const Registrar& registrar) {
     if (key.memory_kind == FERRY_MEMORY_DEVICE && !registrar.takes_devices) {
         return false;
     }
@@ -73,7 +73,7 @@ Regions::Regions(std::uint64_t owner, std::uint32_t rank, const Heap& heap, std:
 Regions::~Regions() {
     for (std::uint32_t slot = 0; slot < slots_; ++slot) {
         if (at(slot).stamp != 0) {
-            withdraw(at(slot), registrars_.size());
+            deregister_from_modules(at(slot), registrars_.size());
         }
     }
 }
@@ -108,7 +108,7 @@ Region& Regions::add(const ferry_btl_key& draft, ferry_device* device, const Reg
         try {
             return try_add(draft, device, parent);
         } catch (const Error& problem) {
-            if (problem.status() != FERRY_ERR_RESOURCE || !relieve_ || !relieve_(draft.size)) {
+            if (problem.status() != FERRY_ERR_RESOURCE || !evict_ || !evict_(draft.size)) {
                 throw;
             }
         }
@@ -145,7 +145,7 @@ Region& Regions::try_add(const ferry_btl_key& draft, ferry_device* device, const
         for (; done < registrars_.size(); ++done) {
             const Registrar& registrar = registrars_[done];
             if (const ferry_status status =
-                    concerns(key, registrar)
+                    applies_to(key, registrar)
                         ? registrar.add(registrar.module, &description, region.key.module_data + registrar.key_offset)
                         : FERRY_DONE;
                 status < 0) {
@@ -156,7 +156,7 @@ Region& Regions::try_add(const ferry_btl_key& draft, ferry_device* device, const
             starts_on_heap_.insert(key.address);
         }
     } catch (const std::exception&) {
-        withdraw(region, done);
+        deregister_from_modules(region, done);
         free_slots_.push_back(key.slot);
         throw;
     }
@@ -190,7 +190,7 @@ void Regions::revoke(const Region& region) noexcept {
         if (const auto finish_copies = record.device != nullptr ? record.finish_copies.exchange(nullptr) : nullptr) {
             finish_copies(record.device);
         }
-        withdraw(record, registrars_.size());
+        deregister_from_modules(record, registrars_.size());
     }
 }
 
@@ -239,9 +239,9 @@ std::uint32_t Regions::take_slot() {
     return slot;
 }
 
-void Regions::withdraw(const Region& region, std::size_t registrars) const {
+void Regions::deregister_from_modules(const Region& region, std::size_t registrars) const {
     for (const Registrar& registrar : std::span{registrars_}.first(registrars)) {
-        if (concerns(region.key, registrar)) {
+        if (applies_to(region.key, registrar)) {
             registrar.remove(registrar.module, &region.key, region.key.module_data + registrar.key_offset);
         }
     }

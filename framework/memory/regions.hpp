@@ -110,7 +110,7 @@ public:
     /// `parent` holds the same memory, and outlives the new region.
     Region& add(const ferry_btl_key& draft, ferry_device* device = nullptr, const Region* parent = nullptr);
     /// For when a module has no room. `relieve` should drop that many bytes of regions, and say if it dropped any.
-    void on_shortage(std::function<bool(std::size_t)> relieve) { relieve_ = std::move(relieve); }
+    void on_shortage(std::function<bool(std::size_t)> evict) { evict_ = std::move(evict); }
     /// For ferry's own use of a caller's buffer: `access` is taken as it is, even 0.
     Region& borrow(void* memory, std::size_t size, std::uint32_t access, std::uint32_t worker,
                    ferry_device* device = nullptr);
@@ -158,7 +158,7 @@ private:
     Region& try_add(const ferry_btl_key& draft, ferry_device* device, const Region* parent);
     void wait_for_workers(std::uint64_t stamp) const;
     std::uint32_t take_slot();
-    void withdraw(const Region& region, std::size_t registrars) const;
+    void deregister_from_modules(const Region& region, std::size_t registrars) const;
 
     std::uint64_t owner_;
     std::uint32_t rank_;
@@ -167,7 +167,7 @@ private:
     const Heap& heap_;
     mutable std::vector<Hazards> hazards_;
     std::vector<Registrar> registrars_;
-    std::function<bool(std::size_t)> relieve_;
+    std::function<bool(std::size_t)> evict_;
     std::mutex mutex_;
     std::uint64_t last_stamp_;
     std::vector<std::uint32_t> free_slots_;
@@ -176,9 +176,9 @@ private:
     std::array<std::unique_ptr<Chunk>, capacity / chunk_size> chunks_;
 };
 
-struct Withdraw {
+struct RegionDeleter {
     void operator()(Region* region) const { region->table->remove(*region); }
 };
-using OwnedRegion = std::unique_ptr<Region, Withdraw>;
+using OwnedRegion = std::unique_ptr<Region, RegionDeleter>;
 
 }  // namespace ferry::memory

@@ -26,7 +26,7 @@ AddressRange whole_pages(AddressRange range) {
 RegistrationCache::RegistrationCache(Regions& regions, const Heap& heap, CacheLimits limits, support::Log& log,
                                      bool stats)
     : regions_{regions}, heap_{heap}, limits_{limits}, log_{log}, stats_{stats} {
-    regions_.on_shortage([this](std::size_t bytes) { return drop_idle(bytes); });
+    regions_.on_shortage([this](std::size_t bytes) { return evict_idle(bytes); });
 }
 
 RegistrationCache::~RegistrationCache() {
@@ -46,16 +46,16 @@ Registration RegistrationCache::acquire(std::span<std::byte> memory, std::uint32
     ferry_btl_region place{};
     heap_.locate(memory.data(), memory.size(), place);
     const bool on_heap = place.file >= 0;
-    const Range kept = on_heap ? widen_on_heap(memory, access) : whole_pages(range);
-    const bool keeps = limits_.entries != 0 && kept.size() <= limits_.bytes && (on_heap || watch(kept));
-    range = keeps ? kept : range;
+    const Range widened = on_heap ? widen_on_heap(memory, access) : whole_pages(range);
+    const bool cacheable = limits_.entries != 0 && widened.size() <= limits_.bytes && (on_heap || watch(widened));
+    range = cacheable ? widened : range;
     try {
         // Without the lock, since a shortage leads back here.
         Registration made =
             OwnedRegion{&regions_.borrow(reinterpret_cast<void*>(range.start), range.size(), access, worker)};
         made->borrower = borrower;
-        if (keeps) {
-            keep(made);
+        if (cacheable) {
+            insert(made);
         }
         return made;
     } catch (const Error& problem) {
@@ -78,12 +78,12 @@ RegistrationCache::Range RegistrationCache::widen_on_heap(std::span<std::byte> m
 
 void RegistrationCache::forget(std::span<std::byte> memory) {
     const std::scoped_lock lock{mutex_};
-    drop_overlapping(range_of(memory));
+    evict_overlapping(range_of(memory));
 }
 
 void RegistrationCache::sweep() {
     if (const std::unique_lock lock{mutex_, std::try_to_lock}; lock) {
-        catch_up();
+        evict_unmapped();
     }
 }
 
@@ -99,15 +99,15 @@ void RegistrationCache::warn_of_copying(const Error& shortage) const {
 
 Registration RegistrationCache::find(Range range, std::uint32_t access, std::uint32_t worker, const void* borrower) {
     const std::scoped_lock lock{mutex_};
-    const bool settled = monitor_ && !entries_.empty() && monitor_->settled();
-    catch_up();
+    const bool up_to_date = monitor_ && !entries_.empty() && monitor_->is_up_to_date();
+    evict_unmapped();
     for (auto place = std::reverse_iterator{by_start_.upper_bound(range.start)};
          place != by_start_.rend() && range.start - place->first < longest_; ++place) {
         const Registration& entry = *place->second;
         const bool grants = (entry->key.access & (access | FERRY_ACCESS_ALL)) == access;
         if (range_of(entry).contains(range) && grants && entry->key.worker == worker &&
             (entry->borrower == borrower || entry.use_count() == 1) &&
-            (settled || entry->key.memory_kind == FERRY_MEMORY_HEAP)) {
+            (up_to_date || entry->key.memory_kind == FERRY_MEMORY_HEAP)) {
             entries_.splice(entries_.end(), entries_, place->second);
             entry->borrower = borrower;
             ++hits_;
@@ -132,7 +132,7 @@ bool RegistrationCache::watch(Range range) {
     return monitor_ && monitor_->watch(range);
 }
 
-void RegistrationCache::keep(const Registration& registration) {
+void RegistrationCache::insert(const Registration& registration) {
     const std::scoped_lock lock{mutex_};
     const Range range = range_of(registration);
     Entries added{registration};
@@ -141,12 +141,12 @@ void RegistrationCache::keep(const Registration& registration) {
     bytes_ += range.size();
     longest_ = std::max(longest_, range.size());
     while (entries_.size() > limits_.entries || bytes_ > limits_.bytes) {
-        drop(entries_.begin());
+        evict(entries_.begin());
     }
 }
 
 // A transfer that still uses the registration keeps it alive.
-RegistrationCache::Entries::iterator RegistrationCache::drop(Entries::iterator entry) {
+RegistrationCache::Entries::iterator RegistrationCache::evict(Entries::iterator entry) {
     const Range range = range_of(*entry);
     const auto [first, last] = by_start_.equal_range(range.start);
     by_start_.erase(std::find_if(first, last, [&](const auto& place) { return place.second == entry; }));
@@ -154,28 +154,28 @@ RegistrationCache::Entries::iterator RegistrationCache::drop(Entries::iterator e
     return entries_.erase(entry);
 }
 
-void RegistrationCache::drop_overlapping(Range range) {
+void RegistrationCache::evict_overlapping(Range range) {
     for (auto place = by_start_.lower_bound(range.start - std::min(range.start, longest_));
          place != by_start_.end() && place->first < range.end;) {
         if (const auto entry = (place++)->second; range_of(*entry).overlaps(range)) {
-            drop(entry);
+            evict(entry);
         }
     }
 }
 
-bool RegistrationCache::drop_idle(std::size_t bytes) {
+bool RegistrationCache::evict_idle(std::size_t bytes) {
     const std::scoped_lock lock{mutex_};
     const std::size_t before = bytes_;
-    catch_up();
+    evict_unmapped();
     for (auto entry = entries_.begin(); entry != entries_.end() && before - bytes_ < bytes;) {
-        entry = entry->use_count() == 1 ? drop(entry) : std::next(entry);
+        entry = entry->use_count() == 1 ? evict(entry) : std::next(entry);
     }
     return bytes_ != before;
 }
 
-void RegistrationCache::catch_up() {
+void RegistrationCache::evict_unmapped() {
     if (monitor_ && monitor_->position() != seen_) {
-        monitor_->catch_up(seen_, [this](Range range) { drop_overlapping(range); });
+        monitor_->read_log(seen_, [this](Range range) { evict_overlapping(range); });
     }
 }
 

@@ -44,11 +44,11 @@ private:
     Registration find(Range range, std::uint32_t access, std::uint32_t worker, const void* borrower);
     [[nodiscard]] Range widen_on_heap(std::span<std::byte> memory, std::uint32_t access) const;
     bool watch(Range range);
-    void keep(const Registration& registration);
-    Entries::iterator drop(Entries::iterator entry);
-    void drop_overlapping(Range range);
-    bool drop_idle(std::size_t bytes);
-    void catch_up();
+    void insert(const Registration& registration);
+    Entries::iterator evict(Entries::iterator entry);
+    void evict_overlapping(Range range);
+    bool evict_idle(std::size_t bytes);
+    void evict_unmapped();
 
     Regions& regions_;
     const Heap& heap_;

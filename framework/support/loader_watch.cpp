@@ -24,9 +24,9 @@ std::uint64_t libraries_loaded() {
     return count;
 }
 
-void LoaderWatch::rest() {
+void LoaderWatch::arm() {
     static const std::string path_of_marker = find_installation().pkglibdir + "/marker.so";
-    trip();
+    trigger();
     // It stays in its old place if another worker still holds it.
     const std::unique_ptr<void, int (*)(void*)> marker{dlopen(path_of_marker.c_str(), RTLD_LAZY), dlclose};
     std::array<char, PATH_MAX> last{};
@@ -43,14 +43,14 @@ void LoaderWatch::rest() {
     }
 }
 
-void LoaderWatch::trip() {
+void LoaderWatch::trigger() {
     static link_map any{};
     static link_map* const something = &any;
-    stop();
+    disarm();
     watched_ = &something;
 }
 
-void LoaderWatch::stop() {
+void LoaderWatch::disarm() {
     watched_ = &nothing;
     if (held_ != nullptr) {
         dlclose(std::exchange(held_, nullptr));

@@ -19,9 +19,9 @@ public:
     LoaderWatch() = default;
     LoaderWatch(const LoaderWatch&) = delete;
     LoaderWatch& operator=(const LoaderWatch&) = delete;
-    ~LoaderWatch() { stop(); }
+    ~LoaderWatch() { disarm(); }
 
-    [[nodiscard]] bool tripped() const { return __atomic_load_n(watched_, __ATOMIC_RELAXED) != nullptr; }
+    [[nodiscard]] bool triggered() const { return __atomic_load_n(watched_, __ATOMIC_RELAXED) != nullptr; }
 
     void swap(LoaderWatch& other) noexcept {
         std::swap(watched_, other.watched_);
@@ -31,10 +31,10 @@ public:
     // These take the dynamic loader's lock, though the last two only after rest().
 
     /// It stays tripped if the list cannot be watched.
-    void rest();
-    void trip();
+    void arm();
+    void trigger();
     /// From now on it never trips.
-    void stop();
+    void disarm();
 
 private:
     static constexpr link_map* nothing = nullptr;

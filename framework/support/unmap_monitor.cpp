@@ -46,7 +46,7 @@ UnmapMonitor::UnmapMonitor() : events_{open_userfaultfd()}, sentinel_{-1, 0, kit
         if (!subscribe(AddressRange::of(sentinel_.data(), sentinel_.size()))) {
             throw error(FERRY_ERR_UNSUPPORTED, "userfaultfd has no write-protect mode ({})", kit::errno_text(errno));
         }
-        try_each_change();
+        self_test();
     } catch (...) {
         stop();
         throw;
@@ -72,7 +72,7 @@ bool UnmapMonitor::watch(AddressRange range) const {
     return mappings && subscribe(*mappings);
 }
 
-bool UnmapMonitor::settled() const {
+bool UnmapMonitor::is_up_to_date() const {
     // Another thread may map an address anew before the event for its old pages has been read. The kernel refuses this
     // call, which does nothing, from the start of a change until then.
     uffdio_writeprotect nothing{{reinterpret_cast<std::uintptr_t>(sentinel_.data()), sentinel_.size()},
@@ -86,7 +86,7 @@ bool UnmapMonitor::settled() const {
     return true;
 }
 
-void UnmapMonitor::catch_up(std::uint64_t& seen, const std::function<void(AddressRange)>& changed) const {
+void UnmapMonitor::read_log(std::uint64_t& seen, const std::function<void(AddressRange)>& changed) const {
     for (const std::uint64_t end = position(); seen < end; ++seen) {
         const Entry& entry = log_[seen % log_.size()];
         const AddressRange range{entry.start.load(), entry.end.load()};
@@ -116,7 +116,7 @@ void UnmapMonitor::read_events() {
     events_ = {};  // an ending thread frees memory, and would wait for itself
 }
 
-void UnmapMonitor::try_each_change() const {
+void UnmapMonitor::self_test() const {
     const std::size_t page = kit::page_size();
     const auto expect = [&](const char* change, const auto& make) {
         const kit::Mapping memory{-1, 0, 2 * page};
@@ -126,10 +126,10 @@ void UnmapMonitor::try_each_change() const {
         if (watch(first)) {
             make(memory);
             // Other threads may be making changes of their own all the while.
-            for (int attempt = 0; attempt < 1000 && !settled(); ++attempt) {
+            for (int attempt = 0; attempt < 1000 && !is_up_to_date(); ++attempt) {
                 std::this_thread::yield();
             }
-            catch_up(seen, [&](AddressRange range) { reported = reported || range.contains(first); });
+            read_log(seen, [&](AddressRange range) { reported = reported || range.contains(first); });
         }
         if (!reported) {
             throw error(FERRY_ERR_UNSUPPORTED, "in a trial, userfaultfd did not report {}", change);

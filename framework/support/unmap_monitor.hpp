@@ -30,9 +30,9 @@ public:
     /// How many changes have been logged.
     [[nodiscard]] std::uint64_t position() const { return logged_.load(); }
     /// True if the log holds every change that began before this call.
-    [[nodiscard]] bool settled() const;
+    [[nodiscard]] bool is_up_to_date() const;
     /// Reports the changes since `seen`, and advances it. Whoever is too far behind hears that all memory changed.
-    void catch_up(std::uint64_t& seen, const std::function<void(AddressRange)>& changed) const;
+    void read_log(std::uint64_t& seen, const std::function<void(AddressRange)>& changed) const;
 
 private:
     struct Entry {
@@ -42,7 +42,7 @@ private:
 
     [[nodiscard]] bool subscribe(AddressRange range) const;
     void read_events();
-    void try_each_change() const;
+    void self_test() const;
     void stop();
 
     kit::Descriptor events_;

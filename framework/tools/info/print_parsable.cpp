@@ -83,8 +83,8 @@ void print_route(const RouteRow& row) {
         plain(key + "locality", row.locality);
         print_paths(key, row.paths, row.remote_completion);
     }
-    for (const std::string& verdict : row.verdicts) {
-        plain(key + "candidate", verdict);
+    for (const std::string& candidate : row.candidates) {
+        plain(key + "candidate", candidate);
     }
 }
 

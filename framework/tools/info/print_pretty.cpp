@@ -131,8 +131,8 @@ void print_routes(const std::vector<RouteRow>& all) {
             }
             fmt::print("; remote completion {}\n", row.remote_completion);
         }
-        for (const std::string& verdict : row.verdicts) {
-            fmt::print("    {}\n", verdict);
+        for (const std::string& candidate : row.candidates) {
+            fmt::print("    {}\n", candidate);
         }
     }
 }

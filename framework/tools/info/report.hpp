@@ -48,7 +48,7 @@ struct RouteRow {
     std::string locality{};
     Paths paths{};
     std::string remote_completion{};
-    std::vector<std::string> verdicts{};
+    std::vector<std::string> candidates{};
 };
 
 struct Finding {

@@ -8,7 +8,7 @@ namespace {
 
 void pack_route(support::Packer& packer, ferry_context& context, std::uint32_t to) {
     RouteRow row{};
-    std::string verdicts;
+    std::string candidates;
     try {
         for (std::uint32_t operation = 0; operation < FERRY_OPERATIONS; ++operation) {
             const ferry_route route = context.describe_route(to, operation, FERRY_MEMORY_HOST, nullptr);
@@ -17,12 +17,12 @@ void pack_route(support::Packer& packer, ferry_context& context, std::uint32_t t
             row.component = route.component;
             row.locality = support::locality_name(route.locality);
             row.remote_completion = wireup::describe(static_cast<ferry_remote_completion>(route.remote_completion));
-            verdicts = route.explanation;
+            candidates = route.explanation;
         }
     } catch (const Error& problem) {
-        verdicts = problem.what();
+        candidates = problem.what();
     }
-    for (const std::string& text : {row.component, row.locality, row.remote_completion, verdicts}) {
+    for (const std::string& text : {row.component, row.locality, row.remote_completion, candidates}) {
         packer.text(text);
     }
     for (const std::string& path : row.paths) {
@@ -35,7 +35,7 @@ RouteRow unpack_route(support::Unpacker& unpacker, std::uint32_t from, std::uint
     row.component = unpacker.text();
     row.locality = unpacker.text();
     row.remote_completion = unpacker.text();
-    row.verdicts = support::split(unpacker.text(), "\n");
+    row.candidates = support::split(unpacker.text(), "\n");
     for (std::string& path : row.paths) {
         path = unpacker.text();
     }

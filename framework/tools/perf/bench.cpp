@@ -7,8 +7,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr HandlerId nothing{0};
-constexpr HandlerId dismiss{1};
+constexpr HandlerId no_op{0};
+constexpr HandlerId stop{1};
 constexpr HandlerId join_floor{2};
 constexpr HandlerId join_round{3};
 
@@ -61,19 +61,19 @@ Bench::Bench(const Options& given)
     if (options.memory == "cuda") {
         gpu::start(context.rank());
     }
-    worker.on(nothing, [](const Message&) {});
-    worker.on(dismiss, [this](const Message&) { dismissed_ = true; });
+    worker.on(no_op, [](const Message&) {});
+    worker.on(stop, [this](const Message&) { stopped_ = true; });
     worker.on(join_floor, [this](const Message&) { floor_wanted_ = true; });
     worker.on(join_round, [this](const Message& message) { round_wanted_ = message.as<std::uint64_t>(); });
 }
 
-void Bench::pay() {
-    if (const std::optional<Owed> owed = std::exchange(owed_, std::nullopt)) {
-        worker.send(owed->to, owed->id, owed->data);
+void Bench::send_deferred() {
+    if (const std::optional<DeferredSend> deferred = std::exchange(deferred_, std::nullopt)) {
+        worker.send(deferred->to, deferred->id, deferred->data);
     }
 }
 
-void Bench::synchronize() { worker.wait(worker.request(peer, nothing)); }
+void Bench::synchronize() { worker.wait(worker.request(peer, no_op)); }
 
 Result Bench::measure(std::size_t size, const Trial& trial) {
     context.barrier();
@@ -82,7 +82,7 @@ Result Bench::measure(std::size_t size, const Trial& trial) {
         result = lead(size, trial);
     }
     if (!trial.on_all_ranks && context.rank() == 0 && peer != 0) {
-        worker.send(peer, dismiss);
+        worker.send(peer, stop);
     }
     if (!trial.on_all_ranks && context.rank() == 1) {
         follow(trial);
@@ -93,8 +93,8 @@ Result Bench::measure(std::size_t size, const Trial& trial) {
 
 void Bench::follow(const Trial& trial) {
     worker.connect(0);
-    while (!std::exchange(dismissed_, false)) {
-        wait_until([this] { return dismissed_ || floor_wanted_ || round_wanted_ != 0; });
+    while (!std::exchange(stopped_, false)) {
+        wait_until([this] { return stopped_ || floor_wanted_ || round_wanted_ != 0; });
         if (round_wanted_ != 0) {
             trial.partner(std::exchange(round_wanted_, 0));
         }
@@ -106,7 +106,7 @@ void Bench::follow(const Trial& trial) {
     }
 }
 
-Clock::duration Bench::play(const Trial& trial, std::uint64_t iterations) {
+Clock::duration Bench::run_round(const Trial& trial, std::uint64_t iterations) {
     if (trial.partner && peer != 0) {
         worker.wait(worker.request(peer, join_round, bytes_of(iterations)));
     }
@@ -123,13 +123,13 @@ std::optional<double> Bench::measure_floor() {
 
 // This also warms up.
 std::uint64_t Bench::choose_iterations(const Trial& trial) {
-    play(trial, 1);
+    run_round(trial, 1);
     if (options.iterations != 0) {
-        play(trial, std::clamp<std::uint64_t>(options.iterations / 10, 1, 10000));
+        run_round(trial, std::clamp<std::uint64_t>(options.iterations / 10, 1, 10000));
         return options.iterations;
     }
     for (std::uint64_t count = 1;; count *= 2) {
-        Clock::duration taken = timed([&] { play(trial, count); });
+        Clock::duration taken = timed([&] { run_round(trial, count); });
         taken = trial.on_all_ranks ? context.exchange(taken).front() : taken;
         if (taken >= round_time / 2 && (count >= 64 || taken >= 4 * round_time)) {
             return count * (taken > 25 * round_time ? 3 : most_rounds);
@@ -151,7 +151,7 @@ Result Bench::lead(std::size_t size, const Trial& trial) {
     std::optional<double> floor = trial.on_all_ranks ? std::nullopt : measure_floor();
     for (std::uint64_t round = 0; round < rounds; ++round) {
         const std::uint64_t count = (result.iterations + round) / rounds;
-        const std::chrono::duration<double, std::nano> taken = play(trial, count);
+        const std::chrono::duration<double, std::nano> taken = run_round(trial, count);
         times.push_back(std::max(taken.count(), 1.0) / (static_cast<double>(count) * trial.transfers_per_iteration));
         if (const std::optional<double> earlier = floor) {
             floor = measure_floor();

@@ -34,15 +34,15 @@ public:
     /// Sends from a handler: if there is no room now, the next wait sends it. `data` must last until then.
     void answer(Peer to, HandlerId id, Bytes data) {
         if (worker.try_send(to, id, data) == Post::retry) [[unlikely]] {
-            owed_ = {to, id, data};
+            deferred_ = {to, id, data};
         }
     }
 
     template <class Condition>
     void wait_until(Condition condition) {
         while (!condition()) {
-            if (owed_) [[unlikely]] {
-                pay();
+            if (deferred_) [[unlikely]] {
+                send_deferred();
             } else {
                 worker.wait_any();
             }
@@ -59,22 +59,22 @@ public:
     const Rank other;  // for ranks 0 and 1, each other
 
 private:
-    struct Owed {
+    struct DeferredSend {
         Peer to;
         HandlerId id;
         Bytes data;
     };
 
-    void pay();
+    void send_deferred();
     void follow(const Trial& trial);
-    Clock::duration play(const Trial& trial, std::uint64_t iterations);
+    Clock::duration run_round(const Trial& trial, std::uint64_t iterations);
     Result lead(std::size_t size, const Trial& trial);
     std::uint64_t choose_iterations(const Trial& trial);
     std::optional<double> measure_floor();
 
     Floor floor_;
-    std::optional<Owed> owed_;
-    bool dismissed_ = false;
+    std::optional<DeferredSend> deferred_;
+    bool stopped_ = false;
     bool floor_wanted_ = false;
     std::uint64_t round_wanted_ = 0;
 };

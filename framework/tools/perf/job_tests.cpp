@@ -4,7 +4,7 @@
 namespace ferry::perf {
 namespace {
 
-constexpr HandlerId forth{Bench::first_free_handler};
+constexpr HandlerId ping{Bench::first_free_handler};
 
 /// A message from every rank to every other, turn after turn.
 class Exchange {
@@ -13,18 +13,18 @@ public:
         : bench_{bench},
           payload_{bench.context, bench.options.memory, size},
           destination_{bench.context, bench.options.memory, size} {
-        bench.worker.on(forth, [this](const Message& message) { take(message); });
+        bench.worker.on(ping, [this](const Message& message) { take(message); });
     }
 
     [[nodiscard]] double messages_per_turn() const { return static_cast<double>(ranks_) * others_; }
 
-    void play_turn() {
+    void run_turn() {
         for (std::uint32_t distance = 1; distance <= others_; ++distance) {
             const Rank to = (own_ + distance) % ranks_;
             if (bench_.options.verify) {
                 fill(payload_.bytes(), serial(own_, to, turn_));
             }
-            bench_.worker.send(to, forth, payload_.bytes());
+            bench_.worker.send(to, ping, payload_.bytes());
         }
         bench_.wait_until([&] { return arrivals_.at(turn_ % 2) == others_; });
         arrivals_.at(turn_++ % 2) = 0;
@@ -59,13 +59,13 @@ private:
 
 Result alltoall(Bench& bench, std::size_t size) {
     Exchange exchange{bench, size};
-    return bench.measure(size, {"send", repeating([&] { exchange.play_turn(); }), exchange.messages_per_turn(), true});
+    return bench.measure(size, {"send", repeating([&] { exchange.run_turn(); }), exchange.messages_per_turn(), true});
 }
 
 Result idle_lat(Bench& bench, std::size_t size) {
     Exchange exchange{bench, size};
     bench.context.barrier();
-    exchange.play_turn();
+    exchange.run_turn();
     return bench.measure(size, {"", repeating([&] { bench.worker.progress(); })});
 }
 
@@ -75,7 +75,7 @@ Result ring_lat(Bench& bench, std::size_t size) {
     const Payload destination{bench.context, bench.options.memory, size};
     std::uint64_t arrived = 0;
     std::uint64_t lap = 0;
-    bench.worker.on(forth, [&](const Message& message) {
+    bench.worker.on(ping, [&](const Message& message) {
         if (bench.options.verify) {
             verify(message.data(), size, arrived);
         }
@@ -87,7 +87,7 @@ Result ring_lat(Bench& bench, std::size_t size) {
         if (bench.options.verify) {
             fill(payload.bytes(), lap);
         }
-        bench.worker.send((own + 1) % bench.context.size(), forth, payload.bytes());
+        bench.worker.send((own + 1) % bench.context.size(), ping, payload.bytes());
         ++lap;
         bench.wait_until([&] { return arrived >= lap; });
     };

@@ -4,22 +4,22 @@
 namespace ferry::perf {
 namespace {
 
-constexpr HandlerId forth{Bench::first_free_handler};
-constexpr HandlerId back{Bench::first_free_handler + 1};
+constexpr HandlerId ping{Bench::first_free_handler};
+constexpr HandlerId pong{Bench::first_free_handler + 1};
 
 /// A Long request and its Long reply, which land in a region of each rank.
 Result ping_pong(Bench& bench, std::size_t size, bool negotiates) {
     const bool verifies = bench.options.verify;
     const bool on_device = bench.options.memory == "cuda";
     const Payload source{bench.context, bench.options.memory, size};
-    const Payload landing{bench.context, bench.options.memory, size};
-    const Region region{bench.context, landing.bytes(), {.access = Access::write}};
+    const Payload destination{bench.context, bench.options.memory, size};
+    const Region region{bench.context, destination.bytes(), {.access = Access::write}};
     const Remote<> there = bench.context.exchange(region.remote()).at(bench.other);
     Completion completion;
 
     // False if there is no room.
     const auto send = [&](const Message* request, std::uint32_t serial) {
-        Long message{there, request != nullptr ? back : forth, {serial}};
+        Long message{there, request != nullptr ? pong : ping, {serial}};
         if (verifies) [[unlikely]] {
             fill(source.bytes(), serial);
         }
@@ -49,8 +49,8 @@ Result ping_pong(Bench& bench, std::size_t size, bool negotiates) {
             send(&message, message.arguments()[0] + 1);
         }
     };
-    bench.worker.on(forth, take);
-    bench.worker.on(back, take);
+    bench.worker.on(ping, take);
+    bench.worker.on(pong, take);
 
     std::uint32_t serial = 0;
     const auto step = [&] {

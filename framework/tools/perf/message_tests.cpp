@@ -3,8 +3,8 @@
 namespace ferry::perf {
 namespace {
 
-constexpr HandlerId forth{Bench::first_free_handler};
-constexpr HandlerId back{Bench::first_free_handler + 1};
+constexpr HandlerId ping{Bench::first_free_handler};
+constexpr HandlerId pong{Bench::first_free_handler + 1};
 
 /// Messages in one direction: it makes them at one end, and takes them at the other.
 class Stream {
@@ -43,14 +43,14 @@ private:
 Result am_lat(Bench& bench, std::size_t size) {
     Stream pings{bench, size};
     Stream pongs{bench, size};
-    bench.worker.on(forth, [&](const Message& message) {
+    bench.worker.on(ping, [&](const Message& message) {
         pings.take(message);
-        bench.answer(0, back, pongs.next());
+        bench.answer(0, pong, pongs.next());
     });
-    bench.worker.on(back, [&](const Message& message) { pongs.take(message); });
+    bench.worker.on(pong, [&](const Message& message) { pongs.take(message); });
     const auto step = [&] {
         const std::uint64_t before = pongs.received;
-        bench.worker.send(bench.peer, forth, pings.next());
+        bench.worker.send(bench.peer, ping, pings.next());
         bench.wait_until([&] { return pongs.received != before; });
     };
     return bench.measure(size, {"send", repeating(step), 2});
@@ -59,20 +59,20 @@ Result am_lat(Bench& bench, std::size_t size) {
 Result request_lat(Bench& bench, std::size_t size) {
     Stream requests{bench, size};
     Stream replies{bench, size};
-    bench.worker.on(forth, [&](const Message& message) {
+    bench.worker.on(ping, [&](const Message& message) {
         requests.take(message);
-        message.reply(back, replies.next());
+        message.reply(pong, replies.next());
     });
-    bench.worker.on(back, [&](const Message& message) { replies.take(message); });
+    bench.worker.on(pong, [&](const Message& message) { replies.take(message); });
     return bench.measure(
         size,
-        {"send", repeating([&] { bench.worker.wait(bench.worker.request(bench.peer, forth, requests.next())); }), 2});
+        {"send", repeating([&] { bench.worker.wait(bench.worker.request(bench.peer, ping, requests.next())); }), 2});
 }
 
 Result am_rate(Bench& bench, std::size_t size) {
     Stream stream{bench, size};
-    bench.worker.on(forth, [&](const Message& message) { stream.take(message); });
-    const Bench::Round send = repeating([&] { bench.worker.send(bench.peer, forth, stream.next()); });
+    bench.worker.on(ping, [&](const Message& message) { stream.take(message); });
+    const Bench::Round send = repeating([&] { bench.worker.send(bench.peer, ping, stream.next()); });
     const auto round = [&](std::uint64_t iterations) {
         return timed([&] {
             send(iterations);

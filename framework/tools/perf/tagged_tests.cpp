@@ -3,17 +3,18 @@
 namespace ferry::perf {
 namespace {
 
-constexpr Tag forth = 1;
-constexpr Tag back = 2;
-constexpr Tag first_decoy = 16;
+constexpr Tag ping = 1;
+constexpr Tag pong = 2;
+constexpr Tag first_filler = 16;
 
 /// Keeps both queues of ranks 0 and 1 long, with entries that all have different tags.
-class Decoys {
+class QueueFillers {
 public:
-    explicit Decoys(Bench& bench) : bench_{bench}, count_{bench.context.rank() <= 1 ? bench.options.queued : 0} {
+    explicit QueueFillers(Bench& bench) : bench_{bench}, count_{bench.context.rank() <= 1 ? bench.options.queued : 0} {
         for (Tag index = 0; index < count_; ++index) {
-            static_cast<void>(bench.worker.try_tag_receive({bench.other, first_decoy + count_ + index}, {}, receives_));
-            while (bench.worker.try_tag_send(bench.other, first_decoy + index, {}, sends_) == Post::retry) {
+            static_cast<void>(
+                bench.worker.try_tag_receive({bench.other, first_filler + count_ + index}, {}, receives_));
+            while (bench.worker.try_tag_send(bench.other, first_filler + index, {}, sends_) == Post::retry) {
                 bench.worker.wait_any();
             }
         }
@@ -21,7 +22,7 @@ public:
 
     Result after(Result result) {
         for (Tag index = 0; index < count_; ++index) {
-            bench_.worker.wait(bench_.worker.tag_receive({bench_.other, first_decoy + index}, {}));
+            bench_.worker.wait(bench_.worker.tag_receive({bench_.other, first_filler + index}, {}));
         }
         bench_.worker.wait(sends_);
         return result;
@@ -78,7 +79,7 @@ private:
     [[nodiscard]] std::span<std::byte> slot(const Payload& payload, std::uint64_t index) const {
         return verifies_ ? payload.bytes().subspan(index % envelopes_.size() * size_, size_) : payload.bytes();
     }
-    [[nodiscard]] std::uint64_t serial(std::uint64_t index) const { return index * first_decoy + filter_.tag; }
+    [[nodiscard]] std::uint64_t serial(std::uint64_t index) const { return index * first_filler + filter_.tag; }
 
     Worker& worker_;
     Filter filter_;
@@ -97,9 +98,9 @@ private:
 }  // namespace
 
 Result tag_lat(Bench& bench, std::size_t size) {
-    Decoys decoys{bench};
-    Flow pings{bench, forth, size};
-    Flow pongs{bench, back, size};
+    QueueFillers fillers{bench};
+    Flow pings{bench, ping, size};
+    Flow pongs{bench, pong, size};
     const auto answer = [&](std::uint64_t iterations) {
         for (std::uint64_t done = 0; done < iterations; ++done) {
             pings.receive();
@@ -123,16 +124,16 @@ Result tag_lat(Bench& bench, std::size_t size) {
             }
         });
     };
-    return decoys.after(bench.measure(
+    return fillers.after(bench.measure(
         size, {.operation = "tag-send", .round = round, .transfers_per_iteration = 2, .partner = answer}));
 }
 
 // In batches, of which two are under way at any time.
 Result tag_stream(Bench& bench, std::size_t size) {
     const std::uint64_t batch = std::clamp<std::size_t>((std::size_t{8} << 20U) / (size + 1), 1, 64);
-    Decoys decoys{bench};
-    Flow even{bench, forth, size, batch};
-    Flow odd{bench, forth, size, batch};
+    QueueFillers fillers{bench};
+    Flow even{bench, ping, size, batch};
+    Flow odd{bench, ping, size, batch};
     const auto run = [&](std::uint64_t iterations) {
         for (std::uint64_t done = 0; done < iterations; done += batch) {
             Flow& flow = done / batch % 2 == 0 ? even : odd;
@@ -148,16 +149,16 @@ Result tag_stream(Bench& bench, std::size_t size) {
         even.finish();
         odd.finish();
         if (bench.context.rank() == bench.peer) {
-            bench.worker.wait(bench.worker.tag_send(0, back, {}));
+            bench.worker.wait(bench.worker.tag_send(0, pong, {}));
         }
     };
     const auto round = [&](std::uint64_t iterations) {
         return timed([&] {
             run(iterations);
-            bench.worker.wait(bench.worker.tag_receive({bench.peer, back}, {}));
+            bench.worker.wait(bench.worker.tag_receive({bench.peer, pong}, {}));
         });
     };
-    return decoys.after(bench.measure(size, {.operation = "tag-send", .round = round, .partner = run}));
+    return fillers.after(bench.measure(size, {.operation = "tag-send", .round = round, .partner = run}));
 }
 
 }  // namespace ferry::perf

@@ -26,9 +26,9 @@ private:
 
 }  // namespace
 
-Binding::Binding(BindTo bind_to, std::uint32_t ranks) : demanded_{bind_to == BindTo::core} {
+Binding::Binding(BindTo bind_to, std::uint32_t ranks) : required_{bind_to == BindTo::core} {
     const support::Processors allowed = support::allowed_processors();
-    if (bind_to == BindTo::none || (!demanded_ && ranks > allowed.size())) {
+    if (bind_to == BindTo::none || (!required_ && ranks > allowed.size())) {
         return;
     }
     const WithoutPlugins hwloc_setting;
@@ -36,7 +36,7 @@ Binding::Binding(BindTo bind_to, std::uint32_t ranks) : demanded_{bind_to == Bin
     if (cores_.size() >= ranks) {
         return;
     }
-    if (demanded_) {
+    if (required_) {
         throw support::error(FERRY_ERR_RESOURCE,
                              "--bind-to core needs {} cores, but the usable processors ({}) make {}; start fewer "
                              "ranks, or use --bind-to none",
@@ -52,7 +52,7 @@ void Binding::apply(std::uint32_t rank) const {
         }
     } catch (const Error&) {
         // Some sandboxes forbid binding, which is no reason to fail a job that did not ask for it.
-        if (demanded_) {
+        if (required_) {
             throw;
         }
     }

@@ -15,7 +15,7 @@ public:
     void apply(std::uint32_t rank) const;
 
 private:
-    bool demanded_;
+    bool required_;
     std::optional<support::Topology> topology_;
     std::vector<support::Processors> cores_;
 };

@@ -13,7 +13,7 @@
 namespace ferry::run {
 namespace {
 
-using Family = std::map<pid_t, std::set<pid_t>>;  // each parent's children
+using ChildrenByParent = std::map<pid_t, std::set<pid_t>>;  // each parent's children
 
 pid_t to_process(const char* text) { return static_cast<pid_t>(std::strtol(text, nullptr, 10)); }
 
@@ -25,19 +25,19 @@ pid_t parent_of(pid_t process) {
     return name_end != std::string::npos && name_end + 4 < line.size() ? to_process(&line[name_end + 4]) : 0;
 }
 
-Family scan_processes() {
-    Family family;
+ChildrenByParent scan_processes() {
+    ChildrenByParent children;
     std::error_code ignored;
     // The ids in another PID namespace's /proc would name the wrong processes.
     if (std::filesystem::read_symlink("/proc/self", ignored) != std::to_string(getpid())) {
-        return family;
+        return children;
     }
     for (const auto& entry : std::filesystem::directory_iterator{"/proc", ignored}) {
         if (const pid_t process = to_process(entry.path().filename().c_str()); process > 0) {
-            family[parent_of(process)].insert(process);
+            children[parent_of(process)].insert(process);
         }
     }
-    return family;
+    return children;
 }
 
 }  // namespace
@@ -63,12 +63,12 @@ Descendants::~Descendants() {
 }
 
 std::set<pid_t> Descendants::list() const {
-    Family family = scan_processes();
+    ChildrenByParent children = scan_processes();
     std::set<pid_t> found;
-    for (std::set<pid_t> unvisited = family[getpid()]; !unvisited.empty();) {
+    for (std::set<pid_t> unvisited = children[getpid()]; !unvisited.empty();) {
         const pid_t process = unvisited.extract(unvisited.begin()).value();
         if (!inherited_.contains(process) && found.insert(process).second) {
-            unvisited.merge(family[process]);
+            unvisited.merge(children[process]);
         }
     }
     return found;

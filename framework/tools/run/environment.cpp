@@ -21,7 +21,7 @@ void set_variable(const std::string& name, const std::string& value) {
     }
 }
 
-void forget_outer_launcher() {
+void unset_outer_launcher_variables() {
     std::vector<std::string> names;
     for (char** entry = environ; *entry != nullptr; ++entry) {
         if (const std::string_view variable = *entry; variable.starts_with("FERRY_RUN_")) {
@@ -38,15 +38,15 @@ void check_tune_file(const std::string& path) {
     if (std::error_code ignored; std::filesystem::is_fifo(path, ignored)) {
         throw support::error(FERRY_ERR_CONFIGURATION, "{} is a pipe, but each rank must read it; use a file", path);
     }
-    support::Log unheard;
-    unheard.hold_warnings();
-    mca::parse_parameter_file(mca::read_text_file(path), path, mca::Source::tune_file, unheard);
+    support::Log discarded;
+    discarded.hold_warnings();
+    mca::parse_parameter_file(mca::read_text_file(path), path, mca::Source::tune_file, discarded);
 }
 
 }  // namespace
 
 void export_parameters(const Options& options) {
-    forget_outer_launcher();
+    unset_outer_launcher_variables();
     for (const auto& [name, value] : options.settings) {
         set_variable(fmt::format("{}{}", mca::launcher_setting_prefix, name), value);
     }

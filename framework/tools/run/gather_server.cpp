@@ -50,24 +50,24 @@ void GatherServer::serve(int other, Time deadline) {
         }
     }
     if (watched.back().revents != 0) {
-        accept_newcomers();
+        accept_connections();
     }
-    admit_newcomers();
-    settle_groups();
+    assign_to_groups();
+    progress_groups();
 }
 
-void GatherServer::lose_rank(const std::string& how) {
-    if (!first_loss_) {
-        first_loss_ = how;
-        settle_groups();
+void GatherServer::rank_exited(const std::string& how) {
+    if (!first_exit_) {
+        first_exit_ = how;
+        progress_groups();
     }
 }
 
 std::vector<Connection*> GatherServer::open_connections() {
     std::vector<Connection*> open;
-    for (Connection& newcomer : newcomers_) {
-        if (!newcomer.closed()) {
-            open.push_back(&newcomer);
+    for (Connection& connection : unidentified_) {
+        if (!connection.closed()) {
+            open.push_back(&connection);
         }
     }
     for (auto& [index, group] : groups_) {
@@ -77,19 +77,19 @@ std::vector<Connection*> GatherServer::open_connections() {
 }
 
 // A limited number, so that no flood of them can keep the launcher from its signals.
-void GatherServer::accept_newcomers() {
+void GatherServer::accept_connections() {
     for (std::uint32_t count = 0; count < ranks_; ++count) {
         kit::Descriptor socket{accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)};
         const int code = errno;
         if (socket) {
             if (kit::is_own_user(socket.get())) {
-                newcomers_.emplace_back(std::move(socket), launcher::largest_result / ranks_);
+                unidentified_.emplace_back(std::move(socket), launcher::largest_result / ranks_);
             }
         } else if (code == EAGAIN || code == ECONNABORTED || (code == EMFILE && (count != 0 || free_descriptors()))) {
             return;
         } else {
             groups_.clear();  // under a sanitizer, even throwing takes descriptors
-            newcomers_.clear();
+            unidentified_.clear();
             kit::throw_errno("cannot hold a socket for each context of each rank", code);
         }
     }
@@ -104,24 +104,24 @@ bool GatherServer::free_descriptors() {
 
 // A rank says Hello on one socket before it connects the next. So, read after they are accepted and in that
 // order, its contexts are counted as it made them.
-void GatherServer::admit_newcomers() {
-    for (auto newcomer = newcomers_.begin(); newcomer != newcomers_.end();) {
-        newcomer->transfer();
-        const auto hello = newcomer->hello();
+void GatherServer::assign_to_groups() {
+    for (auto connection = unidentified_.begin(); connection != unidentified_.end();) {
+        connection->transfer();
+        const auto hello = connection->hello();
         if (hello && hello->version == launcher::version && hello->token == token_ && hello->rank < ranks_) {
             Group& group = groups_.try_emplace(contexts_seen_[hello->rank]++, ranks_).first->second;
-            group.join(hello->rank, std::move(*newcomer));
+            group.join(hello->rank, std::move(*connection));
         }
-        newcomer = hello || newcomer->closed() ? newcomers_.erase(newcomer) : std::next(newcomer);
+        connection = hello || connection->closed() ? unidentified_.erase(connection) : std::next(connection);
     }
 }
 
-void GatherServer::settle_groups() {
+void GatherServer::progress_groups() {
     for (auto& [index, group] : groups_) {
-        if (first_loss_) {
-            group.fail(*first_loss_);
+        if (first_exit_) {
+            group.fail(*first_exit_);
         }
-        group.settle();
+        group.progress();
     }
     std::erase_if(groups_, [](const auto& entry) { return entry.second.finished(); });
 }

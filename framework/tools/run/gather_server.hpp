@@ -19,23 +19,23 @@ public:
     void serve(int other, Time deadline);
 
     /// Fails every round from now on, with a text such as "rank 1 exited with status 3".
-    void lose_rank(const std::string& how);
+    void rank_exited(const std::string& how);
 
 private:
     [[nodiscard]] std::vector<Connection*> open_connections();
-    void accept_newcomers();
+    void accept_connections();
     [[nodiscard]] bool free_descriptors();
-    void admit_newcomers();
-    void settle_groups();
+    void assign_to_groups();
+    void progress_groups();
 
     std::uint32_t ranks_;
     std::string socket_name_;
     std::uint64_t token_;
     kit::Descriptor listener_;
-    std::list<Connection> newcomers_;           // in the order of their arrival
+    std::list<Connection> unidentified_;        // in the order of their arrival
     std::vector<std::uint64_t> contexts_seen_;  // of each rank
     std::map<std::uint64_t, Group> groups_;
-    std::optional<std::string> first_loss_;
+    std::optional<std::string> first_exit_;
 };
 
 }  // namespace ferry::run

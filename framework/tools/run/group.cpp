@@ -9,7 +9,7 @@ namespace {
 
 // A failing rank closes its socket before it can be reaped. Told at once, its peers might fail first, and
 // the job would end with their status and not with the cause's.
-constexpr std::chrono::milliseconds patience{500};
+constexpr std::chrono::milliseconds close_grace{500};
 
 Answer gather(const std::vector<std::string_view>& contributions) {
     const std::size_t size = contributions.front().size();
@@ -32,7 +32,7 @@ void Group::fail(const std::string& reason) {
     }
 }
 
-void Group::settle() {
+void Group::progress() {
     std::vector<Connection*> waiting;
     std::vector<std::string_view> contributions;
     for (std::optional<Connection>& member : members_) {
@@ -41,8 +41,8 @@ void Group::settle() {
             contributions.push_back(*bytes);
         }
     }
-    if (first_to_leave_ && support::Clock::now() >= patience_ends_) {
-        fail(fmt::format("rank {} has closed its context", *first_to_leave_));
+    if (first_closed_ && support::Clock::now() >= grace_ends_) {
+        fail(fmt::format("rank {} has closed its context", *first_closed_));
     }
     if (failure_ || waiting.size() == members_.size()) {
         const Answer answer = failure_ ? failure_ : gather(contributions);
@@ -50,14 +50,14 @@ void Group::settle() {
             connection->answer(answer);
         }
     }
-    notice_leavers();
+    detect_closed();
 }
 
-void Group::notice_leavers() {
-    for (std::uint32_t rank = 0; rank < members_.size() && !first_to_leave_; ++rank) {
+void Group::detect_closed() {
+    for (std::uint32_t rank = 0; rank < members_.size() && !first_closed_; ++rank) {
         if (const auto& member = members_[rank]; member && member->closed()) {
-            first_to_leave_ = rank;
-            patience_ends_ = support::Clock::now() + patience;
+            first_closed_ = rank;
+            grace_ends_ = support::Clock::now() + close_grace;
         }
     }
 }

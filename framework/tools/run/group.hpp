@@ -18,20 +18,20 @@ public:
     void fail(const std::string& reason);
 
     /// Answers what can be answered by now.
-    void settle();
+    void progress();
     /// When settle() is due even if nothing arrives.
-    [[nodiscard]] Time deadline() const { return failure_ ? never : patience_ends_; }
+    [[nodiscard]] Time deadline() const { return failure_ ? never : grace_ends_; }
 
     void list_connections(std::vector<Connection*>& open);
     /// Whether all ranks have come and gone.
     [[nodiscard]] bool finished() const;
 
 private:
-    void notice_leavers();
+    void detect_closed();
 
     std::vector<std::optional<Connection>> members_;
-    std::optional<std::uint32_t> first_to_leave_;
-    Time patience_ends_ = never;
+    std::optional<std::uint32_t> first_closed_;
+    Time grace_ends_ = never;
     Answer failure_;
 };
 

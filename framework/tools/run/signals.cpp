@@ -8,13 +8,13 @@ namespace ferry::run {
 Signals::Signals() {
     // Were it ignored, the kernel would discard the children's statuses.
     std::signal(SIGCHLD, SIG_DFL);
-    sigset_t attended{};
-    sigemptyset(&attended);
+    sigset_t handled{};
+    sigemptyset(&handled);
     for (const int number : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGCHLD, SIGCONT, SIGPIPE}) {
-        sigaddset(&attended, number);
+        sigaddset(&handled, number);
     }
-    sigprocmask(SIG_BLOCK, &attended, &original_mask_);
-    descriptor_ = {signalfd(-1, &attended, SFD_CLOEXEC | SFD_NONBLOCK), "cannot create a descriptor for signals"};
+    sigprocmask(SIG_BLOCK, &handled, &original_mask_);
+    descriptor_ = {signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK), "cannot create a descriptor for signals"};
 }
 
 std::optional<Signal> Signals::next() const {

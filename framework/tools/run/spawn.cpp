@@ -15,9 +15,9 @@ namespace ferry::run {
 namespace {
 
 /// A pipe that carries the first reason why a child could not run the program, and closes once all do.
-class Complaints {
+class ErrorPipe {
 public:
-    Complaints() {
+    ErrorPipe() {
         std::array<int, 2> ends{};
         if (pipe2(ends.data(), O_CLOEXEC) != 0) {
             kit::throw_errno("cannot create a pipe");
@@ -53,7 +53,7 @@ void die_with(pid_t parent) {
     }
 }
 
-void read_from_nowhere() {
+void redirect_stdin_to_null() {
     close(STDIN_FILENO);
     if (open("/dev/null", O_RDONLY) != STDIN_FILENO) {
         kit::throw_errno("cannot open /dev/null");
@@ -77,7 +77,7 @@ void read_from_nowhere() {
 std::map<pid_t, std::uint32_t> spawn_ranks(const Options& options, const Signals& signals) {
     const Binding binding{options.bind_to, options.ranks};
     const pid_t supervisor = getpid();
-    Complaints complaints;
+    ErrorPipe errors;
     std::map<pid_t, std::uint32_t> ranks;
     for (std::uint32_t rank = 0; rank < options.ranks; ++rank) {
         const pid_t child = fork();
@@ -92,18 +92,18 @@ std::map<pid_t, std::uint32_t> spawn_ranks(const Options& options, const Signals
         try {
             die_with(supervisor);
             if (rank != 0) {
-                read_from_nowhere();
+                redirect_stdin_to_null();
             }
             binding.apply(rank);
             export_rank(rank);
             signals.unblock();
             execute(options.command);
         } catch (const std::exception& problem) {
-            complaints.send(problem.what());
+            errors.send(problem.what());
         }
         _exit(failure_status);
     }
-    complaints.throw_first();
+    errors.throw_first();
     return ranks;
 }
 

@@ -83,7 +83,7 @@ private:
                 end_job(SIGTERM);
             }
         }
-        server_.lose_rank(how);
+        server_.rank_exited(how);
         if (running_.empty() && phase_ == Phase::running) {
             phase_ = Phase::lingering;
             deadline_ = Clock::now() + linger;

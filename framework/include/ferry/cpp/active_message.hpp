@@ -81,8 +81,8 @@ struct Long {
     Remote<> to;
     HandlerId handler;
     Arguments arguments{};
-    detail::Kept<std::byte> data{};  ///< Bytes; or a temporary, which is kept for as long as it is needed
-    Completion* loan = nullptr;      ///< if given, pending for as long as `data` is borrowed
+    detail::MaybeOwnedSpan<std::byte> data{};  ///< Bytes; or a temporary, which is kept for as long as it is needed
+    Completion* loan = nullptr;                ///< if given, pending for as long as `data` is borrowed
 
     [[nodiscard]] ferry_am native(MessageKind kind, ferry_worker* worker) const {
         ferry_am am = detail::describe(Category::long_message, kind, 0, handler, arguments, data);
@@ -107,7 +107,7 @@ inline ferry_status send_temporary(ferry_worker* worker, ferry_am am, const std:
     am.loan = loan.get();
     ferry_status status = FERRY_DONE;
     // So that no other thread ends the loan before it has been seen to be pending.
-    exclusively(worker, [&] {
+    run_as_handler(worker, [&] {
         status = ferry_am_send(worker, &am, completion);
         if (loan->pending != 0) {
             [[maybe_unused]] const TemporaryLoan* const owns_itself = loan.release();

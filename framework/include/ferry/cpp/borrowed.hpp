@@ -19,7 +19,7 @@ inline constexpr bool is_list<std::initializer_list<T>> = true;
 
 /// Gives the elements of a temporary an owner that lasts.
 template <Temporary Range>
-auto keep(Range&& temporary) {
+auto take_ownership(Range&& temporary) {
     using Value = std::remove_cvref_t<Range>;
     if constexpr (std::same_as<Value, TemporaryBytes> || std::is_array_v<Value> || is_list<Value>) {
         using Element = std::ranges::range_value_t<Range>;
@@ -34,48 +34,49 @@ auto keep(Range&& temporary) {
 
 /// Elements that the caller keeps until the operation completes.
 template <class T>
-class Lent : public std::span<const T> {
+class BorrowedSpan : public std::span<const T> {
     using Span = std::span<const T>;
 
 public:
-    Lent() = default;
+    BorrowedSpan() = default;
     template <std::convertible_to<Span> Range>
         requires(!Temporary<Range>)
-    Lent(Range&& range) : Span(std::forward<Range>(range)) {}  // NOLINT(*-forwarding-reference-overload)
+    BorrowedSpan(Range&& range) : Span(std::forward<Range>(range)) {}  // NOLINT(*-forwarding-reference-overload)
     template <std::contiguous_iterator First>
-    Lent(First first, std::size_t count) : Span(first, count) {}
+    BorrowedSpan(First first, std::size_t count) : Span(first, count) {}
     template <std::contiguous_iterator First, std::sized_sentinel_for<First> Last>
-    Lent(First first, Last last) : Span(first, last) {}
+    BorrowedSpan(First first, Last last) : Span(first, last) {}
 
     template <std::convertible_to<Span> Range>
         requires Temporary<Range>
-    Lent(Range&&) = delete;  // ferry: a temporary would end before its operation; give it a name
+    BorrowedSpan(Range&&) = delete;  // ferry: a temporary would end before its operation; give it a name
 };
 
 /// The same, or those of a temporary, which this takes over.
 template <class T>
-class Kept : public Lent<T> {
+class MaybeOwnedSpan : public BorrowedSpan<T> {
 public:
-    Kept() = default;
+    MaybeOwnedSpan() = default;
     template <std::convertible_to<std::span<const T>> Range>
-        requires(!Temporary<Range> && !std::same_as<std::remove_cvref_t<Range>, Kept>)
-    Kept(Range&& range) : Lent<T>(std::forward<Range>(range)) {}  // NOLINT(*-forwarding-reference-overload)
+        requires(!Temporary<Range> && !std::same_as<std::remove_cvref_t<Range>, MaybeOwnedSpan>)
+    MaybeOwnedSpan(Range&& range)
+        : BorrowedSpan<T>(std::forward<Range>(range)) {}  // NOLINT(*-forwarding-reference-overload)
     template <std::contiguous_iterator First>
-    Kept(First first, std::size_t count) : Lent<T>(first, count) {}
+    MaybeOwnedSpan(First first, std::size_t count) : BorrowedSpan<T>(first, count) {}
     template <std::contiguous_iterator First, std::sized_sentinel_for<First> Last>
-    Kept(First first, Last last) : Lent<T>(first, last) {}
+    MaybeOwnedSpan(First first, Last last) : BorrowedSpan<T>(first, last) {}
 
     template <std::convertible_to<std::span<const T>> Range>
-        requires(Temporary<Range> && !std::same_as<std::remove_cvref_t<Range>, Kept>)
-    Kept(Range&& temporary)  // NOLINT(*-forwarding-reference-overload)
-        : Kept(keep(std::forward<Range>(temporary))) {}
+        requires(Temporary<Range> && !std::same_as<std::remove_cvref_t<Range>, MaybeOwnedSpan>)
+    MaybeOwnedSpan(Range&& temporary)  // NOLINT(*-forwarding-reference-overload)
+        : MaybeOwnedSpan(take_ownership(std::forward<Range>(temporary))) {}
 
     /// Null if the caller keeps them.
     [[nodiscard]] const std::shared_ptr<const void>& owner() const { return owner_; }
 
 private:
     template <class Range>
-    explicit Kept(std::shared_ptr<Range> owner) : Lent<T>(*owner), owner_{std::move(owner)} {}
+    explicit MaybeOwnedSpan(std::shared_ptr<Range> owner) : BorrowedSpan<T>(*owner), owner_{std::move(owner)} {}
 
     std::shared_ptr<const void> owner_;
 };
@@ -83,6 +84,6 @@ private:
 }  // namespace ferry::detail
 
 template <class T>
-inline constexpr bool std::ranges::enable_borrowed_range<ferry::detail::Lent<T>> = true;
+inline constexpr bool std::ranges::enable_borrowed_range<ferry::detail::BorrowedSpan<T>> = true;
 template <class T>
-inline constexpr bool std::ranges::enable_view<ferry::detail::Lent<T>> = true;
+inline constexpr bool std::ranges::enable_view<ferry::detail::BorrowedSpan<T>> = true;

@@ -29,35 +29,35 @@ inline Post post(ferry_status status) { return static_cast<Post>(check(status));
 
 // An exception cannot unwind through the library, so it waits here until the call into it has returned.
 // Visible, so that a runtime's library and its application share one.
-[[gnu::visibility("default")]] inline thread_local std::exception_ptr* parked_exception = nullptr;
+[[gnu::visibility("default")]] inline thread_local std::exception_ptr* deferred_exception = nullptr;
 
 template <class Function>
 void call_from_c(Function&& function) noexcept {
     try {
         std::forward<Function>(function)();
     } catch (...) {
-        if (parked_exception == nullptr) {
-            parked_exception = new (std::nothrow) std::exception_ptr{std::current_exception()};
+        if (deferred_exception == nullptr) {
+            deferred_exception = new (std::nothrow) std::exception_ptr{std::current_exception()};
         }
     }
 }
 
-inline std::exception_ptr take_parked() noexcept {
-    std::exception_ptr* parked = std::exchange(parked_exception, nullptr);
-    std::exception_ptr exception = parked != nullptr ? std::move(*parked) : nullptr;
-    delete parked;
+inline std::exception_ptr take_deferred() noexcept {
+    std::exception_ptr* deferred = std::exchange(deferred_exception, nullptr);
+    std::exception_ptr exception = deferred != nullptr ? std::move(*deferred) : nullptr;
+    delete deferred;
     return exception;
 }
 
-inline void rethrow_parked() {
-    if (parked_exception != nullptr) [[unlikely]] {
-        std::rethrow_exception(take_parked());
+inline void rethrow_deferred() {
+    if (deferred_exception != nullptr) [[unlikely]] {
+        std::rethrow_exception(take_deferred());
     }
 }
 
 /// Runs `function` while no handler of the worker runs, and passes its exception on.
 template <class Function>
-void exclusively(ferry_worker* worker, Function function) {
+void run_as_handler(ferry_worker* worker, Function function) {
     std::exception_ptr thrown;
     auto guarded = [&]() noexcept {
         try {
@@ -74,7 +74,7 @@ void exclusively(ferry_worker* worker, Function function) {
 
 /// For calls that may have run handlers.
 inline ferry_status check_progress(ferry_status status) {
-    rethrow_parked();
+    rethrow_deferred();
     return check(status);
 }
 

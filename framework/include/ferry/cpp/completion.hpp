@@ -31,7 +31,7 @@ public:
                 ferry_forget(worker_, this);
             }
         } else if (status < 0) [[unlikely]] {
-            report_unseen_error();
+            report_error();
         }
     }
 
@@ -48,7 +48,7 @@ private:
         detail::call_from_c([&] { static_cast<Completion*>(completion)->on_each_(result); });
     }
 
-    [[gnu::cold]] void report_unseen_error() {
+    [[gnu::cold]] void report_error() {
         if (detail::LiveWorker::threads_of(worker_)) {
             ferry_forget(worker_, this);
         } else if (status != FERRY_ERR_CANCELLED && status != FERRY_ERR_PEER_FAILED) {
@@ -74,34 +74,34 @@ inline bool is_operation_error(ferry_status status) {
 /// ferry_wait(), which rethrows a handler's exception. The operation's error is then left for the next wait.
 inline ferry_status wait_for(ferry_worker* worker, ferry_completion& completion, Timeout timeout) {
     const ferry_status status = ferry_wait(worker, &completion, timeout.count());
-    if (parked_exception != nullptr) [[unlikely]] {
+    if (deferred_exception != nullptr) [[unlikely]] {
         if (is_operation_error(status)) {
-            exclusively(worker, [&] { completion.status = status; });
+            run_as_handler(worker, [&] { completion.status = status; });
         }
-        rethrow_parked();
+        rethrow_deferred();
     }
     return status;
 }
 
 // It lies outside its Pending, which a handler may destroy without being able to wait. A thread keeps one spare.
 template <class Result>
-class ResultPlace {
+class ResultSlot {
 public:
-    ResultPlace() : value_{spare != nullptr ? std::exchange(spare, nullptr) : fresh()} {}
-    ResultPlace(const ResultPlace&) = delete;
-    ResultPlace& operator=(const ResultPlace&) = delete;
-    ~ResultPlace() { delete std::exchange(spare, value_); }
+    ResultSlot() : value_{spare != nullptr ? std::exchange(spare, nullptr) : fresh()} {}
+    ResultSlot(const ResultSlot&) = delete;
+    ResultSlot& operator=(const ResultSlot&) = delete;
+    ~ResultSlot() { delete std::exchange(spare, value_); }
 
     [[nodiscard]] Result* place() const { return value_; }
     [[nodiscard]] Result value() const { return *value_; }
-    void leave_behind() { value_ = nullptr; }
+    void leak() { value_ = nullptr; }
 
 private:
     static Result* fresh() {
-        struct Sweeper {
-            ~Sweeper() { delete std::exchange(spare, nullptr); }
+        struct FreeSpare {
+            ~FreeSpare() { delete std::exchange(spare, nullptr); }
         };
-        thread_local const Sweeper at_the_end_of_the_thread;
+        thread_local const FreeSpare at_thread_exit;
         return new Result{};
     }
 
@@ -111,11 +111,11 @@ private:
 };
 
 template <>
-class ResultPlace<void> {
+class ResultSlot<void> {
 public:
     static void* place() { return nullptr; }
     static void value() {}
-    static void leave_behind() {}
+    static void leak() {}
 };
 
 }  // namespace detail
@@ -140,7 +140,7 @@ public:
             throw Error{FERRY_ERR_MISUSE, "this operation has no result yet; wait for it first"};
         }
         if constexpr (!std::is_void_v<Result> && !std::same_as<Result, ferry_envelope>) {
-            if (const ferry_status failure = std::min(completion_.status, told_); failure < 0) [[unlikely]] {
+            if (const ferry_status failure = std::min(completion_.status, thrown_); failure < 0) [[unlikely]] {
                 throw Error{failure, "this operation has failed, and so has no result"};
             }
         }
@@ -160,7 +160,7 @@ private:
     // These two are out of line, so that the case of an operation that was done at once is small enough to inline.
     [[gnu::noinline]] Result wait(ferry_worker* worker, Timeout timeout) {
         if (const ferry_status status = detail::wait_for(worker, completion_, timeout); status < 0) [[unlikely]] {
-            told_ = detail::is_operation_error(status) ? status : told_;
+            thrown_ = detail::is_operation_error(status) ? status : thrown_;
             detail::throw_last_error(status);
         }
         return result();
@@ -169,7 +169,7 @@ private:
     [[gnu::noinline]] void forget() {
         // In a handler the operation may go on, so the memory that it borrows is leaked.
         if (ferry_forget(worker_, &completion_) == FERRY_POSTED) {
-            result_.leave_behind();
+            result_.leak();
             if (temporary_) {
                 [[maybe_unused]] const auto* const still_borrowed =
                     new (std::nothrow) std::shared_ptr<const void>{temporary_};
@@ -180,8 +180,8 @@ private:
     ferry_worker* worker_;
     std::shared_ptr<const void> temporary_;  // the data, if the call was given a temporary
     ferry_completion completion_{};
-    ferry_status told_ = FERRY_DONE;  // the error that a wait has thrown
-    detail::ResultPlace<Result> result_;
+    ferry_status thrown_ = FERRY_DONE;  // the error that a wait has thrown
+    detail::ResultSlot<Result> result_;
 };
 
 }  // namespace ferry

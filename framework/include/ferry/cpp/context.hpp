@@ -159,7 +159,7 @@ private:
                                                options.log ? log : nullptr,
                                                this};
             const ferry_status status = ferry_context_create(&native, &handle);
-            if (detail::parked_exception != nullptr) {
+            if (detail::deferred_exception != nullptr) {
                 ferry_context_destroy(handle);
             }
             detail::check_progress(status);
@@ -193,7 +193,7 @@ private:
         std::shared_ptr<rma::Pool> pool;
         pid_t process = getpid();
         std::mutex warning;
-        std::set<std::string> warnings_said;
+        std::set<std::string> warnings_logged;
     };
 
     std::shared_ptr<State> state_;
@@ -211,7 +211,7 @@ inline void detail::warn(const Context& context, std::initializer_list<std::stri
         for (const std::string_view part : parts) {
             text += part;
         }
-        if (const std::scoped_lock lock{state.warning}; !state.warnings_said.insert(text).second) {
+        if (const std::scoped_lock lock{state.warning}; !state.warnings_logged.insert(text).second) {
             return;
         }
         if (state.options.log) {

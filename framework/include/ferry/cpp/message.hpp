@@ -39,7 +39,7 @@ public:
     }
 
     /// The same, but a large payload may be posted, and is then borrowed until it completes.
-    Post reply(HandlerId id, detail::Lent<std::byte> payload, Completion& completion) const {
+    Post reply(HandlerId id, detail::BorrowedSpan<std::byte> payload, Completion& completion) const {
         return detail::post(ferry_reply(worker_, static_cast<std::uint32_t>(id), payload.data(), payload.size(),
                                         completion.native(worker_)));
     }

@@ -9,9 +9,9 @@ namespace ferry {
 
 // type_identity makes the Remote<T> argument alone determine T, so that these accept whatever converts.
 template <class T>
-using Source = std::type_identity_t<detail::Lent<T>>;
+using Source = std::type_identity_t<detail::BorrowedSpan<T>>;
 template <class T>
-using SourceOrTemporary = std::type_identity_t<const detail::Kept<T>&>;
+using SourceOrTemporary = std::type_identity_t<const detail::MaybeOwnedSpan<T>&>;
 template <class T>
 using Destination = std::type_identity_t<std::span<T>>;
 template <class T>

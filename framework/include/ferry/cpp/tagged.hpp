@@ -58,7 +58,7 @@ concept TemporaryData = Temporary<Range> && (BufferOf<Range, Byte> ||
 
 /// One buffer that the caller keeps.
 template <class Range, class Byte>
-concept LentBuffer = BufferOf<Range, Byte> && !Temporary<Range>;
+concept BorrowedBuffer = BufferOf<Range, Byte> && !Temporary<Range>;
 
 template <std::ranges::contiguous_range Range>
 ferry_segment segment_of(Range&& range) {
@@ -69,17 +69,17 @@ ferry_segment segment_of(Range&& range) {
 /// A caller's memory, as an argument: one contiguous range, or a list of spans of bytes. It takes over a temporary.
 template <class Byte>
 class Segments {
-    using Part = std::conditional_t<std::is_const_v<Byte>, Kept<std::byte>, std::span<Byte>>;
+    using Part = std::conditional_t<std::is_const_v<Byte>, MaybeOwnedSpan<std::byte>, std::span<Byte>>;
 
 public:
     Segments() = default;
 
-    template <LentBuffer<Byte> Range>
+    template <BorrowedBuffer<Byte> Range>
     Segments(Range&& range) : only_{segment_of(range)} {}  // NOLINT(*-forwarding-reference-overload)
 
     template <TemporaryData<Byte> Range>
     Segments(Range&& temporary) {  // NOLINT(*-forwarding-reference-overload)
-        const auto kept = keep(std::forward<Range>(temporary));
+        const auto kept = take_ownership(std::forward<Range>(temporary));
         *this = Segments(*kept);
         owner_ = kept;
     }

@@ -57,7 +57,7 @@ public:
 
     int progress() {
         const int events = ferry_progress(handle_);
-        detail::rethrow_parked();
+        detail::rethrow_deferred();
         return events;
     }
 
@@ -97,8 +97,8 @@ public:
 
     template <class Result>
     Result wait(Pending<Result>& pending, Timeout timeout = forever) {
-        if (pending.ready() && (pending.completion_.status | pending.told_) == FERRY_DONE) {
-            detail::rethrow_parked();
+        if (pending.ready() && (pending.completion_.status | pending.thrown_) == FERRY_DONE) {
+            detail::rethrow_deferred();
             return pending.result_.value();
         }
         return pending.wait(handle_, timeout);
@@ -203,14 +203,14 @@ public:
         return detail::post(post_tagged(to, tag, data, mode, completion.native(handle_)));
     }
     /// The usual case, without the cost of constructing a Gather.
-    template <detail::LentBuffer<const std::byte> Data>
+    template <detail::BorrowedBuffer<const std::byte> Data>
     Post try_tag_send(Peer to, Tag tag, Data&& data, Completion& completion, SendMode mode = SendMode::standard) {
         const auto [start, size] = detail::segment_of(data);
         return detail::post(
             ferry_tag_send(handle_, to.native(), tag, start, size, detail::number(mode), completion.native(handle_)));
     }
-    Post try_tag_send(Peer to, Tag tag, std::initializer_list<detail::Lent<std::byte>> parts, Completion& completion,
-                      SendMode mode = SendMode::standard) {
+    Post try_tag_send(Peer to, Tag tag, std::initializer_list<detail::BorrowedSpan<std::byte>> parts,
+                      Completion& completion, SendMode mode = SendMode::standard) {
         return try_tag_send(to, tag, Gather(std::span{parts}), completion, mode);
     }
     template <detail::TemporaryData<const std::byte> Data>
@@ -227,7 +227,7 @@ public:
                          Envelope* envelope = nullptr) {
         return detail::post(post_receive(filter, buffer, envelope, completion.native(handle_)));
     }
-    template <detail::LentBuffer<std::byte> Data>
+    template <detail::BorrowedBuffer<std::byte> Data>
     Post try_tag_receive(const Filter& filter, Data&& buffer, Completion& completion, Envelope* envelope = nullptr) {
         const ferry_filter native = filter.native();
         const auto [start, size] = detail::segment_of(buffer);
@@ -250,22 +250,22 @@ public:
     /// The message that a receive would take now.
     [[nodiscard]] std::optional<Envelope> try_probe(const Filter& filter) {
         Envelope envelope{};
-        return look(filter, envelope, nullptr) ? std::optional{envelope} : std::nullopt;
+        return probe_once(filter, envelope, nullptr) ? std::optional{envelope} : std::nullopt;
     }
     Envelope probe(const Filter& filter) {
         Envelope envelope{};
-        wait_until([&] { return look(filter, envelope, nullptr); });
+        wait_until([&] { return probe_once(filter, envelope, nullptr); });
         return envelope;
     }
 
     /// A matched probe: no other receive can take the message.
     [[nodiscard]] std::optional<Claimed> try_claim(const Filter& filter) {
         Claimed claimed{};
-        return look(filter, claimed.envelope, &claimed.ticket) ? std::optional{claimed} : std::nullopt;
+        return probe_once(filter, claimed.envelope, &claimed.ticket) ? std::optional{claimed} : std::nullopt;
     }
     [[nodiscard]] Claimed claim(const Filter& filter) {
         Claimed claimed{};
-        wait_until([&] { return look(filter, claimed.envelope, &claimed.ticket); });
+        wait_until([&] { return probe_once(filter, claimed.envelope, &claimed.ticket); });
         return claimed;
     }
 
@@ -493,7 +493,7 @@ private:
         detail::check(ferry_tag_cancel(handle_, completion, &count));
         return count;
     }
-    bool look(const Filter& filter, Envelope& envelope, std::uint64_t* ticket) {
+    bool probe_once(const Filter& filter, Envelope& envelope, std::uint64_t* ticket) {
         const ferry_filter native = filter.native();
         return detail::check(ferry_tag_probe(handle_, &native, &envelope, ticket)) == FERRY_DONE;
     }

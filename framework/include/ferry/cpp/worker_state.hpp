@@ -28,7 +28,7 @@ public:
         if (ferry_worker_destroy(handle_) == FERRY_ERR_MISUSE) {
             warn(context_, {"a Worker cannot end here, and is left behind: ", ferry_last_error()});
         }
-        warn_of_parked_exception();
+        warn_of_deferred_exception();
     }
 
     [[nodiscard]] ferry_worker* handle() const { return handle_; }
@@ -83,7 +83,7 @@ private:
     void replace(Exchange exchange) {
         const bool in_handler = may_wait(handle_) != FERRY_DONE;
         std::vector<std::shared_ptr<void>> to_free;
-        exclusively(handle_, [&] {
+        run_as_handler(handle_, [&] {
             std::shared_ptr<void>& old = replaced_.emplace_back();
             old = exchange();
             if (!in_handler) {
@@ -92,13 +92,13 @@ private:
         });
     }
 
-    void warn_of_parked_exception() const {
+    void warn_of_deferred_exception() const {
         const auto report = [&](const char* what) {
             warn(context_, {"a worker ends with an exception from a handler or callback that the program never saw: ",
                             what, ". Flush it first to catch these"});
         };
         try {
-            rethrow_parked();
+            rethrow_deferred();
         } catch (const std::exception& problem) {
             report(problem.what());
         } catch (...) {

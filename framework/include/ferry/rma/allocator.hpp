@@ -51,8 +51,8 @@ public:
     ~allocator() = default;
 
     [[nodiscard]] T* allocate(std::size_t count) {
-        if (gift_ != nullptr) {
-            return static_cast<T*>(std::exchange(gift_, nullptr));
+        if (preallocated_ != nullptr) {
+            return static_cast<T*>(std::exchange(preallocated_, nullptr));
         }
         if (!pool_) {
             throw Error{FERRY_ERR_MISUSE,
@@ -79,7 +79,7 @@ private:
     friend std::vector<T, allocator> detail::adopt_vector<T>(detail::Block, std::size_t);
 
     std::shared_ptr<Pool> pool_;
-    void* gift_ = nullptr;  // what the next allocation gets
+    void* preallocated_ = nullptr;  // what the next allocation gets
 };
 
 /// The same for std::pmr. Like any resource, it must outlive its containers.
@@ -121,9 +121,9 @@ struct InPlaceIterator {
 /// A vector whose elements are the bytes of the block, untouched. `count` is not 0.
 template <class T>
 std::vector<T, rma::allocator<T>> adopt_vector(Block block, std::size_t count) {
-    rma::allocator<T> giver{block.get_deleter().pool};
-    giver.gift_ = block.release();
-    return {InPlaceIterator{0}, InPlaceIterator{static_cast<std::ptrdiff_t>(count)}, giver};
+    rma::allocator<T> adopting{block.get_deleter().pool};
+    adopting.preallocated_ = block.release();
+    return {InPlaceIterator{0}, InPlaceIterator{static_cast<std::ptrdiff_t>(count)}, adopting};
 }
 
 /// Peers see a type that has opted in as its bytes.

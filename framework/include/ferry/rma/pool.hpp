@@ -87,7 +87,7 @@ public:
 
     /// Takes a holder away. The block ends with its last.
     void release(const void* memory) noexcept {
-        std::unique_lock lock = lock_unless_lost();
+        std::unique_lock lock = lock_unless_forked();
         if (!lock) {
             return;
         }
@@ -95,7 +95,7 @@ public:
         if (slab == nullptr || --slab->holders[index] != 0) {
             return;
         }
-        end_own_keys(*slab, index, lock);
+        deregister_own_keys(*slab, index, lock);
         // To the front, so that the next block is the one that is still in the cache.
         Slabs& siblings = slab->siblings();
         siblings.open.splice(siblings.open.begin(), slab->free.empty() ? siblings.full : siblings.open, slab->in_class);
@@ -106,7 +106,7 @@ public:
             idle_.splice(idle_.end(), busy_, slab->in_pool);
             usage_.idle_bytes += slab->size();
             if (slab->size() > idle_limit_) {
-                give_back(*slab);
+                release_slab(*slab);
             }
             trim_to(idle_limit_);
         }
@@ -114,7 +114,7 @@ public:
 
     /// 0 unless a block of this pool is there.
     [[nodiscard]] std::size_t holders(const void* memory) {
-        const std::unique_lock lock = lock_unless_lost();
+        const std::unique_lock lock = lock_unless_forked();
         if (!lock) {
             return 0;
         }
@@ -212,7 +212,7 @@ private:
     explicit Pool(ferry_context* context) : context_{context} {}
 
     // In a child of fork(), the thread that had the lock does not exist.
-    std::unique_lock<std::mutex> lock_unless_lost() noexcept {
+    std::unique_lock<std::mutex> lock_unless_forked() noexcept {
         std::unique_lock lock{mutex_, std::try_to_lock};
         if (!lock && getpid() == process_) {
             lock.lock();
@@ -221,7 +221,7 @@ private:
     }
 
     std::unique_lock<std::mutex> require_lock() {
-        std::unique_lock lock = lock_unless_lost();
+        std::unique_lock lock = lock_unless_forked();
         if (!lock) {
             throw Error{FERRY_ERR_MISUSE, "this pool was inherited through fork(), and belongs to the parent"};
         }
@@ -229,7 +229,7 @@ private:
     }
 
     // Without the lock, since a region's end may wait for a peer. The block is meanwhile neither held nor free.
-    void end_own_keys(Slab& slab, std::uint32_t index, std::unique_lock<std::mutex>& lock) noexcept {
+    void deregister_own_keys(Slab& slab, std::uint32_t index, std::unique_lock<std::mutex>& lock) noexcept {
         for (auto next = slab.own_keys.lower_bound({index, 0, 0, 0});
              next != slab.own_keys.end() && next->first[0] == index;
              next = slab.own_keys.lower_bound({index, 0, 0, 0})) {
@@ -287,11 +287,11 @@ private:
 
     void trim_to(std::size_t bytes) noexcept {
         while (usage_.idle_bytes > bytes) {
-            give_back(*idle_.front());
+            release_slab(*idle_.front());
         }
     }
 
-    void give_back(Slab& slab) noexcept {
+    void release_slab(Slab& slab) noexcept {
         const auto of_class = slab.of_class;
         usage_.reserved_bytes -= slab.size();
         usage_.idle_bytes -= slab.size();

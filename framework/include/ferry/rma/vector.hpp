@@ -42,7 +42,7 @@ public:
     rma_vector& operator=(rma_vector&&) noexcept = default;
     rma_vector& operator=(const rma_vector& other) {
         if (this != &other) {
-            const Base lent = let_go_if_lent();
+            const Base lent = detach_if_lent();
             Base::operator=(other);
         }
         return *this;
@@ -53,17 +53,17 @@ public:
     }
 
     void assign(std::size_t count, const T& value) {
-        const Base lent = let_go_if_lent();
+        const Base lent = detach_if_lent();
         Base::assign(count, value);
     }
     template <std::input_iterator Iterator>
     void assign(Iterator first, Iterator last) {
-        const Base lent = let_go_if_lent();
+        const Base lent = detach_if_lent();
         Base::assign(first, last);
     }
     void assign(std::initializer_list<T> values) { assign(values.begin(), values.end()); }
     void clear() {
-        const Base lent = let_go_if_lent();
+        const Base lent = detach_if_lent();
         Base::clear();
     }
 
@@ -81,7 +81,7 @@ public:
 
 private:
     // The caller keeps the result, since its arguments may refer to the old elements.
-    Base let_go_if_lent() {
+    Base detach_if_lent() {
         Base old(this->get_allocator());
         if (is_lent()) {
             old.swap(*this);

@@ -41,7 +41,7 @@ class Courier {
 public:
     Courier(Worker& worker, HandlerId id, const ArchiveOptions& options = {})
         : dispatcher_{std::make_shared<detail::Dispatcher>(worker, id, options)},
-          patience_{peer_timeout(worker.context())} {
+          peer_timeout_{peer_timeout(worker.context())} {
         worker.on(id, [weak = std::weak_ptr{dispatcher_}](const Message& message) {
             if (const std::shared_ptr<detail::Dispatcher> dispatcher = weak.lock()) {
                 dispatcher->receive(message);
@@ -55,13 +55,13 @@ public:
     /// runs no procedure, continuation or error handler; a failure that nobody has heard of becomes a warning.
     ~Courier() {
         detail::call_from_c([&] {
-            exclusively([](detail::Dispatcher& it) { it.begin_to_close(); });
-            for (ferry_completion* unfinished : {&dispatcher_->calls, &dispatcher_->duties}) {
-                if (ferry_wait(dispatcher_->worker, unfinished, patience_.count()) < 0) {
+            run_as_handler([](detail::Dispatcher& it) { it.begin_to_close(); });
+            for (ferry_completion* outstanding : {&dispatcher_->calls, &dispatcher_->responses}) {
+                if (ferry_wait(dispatcher_->worker, outstanding, peer_timeout_.count()) < 0) {
                     break;
                 }
             }
-            exclusively([](detail::Dispatcher& it) { it.close(); });
+            run_as_handler([](detail::Dispatcher& it) { it.close(); });
         });
     }
 
@@ -83,7 +83,7 @@ public:
                 return dispatcher.archive(run());
             }
         };
-        exclusively([&](detail::Dispatcher& it) { it.services[procedure.id] = std::move(service); });
+        run_as_handler([&](detail::Dispatcher& it) { it.services[procedure.id] = std::move(service); });
     }
 
     template <class Result, class... Parameters, class... Arguments>
@@ -114,7 +114,7 @@ public:
 
     /// Hears of the failures that no Future will. Without it, flush() throws them.
     void on_error(std::function<void(Peer, const Error&)> function) {
-        exclusively([&](detail::Dispatcher& it) { it.failures->set_handler(std::move(function)); });
+        run_as_handler([&](detail::Dispatcher& it) { it.failures->set_handler(std::move(function)); });
     }
 
 private:
@@ -145,18 +145,18 @@ private:
 
     template <class... Parameters, class... Arguments>
     void start(Peer to, std::uint32_t procedure, std::shared_ptr<detail::Outcome> outcome, Arguments&&... arguments) {
-        detail::Written archive = dispatcher_->archive(
+        detail::Serialized archive = dispatcher_->archive(
             detail::as_parameter<std::remove_cvref_t<Parameters>>(std::forward<Arguments>(arguments))...);
-        exclusively([&](detail::Dispatcher& it) { it.call(to, procedure, std::move(archive), std::move(outcome)); });
+        run_as_handler([&](detail::Dispatcher& it) { it.call(to, procedure, std::move(archive), std::move(outcome)); });
     }
 
     template <class Step>
-    void exclusively(Step step) {
-        detail::exclusively(dispatcher_->worker, [&] { step(*dispatcher_); });
+    void run_as_handler(Step step) {
+        detail::run_as_handler(dispatcher_->worker, [&] { step(*dispatcher_); });
     }
 
     std::shared_ptr<detail::Dispatcher> dispatcher_;
-    Timeout patience_;
+    Timeout peer_timeout_;
 };
 
 }  // namespace ferry

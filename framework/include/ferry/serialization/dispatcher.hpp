@@ -16,7 +16,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
 public:
     struct Service {
         std::uint64_t result_type;
-        std::function<Written(Peer caller, IncomingArchive& arguments)> run;
+        std::function<Serialized(Peer caller, IncomingArchive& arguments)> run;
     };
 
     /// How many calls to one peer may lack their results. More wait at the sender.
@@ -32,39 +32,39 @@ public:
 
     /// Any thread may call this.
     template <class... Values>
-    [[nodiscard]] Written archive(Values&&... values) const {
+    [[nodiscard]] Serialized archive(Values&&... values) const {
         return write(context_, index_, options_, PoolKeys::slabs, std::forward<Values>(values)...);
     }
 
     /// Throws if it is known by now that the call cannot succeed.
-    void call(Peer to, std::uint32_t procedure, Written arguments, std::shared_ptr<Outcome> outcome) {
-        Line& line = line_to(to);
-        watch(line);
-        const Head head{Kind::call, procedure, ++serial_, outcome->type};
-        Call call{{head, std::move(arguments)}, std::move(outcome), Unfinished{calls}};
-        if (line.waiting.empty() && line.sent.size() < window && check(request(line, call)) != FERRY_RETRY) {
-            line.sent.emplace(serial_, std::move(call));
+    void call(Peer to, std::uint32_t procedure, Serialized arguments, std::shared_ptr<Outcome> outcome) {
+        PeerState& state = state_of(to);
+        watch(state);
+        const Header header{Kind::call, procedure, ++serial_, outcome->type};
+        Call call{{header, std::move(arguments)}, std::move(outcome), PendingGuard{calls}};
+        if (state.waiting.empty() && state.sent.size() < window && check(request(state, call)) != FERRY_RETRY) {
+            state.sent.emplace(serial_, std::move(call));
         } else {
-            line.waiting.push_back(std::move(call));
+            state.waiting.push_back(std::move(call));
         }
     }
 
     void receive(const Message& message) {
         const std::span<const std::uint32_t> words = message.arguments();
-        Head head{};
-        if (words.size_bytes() == sizeof head) {
-            std::memcpy(static_cast<void*>(&head), words.data(), sizeof head);
+        Header header{};
+        if (words.size_bytes() == sizeof header) {
+            std::memcpy(static_cast<void*>(&header), words.data(), sizeof header);
         }
-        Line& line = line_to(message.source());
-        if (head.kind == Kind::release) {
-            line.lent.erase(head.serial);
-        } else if (head.kind == Kind::call || head.kind == Kind::result) {
-            accept(line, head, message.data());
+        PeerState& state = state_of(message.source());
+        if (header.kind == Kind::release) {
+            state.awaiting_release.erase(header.serial);
+        } else if (header.kind == Kind::call || header.kind == Kind::result) {
+            accept(state, header, message.data());
         } else {
-            throw Error{FERRY_ERR_PROTOCOL, "rank " + std::to_string(line.peer.rank) + " sent a message to handler " +
+            throw Error{FERRY_ERR_PROTOCOL, "rank " + std::to_string(state.peer.rank) + " sent a message to handler " +
                                                 std::to_string(number(handler_)) + ", which belongs to a Courier"};
         }
-        advance(line, message.kind() == MessageKind::request ? head.serial : 0);
+        progress_peer(state, message.kind() == MessageKind::request ? header.serial : 0);
     }
 
     /// From now on it runs none of the user's code, and turns calls away.
@@ -78,19 +78,19 @@ public:
     void close() {
         const Error reason{FERRY_ERR_CANCELLED, "its Courier was destroyed before it had ended"};
         ferry_refuse_messages(worker, number(handler_));
-        for (auto& [key, line] : lines_) {
-            for (auto& [serial, call] : line.sent) {
-                abandon(call.parcel.archive);
+        for (auto& [key, state] : peers_) {
+            for (auto& [serial, call] : state.sent) {
+                abandon(call.outgoing.archive);
             }
-            for (auto& [serial, loan] : line.lent) {
-                abandon(loan.archive);
+            for (auto& [serial, response] : state.awaiting_release) {
+                abandon(response.archive);
             }
-            for (const std::shared_ptr<Delivery>& delivery : std::exchange(line.arrived, {})) {
-                conclude(line, *delivery, reason);
+            for (const std::shared_ptr<Incoming>& incoming : std::exchange(state.arrived, {})) {
+                dispatch(state, *incoming, reason);
             }
-            send_answers(line, 0);
-            end(line, reason);
-            ferry_forget(worker, &line.watch);
+            send_responses(state, 0);
+            fail_peer(state, reason);
+            ferry_forget(worker, &state.watch);
         }
         ferry_forget(worker, &room_);
         closed_ = true;
@@ -99,8 +99,8 @@ public:
     ferry_worker* const worker;
     std::unordered_map<std::uint32_t, std::shared_ptr<Service>> services;
     const std::shared_ptr<Failures> failures;
-    ferry_completion calls{};   ///< our own that have not ended
-    ferry_completion duties{};  ///< what we still owe to peers
+    ferry_completion calls{};      ///< our own that have not ended
+    ferry_completion responses{};  ///< what we still owe to peers
 
 private:
     // Only so many archives of one peer are read ahead of their turn.
@@ -108,69 +108,69 @@ private:
 
     enum class Kind : std::uint32_t { call = 1, result, release };
 
-    struct Head {
+    struct Header {
         Kind kind;
         std::uint32_t detail;                             // a call's procedure, or a result's negated status
         std::uint64_t serial;                             // of the call
         std::uint64_t result_type = ResultType::nothing;  // that a call expects
     };
-    struct Parcel {
-        Head head;
-        Written archive;
+    struct Outgoing {
+        Header header;
+        Serialized archive;
     };
     struct Call {
-        Parcel parcel;
+        Outgoing outgoing;
         std::shared_ptr<Outcome> outcome;
-        Unfinished unfinished;
+        PendingGuard pending_guard;
     };
-    struct Answer : Parcel {
-        Unfinished unfinished;
+    struct Response : Outgoing {
+        PendingGuard pending_guard;
     };
-    struct Line;
+    struct PeerState;
 
     /// A callback that finds its way back, if the dispatcher is still open.
     struct Hook : ferry_completion {
         std::weak_ptr<Dispatcher> owner{};
-        Line* line = nullptr;
+        PeerState* state = nullptr;
     };
 
     /// An archive that has arrived. It owns itself while reads are under way.
-    struct Delivery : Hook {
-        Head head{};
-        std::optional<Unfinished> unfinished;
+    struct Incoming : Hook {
+        Header header{};
+        std::optional<PendingGuard> pending_guard;
         std::optional<Call> call;  // that a result is for
         std::optional<IncomingArchive> archive;
         std::optional<Error> error;
-        bool lent = true;  // its sender may hold chunks for it
+        bool needs_release = true;  // its sender may hold chunks for it
         bool fetched = false;
-        std::shared_ptr<Delivery> self;
+        std::shared_ptr<Incoming> self;
     };
 
-    struct Receipt : Hook {
+    struct RequestCompletion : Hook {
         std::uint64_t serial = 0;
     };
 
-    struct Line {
+    struct PeerState {
         Peer peer;
         Hook watch{};
         bool stalled = false;  // it waits for room
         std::deque<Call> waiting{};
         std::map<std::uint64_t, Call> sent{};
-        std::deque<Answer> answers{};
-        std::map<std::uint64_t, Answer> lent{};
-        std::deque<std::shared_ptr<Delivery>> arrived{};
+        std::deque<Response> unsent_responses{};
+        std::map<std::uint64_t, Response> awaiting_release{};
+        std::deque<std::shared_ptr<Incoming>> arrived{};
     };
 
-    Line& line_to(Peer peer) {
-        const auto known = lines_.find({peer.rank, peer.worker});
-        return known != lines_.end() ? known->second
-                                     : lines_.emplace(std::pair{peer.rank, peer.worker}, Line{peer}).first->second;
+    PeerState& state_of(Peer peer) {
+        const auto known = peers_.find({peer.rank, peer.worker});
+        return known != peers_.end() ? known->second
+                                     : peers_.emplace(std::pair{peer.rank, peer.worker}, PeerState{peer}).first->second;
     }
 
     // ---- Callbacks ----
 
-    Hook hook(Line* line, void (*callback)(ferry_completion*, ferry_status)) {
-        return {{callback, 0, FERRY_DONE}, weak_from_this(), line};
+    Hook hook(PeerState* state, void (*callback)(ferry_completion*, ferry_status)) {
+        return {{callback, 0, FERRY_DONE}, weak_from_this(), state};
     }
 
     template <class Step>
@@ -180,26 +180,26 @@ private:
         }
     }
 
-    void watch(Line& line) {
-        if (line.watch.pending == 0) {
-            line.watch = hook(&line, [](ferry_completion* record, ferry_status status) {
+    void watch(PeerState& state) {
+        if (state.watch.pending == 0) {
+            state.watch = hook(&state, [](ferry_completion* record, ferry_status status) {
                 const Hook& ended = *static_cast<Hook*>(record);
-                resume(ended, [&](Dispatcher& self) { self.end(*ended.line, {status, ferry_last_error()}); });
+                resume(ended, [&](Dispatcher& self) { self.fail_peer(*ended.state, {status, ferry_last_error()}); });
             });
-            check(ferry_watch_peer(worker, line.peer.native(), &line.watch));
+            check(ferry_watch_peer(worker, state.peer.native(), &state.watch));
         }
     }
 
-    void await_room(Line& line) {
-        if (!std::exchange(line.stalled, true)) {
-            stalled_.push_back(&line);
+    void await_room(PeerState& state) {
+        if (!std::exchange(state.stalled, true)) {
+            stalled_.push_back(&state);
         }
         if (room_.pending == 0) {
             room_ = hook(nullptr, [](ferry_completion* record, ferry_status) {
                 resume(*static_cast<Hook*>(record), [](Dispatcher& self) {
-                    for (Line* each : std::exchange(self.stalled_, {})) {
+                    for (PeerState* each : std::exchange(self.stalled_, {})) {
                         each->stalled = false;
-                        self.advance(*each);
+                        self.progress_peer(*each);
                     }
                 });
             });
@@ -209,80 +209,81 @@ private:
 
     // A request that fails has reached no Courier.
     static void request_ended(ferry_completion* record, ferry_status status) {
-        const std::unique_ptr<Receipt> receipt{static_cast<Receipt*>(record)};
+        const std::unique_ptr<RequestCompletion> completion{static_cast<RequestCompletion*>(record)};
         if (status < 0) {
-            resume(*receipt, [&](Dispatcher& self) {
-                if (auto lost = receipt->line->sent.extract(receipt->serial)) {
-                    self.settle(*receipt->line, std::move(lost.mapped()), Error{status, ferry_last_error()});
-                    self.advance(*receipt->line);
+            resume(*completion, [&](Dispatcher& self) {
+                if (auto lost = completion->state->sent.extract(completion->serial)) {
+                    self.complete_call(*completion->state, std::move(lost.mapped()), Error{status, ferry_last_error()});
+                    self.progress_peer(*completion->state);
                 }
             });
         }
     }
 
     static void read_ended(ferry_completion* record, ferry_status status) {
-        auto& delivery = *static_cast<Delivery*>(record);
-        if (status < 0 && !delivery.error) {
-            call_from_c([&] { delivery.error.emplace(status, ferry_last_error()); });
+        auto& incoming = *static_cast<Incoming*>(record);
+        if (status < 0 && !incoming.error) {
+            call_from_c([&] { incoming.error.emplace(status, ferry_last_error()); });
         }
-        if (delivery.pending == 0) {
-            const std::shared_ptr<Delivery> last = std::move(delivery.self);
-            resume(delivery, [&](Dispatcher& self) { self.advance(*delivery.line); });
+        if (incoming.pending == 0) {
+            const std::shared_ptr<Incoming> last = std::move(incoming.self);
+            resume(incoming, [&](Dispatcher& self) { self.progress_peer(*incoming.state); });
         }
     }
 
     // ---- Sending ----
 
-    ferry_status post(Line& line, const Parcel& parcel, MessageKind kind, ferry_completion* completion) {
-        const auto words = std::bit_cast<std::array<std::uint32_t, sizeof(Head) / 4>>(parcel.head);
-        const Medium message{handler_, std::span{words.data(), words.size()}, parcel.archive.message};
-        const ferry_am am = message.native(kind, line.peer);
+    ferry_status post(PeerState& state, const Outgoing& outgoing, MessageKind kind, ferry_completion* completion) {
+        const auto words = std::bit_cast<std::array<std::uint32_t, sizeof(Header) / 4>>(outgoing.header);
+        const Medium message{handler_, std::span{words.data(), words.size()}, outgoing.archive.message};
+        const ferry_am am = message.native(kind, state.peer);
         const ferry_status status = ferry_am_send(worker, &am, completion);
         if (status == FERRY_RETRY) {
-            await_room(line);
+            await_room(state);
         }
         return status;
     }
 
-    ferry_status request(Line& line, const Call& call) {
-        auto receipt = std::make_unique<Receipt>(Receipt{hook(&line, request_ended), call.parcel.head.serial});
-        const ferry_status status = post(line, call.parcel, MessageKind::request, receipt.get());
+    ferry_status request(PeerState& state, const Call& call) {
+        auto completion = std::make_unique<RequestCompletion>(
+            RequestCompletion{hook(&state, request_ended), call.outgoing.header.serial});
+        const ferry_status status = post(state, call.outgoing, MessageKind::request, completion.get());
         if (status == FERRY_POSTED) {
-            [[maybe_unused]] const Receipt* const owns_itself = receipt.release();
+            [[maybe_unused]] const RequestCompletion* const owns_itself = completion.release();
         }
         return status;
     }
 
-    void send_calls(Line& line) {
-        while (!line.waiting.empty() && line.sent.size() < window) {
-            const ferry_status status = request(line, line.waiting.front());
+    void send_calls(PeerState& state) {
+        while (!state.waiting.empty() && state.sent.size() < window) {
+            const ferry_status status = request(state, state.waiting.front());
             if (status == FERRY_RETRY) {
                 return;
             }
-            Call call = std::move(line.waiting.front());
-            line.waiting.pop_front();
+            Call call = std::move(state.waiting.front());
+            state.waiting.pop_front();
             if (status < 0) {
-                settle(line, std::move(call), Error{status, ferry_last_error()});
+                complete_call(state, std::move(call), Error{status, ferry_last_error()});
             } else {
-                line.sent.emplace(call.parcel.head.serial, std::move(call));
+                state.sent.emplace(call.outgoing.header.serial, std::move(call));
             }
         }
     }
 
     // An answer that fails has nobody left to hear it.
-    void send_answers(Line& line, std::uint64_t open_request) {
-        while (!line.answers.empty()) {
-            Answer& answer = line.answers.front();
-            const bool replies = answer.head.kind == Kind::result && answer.head.serial == open_request;
+    void send_responses(PeerState& state, std::uint64_t open_request) {
+        while (!state.unsent_responses.empty()) {
+            Response& response = state.unsent_responses.front();
+            const bool replies = response.header.kind == Kind::result && response.header.serial == open_request;
             const ferry_status status =
-                post(line, answer, replies ? MessageKind::reply : MessageKind::one_way, nullptr);
+                post(state, response, replies ? MessageKind::reply : MessageKind::one_way, nullptr);
             if (status == FERRY_RETRY) {
                 return;
             }
-            if (status >= 0 && answer.archive.size.chunks != 0) {
-                line.lent.emplace(answer.head.serial, std::move(answer));
+            if (status >= 0 && response.archive.size.chunks != 0) {
+                state.awaiting_release.emplace(response.header.serial, std::move(response));
             }
-            line.answers.pop_front();
+            state.unsent_responses.pop_front();
         }
     }
 
@@ -305,38 +306,39 @@ private:
         }
     }
 
-    void accept(Line& line, const Head& head, Bytes message) {
-        const auto delivery = std::make_shared<Delivery>();
-        static_cast<Hook&>(*delivery) = hook(&line, read_ended);
-        delivery->head = head;
-        delivery->unfinished.emplace(duties);
-        if (auto call = head.kind == Kind::result ? line.sent.extract(head.serial) : decltype(line.sent)::node_type{}) {
-            delivery->call.emplace(std::move(call.mapped())).parcel.archive = {};
+    void accept(PeerState& state, const Header& header, Bytes message) {
+        const auto incoming = std::make_shared<Incoming>();
+        static_cast<Hook&>(*incoming) = hook(&state, read_ended);
+        incoming->header = header;
+        incoming->pending_guard.emplace(responses);
+        if (auto call =
+                header.kind == Kind::result ? state.sent.extract(header.serial) : decltype(state.sent)::node_type{}) {
+            incoming->call.emplace(std::move(call.mapped())).outgoing.archive = {};
         }
-        delivery->error =
-            failure_of([&] { delivery->lent = !delivery->archive.emplace(context_, message).chunks_.empty(); });
-        line.arrived.push_back(delivery);
+        incoming->error = failure_of(
+            [&] { incoming->needs_release = !incoming->archive.emplace(context_, message).chunks_.empty(); });
+        state.arrived.push_back(incoming);
     }
 
     /// Whether it has ended, well or not.
-    bool fetch(Line& line, const std::shared_ptr<Delivery>& delivery) {
-        if (!delivery->fetched && !delivery->error) {
-            delivery->error = failure_of([&] {
-                if (delivery->head.kind == Kind::call) {
-                    service_for(delivery->head);  // so that nothing is read in vain
+    bool fetch(PeerState& state, const std::shared_ptr<Incoming>& incoming) {
+        if (!incoming->fetched && !incoming->error) {
+            incoming->error = failure_of([&] {
+                if (incoming->header.kind == Kind::call) {
+                    service_for(incoming->header);  // so that nothing is read in vain
                 }
-                const Post state = delivery->archive->fetch_some(worker, *delivery);
-                delivery->fetched = state == Post::done;
-                if (state == Post::retry) {
-                    await_room(line);
+                const Post fetching = incoming->archive->fetch_some(worker, *incoming);
+                incoming->fetched = fetching == Post::done;
+                if (fetching == Post::retry) {
+                    await_room(state);
                 }
             });
-            delivery->self = delivery->pending != 0 ? delivery : nullptr;
+            incoming->self = incoming->pending != 0 ? incoming : nullptr;
         }
-        return delivery->pending == 0 && (delivery->fetched || delivery->error);
+        return incoming->pending == 0 && (incoming->fetched || incoming->error);
     }
 
-    const std::shared_ptr<Service>& service_for(const Head& call) const {
+    const std::shared_ptr<Service>& service_for(const Header& call) const {
         const auto found = services.find(call.detail);
         if (found == services.end()) {
             throw closing_ ? Error{FERRY_ERR_CANCELLED, "the Courier there is being destroyed"}
@@ -348,68 +350,68 @@ private:
         return found->second;
     }
 
-    void advance(Line& line, std::uint64_t open_request = 0) {
-        while (!line.arrived.empty() && fetch(line, line.arrived.front())) {
-            const std::shared_ptr<Delivery> delivery = std::move(line.arrived.front());
-            line.arrived.pop_front();
-            call_from_c([&] { conclude(line, *delivery, delivery->error); });
+    void progress_peer(PeerState& state, std::uint64_t open_request = 0) {
+        while (!state.arrived.empty() && fetch(state, state.arrived.front())) {
+            const std::shared_ptr<Incoming> incoming = std::move(state.arrived.front());
+            state.arrived.pop_front();
+            call_from_c([&] { dispatch(state, *incoming, incoming->error); });
         }
-        for (std::size_t place = 1; place < std::min(line.arrived.size(), read_ahead); ++place) {
-            fetch(line, line.arrived[place]);
+        for (std::size_t place = 1; place < std::min(state.arrived.size(), read_ahead); ++place) {
+            fetch(state, state.arrived[place]);
         }
-        send_answers(line, open_request);
-        send_calls(line);
+        send_responses(state, open_request);
+        send_calls(state);
     }
 
-    void conclude(Line& line, Delivery& delivery, std::optional<Error> error) {
-        const Head& head = delivery.head;
-        delivery.unfinished.reset();
-        if (head.kind == Kind::call) {
-            Written result;
+    void dispatch(PeerState& state, Incoming& incoming, std::optional<Error> error) {
+        const Header& header = incoming.header;
+        incoming.pending_guard.reset();
+        if (header.kind == Kind::call) {
+            Serialized result;
             error = error ? error : failure_of([&] {
-                const std::shared_ptr<Service> service = service_for(head);  // it may replace itself
-                result = service->run(line.peer, *delivery.archive);
+                const std::shared_ptr<Service> service = service_for(header);  // it may replace itself
+                result = service->run(state.peer, *incoming.archive);
                 if (result.size.chunks != 0) {
-                    watch(line);
+                    watch(state);
                 }
             });
-            answer(line, {Kind::result, error ? number(-error->status()) : 0, head.serial},
-                   error ? archive(std::string{error->what()}.substr(0, 4096)) : std::move(result));
+            queue_response(state, {Kind::result, error ? number(-error->status()) : 0, header.serial},
+                           error ? archive(std::string{error->what()}.substr(0, 4096)) : std::move(result));
             return;
         }
-        if (delivery.lent) {
-            answer(line, {Kind::release, 0, head.serial}, {});
+        if (incoming.needs_release) {
+            queue_response(state, {Kind::release, 0, header.serial}, {});
         }
-        if (delivery.call) {
+        if (incoming.call) {
             error = error ? error : failure_of([&] {
-                if (head.detail != 0) {
-                    throw Error{
-                        static_cast<ferry_status>(-static_cast<int>(std::min(head.detail, number(-FERRY_ERR_REMOTE)))),
-                        delivery.archive->load<std::string>()};
+                if (header.detail != 0) {
+                    throw Error{static_cast<ferry_status>(
+                                    -static_cast<int>(std::min(header.detail, number(-FERRY_ERR_REMOTE)))),
+                                incoming.archive->load<std::string>()};
                 }
-                delivery.call->outcome->load(*delivery.archive);
+                incoming.call->outcome->load(*incoming.archive);
             });
-            Call call = std::move(*delivery.call);
-            delivery.call.reset();
-            settle(line, std::move(call), error);
+            Call call = std::move(*incoming.call);
+            incoming.call.reset();
+            complete_call(state, std::move(call), error);
         }
     }
 
-    void answer(Line& line, const Head& head, Written archive) {
-        line.answers.push_back({{head, std::move(archive)}, Unfinished{duties}});
+    void queue_response(PeerState& state, const Header& header, Serialized archive) {
+        state.unsent_responses.push_back({{header, std::move(archive)}, PendingGuard{responses}});
     }
 
     // ---- Ends ----
 
-    void settle(const Line& line, Call call, const std::optional<Error>& error) {
-        call.parcel.archive = {};  // before another thread can see that it has ended
+    void complete_call(const PeerState& state, Call call, const std::optional<Error>& error) {
+        call.outgoing.archive = {};  // before another thread can see that it has ended
         Outcome& outcome = *call.outcome;
         if (error) {
-            outcome.error.emplace(error->status(), "the call of procedure " + std::to_string(call.parcel.head.detail) +
-                                                       " on rank " + std::to_string(line.peer.rank) +
-                                                       " failed: " + error->what());
-            outcome.unheard = failures;
-            outcome.callee = line.peer;
+            outcome.error.emplace(error->status(), "the call of procedure " +
+                                                       std::to_string(call.outgoing.header.detail) + " on rank " +
+                                                       std::to_string(state.peer.rank) + " failed: " + error->what());
+            outcome.unreported = failures;
+            outcome.callee = state.peer;
         }
         const auto continuation = std::move(outcome.continuation);
         __atomic_store_n(&outcome.done.pending, 0, __ATOMIC_RELEASE);
@@ -418,26 +420,26 @@ private:
                 try {
                     continuation(call.outcome);
                 } catch (const Error& problem) {
-                    failures->add(line.peer, problem);
+                    failures->add(state.peer, problem);
                 }
             });
         }
     }
 
-    void end(Line& line, const Error& reason) {
-        line.answers.clear();
-        line.lent.clear();
-        for (auto& [serial, call] : std::exchange(line.sent, {})) {
-            settle(line, std::move(call), reason);
+    void fail_peer(PeerState& state, const Error& reason) {
+        state.unsent_responses.clear();
+        state.awaiting_release.clear();
+        for (auto& [serial, call] : std::exchange(state.sent, {})) {
+            complete_call(state, std::move(call), reason);
         }
-        for (Call& call : std::exchange(line.waiting, {})) {
-            settle(line, std::move(call), reason);
+        for (Call& call : std::exchange(state.waiting, {})) {
+            complete_call(state, std::move(call), reason);
         }
     }
 
     // A peer that lives on may still read these blocks, and must not find other data there. They stay held until the
     // context ends.
-    static void abandon(Written& archive) {
+    static void abandon(Serialized& archive) {
         for (Block& block : archive.blocks) {
             [[maybe_unused]] const std::byte* const still_held = block.release();
         }
@@ -447,8 +449,8 @@ private:
     std::uint32_t index_;
     HandlerId handler_;
     ArchiveOptions options_;
-    std::map<std::pair<Rank, std::uint32_t>, Line> lines_;
-    std::vector<Line*> stalled_;
+    std::map<std::pair<Rank, std::uint32_t>, PeerState> peers_;
+    std::vector<PeerState*> stalled_;
     Hook room_{};
     std::uint64_t serial_ = 0;
     bool closing_ = false;

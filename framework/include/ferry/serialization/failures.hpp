@@ -36,7 +36,7 @@ public:
     void add(Peer peer, const Error& error) {
         Handler handler;  // a copy, since it may replace itself
         if (ferry_worker* const worker = worker_) {
-            exclusively(worker, [&] {
+            run_as_handler(worker, [&] {
                 handler = handler_;
                 if (handler) {
                     handler(peer, error);

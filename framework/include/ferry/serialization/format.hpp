@@ -46,7 +46,7 @@ struct ArchiveHeader {
 
 /// How much memory the containers of an archive may take for their elements. The reader allocates no more on the
 /// archive's word, and the writer pads one whose elements are that much larger in memory than in the stream.
-struct Allowance {
+struct AllocationLimit {
     static constexpr std::uint64_t at_least = 65536;
     static constexpr std::uint64_t per_byte = 64;
 };

@@ -9,12 +9,12 @@ namespace ferry {
 namespace detail {
 
 /// Counts as pending for as long as it lives. Only for code that runs as a handler.
-class Unfinished {
+class PendingGuard {
 public:
-    explicit Unfinished(ferry_completion& count) : count_{&count} { add(1); }
-    Unfinished(Unfinished&& other) noexcept : count_{std::exchange(other.count_, nullptr)} {}
-    Unfinished& operator=(Unfinished&&) = delete;
-    ~Unfinished() { add(UINT32_MAX); }
+    explicit PendingGuard(ferry_completion& count) : count_{&count} { add(1); }
+    PendingGuard(PendingGuard&& other) noexcept : count_{std::exchange(other.count_, nullptr)} {}
+    PendingGuard& operator=(PendingGuard&&) = delete;
+    ~PendingGuard() { add(UINT32_MAX); }
 
 private:
     void add(std::uint32_t amount) {
@@ -32,8 +32,8 @@ struct Outcome {
     Outcome(const Outcome&) = delete;
     Outcome& operator=(const Outcome&) = delete;
     virtual ~Outcome() {
-        if (unheard) {
-            call_from_c([&] { unheard->add(callee, *error); });
+        if (unreported) {
+            call_from_c([&] { unreported->add(callee, *error); });
         }
     }
 
@@ -44,7 +44,7 @@ struct Outcome {
     std::uint64_t type;  // a ResultType
     ferry_completion done{nullptr, 1, FERRY_DONE};
     std::optional<Error> error;
-    std::shared_ptr<Failures> unheard;  // hears of the error at the end, unless get() has thrown it
+    std::shared_ptr<Failures> unreported;  // hears of the error at the end, unless get() has thrown it
     Peer callee{0};
     std::function<void(std::shared_ptr<Outcome>)> continuation;
 };
@@ -85,7 +85,7 @@ public:
         }
         const auto spent = std::move(outcome_);
         if (spent->error) {
-            spent->unheard.reset();
+            spent->unreported.reset();
             throw Error{*spent->error};
         }
         if constexpr (!std::is_void_v<Result>) {
@@ -99,7 +99,7 @@ public:
     void then(Function function) && {
         bool now = ready();
         if (!now) {
-            detail::exclusively(outcome_->worker, [&] {
+            detail::run_as_handler(outcome_->worker, [&] {
                 now = ready();
                 if (!now) {
                     std::exchange(outcome_, nullptr)->continuation =

@@ -82,7 +82,7 @@ private:
 
     // A record only claims its size, and the owner's table has the truth. So no more than this is allocated before
     // reads have proved it.
-    static constexpr std::uint64_t most_unproven = std::uint64_t{4} << 20U;
+    static constexpr std::uint64_t max_unverified = std::uint64_t{4} << 20U;
 
     class Binding {
     public:
@@ -147,7 +147,7 @@ private:
         while (true) {
             if (__atomic_load_n(&reads.pending, __ATOMIC_ACQUIRE) == 0 && reads.status >= 0) {
                 must_wait_ = false;
-                unproven_ = 0;
+                unverified_ = 0;
             }
             if (must_wait_) {
                 return Post::posted;
@@ -156,7 +156,7 @@ private:
                 if (read_next(worker, reads) == Post::retry) {
                     return Post::retry;
                 }
-            } else if (unproven_ != 0) {
+            } else if (unverified_ != 0) {
                 must_wait_ = true;
             } else if (folded_) {
                 unfolded_ = std::move(chunks_.front().block);
@@ -170,9 +170,9 @@ private:
 
     Post read_next(ferry_worker* worker, ferry_completion& reads) {
         auto& [record, block] = chunks_[fetched_];
-        const bool probes = record.size > most_unproven && !probed_;
+        const bool probes = record.size > max_unverified && !probed_;
         if (!probes && !block) {
-            must_wait_ = unproven_ != 0 && unproven_ + record.size > most_unproven;
+            must_wait_ = unverified_ != 0 && unverified_ + record.size > max_unverified;
             if (must_wait_) {
                 return Post::posted;
             }
@@ -186,7 +186,7 @@ private:
             probed_ = probes;
             must_wait_ = probes && result == Post::posted;
             fetched_ += probes ? 0 : 1;
-            unproven_ += result == Post::posted ? record.size : 0;
+            unverified_ += result == Post::posted ? record.size : 0;
         }
         return result;
     }
@@ -197,8 +197,8 @@ private:
     Bytes inline_;
     detail::ArchiveHeader header_{};
     std::vector<detail::ReceivedChunk> chunks_;
-    std::size_t fetched_ = 0;     // how many of them have been asked for
-    std::uint64_t unproven_ = 0;  // bytes of those whose reads are under way
+    std::size_t fetched_ = 0;       // how many of them have been asked for
+    std::uint64_t unverified_ = 0;  // bytes of those whose reads are under way
     std::byte probe_{};
     bool probed_ = false;
     bool must_wait_ = false;

@@ -47,7 +47,7 @@ private:
     template <detail::Compound T>
     friend void prologue(InputArchive& archive, const T&) {
         archive.element_size_ = detail::element_size<T>();
-        archive.reader_.transcript().enter<T>();
+        archive.reader_.signature_builder().enter<T>();
         if (++archive.depth_ > 2 * max_archive_depth) [[unlikely]] {
             detail::throw_bad_archive("its objects lie more than " + std::to_string(max_archive_depth) + " deep");
         }
@@ -55,14 +55,14 @@ private:
     template <detail::Compound T>
     friend void epilogue(InputArchive& archive, const T&) {
         archive.element_size_ = 0;
-        archive.reader_.transcript().leave();
+        archive.reader_.signature_builder().leave();
         --archive.depth_;
     }
 
     template <class T>
         requires std::is_arithmetic_v<T>
     friend void CEREAL_LOAD_FUNCTION_NAME(InputArchive& archive, T& value) {
-        archive.reader_.transcript().note<T>();
+        archive.reader_.signature_builder().note<T>();
         if constexpr (std::same_as<T, bool>) {
             std::uint8_t byte = 0;
             archive.reader_.read(&byte, 1);
@@ -83,13 +83,13 @@ private:
     template <class T>
     friend void CEREAL_LOAD_FUNCTION_NAME(InputArchive& archive, cereal::SizeTag<T>& tag) {
         const std::uint64_t count = archive.reader_.read_count();
-        archive.reader_.allow(count, std::exchange(archive.element_size_, 0));
+        archive.reader_.charge_allocation(count, std::exchange(archive.element_size_, 0));
         tag.size = static_cast<std::remove_reference_t<T>>(count);
     }
 
     template <class T>
     friend void CEREAL_LOAD_FUNCTION_NAME(InputArchive& archive, cereal::BinaryData<T>& array) {
-        archive.reader_.transcript().note_binary<T>(array.size);
+        archive.reader_.signature_builder().note_binary<T>(array.size);
         archive.reader_.read(array.data, array.size);
     }
 
@@ -98,7 +98,7 @@ private:
     friend void CEREAL_LOAD_FUNCTION_NAME(InputArchive& archive, std::vector<T, rma::allocator<T>>& vector) {
         detail::Reader& reader = archive.reader_;
         const std::size_t count = reader.read_count(sizeof(T));
-        reader.transcript().note<T>(count);
+        reader.signature_builder().note<T>(count);
         vector = count != 0 ? detail::adopt_vector<T>(reader.take(count * sizeof(T), alignof(T)), count)
                             : std::vector<T, rma::allocator<T>>(rma::allocator<T>{reader.pool()});
     }
@@ -115,7 +115,7 @@ private:
             state = std::static_pointer_cast<State>(archive.find_shared(id, typeid(State)));
         } else if constexpr (detail::Bitwise<T>) {
             const std::size_t count = reader.read_count(sizeof(Element));
-            reader.transcript().note<Element>(count);
+            reader.signature_builder().note<Element>(count);
             state = std::make_shared<State>(reader.take(count * sizeof(Element), alignof(Element)), count);
             archive.registerSharedPointer(id, state);
         } else {
@@ -132,7 +132,7 @@ private:
 
     template <class T>
     friend void CEREAL_LOAD_FUNCTION_NAME(InputArchive& archive, Remote<T>& remote) {
-        archive.reader_.transcript().note<Remote<T>>();
+        archive.reader_.signature_builder().note<Remote<T>>();
         archive.reader_.read(&remote, sizeof remote);
     }
 

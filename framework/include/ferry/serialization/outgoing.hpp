@@ -19,20 +19,20 @@ const T& unwrapped(const std::reference_wrapper<T>& value) {
 template <class Value>
 void save_as_passed(OutputArchive& archive, Writer& writer, Value&& value) {
     if constexpr (InstanceOf<std::remove_cvref_t<Value>, std::reference_wrapper>) {
-        archive.save_lasting(value.get(), true);
+        archive.save_stable(value.get(), true);
     } else if constexpr (std::same_as<Value, std::remove_cvref_t<Value>> && std::move_constructible<Value> &&
                          !std::is_trivially_copyable_v<Value>) {
         const auto kept = std::make_shared<const Value>(std::forward<Value>(value));
         writer.keep(kept);
-        archive.save_lasting(*kept, false);
+        archive.save_stable(*kept, false);
     } else {
         archive(value);
     }
 }
 
 template <class... Values>
-Written write(const Context& context, std::uint32_t worker, const ArchiveOptions& options, PoolKeys keys,
-              Values&&... values) {
+Serialized write(const Context& context, std::uint32_t worker, const ArchiveOptions& options, PoolKeys keys,
+                 Values&&... values) {
     Writer writer{&context, worker, options, keys};
     OutputArchive archive{writer};
     (save_as_passed(archive, writer, std::forward<Values>(values)), ...);
@@ -52,16 +52,16 @@ public:
     /// `worker` serves the reads that must be emulated.
     template <class... Values>
     OutgoingArchive(const Worker& worker, const ArchiveOptions& options, Values&&... values)
-        : written_{detail::write(worker.context(), worker.index(), options, detail::PoolKeys::own,
-                                 std::forward<Values>(values)...)} {}
+        : serialized_{detail::write(worker.context(), worker.index(), options, detail::PoolKeys::own,
+                                    std::forward<Values>(values)...)} {}
 
     /// At most max_archive_message bytes.
-    [[nodiscard]] Bytes message() const { return written_.message; }
-    [[nodiscard]] std::span<const Chunk> chunks() const { return written_.chunks; }
-    [[nodiscard]] ArchiveSize size() const { return written_.size; }
+    [[nodiscard]] Bytes message() const { return serialized_.message; }
+    [[nodiscard]] std::span<const Chunk> chunks() const { return serialized_.chunks; }
+    [[nodiscard]] ArchiveSize size() const { return serialized_.size; }
 
 private:
-    detail::Written written_;
+    detail::Serialized serialized_;
 };
 
 /// What an OutgoingArchive of the values would measure. It copies and registers nothing.

@@ -26,7 +26,7 @@ private:
 
     /// For an object that will outlive the chunks.
     template <class T>
-    void save_lasting(const T& object, bool lent) {
+    void save_stable(const T& object, bool lent) {
         ownership_.set_root(detail::storage_of(object), lent);
         (*this)(object);
         ownership_.clear_root();
@@ -36,9 +36,9 @@ private:
     template <class T>
     void save_pooled(std::span<const T> elements, const std::shared_ptr<rma::Pool>& pool) {
         const Bytes bytes = std::as_bytes(elements);
-        writer_.transcript().note<T>(elements.size());
+        writer_.signature_builder().note<T>(elements.size());
         // The container's end would run the destructors at once, whoever holds the block.
-        if (std::is_trivially_destructible_v<T> && ownership_.lasts(bytes)) {
+        if (std::is_trivially_destructible_v<T> && ownership_.is_stable(bytes)) {
             writer_.write_pooled(bytes, alignof(T), pool);
         } else {
             writer_.write_copy(bytes, alignof(T));
@@ -48,20 +48,20 @@ private:
     template <detail::Compound T>
     friend void prologue(OutputArchive& archive, const T& object) {
         archive.element_size_ = detail::element_size<T>();
-        archive.writer_.transcript().enter<T>();
+        archive.writer_.signature_builder().enter<T>();
         archive.ownership_.enter(object);
     }
     template <detail::Compound T>
     friend void epilogue(OutputArchive& archive, const T&) {
         archive.element_size_ = 0;
-        archive.writer_.transcript().leave();
+        archive.writer_.signature_builder().leave();
         archive.ownership_.leave();
     }
 
     template <class T>
         requires std::is_arithmetic_v<T>
     friend void CEREAL_SAVE_FUNCTION_NAME(OutputArchive& archive, const T& value) {
-        archive.writer_.transcript().note<T>();
+        archive.writer_.signature_builder().note<T>();
         archive.writer_.write_inline(bytes_of(value));
     }
 
@@ -78,8 +78,8 @@ private:
     template <class T>
     friend void CEREAL_SAVE_FUNCTION_NAME(OutputArchive& archive, const cereal::BinaryData<T>& array) {
         const Bytes bytes{static_cast<const std::byte*>(static_cast<const void*>(array.data)), array.size};
-        archive.writer_.transcript().note_binary<T>(array.size);
-        archive.writer_.write_array(bytes, alignof(std::max_align_t), archive.ownership_.lasts(bytes));
+        archive.writer_.signature_builder().note_binary<T>(array.size);
+        archive.writer_.write_array(bytes, alignof(std::max_align_t), archive.ownership_.is_stable(bytes));
     }
 
     template <detail::Bitwise T>
@@ -108,7 +108,7 @@ private:
 
     template <class T>
     friend void CEREAL_SAVE_FUNCTION_NAME(OutputArchive& archive, const Remote<T>& remote) {
-        archive.writer_.transcript().note<Remote<T>>();
+        archive.writer_.signature_builder().note<Remote<T>>();
         archive.writer_.write_inline(bytes_of(remote));
     }
 

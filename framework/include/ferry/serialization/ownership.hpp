@@ -139,11 +139,11 @@ public:
     /// The next object to be saved will last as long as the archive, which owns it unless it is `lent`.
     void set_root(Bytes object, bool lent) {
         constexpr std::size_t usual_depth = 4;
-        lasting_.reserve(usual_depth);
-        lasting_.assign(1, {object, nullptr});
+        stable_.reserve(usual_depth);
+        stable_.assign(1, {object, nullptr});
         lent_ = lent;
     }
-    void clear_root() { lasting_.clear(); }
+    void clear_root() { stable_.clear(); }
 
     template <class T>
     void enter(const T& object) {
@@ -151,28 +151,28 @@ public:
             throw Error{FERRY_ERR_ARGUMENT, "an archive holds objects at most " + std::to_string(max_archive_depth) +
                                                 " deep; save a long chain as a sequence"};
         }
-        if (lasts(storage_of(object))) {
-            lasting_.push_back({storage_of(object), owned_by(object, lent_)});
+        if (is_stable(storage_of(object))) {
+            stable_.push_back({storage_of(object), owned_by(object, lent_)});
         } else {
-            ++fleeting_;
+            ++transient_;
         }
     }
 
     void leave() {
         --depth_;
-        if (fleeting_ != 0) {
-            --fleeting_;
+        if (transient_ != 0) {
+            --transient_;
         } else {
-            lasting_.pop_back();
+            stable_.pop_back();
         }
     }
 
     /// For memory that the innermost object passes.
-    [[nodiscard]] bool lasts(Bytes memory) const {
-        if (fleeting_ != 0 || lasting_.empty()) {
+    [[nodiscard]] bool is_stable(Bytes memory) const {
+        if (transient_ != 0 || stable_.empty()) {
             return false;
         }
-        const auto& [parent, owns] = lasting_.back();
+        const auto& [parent, owns] = stable_.back();
         return lies_in(memory, parent) || (owns && owns(memory));
     }
 
@@ -182,8 +182,8 @@ private:
         Owns owns;
     };
 
-    std::vector<Frame> lasting_;
-    std::size_t fleeting_ = 0;  // how many lie within the last of those
+    std::vector<Frame> stable_;
+    std::size_t transient_ = 0;  // how many lie within the last of those
     std::size_t depth_ = 0;
     bool lent_ = false;
 };

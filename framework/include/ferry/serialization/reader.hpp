@@ -18,11 +18,11 @@ public:
         for (const ReceivedChunk& chunk : chunks) {
             left_ += chunk.record.size;
         }
-        allowance_ = Allowance::at_least + Allowance::per_byte * left_;
+        allocation_left_ = AllocationLimit::at_least + AllocationLimit::per_byte * left_;
     }
 
     [[nodiscard]] const std::shared_ptr<rma::Pool>& pool() const { return pool_; }
-    Transcript& transcript() { return transcript_; }
+    SignatureBuilder& signature_builder() { return signature_builder_; }
 
     void read(void* destination, std::size_t size) {
         require(size, 1);
@@ -44,7 +44,7 @@ public:
         std::uint64_t count = 0;
         read(&count, sizeof count);
         require(count, element);
-        transcript_.note_count();
+        signature_builder_.note_count();
         return count;
     }
 
@@ -62,12 +62,12 @@ public:
     }
 
     /// Before room is made for elements that have not been read yet.
-    void allow(std::uint64_t count, std::size_t element) {
-        if (element != 0 && count > allowance_ / element) [[unlikely]] {
+    void charge_allocation(std::uint64_t count, std::size_t element) {
+        if (element != 0 && count > allocation_left_ / element) [[unlikely]] {
             throw_bad_archive("it is too short for " + std::to_string(count) + " elements of " +
                               std::to_string(element) + " bytes");
         }
-        allowance_ -= count * element;
+        allocation_left_ -= count * element;
     }
 
     void finish(const ArchiveHeader& header) const {
@@ -76,7 +76,7 @@ public:
             throw_bad_archive(left_ > padding ? std::to_string(left_ - padding) + " bytes are left over"
                                               : "it ends " + std::to_string(padding - left_) + " bytes too soon");
         }
-        if (!may_agree(header.types, header.untyped, transcript_.signature())) {
+        if (!may_agree(header.types, header.untyped, signature_builder_.signature())) {
             throw_bad_archive("its size fits, but its numbers were saved as other types");
         }
     }
@@ -110,9 +110,9 @@ private:
     Bytes run_;                 // what is left of the present chunk, or of the inline bytes before the next
     std::size_t position_ = 0;  // how many inline bytes come before the run's end
     Block being_copied_;
-    Transcript transcript_;
+    SignatureBuilder signature_builder_;
     std::uint64_t left_;
-    std::uint64_t allowance_;
+    std::uint64_t allocation_left_;
 };
 
 }  // namespace ferry::detail

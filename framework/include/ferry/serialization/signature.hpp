@@ -168,7 +168,7 @@ constexpr Signature unit_of() {
 }
 
 /// Follows what an archive saves or loads.
-class Transcript {
+class SignatureBuilder {
 public:
     template <class T>
     void enter() {

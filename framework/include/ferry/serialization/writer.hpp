@@ -19,10 +19,10 @@ struct Chunk {
 namespace detail {
 
 /// A message, and all that must live until its chunks have been read.
-struct Written {
-    Written() = default;
-    Written(Written&&) noexcept = default;
-    Written& operator=(Written&& other) noexcept {
+struct Serialized {
+    Serialized() = default;
+    Serialized(Serialized&&) noexcept = default;
+    Serialized& operator=(Serialized&& other) noexcept {
         regions = std::move(other.regions);  // first, so that they end before their memory
         blocks = std::move(other.blocks);
         objects = std::move(other.objects);
@@ -31,7 +31,7 @@ struct Written {
         message = std::move(other.message);
         return *this;
     }
-    ~Written() = default;
+    ~Serialized() = default;
 
     std::vector<std::byte> message;
     std::vector<Chunk> chunks;
@@ -69,17 +69,17 @@ public:
     /// The reader believes no count that exceeds the bytes left, so elements that write nothing are padded for.
     void write_count(std::uint64_t count, std::size_t element_size = 0) {
         to_allocate_ += count * element_size;
-        transcript_.note_count();
+        signature_builder_.note_count();
         write_inline(bytes_of(count));
         least_total_ = std::max(least_total_, total() + count);
     }
 
     /// An array anywhere in memory, which `lasts` if it will outlive the archive.
-    void write_array(Bytes bytes, std::size_t alignment, bool lasts) {
+    void write_array(Bytes bytes, std::size_t alignment, bool is_stable) {
         if (bytes.size() < threshold_) {
             write_inline(bytes);
         } else {
-            write_chunk(bytes, alignment, lasts ? hold_block(pool_, bytes.data()) : nullptr, lasts);
+            write_chunk(bytes, alignment, is_stable ? hold_block(pool_, bytes.data()) : nullptr, is_stable);
         }
     }
 
@@ -92,11 +92,11 @@ public:
 
     void keep(std::shared_ptr<const void> object) { out_.objects.push_back(std::move(object)); }
 
-    Transcript& transcript() { return transcript_; }
+    SignatureBuilder& signature_builder() { return signature_builder_; }
 
-    Written finish() && {
-        const std::uint64_t above = to_allocate_ - std::min(to_allocate_, Allowance::at_least);
-        least_total_ = std::max(least_total_, (above + Allowance::per_byte - 1) / Allowance::per_byte);
+    Serialized finish() && {
+        const std::uint64_t above = to_allocate_ - std::min(to_allocate_, AllocationLimit::at_least);
+        least_total_ = std::max(least_total_, (above + AllocationLimit::per_byte - 1) / AllocationLimit::per_byte);
         if (total() < least_total_) {
             padding_ = least_total_ - total();
             inline_size_ += padding_;
@@ -127,7 +127,7 @@ private:
     void end_message(std::uint32_t format) {
         out_.size.message = sizeof(ArchiveHeader) + inline_size_ + chunks_ * sizeof(ChunkRecord);
         if (!counts_only()) {
-            const Signature& types = transcript_.signature();
+            const Signature& types = signature_builder_.signature();
             const ArchiveHeader header{0, format, chunks_, inline_size_, padding_, types.hash, types.untyped};
             const Bytes records = std::as_bytes(std::span{records_});
             out_.message.insert(out_.message.end(), records.begin(), records.end());
@@ -136,14 +136,14 @@ private:
         }
     }
 
-    void write_chunk(Bytes bytes, std::size_t alignment, Block held, bool lasts) {
+    void write_chunk(Bytes bytes, std::size_t alignment, Block held, bool is_stable) {
         add_chunk(bytes.size(), alignment, [&] {
             const bool in_own_pool = held && held.get_deleter().pool == pool_;
             if (held) {
                 out_.blocks.push_back(std::move(held));
             }
             return in_own_pool ? place_pooled(ChunkKind::rma, bytes)
-                   : lasts     ? place_pointer(bytes)
+                   : is_stable ? place_pointer(bytes)
                                : place_copy(bytes, alignment);
         });
     }
@@ -188,8 +188,8 @@ private:
     std::uint32_t worker_;
     PoolKeys keys_;
     std::size_t threshold_;
-    Written out_;
-    Transcript transcript_;
+    Serialized out_;
+    SignatureBuilder signature_builder_;
     std::vector<ChunkRecord> records_;
     std::uint32_t chunks_ = 0;  // of the present message
     std::uint64_t inline_size_ = 0;

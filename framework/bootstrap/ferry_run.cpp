@@ -1,4 +1,4 @@
-#include "bootstrap/launched.hpp"
+#include "bootstrap/ferry_run.hpp"
 
 #include <sys/prctl.h>
 
@@ -26,9 +26,9 @@ Number number_from_environment(const char* variable) {
     return *number;
 }
 
-class Launched final : public Bootstrap {
+class FerryRunBootstrap final : public Bootstrap {
 public:
-    Launched(Job job, std::string_view socket_name) : Bootstrap{job} {
+    FerryRunBootstrap(Job job, std::string_view socket_name) : Bootstrap{job} {
         const kit::SocketName name{socket_name};
         while (connect(socket_.get(), name.get(), name.length) != 0) {
             if (errno != EINTR) {
@@ -117,7 +117,7 @@ std::unique_ptr<Bootstrap> join_ferry_run() {
         throw error(FERRY_ERR_CONFIGURATION, "{} is {}, but {} is {}", launcher::rank_variable, rank,
                     launcher::size_variable, size);
     }
-    return std::make_unique<Launched>(Job{rank, size, size, support::digest(socket_name), rank}, socket_name);
+    return std::make_unique<FerryRunBootstrap>(Job{rank, size, size, support::digest(socket_name), rank}, socket_name);
 }
 
 }  // namespace ferry::bootstrap
