@@ -59,13 +59,13 @@ private:
     ferry_bootstrap given_;
 };
 
-/// A variable that has at least this value only in a launch of several tasks.
+/// An environment variable whose value reaches `least` only in a launch of several tasks.
 struct LaunchVariable {
     const char* variable;
     std::uint64_t least;
 };
 
-// SLURM_NTASKS is no sign, since the one process of a batch script has it too.
+// Not SLURM_NTASKS: the single process of a batch script has that too.
 constexpr std::array launch_variables{
     LaunchVariable{"SLURM_STEP_NUM_TASKS", 2},
     LaunchVariable{"OMPI_COMM_WORLD_SIZE", 2},
@@ -79,7 +79,7 @@ constexpr std::array launch_variables{
     LaunchVariable{"PMI_ID", 1},
 };
 
-// Otherwise each task would run as rank 0 of 1, and might well give a wrong result in silence.
+// Without this check each task would run as rank 0 of 1, and could silently compute a wrong result.
 void refuse_launch_without_launcher() {
     for (const auto& [variable, least] : launch_variables) {
         const char* const value = secure_getenv(variable);

@@ -1,4 +1,8 @@
-// Who the peers are, and how addresses travel before any component can carry them.
+// bootstrap/ is the out-of-band channel: it gives a process its rank and job size, and an all-gather by which addresses
+// are exchanged before any component can carry them.
+//
+// A starting context calls join_job(), which picks one Bootstrap: the embedder's callbacks, ferry_run's socket
+// (ferry_run.cpp, launcher_protocol.hpp) or PMIx (pmix.cpp). While an all-gather blocks, it calls back through Idle.
 #pragma once
 
 #include <memory>
@@ -10,7 +14,7 @@
 
 namespace ferry::bootstrap {
 
-/// Keeps communication moving while a collective waits.
+/// Progress callbacks, called while a collective waits.
 struct Idle {
     void (*poll)(void* arg);
     /// Returns when the descriptor is readable.
@@ -18,7 +22,7 @@ struct Idle {
     void* arg;
 };
 
-/// For a caller that has nothing to keep moving.
+/// An Idle that only blocks, for a caller with no worker to progress.
 Idle do_nothing();
 
 struct Job {
@@ -48,11 +52,11 @@ private:
 
 inline constexpr ferry_bootstrap job_of_one{sizeof(ferry_bootstrap), 0, 1, 0, nullptr, nullptr, 1, 0};
 
-/// The embedder's, if given; else that of ferry_run or of a PMIx launcher; else a job of one, unless the
+/// In order of preference: the embedder's bootstrap, ferry_run, PMIx, a job of one. Throws instead of the last if the
 /// environment shows a launch of several tasks.
 std::unique_ptr<Bootstrap> join_job(const ferry_bootstrap* embedder);
 
-/// An all-gather of texts that differ in length.
+/// An all-gather of strings of different lengths (allgatherv).
 std::vector<std::string> gather_texts(Bootstrap& bootstrap, const std::string& mine, const Idle& idle);
 
 }  // namespace ferry::bootstrap

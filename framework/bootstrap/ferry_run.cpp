@@ -41,8 +41,8 @@ public:
         ucred launcher{};
         socklen_t length = sizeof launcher;
         if (getsockopt(socket_.get(), SOL_SOCKET, SO_PEERCRED, &launcher, &length) == 0 && launcher.pid > 0) {
-            // Yama then lets the launcher's descendants, the other ranks, copy to and from this process.
-            // It is done here because the child of a wrapper script would not inherit it.
+            // Lets the launcher's descendants, the other ranks, use CMA on this process under Yama. The rank sets it
+            // itself, because the child of a wrapper script would not inherit it.
             prctl(PR_SET_PTRACER, launcher.pid, 0, 0, 0);
         }
         const launcher::Hello hello{launcher::version, job.rank,

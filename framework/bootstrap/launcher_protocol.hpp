@@ -1,7 +1,7 @@
-// What ferry_run and its ranks say to each other, over one stream socket per context.
+// The protocol between ferry_run and its ranks, over one stream socket per context.
 //
-// A context sends Hello, then any number of Contributions, each answered by a Result. The n-th contexts
-// of all ranks form a group, so a rank may hold several, one after another or at once.
+// A context sends Hello, then any number of Contributions, each answered by a Result. The n-th contexts of all ranks
+// form a group, so a rank may have several contexts, in sequence or at once.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@ namespace ferry::bootstrap::launcher {
 inline constexpr const char* rank_variable = "FERRY_RANK";
 inline constexpr const char* size_variable = "FERRY_SIZE";
 inline constexpr const char* socket_variable = "FERRY_RUN_SOCKET";
-// Anyone can list socket names, but not read a rank's environment.
+// Authenticates a rank: anyone can list socket names, but not read a rank's environment.
 inline constexpr const char* token_variable = "FERRY_RUN_TOKEN";
 
 inline constexpr std::uint32_t version = 1;

@@ -26,7 +26,7 @@ using support::error;
 
 #ifdef FERRY_HAVE_PMIX
 
-// PMIx's macros call into its library in some versions, so its structures are filled by hand.
+// Filled by hand: in some versions PMIx's macros call into libpmix, which ferry does not link.
 pmix_info_t directive(std::string_view key) {
     pmix_info_t info{};
     key.copy(info.key, PMIX_MAX_KEYLEN);
@@ -47,7 +47,7 @@ struct FreeValue {
 };
 using Value = std::unique_ptr<pmix_value_t, FreeValue>;
 
-// One use of the library, which counts its users: an MPI in the same process may be another.
+// One PMIx_Init/PMIx_Finalize pair. PMIx counts them, so an MPI in the same process may have its own.
 class Client {
 public:
     Client() {
@@ -67,7 +67,7 @@ public:
     [[nodiscard]] bool is_first() const { return is_first_; }
     [[nodiscard]] const pmix_proc_t& self() const { return self_; }
 
-    // Null if there is none. Without the directive, that answer would take seconds.
+    // Null if the key is absent. Without PMIX_OPTIONAL, that answer takes seconds.
     [[nodiscard]] Value get(pmix_rank_t rank, const char* key, bool may_ask_server = false) const {
         pmix_proc_t owner = self_;
         owner.rank = rank;
@@ -94,7 +94,7 @@ public:
             std::atomic<bool> ended{false};
             pmix_status_t status = PMIX_SUCCESS;
         };
-        // PMIx's thread has a share, since an exception may end the wait.
+        // Shared with PMIx's thread, because an exception may end the wait before the callback runs.
         using Share = std::shared_ptr<Fence>;
         const auto fence = std::make_shared<Fence>(self_);
         fence->everyone.rank = PMIX_RANK_WILDCARD;
@@ -124,7 +124,7 @@ private:
         }
     }
 
-    // By its bare name first, which finds the copy that an MPI has loaded already.
+    // The bare name comes first, to find the copy that an MPI has already loaded.
     kit::ForeignLibrary library_{{"libpmix.so.2", FERRY_PMIX_LIBDIR "/libpmix.so.2"}};
     decltype(PMIx_Finalize)* finalize_ = library_.find<decltype(PMIx_Finalize)>("PMIx_Finalize");
     decltype(PMIx_Get)* get_ = library_.find<decltype(PMIx_Get)>("PMIx_Get");
@@ -162,7 +162,7 @@ public:
             client_->fence(false, idle);
             return;
         }
-        // PMIx keeps what it is given for the whole job, so no key is used twice.
+        // PMIx keeps published values for the whole job, so each all-gather needs a new key.
         const std::string key = fmt::format("ferry.{}", support::next_serial_number());
         client_->publish(key.c_str(), mine);
         client_->fence(true, idle);
@@ -184,7 +184,8 @@ private:
 
 std::unique_ptr<Bootstrap> join() {
     auto client = std::make_unique<Client>();
-    // The launcher takes the last user's end for the rank's, and fails the fences of ranks that are a context ahead.
+    // The launcher treats the last PMIx_Finalize as the rank's exit, and then fails the fences of ranks that have
+    // already started their next context. So one reference is held until exit.
     if (client->is_first()) {
         static const Client until_exit;
     }

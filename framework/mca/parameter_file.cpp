@@ -122,7 +122,7 @@ private:
         settings_.push_back({std::move(key), value(), origin});
     }
 
-    // The forms of a command line, of which a line may hold several.
+    // Parses one command-line option, such as --mca NAME VALUE. A line may hold several.
     void option() {
         const Origin origin = origin_;
         const std::string flag = word();

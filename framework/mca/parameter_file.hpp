@@ -9,7 +9,7 @@ namespace ferry::mca {
 
 bool is_parameter_name(std::string_view name);
 
-/// The settings in normalized text, in order. A line that makes no sense throws, with its place.
+/// Parses the output of normalize_text(). Throws at a syntax error, with the file and line.
 std::vector<Setting> parse_parameter_file(std::string_view text, const std::string& path, Source source,
                                           support::Log& log);
 

@@ -80,7 +80,7 @@ void Registry::declare(const Owner& owner, std::span<const ferry_parameter> tabl
         Parameter parameter{owner.full_name(row.name), owner, row};
         for (const ferry_parameter& other : table) {
             if (other.synonym_of != nullptr && std::string_view{other.synonym_of} == row.name) {
-                // A leading slash gives the whole name, for those that Open MPI's files use.
+                // A leading slash marks a full name, without the owner's prefix; Open MPI's files use some.
                 parameter.synonyms.push_back(
                     {other.name[0] == '/' ? other.name + 1 : owner.full_name(other.name), other.deprecated != 0});
             }
@@ -111,7 +111,7 @@ void Registry::resolve(Parameter& parameter) {
         }
         const auto value = parse_value(parameter.declaration, setting.value, parameter.default_value.integer);
         parameter.overridden.push_back(setting);
-        // A user can get past a mistake in a file that is not theirs.
+        // Only a warning, so that a user can override a mistake in a file that they cannot edit.
         if (!value) {
             log_.warn(describe_invalid(parameter, setting) + ". A stronger setting is used");
         } else if (parameter.origin.source == Source::override_file && setting.origin.source != Source::override_file &&

@@ -1,3 +1,8 @@
+// mca/ is the Modular Component Architecture: run-time parameters, and the loading of plugins.
+//
+// read_sources() (sources.hpp) collects Settings from the API, the environment and files into a Registry. Each owner
+// then declares its table of parameters, which parses the strongest setting of each (value.hpp). The Repository
+// (repository.hpp) opens the plugins that the include or exclude list admits (selection.hpp), and declares theirs.
 #pragma once
 
 #include <deque>
@@ -11,7 +16,7 @@
 
 namespace ferry::mca {
 
-/// Whose parameters a table holds: a component's, or with "base" a whole framework's.
+/// The owner of a parameter table: a component, or with "base" a whole framework.
 struct Owner {
     std::string framework;
     std::string component = "base";
@@ -40,33 +45,33 @@ struct Parameter {
     std::vector<Setting> overridden{};  // strongest first
 };
 
-/// Joins what was declared with what was set. It does not change once a context has started.
+/// Resolves each declared parameter against the settings. It does not change once a context has started.
 class Registry {
 public:
     /// Among settings of one source, the later one wins.
     Registry(std::vector<Setting> settings, support::Log& log);
 
-    /// Throws if a table cannot be declared, whatever the settings.
+    /// Throws if the table itself is malformed.
     static void validate(std::span<const ferry_parameter> table);
 
     /// Declares a table and gives each row its value. Throws if the strongest setting of a row is invalid.
     void declare(const Owner& owner, std::span<const ferry_parameter> table);
-    /// The same for one row whose default is computed. Returns its full name.
+    /// Declares one row whose default is computed. Returns its full name.
     std::string declare(const Owner& owner, ferry_parameter row, const std::string& default_value);
 
-    /// Takes from a flag set the flags that its default lacks, with a warning.
+    /// Clears, with a warning, the flags of a flag set that its default lacks.
     void confine_to_default(const std::string& name);
 
-    /// Gives a parameter that nothing has set the value of another library's environment variable, if it has one.
+    /// If the parameter is not set, takes its value from another library's environment variable.
     void fall_back_on(const std::string& name, const char* variable);
 
-    /// By its name or a synonym; null if there is none.
+    /// Finds a parameter by name or synonym; null if there is none.
     [[nodiscard]] const Parameter* find(std::string_view name) const;
     /// Throws, with the nearest name, if there is none.
     [[nodiscard]] const Parameter& at(const std::string& name) const;
     [[nodiscard]] const std::deque<Parameter>& parameters() const { return parameters_; }
 
-    /// A complaint for each name that was set but never declared, unless it has one of the prefixes.
+    /// A message for each name that was set but never declared, unless it has one of the prefixes.
     [[nodiscard]] std::vector<std::string> unknown_names(std::span<const std::string> ignored_prefixes) const;
 
 private:

@@ -149,7 +149,7 @@ void Repository::check_list(const std::string& kind, const Selection& selection)
         const std::string message = fmt::format(
             "{} names '{}', but no such component is in {}; there are: {}", selection.describe(), name,
             fmt::join(folders_, ":"), installed.empty() ? "none" : fmt::to_string(fmt::join(installed, ", ")));
-        // One file may serve many installations, so excluding what is absent is no mistake.
+        // One parameter file may serve many installations, so excluding an absent plugin is not an error.
         if (!selection.excluding()) {
             throw Error{FERRY_ERR_CONFIGURATION, message};
         }
@@ -164,7 +164,7 @@ const Plugin* Repository::find(const Owner& owner, Plugin::State state) const {
 }
 
 void Repository::check_unknown_names() const {
-    // What an unopened plugin would declare cannot be known.
+    // The parameters of an unopened plugin are unknown, so names with its prefix are not checked.
     std::vector<std::string> ignored;
     for (const Plugin& plugin : plugins_) {
         if (find(plugin.owner, Plugin::State::loaded) == nullptr) {

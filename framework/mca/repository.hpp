@@ -15,7 +15,7 @@ struct Plugin {
     std::string path;
     State state = State::excluded;
     std::string reason{};  // why it is not loaded
-    bool named = false;    // by an include list
+    bool named = false;    // an include list names it
     std::optional<support::SharedLibrary> library{};
     ferry_plugin table{};
     std::vector<ferry_parameter> parameters{};
@@ -23,17 +23,17 @@ struct Plugin {
 
 struct PluginKind {
     const char* name;
-    /// Throws if a plugin's operations are not fit for use.
+    /// Throws if a plugin's operations table is invalid.
     void (*validate)(const Plugin& plugin);
     std::span<const Alias> aliases{};
 };
 
-/// The plugins on the search path. Those that the user's lists admit are loaded; the rest stay unopened.
+/// The plugins on the search path. Those that the include or exclude list admits are loaded; the rest stay unopened.
 class Repository {
 public:
     Repository(Registry& registry, const std::string& system_folder, const ferry_host& host, support::Log& log);
 
-    /// Declares the kind's selection parameter, and loads its plugins. Throws if a named one cannot be had.
+    /// Declares the kind's selection parameter, and loads its plugins. Throws if an included one is absent or broken.
     void load(const PluginKind& kind);
 
     [[nodiscard]] const std::deque<Plugin>& plugins() const { return plugins_; }

@@ -4,13 +4,13 @@
 
 namespace ferry::mca {
 
-/// Another name by which a list may call a plugin.
+/// An alternative name for a plugin in an include or exclude list.
 struct Alias {
     std::string_view name;
     std::string_view plugin;
 };
 
-/// The meaning of a list such as "a,b" (only these) or "^a,b" (all but these). An empty one admits all.
+/// An include list ("a,b") or an exclude list ("^a,b"). An empty list admits all.
 class Selection {
 public:
     explicit Selection(const Parameter& parameter, std::span<const Alias> aliases = {});

@@ -12,7 +12,7 @@ struct Origin {
     std::string file{};
     int line = 0;
 
-    /// In ompi_info's words.
+    /// The source as ompi_info prints it.
     [[nodiscard]] std::string describe() const {
         switch (source) {
             case Source::built_in: return "default";
@@ -24,7 +24,7 @@ struct Origin {
     }
 };
 
-/// A name and a value as someone wrote them.
+/// A name and an unparsed value.
 struct Setting {
     std::string name;
     std::string value;
@@ -33,7 +33,7 @@ struct Setting {
 
 inline constexpr std::string_view environment_prefix = "FERRY_MCA_";
 
-// How ferry_run hands its --mca and --tune on, so that they keep their strength and their source.
+// The variables by which ferry_run passes --mca and --tune to its ranks, with their precedence and source.
 inline constexpr std::string_view launcher_setting_prefix = "FERRY_RUN_MCA_";
 inline constexpr std::string_view launcher_tune_prefix = "FERRY_RUN_TUNE_";
 

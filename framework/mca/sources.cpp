@@ -100,7 +100,7 @@ Registry read_sources(const Inputs& inputs, const std::string& sysconfdir, suppo
     }
     const std::string default_files = fmt::to_string(fmt::join(usual_files, ","));
 
-    // The stronger sources say which files to read.
+    // Resolve mca_base_param_files first, from the stronger sources: it says which files to read.
     const Parameter choice = make_registry(collector.settings, default_files, log).at("mca_base_param_files");
     if (choice.origin.source == Source::built_in) {
         for (const std::string& path : std::views::reverse(usual_files)) {

@@ -4,7 +4,7 @@
 
 namespace ferry::mca {
 
-/// What the caller of the library, or a tool's command line, has said.
+/// The settings and tune files from the API, or from a tool's command line.
 struct Inputs {
     std::vector<Setting> settings{};
     std::vector<std::string> tune_files{};

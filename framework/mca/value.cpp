@@ -137,7 +137,7 @@ std::optional<std::uint64_t> parse_size(std::string_view text) {
     if (const auto whole = support::parse_whole<std::uint64_t>(digits, hexadecimal ? 16 : 10)) {
         return *whole <= UINT64_MAX / factor ? std::optional{*whole * factor} : std::nullopt;
     }
-    // "1.024" is a thousand in half the world, so without a suffix only "8.0" and "1e6" pass.
+    // "1.024" means 1024 in many locales, so without a suffix only forms such as "8.0" and "1e6" pass.
     const auto real = hexadecimal ? std::nullopt : support::parse_whole<double>(digits);
     if (!real || !(*real >= 0) || (factor == 1 && (*real != std::floor(*real) || digits.ends_with(".000")))) {
         return std::nullopt;
@@ -154,7 +154,7 @@ std::optional<Value> parse_value(const ferry_parameter& parameter, std::string_v
     const std::string word = support::lower_case(support::trim(unquote(support::trim(text.substr(0, text.find('#'))))));
     switch (parameter.type) {
         case FERRY_PARAMETER_BOOL: {
-            const auto named = parse_enum(parameter, word);  // a table may give further words
+            const auto named = parse_enum(parameter, word);  // a table may add its own words
             return parse_bool(named ? std::to_string(named->integer) : word);
         }
         case FERRY_PARAMETER_INT: return number_value(parameter, parse_integer(word));

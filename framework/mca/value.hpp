@@ -1,4 +1,4 @@
-// The meaning of a parameter's text.
+// Parses and prints parameter values.
 #pragma once
 
 #include <optional>
@@ -15,7 +15,7 @@ struct Value {
     std::string text{};  // as it is printed
 };
 
-/// Nothing, if the text is not a valid value. A flag set that starts with ^ takes away from `default_flags`.
+/// Empty if the text is not a valid value. A flag set that starts with ^ is subtracted from `default_flags`.
 std::optional<Value> parse_value(const ferry_parameter& parameter, std::string_view text,
                                  std::int64_t default_flags = 0);
 

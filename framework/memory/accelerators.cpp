@@ -91,7 +91,7 @@ void DeviceFinder::start() {
         rearm_watch();
         watch_.swap(next_watch_);
         if (!accelerators_.is_open()) {
-            accelerators_.loader_thread();  // now, since starting a thread takes one of the loader's locks
+            accelerators_.loader_thread();  // now: starting a thread takes a loader lock
         }
     }
 }
@@ -107,7 +107,7 @@ void DeviceFinder::stop() {
 
 void DeviceFinder::rearm_watch() {
     const support::NoFork no_fork;
-    // In this order, so that a driver which is loaded in between trips the watch.
+    // Arm before looking for the driver, so that one loaded in between triggers the watch.
     next_watch_.arm();
     bool has_driver = true;
     support::guard([&] { has_driver = accelerators_.find() != nullptr; });

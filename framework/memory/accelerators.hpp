@@ -1,4 +1,4 @@
-// Which memory is a device's. The driver is asked, and only once the program itself has loaded it.
+// Detection of device memory. The driver is queried, but only once the program itself has loaded it.
 #pragma once
 
 #include <atomic>
@@ -24,21 +24,21 @@ public:
     Accelerators& operator=(const Accelerators&) = delete;
     ~Accelerators();
 
-    /// Before any other call.
+    /// Must precede all other calls.
     void add(std::string name, const ferry_accelerator_operations& operations, ferry_scope& scope);
     [[nodiscard]] bool empty() const { return candidates_.empty(); }
 
     [[nodiscard]] bool is_open() const { return is_open_.load(std::memory_order_acquire); }
     /// Null while none can be opened. Until one is open, this takes the dynamic loader's lock.
     const kit::Accelerator* find();
-    /// Throws instead, with the reasons.
+    /// Like find(), but throws with each plugin's reason instead of returning null.
     const kit::Accelerator& require();
 
-    /// Null for host memory. Throws if the memory runs out of its device allocation.
+    /// Null for host memory. Throws if the range extends beyond its device allocation.
     ferry_device* device_of(std::span<const std::byte> memory);
-    /// The same for a transfer. It takes the loader's lock only for memory that the processor cannot read.
+    /// device_of() for the data path. It takes the loader's lock only for memory that the CPU cannot read.
     ferry_device* device_of_buffer(std::span<const std::byte> memory);
-    /// The thread that calls the loader for workers. It starts with the first call.
+    /// The thread that calls the dynamic loader on behalf of workers; started on first use.
     support::TaskThread& loader_thread();
 
 private:
@@ -59,19 +59,19 @@ private:
     std::optional<support::TaskThread> loader_thread_;
 };
 
-/// The same question for one worker, at next to no cost while no driver is loaded. A transfer never calls the dynamic
-/// loader, whose lock another thread may hold for long.
+/// One worker's test for device memory. It costs one load while no driver is loaded. It never calls the dynamic loader,
+/// whose lock another thread may hold for long: the loader thread re-arms the watch.
 class DeviceFinder {
 public:
     explicit DeviceFinder(Accelerators& accelerators) : accelerators_{accelerators} {}
 
-    /// Until the first, and after the second, all memory is taken for the host's.
+    /// Before start() and after stop(), all memory counts as host memory.
     void start();
     void stop();
 
     [[nodiscard]] bool may_find() const { return watch_.triggered(); }
 
-    /// True also if device_of() would throw.
+    /// Whether the buffer is device memory; true also if device_of() would throw.
     bool finds(const void* memory, std::size_t size) noexcept {
         return __builtin_expect(may_find(), 0) != 0 && finds_slowly(memory, size);
     }

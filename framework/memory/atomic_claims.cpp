@@ -17,13 +17,13 @@ struct Claim {
     std::uint8_t domain;
 };
 
-// Apart, since nearly all regions are in the CPU's domain, and those need not be compared with each other.
+// Two maps, because nearly all regions are in the CPU's domain, and those cannot conflict with each other.
 struct Claims {
     using ByStamp = std::map<std::pair<std::uint64_t, std::uint64_t>, Claim>;
 
     ByStamp& like(const ferry_btl_key& key) { return key.atomic_domain == 0 ? of_cpu : of_nics; }
 
-    /// One that overlaps the key's region, in another domain.
+    /// A claim of another domain that overlaps the key's region; null if there is none.
     [[nodiscard]] const Claim* conflict(const ferry_btl_key& key) const {
         for (const ByStamp* claims : {&of_nics, key.atomic_domain != 0 ? &of_cpu : &none}) {
             for (const auto& [name, claim] : *claims) {
@@ -42,7 +42,7 @@ struct Claims {
     ByStamp none;
 };
 
-// Never destroyed, since a static context may end later. A child of fork() starts afresh.
+// Never destroyed, because a static context may outlive it. A child of fork() starts with no claims.
 alignas(Claims) std::array<std::byte, sizeof(Claims)> room;
 
 Claims& claims() { return *std::launder(reinterpret_cast<Claims*>(room.data())); }

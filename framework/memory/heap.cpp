@@ -46,7 +46,7 @@ void* Heap::allocate(std::size_t size, std::size_t alignment) {
         if (size >= released_from) {
             kit::release_shared(file_.get(), file_offset_of(start), size);
         }
-        // An arena sized for a hopeless request would have to be mapped by every peer.
+        // Remove the arena that was added for the failed request, or every peer would have to map it.
         if (grows) {
             remove_gap(gap);
             file_end_ = arenas_.back().file_offset;
@@ -126,7 +126,8 @@ void Heap::after_fork_in_parent() noexcept {
     mutex_.unlock();
 }
 
-// If the parent does not wait, the child has no heap: a fault is better than its parent's changing data.
+// Without the pipe the parent does not wait, so the child's heap is made inaccessible: a fault is better than a copy of
+// data that the parent is changing.
 void Heap::after_fork_in_child() noexcept {
     const bool copies = fork_pipe_[0] >= 0;
     for (const Arena& arena : arenas_) {

@@ -12,27 +12,27 @@
 
 namespace ferry::memory {
 
-/// Memory in one anonymous shared file, which neighbours can map. Thread-safe.
+/// The registered heap: memory in one memfd, which processes on the same node can map. Thread-safe.
 ///
-/// The file is divided into arenas of doubling size, so that there are few and a peer maps each once.
-/// Only allocated blocks, and a bounded amount of freed ones, have pages. The books are kept outside, where no peer can
-/// damage them.
+/// The file is divided into arenas of doubling size, so that there are few and a peer maps each once. Only allocated
+/// blocks, and a bounded amount of freed ones, have pages. The metadata is kept outside the file, where no peer can
+/// corrupt it.
 class Heap {
 public:
     void* allocate(std::size_t size, std::size_t alignment);
     void free(void* memory);
-    /// 0 unless a block begins there.
+    /// The size of the block that begins at `memory`; 0 if none does.
     [[nodiscard]] std::size_t size_of(const void* memory) const;
 
-    /// The block that holds the address, or nothing.
+    /// The block that contains the address; empty if there is none.
     [[nodiscard]] std::span<std::byte> block_around(const void* memory) const;
 
-    /// Fills in where memory lies, if all of it is in one block; otherwise sets `file` to -1. Throws if
-    /// it begins in the heap but not within a block.
+    /// Fills in the file, arena and offset of memory in one block; for memory outside the heap, sets `file` to -1.
+    /// Throws if it begins in the heap but does not lie within one block.
     void locate(const void* memory, std::size_t size, ferry_btl_region& region) const;
 
-    /// These give a child of fork() a private copy of the blocks, at their addresses. The child makes it, in the place
-    /// of the arenas, while the parent waits: that may change them as soon as fork() returns.
+    /// Fork handlers that give the child a private copy of the blocks, at the same addresses. The parent waits while
+    /// the child copies, because it may change the blocks as soon as fork() returns.
     void before_fork() noexcept;
     void after_fork_in_parent() noexcept;
     void after_fork_in_child() noexcept;

@@ -35,7 +35,7 @@ bool applies_to(const ferry_btl_key& key, const Registrar& registrar) {
     return !registrar.pins || (key.access & FERRY_BTL_ACCESS_UNPINNED) == 0;
 }
 
-// Otherwise the mistake would show as a fault in whoever first uses the key.
+// Checked at registration, because otherwise the first user of the key would fault.
 void check_mapped(void* memory, std::size_t size) {
     const auto start = reinterpret_cast<std::uintptr_t>(memory);
     const std::size_t slack = start % kit::page_size();
@@ -48,7 +48,7 @@ void check_mapped(void* memory, std::size_t size) {
     }
 }
 
-// Likewise. Returns whether any of it is a file's, which pinning for writes would mark as modified.
+// Throws for read-only memory. Returns whether any of it is file-backed, since pinning that for writes dirties it.
 bool check_writable(void* memory, std::size_t size) {
     const std::vector<support::MappingInfo> mappings = support::mappings_in(support::AddressRange::of(memory, size));
     if (!std::ranges::all_of(mappings, &support::MappingInfo::writable)) {
@@ -182,7 +182,7 @@ ferry_device* Regions::resolve_on_device(std::uint32_t slot, std::uint64_t stamp
     return region.stamp == stamp ? device : nullptr;
 }
 
-// Without the lock, since it may wait for a peer.
+// Does not take the lock, because it may wait for a peer.
 void Regions::revoke(const Region& region) noexcept {
     Region& record = at(region.key.slot);
     if (const std::uint64_t stamp = record.stamp.exchange(0); stamp != 0) {
@@ -195,7 +195,7 @@ void Regions::revoke(const Region& region) noexcept {
 }
 
 void Regions::wait_for_workers(std::uint64_t stamp) const {
-    // The process registers only now, since that takes milliseconds once it has threads.
+    // Register for membarrier only on first need, because that takes milliseconds in a threaded process.
     if (stamp % 2 == 0 && !kit::membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)) {
         kit::membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
         kit::fence_other_threads(MEMBARRIER_CMD_PRIVATE_EXPEDITED);

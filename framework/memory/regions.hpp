@@ -1,3 +1,9 @@
+// memory/ owns a context's registered memory: the region table and its keys (this file), the registration cache, the
+// shared heap behind ferry_allocate() (heap.hpp), and the detection of device memory (accelerators.hpp).
+//
+// draft() validates a registration, and add() registers it with every module and completes its key. An access by key
+// passes resolve(), under a RegionInUse. remove() invalidates the key, and waits for the accesses in progress.
+// Transfers register the caller's buffers through the RegistrationCache.
 #pragma once
 
 #include <algorithm>
@@ -19,7 +25,7 @@ static_assert(sizeof(ferry_btl_key) == sizeof(ferry_key));
 
 inline const ferry_btl_key& open_key(const ferry_key& key) { return reinterpret_cast<const ferry_btl_key&>(key); }
 
-/// A draft for Regions::add(), with `access` as it is.
+/// A draft key for Regions::add(). An `access` of 0 means none here, not all.
 inline ferry_btl_key key_for(void* memory, std::size_t size, std::uint32_t access, std::uint32_t worker) {
     ferry_btl_key key{};
     key.address = reinterpret_cast<std::uintptr_t>(memory);
@@ -29,13 +35,13 @@ inline ferry_btl_key key_for(void* memory, std::size_t size, std::uint32_t acces
     return key;
 }
 
-/// A module that must hear of each region, and where its bytes go in a key.
+/// A module's registration callbacks, and the offset of its data in a key.
 struct Registrar {
     decltype(ferry_btl_operations::register_memory) add;
     decltype(ferry_btl_operations::deregister_memory) remove;
     void* module;
     std::uint32_t key_offset;
-    bool pins = false;  // it adds bytes to a key, and a region can do without it
+    bool pins = false;  // it pins pages, and so skips regions that are marked unpinned
     bool takes_devices = false;
     bool binds_windows = false;
 };
@@ -43,11 +49,11 @@ struct Registrar {
 class Regions;
 
 struct Region {
-    // Read without a lock; `stamp` is stored last, cleared first, and 0 while the slot is free.
+    // Read without a lock. `stamp` is the slot's generation: stored last, cleared first, and 0 while the slot is free.
     std::atomic<std::uint64_t> stamp{0};
     std::atomic<std::byte*> memory{nullptr};
     std::atomic<std::uint64_t> size{0};
-    std::atomic<std::uint32_t> access{0};  // of the processor, which has none to a device's memory
+    std::atomic<std::uint32_t> access{0};  // the CPU's rights; 0 for device memory
     std::atomic<std::uint32_t> device_access{0};
     std::atomic<ferry_device*> device{nullptr};
     /// Set once a copy to or from the device has been started for a peer.
@@ -58,13 +64,14 @@ struct Region {
     mutable const void* borrower = nullptr;  // for the registration cache
 };
 
-/// The regions that one worker is touching; see <ferry/kit/hazard.hpp>.
+/// Hazard words: the stamps of the regions that one worker is accessing; see <ferry/kit/hazard.hpp>.
 struct alignas(128) Hazards {
     kit::HazardWord of_framework{0};
     kit::HazardWord of_components{0};
 };
 
-/// Follows the store of a hazard. An odd stamp says that the region's end runs no fence for its accessors.
+/// The fence after storing a hazard. Revoking a region with an even stamp runs membarrier(), so a compiler fence is
+/// enough; an odd stamp needs a full one.
 [[gnu::always_inline]] inline void fence_for(std::uint64_t stamp) {
     std::atomic_signal_fence(std::memory_order_seq_cst);
     if (stamp % 2 != 0) [[unlikely]] {
@@ -72,7 +79,7 @@ struct alignas(128) Hazards {
     }
 }
 
-/// While it lives, a region that resolve() accepts does not end.
+/// While this exists, revoke() waits, so memory that resolve() has returned stays valid.
 class RegionInUse {
 public:
     [[gnu::always_inline]] RegionInUse(Hazards& hazards, std::uint64_t stamp) : hazard_{hazards.of_framework, stamp} {
@@ -83,7 +90,7 @@ private:
     kit::Hazard hazard_;
 };
 
-/// The live regions of one context. Thread-safe; resolve() takes no lock.
+/// The region table of one context. Thread-safe; resolve() takes no lock.
 class Regions {
 public:
     static constexpr std::size_t chunk_size = 256;
@@ -94,37 +101,38 @@ public:
     Regions& operator=(const Regions&) = delete;
     ~Regions();
 
-    /// In a child of fork(), where removing a region would withdraw the parent's.
+    /// Marks the table as inherited through fork(), where removing a region would deregister the parent's.
     void disown() { inherited_ = true; }
     [[nodiscard]] bool is_inherited() const { return inherited_; }
 
-    /// Before the first region.
+    /// Must precede the first add().
     void add_registrar(const Registrar& registrar) { registrars_.push_back(registrar); }
 
     [[nodiscard]] bool binds_windows() const { return std::ranges::any_of(registrars_, &Registrar::binds_windows); }
     [[nodiscard]] Hazards& hazards_of(std::uint32_t worker) const { return hazards_[worker]; }
 
-    /// The key that add() would complete. Throws if the options or the memory are not valid.
+    /// Validates the options and the memory, and returns a draft key for add().
     [[nodiscard]] ferry_btl_key draft(void* memory, std::size_t size, const ferry_region_options& options,
                                       const ferry_device* device = nullptr) const;
-    /// `parent` holds the same memory, and outlives the new region.
+    /// Registers with every module, and completes the key. `parent` covers the same memory, and outlives the region.
     Region& add(const ferry_btl_key& draft, ferry_device* device = nullptr, const Region* parent = nullptr);
-    /// For when a module has no room. `relieve` should drop that many bytes of regions, and say if it dropped any.
+    /// Sets the callback for when a module cannot register more. `evict` should deregister that many bytes, and return
+    /// whether it freed any.
     void on_shortage(std::function<bool(std::size_t)> evict) { evict_ = std::move(evict); }
-    /// For ferry's own use of a caller's buffer: `access` is taken as it is, even 0.
+    /// Registers a caller's buffer for ferry's own use. An `access` of 0 means none here, not all.
     Region& borrow(void* memory, std::size_t size, std::uint32_t access, std::uint32_t worker,
                    ferry_device* device = nullptr);
-    /// Refuses the region's key from now on, and returns when nothing touches its memory.
+    /// Invalidates the region's key, and returns when nothing accesses its memory any more.
     void revoke(const Region& region) noexcept;
-    /// The same, and frees its slot.
+    /// Revokes the region, and frees its slot.
     void remove(Region& region) noexcept;
-    /// Under a RegionInUse, for a copy that will go on after it.
+    /// Makes revoke() wait for an asynchronous device copy. Call it under a RegionInUse.
     void note_device_copy(std::uint32_t slot, const ferry_accelerator_operations& accelerator) const {
         at(slot).finish_copies = accelerator.finish_copies;
     }
     [[nodiscard]] bool any_on_heap_within(const void* memory, std::size_t size);
 
-    /// Checks an access against the region itself, whatever its key claims, and says where it lands.
+    /// Validates an access against the region table, not against the key's own fields, and returns its address.
     ferry_status resolve(std::uint32_t slot, std::uint64_t stamp, std::uint64_t offset, std::uint64_t size,
                          std::uint32_t needed, void*& memory) const {
         if (slot >= slots_.load(std::memory_order_acquire) || stamp == 0) [[unlikely]] {
@@ -147,7 +155,7 @@ public:
         return status;
     }
 
-    /// The same for a device's memory, which resolve() refuses with FERRY_ERR_ACCESS. Null unless it is allowed.
+    /// resolve() for device memory, which that refuses with FERRY_ERR_ACCESS. Null unless the access is allowed.
     ferry_device* resolve_on_device(std::uint32_t slot, std::uint64_t stamp, std::uint64_t offset, std::uint64_t size,
                                     std::uint32_t needed, void*& memory) const;
 

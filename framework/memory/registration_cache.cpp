@@ -50,7 +50,7 @@ Registration RegistrationCache::acquire(std::span<std::byte> memory, std::uint32
     const bool cacheable = limits_.entries != 0 && widened.size() <= limits_.bytes && (on_heap || watch(widened));
     range = cacheable ? widened : range;
     try {
-        // Without the lock, since a shortage leads back here.
+        // Without the lock, because a failed registration calls back into evict_idle().
         Registration made =
             OwnedRegion{&regions_.borrow(reinterpret_cast<void*>(range.start), range.size(), access, worker)};
         made->borrower = borrower;
@@ -66,8 +66,8 @@ Registration RegistrationCache::acquire(std::span<std::byte> memory, std::uint32
     }
 }
 
-// An allocator carves many buffers from one block, and they should share a registration. One that grants peers
-// something stays as narrow as it was asked for.
+// An allocator places many buffers in one heap block, so the whole block is registered once. A registration that grants
+// remote access is never widened.
 RegistrationCache::Range RegistrationCache::widen_on_heap(std::span<std::byte> memory, std::uint32_t access) const {
     constexpr std::size_t small_block = std::size_t{4} << 20U;
     const std::span<std::byte> block = heap_.block_around(memory.data());
@@ -88,7 +88,7 @@ void RegistrationCache::sweep() {
 }
 
 void RegistrationCache::warn_of_copying(const Error& shortage) const {
-    // Without the size, which would make each warning a new one.
+    // Strip the size from the text, or each warning would count as a new one.
     const std::string_view text = shortage.what();
     const std::size_t colon = text.find(": ");
     const std::string_view reason = colon != std::string_view::npos ? text.substr(colon + 2) : text;

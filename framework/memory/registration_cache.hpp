@@ -15,11 +15,11 @@ struct CacheLimits {
     std::size_t bytes;
 };
 
-/// A region over a caller's buffer: the local side of a transfer, or lent to a peer with the access that was asked.
+/// A registration of a caller's buffer: the local side of a transfer, or open to a peer with the requested access.
 using Registration = std::shared_ptr<const Region>;
 
-/// Keeps the registrations of callers' buffers for another use, and drops the least recently used first. It keeps only
-/// memory whose end it will hear of: ferry's heap, and what the UnmapMonitor can watch. Thread-safe.
+/// An LRU cache of registrations (rcache). It caches only memory whose release it can detect: ferry's heap, and what
+/// the UnmapMonitor can watch. Thread-safe.
 class RegistrationCache {
 public:
     RegistrationCache(Regions& regions, const Heap& heap, CacheLimits limits, support::Log& log, bool stats);
@@ -27,13 +27,13 @@ public:
     RegistrationCache& operator=(const RegistrationCache&) = delete;
     ~RegistrationCache();
 
-    /// Throws if a module refuses the memory. One that is open to peers is shared only among uses with one `borrower`,
-    /// so that it can be revoked when that peer fails.
+    /// Throws if a module refuses the memory. A registration with remote access is shared only among uses with the same
+    /// `borrower`, so that it can be revoked when that peer fails.
     Registration acquire(std::span<std::byte> memory, std::uint32_t access, std::uint32_t worker,
                          const void* borrower = nullptr);
-    /// Before a block of the heap is freed.
+    /// Evicts the entries for a heap block that is about to be freed.
     void forget(std::span<std::byte> memory);
-    /// Lets go of the pages that the program has given up. Cheap when there are none.
+    /// Evicts the entries whose pages the program has unmapped. Cheap when there are none.
     void sweep();
     void warn_of_copying(const Error& shortage) const;
 
@@ -60,7 +60,7 @@ private:
     Entries entries_;  // the least recently used first
     std::multimap<std::uintptr_t, Entries::iterator> by_start_;
     std::size_t bytes_ = 0;
-    std::size_t longest_ = 0;  // bounds how far before an address the entries that hold it can begin
+    std::size_t longest_ = 0;  // the largest entry so far; bounds the backward search from an address
     std::shared_ptr<support::UnmapMonitor> monitor_;
     bool monitor_tried_ = false;
     std::uint64_t seen_ = 0;

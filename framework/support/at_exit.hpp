@@ -2,7 +2,7 @@
 
 namespace ferry::support {
 
-/// Runs an action when its scope ends, in whatever way.
+/// A scope guard: runs an action when the scope ends, by return or by exception.
 template <class Action>
 class AtExit {
 public:

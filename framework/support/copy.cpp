@@ -14,7 +14,7 @@ void copy_with_libc(void* destination, const void* source, std::size_t size) {
 
 #if defined(__x86_64__)
 
-// Past the caches the C library's streaming stores are the faster way.
+// For copies larger than the caches, the C library's non-temporal stores are faster.
 constexpr std::size_t largest_vector_copy = std::size_t{16} << 20U;
 
 template <class Vector>
@@ -71,7 +71,7 @@ std::vector<CopyRoutine> copy_routines() {
     std::vector<CopyRoutine> routines;
 #if defined(__x86_64__)
     __builtin_cpu_init();
-    // VBMI2 marks the generations that do not lower their clock for wide vectors.
+    // CPUs with VBMI2 do not lower their clock for AVX-512.
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vbmi2")) {
         routines.push_back({"avx512", copy_with_avx512});
     }

@@ -9,16 +9,16 @@ namespace ferry::support {
 
 using CopyFunction = void (*)(void* destination, const void* source, std::size_t size);
 
-/// A memmove.
+/// An implementation of memmove.
 struct CopyRoutine {
     const char* name;
     CopyFunction run;
 };
 
-/// Those that this processor can run, the best first and the C library's last.
+/// The routines that this CPU supports, the fastest first and the C library's last.
 std::vector<CopyRoutine> copy_routines();
 
-/// With the best of them.
+/// A memmove by the fastest routine.
 void copy_long(void* destination, const void* source, std::size_t size);
 
 [[gnu::always_inline]] inline void copy(void* destination, const void* source, std::size_t size) {

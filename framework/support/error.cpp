@@ -7,7 +7,7 @@
 
 namespace ferry::support {
 namespace {
-// With no destructor, since a static worker ends after its thread's variables; and it needs no memory.
+// Plain arrays: a static worker is destroyed after its thread's variables, and reporting an error must not allocate.
 thread_local ErrorText latest;
 thread_local ErrorText published;
 thread_local const char* lent = nullptr;

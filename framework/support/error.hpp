@@ -1,4 +1,9 @@
-// Cold paths throw; hot paths return a status and leave its explanation with the thread.
+// support/ holds the parts that know nothing of transports, and uses no other folder of the framework: errors (this
+// file), logging, containers, the copy routine, and queries about the host and the process. Its files are independent
+// tools; include the one you need.
+//
+// Errors: cold paths throw Error. Hot paths return a status from fail(), which stores the text per thread. guard()
+// turns the first into the second, and check() the second into the first. publish_error() hands the text to the user.
 #pragma once
 
 #include <array>
@@ -12,15 +17,15 @@ namespace ferry::support {
 
 using ErrorText = std::array<char, 8192>;
 
-/// The thread's latest error inside ferry, which may be one that ferry has dealt with.
+/// The thread's latest internal error, which ferry may have handled itself.
 void set_last_error(std::string_view text) noexcept;
 const char* last_error() noexcept;
 
-/// What ferry_last_error() gives: it changes only when a call of the program's fails.
+/// The text for ferry_last_error(). It changes only when a public call fails.
 const char* published_error() noexcept;
 [[gnu::cold]] ferry_status publish_error(ferry_status status) noexcept;
 
-/// Makes a text the published error for the time of a callback.
+/// Overrides published_error() for the duration of a callback.
 class LentError {
 public:
     explicit LentError(std::string_view text) noexcept;
@@ -50,7 +55,7 @@ template <class... Args>
     return {status, fmt::format(format, std::forward<Args>(args)...)};
 }
 
-/// Throws the error that a call has just returned.
+/// Throws a negative status, with the text of last_error().
 inline void check(ferry_status status) {
     if (status < 0) {
         throw Error{status, last_error()};

@@ -19,7 +19,7 @@ namespace {
 constexpr unsigned most_processors = 16384;
 
 std::optional<double> quota_in(const std::string& directory) {
-    // Version 2 keeps quota and period in one file, version 1 in two.
+    // cgroup v2 keeps quota and period in one file, v1 in two.
     std::vector<std::string> numbers = split(first_line_of(directory + "/cpu.max"), " ");
     if (numbers.size() != 2) {
         numbers = {first_line_of(directory + "/cpu.cfs_quota_us"), first_line_of(directory + "/cpu.cfs_period_us")};

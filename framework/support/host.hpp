@@ -1,4 +1,4 @@
-// What this machine is, and how much of it this process may use.
+// The identity of this host, and the processors that this process may use.
 #pragma once
 
 #include <cstdint>
@@ -22,10 +22,10 @@ std::string host_name();
 /// Equal for processes under one running kernel.
 std::uint64_t node_id();
 
-/// Where the calling thread may run.
+/// The calling thread's affinity mask.
 Processors allowed_processors();
 
-/// A list such as "0-3,8", and back.
+/// Convert to and from a list such as "0-3,8".
 std::string format_processors(const Processors& processors);
 Processors parse_processors(const std::string& list);
 

@@ -19,7 +19,7 @@ struct Anchor {
     fs::path configured;
 };
 
-// This code is in libferry.so, or linked into a tool.
+// Locates the running code, which is in libferry.so or linked into a tool.
 Anchor find_anchor() {
     Dl_info symbol{};
     link_map* object = nullptr;

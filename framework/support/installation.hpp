@@ -4,7 +4,7 @@
 
 namespace ferry::support {
 
-/// Where ferry's files are now. They are found from the running code, so that the tree can be moved.
+/// The installation's folders, derived from the location of the running code so that the tree can be moved.
 struct Installation {
     std::string prefix;
     std::string bindir;

@@ -27,7 +27,7 @@ std::uint64_t libraries_loaded() {
 void LoaderWatch::arm() {
     static const std::string path_of_marker = find_installation().pkglibdir + "/marker.so";
     trigger();
-    // It stays in its old place if another worker still holds it.
+    // Loading the marker appends it to the list, unless another worker still has it open at an earlier position.
     const std::unique_ptr<void, int (*)(void*)> marker{dlopen(path_of_marker.c_str(), RTLD_LAZY), dlclose};
     std::array<char, PATH_MAX> last{};
     dl_iterate_phdr(

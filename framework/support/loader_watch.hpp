@@ -10,10 +10,14 @@ namespace ferry::support {
 /// How many libraries the process has ever loaded.
 std::uint64_t libraries_loaded();
 
-/// Tells, for the price of one load, whether the process has loaded a library since rest().
+/// Detects, with one memory load and no lock, that the process has loaded a library since arm().
 ///
-/// The dynamic linker appends to its list, so this watches the last link, and must hold that library open. To keep
-/// none of the program's from being unloaded, it appends an empty one of its own where it can.
+/// Every send must recognise device memory, even if the program loads the CUDA driver late. No library call can do that
+/// cheaply: dlopen(RTLD_NOLOAD) and dl_iterate_phdr() take the dynamic loader's locks, probing the buffer takes a
+/// system call, and a polling thread would miss a send just after the load.
+///
+/// The loader appends to its link_map list, so this watches `l_next` of the last entry. That library must stay open, or
+/// its link_map would be freed. To avoid pinning one of the program's, arm() first appends the empty marker.so.
 class LoaderWatch {
 public:
     LoaderWatch() = default;
@@ -28,12 +32,12 @@ public:
         std::swap(held_, other.held_);
     }
 
-    // These take the dynamic loader's lock, though the last two only after rest().
+    // arm() takes the dynamic loader's lock; trigger() and disarm() do so only if the watch is armed. If the list
+    // cannot be watched, arm() leaves the watch triggered.
 
-    /// It stays tripped if the list cannot be watched.
     void arm();
     void trigger();
-    /// From now on it never trips.
+    /// From now on triggered() is false.
     void disarm();
 
 private:

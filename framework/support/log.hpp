@@ -7,8 +7,7 @@
 
 namespace ferry::support {
 
-/// Where a context's words go: standard error, or the embedder's callback. Set up by one thread, then
-/// usable from any.
+/// A context's log, to standard error or the embedder's callback. Set up by one thread, then thread-safe.
 class Log {
 public:
     using Sink = void (*)(void* arg, std::uint32_t level, const char* text);
@@ -18,14 +17,14 @@ public:
     void set_rank(std::uint32_t rank) { rank_ = rank; }
     void set_verbose(bool verbose) { verbose_ = verbose; }
 
-    /// Said once per process.
+    /// Each text is logged once per process.
     void warn(const std::string& text);
-    /// Said only when verbose.
+    /// Logged only when verbose.
     void note(const std::string& text) const;
-    /// Said always, because the user asked for it.
+    /// Always logged: output that the user asked for.
     void report(const std::string& text) const;
 
-    /// Holds warnings back, so that those which a whole job shares need not be said by every rank.
+    /// Buffers warnings, so that one which all ranks share can be logged by one rank only.
     void hold_warnings() { holding_ = true; }
     [[nodiscard]] const std::vector<std::string>& held_warnings() const { return held_; }
     void release_warnings(bool say);

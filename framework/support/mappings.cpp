@@ -38,7 +38,7 @@ struct Query {
     std::uint64_t build_id = 0;
 };
 
-// Its cost does not grow with the number of mappings. Nothing on a kernel that lacks it.
+// Uses PROCMAP_QUERY, whose cost does not grow with the number of mappings. Empty if the kernel lacks it.
 std::optional<std::vector<MappingInfo>> query_kernel(AddressRange range) {
     const kit::Descriptor maps{open(maps_file, O_RDONLY | O_CLOEXEC)};
     std::vector<MappingInfo> found;

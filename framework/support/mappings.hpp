@@ -1,4 +1,4 @@
-// What the kernel says of this process's memory, without touching it.
+// Queries this process's memory mappings, without accessing the memory.
 #pragma once
 
 #include <cstddef>
@@ -36,7 +36,7 @@ struct MappingInfo {
 /// The mappings that overlap a range, in order. Empty without /proc.
 std::vector<MappingInfo> mappings_in(AddressRange range);
 
-/// True if the processor can read the address, which it cannot on a device. It costs a system call.
+/// Whether the CPU can read the address; false for device memory. It costs a system call.
 bool is_readable(const void* address);
 
 }  // namespace ferry::support

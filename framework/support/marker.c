@@ -1,2 +1,2 @@
-/* A library with nothing in it. LoaderWatch loads it to mark the end of the dynamic linker's list. */
+/* An empty library. LoaderWatch loads it to mark the end of the dynamic loader's list. */
 extern int ferry_marker;

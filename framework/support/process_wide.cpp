@@ -15,14 +15,14 @@ namespace {
 
 std::mutex process_lock;
 
-// Writers go first, or threads that keep making contexts would hold a fork up for ever.
+// Prefers writers, or threads that keep creating contexts would starve fork().
 pthread_rwlock_t fork_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 
-// A library's constructor that forks has the loader's lock, for which a NoFork may be waiting. So a fork goes ahead in
-// the end.
+// A library constructor that forks holds the loader's lock, which a NoFork may be waiting for. This time-out breaks
+// that deadlock.
 constexpr std::time_t longest_fork_delay_s = 5;
 thread_local bool holds_fork_lock = false;
-thread_local bool is_in_no_fork = false;  // as a log callback may be
+thread_local bool is_in_no_fork = false;  // a log callback may fork inside one
 
 // Null until one is needed, and again in a child of fork(), which has no reading thread.
 std::weak_ptr<UnmapMonitor>* monitor_in_use = nullptr;
@@ -78,7 +78,7 @@ void after_fork_in_child() {
     monitor_in_use = nullptr;
     process_lock.unlock();
     std::construct_at(&start_up_lock());
-    fork_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;  // its owner had another thread id
+    fork_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;  // unlocking would fail: the thread id changed
 }
 
 std::shared_ptr<UnmapMonitor> share_unmap_monitor() {

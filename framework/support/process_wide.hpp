@@ -1,4 +1,4 @@
-// What the contexts of one process share.
+// State that all contexts of a process share.
 #pragma once
 
 #include <cstdint>
@@ -8,17 +8,17 @@
 
 namespace ferry::support {
 
-/// True the first time that this process asks about a text.
+/// True only the first time that this process passes a given text.
 bool first_mention(const std::string& text);
 
-/// 1, then 2, and so on.
+/// A process-wide counter that starts at 1.
 std::uint64_t next_serial_number();
 
-/// Held while a context reads the environment and opens its components, whose libraries change it for a moment.
+/// Held while a context reads the environment and opens its components, whose libraries change it temporarily.
 std::mutex& start_up_lock();
 
-/// Holds up fork() in other threads. It covers work that takes locks which no fork handler can reach: the dynamic
-/// loader's, the environment's and those of foreign libraries. A thread holds one at a time.
+/// Delays fork() in other threads. It guards code that takes locks which no fork handler can reset: those of the
+/// dynamic loader, the environment and third-party libraries. Not recursive.
 class NoFork {
 public:
     NoFork();
@@ -27,7 +27,7 @@ public:
     ~NoFork();
 };
 
-/// The fork handlers for this file's state. The first waits until no NoFork exists, for some seconds at most.
+/// The fork handlers for this file's state. before_fork() waits until no NoFork exists, for a few seconds at most.
 void before_fork();
 void after_fork_in_parent();
 void after_fork_in_child();

@@ -8,7 +8,7 @@
 
 namespace ferry::support {
 
-/// From the kernel, and never 0.
+/// A random number from the kernel; never 0.
 inline std::uint64_t random_id() {
     std::uint64_t id = 0;
     while (id == 0) {

@@ -15,7 +15,7 @@ namespace {
 
 std::mutex ltdl_lock;  // libltdl has none of its own
 
-// The loader maps a file without looking at its length, so half a file would end in SIGBUS.
+// The loader maps a file without checking its length, so a truncated one would cause SIGBUS.
 void refuse_truncated(const std::string& path) {
     std::ifstream file{path, std::ios::binary};
     ElfW(Ehdr) header{};
@@ -35,7 +35,7 @@ void refuse_truncated(const std::string& path) {
 SharedLibrary::SharedLibrary(const std::string& path) {
     refuse_truncated(path);
     const std::scoped_lock lock{ltdl_lock};
-    // libltdl binds lazily and reports every failure as "file not found", so the loader is asked first.
+    // libltdl binds lazily and reports every failure as "file not found", so try dlopen() first.
     const std::unique_ptr<void, int (*)(void*)> trial{dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL), dlclose};
     if (!trial) {
         std::string_view reason = dlerror();

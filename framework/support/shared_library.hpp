@@ -8,7 +8,7 @@ namespace ferry::support {
 /// A shared object opened through libltdl, with its symbols kept private.
 class SharedLibrary {
 public:
-    /// Throws, with the loader's own words, unless every symbol resolves.
+    /// Throws, with dlerror()'s text, unless every symbol resolves.
     explicit SharedLibrary(const std::string& path);
 
     /// Null if there is none.
@@ -22,7 +22,7 @@ private:
     std::unique_ptr<void, Close> handle_;
 };
 
-/// Whether a symbol may be called.
+/// False if the symbol is a data object.
 bool is_function(void* symbol);
 
 }  // namespace ferry::support

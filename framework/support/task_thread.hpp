@@ -9,13 +9,13 @@
 
 namespace ferry::support {
 
-/// A thread that runs tasks in turn, for callers that must not wait for them.
+/// A thread that runs tasks in order, for callers that must not block on them.
 class TaskThread {
 public:
     explicit TaskThread(const char* name);
     TaskThread(const TaskThread&) = delete;
     TaskThread& operator=(const TaskThread&) = delete;
-    /// Runs those that are left first.
+    /// Runs the remaining tasks first.
     ~TaskThread();
 
     std::future<void> submit(std::function<void()> task);

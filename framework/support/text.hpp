@@ -16,7 +16,7 @@ std::string lower_case(std::string_view text);
 /// The trimmed, non-empty pieces between any of the separators.
 std::vector<std::string> split(std::string_view text, std::string_view separators);
 
-/// Nothing unless all of the text is one number.
+/// Empty unless the whole text is one number.
 template <class Number, class... Base>
 std::optional<Number> parse_whole(std::string_view text, Base... base) {
     Number number{};
@@ -24,10 +24,10 @@ std::optional<Number> parse_whole(std::string_view text, Base... base) {
     return problem == std::errc{} && end == text.data() + text.size() ? std::optional{number} : std::nullopt;
 }
 
-/// The candidate that takes the fewest edits to reach; empty if there are none.
+/// The candidate with the least edit distance; empty if there are none.
 std::string nearest(std::string_view word, std::span<const std::string> candidates);
 
-/// FNV-1a: tells accidents apart, not attacks.
+/// FNV-1a, which is not cryptographic. Processes compare the results, and std::hash may differ between them.
 std::uint64_t digest(std::string_view bytes);
 
 /// The first line of a file; empty if it cannot be read.

@@ -14,9 +14,9 @@ Topology::Topology(const char* synthetic, bool devices) : topology_{nullptr, hwl
         kit::throw_errno("hwloc cannot start");
     }
     topology_.reset(topology);
-    // Peers may run where this process may not; and hwloc's x86 probe would move the calling thread.
+    // Peers may run on processors that this process may not use.
     hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
-    // The others would start GPU drivers, or look for displays.
+    // The x86 backend would migrate the calling thread; the others would start GPU drivers, or look for displays.
     for (const char* probe : {"x86", "cuda", "nvml", "rsmi", "levelzero", "opencl", "gl"}) {
         hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, probe);
     }

@@ -11,21 +11,21 @@ struct hwloc_topology;
 
 namespace ferry::support {
 
-/// This machine as hwloc sees it. Loading takes milliseconds, so it is made only on demand.
+/// This machine's hwloc topology. Loading takes milliseconds, so create it only on demand.
 class Topology {
 public:
     /// `synthetic` describes a machine in hwloc's notation, in place of this one.
     explicit Topology(const char* synthetic = nullptr) : Topology{synthetic, false} {}
-    /// With the machine's network devices too, which takes longer.
+    /// Also discovers the network devices, which takes longer.
     static Topology with_devices() { return {nullptr, true}; }
 
-    /// For each core that has any, in order, its processors among `allowed`.
+    /// The allowed processors, grouped by core.
     [[nodiscard]] std::vector<Processors> cores(const Processors& allowed) const;
     [[nodiscard]] ferry_locality locality(const Processors& a, const Processors& b) const;
-    /// The processors of the part that a device hangs from, found by PCI address or else by name.
+    /// The processors local to a device, which is found by PCI address or else by name.
     [[nodiscard]] std::optional<Processors> processors_near(const char* pci, const char* name) const;
 
-    /// Confines the calling process.
+    /// Sets the affinity of the calling process.
     void bind(const Processors& processors) const;
 
 private:

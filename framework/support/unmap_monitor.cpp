@@ -16,7 +16,7 @@ namespace ferry::support {
 namespace {
 
 kit::Descriptor open_userfaultfd() {
-    // Without the last flag, only a privileged process would get one.
+    // Without UFFD_USER_MODE_ONLY, this would need privileges.
     kit::Descriptor events{static_cast<int>(syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY))};
     uffdio_api wanted{UFFD_API, UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP, 0};
     if (!events || ioctl(events.get(), UFFDIO_API, &wanted) != 0) {
@@ -61,7 +61,7 @@ void UnmapMonitor::stop() {
     reader_.join();
 }
 
-// No page is ever protected. The other mode would make system calls fail on pages that were never touched.
+// Write-protect mode, though no page is ever protected: in missing mode, system calls would fail on untouched pages.
 bool UnmapMonitor::subscribe(AddressRange range) const {
     uffdio_register request{{range.start, range.size()}, UFFDIO_REGISTER_MODE_WP, 0};
     return ioctl(events_.get(), UFFDIO_REGISTER, &request) == 0;
@@ -73,8 +73,8 @@ bool UnmapMonitor::watch(AddressRange range) const {
 }
 
 bool UnmapMonitor::is_up_to_date() const {
-    // Another thread may map an address anew before the event for its old pages has been read. The kernel refuses this
-    // call, which does nothing, from the start of a change until then.
+    // Another thread may map an address again before the event for its old pages has been read. The kernel fails this
+    // no-op ioctl from the start of a change until its event has been read.
     uffdio_writeprotect nothing{{reinterpret_cast<std::uintptr_t>(sentinel_.data()), sentinel_.size()},
                                 UFFDIO_WRITEPROTECT_MODE_DONTWAKE};
     if (ioctl(events_.get(), UFFDIO_WRITEPROTECT, &nothing) != 0) {
@@ -103,7 +103,7 @@ void UnmapMonitor::read_events() {
     std::array<pollfd, 2> watched{{{events_.get(), POLLIN, 0}, {stop_.descriptor(), POLLIN, 0}}};
     while (!stopping_) {
         poll(watched.data(), watched.size(), -1);
-        reading_ = true;  // the read lets the other thread go on
+        reading_ = true;  // set first: the read unblocks the unmapping thread
         if (uffd_msg event{}; read(events_.get(), &event, sizeof event) == sizeof event) {
             const bool moved = event.event == UFFD_EVENT_REMAP;
             Entry& entry = log_[logged_ % log_.size()];
@@ -113,7 +113,7 @@ void UnmapMonitor::read_events() {
         }
         reading_ = false;
     }
-    events_ = {};  // an ending thread frees memory, and would wait for itself
+    events_ = {};  // closed here: this thread unmaps memory as it exits, and would block on its own event
 }
 
 void UnmapMonitor::self_test() const {
@@ -125,7 +125,7 @@ void UnmapMonitor::self_test() const {
         bool reported = false;
         if (watch(first)) {
             make(memory);
-            // Other threads may be making changes of their own all the while.
+            // Retry, because other threads may be unmapping memory too.
             for (int attempt = 0; attempt < 1000 && !is_up_to_date(); ++attempt) {
                 std::this_thread::yield();
             }
@@ -138,7 +138,7 @@ void UnmapMonitor::self_test() const {
     expect("discarded pages", [&](const kit::Mapping& memory) { madvise(memory.data(), page, MADV_DONTNEED); });
     expect("unmapped pages", [](const kit::Mapping& memory) { memory.discard(); });
     expect("moved pages", [&](const kit::Mapping& memory) {
-        // The old place stays mapped, so that no other thread is given it.
+        // MREMAP_DONTUNMAP keeps the old range mapped, so that no other thread's mmap() can get it.
         mremap(memory.data(), page, page, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP, memory.data() + page);
     });
 }

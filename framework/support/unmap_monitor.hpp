@@ -12,26 +12,27 @@
 
 namespace ferry::support {
 
-/// Learns from userfaultfd when watched memory is unmapped, moved or discarded. Thread-safe.
+/// The registration cache's memory monitor: userfaultfd reports when watched memory is unmapped, moved or discarded.
+/// Thread-safe.
 ///
-/// The kernel stops whoever does that until the event has been read, whatever locks they hold. So the reading thread
-/// neither allocates nor locks: it writes a log, with which each user catches up on its own.
+/// The kernel blocks the unmapping thread, whatever locks it holds, until the event has been read. So the reading
+/// thread neither allocates nor locks: it appends to a ring log, which each user reads at its own pace.
 class UnmapMonitor {
 public:
-    /// Throws, with the reason, unless a trial has seen each kind of change.
+    /// Throws, with the reason, unless a self-test detects each kind of change.
     UnmapMonitor();
     UnmapMonitor(const UnmapMonitor&) = delete;
     UnmapMonitor& operator=(const UnmapMonitor&) = delete;
     ~UnmapMonitor();
 
-    /// False if its pages could change unseen, as those of a file or of shared memory can.
+    /// False if the range's pages could change undetected, as those of a file or of shared memory can.
     [[nodiscard]] bool watch(AddressRange range) const;
 
     /// How many changes have been logged.
     [[nodiscard]] std::uint64_t position() const { return logged_.load(); }
     /// True if the log holds every change that began before this call.
     [[nodiscard]] bool is_up_to_date() const;
-    /// Reports the changes since `seen`, and advances it. Whoever is too far behind hears that all memory changed.
+    /// Reports the changes since `seen`, and advances it. If the log has overflowed, it reports all memory as changed.
     void read_log(std::uint64_t& seen, const std::function<void(AddressRange)>& changed) const;
 
 private:

@@ -3,12 +3,12 @@
  * These rules hold wherever a call states no other:
  *   Threads    Any thread may make a call that takes a context or a region, at any time. Calls that take a worker come
  *              from one thread at a time, unless it is FERRY_WORKER_LOCKED.
- *   Ownership  ferry reads what a pointer leads to during the call, and keeps nothing of it. A call that "borrows"
+ *   Ownership  ferry reads the data behind a pointer during the call, and does not keep it. A call that "borrows"
  *              keeps using a buffer after FERRY_POSTED, until the operation completes.
- *   Handlers   A handler or callback may make any call but those that "progress" its own worker, which answer
+ *   Handlers   A handler or callback may make any call but those that "progress" its own worker, which return
  *              FERRY_ERR_MISUSE there. Those are the waits, and the others that say so.
  *   Structs    Zero a struct that begins with struct_size, then set that field to its size. A later release may add
- *              fields at its end, as it may to a struct that ferry lends to a callback. */
+ *              fields at its end, as it may to a struct that ferry passes to a callback. */
 #ifndef FERRY_FERRY_H
 #define FERRY_FERRY_H
 
@@ -30,10 +30,10 @@ enum {
     FERRY_MAX_DIMENSIONS = 16
 };
 
-/* A time-out that never ends. One of 0 or less polls once. */
+/* An infinite time-out. A time-out of 0 or less polls once. */
 #define FERRY_FOREVER INT64_MAX
 
-/* These two give constant strings. */
+/* Both return static strings. */
 FERRY_EXPORT const char* ferry_version(void);
 FERRY_EXPORT const char* ferry_status_name(ferry_status status);
 /* Explains this thread's latest failed call; a call that succeeds leaves the text alone. In the callback of an
@@ -52,7 +52,7 @@ typedef struct ferry_bootstrap {
      * waits it should call idle(idle_arg). If NULL, peers come from ferry_add_peer() alone. */
     int (*allgather)(void* arg, const void* mine, void* all, size_t size, void (*idle)(void*), void* idle_arg);
     void* arg;
-    uint32_t local_size; /* ranks on this node; 0 if unknown. If it is `size`, networks are opened only at need. */
+    uint32_t local_size; /* ranks on this node; 0 if unknown. If it is `size`, networks are opened on demand. */
     uint32_t local_rank; /* spreads the ranks of a node over its devices */
 } ferry_bootstrap;
 
@@ -82,18 +82,18 @@ FERRY_EXPORT ferry_status ferry_context_destroy(ferry_context* context);
 FERRY_EXPORT uint32_t ferry_rank(const ferry_context* context);
 FERRY_EXPORT uint32_t ferry_size(const ferry_context* context);
 
-/* The bytes by which others reach this context; they live as long as it does. */
+/* The address by which others reach this context; valid as long as the context. */
 FERRY_EXPORT ferry_status ferry_address(const ferry_context* context, const void** address, size_t* size);
-/* Makes a process known. One of this job keeps its own rank; any other gets the next free one from
+/* Adds a peer by its address. A member of this job keeps its own rank; any other process gets the next free rank from
  * ferry_size() on. Adding an address twice gives the same rank. */
 FERRY_EXPORT ferry_status ferry_add_peer(ferry_context* context, const void* address, size_t size, uint32_t* rank);
 
 /* Collectives for set-up, one at a time. They progress worker 0 if it is locked, or if this thread was the last to
- * create or progress it. `all` has room for `size` bytes from each rank. Both buffers are the host's. */
+ * create or progress it. `all` has room for `size` bytes from each rank. Both buffers must be host memory. */
 FERRY_EXPORT ferry_status ferry_barrier(ferry_context* context);
 FERRY_EXPORT ferry_status ferry_allgather(ferry_context* context, const void* mine, void* all, size_t size);
 
-/* An MCA parameter's value in force, and where it came from; both live as long as the context. */
+/* An MCA parameter's effective value and its source; both are valid as long as the context. */
 FERRY_EXPORT ferry_status ferry_parameter_query(const ferry_context* context, const char* name, const char** value,
                                                 const char** source);
 
@@ -102,7 +102,7 @@ FERRY_EXPORT ferry_status ferry_parameter_query(const ferry_context* context, co
 /* Memory on the registered heap, which is the caller's until ferry_free(). `alignment` is a power of two, or 0 for a
  * cache line. */
 FERRY_EXPORT ferry_status ferry_allocate(ferry_context* context, size_t size, size_t alignment, void** memory);
-/* Refused while a region lies in the block. */
+/* Fails while a region is registered in the block. */
 FERRY_EXPORT ferry_status ferry_free(ferry_context* context, void* memory);
 
 typedef struct ferry_region_options {
@@ -113,40 +113,41 @@ typedef struct ferry_region_options {
     uint32_t atomic_types; /* the same for ferry_atomic_type */
 } ferry_region_options;
 
-/* Opens memory to holders of the region's key. It must stay valid until deregistered. It may be a device's, and then
- * takes no atomics. Where it overlaps another region that takes atomics, it joins that one's domain or is refused. */
+/* Registers memory for access by holders of the region's key. The memory must stay valid until deregistered. Device
+ * memory is allowed, but takes no atomics. A region that overlaps another one with atomic access joins that one's
+ * atomic domain, or is refused. */
 FERRY_EXPORT ferry_status ferry_register(ferry_context* context, void* memory, size_t size,
                                          const ferry_region_options* options, ferry_region** region);
 /* Returns when nothing touches the memory through this region any more; its key is refused from then on. An access that
  * is under way either finishes first, or fails at its initiator. */
 FERRY_EXPORT ferry_status ferry_deregister(ferry_region* region);
-/* It lives as long as the region; copy it to keep it. */
+/* The pointer is valid as long as the region; copy the key to keep it. */
 FERRY_EXPORT const ferry_key* ferry_region_key(const ferry_region* region);
 /* The rank by which this context knows a key's owner, and the worker that serves the region. */
 FERRY_EXPORT ferry_status ferry_key_owner(const ferry_context* context, const ferry_key* key, ferry_peer* peer);
 /* The length of the region that a key names. */
 FERRY_EXPORT uint64_t ferry_key_length(const ferry_key* key);
 
-/* A buffer that is open to gets or puts, for the length of a transfer. */
+/* A short-lived registration of a buffer, for the gets or puts of one transfer. */
 typedef struct ferry_lease {
     ferry_key key;
     uint64_t offset; /* of the buffer, in the key's region */
     uint64_t id;
 } ferry_lease;
 
-/* Cheaper than ferry_register(): the memory is not examined, and its pages may stay pinned for the next lease. `rank`
- * is the one that will use it; nobody else is kept out. It grants reading, writing, or with 0 both. */
+/* Cheaper than ferry_register(): the memory is not checked, and its pages may stay pinned for the next lease. `rank` is
+ * the peer that will use it, but the key works for any. The options' access is read, write, or with 0 both. */
 FERRY_EXPORT ferry_status ferry_lease_begin(ferry_context* context, uint32_t rank, void* memory, size_t size,
                                             const ferry_region_options* options, ferry_lease* lease);
-/* Ends it as ferry_deregister() ends a region. */
+/* Gives the same guarantees as ferry_deregister(). */
 FERRY_EXPORT ferry_status ferry_lease_end(ferry_context* context, const ferry_lease* lease);
 
 /* ---- Workers and completion ---- */
 
-/* Follows one posted operation, or counts many. The caller owns it, starts it zeroed but for the
- * callback, and keeps it until `pending` is 0 and, if it has a callback, until that has been called or a wait for it
- * has returned. The last callback may free it. An operation may be given NULL: failures then go to the error handler.
- * Handlers may also count work of their own in `pending`, for ferry_wait(). */
+/* Tracks one posted operation, or counts many. The caller owns it, zeroes all but the callback, and keeps it until
+ * `pending` is 0 and, if it has a callback, until that has been called or a wait for it has returned. The last callback
+ * may free it. An operation may be given NULL: failures then go to the error handler. Handlers may also count work of
+ * their own in `pending`, for ferry_wait(). */
 typedef struct ferry_completion {
     void (*callback)(struct ferry_completion* completion, ferry_status status); /* once per operation */
     uint32_t pending;                                                           /* posted and not yet finished */
@@ -155,29 +156,29 @@ typedef struct ferry_completion {
 
 enum ferry_worker_flag {
     FERRY_WORKER_LOCKED = 1,   /* any thread may call it at any time; handlers run in whichever progresses */
-    FERRY_WORKER_HOST_ONLY = 2 /* no buffer that it is given lies on a device, so no driver need be asked */
+    FERRY_WORKER_HOST_ONLY = 2 /* no buffer is device memory, so the driver is never queried */
 };
 
 /* Any thread may create one. It takes the lowest free worker index. Messages sent to an index wait until a worker holds
  * it. */
 FERRY_EXPORT ferry_status ferry_worker_create(ferry_context* context, uint32_t flags, ferry_worker** worker);
-/* Progresses, and no other thread may be using the worker. It is gone after any answer but FERRY_ERR_MISUSE. It cancels
- * the unmatched receives, drops the tagged messages that nobody received, and refuses those that wait for a handler.
- * Then flushes and waits for the tagged sends, for at most btl_base_peer_timeout, and cancels what is left and the
- * unanswered requests. Only an access that cannot be stopped holds it up longer; see ferry_btl(7), ferry_networks(7).
- */
+/* Progresses, and no other thread may be using the worker. The worker is destroyed unless the result is
+ * FERRY_ERR_MISUSE. It cancels unmatched receives, drops unexpected tagged messages, and refuses messages that wait for
+ * a handler. Then it flushes and waits for the tagged sends, for at most btl_base_peer_timeout, and cancels the rest
+ * and the unanswered requests. Only an access that cannot be stopped delays it longer; see ferry_btl(7) and
+ * ferry_networks(7). */
 FERRY_EXPORT ferry_status ferry_worker_destroy(ferry_worker* worker);
 FERRY_EXPORT uint32_t ferry_worker_index(const ferry_worker* worker);
 
-/* Progresses once, and returns how many things happened. Handlers and callbacks run nowhere but in progress. Called
- * from one, it answers 0. */
+/* Progresses once, and returns the number of events. Handlers and callbacks run only inside progress. Called from one
+ * of them, it returns 0. */
 FERRY_EXPORT int ferry_progress(ferry_worker* worker);
 /* Progresses until nothing is pending on `completion`, and returns its status. */
 FERRY_EXPORT ferry_status ferry_wait(ferry_worker* worker, ferry_completion* completion, int64_t timeout_ns);
-/* For a completion that is about to be destroyed. It withdraws the watches and unmatched receives, with no callback,
- * and progresses until the rest have ended, abandoning a reservation if need be. In a handler it may instead answer
- * FERRY_POSTED: the operations go on without the record, but with their buffers. Errors go to the error handler, with
- * the rank UINT32_MAX if they came before the call returned. */
+/* Call this before destroying a completion that may be pending. It cancels the watches and unmatched receives, with no
+ * callback, and progresses until the other operations have completed, abandoning a reservation if need be. In a handler
+ * it may instead return FERRY_POSTED: the operations go on without the completion, but still use their buffers. Errors
+ * go to the error handler, with the rank UINT32_MAX if they occurred before the call returned. */
 FERRY_EXPORT ferry_status ferry_forget(ferry_worker* worker, ferry_completion* completion);
 /* After FERRY_RETRY: progresses until another attempt may succeed. */
 FERRY_EXPORT ferry_status ferry_wait_room(ferry_worker* worker, int64_t timeout_ns);
@@ -185,9 +186,9 @@ FERRY_EXPORT ferry_status ferry_wait_room(ferry_worker* worker, int64_t timeout_
  * Without an error handler, it also returns each error that belongs to no completion, once. */
 FERRY_EXPORT ferry_status ferry_wait_any(ferry_worker* worker, int64_t timeout_ns);
 
-/* For code that runs in handlers, and so cannot wait. Both answer FERRY_POSTED, and ferry_forget() withdraws them.
- * The first completes where ferry_wait_room() would return. The second makes contact, and completes with the error
- * that says how the peer ended, after its last message has been handled. */
+/* Non-blocking waits, for handlers. Both return FERRY_POSTED, and ferry_forget() cancels them. ferry_watch_room()
+ * completes when ferry_wait_room() would return. ferry_watch_peer() connects, and completes with the error that says
+ * how the peer ended, after its last message has been handled. */
 FERRY_EXPORT ferry_status ferry_watch_room(ferry_worker* worker, ferry_completion* completion);
 FERRY_EXPORT ferry_status ferry_watch_peer(ferry_worker* worker, ferry_peer peer, ferry_completion* completion);
 /* Calls `function` now, under the rules of a handler: it cannot wait, and no handler or callback of a locked worker
@@ -202,13 +203,13 @@ FERRY_EXPORT ferry_status ferry_worker_arm(ferry_worker* worker);
 /* Ends the current or next ferry_wait_any(). Any thread may call it, on any worker. */
 FERRY_EXPORT void ferry_worker_wake(ferry_worker* worker);
 
-/* Hears of errors that belong to no completion: a peer's death, a message that was refused. `text` is lent until it
- * returns. NULL removes it, and `arg` must last until then. */
+/* Receives errors that belong to no completion, such as a peer's death or a refused message. `text` is valid until the
+ * handler returns. NULL removes the handler, and `arg` must stay valid until then. */
 typedef void (*ferry_error_handler)(void* arg, ferry_peer peer, ferry_status status, const char* text);
 FERRY_EXPORT ferry_status ferry_set_error_handler(ferry_worker* worker, ferry_error_handler handler, void* arg);
 
-/* Makes first contact now, as any operation would; from then on the peer's death is noticed. Across a network it
- * answers FERRY_RETRY until the peer has been reached. */
+/* Connects now, as the first operation would; from then on the peer's death is detected. Across a network it returns
+ * FERRY_RETRY until the peer has been reached. */
 FERRY_EXPORT ferry_status ferry_connect(ferry_worker* worker, ferry_peer peer);
 
 /* ---- Active messages: reliable, and ordered between two workers ---- */
@@ -219,14 +220,14 @@ enum ferry_message_kind { FERRY_ONE_WAY = 0, FERRY_REQUEST = 1, FERRY_REPLY = 2 
 enum ferry_message_category { FERRY_MEDIUM = 0, FERRY_SHORT = 1, FERRY_LONG = 2 };
 
 typedef struct ferry_message {
-    const void* data; /* 8-byte aligned, and lent until the handler returns; of a Long, its place in the region */
+    const void* data; /* 8-byte aligned, valid until the handler returns; for a Long, in the region */
     size_t size;
     ferry_peer source;
     uint32_t handler;
     uint32_t kind;     /* ferry_message_kind */
     uint32_t category; /* ferry_message_category */
     uint32_t argument_count;
-    const uint32_t* arguments; /* lent until the handler returns */
+    const uint32_t* arguments; /* valid until the handler returns */
 } ferry_message;
 
 /* A handler may send, but never waits. */
@@ -250,14 +251,14 @@ FERRY_EXPORT ferry_status ferry_request(ferry_worker* worker, ferry_peer peer, u
 FERRY_EXPORT ferry_status ferry_reply(ferry_worker* worker, uint32_t handler, const void* data, size_t size,
                                       ferry_completion* completion);
 
-/* Gives room to build a message in place. Until it is committed or abandoned, the worker neither
+/* Provides a buffer in which to build a message in place. Until that is committed or abandoned, the worker neither
  * progresses, reserves again nor sends to this peer. */
 FERRY_EXPORT ferry_status ferry_reserve(ferry_worker* worker, ferry_peer peer, uint32_t kind, size_t size,
                                         void** buffer);
 /* Sends the first `size` reserved bytes. `completion` is for a request. */
 FERRY_EXPORT ferry_status ferry_commit(ferry_worker* worker, uint32_t handler, size_t size,
                                        ferry_completion* completion);
-/* Gives up a reservation, or a message from ferry_am_prepare(). */
+/* Discards a reservation, or a message from ferry_am_prepare(). */
 FERRY_EXPORT void ferry_abandon(ferry_worker* worker);
 
 /* ---- Short, Medium and Long: active messages with arguments. ferry_messages(7) is their manual. ---- */
@@ -272,34 +273,34 @@ typedef struct ferry_am {
     const uint32_t* arguments; /* copied */
     const void* data;
     size_t size;
-    const ferry_key* key; /* where a Long's payload lands */
+    const ferry_key* key; /* where a Long's payload is written */
     uint64_t offset;
     ferry_completion* loan; /* optional: pending while `data` is borrowed, and untouched if it never is */
 } ferry_am;
 
-/* Answers as ferry_send(), ferry_request() or ferry_reply() would, and copies the data. But a Long that goes by RDMA
+/* Returns what ferry_send(), ferry_request() or ferry_reply() would, and copies the data. But a Long that goes by RDMA
  * may be FERRY_POSTED whatever its kind, and later messages may overtake it. Given a completion or a loan, it then
  * borrows the data. */
 FERRY_EXPORT ferry_status ferry_am_send(ferry_worker* worker, const ferry_am* am, ferry_completion* completion);
-/* Grants `least` to `most` bytes for a Medium or Long: at am->data, or if that is NULL in a buffer of ferry's. It may
- * answer FERRY_RETRY, except for a reply. What is prepared counts as a reservation. */
+/* Grants `least` to `most` bytes for a Medium or Long: at am->data, or if that is NULL in a buffer that ferry supplies.
+ * It may return FERRY_RETRY, except for a reply. The prepared message counts as a reservation. */
 FERRY_EXPORT ferry_status ferry_am_prepare(ferry_worker* worker, const ferry_am* am, size_t least, size_t most,
                                            void** buffer, size_t* size);
 /* Sends the first am->size granted bytes; never FERRY_RETRY. The handler, the arguments' values, the offset and the
  * loan are read now too, and the rest stays as prepared. */
 FERRY_EXPORT ferry_status ferry_am_commit(ferry_worker* worker, const ferry_am* am, ferry_completion* completion);
 
-/* In bytes of payload, with any number of arguments. A Long is limited only by its region. */
+/* Payload limits in bytes, for any number of arguments. A Long is limited only by its region. */
 typedef struct ferry_am_limits {
     size_t struct_size;
     uint64_t arguments;
     uint64_t medium;
-    uint64_t in_place;             /* a supplied buffer of this size is the component's own */
+    uint64_t in_place;             /* up to this size, a supplied buffer is the component's own */
     uint64_t packed_long;          /* a longer Long goes by RDMA; 0 if all do */
     uint64_t packed_supplied_long; /* the same for one in a supplied buffer */
 } ferry_am_limits;
 
-/* Makes first contact, if need be. */
+/* Connects to the peer, if need be. */
 FERRY_EXPORT ferry_status ferry_am_query(ferry_worker* worker, ferry_peer peer, ferry_am_limits* limits);
 
 /* ---- Tagged messages, of any size. ferry_messages(7) is their manual. ---- */
@@ -329,7 +330,7 @@ enum ferry_send_flag {
     FERRY_SEND_SYNCHRONOUS = 1 /* it completes only once a receive has matched it */
 };
 
-/* FERRY_DONE, FERRY_RETRY, or FERRY_POSTED: the data is then borrowed until the send completes, which may take a
+/* FERRY_DONE, FERRY_RETRY, or FERRY_POSTED: the data is then borrowed until the send completes, which may require a
  * matching receive. */
 FERRY_EXPORT ferry_status ferry_tag_send(ferry_worker* worker, ferry_peer peer, uint64_t tag, const void* data,
                                          size_t size, uint32_t flags, ferry_completion* completion);
@@ -349,24 +350,22 @@ FERRY_EXPORT ferry_status ferry_tag_receivev(ferry_worker* worker, const ferry_f
  * touched again. The others go on. `cancelled` may be NULL. */
 FERRY_EXPORT ferry_status ferry_tag_cancel(ferry_worker* worker, ferry_completion* completion, size_t* cancelled);
 
-/* Describes the message that a receive would take, or answers FERRY_RETRY if there is none; it does not progress. Given
- * a `ticket`, it also sets the message aside for ferry_tag_redeem(). */
+/* Describes the message that a receive would match, or returns FERRY_RETRY if there is none; it does not progress.
+ * Given a `ticket`, it is a matched probe: only ferry_tag_redeem() can then receive the message. */
 FERRY_EXPORT ferry_status ferry_tag_probe(ferry_worker* worker, const ferry_filter* filter, ferry_envelope* envelope,
                                           uint64_t* ticket);
-/* Receives a message that was set aside, once, and borrows the segments' memory. */
+/* Receives the message of a matched probe, once, and borrows the segments' memory. */
 FERRY_EXPORT ferry_status ferry_tag_redeem(ferry_worker* worker, uint64_t ticket, const ferry_segment* segments,
                                            size_t count, ferry_completion* completion);
 
-/* ---- One-sided operations. The key names the target. `flags` holds a ferry_completion_level, which makes no
- * difference to a get.
- * ---- */
+/* ---- One-sided operations. The key names the target. `flags` is a ferry_completion_level; gets ignore it. ---- */
 
 /* FERRY_DONE, FERRY_RETRY, or FERRY_POSTED: the local buffer, which need not be registered, is then borrowed. */
 FERRY_EXPORT ferry_status ferry_put(ferry_worker* worker, const ferry_key* key, uint64_t offset, const void* source,
                                     size_t size, uint32_t flags, ferry_completion* completion);
 FERRY_EXPORT ferry_status ferry_get(ferry_worker* worker, const ferry_key* key, uint64_t offset, void* destination,
                                     size_t size, uint32_t flags, ferry_completion* completion);
-/* The word is aligned to its width. It answers as a put does, and borrows only the place for the result. */
+/* The target word must be aligned to its width. Returns what a put would, and borrows only `result`. */
 FERRY_EXPORT ferry_status ferry_atomic(ferry_worker* worker, const ferry_key* key, uint64_t offset,
                                        const ferry_atomic_args* atomic, uint32_t flags, ferry_completion* completion);
 
@@ -404,14 +403,14 @@ FERRY_EXPORT ferry_status ferry_put_notify(ferry_worker* worker, const ferry_key
                                            const void* source, size_t size, const ferry_notice* notice,
                                            ferry_completion* completion);
 
-/* Completes when this worker's earlier one-sided operations to a rank are remotely complete, and its
- * earlier messages to that rank need no more of its progress. It fails if one of those that had no
- * completion did. It does not wait for tagged sends that are still posted. */
+/* Completes when this worker's earlier one-sided operations to a rank are remotely complete, and its earlier messages
+ * to that rank no longer depend on its progress. It fails if one of these failed and had no completion of its own. It
+ * does not wait for tagged sends that are still posted. */
 FERRY_EXPORT ferry_status ferry_flush(ferry_worker* worker, uint32_t rank, ferry_completion* completion);
 FERRY_EXPORT ferry_status ferry_flush_all(ferry_worker* worker, ferry_completion* completion);
 
-/* Sets `pointer` to where the region lies in this process, or to NULL if it cannot be mapped here.
- * Loads and stores through it are unchecked, and valid while the region is registered. */
+/* Sets `pointer` to the region's address in this process, or to NULL if it cannot be mapped here. Loads and stores
+ * through it are unchecked, and valid while the region is registered. */
 FERRY_EXPORT ferry_status ferry_direct_pointer(ferry_worker* worker, const ferry_key* key, void** pointer);
 
 /* ---- Routes and counters ---- */
@@ -439,8 +438,8 @@ enum ferry_locality {
 /* How a put becomes remotely complete. */
 enum ferry_remote_completion {
     FERRY_REMOTE_NATIVE = 0,
-    FERRY_REMOTE_BY_CONSTRUCTION = 1, /* nothing is native, so all is acknowledged */
-    FERRY_REMOTE_BY_FLUSH = 2,        /* this and the rest: when the caller asks */
+    FERRY_REMOTE_BY_CONSTRUCTION = 1, /* always emulated, and so always acknowledged */
+    FERRY_REMOTE_BY_FLUSH = 2,        /* this and the following: only on request */
     FERRY_REMOTE_BY_GET = 3,
     FERRY_REMOTE_BY_ACKNOWLEDGEMENT = 4,
     FERRY_REMOTE_BY_MESSAGES = 5
@@ -456,30 +455,30 @@ typedef struct ferry_route {
     uint32_t needs_target;      /* not 0 if the operation may stall until the target progresses */
 } ferry_route;
 
-/* How an operation on a rank's memory of the given kind travels. */
+/* The route of an operation to a rank's memory of the given kind. */
 FERRY_EXPORT ferry_status ferry_route_query(ferry_context* context, uint32_t rank, uint32_t operation,
                                             uint32_t memory_kind, ferry_route* route);
 
-/* The same for the region that a key names, which decides how atomics travel. */
+/* The route to the region that a key names. For atomics it depends on the region's atomic domain. */
 FERRY_EXPORT ferry_status ferry_key_route_query(ferry_context* context, const ferry_key* key, uint32_t operation,
                                                 ferry_route* route);
 
-/* What a worker has carried, per component, operation and protocol. Strings live as long as the context. */
+/* A worker's traffic, per component, operation and protocol. The strings are valid as long as the context. */
 typedef struct ferry_counter {
     const char* component;
     const char* operation; /* send, receive, put, get, atomic, tag-send, tag-receive, long-send or long-receive */
     const char* protocol;  /* such as eager, rendezvous-read, packed, native or emulated */
     uint64_t count;
     uint64_t bytes;
-    uint64_t staged_bytes; /* those that passed through a buffer of ferry's */
+    uint64_t staged_bytes; /* bytes that were copied through a bounce buffer */
     const char* device;    /* a striped transfer counts once, and its bytes at the devices that carried them */
 } ferry_counter;
 
-/* Calls `visit` for each counter that is not zero, and lends it until `visit` returns. */
+/* Calls `visit` for each non-zero counter, which is valid until `visit` returns. */
 FERRY_EXPORT ferry_status ferry_worker_counters(const ferry_worker* worker,
                                                 void (*visit)(void* arg, const ferry_counter* counter), void* arg);
 
-/* Says, a line for each peer, what the worker waits for. The text is lent until `visit` returns. */
+/* Describes what the worker is waiting for, one line per peer. The text is valid until `visit` returns. */
 FERRY_EXPORT ferry_status ferry_worker_report(ferry_worker* worker, void (*visit)(void* arg, const char* text),
                                               void* arg);
 

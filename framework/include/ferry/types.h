@@ -1,4 +1,4 @@
-/* The vocabulary that the C API and the plugin ABI share. */
+/* The types that the C API and the plugin ABI share. */
 #ifndef FERRY_TYPES_H
 #define FERRY_TYPES_H
 
@@ -45,7 +45,7 @@ enum ferry_log_level { FERRY_LOG_WARNING = 0, FERRY_LOG_INFO = 1 };
 
 enum ferry_memory_kind {
     FERRY_MEMORY_HOST = 0,   /* any memory of the process */
-    FERRY_MEMORY_HEAP = 1,   /* from ferry_allocate(); neighbours can map it */
+    FERRY_MEMORY_HEAP = 1,   /* from ferry_allocate(); processes on the node can map it */
     FERRY_MEMORY_DEVICE = 2, /* an accelerator's */
     FERRY_MEMORY_KINDS = 3
 };

@@ -1,4 +1,4 @@
-// Tries on this host what the components rely on.
+// ferry_info --doctor: tests the host features that the components rely on.
 #include <linux/membarrier.h>
 #include <sys/prctl.h>
 #include <sys/uio.h>
@@ -20,7 +20,7 @@ namespace {
 
 using enum Finding::Grade;
 
-// The errno with which one child fails to read its sibling, as one rank would another; 0 if it can.
+// Tests CMA between two child processes, as between two ranks. Returns the errno, or 0 on success.
 int try_cma_between_siblings(bool as_under_ferry_run) {
     static const int word = 1;
     const pid_t parent = getpid();

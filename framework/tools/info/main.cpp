@@ -1,3 +1,6 @@
+// ferry_info is ferry's ompi_info. It loads the plugins as a context would, and fills a Report (report.hpp) with what
+// the options ask for: inventory.cpp, capabilities.cpp, routes.cpp and doctor.cpp each add a part. One of the
+// print_*.cpp files then prints it.
 #include <algorithm>
 #include <cstdio>
 
@@ -8,7 +11,7 @@ namespace {
 
 int show(const Options& options) {
     Report report;
-    // First, so that a job's warnings are said once and not by every rank.
+    // First, so that the job's warnings are logged once and not by every rank.
     if (options.routes) {
         std::optional<std::vector<RouteRow>> routes = survey_routes(options.inputs);
         if (!routes) {

@@ -31,7 +31,7 @@ struct Options {
     }
 };
 
-/// The options, or else the status with which to exit.
+/// The options, or else the exit status.
 std::variant<Options, int> parse_options(int argc, char** argv);
 
 }  // namespace ferry::info

@@ -14,7 +14,7 @@ void line(std::string_view label, std::string_view value) {
     fmt::print("{:>24}{} {}\n", label, label.empty() ? ' ' : ':', value);
 }
 
-// The last cell of a row may be as long as it likes.
+// The last cell of a row does not count towards its column's width.
 void print_table(const std::vector<Row>& rows) {
     std::vector<std::size_t> widths(rows.front().size());
     for (const Row& row : rows) {

@@ -1,4 +1,4 @@
-// All that ferry_info can show, apart from how it is printed.
+// The data that ferry_info shows, independent of the output format.
 #pragma once
 
 #include <array>
@@ -15,7 +15,7 @@ struct Fact {
     std::string value;
 };
 
-/// A plugin, or with no plugin a framework's own parameters.
+/// The parameters of a plugin; if `plugin` is null, those of a framework.
 struct Group {
     mca::Owner owner;
     const mca::Plugin* plugin;
@@ -24,14 +24,14 @@ struct Group {
 
 inline constexpr std::array<const char*, FERRY_OPERATIONS> operation_names{"send", "put", "get", "atomics",
                                                                            "fetching-atomics"};
-/// For each ferry_operation, "native", "emulated", or where it is which.
+/// For each ferry_operation: "native", "emulated", or the condition under which it is native.
 using Paths = std::array<std::string, FERRY_OPERATIONS>;
 
 struct CapabilityRow {
     std::string component;
     std::string device{};
     std::string description{};
-    std::string unavailable{};  // the reason; if there is one, nothing below counts
+    std::string unavailable{};  // the reason; if set, the fields below are unused
     std::string note{};
     Paths paths{};
     std::string remote_completion{};
@@ -44,7 +44,7 @@ struct CapabilityRow {
 struct RouteRow {
     std::uint32_t from;
     std::uint32_t to;
-    std::string component{};  // empty if nothing reaches it
+    std::string component{};  // empty if the peer is unreachable
     std::string locality{};
     Paths paths{};
     std::string remote_completion{};
@@ -72,9 +72,9 @@ struct Report {
 void add_facts(Report& report, const Options& options, const support::Installation& installation);
 /// Throws if the options name a framework or a component that does not exist.
 void add_groups(Report& report, const Options& options, const base::Plugins& plugins);
-/// Opens each component to see what it finds.
+/// Opens each component to query its modules.
 std::vector<CapabilityRow> survey_capabilities(const base::Plugins& plugins);
-/// Collective. Only rank 0 gets the rows, and the others nothing.
+/// Collective. Only rank 0 gets the rows.
 std::optional<std::vector<RouteRow>> survey_routes(const mca::Inputs& inputs);
 std::vector<Finding> examine_host(const base::Plugins& plugins);
 
@@ -82,7 +82,7 @@ void print_pretty(const Report& report);
 void print_parsable(const Report& report);
 void print_json(const Report& report);
 
-/// From how an operation travels to ordinary memory, and to ferry's heap.
+/// Summarises an operation's ferry_path to ordinary memory and to ferry's heap.
 std::string describe_paths(std::uint32_t to_host, std::uint32_t to_heap);
 const char* name_of(Finding::Grade grade);
 const char* name_of(mca::Plugin::State state);

@@ -12,7 +12,7 @@ constexpr HandlerId stop{1};
 constexpr HandlerId join_floor{2};
 constexpr HandlerId join_round{3};
 
-// Many short rounds, so that each can be paired with the floor of its moment.
+// Many short rounds, so that each can be compared with a floor measured just before and after it.
 constexpr std::uint64_t most_rounds = 25;
 constexpr Clock::duration round_time = 4ms;
 
@@ -21,7 +21,7 @@ double median(std::vector<double> values) {
     return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
 }
 
-// The counter of that operation which grew most.
+// Takes the component and protocol from the operation's counter that grew most.
 void describe_path(Result& result, std::string_view operation, const std::vector<Counter>& before,
                    const std::vector<Counter>& after, double transfers) {
     std::pair<std::uint64_t, std::uint64_t> most{};
@@ -35,7 +35,7 @@ void describe_path(Result& result, std::string_view operation, const std::vector
                 grown.staged_bytes -= old.staged_bytes;
             }
         }
-        // A protocol's puts and gets are counted as such; for device memory, as its own too.
+        // A protocol's puts and gets have their own counters. Device staging is also in the protocol's, so skip it.
         const bool serves = (operation == "tag-send" || operation == "long-send") &&
                             (grown.operation == "put" || grown.operation == "get") && grown.protocol != "staged";
         if (grown.operation == operation || serves) {
@@ -99,7 +99,7 @@ void Bench::follow(const Trial& trial) {
             trial.partner(std::exchange(round_wanted_, 0));
         }
         if (std::exchange(floor_wanted_, false)) {
-            // The answer to the request must have left before this rank stops progressing.
+            // The reply to the request must have been sent before this rank stops progressing.
             worker.wait(worker.flush());
             floor_.follow();
         }

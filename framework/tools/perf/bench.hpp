@@ -8,19 +8,18 @@ namespace ferry::perf {
 
 using Clock = std::chrono::steady_clock;
 
-/// What every test needs. Rank 0 leads and rank 1 answers; a single rank is both.
+/// The harness of all tests. Rank 0 initiates and rank 1 responds; a single rank does both.
 class Bench {
 public:
-    /// Runs so many iterations, and returns the time that counts.
+    /// Runs that many iterations, and returns the measured time.
     using Round = std::function<Clock::duration(std::uint64_t iterations)>;
 
     struct Trial {
-        std::string_view operation;  // whose counters say what carried the payload; empty for none
+        std::string_view operation;  // selects the counters that name the path; empty for none
         Round round;
         double transfers_per_iteration = 1;
         bool on_all_ranks = false;
-        std::function<void(std::uint64_t iterations)>
-            partner{};  // rank 1's part of a round, if handlers cannot play it
+        std::function<void(std::uint64_t iterations)> partner{};  // rank 1's part of a round, if handlers cannot do it
     };
 
     /// Tests number their own handlers from here.
@@ -31,7 +30,7 @@ public:
     /// Collective.
     Result measure(std::size_t size, const Trial& trial);
 
-    /// Sends from a handler: if there is no room now, the next wait sends it. `data` must last until then.
+    /// Sends from a handler. If there is no room, the next wait sends it; `data` must stay valid until then.
     void answer(Peer to, HandlerId id, Bytes data) {
         if (worker.try_send(to, id, data) == Post::retry) [[unlikely]] {
             deferred_ = {to, id, data};

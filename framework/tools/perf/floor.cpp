@@ -12,7 +12,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// How far a line travels depends on which slice of the shared cache its address belongs to, so many are used.
+// A cache line's latency depends on the slice of the shared cache that its address maps to, so average over many.
 constexpr std::size_t line = 64;
 constexpr std::size_t lines = 512;
 constexpr std::size_t size = 2 * lines * line;
@@ -26,7 +26,7 @@ std::atomic<std::uint64_t>& word(const kit::Mapping& memory, std::size_t directi
 void await(const std::atomic<std::uint64_t>& word, std::uint64_t turn) {
     std::optional<Clock::time_point> since;
     for (std::uint32_t spins = 1; word.load(std::memory_order_acquire) != turn; ++spins) {
-        // The two may be on one processor.
+        // Yield now and then, because both ranks may share one processor.
         if (spins % 8192 == 0) {
             sched_yield();
             since = since.value_or(Clock::now());

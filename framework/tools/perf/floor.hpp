@@ -5,8 +5,8 @@
 
 namespace ferry::perf {
 
-/// The time in which a cache line passes from one of two ranks to the other, with no library in between. The
-/// machine may move the ranks nearer or further apart at any moment, so it is measured between the rounds.
+/// The latency floor: the time to pass a cache line between two ranks, with no library in between. The scheduler or
+/// hypervisor may move the ranks at any moment, so it is measured between the rounds.
 class Floor {
 public:
     /// Collective. It stays unavailable unless ranks 0 and 1 can share memory.

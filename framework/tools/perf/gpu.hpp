@@ -5,13 +5,13 @@
 /// The benchmark's own use of CUDA.
 namespace ferry::perf::gpu {
 
-/// Loads the driver, and takes the GPUs in turn by rank. Throws if there is none.
+/// Loads the driver, and assigns GPUs to ranks round-robin. Throws if there is none.
 void start(Rank rank);
 bool has(const void* memory);
 
 void* allocate(std::size_t size);
 void free(void* memory);
-/// Either end may be the host's. It returns when so many copies have ended.
+/// Copies `times` times, and waits for completion. Either buffer may be host memory.
 void copy(void* destination, const void* source, std::size_t size, std::uint64_t times = 1);
 
 }  // namespace ferry::perf::gpu

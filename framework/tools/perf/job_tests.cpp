@@ -6,7 +6,7 @@ namespace {
 
 constexpr HandlerId ping{Bench::first_free_handler};
 
-/// A message from every rank to every other, turn after turn.
+/// An all-to-all: in each turn, every rank sends one message to every other.
 class Exchange {
 public:
     Exchange(Bench& bench, std::size_t size)

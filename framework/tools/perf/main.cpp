@@ -1,3 +1,6 @@
+// ferry_perf measures latency and bandwidth through the public API. For each size it runs one test from the table in
+// tests.hpp. The test sets up its buffers and handlers, and passes a Trial to Bench::measure(), which times it in
+// rounds (bench.cpp). Rank 0 prints the Result.
 #include <cstdio>
 
 #include "tools/perf/tests.hpp"

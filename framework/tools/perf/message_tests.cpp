@@ -6,7 +6,7 @@ namespace {
 constexpr HandlerId ping{Bench::first_free_handler};
 constexpr HandlerId pong{Bench::first_free_handler + 1};
 
-/// Messages in one direction: it makes them at one end, and takes them at the other.
+/// One direction of a message stream: the sender calls next(), and the receiver take().
 class Stream {
 public:
     Stream(const Bench& bench, std::size_t size)

@@ -9,7 +9,7 @@ namespace {
 constexpr HandlerId fill_window{Bench::first_free_handler};
 constexpr HandlerId verify_window{Bench::first_free_handler + 1};
 
-/// A buffer of rank 0's, and a region of its peer's.
+/// A local buffer on rank 0, and a registered region on its peer.
 struct Window {
     Window(Bench& its_bench, std::size_t size, const RegionOptions& options = {})
         : bench{its_bench},
@@ -26,7 +26,7 @@ struct Window {
 
     void ask(HandlerId id) { bench.worker.wait(bench.worker.request(bench.peer, id, bytes_of(serial))); }
 
-    /// `transfer` runs so many and completes them. When verifying, each runs alone, and the checks are not timed.
+    /// `transfer(n)` runs and completes n transfers. When verifying, each runs alone, and the checks are not timed.
     template <class Transfer>
     Result measure(std::string_view operation, std::size_t size, Transfer transfer) {
         const auto round = [&](std::uint64_t iterations) {
@@ -69,7 +69,7 @@ struct Window {
 
 template <class Word>
 Result fetch_and_add(Bench& bench) {
-    // Declaring the one atomic lets a NIC that has it carry it.
+    // Declare only this atomic, so that a NIC which lacks others can still be used.
     const Window window{bench, sizeof(Word), {.atomic_ops = {AtomicOp::add}, .atomic_types = {atomic_type_of<Word>}}};
     std::ranges::fill(window.exposed.bytes(), std::byte{});
     const Remote<Word> word = window.remote.as<Word>();

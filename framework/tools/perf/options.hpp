@@ -12,7 +12,7 @@ struct Test;
 struct Options {
     const Test* test = nullptr;
     std::vector<std::size_t> sizes;
-    std::uint64_t iterations = 0;  // 0: as many as take a fraction of a second
+    std::uint64_t iterations = 0;  // 0: chosen by time
     std::uint64_t queued = 0;
     std::string memory = "heap";
     bool verify = false;
@@ -22,7 +22,7 @@ struct Options {
     std::vector<std::string> tune_files;
 };
 
-/// The options, or else the status with which to exit.
+/// The options, or else the exit status.
 std::variant<Options, int> parse_options(int argc, char** argv);
 
 }  // namespace ferry::perf

@@ -18,7 +18,7 @@ private:
     std::span<std::byte> bytes_;
 };
 
-/// A payload that nobody read would never leave the sender's cache.
+/// Reads the payload, which would otherwise never leave the sender's cache.
 inline void copy_out(const Message& message, const Payload& destination) {
     const std::size_t size = std::min(message.data().size(), destination.bytes().size());
     if (size <= kit::short_copy_limit) {
@@ -28,9 +28,9 @@ inline void copy_out(const Message& message, const Payload& destination) {
     }
 }
 
-/// Bytes that differ for each serial number and each position.
+/// Writes a pattern that depends on the serial number and the offset.
 void fill(std::span<std::byte> bytes, std::uint64_t serial);
-/// Throws, with the place, unless these are the bytes that fill() gives.
+/// Throws, with the offset, unless the bytes are fill()'s pattern.
 void verify(Bytes bytes, std::size_t size, std::uint64_t serial);
 
 }  // namespace ferry::perf

@@ -15,7 +15,7 @@ struct Result {
     double staged_bytes = 0;
     double nanoseconds = 0;  // per transfer
     std::optional<double> floor_ns;
-    std::optional<double> floors;  // the median of each round's time over the floor beside it
+    std::optional<double> floors;  // the median of each round's time divided by its floor
 };
 
 void print_heading(const Options& options);

@@ -7,7 +7,7 @@ constexpr Tag ping = 1;
 constexpr Tag pong = 2;
 constexpr Tag first_filler = 16;
 
-/// Keeps both queues of ranks 0 and 1 long, with entries that all have different tags.
+/// Fills the posted-receive and unexpected-message queues of ranks 0 and 1 with entries of distinct tags.
 class QueueFillers {
 public:
     explicit QueueFillers(Bench& bench) : bench_{bench}, count_{bench.context.rank() <= 1 ? bench.options.queued : 0} {
@@ -35,10 +35,10 @@ private:
     Completion sends_;
 };
 
-/// Messages of one tag: it makes them at one end, and takes them at the other.
+/// One direction of a stream of messages with one tag.
 class Flow {
 public:
-    /// So many may be under way before finish(). Unless they are verified, they share their buffers.
+    /// Up to `depth` messages may be outstanding before finish(). Unless they are verified, they share their buffers.
     Flow(Bench& bench, Tag tag, std::size_t size, std::size_t depth = 1)
         : worker_{bench.worker},
           filter_{bench.other, tag},

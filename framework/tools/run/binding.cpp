@@ -7,7 +7,7 @@
 namespace ferry::run {
 namespace {
 
-// hwloc's plugins find devices, which binding has no use for, and would double the time to start a job.
+// Disables hwloc's plugins: they only find devices, and would double the time to start a job.
 class WithoutPlugins {
 public:
     WithoutPlugins() { setenv(variable, "", 0); }

@@ -8,10 +8,10 @@ namespace ferry::run {
 /// Which core each rank gets, among those that the launcher may use.
 class Binding {
 public:
-    /// Throws if cores are demanded and there are too few.
+    /// Throws if binding is required and there are too few cores.
     Binding(BindTo bind_to, std::uint32_t ranks);
 
-    /// Confines the calling process, if ranks are bound at all.
+    /// Binds the calling process, if ranks are bound at all.
     void apply(std::uint32_t rank) const;
 
 private:

@@ -17,7 +17,7 @@ using Answer = std::shared_ptr<const std::string>;
 
 Answer make_answer(ferry_status status, const std::vector<std::string_view>& pieces);
 
-/// The launcher's end of one context's socket. It frames what comes and goes, and never blocks.
+/// The launcher's end of one context's socket. It does the framing, and never blocks.
 class Connection {
 public:
     Connection(kit::Descriptor socket, std::uint64_t largest_contribution)
@@ -25,16 +25,16 @@ public:
 
     [[nodiscard]] pollfd interest() const { return {socket_.get(), static_cast<short>(answer_ ? POLLOUT : POLLIN), 0}; }
 
-    /// Moves what bytes it can. It closes when the other end has, or breaks the protocol.
+    /// Sends or receives what it can. It closes the socket at end of file, or at a protocol error.
     void transfer();
     void close() { socket_ = kit::Descriptor{}; }
     [[nodiscard]] bool closed() const { return !socket_; }
 
-    /// These two are there once all of them has arrived.
+    /// Both are empty until the whole message has arrived.
     [[nodiscard]] std::optional<bootstrap::launcher::Hello> hello() const;
     [[nodiscard]] std::optional<std::string_view> contribution() const;
 
-    /// Answers the contribution, which makes way for the next.
+    /// Sends the answer to the current contribution, and then accepts the next.
     void answer(Answer answer);
 
 private:

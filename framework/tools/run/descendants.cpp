@@ -49,8 +49,8 @@ Descendants::Descendants() {
     inherited_ = children();
 }
 
-// A generation at a time: a child's id cannot pass to a stranger before it is reaped, and its own children
-// are then adopted, however fast it made them.
+// Kills one generation at a time. A child's PID cannot be reused before it is reaped, and its children are then
+// reparented to this process, however fast it forked them.
 Descendants::~Descendants() {
     std::set<pid_t> killed;
     do {

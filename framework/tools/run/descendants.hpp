@@ -7,8 +7,8 @@
 
 namespace ferry::run {
 
-/// Owns the processes that the calling one starts from now on, and all that those start: it adopts the
-/// orphans among them, and kills whatever is left when it is destroyed.
+/// Makes this process the subreaper of all processes that it starts from now on, and kills those that remain when it is
+/// destroyed.
 class Descendants {
 public:
     Descendants();
@@ -16,7 +16,7 @@ public:
     Descendants& operator=(const Descendants&) = delete;
     ~Descendants();
 
-    /// Every generation, as far as /proc shows it.
+    /// All descendants that /proc shows.
     [[nodiscard]] std::set<pid_t> list() const;
 
 private:
@@ -27,7 +27,7 @@ private:
 
 bool has_children();
 
-/// The end of that child or, with -1, of any; nothing if it still runs.
+/// Reaps that child or, with -1, any child; empty if none has exited.
 std::optional<Exit> reap(pid_t child);
 
 }  // namespace ferry::run

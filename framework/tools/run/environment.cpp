@@ -33,7 +33,7 @@ void unset_outer_launcher_variables() {
     }
 }
 
-// One complaint now is better than one from each rank. Warnings are left to the ranks.
+// Reports a bad file once, rather than from each rank. Warnings are left to the ranks.
 void check_tune_file(const std::string& path) {
     if (std::error_code ignored; std::filesystem::is_fifo(path, ignored)) {
         throw support::error(FERRY_ERR_CONFIGURATION, "{} is a pipe, but each rank must read it; use a file", path);

@@ -1,11 +1,11 @@
-// What the ranks learn through their environment. It is set in the calling process, for them to inherit.
+// The ranks' environment variables. They are set in the calling process, for the ranks to inherit.
 #pragma once
 
 #include "tools/run/options.hpp"
 
 namespace ferry::run {
 
-/// Hands on --mca and --tune, in place of an outer launcher's. Throws if a tune file is not fit to be read.
+/// Exports --mca and --tune, replacing those of an outer ferry_run. Throws if a tune file is unreadable or invalid.
 void export_parameters(const Options& options);
 
 void export_job(std::uint32_t ranks, const std::string& socket_name, std::uint64_t token);

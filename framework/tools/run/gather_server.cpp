@@ -76,7 +76,7 @@ std::vector<Connection*> GatherServer::open_connections() {
     return open;
 }
 
-// A limited number, so that no flood of them can keep the launcher from its signals.
+// Accepts a limited number, so that a flood of connections cannot starve signal handling.
 void GatherServer::accept_connections() {
     for (std::uint32_t count = 0; count < ranks_; ++count) {
         kit::Descriptor socket{accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)};
@@ -95,15 +95,15 @@ void GatherServer::accept_connections() {
     }
 }
 
-// Contexts that were closed a moment ago may be all that is in the way.
+// Closes the sockets of contexts that have just ended, which may free enough descriptors.
 bool GatherServer::free_descriptors() {
     const std::vector<Connection*> connections = open_connections();
     std::ranges::for_each(connections, &Connection::transfer);
     return std::ranges::any_of(connections, &Connection::closed);
 }
 
-// A rank says Hello on one socket before it connects the next. So, read after they are accepted and in that
-// order, its contexts are counted as it made them.
+// A rank sends Hello on one socket before it connects the next. So reading the sockets in the order of accept() numbers
+// its contexts in the order of their creation.
 void GatherServer::assign_to_groups() {
     for (auto connection = unidentified_.begin(); connection != unidentified_.end();) {
         connection->transfer();

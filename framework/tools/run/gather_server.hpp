@@ -7,7 +7,7 @@
 
 namespace ferry::run {
 
-/// Admits the ranks' contexts and sorts them into groups, as bootstrap/launcher_protocol.hpp describes.
+/// Serves the all-gathers: accepts the ranks' contexts and sorts them into groups; see bootstrap/launcher_protocol.hpp.
 class GatherServer {
 public:
     explicit GatherServer(std::uint32_t ranks);
@@ -32,7 +32,7 @@ private:
     std::string socket_name_;
     std::uint64_t token_;
     kit::Descriptor listener_;
-    std::list<Connection> unidentified_;        // in the order of their arrival
+    std::list<Connection> unidentified_;        // awaiting their Hello, in order of arrival
     std::vector<std::uint64_t> contexts_seen_;  // of each rank
     std::map<std::uint64_t, Group> groups_;
     std::optional<std::string> first_exit_;

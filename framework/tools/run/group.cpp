@@ -7,8 +7,8 @@
 namespace ferry::run {
 namespace {
 
-// A failing rank closes its socket before it can be reaped. Told at once, its peers might fail first, and
-// the job would end with their status and not with the cause's.
+// A failing rank closes its socket before it can be reaped. If its peers were told at once, they might exit first, and
+// the job would end with their status rather than that of the cause.
 constexpr std::chrono::milliseconds close_grace{500};
 
 Answer gather(const std::vector<std::string_view>& contributions) {

@@ -14,16 +14,16 @@ public:
     explicit Group(std::uint32_t ranks) : members_(ranks) {}
 
     void join(std::uint32_t rank, Connection connection);
-    /// Says which rank will never contribute again, and why. The first reason stands.
+    /// Fails the current and all later rounds. The first reason is kept.
     void fail(const std::string& reason);
 
-    /// Answers what can be answered by now.
+    /// Answers the waiting ranks, if all have contributed or the group has failed.
     void progress();
-    /// When settle() is due even if nothing arrives.
+    /// When progress() is due even if nothing arrives.
     [[nodiscard]] Time deadline() const { return failure_ ? never : grace_ends_; }
 
     void list_connections(std::vector<Connection*>& open);
-    /// Whether all ranks have come and gone.
+    /// Whether all ranks have joined and closed their sockets.
     [[nodiscard]] bool finished() const;
 
 private:

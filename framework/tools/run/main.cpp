@@ -1,5 +1,8 @@
-// ferry_run is two processes, so that when either is killed the other can end the job: the front, which the
-// user started, and its child the supervisor, which is the parent of the ranks.
+// ferry_run starts the ranks of a job on this node, serves their all-gathers, and ends the job as a whole.
+//
+// It is two processes, so that when either is killed the other can end the job. The front (this file), which the user
+// started, only relays signals. Its child, the supervisor (supervisor.cpp), forks the ranks (spawn.cpp) and then loops
+// over their sockets (gather_server.cpp), their exits and the signals.
 #include "tools/run/descendants.hpp"
 #include "tools/run/environment.hpp"
 #include "tools/run/supervisor.hpp"

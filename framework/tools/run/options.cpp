@@ -57,7 +57,7 @@ void collect(const CLI::App& app, Options& options) {
     }
     options.tune_files = app.get_option("--tune")->results();
 
-    // What CLI11 does not know, it leaves at the front of the command.
+    // CLI11 leaves unknown options at the front of the command.
     std::vector<std::string>& command = options.command = app.remaining();
     if (!command.empty() && command.front() == "--") {
         command.erase(command.begin());

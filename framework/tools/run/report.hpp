@@ -1,4 +1,4 @@
-// What the launcher tells its user: lines on standard error, and an exit status.
+// ferry_run's diagnostics and exit statuses.
 #pragma once
 
 #include <sys/wait.h>
@@ -27,7 +27,7 @@ struct Exit {
 
     [[nodiscard]] bool killed() const { return WIFSIGNALED(wait_status); }
 
-    /// As a shell would give it.
+    /// The exit status as a shell reports it.
     [[nodiscard]] int status() const {
         return killed() ? status_of_signal(WTERMSIG(wait_status)) : WEXITSTATUS(wait_status);
     }

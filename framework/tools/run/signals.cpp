@@ -6,7 +6,7 @@
 namespace ferry::run {
 
 Signals::Signals() {
-    // Were it ignored, the kernel would discard the children's statuses.
+    // If SIGCHLD were ignored, the kernel would discard the children's statuses.
     std::signal(SIGCHLD, SIG_DFL);
     sigset_t handled{};
     sigemptyset(&handled);

@@ -10,14 +10,14 @@ namespace ferry::run {
 struct Signal {
     int number;
     pid_t sender;        // for SIGCHLD, the child
-    bool from_keyboard;  // then the whole process group has it
+    bool from_keyboard;  // then the whole process group received it
 
-    /// Whether it is meant for the ranks, and not news of a child or a parent.
+    /// Whether to forward it to the ranks; the others concern the launcher itself.
     [[nodiscard]] bool for_ranks() const { return number != SIGCHLD && number != SIGCONT && number != SIGPIPE; }
 };
 
-/// Blocks the signals that the launcher attends to, for good, and gives them through a descriptor. After a
-/// fork, each process reads its own.
+/// Permanently blocks the signals that the launcher handles, and delivers them through a signalfd. After a fork, each
+/// process reads its own.
 class Signals {
 public:
     Signals();
@@ -26,7 +26,7 @@ public:
     [[nodiscard]] std::optional<Signal> next() const;
     [[nodiscard]] Signal wait() const;
 
-    /// Whether it asks for the job to end. One that the launcher's caller ignores, as nohup does, does not.
+    /// Whether the signal ends the job. Not if the launcher's caller ignores it, as nohup does.
     [[nodiscard]] static bool ends_job(int number);
 
     /// Gives the calling process the mask that the launcher started with.

@@ -14,7 +14,7 @@
 namespace ferry::run {
 namespace {
 
-/// A pipe that carries the first reason why a child could not run the program, and closes once all do.
+/// A close-on-exec pipe that carries the first exec failure of any child, and closes once all have run exec.
 class ErrorPipe {
 public:
     ErrorPipe() {
@@ -40,7 +40,7 @@ public:
     }
 
 private:
-    using Record = std::array<char, PIPE_BUF>;  // written whole or not at all
+    using Record = std::array<char, PIPE_BUF>;  // a write of this size is atomic
 
     kit::Descriptor reading_;
     kit::Descriptor writing_;

@@ -7,7 +7,7 @@
 
 namespace ferry::run {
 
-/// Starts the ranks, and gives the rank of each process. Throws unless all have come to run the program.
+/// Starts the ranks, and returns the rank of each PID. Throws unless every exec succeeded.
 std::map<pid_t, std::uint32_t> spawn_ranks(const Options& options, const Signals& signals);
 
 }  // namespace ferry::run

@@ -14,7 +14,7 @@ using support::Clock;
 
 // From the request to end until SIGKILL.
 constexpr std::chrono::seconds grace{3};
-// For what the ranks leave behind, such as a wrapper's tee, to finish by itself.
+// Time for processes that outlive the ranks, such as a wrapper's tee, to finish by themselves.
 constexpr std::chrono::milliseconds linger{500};
 
 void raise_descriptor_limit() {
@@ -34,7 +34,7 @@ public:
         }
         export_job(options.ranks, server_.socket_name(), server_.token());
         running_ = spawn_ranks(options, signals);
-        raise_descriptor_limit();  // only now, so that the ranks keep the user's
+        raise_descriptor_limit();  // after the spawn, so that the ranks keep the user's limit
     }
 
     int run(pid_t front) {
@@ -55,7 +55,7 @@ private:
 
     void handle(const Signal& signal) {
         if (signal.number == SIGCHLD) {
-            // Of several that have ended, the signal names the first, which is the likely cause.
+            // If several have exited, the signal names the first, which is the likely cause.
             if (const auto first = signal.sender > 0 ? reap(signal.sender) : std::nullopt) {
                 handle(*first);
             }
@@ -108,7 +108,7 @@ private:
         end_job(SIGTERM);
     }
 
-    // Every generation is told, because a shell passes nothing on to the program that it waits for.
+    // Signals all descendants, because a shell does not forward signals to the program that it waits for.
     void end_job(int signal, bool group_has_it = false) {
         std::set<pid_t> everyone = descendants_.list();
         everyone.merge(ranks());
@@ -155,9 +155,9 @@ private:
 }  // namespace
 
 int supervise(const Options& options, const Signals& signals, pid_t front) {
-    // Under another name, it survives a killall of the launcher, and can clean up.
+    // Renamed, so that it survives `killall ferry_run` and can clean up.
     prctl(PR_SET_NAME, "ferry-job", 0, 0, 0);
-    // This signal wakes even a stopped process.
+    // SIGCONT wakes even a stopped process.
     prctl(PR_SET_PDEATHSIG, SIGCONT, 0, 0, 0);
     return Supervisor{options, signals}.run(front);
 }

@@ -1,4 +1,4 @@
-// Short, Medium and Long.
+// Short, Medium and Long active messages, as in GASNet.
 #pragma once
 
 #include <algorithm>
@@ -76,12 +76,12 @@ struct Medium {
     }
 };
 
-/// It goes to the worker of the region in which its payload lands.
+/// A message whose payload is written into a remote region. That region's worker runs the handler.
 struct Long {
     Remote<> to;
     HandlerId handler;
     Arguments arguments{};
-    detail::MaybeOwnedSpan<std::byte> data{};  ///< Bytes; or a temporary, which is kept for as long as it is needed
+    detail::MaybeOwnedSpan<std::byte> data{};  ///< Bytes; or a temporary, which is kept alive
     Completion* loan = nullptr;                ///< if given, pending for as long as `data` is borrowed
 
     [[nodiscard]] ferry_am native(MessageKind kind, ferry_worker* worker) const {
@@ -95,7 +95,7 @@ struct Long {
 
 namespace detail {
 
-/// Keeps the temporary of a Long until its loan ends.
+/// Keeps a Long's temporary payload alive while the library borrows it.
 struct TemporaryLoan : ferry_completion {
     std::shared_ptr<const void> owner;
 };
@@ -106,7 +106,7 @@ inline ferry_status send_temporary(ferry_worker* worker, ferry_am am, const std:
     auto loan = std::make_unique<TemporaryLoan>(TemporaryLoan{{end, 0, FERRY_DONE}, owner});
     am.loan = loan.get();
     ferry_status status = FERRY_DONE;
-    // So that no other thread ends the loan before it has been seen to be pending.
+    // As a handler, so that no other thread completes and frees the loan before `pending` has been read.
     run_as_handler(worker, [&] {
         status = ferry_am_send(worker, &am, completion);
         if (loan->pending != 0) {
@@ -131,7 +131,7 @@ inline ferry_status send_long(ferry_worker* worker, const Long& message, Message
 template <class T>
 concept ShortOrMedium = std::same_as<T, Short> || std::same_as<T, Medium>;
 
-/// What is asked of a negotiated payload.
+/// The size range and buffer of a negotiated payload; see Worker::prepare().
 struct Terms {
     std::size_t least;
     std::size_t most;

@@ -1,4 +1,4 @@
-// The data of operations that go on after their call has returned, by when a temporary argument is gone.
+// Buffer arguments of non-blocking operations, which may outlive a temporary argument.
 #pragma once
 
 #include <memory>
@@ -8,7 +8,7 @@
 
 namespace ferry::detail {
 
-/// An argument that takes its elements with it when it ends.
+/// An rvalue range that owns its elements, such as a temporary vector.
 template <class Range>
 concept Temporary = std::ranges::range<Range> && !std::ranges::borrowed_range<Range>;
 
@@ -17,7 +17,7 @@ inline constexpr bool is_list = false;
 template <class T>
 inline constexpr bool is_list<std::initializer_list<T>> = true;
 
-/// Gives the elements of a temporary an owner that lasts.
+/// Moves or copies a temporary's elements to the heap.
 template <Temporary Range>
 auto take_ownership(Range&& temporary) {
     using Value = std::remove_cvref_t<Range>;
@@ -32,7 +32,7 @@ auto take_ownership(Range&& temporary) {
     }
 }
 
-/// Elements that the caller keeps until the operation completes.
+/// A span that the caller keeps valid until the operation completes. It rejects temporaries.
 template <class T>
 class BorrowedSpan : public std::span<const T> {
     using Span = std::span<const T>;
@@ -52,7 +52,7 @@ public:
     BorrowedSpan(Range&&) = delete;  // ferry: a temporary would end before its operation; give it a name
 };
 
-/// The same, or those of a temporary, which this takes over.
+/// A BorrowedSpan that also accepts a temporary, and then owns its elements.
 template <class T>
 class MaybeOwnedSpan : public BorrowedSpan<T> {
 public:
@@ -71,7 +71,7 @@ public:
     MaybeOwnedSpan(Range&& temporary)  // NOLINT(*-forwarding-reference-overload)
         : MaybeOwnedSpan(take_ownership(std::forward<Range>(temporary))) {}
 
-    /// Null if the caller keeps them.
+    /// Null if the caller owns the elements.
     [[nodiscard]] const std::shared_ptr<const void>& owner() const { return owner_; }
 
 private:

@@ -9,7 +9,7 @@
 
 namespace ferry {
 
-/// The answer of a call that does not wait. Errors are thrown.
+/// The result of a non-blocking call. Errors are thrown.
 enum class [[nodiscard]] Post { done = FERRY_DONE, posted = FERRY_POSTED, retry = FERRY_RETRY };
 
 namespace detail {
@@ -27,8 +27,8 @@ inline ferry_status check(ferry_status status) {
 
 inline Post post(ferry_status status) { return static_cast<Post>(check(status)); }
 
-// An exception cannot unwind through the library, so it waits here until the call into it has returned.
-// Visible, so that a runtime's library and its application share one.
+// An exception cannot unwind through the C library, so it is stored here until the call into it has returned. Default
+// visibility, so that all shared objects of a process use the same variable.
 [[gnu::visibility("default")]] inline thread_local std::exception_ptr* deferred_exception = nullptr;
 
 template <class Function>
@@ -55,7 +55,7 @@ inline void rethrow_deferred() {
     }
 }
 
-/// Runs `function` while no handler of the worker runs, and passes its exception on.
+/// Runs `function` while no handler of the worker runs, and rethrows its exception.
 template <class Function>
 void run_as_handler(ferry_worker* worker, Function function) {
     std::exception_ptr thrown;
@@ -72,7 +72,7 @@ void run_as_handler(ferry_worker* worker, Function function) {
     }
 }
 
-/// For calls that may have run handlers.
+/// check() for calls that may have run handlers: it first rethrows a handler's exception.
 inline ferry_status check_progress(ferry_status status) {
     rethrow_deferred();
     return check(status);

@@ -11,9 +11,8 @@
 
 namespace ferry {
 
-/// Follows one posted operation, or counts many of one worker. Its destructor waits for them; in a
-/// handler, it lets them go on unfollowed. An error that neither Worker::wait() nor the callback has told of
-/// then goes to the error handler.
+/// Tracks one posted operation, or counts many of one worker. The destructor waits for them; in a handler, it detaches
+/// them instead. An error that neither Worker::wait() nor the callback has reported then goes to the error handler.
 class Completion : private ferry_completion {
 public:
     Completion() : ferry_completion{} {}
@@ -52,7 +51,7 @@ private:
         if (detail::LiveWorker::threads_of(worker_)) {
             ferry_forget(worker_, this);
         } else if (status != FERRY_ERR_CANCELLED && status != FERRY_ERR_PEER_FAILED) {
-            // Those two only say that the worker or a peer has ended.
+            // The two excluded statuses only say that the worker or a peer has shut down.
             std::fprintf(stderr,
                          "ferry: warning: a Completion outlives its worker with an error that the program never saw: "
                          "%s. Wait for it first\n",
@@ -83,7 +82,8 @@ inline ferry_status wait_for(ferry_worker* worker, ferry_completion& completion,
     return status;
 }
 
-// It lies outside its Pending, which a handler may destroy without being able to wait. A thread keeps one spare.
+// Heap storage for a Pending's result, so that a handler, which cannot wait, can destroy the Pending while the
+// operation goes on. Each thread caches one slot.
 template <class Result>
 class ResultSlot {
 public:
@@ -105,7 +105,7 @@ private:
         return new Result{};
     }
 
-    // A plain pointer, since a static object's destructor may come here after the thread's own have run.
+    // A plain pointer, because a static object's destructor may use it after thread-local destructors have run.
     static inline thread_local Result* spare = nullptr;
     Result* value_;
 };
@@ -120,8 +120,8 @@ public:
 
 }  // namespace detail
 
-/// One operation under way, for Worker::wait(). It cannot move, and its destructor waits; an
-/// error that nobody has seen then goes to the error handler.
+/// A request handle for one operation, for Worker::wait(). It cannot be moved. Its destructor waits, and passes an
+/// unreported error to the error handler.
 template <class Result = void>
 class [[nodiscard]] Pending {
 public:
@@ -134,7 +134,8 @@ public:
     }
 
     [[nodiscard]] bool ready() const { return __atomic_load_n(&completion_.pending, __ATOMIC_ACQUIRE) == 0; }
-    /// Throws unless it is ready and has a result. A receive has its envelope also after an error, such as truncation.
+    /// Throws unless the operation has completed with a result. A receive has its envelope even after an error, such as
+    /// truncation.
     [[nodiscard]] Result result() const {
         if (!ready()) [[unlikely]] {
             throw Error{FERRY_ERR_MISUSE, "this operation has no result yet; wait for it first"};
@@ -157,7 +158,7 @@ private:
         detail::post_with_retry(worker, [&] { return attempt(&completion_, result_.place()); });
     }
 
-    // These two are out of line, so that the case of an operation that was done at once is small enough to inline.
+    // wait() and forget() are not inlined, so that the path of an operation that completes at once can be.
     [[gnu::noinline]] Result wait(ferry_worker* worker, Timeout timeout) {
         if (const ferry_status status = detail::wait_for(worker, completion_, timeout); status < 0) [[unlikely]] {
             thrown_ = detail::is_operation_error(status) ? status : thrown_;

@@ -50,8 +50,8 @@ struct ParameterValue {
     std::string_view source;
 };
 
-/// A shared handle: the context ends with its last copy, worker, region and buffer. Any thread may use it. The views
-/// that it gives last as long as the context.
+/// A shared handle: the context is destroyed with its last copy, worker, region and buffer. Thread-safe. The views that
+/// it returns are valid as long as the context.
 class Context {
 public:
     Context() : Context{Options{}} {}
@@ -74,7 +74,7 @@ public:
         return added;
     }
 
-    /// Who serves a region, such as `remote.key`.
+    /// The rank and worker that own a key, such as `remote.key`.
     [[nodiscard]] Peer owner(const ferry_key& key) const {
         ferry_peer peer{};
         detail::check(ferry_key_owner(native(), &key, &peer));
@@ -107,7 +107,7 @@ public:
         });
     }
 
-    /// The same for one region, such as `remote.key`.
+    /// The route to one region, such as `remote.key`.
     [[nodiscard]] Route route(const ferry_key& key, Operation operation) const {
         return query([&](ferry_route* found) {
             return ferry_key_route_query(native(), &key, static_cast<std::uint32_t>(operation), found);
@@ -199,8 +199,8 @@ private:
     std::shared_ptr<State> state_;
 };
 
-/// For destructors, which cannot throw. It says each text once, where the library's own warnings go. A forked child
-/// says nothing, since all that it inherited is refused there.
+/// Reports an error from a destructor, which cannot throw. Each text is logged once, where the library's own warnings
+/// go. A forked child logs nothing, because every call on inherited objects fails there.
 inline void detail::warn(const Context& context, std::initializer_list<std::string_view> parts) noexcept {
     Context::State& state = *context.state_;
     if (state.process != getpid()) {

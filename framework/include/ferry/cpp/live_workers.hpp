@@ -13,11 +13,11 @@ struct LiveWorkerSlot {
     LiveWorkerSlot* next;
 };
 
-// Slots are reused and never freed, so the list needs no lock, which a forked child could inherit held.
-// Visible, so that a runtime's library and its application share one.
+// Slots are reused and never freed, so the list needs no lock, which a forked child could inherit locked. Default
+// visibility, so that all shared objects of a process use the same list.
 [[gnu::visibility("default")]] inline std::atomic<LiveWorkerSlot*> live_workers = nullptr;
 
-/// Lists a worker while it exists, for a Completion, which may outlive it.
+/// Registers a worker for its lifetime, so that a Completion can tell whether its worker still exists.
 class LiveWorker {
 public:
     LiveWorker() = default;

@@ -8,13 +8,13 @@
 
 namespace ferry {
 
-/// Where a T lies in some rank's region. A plain value: copy it, and send it as bytes.
+/// The address of a T in some rank's region: a key and an offset. A plain value: copy it, and send it as bytes.
 template <Plain T = std::byte>
 struct Remote {
     ferry_key key{};
     std::uint64_t offset = 0;  // in bytes
 
-    /// How many elements lie between here and the region's end.
+    /// The number of elements from here to the end of the region.
     [[nodiscard]] std::uint64_t size() const {
         const std::uint64_t length = ferry_key_length(&key);
         return offset < length ? (length - offset) / sizeof(T) : 0;
@@ -25,7 +25,7 @@ struct Remote {
         return {key, offset};
     }
 
-    /// Where a member of the T lies, as in `remote.member(&Node::count)`.
+    /// The address of a member of the T, as in `remote.member(&Node::count)`.
     template <Plain Member, class Class>
         requires std::derived_from<T, Class>
     [[nodiscard]] Remote<Member> member(Member Class::* which) const {
@@ -37,7 +37,7 @@ struct Remote {
     }
 
     friend Remote operator+(Remote remote, std::uint64_t elements) {
-        // Saturating, so that a wild index is out of bounds and never wraps into them.
+        // Saturates, so that a huge index is out of bounds rather than wrapping around.
         std::uint64_t bytes = 0;
         if (__builtin_mul_overflow(elements, sizeof(T), &bytes) ||
             __builtin_add_overflow(remote.offset, bytes, &remote.offset)) {
@@ -47,7 +47,7 @@ struct Remote {
     }
 };
 
-/// Zeroed elements on the registered heap, which neighbours reach with plain loads and stores.
+/// Zeroed elements on the registered heap, which processes on the same node reach with plain loads and stores.
 template <Plain T = std::byte>
 class Buffer {
 public:
@@ -90,7 +90,7 @@ struct RegionOptions {
     std::vector<ferry_atomic_type> atomic_types{};  ///< likewise; see atomic_type_of
 };
 
-/// Opens memory to peers for as long as it lives. The memory must outlive it.
+/// Registers memory for remote access, for the lifetime of this object. The memory must outlive it.
 template <Plain T = std::byte>
 class Region {
 public:
@@ -130,7 +130,7 @@ private:
 template <std::ranges::contiguous_range Range>
 Region(const Context&, Range&&, const RegionOptions& = {}) -> Region<std::ranges::range_value_t<Range>>;
 
-/// Opens a buffer for one rank's transfer, more cheaply than a Region. Its key ends with it.
+/// Registers a buffer for one rank's transfer, more cheaply than a Region. The destructor invalidates its key.
 template <Plain T = std::byte>
 class Lease {
 public:

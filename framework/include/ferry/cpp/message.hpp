@@ -7,7 +7,7 @@
 
 namespace ferry {
 
-/// What a handler receives; it and its data are lent until the handler returns.
+/// What a handler receives. The object and its data are valid until the handler returns.
 class Message {
 public:
     Message(ferry_worker* worker, const ferry_message& message) : worker_{worker}, message_{&message} {}
@@ -19,7 +19,7 @@ public:
     [[nodiscard]] std::span<const std::uint32_t> arguments() const {
         return {message_->arguments, message_->argument_count};
     }
-    /// Of a Long, its place in the region.
+    /// The payload; for a Long, where it was written in the region.
     [[nodiscard]] Bytes data() const { return {static_cast<const std::byte*>(message_->data), message_->size}; }
 
     /// The payload, which must be exactly one T.
@@ -38,7 +38,7 @@ public:
         detail::check(ferry_reply(worker_, static_cast<std::uint32_t>(id), payload.data(), payload.size(), nullptr));
     }
 
-    /// The same, but a large payload may be posted, and is then borrowed until it completes.
+    /// Like the above, but a large payload may be posted, and is then borrowed until it completes.
     Post reply(HandlerId id, detail::BorrowedSpan<std::byte> payload, Completion& completion) const {
         return detail::post(ferry_reply(worker_, static_cast<std::uint32_t>(id), payload.data(), payload.size(),
                                         completion.native(worker_)));
@@ -64,7 +64,7 @@ private:
     const ferry_message* message_;
 };
 
-/// Room for a message that is built in place; abandoned unless committed. False if there was none.
+/// A buffer in which a message is built in place; abandoned unless committed. False if there was no room.
 class [[nodiscard]] Reservation {
 public:
     Reservation() = default;
@@ -100,7 +100,7 @@ private:
     std::span<std::byte> room_;
 };
 
-/// The message that follows a put.
+/// The notification that follows a put.
 struct Notice {
     HandlerId handler;
     Bytes data{};

@@ -1,4 +1,4 @@
-// The values of tagged messages.
+// The argument types of tagged messages.
 #pragma once
 
 #include <algorithm>
@@ -29,7 +29,7 @@ struct Filter {
 /// A synchronous send completes only once a receive has matched it.
 enum class SendMode : std::uint32_t { standard = 0, synchronous = FERRY_SEND_SYNCHRONOUS };
 
-/// A message that a probe has set aside.
+/// The result of a matched probe, like an MPI_Message.
 struct Claimed {
     Envelope envelope;
     std::uint64_t ticket;
@@ -37,7 +37,7 @@ struct Claimed {
 
 namespace detail {
 
-// Whoever passes a range of these means the memory that they describe.
+// An element that describes a buffer. A range of these is a list of buffers, not data.
 template <class T>
 concept Descriptor = std::ranges::view<T> || std::same_as<T, ferry_segment> || requires(T part) { part.iov_base; };
 
@@ -51,7 +51,7 @@ template <class List, class Byte>
 concept ListOf = std::ranges::input_range<List> &&
                  std::convertible_to<std::ranges::range_reference_t<const std::remove_cvref_t<List>>, std::span<Byte>>;
 
-/// A buffer, or a list of buffers, whose memory ends with the argument.
+/// A temporary that owns its memory: a buffer, or a list of buffers.
 template <class Range, class Byte>
 concept TemporaryData = Temporary<Range> && (BufferOf<Range, Byte> ||
                                              (ListOf<Range, Byte> && Temporary<std::ranges::range_value_t<Range>>));
@@ -66,7 +66,7 @@ ferry_segment segment_of(Range&& range) {
     return {const_cast<std::ranges::range_value_t<Range>*>(part.data()), part.size_bytes()};
 }
 
-/// A caller's memory, as an argument: one contiguous range, or a list of spans of bytes. It takes over a temporary.
+/// A buffer argument: one contiguous range, or a list of spans of bytes. It takes ownership of a temporary.
 template <class Byte>
 class Segments {
     using Part = std::conditional_t<std::is_const_v<Byte>, MaybeOwnedSpan<std::byte>, std::span<Byte>>;
@@ -101,7 +101,7 @@ public:
 
     [[nodiscard]] const ferry_segment* data() const { return many_.empty() ? &only_ : many_.data(); }
     [[nodiscard]] std::size_t size() const { return many_.empty() ? 1 : many_.size(); }
-    /// Null if the caller keeps the memory.
+    /// Null if the caller owns the memory.
     [[nodiscard]] const std::shared_ptr<const void>& owner() const { return owner_; }
 
 private:

@@ -43,7 +43,7 @@ enum class Access : std::uint32_t {
 };
 enum class Memory : std::uint32_t { host = FERRY_MEMORY_HOST, heap = FERRY_MEMORY_HEAP, device = FERRY_MEMORY_DEVICE };
 enum class Threads : std::uint32_t { one_at_a_time = 0, any = FERRY_WORKER_LOCKED };
-/// With host_only, the caller vouches that none lies on a device, and no driver is asked.
+/// With host_only, the caller promises that no buffer is device memory, so the driver is never queried.
 enum class Buffers : std::uint32_t { anywhere = 0, host_only = FERRY_WORKER_HOST_ONLY };
 enum class LogLevel : std::uint32_t { warning = FERRY_LOG_WARNING, info = FERRY_LOG_INFO };
 enum class Path : std::uint32_t {
@@ -95,7 +95,7 @@ inline constexpr bool is_address<std::initializer_list<T>> = true;
 
 }  // namespace detail
 
-/// What may travel as its bytes: no pointer, and no view such as a span.
+/// A type that can be sent as its bytes: no pointer, and no view such as a span.
 template <class T>
 concept Plain = std::is_trivially_copyable_v<T> && !detail::is_address<std::remove_cv_t<T>>;
 
@@ -120,7 +120,7 @@ Bytes bytes_of(const T& value) {
 }
 
 namespace detail {
-/// Bytes, of which a call that borrows can tell that they will not last.
+/// The bytes of an rvalue. The distinct type lets a call that borrows detect the temporary.
 struct TemporaryBytes : Bytes, std::ranges::view_base {};
 }  // namespace detail
 
@@ -138,7 +138,7 @@ enum class RemoteCompletion : std::uint32_t {
     by_messages = FERRY_REMOTE_BY_MESSAGES,
 };
 
-/// Its texts, like a Counter's, last as long as the context.
+/// Its strings, like a Counter's, are valid as long as the context.
 struct Route {
     Path path;
     Locality locality;

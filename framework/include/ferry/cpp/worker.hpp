@@ -12,16 +12,16 @@
 
 namespace ferry {
 
-/// Communicates for one thread at a time; with Threads::any, for many.
+/// Posts and progresses operations, for one thread at a time; with Threads::any, for many.
 ///
-/// Calls named try_ never wait, and are the ones for handlers. The others progress until there is room.
-/// An exception from a handler is thrown again by the call that ran it, or after a destructor by the next such call.
+/// Calls named try_ never wait, and are the ones for handlers. The others progress until there is room. A handler's
+/// exception is rethrown by the call that ran the handler; if that was a destructor, by the next call that progresses.
 ///
 /// Puts, gets, atomics, tagged calls and Longs borrow their buffers, result and envelope until they complete; other
-/// calls copy. A Pending or a Long keeps a temporary that it is given, and the other calls that borrow refuse one.
+/// calls copy. A Pending or a Long takes ownership of a temporary; the other calls that borrow reject one.
 ///
-/// No Pending, Reservation or Prepared may outlive the worker. Its destructor removes the handlers and
-/// then waits as ferry_worker_destroy() does; an error or exception that is left becomes a warning.
+/// No Pending, Reservation or Prepared may outlive the worker. Its destructor removes the handlers and then waits as
+/// ferry_worker_destroy() does; an unreported error or exception becomes a warning.
 class Worker {
 public:
     explicit Worker(const Context& context, Threads threads = Threads::one_at_a_time,
@@ -42,12 +42,12 @@ public:
         state_->set_handler(id, std::move(function));
     }
 
-    /// Messages for the id wait for its next handler.
+    /// Messages for the id then wait until it has a handler again.
     void remove_handler(HandlerId id) { state_->remove_handler(id); }
-    /// Until then they fail at their senders instead.
+    /// Removes the handler too, but messages for the id fail at their senders instead of waiting.
     void refuse_messages(HandlerId id) { state_->refuse_messages(id); }
 
-    /// Hears of errors that belong to no completion. Without it, wait_until() throws them.
+    /// Sets the handler for errors that belong to no completion. Without one, wait_until() throws them.
     template <std::invocable<Peer, const Error&> Function>
     void on_error(Function function) {
         state_->set_error_handler(std::move(function));
@@ -90,7 +90,7 @@ public:
         return true;
     }
 
-    /// Throws the first error among its operations, or FERRY_ERR_TIMEOUT while they go on.
+    /// Throws the first error among the completion's operations, or FERRY_ERR_TIMEOUT while some are pending.
     void wait(Completion& completion, Timeout timeout = forever) {
         detail::check(detail::wait_for(handle_, *completion.native(handle_), timeout));
     }
@@ -236,7 +236,7 @@ public:
     template <detail::TemporaryData<std::byte> Data>
     Post try_tag_receive(const Filter&, Data&&, Completion&, Envelope* = {}) = delete;  // ferry: name the temporary
 
-    /// Destroying the result withdraws the receive, unless it has matched.
+    /// Destroying the result cancels the receive, unless it has matched.
     Pending<Envelope> tag_receive(const Filter& filter, const Scatter& buffer) {
         return start<Envelope>([&](ferry_completion* completion,
                                    Envelope* envelope) { return post_receive(filter, buffer, envelope, completion); },
@@ -420,7 +420,7 @@ public:
         return start<void>([&](ferry_completion* completion, void*) { return ferry_flush_all(handle_, completion); });
     }
 
-    /// Where the element lies in this process; null if its region cannot be mapped here.
+    /// The element's address in this process; null if its region cannot be mapped here.
     template <Plain T>
     [[nodiscard]] T* direct_pointer(const Remote<T>& remote) {
         void* base = nullptr;
@@ -432,7 +432,7 @@ public:
         return base != nullptr ? reinterpret_cast<T*>(static_cast<std::byte*>(base) + remote.offset) : nullptr;
     }
 
-    /// What it waits for, a line for each peer.
+    /// What the worker is waiting for, one line per peer.
     [[nodiscard]] std::string report() const {
         std::string whole;
         const auto keep = [](void* arg, const char* text) {
@@ -458,8 +458,7 @@ public:
 private:
     template <class Result, class Attempt, class Owner = std::nullptr_t>
     [[gnu::always_inline]] Pending<Result> start(Attempt attempt, const Owner& temporary = nullptr) {
-        detail::check(
-            detail::may_wait(handle_));  // a Pending that could not wait would leave the library a dangling record
+        detail::check(detail::may_wait(handle_));  // so that ~Pending can wait
         return {handle_, temporary, attempt};
     }
 

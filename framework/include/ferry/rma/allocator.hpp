@@ -9,10 +9,10 @@
 namespace ferry {
 namespace detail {
 
-/// Set while this thread loads an archive, whose containers are made by their default constructors.
+/// Set while this thread loads an archive, so that default-constructed containers get its pool.
 [[gnu::visibility("default")]] inline thread_local const std::shared_ptr<rma::Pool>* pool_of_archive = nullptr;
 
-/// Stands for an element whose bytes are in place already.
+/// A tag that constructs an element without touching the bytes already there.
 struct InPlace {};
 
 template <class T>
@@ -29,8 +29,7 @@ inline std::size_t bytes_for(std::size_t count, std::size_t element) {
 
 namespace rma {
 
-/// Allocates from a context's pool, and keeps the context alive. It follows a container's contents when they are
-/// assigned or swapped.
+/// Allocates from a context's pool, and keeps the context alive. It propagates when containers are assigned or swapped.
 template <class T>
 class allocator {
 public:
@@ -39,7 +38,7 @@ public:
     using propagate_on_container_move_assignment = std::true_type;
     using propagate_on_container_swap = std::true_type;
 
-    /// It has no context and cannot allocate, unless it is made while an archive is being loaded.
+    /// Has no context and cannot allocate, unless it is constructed while an archive is being loaded.
     allocator() noexcept : pool_{detail::pool_of_archive != nullptr ? *detail::pool_of_archive : nullptr} {}
     allocator(const Context& context) : pool_{Pool::of(context)} {}
     explicit allocator(std::shared_ptr<Pool> pool) noexcept : pool_{std::move(pool)} {}
@@ -62,7 +61,7 @@ public:
         return static_cast<T*>(pool_->allocate(detail::bytes_for(count, sizeof(T)), alignof(T)));
     }
 
-    /// Memory that an archive has lent to a peer stays as it is until that is over.
+    /// A block that an archive has lent to a peer is freed only once the peer has read it.
     void deallocate(T* memory, std::size_t) noexcept { pool_->release(memory); }
 
     void construct(T*, detail::InPlace) noexcept {}
@@ -82,7 +81,7 @@ private:
     void* preallocated_ = nullptr;  // what the next allocation gets
 };
 
-/// The same for std::pmr. Like any resource, it must outlive its containers.
+/// The RMA pool as a std::pmr resource. It must outlive its containers.
 class resource final : public std::pmr::memory_resource {
 public:
     explicit resource(const Context& context) : pool_{Pool::of(context)} {}
@@ -102,7 +101,7 @@ private:
 
 namespace detail {
 
-/// As much of a random-access iterator as a vector's constructor uses.
+/// The part of a random-access iterator that a vector's range constructor uses.
 struct InPlaceIterator {
     using iterator_category = std::random_access_iterator_tag;
     using value_type = InPlace;
@@ -126,11 +125,11 @@ std::vector<T, rma::allocator<T>> adopt_vector(Block block, std::size_t count) {
     return {InPlaceIterator{0}, InPlaceIterator{static_cast<std::ptrdiff_t>(count)}, adopting};
 }
 
-/// Peers see a type that has opted in as its bytes.
+/// A type that opted in through is_rma_eligible is exposed to peers as bytes.
 template <class T>
 using RemoteOf = Remote<std::conditional_t<Plain<T>, std::remove_cv_t<T>, std::byte>>;
 
-/// With no elements, a handle that every operation refuses.
+/// Registers the elements. If there are none, returns a handle that every operation refuses.
 template <Bitwise T>
 RemoteOf<T> expose(const std::shared_ptr<rma::Pool>& pool, const T* elements, std::size_t count, std::uint32_t worker) {
     return count != 0 ? RemoteOf<T>{pool->expose(std::as_bytes(std::span{elements, count}), worker).key, 0}

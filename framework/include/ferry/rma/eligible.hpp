@@ -38,7 +38,7 @@ inline constexpr bool is_rma_vector<std::vector<T, rma::allocator<T>>> = true;
 template <class T>
 inline constexpr bool is_rma_vector<rma_vector<T>> = true;
 
-/// Its own bytes are all of it.
+/// An eligible type that is wholly contained in its own bytes, unlike a vector.
 template <class T>
 concept Bitwise = RmaEligible<T> && !is_rma_vector<std::remove_cv_t<T>>;
 

@@ -81,9 +81,9 @@ public:
         return get() + size();
     }
 
-    /// A plain value with which peers put, get and apply atomics; of an array or a vector, it names the first element.
-    /// It reaches nothing else, does not keep the object alive, and is refused once that has ended. `worker` serves
-    /// whatever must be emulated. The first call registers.
+    /// The remote handle with which peers put, get and apply atomics; for an array or a vector, that of the first
+    /// element. It reaches only this object, does not keep it alive, and is refused once it is destroyed. `worker`
+    /// serves emulated operations. The first call registers the memory.
     [[nodiscard]] auto remote(std::uint32_t worker = 0) const {
         if (!state_) {
             throw Error{FERRY_ERR_MISUSE, "an empty rma_object has no remote handle"};

@@ -21,20 +21,20 @@ public:
     [[nodiscard]] const char* what() const noexcept override { return reason_.what(); }
 
 private:
-    std::runtime_error reason_;  // since copying it cannot throw
+    std::runtime_error reason_;  // not a string, whose copy can throw
 };
 
 struct Usage {
     std::size_t blocks = 0;          ///< allocated, or still lent to a peer
-    std::size_t bytes = 0;           ///< in those
+    std::size_t bytes = 0;           ///< in those blocks
     std::size_t reserved_bytes = 0;  ///< taken from the registered heap
-    std::size_t idle_bytes = 0;      ///< of those, what trim() would return
+    std::size_t idle_bytes = 0;      ///< the part of that which trim() would return
     std::size_t regions = 0;         ///< registered now
 };
 
-/// Carves a context's registered heap into counted blocks. Thread-safe.
+/// A slab allocator of reference-counted blocks, on a context's registered heap. Thread-safe.
 ///
-/// Blocks of one size class share slabs. The books are kept outside, where no peer can damage them.
+/// Blocks of one size class share slabs. The metadata is kept outside the heap, where no peer can corrupt it.
 class Pool {
 public:
     static constexpr std::size_t default_idle_limit = std::size_t{128} << 20U;
@@ -50,7 +50,7 @@ public:
     Pool& operator=(const Pool&) = delete;
     ~Pool() = default;
 
-    /// The block has one holder. `alignment` is any power of two.
+    /// Returns a block with one reference. `alignment` is any power of two.
     [[nodiscard]] void* allocate(std::size_t size, std::size_t alignment) {
         if (!std::has_single_bit(alignment)) {
             throw Error{FERRY_ERR_ARGUMENT, "an alignment of " + std::to_string(alignment) + " is not a power of two"};
@@ -78,14 +78,14 @@ public:
         return slab.start.get() + index * slab.block_size();
     }
 
-    /// Adds a holder to the block around `memory`; false if that is none of this pool's.
+    /// Adds a reference to the block that contains `memory`; false if it is not in this pool.
     bool retain(const void* memory) {
         const std::unique_lock lock = require_lock();
         const auto [slab, index] = find(memory);
         return slab != nullptr && ++slab->holders[index] != 0;
     }
 
-    /// Takes a holder away. The block ends with its last.
+    /// Drops a reference, and frees the block with the last.
     void release(const void* memory) noexcept {
         std::unique_lock lock = lock_unless_forked();
         if (!lock) {
@@ -96,7 +96,7 @@ public:
             return;
         }
         deregister_own_keys(*slab, index, lock);
-        // To the front, so that the next block is the one that is still in the cache.
+        // To the front, so that the next allocation reuses the block that is still in the CPU cache.
         Slabs& siblings = slab->siblings();
         siblings.open.splice(siblings.open.begin(), slab->free.empty() ? siblings.full : siblings.open, slab->in_class);
         slab->free.push_back(index);
@@ -112,7 +112,7 @@ public:
         }
     }
 
-    /// 0 unless a block of this pool is there.
+    /// The reference count of the block that contains `memory`; 0 if there is none.
     [[nodiscard]] std::size_t holders(const void* memory) {
         const std::unique_lock lock = lock_unless_forked();
         if (!lock) {
@@ -122,8 +122,8 @@ public:
         return slab != nullptr ? slab->holders[index] : 0;
     }
 
-    /// Where peers find memory of this pool, through `worker`. The key reaches the block around it and no other, and is
-    /// refused once that has ended. The first call for a block registers.
+    /// The remote handle of memory in this pool, served by `worker`. Its key reaches only the containing block, and is
+    /// refused once that is freed. The first call for a block registers it.
     template <Plain T>
     [[nodiscard]] Remote<T> remote(const T* memory, std::uint32_t worker = 0) {
         const std::unique_lock lock = require_lock();
@@ -132,7 +132,7 @@ public:
         return {own_key(*slab, index, start, slab->block_size(), worker), slab->offset_of(memory) - start};
     }
 
-    /// The same with a key that reaches only these bytes.
+    /// Like remote(), but the key reaches only these bytes.
     [[nodiscard]] Remote<> expose(Bytes memory, std::uint32_t worker = 0) {
         const std::unique_lock lock = require_lock();
         const auto [slab, index] = require(memory.data());
@@ -143,13 +143,13 @@ public:
         return {own_key(*slab, index, offset, memory.size(), worker), 0};
     }
 
-    /// Slabs with no block in use go back to the heap, the longest idle first, once they exceed this.
+    /// Unused slabs go back to the heap, the longest idle first, once their total size exceeds this.
     void set_idle_limit(std::size_t bytes) {
         const std::unique_lock lock = require_lock();
         trim_to(idle_limit_ = bytes);
     }
 
-    /// Returns them all now.
+    /// Returns all unused slabs to the heap now.
     void trim() {
         const std::unique_lock lock = require_lock();
         trim_to(0);
@@ -207,11 +207,11 @@ private:
     static constexpr std::size_t smallest_block = 16;
     static constexpr std::size_t page = 4096;
     static constexpr std::size_t smallest_slab = std::size_t{64} << 10U;
-    static constexpr std::size_t largest_slab = std::size_t{2} << 20U;  // unless one block is more
+    static constexpr std::size_t largest_slab = std::size_t{2} << 20U;  // or one larger block
 
     explicit Pool(ferry_context* context) : context_{context} {}
 
-    // In a child of fork(), the thread that had the lock does not exist.
+    // In a child of fork(), the thread that held the lock does not exist, so waiting for it would hang.
     std::unique_lock<std::mutex> lock_unless_forked() noexcept {
         std::unique_lock lock{mutex_, std::try_to_lock};
         if (!lock && getpid() == process_) {
@@ -228,7 +228,7 @@ private:
         return lock;
     }
 
-    // Without the lock, since a region's end may wait for a peer. The block is meanwhile neither held nor free.
+    // Drops the lock, because deregistration may wait for a peer. Meanwhile the block is neither referenced nor free.
     void deregister_own_keys(Slab& slab, std::uint32_t index, std::unique_lock<std::mutex>& lock) noexcept {
         for (auto next = slab.own_keys.lower_bound({index, 0, 0, 0});
              next != slab.own_keys.end() && next->first[0] == index;
@@ -241,14 +241,14 @@ private:
         }
     }
 
-    // Four classes to each doubling, so that at most a fifth is wasted, and never more than 2 MiB.
+    // Four size classes per power of two, so that at most a fifth is wasted, and never more than 2 MiB.
     static Class class_of(std::size_t size, std::size_t alignment) {
         const std::size_t step =
             std::max(std::clamp(std::bit_floor(size) / 4, smallest_block, largest_slab), alignment);
         return {std::max((size + step - 1) / step, std::size_t{1}) * step, std::max(alignment, page)};
     }
 
-    // Each new slab doubles its class, up to the largest.
+    // Each new slab doubles the memory of its class, up to largest_slab.
     Slab& grow(const Class& wanted) {
         const auto known = classes_.find(wanted);
         const std::size_t goal =
@@ -326,8 +326,8 @@ private:
         return found;
     }
 
-    // The slab's key is registered once, and reads all its blocks, ended or not. So only a Courier uses it, which holds
-    // a block until the peer has read it.
+    // The slab's key is registered once, and can read all its blocks, even freed ones. So only a Courier uses it, which
+    // holds a block until the peer has read it.
     Remote<> in_slab(const std::byte* memory, std::uint32_t worker) {
         const std::unique_lock lock = require_lock();
         Slab& slab = *require(memory).first;
@@ -375,7 +375,7 @@ struct Release {
     void operator()(const std::byte* memory) const { pool->release(memory); }
 };
 
-/// One holder of a block of a pool.
+/// One reference to a block of a pool.
 using Block = std::unique_ptr<std::byte, Release>;
 
 inline Block allocate_block(const std::shared_ptr<rma::Pool>& pool, std::size_t size, std::size_t alignment) {

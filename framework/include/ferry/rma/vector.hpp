@@ -15,7 +15,7 @@ class rma_vector : public std::vector<T, rma::allocator<T>> {
     using Base = std::vector<T, rma::allocator<T>>;
 
 public:
-    /// It has no context, and is there to be assigned to or loaded.
+    /// Has no context; it can only be assigned to or loaded.
     rma_vector() = default;
     explicit rma_vector(const rma::allocator<T>& context) : Base(context) {}
     rma_vector(const rma::allocator<T>& context, std::size_t count) : Base(count, context) {}
@@ -25,7 +25,7 @@ public:
     rma_vector(const rma::allocator<T>& context, Iterator first, Iterator last) : Base(first, last, context) {}
     rma_vector(Base values) noexcept : Base(std::move(values)) {}
 
-    /// The elements hold whatever the memory did.
+    /// The elements are left uninitialised.
     static rma_vector for_overwrite(const rma::allocator<T>& context, std::size_t count)
         requires Plain<T>
     {
@@ -72,7 +72,7 @@ public:
         return this->capacity() != 0 && this->get_allocator().pool()->holders(this->data()) > 1;
     }
 
-    /// Its present elements, for peers; see rma_object::remote(). Whatever invalidates data() ends the handle too.
+    /// The remote handle of the current elements; see rma_object::remote(). Whatever invalidates data() invalidates it.
     [[nodiscard]] detail::RemoteOf<T> remote(std::uint32_t worker = 0) const
         requires detail::Bitwise<T>
     {
@@ -80,7 +80,7 @@ public:
     }
 
 private:
-    // The caller keeps the result, since its arguments may refer to the old elements.
+    // Returns the old storage, which the caller keeps because its arguments may refer to the old elements.
     Base detach_if_lent() {
         Base old(this->get_allocator());
         if (is_lent()) {

@@ -32,11 +32,11 @@ decltype(auto) as_parameter(Argument&& argument) {
 
 }  // namespace detail
 
-/// Carries objects between workers, as messages and as the arguments and results of calls. Each end has one, with the
-/// same handler id, and its worker must outlive it. It follows the worker's rule for threads.
+/// Remote procedure calls and messages that carry objects between workers. Each end has one Courier, with the same
+/// handler id. Its worker must outlive it, and determines which threads may use it.
 ///
-/// Sending never waits, so handlers and procedures may do it. Calls from one worker run in the order in which they were
-/// made, as handlers. OutgoingArchive says what becomes of the arguments.
+/// Sending never waits, so handlers and procedures may send. Calls from one worker run in order, as handlers. See
+/// OutgoingArchive for which arguments are copied.
 class Courier {
 public:
     Courier(Worker& worker, HandlerId id, const ArchiveOptions& options = {})
@@ -51,8 +51,8 @@ public:
     Courier(const Courier&) = delete;
     Courier& operator=(const Courier&) = delete;
 
-    /// Turns new calls away, and waits until peers have read all that it sent, for at most btl_base_peer_timeout. It
-    /// runs no procedure, continuation or error handler; a failure that nobody has heard of becomes a warning.
+    /// Refuses new calls, and waits until peers have read all that it sent, for at most btl_base_peer_timeout. It runs
+    /// no procedure, continuation or error handler; an unreported failure becomes a warning.
     ~Courier() {
         detail::call_from_c([&] {
             run_as_handler([](detail::Dispatcher& it) { it.begin_to_close(); });
@@ -103,8 +103,8 @@ public:
                              std::forward<Arguments>(arguments)...);
     }
 
-    /// Progresses until none of its calls and messages is under way. Then throws the first failure that neither a
-    /// Future nor on_error() has told of.
+    /// Progresses until all its calls and messages have completed. Then throws the first failure that neither a Future
+    /// nor on_error() has reported.
     void flush(Timeout timeout = forever) {
         detail::check_progress(ferry_wait(dispatcher_->worker, &dispatcher_->calls, timeout.count()));
         if (const std::optional<Error> error = dispatcher_->failures->take()) {
@@ -112,7 +112,7 @@ public:
         }
     }
 
-    /// Hears of the failures that no Future will. Without it, flush() throws them.
+    /// Sets the handler for failures that no Future reports. Without one, flush() throws them.
     void on_error(std::function<void(Peer, const Error&)> function) {
         run_as_handler([&](detail::Dispatcher& it) { it.failures->set_handler(std::move(function)); });
     }

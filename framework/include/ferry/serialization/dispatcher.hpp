@@ -1,7 +1,7 @@
 // The protocol of a Courier, over one handler. Every archive is kept until its receiver has read it:
 //
 //     call      a request, with the arguments
-//     result    once the procedure has run, with its value or the words of its error. It releases the call.
+//     result    once the procedure has run, with its value or its error text. It releases the call.
 //     release   once a result's chunks have been read, if it had any
 //
 // All of it runs as a handler, and so needs no lock.
@@ -19,7 +19,7 @@ public:
         std::function<Serialized(Peer caller, IncomingArchive& arguments)> run;
     };
 
-    /// How many calls to one peer may lack their results. More wait at the sender.
+    /// The most outstanding calls to one peer. Further calls are queued at the sender.
     static constexpr std::size_t window = 64;
 
     Dispatcher(const Worker& its_worker, HandlerId handler, const ArchiveOptions& options)
@@ -36,7 +36,7 @@ public:
         return write(context_, index_, options_, PoolKeys::slabs, std::forward<Values>(values)...);
     }
 
-    /// Throws if it is known by now that the call cannot succeed.
+    /// Throws if the call is already known to fail.
     void call(Peer to, std::uint32_t procedure, Serialized arguments, std::shared_ptr<Outcome> outcome) {
         PeerState& state = state_of(to);
         watch(state);
@@ -67,14 +67,14 @@ public:
         progress_peer(state, message.kind() == MessageKind::request ? header.serial : 0);
     }
 
-    /// From now on it runs none of the user's code, and turns calls away.
+    /// From now on no user code runs, and incoming calls are refused.
     void begin_to_close() {
         closing_ = true;
         services.clear();
         failures->close();
     }
 
-    /// Gives up what is left.
+    /// Cancels all that is outstanding.
     void close() {
         const Error reason{FERRY_ERR_CANCELLED, "its Courier was destroyed before it had ended"};
         ferry_refuse_messages(worker, number(handler_));
@@ -99,11 +99,11 @@ public:
     ferry_worker* const worker;
     std::unordered_map<std::uint32_t, std::shared_ptr<Service>> services;
     const std::shared_ptr<Failures> failures;
-    ferry_completion calls{};      ///< our own that have not ended
-    ferry_completion responses{};  ///< what we still owe to peers
+    ferry_completion calls{};      ///< counts our outstanding calls
+    ferry_completion responses{};  ///< counts the results and releases that peers are waiting for
 
 private:
-    // Only so many archives of one peer are read ahead of their turn.
+    // The most archives of one peer whose chunks are fetched at once.
     static constexpr std::size_t read_ahead = 8;
 
     enum class Kind : std::uint32_t { call = 1, result, release };
@@ -111,8 +111,8 @@ private:
     struct Header {
         Kind kind;
         std::uint32_t detail;                             // a call's procedure, or a result's negated status
-        std::uint64_t serial;                             // of the call
-        std::uint64_t result_type = ResultType::nothing;  // that a call expects
+        std::uint64_t serial;                             // identifies the call
+        std::uint64_t result_type = ResultType::nothing;  // the type that the caller expects
     };
     struct Outgoing {
         Header header;
@@ -128,7 +128,7 @@ private:
     };
     struct PeerState;
 
-    /// A callback that finds its way back, if the dispatcher is still open.
+    /// A completion with a weak reference to the dispatcher, which may be gone when the callback runs.
     struct Hook : ferry_completion {
         std::weak_ptr<Dispatcher> owner{};
         PeerState* state = nullptr;
@@ -138,7 +138,7 @@ private:
     struct Incoming : Hook {
         Header header{};
         std::optional<PendingGuard> pending_guard;
-        std::optional<Call> call;  // that a result is for
+        std::optional<Call> call;  // for a result, its call
         std::optional<IncomingArchive> archive;
         std::optional<Error> error;
         bool needs_release = true;  // its sender may hold chunks for it
@@ -153,7 +153,7 @@ private:
     struct PeerState {
         Peer peer;
         Hook watch{};
-        bool stalled = false;  // it waits for room
+        bool stalled = false;  // listed in stalled_
         std::deque<Call> waiting{};
         std::map<std::uint64_t, Call> sent{};
         std::deque<Response> unsent_responses{};
@@ -207,7 +207,7 @@ private:
         }
     }
 
-    // A request that fails has reached no Courier.
+    // A request that failed never reached a Courier, so no result will come.
     static void request_ended(ferry_completion* record, ferry_status status) {
         const std::unique_ptr<RequestCompletion> completion{static_cast<RequestCompletion*>(record)};
         if (status < 0) {
@@ -270,7 +270,7 @@ private:
         }
     }
 
-    // An answer that fails has nobody left to hear it.
+    // A response that cannot be sent is dropped: its peer is gone.
     void send_responses(PeerState& state, std::uint64_t open_request) {
         while (!state.unsent_responses.empty()) {
             Response& response = state.unsent_responses.front();
@@ -320,12 +320,12 @@ private:
         state.arrived.push_back(incoming);
     }
 
-    /// Whether it has ended, well or not.
+    /// True once the fetch has completed or failed.
     bool fetch(PeerState& state, const std::shared_ptr<Incoming>& incoming) {
         if (!incoming->fetched && !incoming->error) {
             incoming->error = failure_of([&] {
                 if (incoming->header.kind == Kind::call) {
-                    service_for(incoming->header);  // so that nothing is read in vain
+                    service_for(incoming->header);  // throws early for an unknown procedure
                 }
                 const Post fetching = incoming->archive->fetch_some(worker, *incoming);
                 incoming->fetched = fetching == Post::done;
@@ -404,7 +404,7 @@ private:
     // ---- Ends ----
 
     void complete_call(const PeerState& state, Call call, const std::optional<Error>& error) {
-        call.outgoing.archive = {};  // before another thread can see that it has ended
+        call.outgoing.archive = {};  // before another thread can see the call complete
         Outcome& outcome = *call.outcome;
         if (error) {
             outcome.error.emplace(error->status(), "the call of procedure " +
@@ -437,8 +437,8 @@ private:
         }
     }
 
-    // A peer that lives on may still read these blocks, and must not find other data there. They stay held until the
-    // context ends.
+    // A live peer may still read these blocks, and must not find other data there. So they are leaked until the context
+    // is destroyed.
     static void abandon(Serialized& archive) {
         for (Block& block : archive.blocks) {
             [[maybe_unused]] const std::byte* const still_held = block.release();

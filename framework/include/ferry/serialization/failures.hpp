@@ -6,8 +6,8 @@
 
 namespace ferry::detail {
 
-/// Where the failures of a Courier go that no Future has thrown: to its error handler, else to its next flush, else
-/// into a warning. Thrown by whichever call progresses, they would pass for that call's own.
+/// Reports the failures of a Courier that no Future has thrown: to its error handler, else by its next flush, else as a
+/// warning. They are not thrown from progress, where they would look like errors of an unrelated call.
 class Failures {
 public:
     using Handler = std::function<void(Peer, const Error&)>;
@@ -27,7 +27,7 @@ public:
     /// Only for code that runs as a handler, as is close().
     void set_handler(Handler handler) { handler_ = std::move(handler); }
 
-    /// A Future may outlive the worker, and what the handler captures.
+    /// Detaches from the worker and the handler, because a Future may outlive both.
     void close() {
         worker_ = nullptr;
         handler_ = nullptr;
@@ -51,7 +51,7 @@ public:
         }
     }
 
-    /// The first since the last call, with the number of the others.
+    /// The first failure since the last call; its text counts the others.
     std::optional<Error> take() {
         const std::scoped_lock lock{mutex_};
         if (const std::size_t count = std::exchange(count_, 0); count > 1) {

@@ -14,7 +14,7 @@
 namespace ferry {
 
 inline constexpr std::size_t max_archive_message = std::size_t{64} << 10U;
-/// Of objects within objects; deeper recursion could exhaust a stack.
+/// The deepest nesting of objects; deeper recursion could exhaust a stack.
 inline constexpr std::size_t max_archive_depth = 1024;
 
 struct ArchiveOptions {
@@ -23,9 +23,9 @@ struct ArchiveOptions {
 };
 
 struct ArchiveSize {
-    std::size_t message = 0;      ///< what is sent
+    std::size_t message = 0;      ///< bytes that are sent
     std::size_t chunks = 0;       ///< how many the receiver then reads
-    std::size_t chunk_bytes = 0;  ///< in those
+    std::size_t chunk_bytes = 0;  ///< total size of the chunks
     friend bool operator==(const ArchiveSize&, const ArchiveSize&) = default;
 };
 
@@ -39,13 +39,13 @@ struct ArchiveHeader {
     std::uint32_t format;
     std::uint32_t chunks;
     std::uint64_t inline_size;
-    std::uint64_t padding;  // the last of the inline bytes
+    std::uint64_t padding;  // how many of the last inline bytes are padding
     std::uint64_t types;    // the hash of the stream's Signature
-    std::uint64_t untyped;  // and its count of untyped bytes
+    std::uint64_t untyped;  // the Signature's count of untyped bytes
 };
 
-/// How much memory the containers of an archive may take for their elements. The reader allocates no more on the
-/// archive's word, and the writer pads one whose elements are that much larger in memory than in the stream.
+/// Bounds the memory that loading may allocate for elements, relative to the archive's size, so that a corrupt count
+/// cannot exhaust memory. The writer pads an archive that would exceed the bound.
 struct AllocationLimit {
     static constexpr std::uint64_t at_least = 65536;
     static constexpr std::uint64_t per_byte = 64;
@@ -60,7 +60,7 @@ struct ChunkRecord {
     Remote<> source;
 };
 
-/// Each step can be undone, so that a change to any one word shows.
+/// Each step is invertible, so a change to any one word changes the sum.
 inline std::uint64_t checksum_of(Bytes message) {
     std::uint64_t sum = message.size();
     const auto add = [&](const std::byte* bytes, std::size_t size) {

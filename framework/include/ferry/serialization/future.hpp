@@ -8,7 +8,7 @@
 namespace ferry {
 namespace detail {
 
-/// Counts as pending for as long as it lives. Only for code that runs as a handler.
+/// Adds one to a completion's `pending` for its lifetime. Only for code that runs as a handler.
 class PendingGuard {
 public:
     explicit PendingGuard(ferry_completion& count) : count_{&count} { add(1); }
@@ -26,7 +26,7 @@ private:
     ferry_completion* count_;
 };
 
-/// How a call ends, shared by its Future and the dispatcher.
+/// The shared state of a call, between its Future and the dispatcher.
 struct Outcome {
     Outcome(ferry_worker* its_worker, std::uint64_t its_type) : worker{its_worker}, type{its_type} {}
     Outcome(const Outcome&) = delete;
@@ -44,7 +44,7 @@ struct Outcome {
     std::uint64_t type;  // a ResultType
     ferry_completion done{nullptr, 1, FERRY_DONE};
     std::optional<Error> error;
-    std::shared_ptr<Failures> unreported;  // hears of the error at the end, unless get() has thrown it
+    std::shared_ptr<Failures> unreported;  // gets the error, unless get() has thrown it
     Peer callee{0};
     std::function<void(std::shared_ptr<Outcome>)> continuation;
 };
@@ -73,7 +73,7 @@ public:
     Future& operator=(Future&&) noexcept = default;
     ~Future() = default;
 
-    /// False once get() or then() has spent it.
+    /// False once get() or then() has consumed it.
     [[nodiscard]] bool valid() const { return outcome_ != nullptr; }
     [[nodiscard]] bool ready() const { return outcome().ready(); }
 
@@ -93,8 +93,8 @@ public:
         }
     }
 
-    /// Gives this future to `function` once it is ready: now, or later as a handler. An Error that it throws then
-    /// counts as a failure that no Future has thrown.
+    /// Passes this future to `function` once it is ready: now, or later as a handler. An Error that `function` throws
+    /// later is reported like a failure that no Future has thrown.
     template <std::invocable<Future> Function>
     void then(Function function) && {
         bool now = ready();

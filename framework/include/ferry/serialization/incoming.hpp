@@ -9,7 +9,7 @@ namespace detail {
 class Dispatcher;
 }
 
-/// An archive at its receiver: checked when it is made, then fetched, then loaded once. For one thread at a time.
+/// A received archive: validated on construction, then fetched, then loaded once. For one thread at a time.
 class IncomingArchive {
 public:
     /// Copies the message.
@@ -40,13 +40,14 @@ public:
         }
     }
 
-    /// The same for a handler. Until it is done, call it again: after Post::retry when there is room, and after
-    /// Post::posted when `reads` has completed with no error. Keep the archive while any of them is pending.
+    /// A non-blocking fetch(), for handlers. Until it returns Post::done, call it again: after Post::retry when there
+    /// is room, and after Post::posted when `reads` has completed with no error. Keep the archive while reads are
+    /// pending.
     Post try_fetch(Worker& worker, Completion& reads) {
         return fetch_some(worker.native(), *reads.native(worker.native()));
     }
 
-    /// Where the chunks were read to; between fetching and loading.
+    /// The fetched chunks; valid between fetching and loading.
     [[nodiscard]] std::vector<Bytes> chunks() const {
         std::vector<Bytes> all;
         all.reserve(chunks_.size());
@@ -80,8 +81,8 @@ public:
 private:
     friend class detail::Dispatcher;
 
-    // A record only claims its size, and the owner's table has the truth. So no more than this is allocated before
-    // reads have proved it.
+    // A record's size is untrusted until the target has accepted a read of it. At most this many bytes are allocated
+    // for such records.
     static constexpr std::uint64_t max_unverified = std::uint64_t{4} << 20U;
 
     class Binding {
@@ -178,7 +179,7 @@ private:
             }
             block = detail::allocate_block(pool_, record.size, record.alignment);
         }
-        // A large chunk's last byte is read first.
+        // For a large chunk, a read of its last byte verifies the size before the block is allocated.
         const Post result =
             detail::post(ferry_get(worker, &record.source.key, record.source.offset + (probes ? record.size - 1 : 0),
                                    probes ? &probe_ : block.get(), probes ? 1 : record.size, 0, &reads));
@@ -197,8 +198,8 @@ private:
     Bytes inline_;
     detail::ArchiveHeader header_{};
     std::vector<detail::ReceivedChunk> chunks_;
-    std::size_t fetched_ = 0;       // how many of them have been asked for
-    std::uint64_t unverified_ = 0;  // bytes of those whose reads are under way
+    std::size_t fetched_ = 0;       // chunks whose reads have been posted
+    std::uint64_t unverified_ = 0;  // bytes of the reads in flight
     std::byte probe_{};
     bool probed_ = false;
     bool must_wait_ = false;

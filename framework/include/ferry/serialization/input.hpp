@@ -8,14 +8,14 @@
 
 namespace ferry {
 
-/// What users' load and serialize functions are given. IncomingArchive makes one.
+/// The archive that users' load and serialize functions receive. IncomingArchive creates it.
 class InputArchive : public cereal::InputArchive<InputArchive, cereal::AllowEmptyClassElision> {
     using Base = cereal::InputArchive<InputArchive, cereal::AllowEmptyClassElision>;
 
 public:
     explicit InputArchive(detail::Reader& reader) : Base{this}, reader_{reader} {}
 
-    // These hide cereal's, which would give an object to a pointer of any type that names its id.
+    // These hide cereal's versions, which do not check that an id belongs to an object of the pointer's type.
     template <class T>
     void registerSharedPointer(std::uint32_t id, std::shared_ptr<T> object) {
         shared_.insert_or_assign(id & ~cereal::detail::msb_32bit, Shared{std::move(object), typeid(T)});
@@ -143,7 +143,7 @@ private:
     std::type_index pointer_wanted_ = typeid(void);
 };
 
-/// Shaped like cereal's own, so that a user's overload still beats it.
+/// Has the same template form as cereal's overload, so that a user's overload is still preferred.
 template <class Archive, class T, class Allocator>
     requires std::same_as<Archive, InputArchive> && detail::is_packed<T>
 void CEREAL_LOAD_FUNCTION_NAME(Archive& archive, std::vector<T, Allocator>& vector) {

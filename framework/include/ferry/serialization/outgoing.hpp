@@ -15,7 +15,7 @@ const T& unwrapped(const std::reference_wrapper<T>& value) {
     return value.get();
 }
 
-/// How a value is passed says whether its memory will stay as it is.
+/// Only a value that is moved in, or lent with std::cref(), is stable enough to send without a copy.
 template <class Value>
 void save_as_passed(OutputArchive& archive, Writer& writer, Value&& value) {
     if constexpr (InstanceOf<std::remove_cvref_t<Value>, std::reference_wrapper>) {
@@ -42,11 +42,11 @@ Serialized write(const Context& context, std::uint32_t worker, const ArchiveOpti
 
 }  // namespace detail
 
-/// Values, serialized. Send its message() by any means, and keep it until the receiver has fetched the chunks; a
+/// Serialized values. Send message() by any means, and keep the archive until the receiver has fetched the chunks; a
 /// Courier does both. A later fetch fails with FERRY_ERR_BAD_KEY.
 ///
-/// RMA containers and large arrays are sent from where they lie if their value is moved in, or lent with std::cref(),
-/// and are otherwise copied.
+/// RMA containers and large arrays are sent zero-copy if their value is moved in, or lent with std::cref(), and are
+/// otherwise copied.
 class OutgoingArchive {
 public:
     /// `worker` serves the reads that must be emulated.
@@ -64,7 +64,7 @@ private:
     detail::Serialized serialized_;
 };
 
-/// What an OutgoingArchive of the values would measure. It copies and registers nothing.
+/// The size that an OutgoingArchive of the values would have. It copies and registers nothing.
 template <class... Values>
 ArchiveSize archive_size(const ArchiveOptions& options, const Values&... values) {
     detail::Writer writer{nullptr, 0, options, detail::PoolKeys::own};

@@ -13,7 +13,7 @@ template <class Value>
 void save_as_passed(OutputArchive& archive, Writer& writer, Value&& value);
 }
 
-/// What users' save and serialize functions are given. OutgoingArchive makes one.
+/// The archive that users' save and serialize functions receive. OutgoingArchive creates it.
 class OutputArchive : public cereal::OutputArchive<OutputArchive, cereal::AllowEmptyClassElision> {
     using Base = cereal::OutputArchive<OutputArchive, cereal::AllowEmptyClassElision>;
 
@@ -24,7 +24,7 @@ private:
     template <class Value>
     friend void detail::save_as_passed(OutputArchive& archive, detail::Writer& writer, Value&& value);
 
-    /// For an object that will outlive the chunks.
+    /// Saves an object that will outlive the chunks, and so may be sent zero-copy.
     template <class T>
     void save_stable(const T& object, bool lent) {
         ownership_.set_root(detail::storage_of(object), lent);
@@ -37,7 +37,7 @@ private:
     void save_pooled(std::span<const T> elements, const std::shared_ptr<rma::Pool>& pool) {
         const Bytes bytes = std::as_bytes(elements);
         writer_.signature_builder().note<T>(elements.size());
-        // The container's end would run the destructors at once, whoever holds the block.
+        // Destroying the container would run the elements' destructors, even while the archive holds the block.
         if (std::is_trivially_destructible_v<T> && ownership_.is_stable(bytes)) {
             writer_.write_pooled(bytes, alignof(T), pool);
         } else {
@@ -89,7 +89,7 @@ private:
         archive.save_pooled<T>(vector, vector.get_allocator().pool());
     }
 
-    // Handles of one object arrive as handles of one object.
+    // Handles that share an object still share it after loading.
     template <class T>
     friend void CEREAL_SAVE_FUNCTION_NAME(OutputArchive& archive, const rma_object<T>& object) {
         const auto& state = detail::RmaAccess::state_of(object);
@@ -117,7 +117,7 @@ private:
     std::size_t element_size_ = 0;  // of the container whose size comes next
 };
 
-/// Shaped like cereal's own, so that a user's overload still beats it.
+/// Has the same template form as cereal's overload, so that a user's overload is still preferred.
 template <class Archive, class T, class Allocator>
     requires std::same_as<Archive, OutputArchive> && detail::is_packed<T>
 void CEREAL_SAVE_FUNCTION_NAME(Archive& archive, const std::vector<T, Allocator>& vector) {

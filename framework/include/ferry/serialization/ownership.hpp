@@ -1,6 +1,6 @@
-// A save function may pass a temporary, and a caller may change an argument, before the peer reads it. So memory is
-// sent from where it lies only if it provably belongs to an object that the archive keeps or was lent: if a chain of
-// members, and of elements of standard containers, leads there.
+// Decides which memory is stable, and so may be sent zero-copy. A save function may pass a temporary, and a caller may
+// change an argument before the peer reads it. So memory is stable only if a chain of members, and of elements of
+// standard containers, leads to it from an object that the archive owns or was lent.
 #pragma once
 
 #include <cereal/cereal.hpp>
@@ -40,7 +40,7 @@ inline constexpr bool is_instance<Template<Arguments...>, Template> = true;
 template <class T, template <class...> class... Templates>
 concept InstanceOf = (is_instance<T, Templates> || ...);
 
-/// What can hold other objects. cereal's own wrappers only pass one on.
+/// A type that can contain other objects. cereal's own wrappers only forward one.
 template <class T>
 concept Compound =
     (std::is_class_v<T> || std::is_array_v<T>) &&
@@ -56,7 +56,7 @@ concept Linked =
     InstanceOf<T, std::deque, std::list, std::forward_list, std::map, std::multimap, std::set, std::multiset,
                std::unordered_map, std::unordered_multimap, std::unordered_set, std::unordered_multiset>;
 
-/// A shared_ptr is not among them: its other owners may change the object.
+/// Not shared_ptr, whose other owners may change the object.
 template <class T>
 concept SoleOwner = std::same_as<T, std::unique_ptr<typename T::element_type>>;
 
@@ -71,10 +71,10 @@ inline bool lies_in(Bytes part, Bytes whole) {
     return offset <= whole.size() && part.size() <= whole.size() - offset;
 }
 
-/// Tells whether memory is part of what an object owns outside itself.
+/// Tests whether memory lies in an object's out-of-line storage, such as a vector's elements.
 using Owns = std::function<bool(Bytes)>;
 
-/// With `lent`, the program has vouched that nothing changes the object, and so other handles of it do not matter.
+/// With `lent`, the program has promised that nothing changes the object, so other handles to it do not matter.
 template <class T>
 Owns owned_by(const T& object, [[maybe_unused]] bool lent) {
     if constexpr (Contiguous<T>) {
@@ -83,7 +83,7 @@ Owns owned_by(const T& object, [[maybe_unused]] bool lent) {
                    lies_in(part, std::as_bytes(std::span{std::addressof(object[0]), object.size()}));
         };
     } else if constexpr (Linked<T>) {
-        // Elements are saved in order, so only the present one and the next need a look.
+        // Elements are saved in order, so only the current one and the next are checked.
         return [at = object.begin(), end = object.end()](Bytes part) mutable {
             if (at == end || lies_in(part, storage_of(*at))) {
                 return at != end;
@@ -114,7 +114,7 @@ Owns owned_by(const T& object, [[maybe_unused]] bool lent) {
     }
 }
 
-/// The memory that loading will allocate for each element that a size announces, if T is a container that is resized.
+/// The bytes that loading allocates per element, if T is a container that cereal resizes; otherwise 0.
 template <class T>
 consteval std::size_t element_size() {
     if constexpr (Contiguous<T> || InstanceOf<T, std::deque, std::list, std::forward_list>) {
@@ -124,7 +124,7 @@ consteval std::size_t element_size() {
     }
 }
 
-/// cereal saves a vector of these one by one, though that comes to the vector's own bytes.
+/// Element types that cereal would save one by one, though copying the vector's bytes gives the same stream.
 template <class T>
 inline constexpr bool is_packed = std::same_as<T, std::byte>;
 template <std::floating_point T>
@@ -133,7 +133,7 @@ template <class T, std::size_t Size>
 inline constexpr bool is_packed<std::array<T, Size>> =
     Size != 0 && (is_packed<T> || (std::is_arithmetic_v<T> && !std::same_as<T, bool>));
 
-/// Follows the objects that are being saved, from the outermost in.
+/// The stack of objects that are being saved, outermost first.
 class Ownership {
 public:
     /// The next object to be saved will last as long as the archive, which owns it unless it is `lent`.
@@ -167,7 +167,7 @@ public:
         }
     }
 
-    /// For memory that the innermost object passes.
+    /// Whether the memory belongs to the innermost object, and that object is stable.
     [[nodiscard]] bool is_stable(Bytes memory) const {
         if (transient_ != 0 || stable_.empty()) {
             return false;
@@ -183,7 +183,7 @@ private:
     };
 
     std::vector<Frame> stable_;
-    std::size_t transient_ = 0;  // how many lie within the last of those
+    std::size_t transient_ = 0;  // nesting depth below the last stable object
     std::size_t depth_ = 0;
     bool lent_ = false;
 };

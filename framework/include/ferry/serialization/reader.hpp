@@ -39,7 +39,7 @@ public:
         }
     }
 
-    /// Of elements that take at least `element` bytes each.
+    /// Reads a count of elements that take at least `element` bytes each.
     std::uint64_t read_count(std::size_t element = 1) {
         std::uint64_t count = 0;
         read(&count, sizeof count);
@@ -48,7 +48,7 @@ public:
         return count;
     }
 
-    /// The next bytes in a block of the pool: the very one into which they were read, if they are a chunk.
+    /// The next bytes, in a block of the pool. If they are exactly one chunk, its block is adopted without a copy.
     Block take(std::size_t size, std::size_t alignment) {
         require(size, 1);
         if (run_.empty() && at_chunk() && chunks_.front().record.size == size &&
@@ -61,7 +61,7 @@ public:
         return block;
     }
 
-    /// Before room is made for elements that have not been read yet.
+    /// Checks the AllocationLimit, before a container allocates for elements that have not been read yet.
     void charge_allocation(std::uint64_t count, std::size_t element) {
         if (element != 0 && count > allocation_left_ / element) [[unlikely]] {
             throw_bad_archive("it is too short for " + std::to_string(count) + " elements of " +
@@ -105,7 +105,7 @@ private:
     }
 
     Bytes inline_;
-    std::span<ReceivedChunk> chunks_;  // those after the run
+    std::span<ReceivedChunk> chunks_;  // those after run_
     const std::shared_ptr<rma::Pool>& pool_;
     Bytes run_;                 // what is left of the present chunk, or of the inline bytes before the next
     std::size_t position_ = 0;  // how many inline bytes come before the run's end

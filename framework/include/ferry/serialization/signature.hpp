@@ -1,13 +1,13 @@
-// What the two ends of an archive compare, to know that they mean the same types. A signature is a hash of the sequence
-// of numbers that a value comes to. Names and grouping do not count, so it is the same with any compiler, for long and
-// long long, for a vector and a list, and for a struct and a tuple of its members.
+// Type signatures, by which the two ends of an archive check that they use the same types. A signature is a hash of the
+// sequence of scalar types in a value. Names and grouping do not count, so it is the same with any compiler, for long
+// and long long, for a vector and a list, and for a struct and a tuple of its members.
 #pragma once
 
 #include <ferry/serialization/ownership.hpp>
 
 namespace ferry::detail {
 
-/// A polynomial hash, so that an array's follows from its element's without a pass over the array.
+/// A polynomial hash, so that an array's hash follows from its element's without a pass over the array.
 struct Signature {
     enum class Atom : std::uint64_t {
         byte = 1,
@@ -56,10 +56,10 @@ struct Signature {
 
     std::uint64_t hash = 0;
     std::uint64_t scale = 1;
-    std::uint64_t untyped = 0;  // how many of its bytes are of types that cannot be seen
+    std::uint64_t untyped = 0;  // bytes whose types cannot be deduced
 };
 
-/// Bytes that only one end knows the types of may be anything.
+/// If the two ends differ in which bytes they can type, the hashes are not comparable, and the archive is accepted.
 constexpr bool may_agree(std::uint64_t saved_hash, std::uint64_t saved_untyped, const Signature& loaded) {
     return saved_hash == loaded.hash || saved_untyped != loaded.untyped;
 }
@@ -156,7 +156,7 @@ constexpr Signature layout_of() {
 template <class T>
 inline constexpr Signature layout = layout_of<std::remove_cv_t<T>>();
 
-/// What an object adds to the numbers that it saves: 1 s and 1 ms are both a count of 1.
+/// The unit of a duration, which its saved count does not show: 1 s and 1 ms are both a count of 1.
 template <class T>
 constexpr Signature unit_of() {
     if constexpr (InstanceOf<T, std::chrono::duration>) {
@@ -167,7 +167,7 @@ constexpr Signature unit_of() {
     }
 }
 
-/// Follows what an archive saves or loads.
+/// Accumulates the Signature of what an archive saves or loads.
 class SignatureBuilder {
 public:
     template <class T>
@@ -222,7 +222,7 @@ constexpr Signature declared_parts(const Tuple<Parts...>*) {
     }
 }
 
-/// It has untyped bytes where a serialize function decides, since only running that would tell.
+/// A type with its own serialize function counts as untyped bytes, because only running that would tell its layout.
 template <class T>
 constexpr Signature declared() {
     using enum Signature::Atom;
@@ -259,7 +259,7 @@ constexpr Signature declared() {
     }
 }
 
-/// A procedure's result type, as a call names it so that the callee can refuse before it runs.
+/// The hash of a procedure's result type. A call carries it, so that the callee can refuse a mismatch before running.
 struct ResultType {
     static constexpr std::uint64_t nothing = 0;
     static constexpr std::uint64_t unknown = 1;

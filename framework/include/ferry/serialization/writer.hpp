@@ -8,7 +8,7 @@ namespace ferry {
 enum class ChunkKind {
     rma,      ///< in the RMA pool
     pointer,  ///< in ordinary memory, which is registered for as long as the archive lives
-    copied    ///< into the pool, since the original might have changed or ended
+    copied    ///< copied into the pool, because the original is not stable
 };
 
 struct Chunk {
@@ -23,7 +23,7 @@ struct Serialized {
     Serialized() = default;
     Serialized(Serialized&&) noexcept = default;
     Serialized& operator=(Serialized&& other) noexcept {
-        regions = std::move(other.regions);  // first, so that they end before their memory
+        regions = std::move(other.regions);  // first: deregister before freeing
         blocks = std::move(other.blocks);
         objects = std::move(other.objects);
         size = other.size;
@@ -38,16 +38,16 @@ struct Serialized {
     ArchiveSize size;
     std::vector<std::shared_ptr<const void>> objects;
     std::vector<Block> blocks;
-    std::vector<Region<>> regions;  // last, so that they end before their memory
+    std::vector<Region<>> regions;  // last: deregistered before the memory is freed
 };
 
 /// Which keys name the chunks that lie in the pool.
 enum class PoolKeys {
-    own,   ///< registered for each chunk, and refused once the archive has ended
-    slabs  ///< registered already; for a protocol that keeps the archive until it has been read
+    own,   ///< registered per chunk, and refused once the archive is destroyed
+    slabs  ///< the slabs' keys; for a protocol that keeps the archive until it has been read
 };
 
-/// Builds an archive. Without a context it only counts, along the same path.
+/// Builds an archive. Without a context it only computes the size, by the same code.
 class Writer {
 public:
     Writer(const Context* context, std::uint32_t worker, const ArchiveOptions& options, PoolKeys keys)
@@ -66,7 +66,7 @@ public:
         inline_size_ += bytes.size();
     }
 
-    /// The reader believes no count that exceeds the bytes left, so elements that write nothing are padded for.
+    /// The reader rejects a count that exceeds the bytes left, so elements that serialize to nothing need padding.
     void write_count(std::uint64_t count, std::size_t element_size = 0) {
         to_allocate_ += count * element_size;
         signature_builder_.note_count();
@@ -74,7 +74,7 @@ public:
         least_total_ = std::max(least_total_, total() + count);
     }
 
-    /// An array anywhere in memory, which `lasts` if it will outlive the archive.
+    /// Writes an array in any memory. `is_stable` says that it will outlive the archive.
     void write_array(Bytes bytes, std::size_t alignment, bool is_stable) {
         if (bytes.size() < threshold_) {
             write_inline(bytes);
@@ -83,7 +83,7 @@ public:
         }
     }
 
-    /// An array in a block of some context's pool, which holding the block preserves.
+    /// Writes an array in some context's pool, and holds a reference to its block.
     void write_pooled(Bytes bytes, std::size_t alignment, const std::shared_ptr<rma::Pool>& pool) {
         write_chunk(bytes, alignment, counts_only() ? nullptr : hold_block(pool, bytes.data()), true);
     }
@@ -195,7 +195,7 @@ private:
     std::uint64_t inline_size_ = 0;
     std::uint64_t padding_ = 0;
     std::uint64_t least_total_ = 0;
-    std::uint64_t to_allocate_ = 0;  // by the reader, for elements
+    std::uint64_t to_allocate_ = 0;  // bytes that the reader will allocate for elements
 };
 
 }  // namespace detail
