@@ -74,7 +74,7 @@ kitinclude_HEADERS = \
 noinst_LTLIBRARIES += lib/libframework.la
 lib_libframework_la_LIBADD = $(FMT_LIBS) $(HWLOC_LIBS) -lltdl
 lib_libframework_la_SOURCES = \
-	%D%/support/at_exit.hpp \
+	%D%/support/scope_exit.hpp \
 	%D%/support/blocks.hpp \
 	%D%/support/clock.hpp \
 	%D%/support/copy.cpp %D%/support/copy.hpp \

@@ -14,7 +14,7 @@ void Frame::write(std::byte* room, const ferry_am& am) const {
         kit::copy_short(room, am.arguments, arguments * sizeof *am.arguments);
     }
     if (is_long()) {
-        const ferry_btl_key& key = memory::open_key(*am.key);
+        const ferry_btl_key& key = memory::btl_key_of(*am.key);
         new (room + arguments_size()) Destination{key.stamp, am.offset, key.slot};
     }
     if (shape == Shape::rdma_long) {

@@ -44,7 +44,7 @@ void check_size(const ferry_am& am, std::uint64_t size) {
     if (am.category != FERRY_LONG) {
         return;
     }
-    const ferry_btl_key& key = memory::open_key(*am.key);
+    const ferry_btl_key& key = memory::btl_key_of(*am.key);
     const ferry_status status = kit::check_access(key.size, key.access, am.offset, size, FERRY_ACCESS_WRITE);
     if (status < 0) {
         throw error(status, "a Long of {} bytes cannot land at offset {} of a region of {} bytes{}", size, am.offset,
@@ -68,11 +68,11 @@ void check_contents(const ferry_am& am) {
 Endpoint& FramedSender::endpoint_for(const ferry_am& am) {
     check_shape(am);
     if (am.kind != FERRY_REPLY) {
-        return (am.category == FERRY_LONG ? worker_.endpoint(memory::open_key(*am.key)) : worker_.endpoint(am.peer))
+        return (am.category == FERRY_LONG ? worker_.endpoint(memory::btl_key_of(*am.key)) : worker_.endpoint(am.peer))
             .usable();
     }
     Endpoint& endpoint = *sender_.request_to_answer().endpoint;
-    if (am.category == FERRY_LONG && memory::open_key(*am.key).owner != endpoint.context_id) {
+    if (am.category == FERRY_LONG && memory::btl_key_of(*am.key).owner != endpoint.context_id) {
         throw error(FERRY_ERR_BAD_KEY, "a Long reply must land in a region of the requester, which is {}",
                     core::describe(endpoint.peer));
     }
@@ -86,7 +86,8 @@ bool FramedSender::packs(const ferry_am& am, std::uint64_t size, std::uint64_t l
         support::check(from_device ? refuse_device_memory() : FERRY_DONE);
         return true;
     }
-    return limit != 0 && size <= limit && !from_device && memory::open_key(*am.key).memory_kind != FERRY_MEMORY_DEVICE;
+    return limit != 0 && size <= limit && !from_device &&
+           memory::btl_key_of(*am.key).memory_kind != FERRY_MEMORY_DEVICE;
 }
 
 ferry_status FramedSender::send(const ferry_am& am, ferry_completion* completion) {
@@ -141,7 +142,7 @@ ferry_status FramedSender::prepare(const ferry_am& am, std::size_t least, std::s
     check_size(am, least);
     const bool is_long = am.category == FERRY_LONG;
     std::uint64_t granted = std::min<std::uint64_t>(
-        most, is_long ? memory::open_key(*am.key).size - am.offset : std::uint64_t{FERRY_MAX_MESSAGE});
+        most, is_long ? memory::btl_key_of(*am.key).size - am.offset : std::uint64_t{FERRY_MAX_MESSAGE});
     if (am.data == nullptr) {
         // Where `least` allows, grant only what can be built in the module's own buffer.
         const std::uint64_t in_place = in_place_limit(endpoint);

@@ -36,7 +36,7 @@ ferry_status LongPuts::send(Endpoint& endpoint, const ferry_am& am, support::Blo
     }
     const ferry_status status = support::guard([&] {
         return transfers_.put_notify({endpoint,
-                                      memory::open_key(*am.key),
+                                      memory::btl_key_of(*am.key),
                                       {am.offset, payload_of(am).data(), am.size},
                                       device,
                                       put,

@@ -7,13 +7,13 @@ namespace {
 
 // The block. Each part is a multiple of the largest alignment, and the rings follow.
 constexpr std::size_t credit_slots = 8;
-constexpr std::size_t welcome_size = 256;
-constexpr std::size_t greeting_out = 0;
-constexpr std::size_t welcome_out = greeting_out + ConnectTable::slot_size;
-constexpr std::size_t welcome_in = welcome_out + welcome_size;
-constexpr std::size_t farewell_out = welcome_in + welcome_size;
-constexpr std::size_t farewell_in = farewell_out + 64;
-constexpr std::size_t credits_out = farewell_in + 64;
+constexpr std::size_t reply_size = 256;
+constexpr std::size_t request_out = 0;
+constexpr std::size_t reply_out = request_out + ConnectTable::slot_size;
+constexpr std::size_t reply_in = reply_out + reply_size;
+constexpr std::size_t disconnect_out = reply_in + reply_size;
+constexpr std::size_t disconnect_in = disconnect_out + 64;
+constexpr std::size_t credits_out = disconnect_in + 64;
 constexpr std::size_t credits_in = credits_out + credit_slots * 64;
 constexpr std::size_t ring_in = credits_in + credit_slots * 64;
 
@@ -54,7 +54,7 @@ void Mailbox::open() {
         block_ = static_cast<std::byte*>(std::memset(resources.heap.allocate(size, 0), 0, size));
     }
     if (!region_) {
-        region_.reset(&resources.regions.borrow(block_, size, FERRY_ACCESS_WRITE, own_worker_));
+        region_.reset(&resources.regions.add_internal(block_, size, FERRY_ACCESS_WRITE, own_worker_));
     }
 }
 
@@ -62,8 +62,8 @@ ferry_status Mailbox::find_room(std::size_t size) {
     if (!region_) [[unlikely]] {
         open();
     }
-    if (!peer_block_ && greetings_ == 0) [[unlikely]] {
-        greet();
+    if (!peer_block_ && requests_sent_ == 0) [[unlikely]] {
+        send_connect_request();
     }
     const auto fits = [&] {
         return written_ + stream_at(0, 0).length_of(size) <= credits_taken_ * (ring_size_ / 4) + ring_size_;
@@ -103,46 +103,48 @@ void Mailbox::write(std::uint32_t tag, kit::Bytes payload) {
     issue_all();
 }
 
-void Mailbox::greet() {
+void Mailbox::send_connect_request() {
     const MailboxModule& wrapper = *remote_.wrapper;
-    const SealedStream stream = stream_at(greeting_out, ConnectTable::slot_size);
-    if (greetings_ == 0) {
+    const SealedStream stream = stream_at(request_out, ConnectTable::slot_size);
+    if (requests_sent_ == 0) {
         const std::string payload = std::string{reinterpret_cast<const char*>(&region_->key), sizeof(ferry_btl_key)} +
                                     wrapper.resources.context_address;
         stream.write(0, own_worker_, std::as_bytes(std::span{payload}));
-        greeting_size_ = stream.length_of(payload.size());
+        request_size_ = stream.length_of(payload.size());
     }
-    // Two greetings in one slot spoil each other. The first try is in a slot that few others of the job would choose.
-    const std::uint64_t slot =
-        greetings_++ == 0 ? wrapper.resources.job.rank * wrapper.resources.workers + own_worker_ : support::random_id();
-    greeting_ = {greeting_out, remote_.table.offset_of(peer_worker_, slot), greeting_size_};
+    // Two requests in one slot spoil each other. The first try is in a slot that few others of the job would choose.
+    const std::uint64_t slot = requests_sent_++ == 0
+                                   ? wrapper.resources.job.rank * wrapper.resources.workers + own_worker_
+                                   : support::random_id();
+    request_ = {request_out, remote_.table.offset_of(peer_worker_, slot), request_size_};
     ticks_ = 0;
 }
 
-void Mailbox::tick() {
-    const bool unanswered = !failed_ && greetings_ != 0 && !peer_block_ && greeting_.size == 0 && puts_in_flight_ == 0;
-    if (unanswered && ++ticks_ > std::min(2 * greetings_, 16U)) {
-        greet();
+void Mailbox::check() {
+    const bool unanswered =
+        !failed_ && requests_sent_ != 0 && !peer_block_ && request_.size == 0 && puts_in_flight_ == 0;
+    if (unanswered && ++ticks_ > std::min(2 * requests_sent_, 16U)) {
+        send_connect_request();
     }
 }
 
-void Mailbox::greeted(const ferry_btl_key& peer_block) {
-    if (welcomed_ || failed_) {
+void Mailbox::accept(const ferry_btl_key& peer_block) {
+    if (accepted_ || failed_) {
         return;
     }
     open();
     peer_block_ = peer_block;
-    const SealedStream stream = stream_at(welcome_out, welcome_size);
+    const SealedStream stream = stream_at(reply_out, reply_size);
     stream.write(0, 0, kit::bytes_of(region_->key));
-    welcome_ = {welcome_out, welcome_in, stream.length_of(sizeof(ferry_btl_key))};
-    welcomed_ = true;
+    reply_ = {reply_out, reply_in, stream.length_of(sizeof(ferry_btl_key))};
+    accepted_ = true;
 }
 
 void Mailbox::disconnect() {
     if (!failed_) {
         open();
-        block_[farewell_out] = std::byte{1};
-        farewell_ = {farewell_out, farewell_in, alignment_};
+        block_[disconnect_out] = std::byte{1};
+        disconnect_ = {disconnect_out, disconnect_in, alignment_};
         issue_all();
     }
     if (inner_operations().disconnect != nullptr) {
@@ -183,11 +185,11 @@ std::size_t Mailbox::credit_offset(std::size_t area, std::uint64_t number) const
 
 void Mailbox::issue_all() {
     if (!peer_block_) {
-        issue(greeting_, remote_.table.key);
+        issue(request_, remote_.table.key);
         return;
     }
-    issue(welcome_, *peer_block_);
-    issue(farewell_, *peer_block_);
+    issue(reply_, *peer_block_);
+    issue(disconnect_, *peer_block_);
     while (issue(credit_, *peer_block_) && credits_given_ < read_ / (ring_size_ / 4)) {
         ++credits_given_;
         credit_ = {credit_offset(credits_out, credits_given_), credit_offset(credits_in, credits_given_), alignment_};
@@ -235,12 +237,12 @@ int Mailbox::progress() {
         return 0;
     }
     if (!peer_block_) [[unlikely]] {
-        if (const auto welcome = stream_at(welcome_in, welcome_size).read(0, incoming_);
-            welcome && welcome->payload.size() == sizeof(ferry_btl_key)) {
-            std::memcpy(&peer_block_.emplace(), welcome->payload.data(), sizeof(ferry_btl_key));
+        if (const auto reply = stream_at(reply_in, reply_size).read(0, incoming_);
+            reply && reply->payload.size() == sizeof(ferry_btl_key)) {
+            std::memcpy(&peer_block_.emplace(), reply->payload.data(), sizeof(ferry_btl_key));
         }
     }
-    if (std::atomic_ref{block_[farewell_in]}.load(std::memory_order_acquire) != std::byte{}) [[unlikely]] {
+    if (std::atomic_ref{block_[disconnect_in]}.load(std::memory_order_acquire) != std::byte{}) [[unlikely]] {
         fail(0, "it takes no messages from this process; its own log or errors say why");
         return 1;
     }

@@ -1,7 +1,7 @@
 // Messages between two workers, by puts alone.
 //
 // Each side has a block with a ring that the other puts records into, and a like ring from which its own puts are
-// sent. To learn each other's keys, the first sender puts a greeting into the peer's connect table, again and again
+// sent. To learn each other's keys, the first sender puts a request into the peer's connect table, again and again
 // until the peer puts its own key into the sender's block. Each quarter ring that has been read is credited by a put
 // of its number. The writer takes credits strictly in turn, so none is overwritten before it has been seen.
 #pragma once
@@ -62,10 +62,10 @@ public:
     void pause(bool paused) { paused_ = paused; }
 
     /// The peer has made itself known in our connect table.
-    void greeted(const ferry_btl_key& peer_block);
+    void accept(const ferry_btl_key& peer_block);
     int progress();
     /// Every few milliseconds.
-    void tick();
+    void check();
     /// Delivers what has arrived, then tells the layer above.
     void fail(int finished, const char* reason);
 
@@ -92,7 +92,7 @@ private:
     [[nodiscard]] std::size_t credit_offset(std::size_t area, std::uint64_t number) const;
     bool issue(PendingPut& put, const ferry_btl_key& target);
     void issue_all();
-    void greet();
+    void send_connect_request();
     int receive();
     int take_credits();
     ferry_status drain_inner(void* token) const;
@@ -110,15 +110,15 @@ private:
     std::byte* block_ = nullptr;  // made on first use
     memory::OwnedRegion region_;
     std::optional<ferry_btl_key> peer_block_;
-    PendingPut greeting_;
-    PendingPut welcome_;
-    PendingPut farewell_;
+    PendingPut request_;
+    PendingPut reply_;
+    PendingPut disconnect_;
     PendingPut records_;
     PendingPut credit_;
-    std::size_t greeting_size_ = 0;
-    std::uint32_t greetings_ = 0;
+    std::size_t request_size_ = 0;
+    std::uint32_t requests_sent_ = 0;
     std::uint32_t ticks_ = 0;
-    bool welcomed_ = false;
+    bool accepted_ = false;
 
     std::uint64_t written_ = 0;  // positions in the two streams
     std::uint64_t issued_ = 0;

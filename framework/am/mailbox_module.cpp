@@ -25,7 +25,7 @@ public:
           worker_{worker},
           upcalls_{upcalls},
           inner_upcalls_{upcalls},
-          last_greetings_(wrapper.table.slots) {
+          last_requests_(wrapper.table.slots) {
         inner_upcalls_.accept = [](void*, const void*, std::size_t, std::uint32_t, void**) {
             return support::fail(FERRY_ERR_PROTOCOL, "this side does not use send");
         };
@@ -45,7 +45,7 @@ public:
     ~MailboxPort() {
         wrapper_.inner.close_port(inner_);
         mailboxes_.clear();
-        for (void* remote : turned_away_) {
+        for (void* remote : rejected_) {
             wrapper_.owner->operations.detach(remote);
         }
     }
@@ -60,7 +60,7 @@ public:
     int progress() noexcept {
         int events = wrapper_.inner.progress(inner_);
         guard([&] {
-            events += read_greeting(next_slot_);
+            events += read_request(next_slot_);
             next_slot_ = next_slot_ + 1 < wrapper_.table.slots ? next_slot_ + 1 : 0;
             // By index, because a handler may connect.
             for (std::size_t index = 0; index < mailboxes_.size(); ++index) {
@@ -77,48 +77,48 @@ public:
         int events = 0;
         guard([&] {
             for (std::uint32_t slot = 0; slot < wrapper_.table.slots; ++slot) {
-                events += read_greeting(slot);
+                events += read_request(slot);
             }
             for (const auto& mailbox : mailboxes_) {
-                mailbox->tick();
+                mailbox->check();
             }
         });
         return events + (wrapper_.inner.check != nullptr ? wrapper_.inner.check(inner_) : 0);
     }
 
 private:
-    int read_greeting(std::uint32_t slot) {
+    int read_request(std::uint32_t slot) {
         auto* const table = reinterpret_cast<std::byte*>(wrapper_.table.key.address);
         const std::span<std::byte> bytes{table + wrapper_.table.offset_of(worker_, slot), ConnectTable::slot_size};
         const std::uint64_t seal =
             std::atomic_ref{*reinterpret_cast<std::uint64_t*>(bytes.data() + 8)}.load(std::memory_order_acquire);
-        if (seal == last_greetings_[slot]) [[likely]] {
+        if (seal == last_requests_[slot]) [[likely]] {
             return 0;
         }
-        const auto greeting = SealedStream{bytes, wrapper_.table.alignment}.read(0, scratch_);
-        if (!greeting || greeting->payload.size() <= sizeof(ferry_btl_key)) {
+        const auto request = SealedStream{bytes, wrapper_.table.alignment}.read(0, scratch_);
+        if (!request || request->payload.size() <= sizeof(ferry_btl_key)) {
             return 0;
         }
-        last_greetings_[slot] = seal;
+        last_requests_[slot] = seal;
 
         ferry_btl_key block{};
-        std::memcpy(&block, greeting->payload.data(), sizeof block);
-        const kit::Bytes address = greeting->payload.subspan(sizeof block);
+        std::memcpy(&block, request->payload.data(), sizeof block);
+        const kit::Bytes address = request->payload.subspan(sizeof block);
         void* link = nullptr;
-        if (upcalls_.accept(upcalls_.port, address.data(), address.size(), greeting->tag, &link) == FERRY_DONE) {
+        if (upcalls_.accept(upcalls_.port, address.data(), address.size(), request->tag, &link) == FERRY_DONE) {
             const auto mailbox = std::ranges::find(mailboxes_, link, &Mailbox::link);
             if (mailbox != mailboxes_.end()) {
-                (*mailbox)->greeted(block);
+                (*mailbox)->accept(block);
             }
         } else if (link == nullptr) {
-            turn_away(wireup::Address::decode({reinterpret_cast<const char*>(address.data()), address.size()}),
-                      greeting->tag, block);
+            reject(wireup::Address::decode({reinterpret_cast<const char*>(address.data()), address.size()}),
+                   request->tag, block);
         }
         return 1;
     }
 
     // No route leads to such a peer, so the way to it is made here.
-    void turn_away(const wireup::Address& peer, std::uint32_t worker, const ferry_btl_key& block) {
+    void reject(const wireup::Address& peer, std::uint32_t worker, const ferry_btl_key& block) {
         const base::Module& module = *wrapper_.owner;
         const auto entry = std::ranges::find(peer.modules, module.component, &wireup::Address::Entry::component);
         if (entry == peer.modules.end()) {
@@ -128,9 +128,9 @@ private:
         void* remote = nullptr;
         support::check(
             module.operations.attach(module.handle, entry->bytes.data(), entry->bytes.size(), &shared, &remote));
-        turned_away_.push_back(remote);
+        rejected_.push_back(remote);
         Mailbox& mailbox = connect(as<MailboxRemote>(remote), worker, nullptr);
-        mailbox.greeted(block);
+        mailbox.accept(block);
         mailbox.disconnect();
     }
 
@@ -140,8 +140,8 @@ private:
     ferry_btl_upcalls inner_upcalls_;
     void* inner_ = nullptr;
     std::vector<std::unique_ptr<Mailbox>> mailboxes_;
-    std::vector<void*> turned_away_;
-    std::vector<std::uint64_t> last_greetings_;  // per slot, the checksum word of the last that was read
+    std::vector<void*> rejected_;
+    std::vector<std::uint64_t> last_requests_;  // per slot, the checksum word of the last that was read
     std::vector<std::uint64_t> scratch_;
     std::uint32_t next_slot_ = 0;
 };
@@ -266,9 +266,9 @@ void add_mailboxes(base::Module& module, const MailboxResources& resources) {
         throw support::error(problem.status(), "{} cannot be used: {}", module.name(), problem.what());
     }
     const std::size_t size = table.offset_of(resources.workers, 0);
-    table.key =
-        resources.regions.borrow(std::memset(resources.heap.allocate(size, 0), 0, size), size, FERRY_ACCESS_WRITE, 0)
-            .key;
+    table.key = resources.regions
+                    .add_internal(std::memset(resources.heap.allocate(size, 0), 0, size), size, FERRY_ACCESS_WRITE, 0)
+                    .key;
 
     module.handle = new MailboxModule{module.operations, module.handle, resources, table, &module};
     module.needs_polling = true;

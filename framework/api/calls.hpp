@@ -30,7 +30,7 @@ template <class Call>
     if (key == nullptr) [[unlikely]] {
         return null_argument("key");
     }
-    return call(worker, [=] { return body(worker->one_sided, memory::open_key(*key)); });
+    return call(worker, [=] { return body(worker->one_sided, memory::btl_key_of(*key)); });
 }
 
 template <class Call>

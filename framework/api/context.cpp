@@ -3,10 +3,10 @@
 #include <fmt/ranges.h>
 
 #include "memory/atomic_claims.hpp"
-#include "support/at_exit.hpp"
 #include "support/packing.hpp"
 #include "support/process_wide.hpp"
 #include "support/random.hpp"
+#include "support/scope_exit.hpp"
 #include "support/text.hpp"
 
 using namespace ferry;
@@ -19,12 +19,12 @@ ferry_context::Owned ferry_context::create(const ferry_context_options& options,
 }
 
 void ferry_context::Destroy::operator()(ferry_context* context) const {
-    const support::NoFork no_fork;
+    const support::ForkGuard fork_guard;
     delete context;
 }
 
 ferry_context::ferry_context(const ferry_context_options& options) : log_{options.log, options.log_arg} {
-    const support::NoFork no_fork;
+    const support::ForkGuard fork_guard;
     kit::close_descriptors_in_children();
     bootstrap_ = bootstrap::join_job(options.bootstrap == nullptr && api::is_child_of_rank() ? &bootstrap::job_of_one
                                                                                              : options.bootstrap);
@@ -72,12 +72,12 @@ bool ferry_context::confirm_neighbours() {
                          (size == 2 || directory_->reaches((job().rank + size - 1) % size));
     const std::byte mine{reached};
     std::vector<std::byte> all(size);
-    bootstrap_->allgather({&mine, 1}, all.data(), bootstrap::do_nothing());
+    bootstrap_->allgather({&mine, 1}, all.data(), bootstrap::blocking_idle());
     return std::ranges::count(all, std::byte{}) == 0;
 }
 
 void ferry_context::tear_down() {
-    const support::NoFork no_fork;
+    const support::ForkGuard fork_guard;
     workers_.clear();
     leases_.reset();
     directory_.reset();
@@ -101,7 +101,7 @@ void ferry_context::set_up(const ferry_context_options& options, const mca::Inpu
         throw error(FERRY_ERR_ARGUMENT, "a context has at most {} workers, not {}", int{FERRY_MAX_WORKERS},
                     options.workers);
     }
-    const support::NoFork no_fork;
+    const support::ForkGuard fork_guard;
     const std::scoped_lock one_at_a_time{support::start_up_lock()};
     plugins_ = std::make_unique<base::Plugins>(inputs, log_);
     const base::Settings& settings = plugins_->settings();
@@ -173,8 +173,8 @@ void ferry_context::publish_address(std::uint64_t id) {
         if (!own.probe && wireup::EndpointConfig{module->capabilities}.remote == FERRY_REMOTE_BY_GET) {
             const std::size_t length = rma::Transfers::probe_stride * (workers_.size() + 1);
             const ferry_btl_key& probe = regions_
-                                             ->borrow(heap_.allocate(length, 0), length,
-                                                      FERRY_ACCESS_READ | int{FERRY_BTL_ACCESS_LOCAL_WRITE}, 0)
+                                             ->add_internal(heap_.allocate(length, 0), length,
+                                                            FERRY_ACCESS_READ | int{FERRY_BTL_ACCESS_LOCAL_WRITE}, 0)
                                              .key;
             own.probe = probe;
             for (const auto& worker : workers_) {
@@ -196,7 +196,7 @@ bool ferry_context::exchange_addresses(const std::optional<Error>& own_failure) 
     mine.text(own_failure ? std::string{own_failure->what()}.substr(0, 4096) : address());
     std::vector<std::string> all;
     try {
-        all = gather_texts(mine.bytes());
+        all = allgather_strings(mine.bytes());
     } catch (const Error&) {
         log_.release_warnings(true);
         if (own_failure) {
@@ -307,7 +307,7 @@ void* ferry_context::allocate(std::size_t size, std::size_t alignment) {
     // Neighbours map an arena only once a region has lain in it, and only then can they share a large copy.
     if (constexpr std::size_t large = 32768; size >= large) {
         support::guard([&] {
-            const memory::OwnedRegion shown{&regions_->borrow(
+            const memory::OwnedRegion shown{&regions_->add_internal(
                 block, size, std::uint32_t{FERRY_ACCESS_READ} | FERRY_BTL_ACCESS_UNPINNED, 0, nullptr)};
         });
     }
@@ -315,7 +315,7 @@ void* ferry_context::allocate(std::size_t size, std::size_t alignment) {
 }
 
 void ferry_context::free(void* memory) {
-    cache_->forget({static_cast<std::byte*>(memory), heap_.size_of(memory)});
+    cache_->invalidate({static_cast<std::byte*>(memory), heap_.size_of(memory)});
     // Otherwise the old key would lead into whatever is allocated there next.
     if (regions_->any_on_heap_within(memory, heap_.size_of(memory))) {
         throw error(FERRY_ERR_MISUSE, "a region lies in the block at {}; deregister it first", memory);
@@ -333,17 +333,17 @@ void ferry_context::allgather(std::span<const std::byte> mine, std::byte* all) {
     if (in_collective_.exchange(true)) {
         throw error(FERRY_ERR_MISUSE, "another collective of this context is under way");
     }
-    const support::AtExit ends{[&] { in_collective_ = false; }};
+    const support::ScopeExit ends{[&] { in_collective_ = false; }};
     ferry_worker& first = *workers_.front();
     if (!first.serves_this_thread()) {
-        bootstrap_->allgather(mine, all, bootstrap::do_nothing());
+        bootstrap_->allgather(mine, all, bootstrap::blocking_idle());
         return;
     }
     if (!first.enter([&] { return first.core.may_poll(); })) {
         throw error(FERRY_ERR_MISUSE, "a handler, a callback or the holder of a reservation cannot run a collective");
     }
     first.enter([&] { first.core.in_collective = true; });
-    const support::AtExit leaves{[&] { first.enter([&] { first.core.in_collective = false; }); }};
+    const support::ScopeExit leaves{[&] { first.enter([&] { first.core.in_collective = false; }); }};
     const auto poll = [](void* worker) { ferry_progress(static_cast<ferry_worker*>(worker)); };
     const auto wait_for = [](void* arg, int descriptor) {
         auto& worker = *static_cast<ferry_worker*>(arg);

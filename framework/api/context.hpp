@@ -44,8 +44,8 @@ struct ferry_context {
     void check_on_host(const void* buffer, std::size_t size);
     void allgather(std::span<const std::byte> mine, std::byte* all);
     /// An allgather that polls no worker.
-    [[nodiscard]] std::vector<std::string> gather_texts(const std::string& mine) const {
-        return ferry::bootstrap::gather_texts(*bootstrap_, mine, ferry::bootstrap::do_nothing());
+    [[nodiscard]] std::vector<std::string> allgather_strings(const std::string& mine) const {
+        return ferry::bootstrap::allgather_strings(*bootstrap_, mine, ferry::bootstrap::blocking_idle());
     }
     /// `key` is null for a region with the default options.
     ferry_route describe_route(std::uint32_t rank, std::uint32_t operation, std::uint32_t memory_kind,

@@ -153,7 +153,7 @@ ferry_status ferry_lease_end(ferry_context* context, const ferry_lease* lease) {
 
 ferry_status ferry_key_owner(const ferry_context* context, const ferry_key* key, ferry_peer* peer) {
     return guard([&] {
-        const ferry_btl_key& opened = memory::open_key(required(key, "key"));
+        const ferry_btl_key& opened = memory::btl_key_of(required(key, "key"));
         required(peer, "peer") = {own(context).directory().rank_of(opened), opened.worker};
     });
 }
@@ -163,7 +163,7 @@ const ferry_key* ferry_region_key(const ferry_region* region) {
                              : nullptr;
 }
 
-uint64_t ferry_key_length(const ferry_key* key) { return key != nullptr ? memory::open_key(*key).size : 0; }
+uint64_t ferry_key_length(const ferry_key* key) { return key != nullptr ? memory::btl_key_of(*key).size : 0; }
 
 ferry_status ferry_route_query(ferry_context* context, uint32_t rank, uint32_t operation, uint32_t memory_kind,
                                ferry_route* route) {
@@ -174,7 +174,7 @@ ferry_status ferry_route_query(ferry_context* context, uint32_t rank, uint32_t o
 ferry_status ferry_key_route_query(ferry_context* context, const ferry_key* key, uint32_t operation,
                                    ferry_route* route) {
     return guard([&] {
-        const ferry_btl_key& opened = memory::open_key(required(key, "key"));
+        const ferry_btl_key& opened = memory::btl_key_of(required(key, "key"));
         const std::uint32_t rank = own(context).directory().rank_of(opened);
         api::sized(route, "route") = context->describe_route(rank, operation, opened.memory_kind, &opened);
     });

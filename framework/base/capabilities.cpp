@@ -126,7 +126,7 @@ Capabilities declare_capabilities(mca::Registry& registry, const mca::Plugin& pl
             is_set ? mca::format_flags(row.enumerators, static_cast<std::int64_t>(field)) : std::to_string(field);
         const std::string name = registry.declare(plugin.owner, row, text);
         if (is_set) {
-            registry.confine_to_default(name);
+            registry.restrict_to_default(name);
         }
         field = static_cast<Number>(registry.at(name).value.integer);
     };

@@ -95,7 +95,7 @@ void refuse_launch_without_launcher() {
 
 }  // namespace
 
-Idle do_nothing() {
+Idle blocking_idle() {
     const auto wait_for = [](void*, int descriptor) {
         pollfd watched{descriptor, POLLIN, 0};
         poll(&watched, 1, -1);
@@ -117,7 +117,7 @@ std::unique_ptr<Bootstrap> join_job(const ferry_bootstrap* embedder) {
     return std::make_unique<Embedded>(job_of_one);
 }
 
-std::vector<std::string> gather_texts(Bootstrap& bootstrap, const std::string& mine, const Idle& idle) {
+std::vector<std::string> allgather_strings(Bootstrap& bootstrap, const std::string& mine, const Idle& idle) {
     const std::uint64_t length = mine.size();
     std::vector<std::uint64_t> lengths(bootstrap.job().size);
     bootstrap.allgather(std::as_bytes(std::span{&length, 1}), reinterpret_cast<std::byte*>(lengths.data()), idle);

@@ -23,7 +23,7 @@ struct Idle {
 };
 
 /// An Idle that only blocks, for a caller with no worker to progress.
-Idle do_nothing();
+Idle blocking_idle();
 
 struct Job {
     std::uint32_t rank = 0;
@@ -57,6 +57,6 @@ inline constexpr ferry_bootstrap job_of_one{sizeof(ferry_bootstrap), 0, 1, 0, nu
 std::unique_ptr<Bootstrap> join_job(const ferry_bootstrap* embedder);
 
 /// An all-gather of strings of different lengths (allgatherv).
-std::vector<std::string> gather_texts(Bootstrap& bootstrap, const std::string& mine, const Idle& idle);
+std::vector<std::string> allgather_strings(Bootstrap& bootstrap, const std::string& mine, const Idle& idle);
 
 }  // namespace ferry::bootstrap

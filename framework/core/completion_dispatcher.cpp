@@ -14,7 +14,7 @@ constexpr std::size_t most_kept = 256;
 void CompletionDispatcher::complete_slowly(ferry_completion* completion, ferry_peer peer,
                                            ferry_status status) noexcept {
     bool deferred = false;
-    std::optional<support::LentError> for_callback;
+    std::optional<support::CallbackErrorScope> for_callback;
     if (status < 0) {
         for_callback.emplace(support::last_error());
     }
@@ -52,7 +52,7 @@ void CompletionDispatcher::raise(ferry_peer peer, const Error& error) {
     if (deferring_) {
         defer([=, this] { raise(peer, error); }, 0);
     } else if (handler_.first != nullptr) {
-        const support::LentError for_handler{error.what()};
+        const support::CallbackErrorScope for_handler{error.what()};
         handler_.first(handler_.second, peer, error.status(), error.what());
     } else if (unhandled_.size() < most_kept) {
         unhandled_.push_back(error);

@@ -89,7 +89,7 @@ int Worker::check() noexcept {
         return events;
     }
     next_check_ = now + check_interval;
-    resources.cache.sweep();
+    resources.cache.release_unmapped();
     support::guard([&] {
         for (Layer* layer : layers_) {
             layer->check(now);

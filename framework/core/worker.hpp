@@ -5,8 +5,8 @@
 #include "core/stall_report.hpp"
 #include "core/watches.hpp"
 #include "memory/accelerators.hpp"
-#include "support/at_exit.hpp"
 #include "support/pool.hpp"
+#include "support/scope_exit.hpp"
 
 namespace ferry::core {
 
@@ -119,7 +119,7 @@ public:
 
     /// Runs the user's code under the rules of a handler.
     void run_as_handler(void (*function)(void*), void* arg) {
-        const support::AtExit restore{[this, was = std::exchange(polling_, true)] { polling_ = was; }};
+        const support::ScopeExit restore{[this, was = std::exchange(polling_, true)] { polling_ = was; }};
         function(arg);
     }
 

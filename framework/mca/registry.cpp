@@ -123,7 +123,7 @@ void Registry::resolve(Parameter& parameter) {
     }
 }
 
-void Registry::confine_to_default(const std::string& name) {
+void Registry::restrict_to_default(const std::string& name) {
     Parameter& parameter = *std::ranges::find(parameters_, name, &Parameter::name);
     const auto names = enumerators_of(parameter.declaration);
     if (const std::int64_t extra = parameter.value.integer & ~parameter.default_value.integer; extra != 0) {

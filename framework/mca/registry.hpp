@@ -60,7 +60,7 @@ public:
     std::string declare(const Owner& owner, ferry_parameter row, const std::string& default_value);
 
     /// Clears, with a warning, the flags of a flag set that its default lacks.
-    void confine_to_default(const std::string& name);
+    void restrict_to_default(const std::string& name);
 
     /// If the parameter is not set, takes its value from another library's environment variable.
     void fall_back_on(const std::string& name, const char* variable);

@@ -100,13 +100,13 @@ void DeviceFinder::stop() {
     if (rearming_.valid()) {
         std::exchange(rearming_, {}).wait();
     }
-    const support::NoFork no_fork;
+    const support::ForkGuard fork_guard;
     watch_.disarm();
     next_watch_.disarm();
 }
 
 void DeviceFinder::rearm_watch() {
-    const support::NoFork no_fork;
+    const support::ForkGuard fork_guard;
     // Arm before looking for the driver, so that one loaded in between triggers the watch.
     next_watch_.arm();
     bool has_driver = true;

@@ -98,8 +98,8 @@ ferry_btl_key Regions::draft(void* memory, std::size_t size, const ferry_region_
     return key;
 }
 
-Region& Regions::borrow(void* memory, std::size_t size, std::uint32_t access, std::uint32_t worker,
-                        ferry_device* device) {
+Region& Regions::add_internal(void* memory, std::size_t size, std::uint32_t access, std::uint32_t worker,
+                              ferry_device* device) {
     return add(key_for(memory, size, access | FERRY_BTL_ACCESS_INTERNAL, worker), device);
 }
 

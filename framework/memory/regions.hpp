@@ -23,7 +23,7 @@ namespace ferry::memory {
 
 static_assert(sizeof(ferry_btl_key) == sizeof(ferry_key));
 
-inline const ferry_btl_key& open_key(const ferry_key& key) { return reinterpret_cast<const ferry_btl_key&>(key); }
+inline const ferry_btl_key& btl_key_of(const ferry_key& key) { return reinterpret_cast<const ferry_btl_key&>(key); }
 
 /// A draft key for Regions::add(). An `access` of 0 means none here, not all.
 inline ferry_btl_key key_for(void* memory, std::size_t size, std::uint32_t access, std::uint32_t worker) {
@@ -120,8 +120,8 @@ public:
     /// whether it freed any.
     void on_shortage(std::function<bool(std::size_t)> evict) { evict_ = std::move(evict); }
     /// Registers a caller's buffer for ferry's own use. An `access` of 0 means none here, not all.
-    Region& borrow(void* memory, std::size_t size, std::uint32_t access, std::uint32_t worker,
-                   ferry_device* device = nullptr);
+    Region& add_internal(void* memory, std::size_t size, std::uint32_t access, std::uint32_t worker,
+                         ferry_device* device = nullptr);
     /// Invalidates the region's key, and returns when nothing accesses its memory any more.
     void revoke(const Region& region) noexcept;
     /// Revokes the region, and frees its slot.

@@ -52,7 +52,7 @@ Registration RegistrationCache::acquire(std::span<std::byte> memory, std::uint32
     try {
         // Without the lock, because a failed registration calls back into evict_idle().
         Registration made =
-            OwnedRegion{&regions_.borrow(reinterpret_cast<void*>(range.start), range.size(), access, worker)};
+            OwnedRegion{&regions_.add_internal(reinterpret_cast<void*>(range.start), range.size(), access, worker)};
         made->borrower = borrower;
         if (cacheable) {
             insert(made);
@@ -76,12 +76,12 @@ RegistrationCache::Range RegistrationCache::widen_on_heap(std::span<std::byte> m
     return range_of(widens ? block : memory);
 }
 
-void RegistrationCache::forget(std::span<std::byte> memory) {
+void RegistrationCache::invalidate(std::span<std::byte> memory) {
     const std::scoped_lock lock{mutex_};
     evict_overlapping(range_of(memory));
 }
 
-void RegistrationCache::sweep() {
+void RegistrationCache::release_unmapped() {
     if (const std::unique_lock lock{mutex_, std::try_to_lock}; lock) {
         evict_unmapped();
     }
@@ -92,7 +92,7 @@ void RegistrationCache::warn_of_copying(const Error& shortage) const {
     const std::string_view text = shortage.what();
     const std::size_t colon = text.find(": ");
     const std::string_view reason = colon != std::string_view::npos ? text.substr(colon + 2) : text;
-    if (support::first_mention("copying for want of registrations")) {
+    if (support::is_first_occurrence("copying for want of registrations")) {
         log_.warn(fmt::format("memory that cannot be registered is copied instead, which is slower: {}", reason));
     }
 }

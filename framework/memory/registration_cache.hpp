@@ -32,9 +32,9 @@ public:
     Registration acquire(std::span<std::byte> memory, std::uint32_t access, std::uint32_t worker,
                          const void* borrower = nullptr);
     /// Evicts the entries for a heap block that is about to be freed.
-    void forget(std::span<std::byte> memory);
+    void invalidate(std::span<std::byte> memory);
     /// Evicts the entries whose pages the program has unmapped. Cheap when there are none.
-    void sweep();
+    void release_unmapped();
     void warn_of_copying(const Error& shortage) const;
 
 private:

@@ -48,7 +48,7 @@ const ferry_btl_key* expose_for_target(Transfer& transfer, std::uint64_t& length
         const std::uint32_t access = now.kind == Kind::put ? FERRY_ACCESS_READ : FERRY_ACCESS_WRITE;
         support::guard([&] {
             transfer.exposed.reset(
-                &worker.resources.regions.borrow(memory.data(), memory.size(), access, worker.index));
+                &worker.resources.regions.add_internal(memory.data(), memory.size(), access, worker.index));
         });
     }
     now.unassisted = !transfer.exposed || !reverse.reaches(transfer.exposed->key.memory_kind);

@@ -67,7 +67,7 @@ void ExposedBuffer::register_exactly(const ContextResources& resources, std::uin
 
 void ExposedBuffer::revoke() {
     if (cached_ && !own_ && endpoint_->has_failed()) {
-        endpoint_->worker.resources.cache.forget(memory_);
+        endpoint_->worker.resources.cache.invalidate(memory_);
         cached_->table->revoke(*cached_);
     }
     close();

@@ -35,11 +35,11 @@ ferry_status publish_error(ferry_status status) noexcept {
 }
 
 // NOLINTNEXTLINE(*-member-init): assign() fills as much as is read
-LentError::LentError(std::string_view text) noexcept : outer_{std::exchange(lent, text_.data())} {
+CallbackErrorScope::CallbackErrorScope(std::string_view text) noexcept : outer_{std::exchange(lent, text_.data())} {
     assign(text_, text);
 }
 
-LentError::~LentError() {
+CallbackErrorScope::~CallbackErrorScope() {
     if (lent == text_.data()) {
         lent = outer_;
     }

@@ -26,12 +26,12 @@ const char* published_error() noexcept;
 [[gnu::cold]] ferry_status publish_error(ferry_status status) noexcept;
 
 /// Overrides published_error() for the duration of a callback.
-class LentError {
+class CallbackErrorScope {
 public:
-    explicit LentError(std::string_view text) noexcept;
-    LentError(const LentError&) = delete;
-    LentError& operator=(const LentError&) = delete;
-    ~LentError();
+    explicit CallbackErrorScope(std::string_view text) noexcept;
+    CallbackErrorScope(const CallbackErrorScope&) = delete;
+    CallbackErrorScope& operator=(const CallbackErrorScope&) = delete;
+    ~CallbackErrorScope();
 
 private:
     ErrorText text_;

@@ -13,7 +13,7 @@ namespace ferry::support {
 void Log::warn(const std::string& text) {
     if (holding_) {
         held_.push_back(text);
-    } else if (first_mention(text)) {
+    } else if (is_first_occurrence(text)) {
         write(FERRY_LOG_WARNING, text);
     }
 }

@@ -18,7 +18,7 @@ std::mutex process_lock;
 // Prefers writers, or threads that keep creating contexts would starve fork().
 pthread_rwlock_t fork_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 
-// A library constructor that forks holds the loader's lock, which a NoFork may be waiting for. This time-out breaks
+// A library constructor that forks holds the loader's lock, which a ForkGuard may be waiting for. This time-out breaks
 // that deadlock.
 constexpr std::time_t longest_fork_delay_s = 5;
 thread_local bool holds_fork_lock = false;
@@ -34,7 +34,7 @@ std::mutex& start_up_lock() {
     return lock;
 }
 
-bool first_mention(const std::string& text) {
+bool is_first_occurrence(const std::string& text) {
     const std::scoped_lock lock{process_lock};
     // Never destroyed, because a context may end after static objects have.
     static auto& mentioned = *new std::set<std::string>;
@@ -47,14 +47,14 @@ std::uint64_t next_serial_number() {
     return ++last;
 }
 
-NoFork::NoFork() {
+ForkGuard::ForkGuard() {
     Dl_info ignored;
     dladdr(&fork_lock, &ignored);  // waits for a library that is being loaded
     pthread_rwlock_rdlock(&fork_lock);
     is_in_no_fork = true;
 }
 
-NoFork::~NoFork() {
+ForkGuard::~ForkGuard() {
     is_in_no_fork = false;
     pthread_rwlock_unlock(&fork_lock);
 }

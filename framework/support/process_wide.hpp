@@ -9,7 +9,7 @@
 namespace ferry::support {
 
 /// True only the first time that this process passes a given text.
-bool first_mention(const std::string& text);
+bool is_first_occurrence(const std::string& text);
 
 /// A process-wide counter that starts at 1.
 std::uint64_t next_serial_number();
@@ -19,15 +19,15 @@ std::mutex& start_up_lock();
 
 /// Delays fork() in other threads. It guards code that takes locks which no fork handler can reset: those of the
 /// dynamic loader, the environment and third-party libraries. Not recursive.
-class NoFork {
+class ForkGuard {
 public:
-    NoFork();
-    NoFork(const NoFork&) = delete;
-    NoFork& operator=(const NoFork&) = delete;
-    ~NoFork();
+    ForkGuard();
+    ForkGuard(const ForkGuard&) = delete;
+    ForkGuard& operator=(const ForkGuard&) = delete;
+    ~ForkGuard();
 };
 
-/// The fork handlers for this file's state. before_fork() waits until no NoFork exists, for a few seconds at most.
+/// The fork handlers for this file's state. before_fork() waits until no ForkGuard exists, for a few seconds at most.
 void before_fork();
 void after_fork_in_parent();
 void after_fork_in_child();

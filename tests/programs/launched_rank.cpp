@@ -49,7 +49,7 @@ void gather(std::size_t size) {
         for (std::size_t at = 0; at < size; ++at) {
             mine[at] = byte_of(context->job().rank, at);
         }
-        context->allgather(mine, all.data(), bootstrap::do_nothing());
+        context->allgather(mine, all.data(), bootstrap::blocking_idle());
         for (std::size_t at = 0; at < all.size(); ++at) {
             require(all[at] == byte_of(at / size, at % size), "the gathered bytes are wrong");
         }
@@ -80,7 +80,7 @@ void cycle_contexts(std::size_t count, bool gathering) {
 
 void print_texts(const std::string& mine) {
     std::string line;
-    for (const std::string& text : gather_texts(*contexts.back(), mine, bootstrap::do_nothing())) {
+    for (const std::string& text : allgather_strings(*contexts.back(), mine, bootstrap::blocking_idle())) {
         line += "<" + text + ">";
     }
     std::puts(line.c_str());

@@ -20,7 +20,7 @@ std::unique_ptr<Bootstrap> join(std::uint32_t rank, std::uint32_t size, Allgathe
 }
 
 std::vector<std::string> gather(Allgather allgather) {
-    return gather_texts(*join(1, 2, allgather), "me", do_nothing());
+    return allgather_strings(*join(1, 2, allgather), "me", blocking_idle());
 }
 
 int echo_twice(void*, const void* mine, void* all, std::size_t size, void (*idle)(void*), void* idle_arg) {
@@ -35,9 +35,9 @@ int echo_twice(void*, const void* mine, void* all, std::size_t size, void (*idle
 TEST_CASE("a process alone is a job of one") {
     const auto alone = join_job(nullptr);
     CHECK(alone->job().size == 1);
-    CHECK(gather_texts(*alone, "me", do_nothing()) == std::vector<std::string>{"me"});
-    CHECK(gather_texts(*alone, "", do_nothing()) == std::vector<std::string>{""});
-    CHECK_NOTHROW(alone->allgather({}, nullptr, do_nothing()));
+    CHECK(allgather_strings(*alone, "me", blocking_idle()) == std::vector<std::string>{"me"});
+    CHECK(allgather_strings(*alone, "", blocking_idle()) == std::vector<std::string>{""});
+    CHECK_NOTHROW(alone->allgather({}, nullptr, blocking_idle()));
 }
 
 TEST_CASE("one of several tasks is no job of one, unless its embedder says so") {
@@ -69,7 +69,7 @@ TEST_CASE("an embedder's allgather carries the texts, and keeps communication mo
     CHECK(embedded->job().id == 42);
     int polls = 0;
     const Idle counting{[](void* count) { ++*static_cast<int*>(count); }, nullptr, &polls};
-    CHECK(gather_texts(*embedded, "me", counting) == std::vector<std::string>{"me", "me"});
+    CHECK(allgather_strings(*embedded, "me", counting) == std::vector<std::string>{"me", "me"});
     CHECK(polls > 0);
 }
 

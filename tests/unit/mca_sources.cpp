@@ -193,7 +193,7 @@ TEST_CASE_METHOD(Site, "confined flags can only be taken away") {
     CHECK(read().at("btl_x_flags").value.text == "put");
     set("btl_x_flags", "put,get");
     mca::Registry registry = read();
-    registry.confine_to_default("btl_x_flags");
+    registry.restrict_to_default("btl_x_flags");
     CHECK(registry.at("btl_x_flags").value.text == "put");
     CHECK(registry.at("btl_x_flags").value.integer == 2);
     check_warning({"x has no get"});

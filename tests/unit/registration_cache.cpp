@@ -154,7 +154,7 @@ TEST_CASE("memory that has been cached works as before: read() fills it, and mre
     REQUIRE(moved != MAP_FAILED);
     munmap(moved, 800 * page);
     for (int attempt = 0; attempt < 100000 && nic.pinned != 0; ++attempt) {
-        nic.cache.sweep();
+        nic.cache.release_unmapped();
         std::this_thread::yield();
     }
     CHECK(nic.pinned == 0);
@@ -172,7 +172,7 @@ TEST_CASE("shared memory is not cached, since its pages can change unseen; ferry
     nic.use(block, 100);
     nic.use(block + 1, 99);
     CHECK(nic.registrations == 2);
-    nic.cache.forget({block, 100});
+    nic.cache.invalidate({block, 100});
     CHECK(nic.pinned == 0);
 }
 

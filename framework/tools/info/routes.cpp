@@ -52,7 +52,7 @@ std::optional<std::vector<RouteRow>> survey_routes(const mca::Inputs& inputs) {
     for (std::uint32_t to = 0; to < size; ++to) {
         pack_route(mine, context, to);
     }
-    const std::vector<std::string> all = context.gather_texts(mine.bytes());
+    const std::vector<std::string> all = context.allgather_strings(mine.bytes());
     if (context.job().rank != 0) {
         return std::nullopt;
     }

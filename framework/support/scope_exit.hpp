@@ -4,12 +4,12 @@ namespace ferry::support {
 
 /// A scope guard: runs an action when the scope ends, by return or by exception.
 template <class Action>
-class AtExit {
+class ScopeExit {
 public:
-    explicit AtExit(Action action) : action_{action} {}
-    AtExit(const AtExit&) = delete;
-    AtExit& operator=(const AtExit&) = delete;
-    ~AtExit() { action_(); }
+    explicit ScopeExit(Action action) : action_{action} {}
+    ScopeExit(const ScopeExit&) = delete;
+    ScopeExit& operator=(const ScopeExit&) = delete;
+    ~ScopeExit() { action_(); }
 
 private:
     Action action_;
