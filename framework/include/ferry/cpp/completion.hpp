@@ -176,7 +176,7 @@ private:
                     new (std::nothrow) std::shared_ptr<const void>{temporary_};
             }
         }
-    }
+    }  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks)
 
     ferry_worker* worker_;
     std::shared_ptr<const void> temporary_;  // the data, if the call was given a temporary
