@@ -2,20 +2,20 @@ check_PROGRAMS += tests/bin/unit
 tests_bin_unit_CPPFLAGS = $(test_cppflags)
 tests_bin_unit_LDADD = tests/libparsers.la tests/libharness.la lib/libframework.la
 tests_bin_unit_SOURCES = \
-	%D%/allowance.cpp \
-	%D%/bootstrap.cpp \
-	%D%/devices.cpp \
+	%D%/base/device_order.cpp \
+	%D%/bootstrap/bootstrap.cpp \
+	%D%/core/malformed_packets.cpp \
 	%D%/fixtures.hpp \
-	%D%/kit_access.cpp \
-	%D%/kit_liveness.cpp \
-	%D%/kit_ring.cpp \
-	%D%/matching.cpp \
-	%D%/mca_sources.cpp \
-	%D%/mca_values.cpp \
-	%D%/memory.cpp \
+	%D%/kit/access.cpp \
+	%D%/kit/liveness.cpp \
+	%D%/kit/ring.cpp \
+	%D%/mca/sources.cpp \
+	%D%/mca/values.cpp \
+	%D%/memory/memory.cpp \
+	%D%/memory/registration_cache.cpp \
 	%D%/parsers.cpp \
-	%D%/registration_cache.cpp \
-	%D%/runt.cpp \
-	%D%/support.cpp \
-	%D%/tagged_wire.cpp \
-	%D%/wire.cpp
+	%D%/support/support.cpp \
+	%D%/tag/eager_credits.cpp \
+	%D%/tag/matching.cpp \
+	%D%/tag/runt.cpp \
+	%D%/tag/wire.cpp
