@@ -5,7 +5,7 @@
 namespace ferry::am {
 namespace {
 
-// The block. Each part is a multiple of the largest alignment, and the rings follow.
+// The layout of a block. Each part is a multiple of the largest alignment, and the rings follow.
 constexpr std::size_t credit_slots = 8;
 constexpr std::size_t reply_size = 256;
 constexpr std::size_t request_out = 0;
@@ -18,6 +18,7 @@ constexpr std::size_t credits_in = credits_out + credit_slots * 64;
 constexpr std::size_t ring_in = credits_in + credit_slots * 64;
 
 constexpr int most_per_poll = 64;
+constexpr kit::Handshake::Backoff connect_backoff{.longest = std::chrono::milliseconds{160}};
 
 }  // namespace
 
@@ -62,8 +63,8 @@ ferry_status Mailbox::find_room(std::size_t size) {
     if (!region_) [[unlikely]] {
         open();
     }
-    if (!peer_block_ && requests_sent_ == 0) [[unlikely]] {
-        send_connect_request();
+    if (!peer_block_ && !handshake_) [[unlikely]] {
+        start_connecting();
     }
     const auto fits = [&] {
         return written_ + stream_at(0, 0).length_of(size) <= credits_taken_ * (ring_size_ / 4) + ring_size_;
@@ -76,14 +77,6 @@ ferry_status Mailbox::reserve(std::size_t size, void*& buffer) {
     outgoing_.resize(std::max(outgoing_.size(), size / 8 + 1));
     buffer = outgoing_.data();
     return find_room(size);
-}
-
-ferry_status Mailbox::send(std::uint32_t tag, kit::Bytes data) {
-    const ferry_status status = find_room(data.size());
-    if (status == FERRY_DONE) {
-        write(tag, data);
-    }
-    return status;
 }
 
 ferry_status Mailbox::send(std::uint32_t tag, kit::Bytes header, kit::Bytes data) {
@@ -103,28 +96,26 @@ void Mailbox::write(std::uint32_t tag, kit::Bytes payload) {
     issue_all();
 }
 
-void Mailbox::send_connect_request() {
-    const MailboxModule& wrapper = *remote_.wrapper;
+void Mailbox::start_connecting() {
+    const MailboxResources& resources = remote_.wrapper->resources;
     const SealedStream stream = stream_at(request_out, ConnectTable::slot_size);
-    if (requests_sent_ == 0) {
-        const std::string payload = std::string{reinterpret_cast<const char*>(&region_->key), sizeof(ferry_btl_key)} +
-                                    wrapper.resources.context_address;
-        stream.write(0, own_worker_, std::as_bytes(std::span{payload}));
-        request_size_ = stream.length_of(payload.size());
-    }
-    // Two requests in one slot spoil each other. The first try is in a slot that few others of the job would choose.
-    const std::uint64_t slot = requests_sent_++ == 0
-                                   ? wrapper.resources.job.rank * wrapper.resources.workers + own_worker_
-                                   : support::random_id();
+    const std::string payload =
+        std::string{reinterpret_cast<const char*>(&region_->key), sizeof(ferry_btl_key)} + resources.context_address;
+    stream.write(0, own_worker_, std::as_bytes(std::span{payload}));
+    request_size_ = stream.length_of(payload.size());
+    handshake_.emplace(connect_backoff, clock_.now()).send_due(clock_.last());
+    // Two requests in one slot spoil each other, so the first try is in a slot that few others of the job would choose.
+    send_connect_request(resources.job.rank * resources.workers + own_worker_);
+}
+
+void Mailbox::send_connect_request(std::uint64_t slot) {
     request_ = {request_out, remote_.table.offset_of(peer_worker_, slot), request_size_};
-    ticks_ = 0;
 }
 
 void Mailbox::check() {
-    const bool unanswered =
-        !failed_ && requests_sent_ != 0 && !peer_block_ && request_.size == 0 && puts_in_flight_ == 0;
-    if (unanswered && ++ticks_ > std::min(2 * requests_sent_, 16U)) {
-        send_connect_request();
+    const bool unanswered = !failed_ && handshake_ && !peer_block_ && request_.size == 0 && puts_in_flight_ == 0;
+    if (unanswered && handshake_->send_due(clock_.now())) {
+        send_connect_request(support::random_id());
     }
 }
 
@@ -152,7 +143,7 @@ void Mailbox::disconnect() {
     }
 }
 
-// True once nothing of it is left.
+// True once all of it has been issued.
 bool Mailbox::issue(PendingPut& put, const ferry_btl_key& target) {
     const ferry_btl_key& own = region_->key;
     while (put.size != 0 && !error_) {
@@ -248,11 +239,11 @@ int Mailbox::progress() {
     }
     const int events = receive() + take_credits();
     issue_all();
-    // These two mean that the peer is going, which the module will report itself, and with the true reason.
+    // These two errors mean that the peer is ending. The module reports that itself, with the true reason.
     if (error_ && error_->status() != FERRY_ERR_PEER_FAILED && error_->status() != FERRY_ERR_BAD_KEY &&
         puts_in_flight_ == 0) [[unlikely]] {
         fail(0, error_->what());
-        // The peer lives, and must not put into the block once that is freed.
+        // The peer is alive, and must not put into the block once that is freed.
         if (inner_operations().disconnect != nullptr) {
             inner_operations().disconnect(inner);
         }

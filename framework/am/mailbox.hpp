@@ -1,10 +1,16 @@
 // Messages between two workers, by puts alone.
 //
-// Each side has a block with a ring that the other puts records into, and a like ring from which its own puts are
-// sent. To learn each other's keys, the first sender puts a request into the peer's connect table, again and again
-// until the peer puts its own key into the sender's block. Each quarter ring that has been read is credited by a put
-// of its number. The writer takes credits strictly in turn, so none is overwritten before it has been seen.
+// Each side has a block of registered memory. It holds the ring that the peer puts records into, and a second ring
+// that is the source of this side's puts.
+//
+// Connecting: the first sender puts a connect request with its block's key into the peer's connect table. It repeats
+// that until the peer puts a reply with its own key into the sender's block.
+//
+// Flow control: for each quarter of the ring that it has read, the reader puts a numbered credit into the writer's
+// block. The writer takes credits strictly in order, so none is overwritten before it has been seen.
 #pragma once
+
+#include <ferry/kit/liveness.hpp>
 
 #include "am/mailbox_module.hpp"
 #include "am/sealed_record.hpp"
@@ -46,7 +52,7 @@ struct MailboxRemote {
 
 class Mailbox : private core::Continuation {
 public:
-    /// With no link, it serves only to turn the peer away.
+    /// With no link, it serves only to reject the peer.
     Mailbox(const MailboxRemote& remote, const ferry_btl_upcalls& upcalls, std::uint32_t own_worker,
             std::uint32_t peer_worker, void* link);
     Mailbox(const Mailbox&) = delete;
@@ -55,18 +61,17 @@ public:
 
     ferry_status reserve(std::size_t size, void*& buffer);
     void commit(std::uint32_t tag, std::size_t size) { write(tag, std::as_bytes(std::span{outgoing_}).first(size)); }
-    ferry_status send(std::uint32_t tag, kit::Bytes data);
     ferry_status send(std::uint32_t tag, kit::Bytes header, kit::Bytes data);
     ferry_status drain(void* token);
     void disconnect();
     void pause(bool paused) { paused_ = paused; }
 
-    /// The peer has made itself known in our connect table.
+    /// For the peer's connect request.
     void accept(const ferry_btl_key& peer_block);
     int progress();
-    /// Every few milliseconds.
+    /// Repeats an unanswered connect request.
     void check();
-    /// Delivers what has arrived, then tells the layer above.
+    /// Delivers what has arrived, then makes the `failed` upcall.
     void fail(int finished, const char* reason);
 
     [[nodiscard]] const ferry_btl_operations& inner_operations() const { return remote_.wrapper->inner; }
@@ -92,7 +97,8 @@ private:
     [[nodiscard]] std::size_t credit_offset(std::size_t area, std::uint64_t number) const;
     bool issue(PendingPut& put, const ferry_btl_key& target);
     void issue_all();
-    void send_connect_request();
+    void start_connecting();
+    void send_connect_request(std::uint64_t slot);
     int receive();
     int take_credits();
     ferry_status drain_inner(void* token) const;
@@ -116,8 +122,8 @@ private:
     PendingPut records_;
     PendingPut credit_;
     std::size_t request_size_ = 0;
-    std::uint32_t requests_sent_ = 0;
-    std::uint32_t ticks_ = 0;
+    kit::PeerClock clock_;
+    std::optional<kit::Handshake> handshake_;  // from our first connect request
     bool accepted_ = false;
 
     std::uint64_t written_ = 0;  // positions in the two streams

@@ -32,7 +32,7 @@ public:
         inner_upcalls_.failed = [](void* mailbox, int finished, const char* reason) {
             guard([&] { as<Mailbox>(mailbox).fail(finished, reason); });
         };
-        // Until then its puts are refused, which a mailbox takes as it does any lack of room.
+        // Success needs no action: until then the module refuses puts, and the mailbox retries them.
         inner_upcalls_.reached = [](void* mailbox, void*, ferry_status status) {
             if (status < 0) {
                 guard([&] { as<Mailbox>(mailbox).fail(0, std::string{support::last_error()}.c_str()); });
@@ -117,7 +117,7 @@ private:
         return 1;
     }
 
-    // No route leads to such a peer, so the way to it is made here.
+    // Such a peer has no route, so this attaches to it only to tell it so.
     void reject(const wireup::Address& peer, std::uint32_t worker, const ferry_btl_key& block) {
         const base::Module& module = *wrapper_.owner;
         const auto entry = std::ranges::find(peer.modules, module.component, &wireup::Address::Entry::component);
@@ -225,7 +225,7 @@ void wrap_port(ferry_btl_operations& table) {
 
 void wrap_endpoint(ferry_btl_operations& table) {
     table.send = [](void* endpoint, std::uint32_t tag, const void* data, std::size_t size) {
-        return guard([&] { return as<Mailbox>(endpoint).send(tag, {static_cast<const std::byte*>(data), size}); });
+        return guard([&] { return as<Mailbox>(endpoint).send(tag, {}, kit::bytes_at(data, size)); });
     };
     table.sendv = [](void* endpoint, std::uint32_t tag, const void* header, std::size_t header_size, const void* data,
                      std::size_t size) {

@@ -1,4 +1,4 @@
-// Records that prove by themselves that they have arrived whole, in whatever order a put's words land.
+// Self-validating records: a checksum shows that one has arrived whole, in whatever order a put's words land.
 //
 //   word 0: tag and size     word 1: checksum     then the payload, padded to the alignment
 //

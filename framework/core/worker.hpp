@@ -155,6 +155,7 @@ public:
     bool arm() { return !has_work_for_user() && arm_for_thread(); }
     /// The same for the progress thread, which leaves some work to the user's polls.
     bool arm_for_thread() {
+        polls_until_check_ = 1;  // what an interface refuses for, or wakes for, may be on one that is inactive
         return !scheduler_.layer_polls && !scheduler_.woken && !scheduler_.room_freed && interfaces_.arm();
     }
     [[nodiscard]] bool has_work_for_user() const {

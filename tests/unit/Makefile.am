@@ -5,10 +5,12 @@ tests_bin_unit_SOURCES = \
 	%D%/base/device_order.cpp \
 	%D%/bootstrap/bootstrap.cpp \
 	%D%/core/malformed_packets.cpp \
+	%D%/core/pending_queue.cpp \
 	%D%/fixtures.hpp \
 	%D%/kit/access.cpp \
 	%D%/kit/liveness.cpp \
 	%D%/kit/ring.cpp \
+	%D%/loop.hpp \
 	%D%/mca/sources.cpp \
 	%D%/mca/values.cpp \
 	%D%/memory/memory.cpp \

@@ -1,8 +1,6 @@
 // Looks at, and forges, the packets of tagged messages inside a worker that talks to itself.
-#include <ferry/ferry.hpp>
 
-#include "api/worker.hpp"
-#include "harness/catch.hpp"
+#include "unit/loop.hpp"
 
 using namespace ferry;
 using namespace ferry::test;
@@ -10,25 +8,6 @@ using core::Header;
 using tag::Service;
 
 namespace {
-
-using Parameters = std::vector<std::pair<std::string, std::string>>;
-
-Parameters on_self(Parameters parameters) {
-    const char* const build = std::getenv("FERRY_BUILD");
-    REQUIRE(build != nullptr);
-    parameters.insert(parameters.end(),
-                      {{"btl", "self"}, {"mca_base_component_path", std::string{build} + "/lib/ferry/.libs"}});
-    return parameters;
-}
-
-struct Loop {
-    explicit Loop(const Parameters& parameters)
-        : context{{.settings = on_self(parameters), .log = [](LogLevel, std::string_view) {}}} {}
-
-    Context context;
-    Worker worker{context};
-    core::Endpoint& endpoint = worker.native()->core.endpoint(ferry_peer{});
-};
 
 /// Records the size of each fragment of a head that the endpoint sends.
 std::vector<std::size_t>& watch_heads(core::Endpoint& endpoint) {
