@@ -176,8 +176,8 @@ lib_libframework_la_SOURCES = \
 	%D%/tag/peer.cpp %D%/tag/peer.hpp \
 	%D%/tag/receiver.cpp %D%/tag/receiver.hpp \
 	%D%/tag/receiver_wire.cpp \
-	%D%/tag/rendezvous.cpp %D%/tag/rendezvous.hpp \
-	%D%/tag/rendezvous_receiver.cpp %D%/tag/rendezvous_receiver.hpp \
+	%D%/tag/operation.cpp %D%/tag/operation.hpp \
+	%D%/tag/matched_receives.cpp %D%/tag/matched_receives.hpp \
 	%D%/tag/runt.hpp \
 	%D%/tag/sender.cpp %D%/tag/sender.hpp \
 	%D%/tag/sender_data.cpp \

@@ -4,7 +4,7 @@
 // and buffers. A Port drives one RdmEndpoint, and has an Endpoint for each peer worker. A send copies the message
 // behind a Header (wire.hpp) and posts it as one packet. The receiving Port polls its completion queue and passes the
 // packet to the Endpoint that the header names, which restores the order, returns credits and calls the handler. While
-// a worker does not poll, the module's progress thread polls for it, and leaves the upcalls to the worker.
+// a worker does not poll, the module's service thread polls for it, and leaves the upcalls to the worker.
 #include <ferry/kit/btl.hpp>
 #include <ferry/kit/foreign.hpp>
 #include <ferry/kit/hazard.hpp>

@@ -171,7 +171,7 @@ int Port::progress() noexcept {
 }
 
 int Port::poll_and_dispatch() {
-    // The worker seldom polls an inactive port, so the progress thread goes on looking for connect requests.
+    // The worker seldom polls an inactive port, so the service thread goes on looking for connect requests.
     polled_by_worker_.store(activity_.load(std::memory_order_relaxed) != 0, std::memory_order_relaxed);
     may_call_up_ = true;
     poll_provider();

@@ -12,7 +12,7 @@ Endpoint::~Endpoint() {
 }
 
 void* Endpoint::close() {
-    sender_.refused.remove(writer_);
+    port_.refused.remove(writer_);
     closed_ = true;
     ring_ = nullptr;
     writer_ = {};
@@ -29,7 +29,7 @@ void Endpoint::disconnect() {
         return;
     }
     stop_helper();
-    sender_.device_copies.wait();
+    port_.device_copies.wait();
     if (!writer_) {
         open_ring();
     }
@@ -43,10 +43,10 @@ void Endpoint::open_ring() {
     }
     claimed_ = remote_.claim_ring();
     RingHeader& ring = *claimed_.slot.at<RingHeader>();
-    const kit::Bytes address = sender_.segment.scope().context_address();
-    ring.sender_id = sender_.segment.address().id;
-    ring.sender_worker = sender_.worker;
-    ring.sender_obeys_barriers = sender_.segment.has_barriers() ? 1 : 0;
+    const kit::Bytes address = port_.segment.scope().context_address();
+    ring.sender_id = port_.segment.address().id;
+    ring.sender_worker = port_.worker;
+    ring.sender_obeys_barriers = port_.segment.has_barriers() ? 1 : 0;
     ring.address_size = static_cast<std::uint32_t>(address.size());
     std::ranges::copy(address, ring.address.begin());
     writer_ = {ring.control, remote_.layout().records(claimed_.slot)};
@@ -69,7 +69,7 @@ void Endpoint::wake_peer() noexcept {
     ControlBlock& control_block = remote_.control_block(worker_);
     if (std::uint64_t sleep_id = control_block.sleep_id; sleep_id != 0) {
         // Wake first and clear afterwards: if this process is killed in between, other senders still wake the peer.
-        sender_.socket.wake(remote_.address().id, worker_);
+        port_.socket.wake(remote_.address().id, worker_);
         control_block.sleep_id.compare_exchange_strong(sleep_id, 0);
     }
 }
@@ -102,7 +102,7 @@ ferry_status Endpoint::reserve_slow_path(std::size_t size, void*& buffer) noexce
             buffer = writer_.reserve(size);
             return FERRY_DONE;
         }
-        sender_.refused.add(writer_);
+        port_.refused.add(writer_);
         notify();
         return FERRY_RETRY;
     });
@@ -121,7 +121,7 @@ ferry_status Endpoint::counted(const ferry_btl_key& key, std::uint64_t offset, s
         }
         if (accessor_.get() == nullptr) [[unlikely]] {
             accessor_ = remote_.claim_accessor();
-            unfenced_below_ = sender_.segment.has_barriers() ? shared_copy_.smallest_between_heaps() : 0;
+            unfenced_below_ = port_.segment.has_barriers() ? shared_copy_.smallest_between_heaps() : 0;
         }
         const CountedAccess access{*accessor_.get(), *entry, key.stamp};
         Remote::Place place{};
@@ -150,13 +150,13 @@ ferry_status Endpoint::copy_across(CrossMemory::Direction direction, const ferry
     const ferry_status status =
         counted(*access.key, access.offset, access.size, right, [&](RegionEntry& entry, Remote::Place place) {
             if (place.mapped == nullptr && access.key->memory_kind == FERRY_MEMORY_DEVICE) {
-                return sender_.device_copies.start(remote_, direction, place.address, access, *accessor_.get(), entry);
+                return port_.device_copies.start(remote_, direction, place.address, access, *accessor_.get(), entry);
             }
             // Share a mapped copy only if the target can map our buffer too; by CMA it would slow the copy down.
             const bool can_help =
                 writer_ && access.token != nullptr && !remote_.process().is_self() &&
                 (place.mapped != nullptr ? access.size >= shared_copy_.smallest_between_heaps() &&
-                                               sender_.segment.is_in_shared_heap(access.local, access.size)
+                                               port_.segment.is_in_shared_heap(access.local, access.size)
                                          : remote_.cross_memory().allowed());
             if (can_help && shared_copy_.is_worthwhile(access.size)) {
                 return share_copy(direction, place, access);
@@ -173,7 +173,7 @@ ferry_status Endpoint::copy_across(CrossMemory::Direction direction, const ferry
 
 ferry_status Endpoint::share_copy(CrossMemory::Direction direction, Remote::Place place,
                                   const ferry_btl_access& access) {
-    sender_.being_helped.reserve(sender_.being_helped.size() + 1);
+    port_.being_helped.reserve(port_.being_helped.size() + 1);
     const std::uint64_t address = place.mapped != nullptr ? remote_.address_of(place) : place.address;
     shared_copy_.publish(ring_->copy, direction, address, place.mapped, access);
     remote_.control_block(worker_).doorbell |= doorbell_bit(claimed_.number);
@@ -188,12 +188,12 @@ ferry_status Endpoint::share_copy(CrossMemory::Direction direction, Remote::Plac
     }
     shared_copy_key_ = *access.key;
     shared_copy_token_ = access.token;
-    sender_.being_helped.push_back(this);
+    port_.being_helped.push_back(this);
     return FERRY_POSTED;
 }
 
 bool Endpoint::help(CopyOffer& offer) {
-    const bool helped = !closed_ && smcuda::help(offer, sender_.segment, sender_.worker, remote_);
+    const bool helped = !closed_ && smcuda::help(offer, port_.segment, port_.worker, remote_);
     if (helped) {
         wake_peer();
     }
@@ -201,7 +201,7 @@ bool Endpoint::help(CopyOffer& offer) {
 }
 
 void Endpoint::finish_shared_copy(const ferry_btl_upcalls& upcalls) {
-    std::erase(sender_.being_helped, this);
+    std::erase(port_.being_helped, this);
     // Copy what the helper has left, if the region is still registered.
     const ferry_status status =
         shared_copy_.is_complete()

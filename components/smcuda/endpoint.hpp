@@ -9,7 +9,7 @@ class Endpoint;
 class Receiver;
 
 /// What the endpoints of one port share.
-struct Sender {
+struct PortState {
     const Segment& segment;
     std::uint32_t worker;
     WakeSocket socket;
@@ -21,9 +21,9 @@ struct Sender {
 
 class Endpoint {
 public:
-    Endpoint(Sender& sender, Receiver& receiver, Remote& remote, std::uint32_t worker, void* link)
+    Endpoint(PortState& sender, Receiver& receiver, Remote& remote, std::uint32_t worker, void* link)
         : remote_{remote},
-          sender_{sender},
+          port_{sender},
           receiver_{receiver},
           worker_{worker},
           link_{link},
@@ -139,7 +139,7 @@ private:
     std::uint64_t unfenced_below_ = 0;  // size limit of the fence-free path; 0 without an accessor or membarrier
     ClaimedAccessor accessor_;
     Remote& remote_;
-    Sender& sender_;
+    PortState& port_;
     Receiver& receiver_;
     bool closed_ = false;
     std::uint32_t worker_;

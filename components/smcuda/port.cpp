@@ -6,14 +6,14 @@ namespace ferry::smcuda {
 
 Port::Port(const Segment& segment, std::uint32_t worker, const ferry_btl_upcalls& upcalls, const Tuning& tuning,
            IpcCache& ipc_cache, kit::ServiceThread& service_thread)
-    : sender_{segment,
-              worker,
-              {segment.address().id, worker},
-              tuning.share_from,
-              {segment.scope(), ipc_cache, service_thread}},
-      receiver_{segment, worker, upcalls, sender_.socket, tuning.expects_answers},
+    : port_{segment,
+            worker,
+            {segment.address().id, worker},
+            tuning.share_from,
+            {segment.scope(), ipc_cache, service_thread}},
+      receiver_{segment, worker, upcalls, port_.socket, tuning.expects_answers},
       upcalls_{upcalls} {
-    poller_.watch(sender_.socket.descriptor(), &sender_);
+    poller_.watch(port_.socket.descriptor(), &port_);
 }
 
 Endpoint& Port::connect(Remote& remote, std::uint32_t worker, void* link) {
@@ -27,29 +27,29 @@ Endpoint& Port::connect(Remote& remote, std::uint32_t worker, void* link) {
         timer_.emplace().set(liveness_interval);
         poller_.watch(timer_->descriptor(), &timer_);
     }
-    Endpoint& endpoint = *live_.emplace_back(&endpoints_.emplace_back(sender_, receiver_, remote, worker, link));
+    Endpoint& endpoint = *live_.emplace_back(&endpoints_.emplace_back(port_, receiver_, remote, worker, link));
     receiver_.set_reply_endpoint(link, endpoint);
     return endpoint;
 }
 
 int Port::poll_all() noexcept {
     int events = receiver_.poll();
-    if (!sender_.being_helped.empty()) [[unlikely]] {
+    if (!port_.being_helped.empty()) [[unlikely]] {
         events += finish_shared_copies();
     }
-    if (!sender_.device_copies.empty()) [[unlikely]] {
-        events += sender_.device_copies.poll(upcalls_);
+    if (!port_.device_copies.empty()) [[unlikely]] {
+        events += port_.device_copies.poll(upcalls_);
     }
-    if (!sender_.refused.empty()) [[unlikely]] {
-        events += sender_.refused.poll();
+    if (!port_.refused.empty()) [[unlikely]] {
+        events += port_.refused.poll();
     }
     idle_polls_ = events != 0 ? 0 : std::min(idle_polls_ + 1, idle_threshold);
     return events;
 }
 
 int Port::finish_shared_copies() noexcept {
-    const auto helped = std::ranges::find(sender_.being_helped, false, &Endpoint::awaits_helper);
-    if (helped == sender_.being_helped.end()) {
+    const auto helped = std::ranges::find(port_.being_helped, false, &Endpoint::awaits_helper);
+    if (helped == port_.being_helped.end()) {
         return 0;
     }
     (*helped)->finish_shared_copy(upcalls_);
@@ -71,8 +71,8 @@ int Port::detect_failed_peers() {
     const auto signalled = [&](const void* cookie) {
         return std::ranges::any_of(ready, [&](const epoll_event& event) { return event.data.ptr == cookie; });
     };
-    if (signalled(&sender_)) {
-        sender_.socket.silence();
+    if (signalled(&port_)) {
+        port_.socket.silence();
     }
     const bool timer_fired = timer_ && signalled(&timer_);
     if (timer_fired) {
@@ -100,11 +100,11 @@ int Port::set_failed(Endpoint& endpoint, const char* reason) {
     const bool has_ended = remote.closed() || remote.process().ended();
     const bool finished = remote.closed() && !endpoint.rejected_by_peer();
     const int events = receiver_.drain_rings_of(remote.address().id, has_ended);
-    while (std::ranges::count(sender_.being_helped, &endpoint) != 0) {
+    while (std::ranges::count(port_.being_helped, &endpoint) != 0) {
         endpoint.stop_helper();
         endpoint.finish_shared_copy(upcalls_);
     }
-    sender_.device_copies.purge(remote, upcalls_);
+    port_.device_copies.purge(remote, upcalls_);
     std::erase(live_, &endpoint);
     if (std::ranges::none_of(live_, [&](const Endpoint* other) { return &other->remote() == &remote; })) {
         poller_.forget(remote.process().descriptor());
@@ -116,8 +116,8 @@ int Port::set_failed(Endpoint& endpoint, const char* reason) {
 
 bool Port::arm() noexcept {
     // Recheck helpers and closed peers last: their wake-up may have been sent before we asked for one.
-    return sender_.device_copies.empty() && receiver_.prepare_to_sleep() && sender_.refused.prepare_to_sleep() &&
-           std::ranges::all_of(sender_.being_helped, &Endpoint::awaits_helper) &&
+    return port_.device_copies.empty() && receiver_.prepare_to_sleep() && port_.refused.prepare_to_sleep() &&
+           std::ranges::all_of(port_.being_helped, &Endpoint::awaits_helper) &&
            std::ranges::none_of(live_, [](const Endpoint* endpoint) {
                return endpoint->remote().closed() || endpoint->rejected_by_peer();
            });

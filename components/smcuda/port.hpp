@@ -22,8 +22,8 @@ public:
     // After 32 empty polls, use a read-only check that needs no stack frame. Before that, the check would only add
     // latency to a reply that is about to arrive.
     int progress() noexcept {
-        const bool idle = idle_polls_ == idle_threshold && receiver_.is_quiet() && sender_.being_helped.empty() &&
-                          sender_.device_copies.empty() && sender_.refused.empty();
+        const bool idle = idle_polls_ == idle_threshold && receiver_.is_quiet() && port_.being_helped.empty() &&
+                          port_.device_copies.empty() && port_.refused.empty();
         return idle ? 0 : poll_all();
     }
 
@@ -40,7 +40,7 @@ private:
     int set_failed(Endpoint& endpoint, const char* reason);
 
     int idle_polls_ = 0;  // consecutive empty polls, up to idle_threshold
-    Sender sender_;
+    PortState port_;
     Receiver receiver_;
     const ferry_btl_upcalls& upcalls_;
     kit::Poller poller_;

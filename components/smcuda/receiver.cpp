@@ -75,7 +75,7 @@ int Receiver::poll_doorbell() noexcept {
                 upcalls_.failed(inbound->link, 0, "it has given up the connection; its own errors say why");
             }
             if (CopyOffer& offer = inbound->header().copy;
-                offer.unclaimed != 0 && inbound->reply_endpoint != nullptr && inbound->reply_endpoint->help(offer)) {
+                offer.unclaimed != 0 && inbound->reply_writer != nullptr && inbound->reply_writer->help(offer)) {
                 control_block_.doorbell |= doorbell_bit(inbound->number);
                 ++events;
             }
@@ -127,7 +127,7 @@ int Receiver::accept_ring(kit::Mapping slot, std::uint64_t number) {
     const int events = read_all(inbound);
     upcalls_.failed(link, static_cast<int>(ring.sender_closed), "its process has ended");
     // Without an endpoint, nothing else would notice the sender's exit and free the ring.
-    if (inbound.reply_endpoint == nullptr) {
+    if (inbound.reply_writer == nullptr) {
         release(inbound);
     }
     return events + 1;
@@ -172,7 +172,7 @@ void Receiver::release(const InboundRing& inbound) {
 }
 
 void Receiver::start_polling(InboundRing& inbound) {
-    if (polled_.size() < max_polled && inbound.reply_endpoint != nullptr && barriers_work_ && segment_.has_barriers() &&
+    if (polled_.size() < max_polled && inbound.reply_writer != nullptr && barriers_work_ && segment_.has_barriers() &&
         inbound.header().sender_obeys_barriers != 0) {
         polled_.push_back(&inbound);
         inbound.is_polled = true;

@@ -44,7 +44,7 @@ public:
     }
 
     /// Records the endpoint that carries replies to a link's messages.
-    void set_reply_endpoint(void* link, Endpoint& reply_endpoint) { reply_endpoints_[link] = &reply_endpoint; }
+    void set_reply_endpoint(void* link, Endpoint& reply_writer) { reply_endpoints_[link] = &reply_writer; }
 
     void pause(void* link, bool paused);
     /// Slow-path work, called every few milliseconds.
@@ -60,7 +60,7 @@ private:
 
         kit::RingReader reader;
         void* link;
-        Endpoint* reply_endpoint;
+        Endpoint* reply_writer;
         std::uint64_t recent;  // messages since the last check, or since polling last stopped
         kit::Mapping slot;
         std::uint64_t number;
@@ -74,15 +74,15 @@ private:
     // Messages often get a reply, so prefetch the reply's cache line for writing. The polling peer soon takes the line
     // back, so prefetch before the handlers only if a handler sent the last reply, and otherwise after them.
     [[gnu::always_inline]] int read_and_prefetch_reply(InboundRing& inbound) noexcept {
-        const kit::RingWriter& reply_endpoint = inbound.reply_endpoint->writer();
-        const std::byte* const before = reply_endpoint.position();
+        const kit::RingWriter& reply_writer = inbound.reply_writer->writer();
+        const std::byte* const before = reply_writer.position();
         if (inbound.handler_replied) {
-            reply_endpoint.expect_write();
+            reply_writer.expect_write();
         }
         const int count = read(inbound);
-        inbound.handler_replied = reply_endpoint.position() != before;
+        inbound.handler_replied = reply_writer.position() != before;
         if (!inbound.handler_replied && expects_answers_) {
-            reply_endpoint.expect_write();
+            reply_writer.expect_write();
         }
         return count;
     }

@@ -93,7 +93,7 @@ void LongPuts::finished(core::Continuation& self, ferry_status status) noexcept 
         endpoint.answer(put.header, status);
     }
     --state_of(endpoint).long_puts;
-    ++endpoint.worker.awaited_sends;
+    ++endpoint.worker.send_epoch;
     endpoint.worker.blocks.give_back(std::exchange(put.supplied, {}));
     // The record is kept through both callbacks, since the first may forget the second's completion.
     if (put.header.kind() != Header::request) {

@@ -14,7 +14,7 @@ public:
         worker.add_layer(*this);
     }
 
-    /// Bounds the one-way Longs under way. Credits bound requests and replies.
+    /// Bounds the one-way Longs under way. RequestCredits bound requests and replies.
     [[nodiscard]] static bool has_room(const Endpoint& endpoint, std::uint32_t kind) {
         return kind != FERRY_ONE_WAY || state_of(endpoint).long_puts < endpoint.credits.limit();
     }

@@ -44,7 +44,7 @@ bool runs_handler(Endpoint& endpoint, Header header) {
         endpoint.lane.counters->received.eager.add(data.size());
         const ferry_message message{data.data(),  data.size(), endpoint.peer, id, FERRY_ONE_WAY,
                                     FERRY_MEDIUM, 0,           nullptr};
-        lent_ = data;
+        current_data_ = data;
         handlers_[id].run(handlers_[id].arg, &message);
     } else {
         receive_slowly(endpoint, header, data);
@@ -91,7 +91,7 @@ bool runs_handler(Endpoint& endpoint, Header header) {
     if (message.category != FERRY_LONG) {
         endpoint.lane.counters->received.add(header.is_fragment(), message.size);
     }
-    lent_ = data;
+    current_data_ = data;
     handler.run(handler.arg, &message);
     return FERRY_DONE;
 }
@@ -99,7 +99,7 @@ bool runs_handler(Endpoint& endpoint, Header header) {
 void Receiver::handle(Endpoint& endpoint, Header header, Bytes data) {
     if (header.kind() == Header::request) {
         open_ = {&endpoint, header, false, open_.serial + 1};
-        ++worker_.awaited_sends;
+        ++worker_.send_epoch;
         const ferry_status status = run_handler(endpoint, header, data);
         if (std::exchange(open_.endpoint, nullptr) != nullptr) {
             endpoint.answer(header, status);

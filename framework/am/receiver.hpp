@@ -49,7 +49,7 @@ public:
 
     [[nodiscard]] OpenRequest& open_request() { return open_; }
     /// The data of the latest message that a handler was given. It may be gone.
-    [[nodiscard]] Bytes lent() const { return lent_; }
+    [[nodiscard]] Bytes current_data() const { return current_data_; }
 
     void add_endpoint(Endpoint& endpoint) override;
     void check(support::Duration now) override;
@@ -80,7 +80,7 @@ private:
     void deliver_early() noexcept;
 
     std::uint32_t fast_below_ = FERRY_HANDLERS;  // 0 while any message is early
-    Bytes lent_;
+    Bytes current_data_;
     core::Worker& worker_;
     OpenRequest open_;
     bool closed_ = false;

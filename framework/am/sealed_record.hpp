@@ -33,7 +33,7 @@ public:
     }
 
     void write(std::uint64_t position, std::uint32_t tag, kit::Bytes payload) const;
-    /// Nothing, unless a whole record lies there. Its payload is a copy in `scratch`.
+    /// Returns nullopt unless a whole record lies there. Its payload is a copy in `scratch`.
     std::optional<Record> read(std::uint64_t position, std::vector<std::uint64_t>& scratch) const;
 
 private:

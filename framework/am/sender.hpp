@@ -63,7 +63,7 @@ private:
 
     /// Whether a message may begin now. Throws if it may not at all.
     bool admits(Endpoint& endpoint, std::uint32_t kind, std::size_t size);
-    /// For a message that was admitted. With `must_succeed`, it never answers FERRY_RETRY.
+    /// For a message that was admitted. With `must_succeed`, it never returns FERRY_RETRY.
     ferry_status reserve_admitted(Endpoint& endpoint, Header::Kind kind, std::size_t size, bool must_succeed,
                                   void*& buffer);
     /// Reserves no room, only the right to send.
@@ -74,7 +74,7 @@ private:
 
     /// For a message that was admitted.
     Header header_for(Endpoint& endpoint, Header::Kind kind, std::uint32_t handler);
-    /// Spends a request's credit, or marks the open request as replied to. Answers as the message's post does.
+    /// Spends a request's credit, or marks the open request as replied to. Returns as the message's post does.
     ferry_status note_sent(Endpoint& endpoint, Header header, ferry_completion* completion);
 
     core::Worker& worker_;

@@ -170,15 +170,16 @@ void ferry_context::publish_address(std::uint64_t id) {
                                module->key_offset,
                                {static_cast<const char*>(bytes), size},
                                module->tuning.in_order_128});
-        if (!own.probe && wireup::EndpointConfig{module->capabilities}.remote == FERRY_REMOTE_BY_GET) {
-            const std::size_t length = rma::Transfers::probe_stride * (workers_.size() + 1);
-            const ferry_btl_key& probe = regions_
-                                             ->add_internal(heap_.allocate(length, 0), length,
-                                                            FERRY_ACCESS_READ | int{FERRY_BTL_ACCESS_LOCAL_WRITE}, 0)
-                                             .key;
-            own.probe = probe;
+        if (!own.flush_target && wireup::EndpointConfig{module->capabilities}.remote == FERRY_REMOTE_BY_GET) {
+            const std::size_t length = rma::Transfers::flush_target_stride * (workers_.size() + 1);
+            const ferry_btl_key& flush_target =
+                regions_
+                    ->add_internal(heap_.allocate(length, 0), length,
+                                   FERRY_ACCESS_READ | int{FERRY_BTL_ACCESS_LOCAL_WRITE}, 0)
+                    .key;
+            own.flush_target = flush_target;
             for (const auto& worker : workers_) {
-                worker->transfers.set_probe(probe);
+                worker->transfers.set_flush_target(flush_target);
             }
         }
     }
@@ -304,7 +305,7 @@ memory::Region& ferry_context::add_region(void* memory, std::size_t size, const 
 
 void* ferry_context::allocate(std::size_t size, std::size_t alignment) {
     void* const block = heap_.allocate(size, alignment);
-    // Neighbours map an arena only once a region has lain in it, and only then can they share a large copy.
+    // Registered and deregistered once, so that smcuda publishes the arena and peers can map it to share a large copy.
     if (constexpr std::size_t large = 32768; size >= large) {
         support::guard([&] {
             const memory::OwnedRegion shown{&regions_->add_internal(

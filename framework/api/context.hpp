@@ -1,8 +1,8 @@
 // api assembles the layers, and exports the C functions. A ferry_context holds what its workers share, and a
-// ferry_worker has one object of each layer. An exported function checks its pointers, takes the worker's lock if it
+// ferry_worker has the objects of all layers. An exported function checks its pointers, takes the worker's lock if it
 // has one, calls one layer, and turns an exception into a status.
 //
-//   context_calls.cpp   contexts, memory and routes
+//   context_calls.cpp   contexts, memory, routes, and creating a worker
 //   worker_calls.cpp    workers, progress and completion
 //   rma_calls.cpp, am_calls.cpp, tag_calls.cpp   the operations of those folders
 #pragma once

@@ -20,7 +20,7 @@ public:
                 return !mapping.name.starts_with("/memfd:ferry-") || mapping.name.starts_with("/memfd:ferry-heap");
             });
         }
-        const std::span<const std::byte> lent = worker.am_receiver.lent();
+        const std::span<const std::byte> lent = worker.am_receiver.current_data();
         if (std::ranges::any_of(rings_, [&](const auto& ring) {
                 return ring.range.contains(support::AddressRange::of(lent.data(), lent.size()));
             })) {

@@ -39,12 +39,12 @@ ferry_status ferry_worker::finish_sending(ferry_completion& flushed) {
         waiter.poll();
     }
     while (true) {
-        const std::uint64_t awaited_sends = core.awaited_sends;
+        const std::uint64_t send_epoch = core.send_epoch;
         ferry_status status = transfers.flush(std::nullopt, &flushed);
         if (status == FERRY_POSTED) {
             status = waiter.wait(flushed, time_left());
         }
-        const bool goes_on = core.is_sending() || core.awaited_sends != awaited_sends;
+        const bool goes_on = core.is_sending() || core.send_epoch != send_epoch;
         // A flush does not wait for tagged messages.
         if (status == FERRY_DONE && core.is_sending()) {
             status = waiter.wait_room(time_left());

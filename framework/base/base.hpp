@@ -5,7 +5,8 @@
 //   Capabilities   what a module does natively
 //   Modules        the open modules of a context, in order of priority
 //
-// No message passes through it. A component calls it only for the host's services, in host_services.cpp.
+// No message passes through it. A component calls it to add its modules, and for ferry's services to plugins, which are
+// in host_services.cpp.
 #pragma once
 
 #include "base/modules.hpp"

@@ -142,7 +142,8 @@ Capabilities declare_capabilities(mca::Registry& registry, const mca::Plugin& pl
          .type = FERRY_PARAMETER_FLAGS,
          .level = 5,
          .enumerators = atomic_flags,
-         .help = "Its native atomics; global means that they exclude the CPU's own. Setting it can only take away"});
+         .help =
+             "Its native atomics; global means that they are coherent with the CPU's. Setting it can only take away"});
     declare(capabilities.orderings, {.name = "orderings",
                                      .type = FERRY_PARAMETER_FLAGS,
                                      .level = 8,
@@ -153,10 +154,11 @@ Capabilities declare_capabilities(mca::Registry& registry, const mca::Plugin& pl
                                        .level = 7,
                                        .maximum = UINT32_MAX,
                                        .help = "Of the components that reach a peer, the highest wins"});
-    declare(capabilities.eager_limit, {.name = "eager_limit",
-                                       .type = FERRY_PARAMETER_SIZE,
-                                       .level = 4,
-                                       .help = "A longer message is streamed in pieces"});
+    declare(capabilities.eager_limit,
+            {.name = "eager_limit",
+             .type = FERRY_PARAMETER_SIZE,
+             .level = 4,
+             .help = "A longer active message is fragmented, and a longer tagged one goes by rendezvous"});
     declare(capabilities.max_send_size,
             {.name = "max_send_size",
              .type = FERRY_PARAMETER_SIZE,

@@ -24,9 +24,9 @@ struct RequestSlot {
 
 /// One endpoint's credits. The user's requests and the services' have `limit` each, since a Long reply may need an
 /// emulated put while all the user's credits are spent.
-class Credits {
+class RequestCredits {
 public:
-    explicit Credits(std::uint32_t limit) : limit_{limit} {}
+    explicit RequestCredits(std::uint32_t limit) : limit_{limit} {}
 
     [[nodiscard]] std::uint32_t limit() const { return limit_; }
     [[nodiscard]] std::uint32_t spent(bool by_services) const { return spent_[by_services ? 1 : 0]; }

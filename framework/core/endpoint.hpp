@@ -46,15 +46,15 @@ public:
         return *this;
     }
 
-    /// Copies the data, or answers FERRY_RETRY.
+    /// Copies the data, or returns FERRY_RETRY.
     ferry_status try_send(Header header, Bytes data) {
         return can_send(data.size()) ? send_packet(header, data) : try_send_slowly(header, data);
     }
 
-    /// Never answers FERRY_RETRY. Given a `lender`, it may borrow the data and answer FERRY_POSTED.
-    ferry_status send_or_queue(Header header, Bytes data, ferry_completion* lender = nullptr) {
+    /// Never returns FERRY_RETRY. Given a `on_release`, it may borrow the data and return FERRY_POSTED.
+    ferry_status send_or_queue(Header header, Bytes data, ferry_completion* on_release = nullptr) {
         const ferry_status status = can_send(data.size()) ? send_packet(header, data) : FERRY_RETRY;
-        return status != FERRY_RETRY ? status : queue_message(header, data, lender, false);
+        return status != FERRY_RETRY ? status : queue_message(header, data, on_release, false);
     }
 
     /// For a message that the peer waits for. If it cannot be sent or queued, the endpoint fails, so the peer learns.
@@ -122,14 +122,22 @@ public:
         return header ? open_request(try_send(*header, data), *header, slot) : FERRY_RETRY;
     }
 
-    /// The same for a prefix and data that fit one packet.
-    [[gnu::always_inline]] ferry_status request(std::uint32_t handler, Bytes prefix, Bytes data,
-                                                const RequestSlot& slot) {
+    /// The same for one packet, which build(memory) writes in place.
+    template <class Build>
+    [[gnu::always_inline]] ferry_status request(std::uint32_t handler, std::size_t size, const RequestSlot& slot,
+                                                Build build) {
         if (!can_send()) [[unlikely]] {
             return refuse_send();
         }
         const std::optional<Header> header = credits.next_request(handler);
-        return header ? open_request(send_packet(*header, prefix, data), *header, slot) : FERRY_RETRY;
+        void* room = nullptr;
+        const ferry_status status = header ? reserve_packet(size, room) : FERRY_RETRY;
+        if (status != FERRY_DONE) [[unlikely]] {
+            return status;
+        }
+        build(static_cast<std::byte*>(room));
+        commit_packet(*header, size);
+        return open_request(status, *header, slot);
     }
 
     /// What a request to a service has to wait for after FERRY_RETRY.
@@ -222,7 +230,7 @@ public:
     bool needs_flush = false;             // a put or atomic has completed that may not be remotely complete
     Lane lane;                            // the main one, which carries all messages
     std::array<std::unique_ptr<LayerState>, 3> states;
-    Credits credits;
+    RequestCredits credits;
     const wireup::Route* route = nullptr;  // null if the peer was gone at first contact
     std::vector<const Lane*> stripes;      // the lanes that share large transfers with the main one
 
@@ -262,7 +270,7 @@ private:
     [[nodiscard, gnu::cold]] ferry_status name_peer(ferry_status status) const noexcept;
     ferry_status try_send_slowly(Header header, Bytes data);
     void send_control_slowly(Header header, Bytes data) noexcept;
-    ferry_status queue_message(Header header, Bytes data, ferry_completion* lender, bool may_refuse);
+    ferry_status queue_message(Header header, Bytes data, ferry_completion* on_release, bool may_refuse);
     void wake(Resource from, Resource to) noexcept;
     void wake_for_room() noexcept { wake(Resource::message_room, Resource::rma_room); }
     [[nodiscard]] std::ptrdiff_t queued_one_way_messages() const;

@@ -38,7 +38,7 @@ std::optional<Resource> PendingSend::retry() noexcept {
 void PendingSend::dequeued() noexcept {
     Endpoint& to = *endpoint;
     Continuation* const waiter = std::exchange(next, nullptr);
-    ferry_completion* const completion = std::exchange(lender, nullptr);
+    ferry_completion* const completion = std::exchange(on_release, nullptr);
     to.worker.blocks.give_back(std::exchange(copy, {}));
     to.worker.pending_sends_.give_back(*this);
     --to.queued_messages_;
@@ -97,12 +97,12 @@ void Endpoint::send_control_slowly(Header header, Bytes data) noexcept {
 }
 
 // Sends what fits, and queues the rest. With `may_refuse`, a message of which nothing fits is not queued.
-ferry_status Endpoint::queue_message(Header header, Bytes data, ferry_completion* lender, bool may_refuse) {
+ferry_status Endpoint::queue_message(Header header, Bytes data, ferry_completion* on_release, bool may_refuse) {
     if (failure_) {
         return status();
     }
     // All allocation comes first, since half a message cannot be taken back.
-    const bool borrows = lender != nullptr && data.size() > always_copied;
+    const bool borrows = on_release != nullptr && data.size() > always_copied;
     support::Block copy = borrows ? support::Block{} : worker.blocks.take(data.size());
     PendingSend& message = worker.pending_sends_.take();
     message.endpoint = this;
@@ -122,7 +122,7 @@ ferry_status Endpoint::queue_message(Header header, Bytes data, ferry_completion
         return sent;
     }
     if (borrows) {
-        add_pending(message.lender = lender);
+        add_pending(message.on_release = on_release);
     } else {
         support::copy(copy.bytes.get(), message.rest.data(), message.rest.size());
         message.rest = {copy.bytes.get(), message.rest.size()};

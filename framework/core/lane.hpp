@@ -7,6 +7,7 @@ namespace ferry::core {
 
 /// An endpoint's connection through one module.
 struct Lane {
+    /// A late lane has been connecting for so long that a later rail may take its place.
     enum class State : std::uint8_t { ready, connecting, late, lost };
 
     [[nodiscard]] const wireup::EndpointConfig& config() const { return *attachment->config; }

@@ -18,9 +18,9 @@ namespace ferry::core {
 /// What an operation waits for. The first three are all room in the module's send queue, in order of priority.
 enum class Resource : std::uint8_t {
     message_room,  // for ordered messages; no other packet is sent while one waits
-    packet_room,
-    bulk_room,
-    rma_room,  // for the module's puts, gets, atomics and flushes
+    packet_room,   // for requests, and other short runs of packets
+    bulk_room,     // for long streams of fragments
+    rma_room,      // for the module's puts, gets, atomics and flushes
     credit,
     staging_buffer,
     peer_staging_buffer  // for work that serves the peer, which must not wait behind work that waits for the peer

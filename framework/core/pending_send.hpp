@@ -21,7 +21,7 @@ public:
     std::uint64_t size = 0;  // of the whole message
     Bytes rest;              // in `copy`, or borrowed
     support::Block copy;
-    ferry_completion* lender = nullptr;
+    ferry_completion* on_release = nullptr;
     Continuation* next = nullptr;
     support::ListHook<PendingSend> hook;  // for its pool
 };

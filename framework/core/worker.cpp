@@ -53,7 +53,7 @@ void Worker::detach(const ferry_completion& completion) {
         }
     }
     for (PendingSend& message : pending_sends_.all()) {
-        clear(message.lender);
+        clear(message.on_release);
     }
     for (Layer* layer : layers_) {
         layer->for_each_completion(clear);
@@ -102,7 +102,7 @@ int Worker::check() noexcept {
         }
     });
     const int checked = interfaces_.check();
-    // A module's check may free room too, and it may have refused for lack of memory, whose return is no event.
+    // All blocked endpoints are retried here: a check may have freed room, and no module reports that memory is back.
     for (Endpoint* endpoint : scheduler_.blocked) {
         endpoint->wake_for_room();
     }

@@ -113,8 +113,8 @@ public:
 
     // ---- Progress ----
 
-    /// Handlers and callbacks may neither wait nor poll, and nor may the holder of a reservation.
     [[nodiscard]] bool is_polling() const { return polling_; }
+    /// Handlers and callbacks may neither wait nor poll, and nor may the holder of a reservation.
     [[nodiscard]] bool may_poll() const { return !polling_ && reserved_ == nullptr; }
 
     /// Runs the user's code under the rules of a handler.
@@ -155,7 +155,8 @@ public:
     bool arm() { return !has_work_for_user() && arm_for_thread(); }
     /// The same for the progress thread, which leaves some work to the user's polls.
     bool arm_for_thread() {
-        polls_until_check_ = 1;  // what an interface refuses for, or wakes for, may be on one that is inactive
+        // The work that prevents or ends a sleep may be on an inactive interface, so the next poll includes those.
+        polls_until_check_ = 1;
         return !scheduler_.layer_polls && !scheduler_.woken && !scheduler_.room_freed && interfaces_.arm();
     }
     [[nodiscard]] bool has_work_for_user() const {
@@ -182,15 +183,15 @@ public:
     /// What the worker waits for: a line for itself, and one for each endpoint.
     std::string report();
 
-    /// Handles a packet as if a module had delivered it.
+    /// The general receive path, which also takes fragments, checksums and unknown services.
     static void deliver(void* link, std::uint32_t tag, const void* data, std::size_t size) noexcept;
 
     const ContextResources resources;
     const std::uint32_t index;
     /// For the copies that the worker makes of messages.
     support::BlockCache blocks;
-    /// The layers count what they send for a peer that waits, so that the worker's last flush can follow it.
-    std::uint64_t awaited_sends = 0;
+    /// A layer raises it when it sends what a peer waits for. If it changes during the last flush, that is repeated.
+    std::uint64_t send_epoch = 0;
     bool in_collective = false;  // for report()
 
 private:

@@ -42,7 +42,6 @@ ferry_btl_upcalls Worker::upcalls() {
     return table;
 }
 
-// The general form of receive(): it also takes fragments, checksums and unknown services.
 void Worker::deliver(void* link, std::uint32_t tag, const void* data, std::size_t size) noexcept {
     Endpoint& endpoint = *static_cast<Endpoint*>(link);
     Worker& worker = endpoint.worker;

@@ -42,7 +42,7 @@ public:
     /// For a contiguous buffer.
     [[nodiscard]] std::span<std::byte> whole() const { return {start_, size_}; }
 
-    /// Calls visit(memory, device) for each segment's part of a range, until one answers false.
+    /// Calls visit(memory, device) for each segment's part of a range, until one returns false.
     template <class Visit>
     void for_each(std::uint64_t from, std::uint64_t to, Visit visit) const {
         if (contiguous() && from < to) {

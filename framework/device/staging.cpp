@@ -9,16 +9,16 @@ constexpr std::size_t most_packet_bytes = std::size_t{8} << 20U;
 
 }  // namespace
 
-Staging::~Staging() { take_back(0); }
+Staging::~Staging() { wait_and_drop(0); }
 
 // Makes the copies that `start` begins one operation.
 template <class Start>
-ferry_status Staging::as_one(core::Continuation& next, Start start) {
+ferry_status Staging::start_batch(core::Continuation& next, Start start) {
     const std::size_t before = copies_.size();
     try {
         start();
     } catch (const std::exception&) {
-        take_back(before);
+        wait_and_drop(before);
         throw;
     }
     if (copies_.size() == before) {
@@ -50,18 +50,18 @@ void Staging::start_copies(ferry_copy_direction direction, const Buffer& buffer,
 
 ferry_status Staging::download(const Buffer& source, std::uint64_t offset, std::span<std::byte> staged,
                                core::Continuation& next) {
-    return as_one(next, [&] { start_copies(FERRY_COPY_FROM_DEVICE, source, offset, staged); });
+    return start_batch(next, [&] { start_copies(FERRY_COPY_FROM_DEVICE, source, offset, staged); });
 }
 
 ferry_status Staging::upload(const Buffer& destination, std::uint64_t offset, std::span<std::byte> staged,
                              core::Continuation& next) {
-    return as_one(next, [&] { start_copies(FERRY_COPY_TO_DEVICE, destination, offset, staged); });
+    return start_batch(next, [&] { start_copies(FERRY_COPY_TO_DEVICE, destination, offset, staged); });
 }
 
 ferry_status Staging::upload_packet(const Buffer& destination, std::uint64_t offset, core::Bytes data,
                                     core::Continuation& next) {
     Chunk chunk;  // outlives the copies that an exception takes back
-    return as_one(next, [&] {
+    return start_batch(next, [&] {
         for (std::size_t done = 0; done < data.size(); done += ChunkPool::largest) {
             while (packet_bytes_ > most_packet_bytes) {
                 retire_oldest(true);
@@ -85,7 +85,7 @@ void Staging::download_now(const Buffer& source, std::byte* into) {
         const std::size_t size = std::min(source.size() - done, ChunkPool::largest);
         const std::size_t before = copies_.size();
         download(source, done, {chunk.get(), size}, core::no_op);
-        if (const std::optional<Error> problem = take_back(before)) {
+        if (const std::optional<Error> problem = wait_and_drop(before)) {
             throw Error{*problem};
         }
         support::copy(into + done, chunk.get(), size);
@@ -93,7 +93,7 @@ void Staging::download_now(const Buffer& source, std::byte* into) {
 }
 
 // Waits for all but the `kept` oldest copies and forgets them. Gives their first error.
-std::optional<Error> Staging::take_back(std::size_t kept) {
+std::optional<Error> Staging::wait_and_drop(std::size_t kept) {
     std::optional<Error> problem;
     while (copies_.size() > kept) {
         while (retire_oldest(true)) {
@@ -157,7 +157,7 @@ void Staging::reset() {
     }
 }
 
-void Staging::explain(const core::Endpoint& endpoint) {
+void Staging::log_why_staged(const core::Endpoint& endpoint) {
     if (!endpoint.lane.config().shares_devices() && explained_.insert(&endpoint).second) {
         worker_.resources.log.note(
             fmt::format("device memory is staged through the host for rank {}: {} reaches only host memory there",

@@ -8,8 +8,8 @@
 
 namespace ferry::device {
 
-/// One worker's staging pipeline. A download or an upload answers FERRY_DONE if it had only host memory to copy.
-/// Otherwise it answers FERRY_POSTED, and `next` resumes once, from a poll. After an exception none of its copies runs.
+/// One worker's staging pipeline. A download or an upload returns FERRY_DONE if it had only host memory to copy.
+/// Otherwise it returns FERRY_POSTED, and `next` resumes once, from a poll. After an exception none of its copies runs.
 class Staging final : public core::Layer {
 public:
     explicit Staging(core::Worker& worker) : worker_{worker}, chunks_{worker.resources} { worker.add_layer(*this); }
@@ -31,7 +31,7 @@ public:
     void download_now(const Buffer& source, std::byte* into);
 
     /// Logs once for each endpoint why it stages, unless its module can share device memory and so logs that itself.
-    void explain(const core::Endpoint& endpoint);
+    void log_why_staged(const core::Endpoint& endpoint);
 
     int poll() noexcept override;
     void abandon(core::Endpoint&) override { reset(); }
@@ -47,10 +47,10 @@ private:
     };
 
     template <class Start>
-    ferry_status as_one(core::Continuation& next, Start start);
+    ferry_status start_batch(core::Continuation& next, Start start);
     void start_copies(ferry_copy_direction direction, const Buffer& buffer, std::uint64_t offset,
                       std::span<std::byte> staged);
-    std::optional<Error> take_back(std::size_t kept);
+    std::optional<Error> wait_and_drop(std::size_t kept);
     bool retire_oldest(bool waits) noexcept;
 
     core::Worker& worker_;

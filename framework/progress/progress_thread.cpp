@@ -7,8 +7,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr support::Duration patience = 1ms;  // for which the user may not poll before the thread does
-constexpr support::Duration eager_time = 100us;
+constexpr support::Duration takeover_delay = 1ms;  // for which the user may not poll before the thread does
+constexpr support::Duration spin_before_arming = 100us;
 // Bounds the delay of what the user posts while the thread sleeps.
 constexpr support::Duration longest_sleep = 20ms;
 constexpr std::size_t most_deferred_bytes = std::size_t{16} << 20U;
@@ -29,12 +29,12 @@ ProgressThread::~ProgressThread() {
 
 void ProgressThread::run() {
     support::Clock::time_point idle_since{};
-    support::Duration nap = patience;
+    support::Duration sleep_time = takeover_delay;
     while (!stopping_) {
         const support::Clock::time_point now = support::Clock::now();
-        const Turn turn = take_turn(now - idle_since > eager_time);
+        const Turn turn = take_turn(now - idle_since > spin_before_arming);
         if (turn == Turn::not_needed) {
-            sleep_on(stop_.descriptor(), -1, nap);
+            sleep_on(stop_.descriptor(), -1, sleep_time);
         } else if (turn == Turn::armed) {
             sleep_on(stop_.descriptor(), interfaces_.descriptor(),
                      worker_.needs_polling() ? polling_interval(now - idle_since) : longest_sleep);
@@ -42,7 +42,7 @@ void ProgressThread::run() {
             std::this_thread::yield();
         }
         idle_since = turn == Turn::worked ? now : idle_since;
-        nap = turn == Turn::not_needed ? std::min(nap * 2, 8 * patience) : patience;
+        sleep_time = turn == Turn::not_needed ? std::min(sleep_time * 2, 8 * takeover_delay) : takeover_delay;
     }
 }
 

@@ -1,4 +1,4 @@
-// The initiator's side of emulation: it turns the pieces that no module can carry into requests. All of these answer
+// The initiator's side of emulation: it turns the pieces that no module can carry into requests. All of these return
 // FERRY_POSTED, FERRY_RETRY or an error.
 #pragma once
 
@@ -6,7 +6,7 @@
 
 namespace ferry::rma {
 
-/// Each issues a whole operation that fits one packet. Its answer resumes `access.token`.
+/// Each sends one request, which must fit a packet. Its answer resumes `access.token`.
 ferry_status emulate_put(Endpoint& endpoint, const ferry_btl_access& access) noexcept;
 ferry_status emulate_get(Endpoint& endpoint, const ferry_btl_access& access) noexcept;
 ferry_status emulate_atomic(Endpoint& endpoint, const ferry_btl_access& access,

@@ -31,7 +31,7 @@ EmulationTarget::EmulationTarget(core::Worker& worker, Transfers& transfers, dev
     worker.set_handler<Service::forwarded_atomic, &EmulationTarget::serve_forward>(*this, "an atomic");
 }
 
-// Answers the request when what start(answer) has begun ends. `start` answers as a post does, or throws.
+// Answers the request when what start(answer) has begun ends. `start` returns as a post does, or throws.
 template <class Start>
 void EmulationTarget::answer_after(Endpoint& endpoint, Header request, Start start) {
     DeferredAnswer& answer = answers_.take();
@@ -135,10 +135,10 @@ void EmulationTarget::serve_assist(Endpoint& endpoint, Header header, Bytes data
         Transfer& transfer =
             transfers_.create(is_put ? Transfer::Kind::get : Transfer::Kind::put, endpoint, request.initiator_key,
                               {request.initiator_offset, static_cast<std::byte*>(memory), request.size}, device);
-        transfer.now.for_peer = true;
-        transfer.now.parent = &answer;
-        transfer.now.region_slot = request.address.slot;
-        transfer.now.region_stamp = request.address.stamp;
+        transfer.state.for_peer = true;
+        transfer.state.parent = &answer;
+        transfer.state.region_slot = request.address.slot;
+        transfer.state.region_stamp = request.address.stamp;
         return is_put ? transfers_.start(transfer) : transfers_.put_notify(transfer, std::nullopt);
     });
 }
@@ -159,8 +159,8 @@ void EmulationTarget::serve_forward(Endpoint& endpoint, Header header, Bytes dat
         Transfer& transfer =
             transfers_.create(Transfer::Kind::atomic, loopback, request.key,
                               {request.atomic.address.offset, static_cast<std::byte*>(word), width}, nullptr);
-        transfer.now.for_peer = true;
-        transfer.now.parent = &answer;
+        transfer.state.for_peer = true;
+        transfer.state.parent = &answer;
         transfer.atomic = atomic;
         transfer.atomic.result = &answer.fetched;
         answer.data = kit::bytes_at(&answer.fetched, request.atomic.fetches != 0 ? width : 0);

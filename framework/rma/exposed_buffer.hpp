@@ -8,7 +8,7 @@ namespace ferry::rma {
 class ExposedBuffer {
 public:
     /// For a protocol. False if the memory cannot be registered, or the endpoint's module cannot reach it. Device
-    /// memory always succeeds, since it can be staged.
+    /// memory need not be within its reach, since it can be staged.
     bool open(const core::Endpoint& endpoint, std::span<std::byte> memory, ferry_device* device,
               std::uint32_t access) noexcept;
     /// For the program, so the key reaches nothing else and ends with close().

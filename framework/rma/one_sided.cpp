@@ -52,9 +52,9 @@ constexpr std::array<std::uint32_t, 3> right_needed_by{FERRY_ACCESS_WRITE, FERRY
                                                          Range range, ferry_device* device, std::uint32_t flags,
                                                          ferry_completion* completion) {
     Transfer& transfer = transfers_.create(kind, endpoint, key, range, device);
-    transfer.now.remote = flags == FERRY_COMPLETE_REMOTE;
-    transfer.now.completion = completion;
-    transfer.now.counters = endpoint.lane.counters;
+    transfer.state.wants_remote = flags == FERRY_COMPLETE_REMOTE;
+    transfer.state.completion = completion;
+    transfer.state.counters = endpoint.lane.counters;
     return transfer;
 }
 
@@ -136,9 +136,9 @@ ferry_status OneSided::move_strided(Kind kind, const ferry_btl_key& key, std::ui
                 "the blocks reach from {} bytes before offset {} to {} after it, outside rank {}'s region of {} bytes",
                 before, offset, after, endpoint.peer.rank, key.size);
         }
-        transfer.now.first.size = transfer.now.rest.size = transfer.blocks.block_size();
-        transfer.now.device = finder_.device_of(transfer.local_memory());
-        if (transfer.now.device != finder_.device_of({first.local, 1})) {
+        transfer.state.first.size = transfer.state.rest.size = transfer.blocks.block_size();
+        transfer.state.device = finder_.device_of(transfer.local_memory());
+        if (transfer.state.device != finder_.device_of({first.local, 1})) {
             throw error(FERRY_ERR_ARGUMENT, "the local blocks reach beyond their device allocation");
         }
     } catch (const std::exception&) {

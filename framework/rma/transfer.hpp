@@ -40,15 +40,15 @@ struct Transfer final : core::Continuation, core::PendingOperation {
         Kind kind = Kind::put;
         Stage stage = Stage::moving;
         core::Resource awaits = core::Resource::rma_room;  // after FERRY_RETRY
-        bool remote = false;                               // it must be remotely complete
+        bool wants_remote = false;                         // it must be remotely complete
         bool for_peer = false;        // it serves a peer's request, and so must not need that peer's credits
         bool unassisted = false;      // the target could not move the data for it
-        bool unregistrable = false;   // its local memory
+        bool unregistrable = false;   // its local memory could not be registered
         bool flush_repeated = false;  // after an error from a peer that may merely have finished
         bool must_restart = false;
         bool has_notice = false;
-        bool issued = false;   // some piece has been
-        bool posted = false;   // its caller has been answered FERRY_POSTED
+        bool issued = false;   // at least one piece has been issued
+        bool posted = false;   // its caller has been given FERRY_POSTED
         bool pending = false;  // it is in the endpoint's pending queue
         bool needs_flush = false;
         DevicePath device_path = DevicePath::none;
@@ -75,23 +75,23 @@ struct Transfer final : core::Continuation, core::PendingOperation {
     /// All of the local memory that it touches.
     [[nodiscard]] std::span<std::byte> local_memory() const {
         const BlockCursor::Extent extent =
-            blocks.strided() ? blocks.local_extent() : BlockCursor::Extent{0, now.first.size};
-        return {now.first.local - extent.before, extent.before + extent.after};
+            blocks.strided() ? blocks.local_extent() : BlockCursor::Extent{0, state.first.size};
+        return {state.first.local - extent.before, extent.before + extent.after};
     }
 
     [[nodiscard]] bool involves_device() const {
-        return now.device != nullptr || key.memory_kind == FERRY_MEMORY_DEVICE;
+        return state.device != nullptr || key.memory_kind == FERRY_MEMORY_DEVICE;
     }
 
     /// The module's limits for it.
     [[nodiscard]] const wireup::TransferLimits& limits(const core::Lane& lane) const {
-        return now.kind == Kind::put ? lane.config().put : lane.config().get;
+        return state.kind == Kind::put ? lane.config().put : lane.config().get;
     }
 
     std::optional<core::Resource> retry() noexcept override;
     void dequeued() noexcept override;
 
-    State now;
+    State state;
     support::ListHook<Transfer> hook;
     Transfers* owner = nullptr;
     ferry_btl_key key{};

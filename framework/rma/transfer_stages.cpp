@@ -16,7 +16,7 @@ using Stage = Transfer::Stage;
 void* token_of(Transfer& transfer) { return static_cast<core::Continuation*>(&transfer); }
 
 ferry_btl_access access_of(Transfer& transfer, const Lane& lane, std::uint64_t length, std::uint32_t flags) {
-    const Range& rest = transfer.now.rest;
+    const Range& rest = transfer.state.rest;
     return {&transfer.key,
             transfer.key.module_data + lane.key_offset,
             rest.offset,
@@ -34,20 +34,20 @@ void use_local_key(ferry_btl_access& access, const ferry_btl_key& key, const Lan
 }
 
 // The completion level to ask of the module for a put or a non-fetching atomic.
-std::uint32_t level_for(Transfer::State& now, const EndpointConfig& config) {
+std::uint32_t level_for(Transfer::State& state, const EndpointConfig& config) {
     // Without a flush to catch up later, every put must be remotely complete by itself.
-    const bool by_module = config.remote == FERRY_REMOTE_NATIVE && (now.remote || !config.has_flush());
-    now.needs_flush = now.needs_flush || !by_module;
+    const bool by_module = config.remote == FERRY_REMOTE_NATIVE && (state.wants_remote || !config.has_flush());
+    state.needs_flush = state.needs_flush || !by_module;
     return by_module ? FERRY_COMPLETE_REMOTE : FERRY_COMPLETE_LOCAL;
 }
 
 // Each lane carries a share of the block in proportion to its bandwidth. Gives the stripe whose share comes next, or
 // nothing for the main lane, and lowers `length` to what is left of that share.
-std::optional<std::size_t> choose_stripe(const Transfer::State& now, std::uint64_t& length) {
-    const Endpoint& endpoint = *now.endpoint;
+std::optional<std::size_t> choose_stripe(const Transfer::State& state, std::uint64_t& length) {
+    const Endpoint& endpoint = *state.endpoint;
     const EndpointConfig& config = endpoint.lane.config();
     // An acknowledgement travels by the main lane, and says nothing about the others.
-    if (now.kind == Kind::put && config.remote == FERRY_REMOTE_BY_ACKNOWLEDGEMENT) {
+    if (state.kind == Kind::put && config.remote == FERRY_REMOTE_BY_ACKNOWLEDGEMENT) {
         return std::nullopt;
     }
     const auto weight = [](const Lane& lane) { return std::max<double>(lane.capabilities().bandwidth, 1); };
@@ -56,14 +56,14 @@ std::optional<std::size_t> choose_stripe(const Transfer::State& now, std::uint64
         total += weight(*lane);
     }
     // Shares are measured in local addresses, and end at a multiple of every alignment.
-    const auto here = reinterpret_cast<std::uintptr_t>(now.rest.local);
-    const auto start = here + now.rest.size - now.first.size;
+    const auto here = reinterpret_cast<std::uintptr_t>(state.rest.local);
+    const auto start = here + state.rest.size - state.first.size;
     const std::uint64_t alignment = std::max({config.put.alignment, config.get.alignment, std::uint64_t{64}});
     double before = 0;
     for (std::size_t index = 0; index < endpoint.stripes.size(); ++index) {
         before += weight(index == 0 ? endpoint.lane : *endpoint.stripes[index - 1]);
         const std::uintptr_t end = kit::round_up(
-            start + 1 + static_cast<std::uint64_t>(static_cast<double>(now.first.size) * before / total), alignment);
+            start + 1 + static_cast<std::uint64_t>(static_cast<double>(state.first.size) * before / total), alignment);
         if (here < end) {
             length = std::min(length, end - here);
             return index == 0 ? std::nullopt : std::optional{index - 1};
@@ -73,90 +73,90 @@ std::optional<std::size_t> choose_stripe(const Transfer::State& now, std::uint64
 }
 
 // For a stage that takes one call: counts that call, and moves on unless it was refused.
-ferry_status stage_issued(Transfer::State& now, ferry_status status, Stage next) {
+ferry_status stage_issued(Transfer::State& state, ferry_status status, Stage next) {
     if (status == FERRY_RETRY || status < 0) {
         return status;
     }
-    now.pieces += status == FERRY_POSTED ? 1 : 0;
-    now.stage = next;
+    state.pieces += status == FERRY_POSTED ? 1 : 0;
+    state.stage = next;
     return FERRY_DONE;
 }
 
 ferry_status issue_atomic(Transfer& transfer) {
-    Transfer::State& now = transfer.now;
+    Transfer::State& state = transfer.state;
     const ferry_btl_key& key = transfer.key;
-    Endpoint& endpoint = *now.endpoint;
-    const Lane* const lane = key.atomic_domain != 0                         ? endpoint.atomic_lane(key)
-                             : endpoint.lane.config().atomics_exclude_cpu() ? &endpoint.lane
-                                                                            : nullptr;
+    Endpoint& endpoint = *state.endpoint;
+    const Lane* const lane = key.atomic_domain != 0                               ? endpoint.atomic_lane(key)
+                             : endpoint.lane.config().atomics_coherent_with_cpu() ? &endpoint.lane
+                                                                                  : nullptr;
     if (lane != nullptr && lane->config().can_use(key) && wireup::has(lane->config().atomics, transfer.atomic) &&
         lane->config().has_atomics(key.memory_kind, transfer.atomic.result != nullptr)) {
         const EndpointConfig& config = lane->config();
         // A fetched value proves remote completion at once, and a flush covers only the main lane.
         const bool prefers_fetch = lane != &endpoint.lane || !config.has(FERRY_BTL_ATOMICS) ||
                                    !config.can_complete_remotely() ||
-                                   (now.remote && config.remote != FERRY_REMOTE_NATIVE);
+                                   (state.wants_remote && config.remote != FERRY_REMOTE_NATIVE);
         ferry_atomic_args atomic = transfer.atomic;
         if (atomic.result == nullptr && prefers_fetch && config.has(FERRY_BTL_FETCHING_ATOMICS)) {
             atomic.result = &transfer.discarded;
         }
         const ferry_btl_access access =
-            access_of(transfer, *lane, now.rest.size, atomic.result == nullptr ? level_for(now, config) : 0);
+            access_of(transfer, *lane, state.rest.size, atomic.result == nullptr ? level_for(state, config) : 0);
         if (const ferry_status status = lane->operations->atomic(lane->btl_endpoint, &access, &atomic);
             status != FERRY_ERR_UNSUPPORTED) {
-            now.native_bytes = now.rest.size;
-            now.counters = now.counters != nullptr ? lane->counters : nullptr;
+            state.native_bytes = state.rest.size;
+            state.counters = state.counters != nullptr ? lane->counters : nullptr;
             return status;
         }
     }
-    std::uint64_t length = now.rest.size;
-    return now.for_peer ? support::fail(FERRY_ERR_UNSUPPORTED, "the region's NIC does not have this atomic")
-                        : emulate_piece(transfer, length);
+    std::uint64_t length = state.rest.size;
+    return state.for_peer ? support::fail(FERRY_ERR_UNSUPPORTED, "the region's NIC does not have this atomic")
+                          : emulate_piece(transfer, length);
 }
 
 }  // namespace
 
 // FERRY_DONE once the stage has issued all that it has to.
 ferry_status Transfers::run_stage(Transfer& transfer) {
-    Transfer::State& now = transfer.now;
-    Endpoint& endpoint = *now.endpoint;
-    if (now.stage == Stage::behind_others) {
-        EndpointState& state = state_of(endpoint);
-        if (state.transfers.first() != &transfer && !state.transfers.empty()) {
+    Transfer::State& state = transfer.state;
+    Endpoint& endpoint = *state.endpoint;
+    if (state.stage == Stage::behind_others) {
+        EndpointState& of_endpoint = state_of(endpoint);
+        if (of_endpoint.transfers.first() != &transfer && !of_endpoint.transfers.empty()) {
             return FERRY_POSTED;
         }
-        if (const std::optional<Error> earlier = std::exchange(state.error_for_flush, std::nullopt)) {
-            now.earlier_failure = earlier->status();
+        if (const std::optional<Error> earlier = std::exchange(of_endpoint.error_for_flush, std::nullopt)) {
+            state.earlier_failure = earlier->status();
             transfer.reason = earlier->what();
         }
-        now.remote = true;
-        now.needs_flush = std::exchange(endpoint.needs_flush, false);
-        now.stage = Stage::completing_remotely;
+        state.wants_remote = true;
+        state.needs_flush = std::exchange(endpoint.needs_flush, false);
+        state.stage = Stage::completing_remotely;
     }
     if (endpoint.has_failed()) [[unlikely]] {
         // A peer that has finished in good order has no more use for what was put there.
-        const bool nothing_lost = now.kind == Kind::flush && endpoint.queued_messages() == 0 &&
-                                  (!now.needs_flush || endpoint.peer_finished());
-        now.needs_flush = false;
-        return stage_issued(now, nothing_lost ? FERRY_DONE : endpoint.status(), Stage::finished);
+        const bool nothing_lost = state.kind == Kind::flush && endpoint.queued_messages() == 0 &&
+                                  (!state.needs_flush || endpoint.peer_finished());
+        state.needs_flush = false;
+        return stage_issued(state, nothing_lost ? FERRY_DONE : endpoint.status(), Stage::finished);
     }
-    if (endpoint.is_connecting() && now.kind != Kind::flush) [[unlikely]] {
+    if (endpoint.is_connecting() && state.kind != Kind::flush) [[unlikely]] {
         return FERRY_RETRY;
     }
-    switch (now.stage) {
+    switch (state.stage) {
         case Stage::moving: return move(transfer);
         case Stage::completing_remotely: return complete_remotely(transfer);
         case Stage::notifying:
             support::check(endpoint.send_or_queue(transfer.notice_header, transfer.notice));
-            if (now.parent == nullptr) {
+            if (state.parent == nullptr) {
                 endpoint.count_message(transfer.notice.size());
             }
-            return stage_issued(now, FERRY_DONE, Stage::finished);
+            return stage_issued(state, FERRY_DONE, Stage::finished);
         case Stage::behind_messages:
-            return stage_issued(now, endpoint.after_queued_messages(transfer), Stage::draining);
+            return stage_issued(state, endpoint.after_queued_messages(transfer), Stage::draining);
         default: {
             const auto drain = endpoint.is_connecting() ? nullptr : endpoint.lane.operations->drain;
-            return stage_issued(now,
+            return stage_issued(state,
                                 drain != nullptr ? drain(endpoint.lane.btl_endpoint, token_of(transfer)) : FERRY_DONE,
                                 Stage::finished);
         }
@@ -166,40 +166,40 @@ ferry_status Transfers::run_stage(Transfer& transfer) {
 // ---- Moving ----
 
 ferry_status Transfers::move(Transfer& transfer) {
-    Transfer::State& now = transfer.now;
-    Range& rest = now.rest;
+    Transfer::State& state = transfer.state;
+    Range& rest = state.rest;
     while (rest.size != 0) {
         std::uint64_t length = rest.size;
-        const ferry_status status = now.kind == Kind::atomic     ? issue_atomic(transfer)
-                                    : now.region_stamp != 0      ? issue_in_region(transfer, length)
+        const ferry_status status = state.kind == Kind::atomic   ? issue_atomic(transfer)
+                                    : state.region_stamp != 0    ? issue_in_region(transfer, length)
                                     : transfer.involves_device() ? issue_for_device(transfer, length)
                                                                  : issue_for_host(transfer, length);
         if (status == FERRY_RETRY || status < 0) {
             return status;
         }
-        now.issued = true;
-        now.pieces += status == FERRY_POSTED ? 1 : 0;
+        state.issued = true;
+        state.pieces += status == FERRY_POSTED ? 1 : 0;
         rest = {rest.offset + length, rest.local + length, rest.size - length};
         if (rest.size == 0 && transfer.blocks.strided()) [[unlikely]] {
-            const std::uint64_t block = now.first.size;
+            const std::uint64_t block = state.first.size;
             rest = {rest.offset - block, rest.local - block, 0};
             rest.size = transfer.blocks.advance(rest.offset, rest.local) ? block : 0;
         }
     }
-    now.stage = now.has_notice || now.stripes_to_flush != 0 || (now.remote && now.needs_flush)
-                    ? Stage::completing_remotely
-                    : Stage::finished;
+    state.stage = state.has_notice || state.stripes_to_flush != 0 || (state.wants_remote && state.needs_flush)
+                      ? Stage::completing_remotely
+                      : Stage::finished;
     return FERRY_DONE;
 }
 
 // This and its kin issue one piece from the start of the transfer's rest, and lower `length` to its size.
 ferry_status Transfers::issue_for_host(Transfer& transfer, std::uint64_t& length) {
-    const Transfer::State& now = transfer.now;
-    const Lane& lane = now.endpoint->lane;
+    const Transfer::State& state = transfer.state;
+    const Lane& lane = state.endpoint->lane;
     if (transfer.limits(lane).reaches(transfer.key.memory_kind) && lane.config().can_use(transfer.key) &&
-        !now.unregistrable) {
+        !state.unregistrable) {
         const auto piece =
-            transfer.limits(lane).first_piece(transfer.key.address + now.rest.offset, now.rest.local, length);
+            transfer.limits(lane).first_piece(transfer.key.address + state.rest.offset, state.rest.local, length);
         length = piece.length;
         if (const ferry_status status = piece.native ? issue_native(transfer, length) : FERRY_ERR_UNSUPPORTED;
             status != FERRY_ERR_UNSUPPORTED) {
@@ -207,29 +207,30 @@ ferry_status Transfers::issue_for_host(Transfer& transfer, std::uint64_t& length
         }
         length = piece.length;
     }
-    return now.for_peer ? support::fail(FERRY_ERR_UNSUPPORTED, "the module cannot move this memory")
-                        : emulate_piece(transfer, length);
+    return state.for_peer ? support::fail(FERRY_ERR_UNSUPPORTED, "the module cannot move this memory")
+                          : emulate_piece(transfer, length);
 }
 
 ferry_status Transfers::issue_native(Transfer& transfer, std::uint64_t& length) {
-    Transfer::State& now = transfer.now;
-    const bool is_put = now.kind == Kind::put;
-    const std::optional<std::size_t> stripe =
-        now.first.size >= stripe_from_ && !now.endpoint->stripes.empty() ? choose_stripe(now, length) : std::nullopt;
-    const Lane& lane = stripe ? *now.endpoint->stripes[*stripe] : now.endpoint->lane;
+    Transfer::State& state = transfer.state;
+    const bool is_put = state.kind == Kind::put;
+    const std::optional<std::size_t> stripe = state.first.size >= stripe_from_ && !state.endpoint->stripes.empty()
+                                                  ? choose_stripe(state, length)
+                                                  : std::nullopt;
+    const Lane& lane = stripe ? *state.endpoint->stripes[*stripe] : state.endpoint->lane;
     length = std::min(length, transfer.limits(lane).limit);
     std::uint32_t level = FERRY_COMPLETE_LOCAL;
     if (is_put && !stripe) {
-        level = level_for(now, lane.config());
+        level = level_for(state, lane.config());
     } else if (is_put && lane.config().remote == FERRY_REMOTE_NATIVE) {
         level = FERRY_COMPLETE_REMOTE;
     } else if (is_put) {
-        now.stripes_to_flush |= static_cast<std::uint16_t>(1U << *stripe);
+        state.stripes_to_flush |= static_cast<std::uint16_t>(1U << *stripe);
     }
     ferry_btl_access access = access_of(transfer, lane, length, level);
     // With no token, a module that copies at once may not post; see issue_in_region().
-    access.token = now.region_stamp == 0 ? access.token : nullptr;
-    if (length >= transfer.limits(lane).registers_from && now.device == nullptr) {
+    access.token = state.region_stamp == 0 ? access.token : nullptr;
+    if (length >= transfer.limits(lane).registers_from && state.device == nullptr) {
         if (!register_local(transfer)) {
             return FERRY_ERR_UNSUPPORTED;
         }
@@ -239,60 +240,61 @@ ferry_status Transfers::issue_native(Transfer& transfer, std::uint64_t& length) 
     if (status != FERRY_DONE && status != FERRY_POSTED) {
         return status;
     }
-    if (!is_put && now.device == nullptr) {
+    if (!is_put && state.device == nullptr) {
         kit::mark_defined(access.local, length);
     }
     if (!stripe) {
-        now.native_bytes += length;
-    } else if (now.counters != nullptr) {
+        state.native_bytes += length;
+    } else if (state.counters != nullptr) {
         (is_put ? lane.counters->puts : lane.counters->gets).native.bytes += length;
     }
     return status;
 }
 
 bool Transfers::register_local(Transfer& transfer) {
-    const std::uint32_t access = transfer.now.kind == Kind::put ? 0 : FERRY_BTL_ACCESS_LOCAL_WRITE;
+    const std::uint32_t access = transfer.state.kind == Kind::put ? 0 : FERRY_BTL_ACCESS_LOCAL_WRITE;
     const auto acquire = [&] {
         transfer.registration = worker_.resources.cache.acquire(transfer.local_memory(), access, worker_.index);
     };
-    transfer.now.unregistrable = !transfer.registration && support::guard(acquire) != FERRY_DONE;
-    return !transfer.now.unregistrable;
+    transfer.state.unregistrable = !transfer.registration && support::guard(acquire) != FERRY_DONE;
+    return !transfer.state.unregistrable;
 }
 
 // ---- Remote completion ----
 
 ferry_status Transfers::complete_remotely(Transfer& transfer) {
-    Transfer::State& now = transfer.now;
-    const Endpoint& endpoint = *now.endpoint;
+    Transfer::State& state = transfer.state;
+    const Endpoint& endpoint = *state.endpoint;
     // A later flush or notice covers only the main lane, so the stripes are always flushed here.
-    while (now.stripes_to_flush != 0) {
+    while (state.stripes_to_flush != 0) {
         const ferry_status status =
-            flush_lane(transfer, *endpoint.stripes[static_cast<std::size_t>(std::countr_zero(now.stripes_to_flush))]);
+            flush_lane(transfer, *endpoint.stripes[static_cast<std::size_t>(std::countr_zero(state.stripes_to_flush))]);
         if (status == FERRY_RETRY || status < 0) {
             return status;
         }
-        now.pieces += status == FERRY_POSTED ? 1 : 0;
-        now.stripes_to_flush &= static_cast<std::uint16_t>(now.stripes_to_flush - 1);
+        state.pieces += status == FERRY_POSTED ? 1 : 0;
+        state.stripes_to_flush &= static_cast<std::uint16_t>(state.stripes_to_flush - 1);
     }
-    const Stage next = now.kind == Kind::flush ? Stage::behind_messages
-                       : now.has_notice        ? Stage::notifying
-                                               : Stage::finished;
-    if (!now.remote || !now.needs_flush) {
-        return stage_issued(now, FERRY_DONE, next);
+    const Stage next = state.kind == Kind::flush ? Stage::behind_messages
+                       : state.has_notice        ? Stage::notifying
+                                                 : Stage::finished;
+    if (!state.wants_remote || !state.needs_flush) {
+        return stage_issued(state, FERRY_DONE, next);
     }
     const ferry_status status = flush_lane(transfer, endpoint.lane);
-    now.needs_flush = status == FERRY_RETRY;
-    return stage_issued(now, status, next);
+    state.needs_flush = status == FERRY_RETRY;
+    return stage_issued(state, status, next);
 }
 
 // Makes the lane's puts remotely complete, in the way that its module allows.
 ferry_status Transfers::flush_lane(Transfer& transfer, const Lane& lane) {
-    Endpoint& endpoint = *transfer.now.endpoint;
+    Endpoint& endpoint = *transfer.state.endpoint;
     if (lane.config().remote == FERRY_REMOTE_BY_GET) {
-        const ferry_btl_key& probe = endpoint.route->address.probe.value();
-        auto* const sink = reinterpret_cast<std::byte*>(probe_->address) + probe_stride * (worker_.index + 1);
-        ferry_btl_access access{&probe,
-                                probe.module_data + lane.key_offset,
+        const ferry_btl_key& flush_target = endpoint.route->address.flush_target.value();
+        auto* const sink =
+            reinterpret_cast<std::byte*>(flush_target_->address) + flush_target_stride * (worker_.index + 1);
+        ferry_btl_access access{&flush_target,
+                                flush_target.module_data + lane.key_offset,
                                 0,
                                 sink,
                                 lane.config().get.alignment,
@@ -300,11 +302,11 @@ ferry_status Transfers::flush_lane(Transfer& transfer, const Lane& lane) {
                                 token_of(transfer),
                                 nullptr,
                                 nullptr};
-        use_local_key(access, *probe_, lane);
+        use_local_key(access, *flush_target_, lane);
         return lane.operations->get(lane.btl_endpoint, &access);
     }
     if (lane.config().remote == FERRY_REMOTE_BY_ACKNOWLEDGEMENT) {
-        transfer.now.awaits = endpoint.resource_for_request();
+        transfer.state.awaits = endpoint.resource_for_request();
         return endpoint.request(Service::echo, {}, {.continuation = &transfer});
     }
     return lane.config().has_flush() ? lane.operations->flush(lane.btl_endpoint, token_of(transfer)) : FERRY_DONE;

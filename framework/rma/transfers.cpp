@@ -7,32 +7,32 @@ namespace {
 using Kind = Transfer::Kind;
 using Stage = Transfer::Stage;
 
-[[gnu::always_inline]] inline void count(const Transfer::State& now) {
-    if (now.counters == nullptr) {
+[[gnu::always_inline]] inline void count(const Transfer::State& state) {
+    if (state.counters == nullptr) {
         return;
     }
-    core::TransferCounters& counters = now.kind == Kind::put   ? now.counters->puts
-                                       : now.kind == Kind::get ? now.counters->gets
-                                                               : now.counters->atomics;
-    if (now.device_path != DevicePath::none) [[unlikely]] {
-        counters.device.add(now.device_path, now.native_bytes + now.emulated_bytes);
-        if (now.parent_path != nullptr) {
-            *now.parent_path = std::max(*now.parent_path, now.device_path);
+    core::TransferCounters& counters = state.kind == Kind::put   ? state.counters->puts
+                                       : state.kind == Kind::get ? state.counters->gets
+                                                                 : state.counters->atomics;
+    if (state.device_path != DevicePath::none) [[unlikely]] {
+        counters.device.add(state.device_path, state.native_bytes + state.emulated_bytes);
+        if (state.parent_path != nullptr) {
+            *state.parent_path = std::max(*state.parent_path, state.device_path);
         }
         return;
     }
-    if (now.native_bytes != 0) {
-        counters.native.add(now.native_bytes);
+    if (state.native_bytes != 0) {
+        counters.native.add(state.native_bytes);
     }
-    if (now.emulated_bytes != 0) {
-        counters.emulated.add(now.emulated_bytes);
+    if (state.emulated_bytes != 0) {
+        counters.emulated.add(state.emulated_bytes);
     }
-    counters.staged_bytes += now.staged_bytes;
+    counters.staged_bytes += state.staged_bytes;
 }
 
 bool has_anything_to_flush(const Endpoint& endpoint) {
-    const EndpointState& state = state_of(endpoint);
-    return endpoint.needs_flush || state.error_for_flush || !state.transfers.empty() ||
+    const EndpointState& of_endpoint = state_of(endpoint);
+    return endpoint.needs_flush || of_endpoint.error_for_flush || !of_endpoint.transfers.empty() ||
            endpoint.queued_messages() != 0 ||
            (!endpoint.has_failed() && !endpoint.is_connecting() && endpoint.lane.operations->drain != nullptr);
 }
@@ -52,9 +52,9 @@ Transfers::Transfers(core::Worker& worker, device::Staging& staging)
 // Null if it must be registered and cannot be.
 Transfer* Transfers::create(Kind kind, const ProtocolTransfer& wanted) {
     Transfer& transfer = create(kind, wanted.endpoint, wanted.key, wanted.range, wanted.device);
-    transfer.now.parent = &wanted.next;
-    transfer.now.parent_path = &wanted.path;
-    transfer.now.counters = wanted.endpoint.lane.counters;
+    transfer.state.parent = &wanted.next;
+    transfer.state.parent_path = &wanted.path;
+    transfer.state.counters = wanted.endpoint.lane.counters;
     const wireup::TransferLimits& limits = transfer.limits(wanted.endpoint.lane);
     if (wanted.must_register && !transfer.involves_device() &&
         std::min(wanted.range.size, limits.limit) >= limits.registers_from && !register_local(transfer)) {
@@ -75,9 +75,9 @@ ferry_status Transfers::put_notify(const ProtocolTransfer& put, std::optional<No
 }
 
 ferry_status Transfers::put_notify(Transfer& transfer, std::optional<Notice> notice) noexcept {
-    transfer.now.remote = !transfer.now.endpoint->lane.config().messages_follow_puts();
+    transfer.state.wants_remote = !transfer.state.endpoint->lane.config().messages_follow_puts();
     if (notice) {
-        transfer.now.has_notice = true;
+        transfer.state.has_notice = true;
         transfer.notice_header = notice->header;
         if (const ferry_status status =
                 support::guard([&] { transfer.notice.assign(notice->data.begin(), notice->data.end()); });
@@ -94,13 +94,13 @@ ferry_status Transfers::start(Transfer& transfer) noexcept {
     if (status == FERRY_DONE) {
         return conclude(transfer);
     }
-    if (status == FERRY_RETRY && !transfer.now.issued && transfer.now.parent == nullptr) {
+    if (status == FERRY_RETRY && !transfer.state.issued && transfer.state.parent == nullptr) {
         discard(transfer);
         return FERRY_RETRY;
     }
-    core::add_pending(transfer.now.completion);
-    transfer.now.posted = true;
-    state_of(*transfer.now.endpoint).transfers.push_back(transfer);
+    core::add_pending(transfer.state.completion);
+    transfer.state.posted = true;
+    state_of(*transfer.state.endpoint).transfers.push_back(transfer);
     queue_if_refused(transfer, status);
     return FERRY_POSTED;
 }
@@ -108,17 +108,17 @@ ferry_status Transfers::start(Transfer& transfer) noexcept {
 void Transfers::adopt(Kind kind, Endpoint& endpoint, const ferry_btl_access& access, ferry_completion* completion,
                       ferry_path path) noexcept {
     Transfer& transfer = create(kind, &endpoint, {access.offset, static_cast<std::byte*>(access.local), access.size});
-    Transfer::State& now = transfer.now;
+    Transfer::State& state = transfer.state;
     transfer.resume = only_piece_finished;
     transfer.key.size = access.key->size;  // all that explain() needs
-    now.stage = Stage::finished;
-    now.pieces = 1;
-    now.posted = true;
-    now.needs_flush = kind != Kind::get && path == FERRY_PATH_NATIVE;
-    now.completion = completion;
-    now.counters = endpoint.lane.counters;
-    (path == FERRY_PATH_NATIVE ? now.native_bytes : now.emulated_bytes) = access.size;
-    now.staged_bytes = kind != Kind::atomic ? now.emulated_bytes : 0;
+    state.stage = Stage::finished;
+    state.pieces = 1;
+    state.posted = true;
+    state.needs_flush = kind != Kind::get && path == FERRY_PATH_NATIVE;
+    state.completion = completion;
+    state.counters = endpoint.lane.counters;
+    (path == FERRY_PATH_NATIVE ? state.native_bytes : state.emulated_bytes) = access.size;
+    state.staged_bytes = kind != Kind::atomic ? state.emulated_bytes : 0;
     core::add_pending(completion);
     state_of(endpoint).transfers.push_back(transfer);
 }
@@ -134,22 +134,22 @@ ferry_status Transfers::flush(std::optional<std::uint32_t> rank, ferry_completio
         return FERRY_DONE;
     }
     Transfer& group = create(Kind::flush_group, nullptr);
-    group.now.stage = Stage::finished;
-    group.now.completion = completion;
+    group.state.stage = Stage::finished;
+    group.state.completion = completion;
     for (Endpoint* endpoint : to_flush_) {
         const ferry_status status = support::guard([&] {
             Transfer& member = create(Kind::flush, endpoint);
-            member.now.stage = Stage::behind_others;
-            member.now.parent = &group;
+            member.state.stage = Stage::behind_others;
+            member.state.parent = &group;
             return start(member);
         });
         if (status == FERRY_POSTED) {
-            ++group.now.pieces;
+            ++group.state.pieces;
         } else if (status < 0) {
             record_error(group, status);
         }
     }
-    if (group.now.pieces == 0) {
+    if (group.state.pieces == 0) {
         return conclude(group);
     }
     core::add_pending(completion);
@@ -160,19 +160,19 @@ ferry_status Transfers::flush(std::optional<std::uint32_t> rank, ferry_completio
 
 // FERRY_DONE when it has ended, FERRY_POSTED while pieces are in flight, and FERRY_RETRY while it lacks a resource.
 ferry_status Transfers::step(Transfer& transfer) noexcept {
-    Transfer::State& now = transfer.now;
-    while (now.pieces == 0 || (now.stage == Stage::moving && now.status >= 0 && !now.must_restart)) {
-        if (now.must_restart) [[unlikely]] {
-            now.must_restart = false;
-            now.stage = Stage::moving;
-            now.rest = now.first;
-            now.native_bytes = now.emulated_bytes = now.staged_bytes = 0;
+    Transfer::State& state = transfer.state;
+    while (state.pieces == 0 || (state.stage == Stage::moving && state.status >= 0 && !state.must_restart)) {
+        if (state.must_restart) [[unlikely]] {
+            state.must_restart = false;
+            state.stage = Stage::moving;
+            state.rest = state.first;
+            state.native_bytes = state.emulated_bytes = state.staged_bytes = 0;
             transfer.blocks.rewind();
         }
-        if (now.status < 0 || now.stage == Stage::finished) {
+        if (state.status < 0 || state.stage == Stage::finished) {
             return FERRY_DONE;
         }
-        now.awaits = core::Resource::rma_room;
+        state.awaits = core::Resource::rma_room;
         const ferry_status status = support::guard([&] { return run_stage(transfer); });
         if (status < 0) [[unlikely]] {
             record_error(transfer, status);
@@ -184,48 +184,48 @@ ferry_status Transfers::step(Transfer& transfer) noexcept {
 }
 
 void Transfers::record_error(Transfer& transfer, ferry_status status) noexcept {
-    Transfer::State& now = transfer.now;
+    Transfer::State& state = transfer.state;
     if (transfer.exposed && (status == FERRY_ERR_UNSUPPORTED || status == FERRY_ERR_RESOURCE) &&
-        (!now.unassisted || now.must_restart)) {
+        (!state.unassisted || state.must_restart)) {
         // The target could not assist. Puts and gets may be repeated, so the whole goes again as messages.
-        now.unassisted = now.must_restart = true;
-    } else if (now.status >= 0) {
-        now.status = status;
+        state.unassisted = state.must_restart = true;
+    } else if (state.status >= 0) {
+        state.status = status;
         support::guard([&] { transfer.reason = support::last_error(); });
     }
 }
 
 void Transfers::queue_if_refused(Transfer& transfer, ferry_status status) noexcept {
     if (status == FERRY_RETRY) {
-        transfer.now.pending = true;
-        transfer.now.endpoint->wait_for(transfer.now.awaits, transfer);
+        transfer.state.pending = true;
+        transfer.state.endpoint->wait_for(transfer.state.awaits, transfer);
     }
 }
 
 std::optional<core::Resource> Transfer::retry() noexcept {
-    return owner->step(*this) == FERRY_RETRY ? std::optional{now.awaits} : std::nullopt;
+    return owner->step(*this) == FERRY_RETRY ? std::optional{state.awaits} : std::nullopt;
 }
 
 void Transfer::dequeued() noexcept {
-    now.pending = false;
+    state.pending = false;
     owner->resume(*this);
 }
 
 void Transfers::piece_finished(core::Continuation& self, ferry_status status) noexcept {
     auto& transfer = static_cast<Transfer&>(self);
-    Transfer::State& now = transfer.now;
+    Transfer::State& state = transfer.state;
     // Whether a flush has lost anything depends on how the peer has ended, which the module tells only after its
     // completions. So the flush runs again at the end of this poll.
-    if (status == FERRY_ERR_PEER_FAILED && now.kind == Kind::flush && now.stage == Stage::behind_messages &&
-        !std::exchange(now.flush_repeated, true)) [[unlikely]] {
-        now.needs_flush = true;
-        now.stage = Stage::completing_remotely;
+    if (status == FERRY_ERR_PEER_FAILED && state.kind == Kind::flush && state.stage == Stage::behind_messages &&
+        !std::exchange(state.flush_repeated, true)) [[unlikely]] {
+        state.needs_flush = true;
+        state.stage = Stage::completing_remotely;
         queue_if_refused(transfer, FERRY_RETRY);
-        now.endpoint->wake(now.awaits);
+        state.endpoint->wake(state.awaits);
     } else if (status < 0) [[unlikely]] {
         record_error(transfer, status);
     }
-    if (--now.pieces == 0 && !now.pending) {
+    if (--state.pieces == 0 && !state.pending) {
         transfer.owner->resume(transfer);
     }
 }
@@ -233,16 +233,16 @@ void Transfers::piece_finished(core::Continuation& self, ferry_status status) no
 // The fast path of piece_finished(), for an adopted operation that succeeded and has no flush behind it.
 void Transfers::only_piece_finished(core::Continuation& self, ferry_status status) noexcept {
     auto& transfer = static_cast<Transfer&>(self);
-    const Transfer::State& now = transfer.now;
-    if (status < 0 || now.parent != nullptr || transfer.hook.next != nullptr) [[unlikely]] {
+    const Transfer::State& state = transfer.state;
+    if (status < 0 || state.parent != nullptr || transfer.hook.next != nullptr) [[unlikely]] {
         piece_finished(self, status);
         return;
     }
-    state_of(*now.endpoint).transfers.remove(transfer);
-    now.endpoint->needs_flush = now.endpoint->needs_flush || now.needs_flush;
-    count(now);
+    state_of(*state.endpoint).transfers.remove(transfer);
+    state.endpoint->needs_flush = state.endpoint->needs_flush || state.needs_flush;
+    count(state);
     transfer.owner->pool_.give_back(transfer);
-    now.endpoint->complete(now.completion, status);
+    state.endpoint->complete(state.completion, status);
 }
 
 void Transfers::resume(Transfer& first) noexcept {
@@ -251,15 +251,15 @@ void Transfers::resume(Transfer& first) noexcept {
             queue_if_refused(*transfer, status);
             return;
         }
-        const Endpoint* const endpoint = transfer->now.endpoint;
-        ferry_completion* const completion = transfer->now.completion;
-        core::Continuation* const parent = transfer->now.parent;
+        const Endpoint* const endpoint = transfer->state.endpoint;
+        ferry_completion* const completion = transfer->state.completion;
+        core::Continuation* const parent = transfer->state.parent;
         // A flush begins when all transfers before it have ended.
         Transfer* flush = nullptr;
         if (endpoint != nullptr) {
             support::List<Transfer>& all = state_of(*endpoint).transfers;
             Transfer* const next = all.first() == transfer ? transfer->hook.next : nullptr;
-            flush = next != nullptr && next->now.stage == Stage::behind_others ? next : nullptr;
+            flush = next != nullptr && next->state.stage == Stage::behind_others ? next : nullptr;
             all.remove(*transfer);
         }
         const ferry_status status = conclude(*transfer);
@@ -277,20 +277,20 @@ void Transfers::resume(Transfer& first) noexcept {
 // ---- Ending ----
 
 ferry_status Transfers::conclude(Transfer& transfer) noexcept {
-    const Transfer::State& now = transfer.now;
-    const ferry_status status = now.status < 0 ? now.status : now.earlier_failure;
+    const Transfer::State& state = transfer.state;
+    const ferry_status status = state.status < 0 ? state.status : state.earlier_failure;
     // A put for a peer needs no flush of ours: that peer has seen it complete.
-    if (now.needs_flush && !now.for_peer && now.endpoint != nullptr) {
-        now.endpoint->needs_flush = true;
+    if (state.needs_flush && !state.for_peer && state.endpoint != nullptr) {
+        state.endpoint->needs_flush = true;
     }
     if (status >= 0) [[likely]] {
-        count(now);
+        count(state);
     } else {
         support::set_last_error(transfer.reason);
-        if (now.endpoint != nullptr) {
-            explain(status, now.kind, *now.endpoint, transfer.key, now.first.offset, now.first.size);
-            std::optional<Error>& for_flush = state_of(*now.endpoint).error_for_flush;
-            if (now.completion == nullptr && now.parent == nullptr && now.posted && !for_flush) {
+        if (state.endpoint != nullptr) {
+            explain(status, state.kind, *state.endpoint, transfer.key, state.first.offset, state.first.size);
+            std::optional<Error>& for_flush = state_of(*state.endpoint).error_for_flush;
+            if (state.completion == nullptr && state.parent == nullptr && state.posted && !for_flush) {
                 support::guard([&] { for_flush.emplace(status, support::last_error()); });
             }
         }
@@ -307,18 +307,18 @@ void Transfers::add_endpoint(Endpoint& endpoint) {
 
 void Transfers::list_awaited(const Endpoint* endpoint, std::vector<std::string>& awaited) {
     if (const Transfer* const oldest = endpoint != nullptr ? state_of(*endpoint).transfers.first() : nullptr) {
-        const Transfer::State& now = oldest->now;
-        awaited.push_back(now.kind == Kind::flush
+        const Transfer::State& state = oldest->state;
+        awaited.push_back(state.kind == Kind::flush
                               ? "a flush"
                               : fmt::format("the {} of {} bytes at offset {}",
-                                            Transfer::access_names.at(static_cast<std::size_t>(now.kind)),
-                                            now.first.size, now.first.offset));
+                                            Transfer::access_names.at(static_cast<std::size_t>(state.kind)),
+                                            state.first.size, state.first.offset));
     }
 }
 
 void Transfers::for_each_completion(const core::CompletionVisitor& visit) {
     for (Transfer& transfer : pool_.all()) {
-        visit(transfer.now.completion);
+        visit(transfer.state.completion);
     }
 }
 
@@ -326,11 +326,11 @@ void Transfers::for_each_completion(const core::CompletionVisitor& visit) {
 void Transfers::abandon(Endpoint& endpoint) {
     for (Transfer* transfer = state_of(endpoint).transfers.first(); transfer != nullptr;
          transfer = transfer->hook.next) {
-        transfer->now.parent_path = nullptr;
-        if (core::Continuation* const parent = std::exchange(transfer->now.parent, &core::no_op)) {
+        transfer->state.parent_path = nullptr;
+        if (core::Continuation* const parent = std::exchange(transfer->state.parent, &core::no_op)) {
             parent->resume(*parent, endpoint.status());
         } else {
-            endpoint.complete(transfer->now.completion, endpoint.status());
+            endpoint.complete(transfer->state.completion, endpoint.status());
         }
     }
 }

@@ -19,7 +19,7 @@ struct ProtocolTransfer {
     ferry_device* device;  // of the local memory
     core::Continuation& next;
     DevicePath& path;  // raised if device memory is involved
-    /// Answer FERRY_RETRY, rather than emulate, if the module needs the memory registered and that cannot be done.
+    /// Return FERRY_RETRY, rather than emulate, if the module needs the memory registered and that cannot be done.
     bool must_register = false;
 };
 
@@ -29,7 +29,7 @@ class Transfers final : public core::Layer {
 public:
     Transfers(core::Worker& worker, device::Staging& staging);
 
-    // ---- For the protocols above. These answer FERRY_DONE, FERRY_POSTED or an error. ----
+    // ---- For am and tag. These return FERRY_RETRY only as `must_register` says. ----
 
     ferry_status get(const ProtocolTransfer& get);
 
@@ -37,9 +37,10 @@ public:
     /// been sent; a caller whose message reports the outcome sends that itself.
     ferry_status put_notify(const ProtocolTransfer& put, std::optional<Notice> notice);
 
-    /// Gives the key of Address::probe, whose parts after the first receive what each worker reads from a peer's.
-    void set_probe(const ferry_btl_key& probe) { probe_ = &probe; }
-    static constexpr std::size_t probe_stride = 64;
+    /// Gives the key of Address::flush_target. Part 0 is what peers read, and worker n's flushing gets land in part 1 +
+    /// n.
+    void set_flush_target(const ferry_btl_key& flush_target) { flush_target_ = &flush_target; }
+    static constexpr std::size_t flush_target_stride = 64;
 
     // ---- For the rest of rma ----
 
@@ -48,7 +49,7 @@ public:
                      ferry_device* device) {
         Transfer& transfer = create(kind, &endpoint, range);
         transfer.key = key;
-        transfer.now.device = device;
+        transfer.state.device = device;
         return transfer;
     }
 
@@ -58,7 +59,7 @@ public:
         pool_.give_back(transfer);
     }
 
-    /// Answers as a post does. One that has a parent is queued rather than refused.
+    /// Returns as a post does. One that has a parent is queued rather than refused.
     ferry_status start(Transfer& transfer) noexcept;
     /// Starts a put so that it is put-then-notify.
     ferry_status put_notify(Transfer& transfer, std::optional<Notice> notice) noexcept;
@@ -97,7 +98,7 @@ private:
         Transfer& transfer = pool_.take();
         transfer.resume = piece_finished;
         transfer.owner = this;
-        transfer.now = {.kind = kind, .endpoint = endpoint, .first = range, .rest = range};
+        transfer.state = {.kind = kind, .endpoint = endpoint, .first = range, .rest = range};
         transfer.blocks.clear();
         return transfer;
     }
@@ -124,7 +125,7 @@ private:
     // transfer_staging.cpp
     ferry_status issue_for_device(Transfer& transfer, std::uint64_t& length);
     ferry_status issue_in_region(Transfer& transfer, std::uint64_t& length);
-    [[nodiscard]] ferry_status check_region(const Transfer::State& now) const;
+    [[nodiscard]] ferry_status check_region(const Transfer::State& state) const;
     ferry_status issue_staged(Transfer& transfer, std::uint64_t& length);
     ferry_status copy(StagedPiece& piece);
     ferry_status step(StagedPiece& piece, ferry_status status) noexcept;
@@ -136,7 +137,7 @@ private:
     support::Pool<StagedPiece> staged_pool_;
     std::array<std::uint32_t, 2> staged_pieces_{};  // as in EndpointState, over all endpoints
     std::vector<Endpoint*> to_flush_;
-    const ferry_btl_key* probe_ = nullptr;
+    const ferry_btl_key* flush_target_ = nullptr;
     std::uint64_t stripe_from_;
 };
 

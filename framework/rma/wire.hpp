@@ -23,7 +23,7 @@ struct RemoteAddress {
     std::uint64_t stamp;
     std::uint64_t offset;
     std::uint32_t slot;
-    std::uint32_t size;  // read only for a get
+    std::uint32_t size;  // used only by a get
 };
 
 /// The answer holds the old value, if `fetches`.

@@ -11,7 +11,7 @@ Peers::Peers(core::Worker& worker)
     set_control_handler<Service::credit_grant, &Peers::serve_credit_grant>(worker, *this);
 }
 
-// A rank's workers split its share. A process of another job has none, and begins by requested.
+// A rank's workers split its share. A process of another job has none, and must request credits first.
 void Peers::add_endpoint(Endpoint& endpoint) {
     const bool in_job = endpoint.peer.rank < resources_.job.size;
     const wireup::Route* const route = endpoint.route;

@@ -20,7 +20,7 @@ struct Peer : core::LayerState {
 
     /// Sends a control message of a protocol.
     void send(Service::Id service, Bytes data, ferry_status status = FERRY_DONE) const noexcept {
-        ++endpoint.worker.awaited_sends;
+        ++endpoint.worker.send_epoch;
         endpoint.send_control({service, Header::control, 0, status}, data);
     }
 

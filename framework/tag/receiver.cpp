@@ -9,7 +9,7 @@ constexpr std::size_t largest_kept_data = 256;
 
 }  // namespace
 
-Receiver::Receiver(const Services& services) : worker_{services.worker}, rendezvous_{services} {
+Receiver::Receiver(const WorkerParts& parts) : worker_{parts.worker}, matched_{parts} {
     worker_.add_layer(*this);
     install_handlers();
 }
@@ -31,7 +31,7 @@ std::optional<ferry_status> Receiver::receive_unexpected(const ferry_filter& fil
     if (message == nullptr) {
         return std::nullopt;
     }
-    Receive& receive = rendezvous_.create(segments, envelope);
+    Receive& receive = matched_.create(segments, envelope);
     unexpected_.remove(*message);
     return take_unexpected(receive, *message, completion);
 }
@@ -61,7 +61,7 @@ ferry_status Receiver::redeem(std::uint64_t ticket, device::Segments segments, f
                              "the ticket {:#x} is not from a probe of this worker, or has been redeemed already",
                              ticket);
     }
-    return take_unexpected(rendezvous_.create(segments, nullptr), messages_.all()[id], completion);
+    return take_unexpected(matched_.create(segments, nullptr), messages_.all()[id], completion);
 }
 
 // From here on an error goes to the completion, as it would if the message had come after the receive.
@@ -88,15 +88,15 @@ ferry_status Receiver::unpack(Receive& receive, UnexpectedMessage& message) noex
     peer.window.release(rts.cost());
     message.ticket = 0;
     ferry_status status = FERRY_DONE;
-    if (message.has_head() && !rts.has(Rts::wants_answer) && !receive.declines && message.head_status >= 0) {
-        status = rendezvous_.deliver(receive, peer, rts.tag, data);
+    if (message.has_head() && !rts.has(Rts::wants_answer) && !receive.discards && message.head_status >= 0) {
+        status = matched_.deliver(receive, peer, rts.tag, data);
         messages_.give_back(message);
     } else {
         RemoteBuffer remote{};
         std::ranges::copy(data.first(message.remote_size()), reinterpret_cast<std::byte*>(&remote));
-        rendezvous_.begin(receive, peer, rts, rts.reads() ? &remote : nullptr);
+        matched_.begin(receive, peer, rts, rts.reads() ? &remote : nullptr);
         if (message.head_status >= 0) {
-            rendezvous_.write(receive, 0, data.subspan(message.remote_size()));
+            matched_.write(receive, 0, data.subspan(message.remote_size()));
         } else {
             fail_head(receive, message.head_status);
         }
@@ -115,7 +115,7 @@ ferry_status Receiver::await_head(Receive& receive, UnexpectedMessage& message) 
     if (message.has_head() || message.peer->endpoint.is_purged()) {
         messages_.give_back(message);
     }
-    return rendezvous_.step(receive);
+    return matched_.step(receive);
 }
 
 void Receiver::fail_head(Receive& receive, ferry_status status) {
@@ -144,7 +144,7 @@ std::size_t Receiver::unpost(std::size_t most, Chosen chosen, End end) {
         if (chosen(receive)) {
             posted_.remove(receive);
             end(receive.completion, receive.filter.source);
-            rendezvous_.discard(receive);
+            matched_.discard(receive);
             ++count;
         }
     }
@@ -178,7 +178,7 @@ void Receiver::purge(Endpoint& endpoint) {
         [&](ferry_completion* completion, ferry_peer source) {
             worker_.complete_later(completion, source, endpoint.status());
         });
-    rendezvous_.purge(peer);
+    matched_.purge(peer);
 }
 
 void Receiver::close() {
@@ -191,20 +191,20 @@ void Receiver::close() {
                 support::fail(FERRY_ERR_CANCELLED, "the worker was destroyed before a message matched"));
         });
     while (UnexpectedMessage* const message = unexpected_.oldest()) {
-        Receive& receive = create_decliner(message->rts);
+        Receive& receive = create_discarding_receive(message->rts);
         unexpected_.remove(*message);
         take_unexpected(receive, *message, nullptr);
     }
     for (UnexpectedMessage& message : messages_.all()) {
         if (message.ticket != 0) {
-            take_unexpected(create_decliner(message.rts), message, nullptr);
+            take_unexpected(create_discarding_receive(message.rts), message, nullptr);
         }
     }
 }
 
-Receive& Receiver::create_decliner(const Rts& rts) {
-    Receive& receive = rendezvous_.create({}, nullptr);
-    receive.declines = true;
+Receive& Receiver::create_discarding_receive(const Rts& rts) {
+    Receive& receive = matched_.create({}, nullptr);
+    receive.discards = true;
     dropped_ += rts.has(Rts::wants_answer) ? 0U : 1U;
     return receive;
 }
@@ -221,7 +221,7 @@ void Receiver::reset() {
 
 void Receiver::list_awaited(const Endpoint* endpoint, std::vector<std::string>& awaited) {
     std::vector<const Receive*> found;
-    for (const Receive& receive : rendezvous_.records()) {
+    for (const Receive& receive : matched_.records()) {
         if (receive.stage >= Receive::Stage::matched && &receive.peer->endpoint == endpoint) {
             found.push_back(&receive);
         }
@@ -244,7 +244,7 @@ void Receiver::list_awaited(const Endpoint* endpoint, std::vector<std::string>& 
 }
 
 void Receiver::for_each_completion(const core::CompletionVisitor& visit) {
-    for (Receive& receive : rendezvous_.records()) {
+    for (Receive& receive : matched_.records()) {
         visit(receive.completion);
     }
 }

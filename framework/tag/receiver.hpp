@@ -1,7 +1,7 @@
 #pragma once
 
+#include "tag/matched_receives.hpp"
 #include "tag/matching.hpp"
-#include "tag/rendezvous_receiver.hpp"
 
 namespace ferry::tag {
 
@@ -28,7 +28,7 @@ struct UnexpectedMessage {
 /// Matches receives with messages. receiver.cpp has the user's calls, and receiver_wire.cpp the arriving packets.
 class Receiver final : public core::Layer {
 public:
-    explicit Receiver(const Services& services);
+    explicit Receiver(const WorkerParts& parts);
 
     [[gnu::always_inline]] ferry_status receive(const ferry_filter& filter, device::Segments segments,
                                                 ferry_envelope* envelope, ferry_completion* completion) {
@@ -38,7 +38,7 @@ public:
             }
         }
         check_source(filter);
-        Receive& receive = rendezvous_.create(segments, envelope);
+        Receive& receive = matched_.create(segments, envelope);
         receive.filter = filter;
         posted_.add(receive);
         receive.stage = Receive::Stage::posted;
@@ -56,7 +56,7 @@ public:
     void purge(Endpoint& endpoint) override;
     void list_awaited(const Endpoint* endpoint, std::vector<std::string>& awaited) override;
     void for_each_completion(const core::CompletionVisitor& visit) override;
-    /// Cancels the posted receives, and declines all messages.
+    /// Cancels the posted receives, and discards all messages.
     void close() override;
     /// Warns of the declined messages whose senders were not told.
     void reset() override;
@@ -73,7 +73,7 @@ private:
 
     // receiver.cpp
     void check_source_slowly(const ferry_filter& filter);
-    /// Nothing if the filter accepts no unexpected message.
+    /// Returns nullopt if the filter accepts no unexpected message.
     std::optional<ferry_status> receive_unexpected(const ferry_filter& filter, device::Segments segments,
                                                    ferry_envelope* envelope, ferry_completion* completion);
     ferry_status take_unexpected(Receive& receive, UnexpectedMessage& message, ferry_completion* completion) noexcept;
@@ -82,7 +82,7 @@ private:
     static void fail_head(Receive& receive, ferry_status status);
     template <class Chosen, class End>
     std::size_t unpost(std::size_t most, Chosen chosen, End end);
-    Receive& create_decliner(const Rts& rts);
+    Receive& create_discarding_receive(const Rts& rts);
 
     // receiver_wire.cpp
     void install_handlers();
@@ -97,7 +97,7 @@ private:
     core::Worker& worker_;
     PostedQueue<Receive> posted_;
     UnexpectedQueue<UnexpectedMessage> unexpected_;
-    RendezvousReceiver rendezvous_;
+    MatchedReceives matched_;
     support::Pool<UnexpectedMessage> messages_;
     std::uint32_t last_ticket_ = 0;
     bool closed_ = false;

@@ -28,7 +28,7 @@ void expect_head(UnexpectedMessage& message) {
         return;
     }
     ferry_completion* const completion = receive->completion;
-    if (const ferry_status status = rendezvous_.deliver(*receive, peer_of(endpoint), tag, data); status != FERRY_POSTED)
+    if (const ferry_status status = matched_.deliver(*receive, peer_of(endpoint), tag, data); status != FERRY_POSTED)
         [[likely]] {
         endpoint.complete(completion, status);
     }
@@ -50,7 +50,7 @@ void Receiver::serve_rts(Endpoint& endpoint, Header, Bytes data) {
     }
     expect_head(message);
     ferry_completion* const completion = receive->completion;
-    rendezvous_.begin(*receive, peer, rts, rts.reads() ? &remote : nullptr);
+    matched_.begin(*receive, peer, rts, rts.reads() ? &remote : nullptr);
     if (const ferry_status status = await_head(*receive, message); status != FERRY_POSTED) {
         endpoint.complete(completion, status);
     }
@@ -65,7 +65,7 @@ void Receiver::serve_head(Endpoint& endpoint, Header header, Bytes data) {
     UnexpectedMessage& message = *peer.awaiting_head.first()->item;
     require(data.size() <= message.rts.head - message.head_arrived);
     if (message.receive != nullptr) {
-        rendezvous_.write(*message.receive, message.head_arrived, data);
+        matched_.write(*message.receive, message.head_arrived, data);
     } else {
         support::copy(message.data.bytes.get() + message.remote_size() + message.head_arrived, data.data(),
                       data.size());
@@ -82,7 +82,7 @@ void Receiver::serve_head(Endpoint& endpoint, Header header, Bytes data) {
         }
         messages_.give_back(message);
         receive->awaits_head = false;
-        rendezvous_.resume(*receive);
+        matched_.resume(*receive);
     }
 }
 
@@ -114,7 +114,7 @@ void Receiver::keep(Peer& peer, const Rts& rts, Bytes remote, Bytes head) {
     message.head_arrived = head.size();
     expect_head(message);
     if (closed_) [[unlikely]] {
-        take_unexpected(create_decliner(rts), message, nullptr);
+        take_unexpected(create_discarding_receive(rts), message, nullptr);
     } else {
         unexpected_.add(message);
     }

@@ -44,8 +44,8 @@ ferry_status send_rts(const Send& send) {
 
 }  // namespace
 
-Sender::Sender(const Services& services) : services_{services} {
-    services.worker.add_layer(*this);
+Sender::Sender(const WorkerParts& parts) : parts_{parts} {
+    parts.worker.add_layer(*this);
     install_handlers();
 }
 
@@ -62,7 +62,7 @@ ferry_status Sender::send(ferry_peer to, std::uint64_t tag, device::Segments seg
     if (to.rank == FERRY_ANY_RANK) {
         throw support::error(FERRY_ERR_ARGUMENT, "a send needs a rank; only a receive may take any");
     }
-    Peer& peer = peer_of(services_.worker.endpoint(to).usable());
+    Peer& peer = peer_of(parts_.worker.endpoint(to).usable());
     Send& send = take_numbered(sends_);
     send.resume = step_finished;
     send.owner = this;
@@ -70,7 +70,7 @@ ferry_status Sender::send(ferry_peer to, std::uint64_t tag, device::Segments seg
     send.status = FERRY_DONE;
     send.device_path = DevicePath::none;
     ferry_status status = support::guard([&] {
-        send.buffer.set(segments, services_.finder);
+        send.buffer.set(segments, parts_.finder);
         send.message = {tag, send.buffer.size(), 0, send.id, 0, Protocol::eager, 0};
         return start(send, flags != 0);
     });
@@ -108,16 +108,16 @@ ferry_status Sender::start(Send& send, bool synchronous) {
     };
     set(Rts::wants_answer, synchronous || protocol != Protocol::eager);
     set(Rts::may_write, protocol != Protocol::streamed && can_write(send));
-    set(Rts::forced, protocol == services_.worker.resources.settings.protocol);
+    set(Rts::forced, protocol == parts_.worker.resources.settings.protocol);
     return send_rts(send);
 }
 
-// Nothing while the receiver is being asked for more eager credits.
+// Returns nullopt while the receiver is being asked for more eager credits.
 std::optional<Protocol> Sender::choose_protocol(Send& send) const {
     Peer& peer = *send.peer;
     const core::Lane& lane = peer.endpoint.lane;
     const std::uint64_t size = send.message.size;
-    const std::optional<Protocol> forced = services_.worker.resources.settings.protocol;
+    const std::optional<Protocol> forced = parts_.worker.resources.settings.protocol;
     const bool forced_read = forced == Protocol::read || forced == Protocol::runting_read;
     if (forced == Protocol::streamed || (forced == Protocol::write && can_write(send)) ||
         (forced_read && expose_for_reading(send))) {

@@ -2,14 +2,14 @@
 
 #include <list>
 
-#include "tag/rendezvous.hpp"
+#include "tag/operation.hpp"
 
 namespace ferry::tag {
 
 class Sender;
 
 /// A send that takes more than one packet. While its head or body lacks room, it is in the pending queue.
-struct Send final : Rendezvous, core::PendingOperation {
+struct Send final : Operation, core::PendingOperation {
     enum class Stage : std::uint8_t { free, head, awaiting_answer, writing, body };
 
     /// A range of its device memory, on its way to the host.
@@ -31,7 +31,7 @@ struct Send final : Rendezvous, core::PendingOperation {
 
     Stage stage = Stage::free;
     bool pending = false;
-    std::uint32_t receive = 0;  // the receiver's id for it
+    std::uint32_t receive_id = 0;  // the receiver's id for it
     std::uint64_t order = 0;
     Sender* owner = nullptr;
     support::ListHook<Send> hook;
@@ -42,15 +42,15 @@ struct Send final : Rendezvous, core::PendingOperation {
 /// follows, and sender_data.cpp sends heads and bodies.
 class Sender final : public core::Layer {
 public:
-    explicit Sender(const Services& services);
+    explicit Sender(const WorkerParts& parts);
 
     /// The fast path: an eager message in one packet.
     [[gnu::always_inline]] ferry_status send(ferry_peer to, std::uint64_t tag, const void* data, std::size_t size,
                                              std::uint32_t flags, ferry_completion* completion) {
-        Endpoint* const endpoint = services_.worker.find_endpoint(to);
+        Endpoint* const endpoint = parts_.worker.find_endpoint(to);
         if (endpoint == nullptr || size >= peer_of(*endpoint).one_packet_below ||
             cost_of(size) > peer_of(*endpoint).credits.left || !endpoint->can_send() || flags != 0 || data == nullptr ||
-            services_.finder.finds(data, size)) [[unlikely]] {
+            parts_.finder.finds(data, size)) [[unlikely]] {
             const ferry_segment whole{const_cast<void*>(data), size};
             return send(to, tag, {&whole, 1}, flags, completion);
         }
@@ -86,7 +86,7 @@ private:
     // sender_rendezvous.cpp
     void install_handlers();
     void serve_cts(Endpoint& endpoint, Header header, Bytes data);
-    void serve_get_fin(Endpoint& endpoint, Header header, Bytes data);
+    void serve_receiver_fin(Endpoint& endpoint, Header header, Bytes data);
     Send* answered(const Endpoint& endpoint, std::uint32_t id);
     static void step_finished(core::Continuation& self, ferry_status status) noexcept;
     ferry_status step(Send& send) noexcept;
@@ -101,7 +101,7 @@ private:
     Bytes downloaded(Send& send) noexcept;
     void download(Send& send, std::uint64_t from);
 
-    Services services_;
+    WorkerParts parts_;
     support::Pool<Send> sends_;
     std::uint64_t last_order_ = 0;
     std::vector<std::byte> packet_;

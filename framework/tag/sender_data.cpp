@@ -12,7 +12,7 @@ void abort_data(Send& send) noexcept {
     if (send.stage == Send::Stage::head) {
         send.peer->send(Service::head, {}, send.status);
     } else {
-        send.peer->send(Service::put_fin, bytes_of(PutFin{send.receive, 0, send.next}), send.status);
+        send.peer->send(Service::sender_fin, bytes_of(SenderFin{send.receive_id, 0, send.next}), send.status);
     }
     send.next = send.end;
 }
@@ -52,7 +52,7 @@ bool Sender::send_data(Send& send) noexcept {
     Endpoint& endpoint = send.peer->endpoint;
     const bool is_body = send.stage == Send::Stage::body;
     const Header header{is_body ? Service::body : Service::head, Header::control};
-    const BodyPrefix prefix = send.receive;
+    const BodyPrefix prefix = send.receive_id;
     const bool on_device = send.buffer.device() != nullptr;
     for (ferry_status status = FERRY_DONE; status == FERRY_DONE && send.next < send.end && endpoint.can_send();) {
         const Bytes staged = on_device ? downloaded(send) : Bytes{};
@@ -67,7 +67,7 @@ bool Sender::send_data(Send& send) noexcept {
         const auto fill = [&](std::uint64_t offset, std::span<std::byte> room) {
             on_device ? support::copy(room.data(), &staged[offset - from], room.size())
                       : send.buffer.read(offset, room);
-            ++endpoint.worker.awaited_sends;
+            ++endpoint.worker.send_epoch;
         };
         status = endpoint.send_fragments(header, is_body ? bytes_of(prefix) : Bytes{}, send.next,
                                          on_device ? from + staged.size() : send.end, alignment_of(send), fill);
@@ -98,9 +98,9 @@ Bytes Sender::downloaded(Send& send) noexcept {
 }
 
 void Sender::download(Send& send, std::uint64_t from) {
-    device::Staging& staging = services_.staging;
+    device::Staging& staging = parts_.staging;
     send.device_path = DevicePath::staged;
-    staging.explain(send.peer->endpoint);
+    staging.log_why_staged(send.peer->endpoint);
     Send::Download& next = send.downloads.emplace_back();
     next.resume = [](core::Continuation& self, ferry_status status) noexcept {
         auto& done = static_cast<Send::Download&>(self);

@@ -6,8 +6,8 @@ namespace ferry::tag {
 using Stage = Send::Stage;
 
 void Sender::install_handlers() {
-    set_control_handler<Service::cts, &Sender::serve_cts>(services_.worker, *this);
-    set_control_handler<Service::get_fin, &Sender::serve_get_fin>(services_.worker, *this);
+    set_control_handler<Service::cts, &Sender::serve_cts>(parts_.worker, *this);
+    set_control_handler<Service::receiver_fin, &Sender::serve_receiver_fin>(parts_.worker, *this);
 }
 
 // The send that a CTS or a FIN answers. Its runt has arrived by then.
@@ -19,9 +19,9 @@ Send* Sender::answered(const Endpoint& endpoint, std::uint32_t id) {
     return send;
 }
 
-void Sender::serve_get_fin(Endpoint& endpoint, Header header, Bytes data) {
-    const auto fin = take<GetFin>(data);
-    Send* const send = answered(endpoint, fin.send);
+void Sender::serve_receiver_fin(Endpoint& endpoint, Header header, Bytes data) {
+    const auto fin = take<ReceiverFin>(data);
+    Send* const send = answered(endpoint, fin.send_id);
     if (send == nullptr) {
         return;
     }
@@ -37,13 +37,13 @@ void Sender::serve_get_fin(Endpoint& endpoint, Header header, Bytes data) {
 
 void Sender::serve_cts(Endpoint& endpoint, Header, Bytes data) {
     const auto cts = take<Cts>(data);
-    Send* const send = answered(endpoint, cts.send);
+    Send* const send = answered(endpoint, cts.send_id);
     if (send == nullptr) {
         return;
     }
     require(cts.from < cts.to && cts.to <= send->message.size);
     send->exposed.close();
-    send->receive = cts.receive;
+    send->receive_id = cts.receive_id;
     send->next = cts.from;
     send->end = cts.to;
     if (data.empty() || endpoint.has_failed()) {
@@ -53,7 +53,7 @@ void Sender::serve_cts(Endpoint& endpoint, Header, Bytes data) {
         require(remote.is_for(endpoint, send->end, FERRY_ACCESS_WRITE));
         send->stage = Stage::writing;
         send->message.protocol = Protocol::write;
-        send->move_by_rma(services_.transfers, rma::Transfer::Kind::put, remote);
+        send->move_by_rma(parts_.transfers, rma::Transfer::Kind::put, remote);
     }
     resume(*send);
 }
@@ -70,8 +70,8 @@ ferry_status Sender::step(Send& send) noexcept {
         return FERRY_POSTED;
     }
     if (send.stage == Stage::writing) {
-        send.peer->send(Service::put_fin,
-                        bytes_of(PutFin{send.receive, static_cast<std::uint32_t>(send.device_path), send.next}),
+        send.peer->send(Service::sender_fin,
+                        bytes_of(SenderFin{send.receive_id, static_cast<std::uint32_t>(send.device_path), send.next}),
                         send.status);
         send.stage = Stage::body;
     }

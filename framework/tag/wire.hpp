@@ -1,16 +1,17 @@
 // The packets of tagged messages. The first of each message is what is matched, and those travel in order.
 //
-//   protocol           sender                 receiver      sender
+//   protocol           sender          receiver             sender
 //   eager              eager
-//    long or sync.     RTS, head...           [get_fin]
-//   streamed           RTS                    CTS           body...
-//   rendezvous-write   RTS                    CTS           puts, put_fin
-//   rendezvous-read    RTS                    gets, get_fin
-//   runting-read       RTS, head...           gets, get_fin
+//   eager, with RTS    RTS, head...    [receiver_fin]
+//   streamed           RTS             CTS                  body...
+//   rendezvous-write   RTS             CTS                  puts, sender_fin
+//   rendezvous-read    RTS             gets, receiver_fin
+//   runting-read       RTS, head...    gets, receiver_fin
 //
-// The head is the part of the payload that follows the RTS unasked, and the body the part that a CTS asks for. What
+// The head is the part of the payload that follows the RTS unasked; a read's head is its runt, as libfabric's EFA
+// provider calls it. The body is the part that a CTS asks for. What
 // cannot be read or written after all is sent as a body. Heads travel in the order of their RTSs, and so need no id.
-// A head or a put_fin with an error says that the rest will not come.
+// A head or a sender_fin with an error says that the rest will not come.
 #pragma once
 
 #include "rma/rma.hpp"
@@ -34,8 +35,8 @@ struct Service {
         head,                       // payload
         cts,                        // Cts
         body,                       // BodyPrefix, then payload
-        put_fin,                    // PutFin
-        get_fin,                    // GetFin
+        sender_fin,                 // SenderFin
+        receiver_fin,               // ReceiverFin
         credit_request,             // the bytes of eager credit that the sender lacks
         credit_grant                // CreditGrant
     };
@@ -76,7 +77,7 @@ struct Rts {
     std::uint64_t tag;
     std::uint64_t size;
     std::uint64_t head;  // its size
-    std::uint32_t send;
+    std::uint32_t send_id;
     std::uint16_t flags;
     Protocol protocol;
     std::uint8_t unused;
@@ -84,8 +85,8 @@ struct Rts {
 
 /// Clear to send a range of the message. A RemoteBuffer follows if the range may be written.
 struct Cts {
-    std::uint32_t send;
-    std::uint32_t receive;
+    std::uint32_t send_id;
+    std::uint32_t receive_id;
     std::uint64_t from;
     std::uint64_t to;
 };
@@ -93,15 +94,15 @@ struct Cts {
 /// The receive's id, widened to keep the payload aligned.
 using BodyPrefix = std::uint64_t;
 
-/// The receiver has the whole message.
-struct GetFin {
-    std::uint32_t send;
+/// The receiver has finished with the message. The header has the status.
+struct ReceiverFin {
+    std::uint32_t send_id;
     std::uint32_t device_path;  // of its gets
 };
 
 /// The sender has written the message as far as `to`.
-struct PutFin {
-    std::uint32_t receive;
+struct SenderFin {
+    std::uint32_t receive_id;
     std::uint32_t device_path;  // of its puts
     std::uint64_t to;
 };

@@ -37,7 +37,7 @@ std::string Address::encode() const {
     body.value(workers);
     body.text(host);
     body.text(processors);
-    body.text(probe ? bytes_of(*probe) : "");
+    body.text(flush_target ? bytes_of(*flush_target) : "");
     body.value(unexpected_share);
     body.value(static_cast<std::uint8_t>(checksums));
     body.value(static_cast<std::uint32_t>(modules.size()));
@@ -85,7 +85,7 @@ Address Address::decode(std::string_view bytes) {
                     body.value<std::uint32_t>(), body.value<std::uint32_t>(), std::string{body.text()},
                     std::string{body.text()}};
     if (const std::string_view key = body.text(); !key.empty()) {
-        address.probe = from_bytes<ferry_btl_key>(key);
+        address.flush_target = from_bytes<ferry_btl_key>(key);
     }
     address.unexpected_share = body.value<std::uint64_t>();
     address.checksums = body.value<std::uint8_t>() != 0;

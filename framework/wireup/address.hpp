@@ -25,7 +25,7 @@ struct Address {
     std::string processors{};
     std::vector<Entry> modules{};
     /// A few bytes that any peer may get. Where gets are ordered behind puts, that get flushes the puts.
-    std::optional<ferry_btl_key> probe{};
+    std::optional<ferry_btl_key> flush_target{};
     /// The eager credits, in bytes, that each rank of its job has with each of its workers at the start.
     std::uint64_t unexpected_share = 0;
     bool checksums = false;

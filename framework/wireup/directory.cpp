@@ -290,7 +290,7 @@ Directory::Candidate Directory::attach(const Address& peer, const Module& module
     if (settings_.checksum) {
         restrict_to_checked_messages(capabilities);
     }
-    const EndpointConfig config{base::normalized(capabilities), peer.probe && own_.probe};
+    const EndpointConfig config{base::normalized(capabilities), peer.flush_target && own_.flush_target};
     if (const kit::BtlFlags missing = required.without(native_flags(config)); !missing.empty()) {
         throw error(FERRY_ERR_UNREACHABLE, "btl_base_require asks for native {}, which it lacks",
                     mca::format_flags(base::flag_names(), missing.bits()));
@@ -349,7 +349,7 @@ std::uint8_t Directory::choose_atomic_domain(const ferry_btl_key& draft) const {
         // Atomics that the target's CPU runs are no faster than emulated ones, and would slow its neighbours' down.
         const bool worthwhile = declared || nic->capabilities.needs_target == 0;
         if (const EndpointConfig config{nic->capabilities};
-            !worthwhile || config.atomics_exclude_cpu() || !config.covers(draft)) {
+            !worthwhile || config.atomics_coherent_with_cpu() || !config.covers(draft)) {
             continue;
         }
         bool all_can = true;

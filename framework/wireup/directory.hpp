@@ -29,8 +29,8 @@ struct Route {
     std::uint32_t rank;
     Address address;
     Attachment main;
-    /// Other pairs of the same component's modules. One replaces `main` if that does not connect, and share large
-    /// transfers.
+    /// Other pairs of the same component's modules. They share large transfers, and one replaces `main` if that does
+    /// not connect.
     std::vector<const Attachment*> rails;
     const std::string* explanation;
 };

@@ -11,7 +11,7 @@ constexpr std::array<ferry_btl_atomic_flag, FERRY_ATOMIC_OPS> flag_of_op{
     FERRY_BTL_ATOMIC_MIN,  FERRY_BTL_ATOMIC_MAX, FERRY_BTL_ATOMIC_CSWAP};
 
 // So much data fits any module's packet, beside the request that carries it.
-constexpr std::uint64_t fits_any_piece = FERRY_BTL_MIN_SEND_SIZE / 2;
+constexpr std::uint64_t bytes_that_always_fit = FERRY_BTL_MIN_SEND_SIZE / 2;
 
 AtomicSet atomics_of(const Capabilities& capabilities) {
     const kit::AtomicFlags flags = kit::atomic_flags_of(capabilities);
@@ -37,7 +37,7 @@ bool orders_messages_after_puts(const Capabilities& capabilities) {
 }
 
 // The first way that applies, in the order of the table in ferry_completion(7).
-ferry_remote_completion remote_completion_of(const Capabilities& capabilities, bool target_has_probe) {
+ferry_remote_completion remote_completion_of(const Capabilities& capabilities, bool has_flush_target) {
     const kit::BtlFlags flags = kit::flags_of(capabilities);
     if (!flags.has(FERRY_BTL_PUT) && !flags.has(FERRY_BTL_ATOMICS)) {
         return flags.has(FERRY_BTL_GET) ? FERRY_REMOTE_BY_MESSAGES : FERRY_REMOTE_BY_CONSTRUCTION;
@@ -48,10 +48,10 @@ ferry_remote_completion remote_completion_of(const Capabilities& capabilities, b
     if ((capabilities.orderings & FERRY_BTL_FLUSH_AFTER_PUT) != 0) {
         return FERRY_REMOTE_BY_FLUSH;
     }
-    const bool gets_probe = flags.has(FERRY_BTL_GET) &&
-                            (capabilities.get_memory & kit::memory_bit(FERRY_MEMORY_HEAP)) != 0 &&
-                            capabilities.get_alignment <= 64;
-    if (gets_probe && target_has_probe && (capabilities.orderings & FERRY_BTL_GET_AFTER_PUT) != 0) {
+    const bool gets_flush_target = flags.has(FERRY_BTL_GET) &&
+                                   (capabilities.get_memory & kit::memory_bit(FERRY_MEMORY_HEAP)) != 0 &&
+                                   capabilities.get_alignment <= 64;
+    if (gets_flush_target && has_flush_target && (capabilities.orderings & FERRY_BTL_GET_AFTER_PUT) != 0) {
         return FERRY_REMOTE_BY_GET;
     }
     return orders_messages_after_puts(capabilities) ? FERRY_REMOTE_BY_ACKNOWLEDGEMENT : FERRY_REMOTE_BY_MESSAGES;
@@ -81,9 +81,9 @@ TransferLimits::Piece TransferLimits::first_piece(std::uint64_t remote, const vo
     return {true, size & ~mask};
 }
 
-EndpointConfig::EndpointConfig(const Capabilities& given, bool target_has_probe)
+EndpointConfig::EndpointConfig(const Capabilities& given, bool has_flush_target)
     : capabilities{given},
-      remote{remote_completion_of(given, target_has_probe)},
+      remote{remote_completion_of(given, has_flush_target)},
       // Puts that no flush could complete remotely are emulated, even for a caller who asks only for local completion.
       put{limits_of(has(FERRY_BTL_PUT) && can_complete_remotely(), given.put_memory, given.put_limit,
                     given.put_alignment, given.put_registers_from)},
@@ -93,10 +93,10 @@ EndpointConfig::EndpointConfig(const Capabilities& given, bool target_has_probe)
     const bool both_levels = has(FERRY_BTL_RDMA_REMOTE_COMPLETION) && has_flush();
     for (std::uint32_t kind = 0; kind < FERRY_MEMORY_DEVICE; ++kind) {
         FastPaths::ForMemory& fast = fast_paths.by_kind.at(kind);
-        fast.put = {both_levels ? fast_path_limit(put, kind) : 0, put.reaches(kind) ? 0 : fits_any_piece};
+        fast.put = {both_levels ? fast_path_limit(put, kind) : 0, put.reaches(kind) ? 0 : bytes_that_always_fit};
         fast.emulates_all_atomics = path(FERRY_OP_ATOMIC, kind) == FERRY_PATH_EMULATED;
-        fast.get = {fast_path_limit(get, kind), get.reaches(kind) ? 0 : fits_any_piece};
-        if (both_levels && has(FERRY_BTL_ATOMICS) && has_atomics(kind, true) && atomics_exclude_cpu()) {
+        fast.get = {fast_path_limit(get, kind), get.reaches(kind) ? 0 : bytes_that_always_fit};
+        if (both_levels && has(FERRY_BTL_ATOMICS) && has_atomics(kind, true) && atomics_coherent_with_cpu()) {
             fast.native_atomics = atomics;
         }
     }
@@ -139,7 +139,8 @@ ferry_path EndpointConfig::path(std::uint32_t operation, std::uint32_t kind) con
         case FERRY_OP_SEND: return native_if(kind == FERRY_MEMORY_DEVICE ? shares_devices() : has(FERRY_BTL_SEND));
         case FERRY_OP_PUT: return native_if(put.reaches(kind));
         case FERRY_OP_GET: return native_if(get.reaches(kind));
-        default: return native_if(atomics_exclude_cpu() && has_atomics(kind, operation == FERRY_OP_FETCHING_ATOMIC));
+        default:
+            return native_if(atomics_coherent_with_cpu() && has_atomics(kind, operation == FERRY_OP_FETCHING_ATOMIC));
     }
 }
 

@@ -67,7 +67,7 @@ struct TransferLimits {
 };
 
 struct EndpointConfig {
-    explicit EndpointConfig(const Capabilities& given, bool target_has_probe = true);
+    explicit EndpointConfig(const Capabilities& given, bool has_flush_target = true);
 
     [[nodiscard]] bool has(kit::BtlFlags flags) const { return kit::flags_of(capabilities).has(flags); }
     [[nodiscard]] bool has_flush() const { return (capabilities.orderings & FERRY_BTL_FLUSH_AFTER_PUT) != 0; }
@@ -79,7 +79,7 @@ struct EndpointConfig {
     [[nodiscard]] bool shares_devices() const {
         return put.reaches(FERRY_MEMORY_DEVICE) || get.reaches(FERRY_MEMORY_DEVICE);
     }
-    [[nodiscard]] bool atomics_exclude_cpu() const {
+    [[nodiscard]] bool atomics_coherent_with_cpu() const {
         return kit::atomic_flags_of(capabilities).has(FERRY_BTL_ATOMIC_GLOBAL);
     }
     /// Whether a native put or non-fetching atomic can be made remotely complete at all.

@@ -1,4 +1,4 @@
-// wireup knows who the peers are, and chooses the modules that reach each.
+// wireup holds the peers' addresses, and chooses the modules that reach each.
 //
 //   Address          all that a peer needs to reach this context, as a plain value
 //   Directory        the known addresses by rank, and the Route to each
@@ -6,7 +6,8 @@
 //                    limits, and how a put becomes remotely complete
 //
 // No message passes through it. When a worker first contacts a rank, core asks Directory::route(). That offers the
-// rank's address to the modules in order of priority, and the first that attaches carries everything to that rank.
+// rank's address to the modules in order of priority, and the first component that attaches is chosen. Its first module
+// carries all messages, and its other modules, the rails, share large transfers.
 #pragma once
 
 #include "wireup/directory.hpp"

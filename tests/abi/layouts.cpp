@@ -31,7 +31,7 @@ void ferry_layout_of_plugins(ferry_plugin_entry, ferry_parameter_type, ferry_btl
 
 void ferry_layout_of_the_wire(rma::Service::Id, tag::Service::Id, core::Header::Kind, rma::AtomicRequest*,
                               rma::AssistRequest*, rma::ForwardRequest*, tag::RemoteBuffer*, tag::Rts*, tag::Rts::Flag,
-                              tag::Cts*, tag::GetFin*, tag::PutFin*, tag::CreditGrant*, detail::ArchiveHeader*,
+                              tag::Cts*, tag::ReceiverFin*, tag::SenderFin*, tag::CreditGrant*, detail::ArchiveHeader*,
                               detail::ChunkRecord*, am::ConnectTable*, am::Frame::Destination*) {}
 
 void ferry_layout_of_components(smcuda::Address*, smcuda::Header*, smcuda::ControlBlock*, smcuda::RegionEntry*,

@@ -146,7 +146,7 @@ enum { FERRY_BTL_HANDLERS = 512 };
 /* A port calls these from its progress or check, and from nowhere else. */
 typedef struct ferry_btl_upcalls {
     size_t struct_size;
-    void* port;
+    void* port; /* ferry's own handle for the port; pass it to accept */
     /* Reports first contact from a peer's worker, given the full address of its context. ferry connects back and
      * sets `link`. FERRY_ERR_PEER_FAILED sets `link` too: the sender is gone, but its messages must still be
      * delivered. After any other error, reject the sender so that it does not wait forever. */

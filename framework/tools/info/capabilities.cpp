@@ -13,7 +13,7 @@ CapabilityRow row_of(const base::Component& component, const base::Module& modul
     for (std::uint32_t operation = 0; operation < FERRY_OPERATIONS; ++operation) {
         const bool atomic = operation >= FERRY_OP_ATOMIC;
         const bool by_own_domain =
-            atomic && !config.atomics_exclude_cpu() && config.has_atomics(FERRY_MEMORY_HEAP, true);
+            atomic && !config.atomics_coherent_with_cpu() && config.has_atomics(FERRY_MEMORY_HEAP, true);
         row.paths.at(operation) = by_own_domain ? "native if declared"
                                                 : describe_paths(config.path(operation, FERRY_MEMORY_HOST),
                                                                  config.path(operation, FERRY_MEMORY_HEAP));

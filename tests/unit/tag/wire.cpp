@@ -76,8 +76,8 @@ TEST_CASE("a malformed packet fails its endpoint, and the receives that wait on 
     check_refused(control(Service::head), char{});
     check_refused(control(Service::body), std::array<std::uint64_t, 2>{});
     check_refused(control(Service::cts), tag::Cts{0, 0, 0, 1});
-    check_refused(control(Service::put_fin), tag::PutFin{});
-    check_refused(control(Service::get_fin), tag::GetFin{});
+    check_refused(control(Service::sender_fin), tag::SenderFin{});
+    check_refused(control(Service::receiver_fin), tag::ReceiverFin{});
     check_refused(Header{1}.framed(4 * 17), std::array<std::uint32_t, 18>{});
     check_refused(Header{1}.framed(3), std::uint64_t{});
 }

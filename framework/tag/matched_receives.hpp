@@ -1,18 +1,18 @@
 #pragma once
 
-#include "tag/rendezvous.hpp"
+#include "tag/operation.hpp"
 
 namespace ferry::tag {
 
-class RendezvousReceiver;
+class MatchedReceives;
 
-struct Receive : Rendezvous {
+struct Receive : Operation {
     enum class Stage : std::uint8_t { free, posted, matched, cts_sent };
 
     Stage stage = Stage::free;
     bool awaits_head = false;
-    bool declines = false;  // it is ferry's own, for a message that nobody will receive
-    RendezvousReceiver* owner = nullptr;
+    bool discards = false;  // it is ferry's own, for a message that nobody will receive
+    MatchedReceives* owner = nullptr;
     support::ListHook<Receive> hook;
 
     // While it is posted.
@@ -23,18 +23,18 @@ struct Receive : Rendezvous {
 };
 
 /// Owns the records of receives, and finishes each once it has matched a message.
-class RendezvousReceiver {
+class MatchedReceives {
 public:
-    explicit RendezvousReceiver(const Services& services);
-    RendezvousReceiver(const RendezvousReceiver&) = delete;
-    RendezvousReceiver& operator=(const RendezvousReceiver&) = delete;
-    ~RendezvousReceiver() = default;
+    explicit MatchedReceives(const WorkerParts& parts);
+    MatchedReceives(const MatchedReceives&) = delete;
+    MatchedReceives& operator=(const MatchedReceives&) = delete;
+    ~MatchedReceives() = default;
 
     /// Throws if the segments cannot be memory.
     [[gnu::always_inline]] Receive& create(device::Segments segments, ferry_envelope* envelope) {
         Receive& receive = take_numbered(receives_);
         try {
-            receive.buffer.set(segments, services_.finder);
+            receive.buffer.set(segments, parts_.finder);
         } catch (const std::exception&) {
             discard(receive);
             throw;
@@ -60,7 +60,7 @@ public:
         }
         receive.buffer.write(0, payload);
         peer.endpoint.lane.counters->tagged_received.add(Protocol::eager, payload.size(), payload.size());
-        services_.peers.return_credits(peer, cost_of(payload.size()));
+        parts_.peers.return_credits(peer, cost_of(payload.size()));
         discard(receive);
         return payload.size() <= receive.buffer.size() ? FERRY_DONE
                                                        : truncated(peer, tag, payload.size(), receive.buffer.size());
@@ -73,7 +73,7 @@ public:
     void write(Receive& receive, std::uint64_t offset, Bytes data) const noexcept;
     /// FERRY_POSTED while it goes on; otherwise how it has ended.
     ferry_status step(Receive& receive) noexcept;
-    /// The same for a receive that has been answered FERRY_POSTED, and so is completed if it ends.
+    /// The same for a receive that has been given FERRY_POSTED, and so is completed if it ends.
     void resume(Receive& receive) noexcept;
 
     void purge(const Peer& peer);
@@ -84,10 +84,10 @@ private:
                                                 std::uint64_t room) noexcept;
     ferry_status deliver_to_device(Receive& receive, Peer& peer, std::uint64_t tag, Bytes payload) noexcept;
     void serve_body(Endpoint& endpoint, Header header, Bytes data);
-    void serve_put_fin(Endpoint& endpoint, Header header, Bytes data);
+    void serve_sender_fin(Endpoint& endpoint, Header header, Bytes data);
     ferry_status conclude(Receive& receive) noexcept;
 
-    Services services_;
+    WorkerParts parts_;
     support::Pool<Receive> receives_;
 };
 

@@ -1,15 +1,15 @@
-#include "tag/rendezvous.hpp"
+#include "tag/operation.hpp"
 
 namespace ferry::tag {
 
-void Rendezvous::fail(ferry_status error) noexcept {
+void Operation::fail(ferry_status error) noexcept {
     if (status >= 0) {
         status = error;
         support::guard([&] { reason = support::last_error(); });
     }
 }
 
-void Rendezvous::move_by_rma(rma::Transfers& transfers, rma::Transfer::Kind kind, const RemoteBuffer& remote) noexcept {
+void Operation::move_by_rma(rma::Transfers& transfers, rma::Transfer::Kind kind, const RemoteBuffer& remote) noexcept {
     const auto move = [&](std::span<std::byte> segment, ferry_device* device) {
         const rma::ProtocolTransfer transfer{
             peer->endpoint, remote.key, {remote.offset + next, segment.data(), segment.size()}, device, *this,

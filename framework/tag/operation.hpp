@@ -5,7 +5,7 @@
 namespace ferry::tag {
 
 /// The parts of a worker that tag's senders and receivers use.
-struct Services {
+struct WorkerParts {
     core::Worker& worker;
     Peers& peers;
     rma::Transfers& transfers;
@@ -13,9 +13,9 @@ struct Services {
     memory::DeviceFinder& finder;
 };
 
-/// What a send and a matched receive have in common, once the message takes more than one packet. Its transfers and
+/// What a send and a receive have in common. Most of it counts only for a message with an RTS. Its transfers and
 /// device copies resume it.
-struct Rendezvous : core::Continuation {
+struct Operation : core::Continuation {
     /// Keeps the first error, which the thread's last error explains.
     void fail(ferry_status error) noexcept;
 

@@ -1,4 +1,4 @@
-#include "tag/rendezvous_receiver.hpp"
+#include "tag/matched_receives.hpp"
 
 namespace ferry::tag {
 namespace {
@@ -17,7 +17,7 @@ bool should_read(const Receive& receive, const RemoteBuffer& remote) {
 // Offers the buffer for the sender's puts where that is possible; otherwise the sender streams.
 void send_cts(Receive& receive) noexcept {
     const Peer& peer = *receive.peer;
-    const Cts cts{receive.message.send, receive.id, receive.next, receive.end};
+    const Cts cts{receive.message.send_id, receive.id, receive.next, receive.end};
     receive.stage = Stage::cts_sent;
     if (receive.message.has(Rts::may_write) && receive.buffer.contiguous() && !peer.endpoint.has_failed() &&
         receive.exposed.open(peer.endpoint, receive.buffer.whole().first(receive.end), receive.buffer.device(),
@@ -31,13 +31,13 @@ void send_cts(Receive& receive) noexcept {
 
 }  // namespace
 
-RendezvousReceiver::RendezvousReceiver(const Services& services) : services_{services} {
-    set_control_handler<Service::body, &RendezvousReceiver::serve_body>(services.worker, *this);
-    set_control_handler<Service::put_fin, &RendezvousReceiver::serve_put_fin>(services.worker, *this);
+MatchedReceives::MatchedReceives(const WorkerParts& parts) : parts_{parts} {
+    set_control_handler<Service::body, &MatchedReceives::serve_body>(parts.worker, *this);
+    set_control_handler<Service::sender_fin, &MatchedReceives::serve_sender_fin>(parts.worker, *this);
 }
 
-ferry_status RendezvousReceiver::truncated(const Peer& peer, std::uint64_t tag, std::uint64_t size,
-                                           std::uint64_t room) noexcept {
+ferry_status MatchedReceives::truncated(const Peer& peer, std::uint64_t tag, std::uint64_t size,
+                                        std::uint64_t room) noexcept {
     support::guard([&] {
         support::fail(FERRY_ERR_TRUNCATED,
                       "a message of {} bytes with tag {:#x} from {} was cut to the {} bytes of its buffer", size, tag,
@@ -46,7 +46,7 @@ ferry_status RendezvousReceiver::truncated(const Peer& peer, std::uint64_t tag, 
     return FERRY_ERR_TRUNCATED;
 }
 
-void RendezvousReceiver::begin(Receive& receive, Peer& peer, const Rts& rts, const RemoteBuffer* remote) noexcept {
+void MatchedReceives::begin(Receive& receive, Peer& peer, const Rts& rts, const RemoteBuffer* remote) noexcept {
     if (receive.envelope != nullptr) {
         *receive.envelope = {peer.endpoint.peer, rts.tag, rts.size};
     }
@@ -64,23 +64,23 @@ void RendezvousReceiver::begin(Receive& receive, Peer& peer, const Rts& rts, con
     receive.end = std::min(rts.size, receive.buffer.size());
     receive.next = receive.staged_bytes = std::min(rts.head, receive.end);
     ++peer.rendezvous;
-    services_.peers.return_credits(peer, rts.cost());
+    parts_.peers.return_credits(peer, rts.cost());
     if (remote != nullptr && !peer.endpoint.has_failed() && should_read(receive, *remote)) {
-        receive.move_by_rma(services_.transfers, rma::Transfer::Kind::get, *remote);
+        receive.move_by_rma(parts_.transfers, rma::Transfer::Kind::get, *remote);
         // What could not be registered for a get cannot be for a put either.
         receive.message.flags &= static_cast<std::uint16_t>(~Rts::may_write);
     }
 }
 
-ferry_status RendezvousReceiver::deliver_to_device(Receive& receive, Peer& peer, std::uint64_t tag,
-                                                   Bytes payload) noexcept {
+ferry_status MatchedReceives::deliver_to_device(Receive& receive, Peer& peer, std::uint64_t tag,
+                                                Bytes payload) noexcept {
     begin(receive, peer, {tag, payload.size(), payload.size(), 0, 0, Protocol::eager, 0}, nullptr);
     receive.awaits_head = false;
     write(receive, 0, payload);
     return step(receive);
 }
 
-void RendezvousReceiver::write(Receive& receive, std::uint64_t offset, Bytes data) const noexcept {
+void MatchedReceives::write(Receive& receive, std::uint64_t offset, Bytes data) const noexcept {
     const device::Buffer& buffer = receive.buffer;
     if (buffer.device() == nullptr) [[likely]] {
         buffer.write(offset, data);
@@ -88,7 +88,7 @@ void RendezvousReceiver::write(Receive& receive, std::uint64_t offset, Bytes dat
     }
     const Bytes fitting = data.first(std::min(data.size(), buffer.size() - std::min(offset, buffer.size())));
     const ferry_status status =
-        support::guard([&] { return services_.staging.upload_packet(buffer, offset, fitting, receive); });
+        support::guard([&] { return parts_.staging.upload_packet(buffer, offset, fitting, receive); });
     receive.add_step(status);
     if (status == FERRY_POSTED) {
         receive.device_path = DevicePath::staged;
@@ -97,7 +97,7 @@ void RendezvousReceiver::write(Receive& receive, std::uint64_t offset, Bytes dat
     }
 }
 
-ferry_status RendezvousReceiver::step(Receive& receive) noexcept {
+ferry_status MatchedReceives::step(Receive& receive) noexcept {
     const Peer& peer = *receive.peer;
     const bool purged = peer.endpoint.is_purged();
     if (purged && (std::exchange(receive.awaits_head, false) || receive.next < receive.end)) {
@@ -114,13 +114,13 @@ ferry_status RendezvousReceiver::step(Receive& receive) noexcept {
         return FERRY_POSTED;
     }
     if (receive.stage == Stage::matched && receive.message.has(Rts::wants_answer)) {
-        const GetFin fin{receive.message.send, static_cast<std::uint32_t>(receive.device_path)};
-        peer.send(Service::get_fin, bytes_of(fin), receive.declines ? FERRY_ERR_CANCELLED : receive.status);
+        const ReceiverFin fin{receive.message.send_id, static_cast<std::uint32_t>(receive.device_path)};
+        peer.send(Service::receiver_fin, bytes_of(fin), receive.discards ? FERRY_ERR_CANCELLED : receive.status);
     }
     return conclude(receive);
 }
 
-void RendezvousReceiver::resume(Receive& receive) noexcept {
+void MatchedReceives::resume(Receive& receive) noexcept {
     ferry_completion* const completion = receive.completion;
     const Endpoint& endpoint = receive.peer->endpoint;
     if (const ferry_status status = step(receive); status != FERRY_POSTED) {
@@ -128,7 +128,7 @@ void RendezvousReceiver::resume(Receive& receive) noexcept {
     }
 }
 
-void RendezvousReceiver::serve_body(Endpoint& endpoint, Header, Bytes data) {
+void MatchedReceives::serve_body(Endpoint& endpoint, Header, Bytes data) {
     if (Receive* const receive = find_record(receives_, endpoint, take<BodyPrefix>(data), Stage::cts_sent)) {
         require(data.size() <= receive->end - receive->next);
         write(*receive, receive->next, data);
@@ -139,9 +139,9 @@ void RendezvousReceiver::serve_body(Endpoint& endpoint, Header, Bytes data) {
     }
 }
 
-void RendezvousReceiver::serve_put_fin(Endpoint& endpoint, Header header, Bytes data) {
-    const auto fin = take<PutFin>(data);
-    if (Receive* const receive = find_record(receives_, endpoint, fin.receive, Stage::cts_sent)) {
+void MatchedReceives::serve_sender_fin(Endpoint& endpoint, Header header, Bytes data) {
+    const auto fin = take<SenderFin>(data);
+    if (Receive* const receive = find_record(receives_, endpoint, fin.receive_id, Stage::cts_sent)) {
         require(receive->next <= fin.to && fin.to <= receive->end);
         receive->next = fin.to;
         receive->add_device_path(fin.device_path);
@@ -153,11 +153,11 @@ void RendezvousReceiver::serve_put_fin(Endpoint& endpoint, Header header, Bytes 
     }
 }
 
-ferry_status RendezvousReceiver::conclude(Receive& receive) noexcept {
+ferry_status MatchedReceives::conclude(Receive& receive) noexcept {
     Peer& peer = *receive.peer;
     const Rts& message = receive.message;
     ferry_status status = receive.status;
-    if (std::exchange(receive.declines, false)) {
+    if (std::exchange(receive.discards, false)) {
         status = FERRY_DONE;
     } else if (status < 0) {
         support::guard([&] {
@@ -176,7 +176,7 @@ ferry_status RendezvousReceiver::conclude(Receive& receive) noexcept {
     return status;
 }
 
-void RendezvousReceiver::purge(const Peer& peer) {
+void MatchedReceives::purge(const Peer& peer) {
     // By index, since a callback may add a record.
     for (std::size_t index = 0; index < receives_.all().size() && peer.rendezvous != 0; ++index) {
         if (Receive& receive = receives_.all()[index]; receive.stage >= Stage::matched && receive.peer == &peer) {
