@@ -18,6 +18,8 @@ struct Counter {
     }
 
     std::uint64_t count = 0;
+    // Between the two, or g++ would merge their additions into vector code that takes three times the instructions.
+    std::uint64_t staged_bytes = 0;
     std::uint64_t bytes = 0;
 };
 
@@ -40,18 +42,13 @@ struct MessageCounters {
 struct TransferCounters {
     Counter native;
     Counter emulated;
-    std::uint64_t staged_bytes = 0;
     DeviceCounters device;
 };
 
 struct TaggedCounters {
-    void add(Protocol protocol, std::uint64_t size, std::uint64_t staged) {
-        carried[static_cast<std::size_t>(protocol)].add(size);
-        staged_bytes[static_cast<std::size_t>(protocol)] += staged;
-    }
+    Counter& of(Protocol protocol) { return carried[static_cast<std::size_t>(protocol)]; }
 
     std::array<Counter, protocol_names.size()> carried{};
-    std::array<std::uint64_t, protocol_names.size()> staged_bytes{};
     DeviceCounters device;
 };
 

@@ -53,8 +53,8 @@ public:
                                                ferry_completion* completion) noexcept {
         Endpoint* const endpoint = worker_.find_endpoint(key);
         const std::size_t width = kit::atomic_width(atomic.type);
-        if (endpoint != nullptr && wireup::has(wireup::valid_atomics, atomic) && key.atomic_domain == 0 &&
-            declares(key, atomic) && ((key.address + offset) & (width - 1)) == 0 &&
+        if (endpoint != nullptr && atomic.op < FERRY_ATOMIC_OPS && atomic.type < FERRY_ATOMIC_TYPES &&
+            key.atomic_domain == 0 && declares(key, atomic) && ((key.address + offset) & (width - 1)) == 0 &&
             may_take_fast_path(key, offset, width, FERRY_ACCESS_ATOMIC, flags) && !fetches_to_device(atomic))
             [[likely]] {
             const core::Lane& lane = endpoint->lane;
@@ -69,7 +69,7 @@ public:
                 endpoint->needs_flush = true;
                 return FERRY_DONE;
             }
-            if (endpoint->fast_paths->of(key).emulates_all_atomics) {
+            if (endpoint->fast_paths->of(key).emulates_all_atomics && wireup::has(wireup::valid_atomics, atomic)) {
                 return after_emulation(emulate_atomic(*endpoint, access, atomic), Kind::atomic, *endpoint, access,
                                        completion);
             }
@@ -96,8 +96,7 @@ private:
                                                               std::uint64_t size, std::uint32_t right,
                                                               std::uint32_t flags) const {
         return flags <= FERRY_COMPLETE_REMOTE && (key.access & FERRY_BTL_ACCESS_UNPINNED) == 0 &&
-               kit::check_access(key.size, key.access, offset, size, right) == FERRY_DONE &&
-               transfers_.spare_token() != nullptr;
+               kit::check_access(key.size, key.access, offset, size, right) == FERRY_DONE && transfers_.has_spare();
     }
 
     ferry_status move_slowly(Kind kind, const ferry_btl_key& key, Range range, std::uint32_t flags,

@@ -27,7 +27,7 @@ using Stage = Transfer::Stage;
     if (state.emulated_bytes != 0) {
         counters.emulated.add(state.emulated_bytes);
     }
-    counters.staged_bytes += state.staged_bytes;
+    counters.emulated.staged_bytes += state.staged_bytes;
 }
 
 bool has_anything_to_flush(const Endpoint& endpoint) {

@@ -64,8 +64,9 @@ public:
     /// Starts a put so that it is put-then-notify.
     ferry_status put_notify(Transfer& transfer, std::optional<Notice> notice) noexcept;
 
-    /// The token for a fast path's call; null until the pool has a record.
-    [[nodiscard]] core::Continuation* spare_token() const { return pool_.spare(); }
+    /// A fast path needs a spare record, whose token it passes to the module.
+    [[nodiscard]] bool has_spare() const { return pool_.spare() != nullptr; }
+    [[nodiscard]] core::Continuation* spare_token() const { return &static_cast<core::Continuation&>(*pool_.spare()); }
     /// For such a call that was posted: the spare record becomes its Transfer.
     void adopt(Transfer::Kind kind, Endpoint& endpoint, const ferry_btl_access& access, ferry_completion* completion,
                ferry_path path) noexcept;

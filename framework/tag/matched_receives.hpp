@@ -59,7 +59,7 @@ public:
             *receive.envelope = {peer.endpoint.peer, tag, payload.size()};
         }
         receive.buffer.write(0, payload);
-        peer.endpoint.lane.counters->tagged_received.add(Protocol::eager, payload.size(), payload.size());
+        peer.endpoint.lane.counters->tagged_received.of(Protocol::eager).add(payload.size());
         parts_.peers.return_credits(peer, cost_of(payload.size()));
         discard(receive);
         return payload.size() <= receive.buffer.size() ? FERRY_DONE

@@ -40,7 +40,8 @@ struct Operation : core::Continuation {
 
     void count(core::TaggedCounters& counters) const {
         if (device_path == DevicePath::none) [[likely]] {
-            counters.add(message.protocol, message.size, staged_bytes);
+            counters.of(message.protocol).add(message.size);
+            counters.of(message.protocol).staged_bytes += staged_bytes;
         } else {
             counters.device.add(device_path, message.size);
         }

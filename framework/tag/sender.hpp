@@ -74,7 +74,7 @@ private:
 
     static void count_eager(const Endpoint& endpoint, std::uint64_t size) {
         peer_of(endpoint).credits.left -= cost_of(size);
-        endpoint.lane.counters->tagged_sent.add(Protocol::eager, size, size);
+        endpoint.lane.counters->tagged_sent.of(Protocol::eager).add(size);
     }
 
     // sender.cpp

@@ -64,7 +64,7 @@ enum ferry_btl_reach { FERRY_BTL_PROCESS = 0, FERRY_BTL_NODE = 1, FERRY_BTL_NETW
 /* Further bits of a key's `access`, beside those of ferry_access. */
 enum {
     FERRY_BTL_ACCESS_LOCAL_WRITE = 8, /* ferry registers it as the destination of a get */
-    FERRY_BTL_ACCESS_INTERNAL = 16,   /* ferry's own memory, which outlives all accesses to it */
+    FERRY_BTL_ACCESS_INTERNAL = 16,   /* ferry has registered it itself, and it outlives all accesses to it */
     FERRY_BTL_ACCESS_UNPINNED = 32,   /* cannot be pinned; never given to a module that has a key_size */
     FERRY_BTL_ACCESS_LEASE = 64       /* registered for a single transfer */
 };

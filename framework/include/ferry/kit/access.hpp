@@ -52,7 +52,10 @@ T combine(std::uint32_t op, T old, T operand) {
 }
 
 template <class T>
-void apply_atomic(void* word, const ferry_atomic_args& atomic) {
+[[gnu::always_inline]] inline ferry_status apply_atomic(void* word, const ferry_atomic_args& atomic) {
+    if (reinterpret_cast<std::uintptr_t>(word) % sizeof(T) != 0) [[unlikely]] {
+        return FERRY_ERR_BAD_KEY;
+    }
     const std::atomic_ref<T> target{*static_cast<T*>(word)};
     T operand;
     T old;
@@ -72,6 +75,7 @@ void apply_atomic(void* word, const ferry_atomic_args& atomic) {
     if (atomic.result != nullptr) {
         std::memcpy(atomic.result, &old, sizeof(T));
     }
+    return FERRY_DONE;
 }
 
 }  // namespace detail
@@ -96,23 +100,20 @@ void apply_atomic(void* word, const ferry_atomic_args& atomic) {
 }
 
 constexpr std::size_t atomic_width(std::uint32_t type) {
-    return type == FERRY_INT32 || type == FERRY_UINT32 || type == FERRY_FLOAT ? 4 : 8;
+    constexpr unsigned wide = 1U << FERRY_INT64 | 1U << FERRY_UINT64 | 1U << FERRY_DOUBLE;
+    return std::size_t{4} << (wide >> type % 32 & 1U);
 }
 
 /// Runs a valid atomic with the CPU, unless the word is misaligned.
 inline ferry_status apply_atomic(void* word, const ferry_atomic_args& atomic) {
-    if ((reinterpret_cast<std::uintptr_t>(word) & (atomic_width(atomic.type) - 1)) != 0) [[unlikely]] {
-        return FERRY_ERR_BAD_KEY;
-    }
     switch (atomic.type) {
-        case FERRY_INT32: detail::apply_atomic<std::int32_t>(word, atomic); break;
-        case FERRY_UINT32: detail::apply_atomic<std::uint32_t>(word, atomic); break;
-        case FERRY_INT64: detail::apply_atomic<std::int64_t>(word, atomic); break;
-        case FERRY_UINT64: detail::apply_atomic<std::uint64_t>(word, atomic); break;
-        case FERRY_FLOAT: detail::apply_atomic<float>(word, atomic); break;
-        default: detail::apply_atomic<double>(word, atomic); break;
+        case FERRY_INT32: return detail::apply_atomic<std::int32_t>(word, atomic);
+        case FERRY_UINT32: return detail::apply_atomic<std::uint32_t>(word, atomic);
+        case FERRY_INT64: return detail::apply_atomic<std::int64_t>(word, atomic);
+        case FERRY_UINT64: return detail::apply_atomic<std::uint64_t>(word, atomic);
+        case FERRY_FLOAT: return detail::apply_atomic<float>(word, atomic);
+        default: return detail::apply_atomic<double>(word, atomic);
     }
-    return FERRY_DONE;
 }
 
 /// Fences if remote completion was requested: stores are visible to all once they leave the store buffer.
