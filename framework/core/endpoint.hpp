@@ -140,11 +140,6 @@ public:
         return open_request(status, *header, slot);
     }
 
-    /// What a request to a service has to wait for after FERRY_RETRY.
-    [[nodiscard]] Resource resource_for_request() const {
-        return credits.spent(true) == credits.limit() ? Resource::credit : Resource::packet_room;
-    }
-
     /// Ends a request of the peer's.
     [[gnu::always_inline]] void answer(Header request, ferry_status status, Bytes data = {}) noexcept {
         send_control(request.answered(status), data);
@@ -154,7 +149,7 @@ public:
     [[gnu::always_inline]] void close_request(std::uint32_t index, ferry_status status) noexcept {
         const RequestSlot& slot = credits.slots()[index];
         credits.release(index);
-        wake(Resource::credit);
+        wake(Resource::request_room);
         if (slot.continuation != nullptr) {
             slot.continuation->resume(*slot.continuation, status);
         } else {
@@ -272,7 +267,7 @@ private:
     void send_control_slowly(Header header, Bytes data) noexcept;
     ferry_status queue_message(Header header, Bytes data, ferry_completion* on_release, bool may_refuse);
     void wake(Resource from, Resource to) noexcept;
-    void wake_for_room() noexcept { wake(Resource::message_room, Resource::rma_room); }
+    void wake_for_room() noexcept { wake(Resource::message_room, Resource::bulk_room); }
     [[nodiscard]] std::ptrdiff_t queued_one_way_messages() const;
 
     // endpoint.cpp

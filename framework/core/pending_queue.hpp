@@ -15,13 +15,13 @@
 
 namespace ferry::core {
 
-/// What an operation waits for. The first three are all room in the module's send queue, in order of priority.
+/// What an operation waits for, in order of priority. A module's event signals all from message_room to bulk_room.
 enum class Resource : std::uint8_t {
     message_room,  // for ordered messages; no other packet is sent while one waits
-    packet_room,   // for requests, and other short runs of packets
-    bulk_room,     // for long streams of fragments
+    request_room,  // a credit, and room for the packet; one list, or requests would shuttle between two
+    packet_room,   // for short runs of fragments
     rma_room,      // for the module's puts, gets, atomics and flushes
-    credit,
+    bulk_room,     // for long streams of fragments
     staging_buffer,
     peer_staging_buffer  // for work that serves the peer, which must not wait behind work that waits for the peer
 };

@@ -137,7 +137,7 @@ int Worker::run_pending_queues() noexcept {
     for (std::size_t position = 0; position < scheduler_.blocked.size(); ++position) {
         Endpoint& endpoint = *scheduler_.blocked[position];
         if (endpoint.modules_had_events()) {
-            endpoint.pending_.wake(Resource::message_room, Resource::rma_room);
+            endpoint.pending_.wake(Resource::message_room, Resource::bulk_room);
         }
         events += endpoint.pending_.run();
     }

@@ -1,11 +1,15 @@
 #include "mca/text_file.hpp"
 
-#include <iconv.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdio>
+#include <cstring>
+#include <locale>
 #include <memory>
+#include <optional>
 
 #include <ferry/kit/posix.hpp>
 
@@ -17,35 +21,36 @@ namespace {
 using namespace std::string_view_literals;
 
 // Windows tools save UTF-16, with or without a byte-order mark. Without one, the first character is ASCII.
-const char* utf16_encoding_of(std::string_view bytes) {
+std::optional<std::endian> utf16_order_of(std::string_view bytes) {
     const bool unmarked = bytes.size() >= 2 && (bytes[0] == '\0') != (bytes[1] == '\0');
     if (bytes.starts_with("\xfe\xff") || (unmarked && bytes[0] == '\0')) {
-        return "UTF-16BE";
+        return std::endian::big;
     }
-    return bytes.starts_with("\xff\xfe") || unmarked ? "UTF-16LE" : nullptr;
+    return bytes.starts_with("\xff\xfe") || unmarked ? std::optional{std::endian::little} : std::nullopt;
 }
 
-std::string to_utf8(std::string_view bytes, const char* encoding) {
-    std::string text(2 * bytes.size(), '\0');
-    iconv_t converter = iconv_open("UTF-8", encoding);
-    if (reinterpret_cast<std::intptr_t>(converter) == -1) {
-        kit::throw_errno("cannot convert a parameter file from UTF-16; save it as UTF-8");
+// Not iconv, whose UTF-16 module a stripped container lacks.
+std::string to_utf8(std::string_view bytes, std::endian order) {
+    std::u16string units(bytes.size() / 2, 0);
+    if (order == std::endian::native) {
+        std::memcpy(units.data(), bytes.data(), 2 * units.size());
+    } else {
+        swab(bytes.data(), units.data(), 2 * std::ssize(units));
     }
-    char* in = const_cast<char*>(bytes.data());
-    char* out = text.data();
-    std::size_t in_left = bytes.size();
-    std::size_t out_left = text.size();
-    while (iconv(converter, &in, &in_left, &out, &out_left) == SIZE_MAX && in_left >= 2) {
-        // An unpaired surrogate, which does no harm in a comment.
-        in += 2;
-        in_left -= 2;
-        *out++ = '?';
-        --out_left;
+    const auto& converter = std::use_facet<std::codecvt<char16_t, char8_t, std::mbstate_t>>(std::locale::classic());
+    std::u8string text(3 * units.size() + 1, 0);
+    std::mbstate_t state{};
+    char8_t* out = text.data();
+    for (const char16_t* in = units.data(), *end = in + units.size(); in != end;) {
+        converter.out(state, in, end, in, out, &text.back(), out);
+        // It stops at an unpaired surrogate, which does no harm in a comment.
+        if (in != end) {
+            ++in;
+            *out++ = '?';
+        }
     }
-    iconv_close(converter);
     // An odd last byte leaves a NUL, which the parser refuses with its line number.
-    text.resize(text.size() - out_left + in_left);
-    return text;
+    return {text.data(), out + bytes.size() % 2};
 }
 
 }  // namespace
@@ -63,8 +68,8 @@ std::string normalize_text(std::string_view bytes) {
         {"\u2019"sv, "'"sv},
         {"\x1a"sv, ""sv},
     }};
-    const char* const encoding = utf16_encoding_of(bytes);
-    const std::string utf8 = encoding != nullptr ? to_utf8(bytes, encoding) : std::string{bytes};
+    const std::optional<std::endian> order = utf16_order_of(bytes);
+    const std::string utf8 = order ? to_utf8(bytes, *order) : std::string{bytes};
     std::string text;
     for (std::string_view rest = utf8; !rest.empty();) {
         const auto* match =

@@ -124,7 +124,7 @@ ferry_status emulate_piece(Transfer& transfer, std::uint64_t& length) {
         state.emulated_bytes += length;
         state.staged_bytes += staged ? length : 0;
     } else if (status == FERRY_RETRY) {
-        state.awaits = endpoint.resource_for_request();
+        state.awaits = core::Resource::request_room;
     }
     return status;
 }

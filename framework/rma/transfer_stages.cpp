@@ -306,7 +306,7 @@ ferry_status Transfers::flush_lane(Transfer& transfer, const Lane& lane) {
         return lane.operations->get(lane.btl_endpoint, &access);
     }
     if (lane.config().remote == FERRY_REMOTE_BY_ACKNOWLEDGEMENT) {
-        transfer.state.awaits = endpoint.resource_for_request();
+        transfer.state.awaits = core::Resource::request_room;
         return endpoint.request(Service::echo, {}, {.continuation = &transfer});
     }
     return lane.config().has_flush() ? lane.operations->flush(lane.btl_endpoint, token_of(transfer)) : FERRY_DONE;

@@ -1,9 +1,10 @@
+#include "base/device_order.hpp"
+
 #include <map>
 
 #include <fmt/core.h>
 
 #include "../../components/verbs/path.hpp"
-#include "base/device_order.hpp"
 #include "harness/catch.hpp"
 #include "unit/fixtures.hpp"
 

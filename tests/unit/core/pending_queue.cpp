@@ -30,7 +30,7 @@ TEST_CASE("a pending queue retries only the woken resource's operations, in orde
     core::PendingQueue queue;
     for (Probe& operation : all) {
         operation.departures = &departures;
-        queue.push(&operation == &all.back() ? Resource::rma_room : Resource::credit, operation);
+        queue.push(&operation == &all.back() ? Resource::rma_room : Resource::request_room, operation);
     }
     const auto each = [&](int Probe::* count) {
         return std::array{all[0].*count, all[1].*count, all[2].*count, all[3].*count};
@@ -38,15 +38,15 @@ TEST_CASE("a pending queue retries only the woken resource's operations, in orde
     CHECK(queue.run() == 0);
     CHECK(each(&Probe::retries) == std::array{0, 0, 0, 0});
 
-    all[1].awaits = Resource::credit;
-    queue.wake(Resource::credit, Resource::credit);
+    all[1].awaits = Resource::request_room;
+    queue.wake(Resource::request_room, Resource::request_room);
     CHECK(queue.run() == 1);
     CHECK(queue.run() == 0);
     CHECK(each(&Probe::retries) == std::array{1, 1, 0, 0});
 
     // One that now lacks something else no longer holds up the next.
     all[1].awaits = Resource::rma_room;
-    queue.wake(Resource::credit, Resource::credit);
+    queue.wake(Resource::request_room, Resource::request_room);
     queue.run();
     CHECK(each(&Probe::left_as) == std::array{1, 0, 2, 0});
 
@@ -135,6 +135,36 @@ TEST_CASE("the module's calls for outstanding rendezvous grow in proportion to t
     CHECK(gets == messages);
     CHECK(refusals > messages / 2);
     CHECK(refusals < 5 * messages);
+}
+
+TEST_CASE("emulated gets that lack now a credit and now room cost the same however many wait") {
+    const auto events_for_each = [](int messages) {
+        Loop loop{
+            {{"btl_base_protocol", "rendezvous-read"}, {"btl_base_credits", "8"}, {"btl_ugni_smsg_max_credits", "8"}},
+            "ugni"};
+        ferry_worker* const worker = loop.worker.native();
+        // Their alignments differ, so no native get can join them.
+        alignas(8) std::array<std::byte, 1024> source{};
+        alignas(8) std::array<std::byte, 1024> destination{};
+        ferry_completion done{};
+        for (int tag = 1; tag <= messages; ++tag) {
+            while (ferry_tag_send(worker, {}, tag, source.data(), 1001, 0, &done) == FERRY_RETRY) {
+                loop.worker.progress();
+            }
+        }
+        for (const ferry_filter last{{}, static_cast<std::uint64_t>(messages), UINT64_MAX};
+             ferry_tag_probe(worker, &last, nullptr, nullptr) == FERRY_RETRY;) {
+            loop.worker.progress();
+        }
+        for (int count = 0; count < messages; ++count) {
+            const ferry_filter any{};
+            ferry_tag_receive(worker, &any, &destination[1], 1001, nullptr, &done);
+        }
+        const std::uint64_t before = worker->core.events_so_far();
+        CHECK(ferry_wait(worker, &done, 60000000000) == FERRY_DONE);
+        return (worker->core.events_so_far() - before) / messages;
+    };
+    CHECK(events_for_each(2000) <= 2 * events_for_each(200));
 }
 
 TEST_CASE("a poll skips an interface that has no live endpoint, yet the first contact arrives") {

@@ -1,9 +1,10 @@
 // Where values come from, which one wins, and what is said about the rest.
+#include "mca/sources.hpp"
+
 #include <array>
 
 #include "harness/catch.hpp"
 #include "mca/repository.hpp"
-#include "mca/sources.hpp"
 #include "mca/text_file.hpp"
 #include "unit/fixtures.hpp"
 

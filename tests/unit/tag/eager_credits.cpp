@@ -1,10 +1,11 @@
+#include "tag/eager_credits.hpp"
+
 #include <array>
 #include <deque>
 #include <random>
 #include <utility>
 
 #include "harness/catch.hpp"
-#include "tag/eager_credits.hpp"
 
 using namespace ferry::tag;
 
