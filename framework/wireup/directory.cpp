@@ -122,7 +122,7 @@ Directory::Process& Directory::process(std::uint32_t rank) const {
 
 Address Directory::address_of(std::uint32_t rank) const {
     const std::scoped_lock lock{mutex_};
-    return Address::decode(process(rank).address);
+    return process(rank).decoded();
 }
 
 std::vector<Address> Directory::addresses() const {
@@ -130,7 +130,7 @@ std::vector<Address> Directory::addresses() const {
     std::vector<Address> all;
     all.reserve(ranks_by_id_.size());
     for (const auto& [id, rank] : ranks_by_id_) {
-        all.push_back(Address::decode(processes_[rank]->address));
+        all.push_back(processes_[rank]->decoded());
     }
     return all;
 }
@@ -197,6 +197,7 @@ const Route& Directory::route(std::uint32_t rank) {
               *chosen.front(),
               {chosen.begin() + 1, chosen.end()},
               known != explanations_.end() ? &*known : &explanations_.emplace_back(explanation)});
+    std::string{}.swap(target.address);
     lock.unlock();
     log_.note(fmt::format("route to rank {}:\n  {}", rank, listed));
     return *target.route;

@@ -64,7 +64,9 @@ public:
 
 private:
     struct Process {
-        std::string address;  // encoded, since most are never contacted
+        [[nodiscard]] Address decoded() const { return route ? route->address : Address::decode(address); }
+
+        std::string address;  // encoded, since most are never contacted; empty once the route has it
         std::unique_ptr<Route> route{};
         std::list<Attachment> attachments{};
     };
