@@ -168,7 +168,7 @@ TEST_CASE("emulated gets that lack now a credit and now room cost the same howev
 }
 
 TEST_CASE("a poll skips an interface that has no live endpoint, yet the first contact arrives") {
-    Loop loop{{}, "self", 1};
+    const Loop loop{{}, "self", 1};
     Worker second{loop.context};
     const core::Interface& interface = *second.native()->core.endpoint(ferry_peer{}).lane.interface;
     static int (*real)(void*) = nullptr;
