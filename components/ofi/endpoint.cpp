@@ -254,6 +254,7 @@ void Endpoint::on_completion(Request& request, int error) {
     }
     if (is_access) {
         keep_alive_.reset(port_.clock.last());
+        port_.note_access();
         finish_access(request, error == 0 ? FERRY_DONE : FERRY_ERR_PEER_FAILED);
     } else {
         --packets_posted_;
@@ -377,6 +378,8 @@ void Endpoint::on_control(const Header& header, kit::Bytes body) {
         if (!drains_.empty()) {
             ping();
         }
+    } else if (header.kind == Kind::access_notice) {
+        port_.note_access();
     } else if (header.kind == Kind::key_query) {
         on_key_query(read<RegionId>(body));
     } else if (header.kind == Kind::release) {

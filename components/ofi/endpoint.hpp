@@ -122,6 +122,7 @@ private:
     [[nodiscard]] ferry_status room_for_access();
     ferry_status start(Request& request, const ferry_btl_access& access);
     void post_access(Request& request, const RegionInfo& region);
+    void send_access_notice();
     void on_key_reply(const RegionInfo& region);
     void on_recall(RegionId key);
     void release_if_idle(RegionId key);
@@ -178,6 +179,8 @@ private:
 
     std::uint32_t accesses_ = 0;
     std::uint64_t access_bytes_ = 0;
+    Clock::time_point noticed_at_{};  // of the last access notice
+    std::uint64_t unnoticed_bytes_ = 0;
     Holds holds_;
     std::map<RegionId, Grant> grants_;
 };

@@ -13,6 +13,9 @@ using Type = Request::Type;
 // Bounds the data ahead of a ping, so that a busy connection does not time out.
 constexpr std::uint64_t max_bytes_in_flight = 32U << 20U;
 
+// A target gets through so much well within awake_after_access.
+constexpr std::uint64_t bytes_per_access_notice = 1U << 20U;
+
 std::uint32_t access_for(Type type) {
     return type == Type::put ? FERRY_ACCESS_WRITE : type == Type::get ? FERRY_ACCESS_READ : FERRY_ACCESS_ATOMIC;
 }
@@ -77,6 +80,11 @@ ferry_status Endpoint::start(Request& request, const ferry_btl_access& access) {
 
     // The access is now accepted: any error from here on is reported through its completion.
     attempt([&] {
+        send_access_notice();
+        if (state_ != State::open) {
+            return;  // the failure has completed the access
+        }
+        unnoticed_bytes_ += request.size;
         RegionInfo region{request.key, key.address, key.size, 0, FERRY_ACCESS_ALL, 0};
         std::memcpy(&region.remote_key, access.key_data, sizeof region.remote_key);
         if (port_.shared.checks_keys && (key.access & FERRY_BTL_ACCESS_INTERNAL) == 0) {
@@ -110,6 +118,17 @@ void Endpoint::post_access(Request& request, const RegionInfo& region) {
     request.remote_key = region.remote_key;
     request.remote_address = request.offset + (port_.shared.domain.has_mode(FI_MR_VIRT_ADDR) ? region.address : 0);
     submit(request);
+}
+
+// A software provider's target sees nothing of RMA, and would go back to sleep between its polls.
+void Endpoint::send_access_notice() {
+    if (const Clock::time_point now = Clock::now();
+        port_.shared.domain.device().quirks.is_software &&
+        (now > noticed_at_ + awake_after_access / 4 || unnoticed_bytes_ >= bytes_per_access_notice)) {
+        noticed_at_ = now;
+        unnoticed_bytes_ = 0;
+        send_control(Kind::access_notice);
+    }
 }
 
 // ---- The initiator's holds ----
@@ -174,7 +193,6 @@ void Endpoint::on_key_query(RegionId key) {
         grants_.erase(key);
     }
     send_control(Kind::key_reply, kit::bytes_of(region));
-    port_.note_access();
 }
 
 void Endpoint::on_release(RegionId key) {

@@ -9,8 +9,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// RMA advances a little with each poll and shows no completion meanwhile, so sleeping on a timer would throttle it.
-constexpr Clock::duration awake_after_access = 20ms;
 constexpr int max_polls_in_a_row = 256;
 
 }  // namespace

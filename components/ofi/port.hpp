@@ -8,6 +8,9 @@
 
 namespace ferry::ofi {
 
+/// RMA advances a little with each poll and shows no completion meanwhile, so sleeping on a timer would throttle it.
+inline constexpr Clock::duration awake_after_access = std::chrono::milliseconds{20};
+
 /// The state that the ports of a module share.
 struct ModuleState {
     kit::Scope scope;

@@ -13,12 +13,13 @@ enum class Kind : std::uint8_t {
     ping,             // asks for a pong
     pong,             // answers a connect request or a ping
     credit,
-    key_query,  // body: RegionId
-    key_reply,  // body: RegionInfo. If it grants access, the receiver holds the region until its release.
-    release,    // body: RegionId
-    recall,     // body: RegionId; asks for the release
-    shutdown,   // orderly close: each side's last packet, and the reply to one
-    abort       // body: the reason, as text
+    key_query,      // body: RegionId
+    key_reply,      // body: RegionInfo. If it grants access, the receiver holds the region until its release.
+    release,        // body: RegionId
+    recall,         // body: RegionId; asks for the release
+    access_notice,  // RMA follows, for which the receiver must poll
+    shutdown,       // orderly close: each side's last packet, and the reply to one
+    abort           // body: the reason, as text
 };
 
 struct Header {
