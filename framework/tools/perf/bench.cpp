@@ -16,11 +16,6 @@ constexpr HandlerId join_round{3};
 constexpr std::uint64_t most_rounds = 25;
 constexpr Clock::duration round_time = 4ms;
 
-double median(std::vector<double> values) {
-    std::ranges::sort(values);
-    return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
-
 // Takes the component and protocol from the operation's counter that grew most.
 void describe_path(Result& result, std::string_view operation, const std::vector<Counter>& before,
                    const std::vector<Counter>& after, double transfers) {
@@ -51,13 +46,18 @@ void describe_path(Result& result, std::string_view operation, const std::vector
 
 }  // namespace
 
+double median(std::vector<double> values) {
+    std::ranges::sort(values);
+    return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
 Bench::Bench(const Options& given)
     : options{given},
       context{{.settings = given.parameters, .tune_files = given.tune_files}},
       worker{context},
       peer{context.size() > 1 ? 1U : 0U},
       other{context.rank() == 0 ? peer : 0},
-      floor_{context} {
+      floor{context} {
     if (options.memory == "cuda") {
         gpu::start(context.rank());
     }
@@ -101,7 +101,7 @@ void Bench::follow(const Trial& trial) {
         if (std::exchange(floor_wanted_, false)) {
             // The reply to the request must have been sent before this rank stops progressing.
             worker.wait(worker.flush());
-            floor_.follow();
+            floor.lines->follow();
         }
     }
 }
@@ -114,11 +114,11 @@ Clock::duration Bench::run_round(const Trial& trial, std::uint64_t iterations) {
 }
 
 std::optional<double> Bench::measure_floor() {
-    if (!floor_.available()) {
+    if (!floor.lines) {
         return std::nullopt;
     }
     worker.wait(worker.request(peer, join_floor));
-    return floor_.lead();
+    return floor.lines->lead();
 }
 
 // This also warms up.
@@ -148,19 +148,19 @@ Result Bench::lead(std::size_t size, const Trial& trial) {
     std::vector<double> times;
     std::vector<double> floors;
     std::vector<double> ratios;
-    std::optional<double> floor = trial.on_all_ranks ? std::nullopt : measure_floor();
+    std::optional<double> latest_floor = trial.on_all_ranks ? std::nullopt : measure_floor();
     for (std::uint64_t round = 0; round < rounds; ++round) {
         const std::uint64_t count = (result.iterations + round) / rounds;
         const std::chrono::duration<double, std::nano> taken = run_round(trial, count);
         times.push_back(std::max(taken.count(), 1.0) / (static_cast<double>(count) * trial.transfers_per_iteration));
-        if (const std::optional<double> earlier = floor) {
-            floor = measure_floor();
-            floors.push_back((*earlier + floor.value_or(0)) / 2);
+        if (const std::optional<double> earlier = latest_floor) {
+            latest_floor = measure_floor();
+            floors.push_back((*earlier + latest_floor.value_or(0)) / 2);
             ratios.push_back(times.back() / floors.back());
         }
     }
     result.nanoseconds = median(times);
-    if (floor) {
+    if (latest_floor) {
         result.floor_ns = median(floors);
         result.floors = median(ratios);
     }

@@ -6,8 +6,6 @@
 
 namespace ferry::perf {
 
-using Clock = std::chrono::steady_clock;
-
 /// The harness of all tests. Rank 0 initiates and rank 1 responds; a single rank does both.
 class Bench {
 public:
@@ -56,6 +54,7 @@ public:
     Worker worker;
     const Rank peer;
     const Rank other;  // for ranks 0 and 1, each other
+    Floor floor;
 
 private:
     struct DeferredSend {
@@ -71,12 +70,13 @@ private:
     std::uint64_t choose_iterations(const Trial& trial);
     std::optional<double> measure_floor();
 
-    Floor floor_;
     std::optional<DeferredSend> deferred_;
     bool stopped_ = false;
     bool floor_wanted_ = false;
     std::uint64_t round_wanted_ = 0;
 };
+
+double median(std::vector<double> values);
 
 /// The time that `body` takes.
 template <class Body>

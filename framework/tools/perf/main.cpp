@@ -14,6 +14,12 @@ int main(int argc, char** argv) {
         }
         const auto& options = std::get<Options>(parsed);
         Bench bench{options};
+        if (options.test->run == nullptr) {
+            if (const std::vector<Work> works = traffic(bench); bench.context.rank() == 0) {
+                print(options, works);
+            }
+            return 0;
+        }
         for (const std::size_t& size : options.sizes) {
             const Result result = options.test->run(bench, size);
             if (bench.context.rank() != 0) {

@@ -39,6 +39,10 @@ void choose_sizes(Options& options, const std::vector<std::string>& given) {
             throw CLI::ValidationError{"--size", fmt::format("an active message has at most {} bytes", max_message)};
         }
     }
+    if (given.empty() && test.run == nullptr) {
+        options.sizes = traffic_sizes();
+        return;
+    }
     const std::size_t largest = test.sizes == Sizes::any ? largest_swept : max_message;
     for (std::size_t size = 8; given.empty() && size <= (test.sizes == Sizes::word ? 8 : largest); size *= 2) {
         options.sizes.push_back(size);
@@ -79,19 +83,28 @@ std::variant<Options, int> parse_options(int argc, char** argv) {
                    "heap is malloc's, and the default; ferry is the registered heap; cuda is a GPU's")
         ->check(CLI::IsMember({"heap", "ferry", "cuda"}));
     app.add_flag("--verify", options.verify, "Check every byte of every transfer");
-    app.add_flag("--rewrite", options.rewrite, "For the tag tests: write the source anew before each send");
+    CLI::Option* const rewrite =
+        app.add_flag("--rewrite")->description("For the tag tests: write each source, but read no arrival");
+    const CLI::Option* const untouched = app.add_flag("--untouched")
+                                             ->description("For the tag tests: neither write the buffers nor read them")
+                                             ->excludes(rewrite);
     app.add_flag("--json", options.json, "One JSON object per size and line");
     app.add_option("--mca", "Set an MCA parameter")->type_name("NAME VALUE")->type_size(2)->take_all();
     app.add_option("--tune", "Read MCA parameters from a file")->type_name("FILE")->take_all();
     try {
         app.parse(argc, argv);
         options.test = &*std::ranges::find(tests, name, &Test::name);
-        if (options.memory == "cuda" && (options.test->sizes != Sizes::any || options.test->run == serialize_bw)) {
+        if (options.memory == "cuda" &&
+            (options.test->sizes != Sizes::any || options.test->run == serialize_bw || options.test->run == nullptr)) {
             throw CLI::ValidationError{"--memory", "only puts, gets, tagged messages and Longs take device memory"};
         }
-        if (options.rewrite && (!name.starts_with("tag_") || options.memory == "cuda")) {
-            throw CLI::ValidationError{"--rewrite", "only the tag tests take it, on the host's memory"};
+        if ((*rewrite && options.memory == "cuda") || ((*rewrite || *untouched) && !name.starts_with("tag_"))) {
+            throw CLI::ValidationError{*rewrite ? "--rewrite" : "--untouched",
+                                       "only the tag tests take it, on the host's memory"};
         }
+        options.use = *rewrite                                 ? Use::written
+                      : *untouched || options.memory == "cuda" ? Use::untouched
+                                                               : Use::written_and_read;
         if (options.test->run == serialize_bw) {
             options.memory = "ferry";
         }

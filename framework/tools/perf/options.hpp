@@ -9,6 +9,9 @@ namespace ferry::perf {
 
 struct Test;
 
+/// What the tag tests do with their buffers.
+enum class Use { untouched, written, written_and_read };
+
 struct Options {
     const Test* test = nullptr;
     std::vector<std::size_t> sizes;
@@ -16,7 +19,7 @@ struct Options {
     std::uint64_t queued = 0;
     std::string memory = "heap";
     bool verify = false;
-    bool rewrite = false;
+    Use use = Use::written_and_read;
     bool json = false;
     std::vector<std::pair<std::string, std::string>> parameters;
     std::vector<std::string> tune_files;

@@ -63,4 +63,25 @@ void print(const Options& options, const Result& result) {
     std::fflush(stdout);
 }
 
+void print(const Options& options, const std::vector<Work>& works) {
+    if (!options.json) {
+        fmt::print("{}: {}\n{:<18}{:>10}{:>14}{:>10}\n", options.test->name, options.test->summary, "work", "bytes",
+                   "time (ns)", "floor");
+    }
+    for (const Work& work : works) {
+        std::vector<double> times;
+        std::vector<double> floors;
+        for (const auto [nanoseconds, floor] : work.samples) {
+            times.push_back(rounded(nanoseconds));
+            floors.push_back(rounded(floor));
+        }
+        const nlohmann::ordered_json json{
+            {"test", options.test->name}, {"work", work.name},        {"size", work.size}, {"memory", options.memory},
+            {"verified", true},           {"time_ns", median(times)}, {"times_ns", times}, {"floors_ns", floors}};
+        fmt::print("{}\n", options.json ? json.dump()
+                                        : fmt::format("{:<18}{:>10}{:>14.1f}{:>10.1f}", work.name, work.size,
+                                                      median(times), median(floors)));
+    }
+}
+
 }  // namespace ferry::perf

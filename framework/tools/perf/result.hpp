@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "tools/perf/options.hpp"
+#include "tools/perf/traffic.hpp"
 
 namespace ferry::perf {
 
@@ -20,5 +21,6 @@ struct Result {
 
 void print_heading(const Options& options);
 void print(const Options& options, const Result& result);
+void print(const Options& options, const std::vector<Work>& works);
 
 }  // namespace ferry::perf

@@ -6,6 +6,7 @@ namespace {
 constexpr Tag ping = 1;
 constexpr Tag pong = 2;
 constexpr Tag first_filler = 16;
+constexpr std::uint8_t written_value = 7;  // always the same, since earlier sends may still be reading the source
 
 /// Fills the posted-receive and unexpected-message queues of ranks 0 and 1 with entries of distinct tags.
 class QueueFillers {
@@ -44,7 +45,7 @@ public:
           filter_{bench.other, tag},
           size_{size},
           verifies_{bench.options.verify},
-          rewrites_{bench.options.rewrite},
+          use_{bench.options.use},
           sources_{bench.context, bench.options.memory, size * (verifies_ ? depth : 1)},
           destinations_{bench.context, bench.options.memory, size * (verifies_ ? depth : 1)},
           envelopes_(depth) {}
@@ -53,8 +54,8 @@ public:
         const std::span<std::byte> source = slot(sources_, sent_);
         if (verifies_) [[unlikely]] {
             fill(source, serial(sent_++));
-        } else if (rewrites_) [[unlikely]] {
-            std::memset(source.data(), static_cast<int>(sent_++ % 256), source.size());
+        } else if (use_ != Use::untouched) {
+            std::memset(source.data(), written_value, source.size());
         }
         while (worker_.try_tag_send(filter_.source, filter_.tag, source, completion_) == Post::retry) [[unlikely]] {
             worker_.wait_any();
@@ -64,14 +65,18 @@ public:
     void receive() {
         Envelope& envelope = envelopes_[verifies_ ? posted_ % envelopes_.size() : 0];
         static_cast<void>(worker_.try_tag_receive(filter_, slot(destinations_, posted_), completion_, &envelope));
-        posted_ += verifies_ ? 1 : 0;
+        ++posted_;
     }
 
     void finish() {
         worker_.wait(completion_);
         for (; checked_ < posted_; ++checked_) {
-            verify(slot(destinations_, checked_).first(envelopes_[checked_ % envelopes_.size()].size), size_,
-                   serial(checked_));
+            if (verifies_) [[unlikely]] {
+                verify(slot(destinations_, checked_).first(envelopes_[checked_ % envelopes_.size()].size), size_,
+                       serial(checked_));
+            } else if (use_ == Use::written_and_read) {
+                read_all(destinations_.bytes(), written_value);
+            }
         }
     }
 
@@ -85,7 +90,7 @@ private:
     Filter filter_;
     std::size_t size_;
     bool verifies_;
-    bool rewrites_;
+    Use use_;
     Payload sources_;
     Payload destinations_;
     std::vector<Envelope> envelopes_;

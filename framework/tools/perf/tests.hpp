@@ -9,7 +9,7 @@ enum class Sizes { message, word, any };
 struct Test {
     std::string_view name;
     Sizes sizes;
-    Result (*run)(Bench& bench, std::size_t size);
+    Result (*run)(Bench& bench, std::size_t size);  // null for traffic, which runs all its sizes together
     std::string_view summary;
 };
 
@@ -31,7 +31,10 @@ Result get_bw(Bench& bench, std::size_t size);
 Result fadd_lat(Bench& bench, std::size_t size);
 Result copy_bw(Bench& bench, std::size_t size);
 
+std::vector<Work> traffic(Bench& bench);
+
 inline constexpr auto tests = std::to_array<Test>({
+    {"traffic", Sizes::any, nullptr, "trips, swaps, bursts and columns in turn, as in an application"},
     {"am_lat", Sizes::message, am_lat, "half the round trip of an active message"},
     {"am_rate", Sizes::message, am_rate, "a stream of active messages"},
     {"request_lat", Sizes::message, request_lat, "half the time of a request and its reply"},
