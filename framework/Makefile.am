@@ -54,6 +54,7 @@ kitincludedir = $(pkgincludedir)/kit
 kitinclude_HEADERS = \
 	%D%/include/ferry/kit/accelerator.hpp \
 	%D%/include/ferry/kit/access.hpp \
+	%D%/include/ferry/kit/blocks.hpp \
 	%D%/include/ferry/kit/btl.hpp \
 	%D%/include/ferry/kit/descriptors.hpp \
 	%D%/include/ferry/kit/devices.hpp \
@@ -68,6 +69,7 @@ kitinclude_HEADERS = \
 	%D%/include/ferry/kit/ring.hpp \
 	%D%/include/ferry/kit/service_thread.hpp \
 	%D%/include/ferry/kit/shared_file.hpp \
+	%D%/include/ferry/kit/string_copy.hpp \
 	%D%/include/ferry/kit/thread.hpp
 
 # ferry_info, ferry_run and the unit tests link this too, to reach what libferry hides.
@@ -153,11 +155,12 @@ lib_libframework_la_SOURCES = \
 	%D%/rma/emulation_initiator.cpp %D%/rma/emulation_initiator.hpp \
 	%D%/rma/emulation_target.cpp %D%/rma/emulation_target.hpp \
 	%D%/rma/exposed_buffer.cpp %D%/rma/exposed_buffer.hpp \
+	%D%/rma/get_method.hpp %D%/rma/get_stream.cpp %D%/rma/get_stream.hpp \
 	%D%/rma/leases.cpp %D%/rma/leases.hpp \
 	%D%/rma/one_sided.cpp %D%/rma/one_sided.hpp \
 	%D%/rma/rma.hpp \
 	%D%/rma/transfer.cpp %D%/rma/transfer.hpp \
-	%D%/rma/transfer_stages.cpp \
+	%D%/rma/transfer_packing.cpp %D%/rma/transfer_stages.cpp \
 	%D%/rma/transfer_staging.cpp \
 	%D%/rma/transfers.cpp %D%/rma/transfers.hpp \
 	%D%/rma/wire.hpp \

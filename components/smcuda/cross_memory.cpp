@@ -2,6 +2,7 @@
 
 #include <sys/uio.h>
 
+#include <array>
 #include <ctime>
 
 #include "peer_process.hpp"
@@ -62,6 +63,34 @@ ferry_status CrossMemory::copy(Direction direction, std::uint64_t remote, void* 
         } else if (code != EINTR) {
             return deny(code);
         }
+    }
+    return FERRY_DONE;
+}
+
+ferry_status CrossMemory::copy_blocks(Direction direction, std::uint64_t remote, kit::Blocks blocks, std::byte* local,
+                                      std::size_t size) {
+    std::array<iovec, 256> there{};
+    for (std::size_t left = size / blocks.size; left != 0;) {
+        const std::size_t count = std::min(left, there.size());
+        for (std::size_t index = 0; index < count; ++index) {
+            there.at(index) = {reinterpret_cast<void*>(remote + index * blocks.stride), blocks.size};
+        }
+        const iovec here{local, count * blocks.size};
+        const ssize_t moved = allowed() && pid_still_valid()
+                                  ? (direction == Direction::to_peer ? process_vm_writev : process_vm_readv)(
+                                        peer_.pid(), &here, 1, there.data(), count, 0)
+                                  : 0;
+        std::size_t done = static_cast<std::size_t>(std::max<ssize_t>(moved, 0)) / blocks.size;
+        // The block at which it has stopped goes alone: that either succeeds or gives the error.
+        if (done == 0) {
+            if (const ferry_status status = copy(direction, remote, local, blocks.size); status != FERRY_DONE) {
+                return status;
+            }
+            done = 1;
+        }
+        remote += done * blocks.stride;
+        local += done * blocks.size;
+        left -= done;
     }
     return FERRY_DONE;
 }

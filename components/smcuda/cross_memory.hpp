@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include <ferry/kit/blocks.hpp>
 #include <ferry/kit/plugin.hpp>
 
 namespace ferry::smcuda {
@@ -22,6 +23,10 @@ public:
 
     /// Returns FERRY_ERR_UNSUPPORTED if the kernel denies CMA, which it may start to do at any time.
     ferry_status copy(Direction direction, std::uint64_t remote, void* local, std::size_t size);
+
+    /// The same for blocks in the peer, which lie side by side here.
+    ferry_status copy_blocks(Direction direction, std::uint64_t remote, kit::Blocks blocks, std::byte* local,
+                             std::size_t size);
 
 private:
     bool pid_still_valid();

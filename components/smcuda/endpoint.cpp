@@ -1,8 +1,20 @@
 #include "endpoint.hpp"
 
+#include <ferry/kit/string_copy.hpp>
+
 #include "receiver.hpp"
 
 namespace ferry::smcuda {
+
+namespace {
+
+void copy_to_ring(std::byte* destination, kit::Bytes source) {
+    if (source.size() < 2 * kit::ring::line || !kit::try_string_copy(destination, source.data(), source.size())) {
+        kit::copy(destination, source.data(), source.size());
+    }
+}
+
+}  // namespace
 
 Endpoint::~Endpoint() {
     stop_helper();
@@ -74,25 +86,20 @@ void Endpoint::wake_peer() noexcept {
     }
 }
 
-ferry_status Endpoint::send_slow_path(std::uint32_t tag, const void* data, std::size_t size) noexcept {
+ferry_status Endpoint::send_slow_path(std::uint32_t tag, kit::Bytes header, kit::Bytes data) noexcept {
     void* buffer = nullptr;
-    const ferry_status status = reserve(size, buffer);
+    const ferry_status status = reserve(header.size() + data.size(), buffer);
     if (status == FERRY_DONE) {
         // Write the line that the receiver polls last, so that it moves between the caches only once.
-        if (constexpr std::size_t first = kit::ring::one_line_payload; size > first) {
-            kit::copy(static_cast<std::byte*>(buffer) + first, static_cast<const std::byte*>(data) + first,
-                      size - first);
-            std::memcpy(buffer, data, first);
-        } else {
-            kit::copy_short(buffer, data, size);
-        }
-        commit(tag, size);
+        auto* const payload = static_cast<std::byte*>(buffer) + header.size();
+        const std::size_t in_first_line =
+            std::min(data.size(), kit::ring::one_line_payload - std::min(header.size(), kit::ring::one_line_payload));
+        copy_to_ring(payload + in_first_line, data.subspan(in_first_line));
+        kit::copy(buffer, header.data(), header.size());
+        kit::copy_short(payload, data.data(), in_first_line);
+        commit(tag, header.size() + data.size());
     }
     return status;
-}
-
-ferry_status Endpoint::sendv_slow_path(std::uint32_t tag, kit::Bytes header, kit::Bytes data) noexcept {
-    return kit::send_by_reserving(*this, tag, header, data);
 }
 
 ferry_status Endpoint::reserve_slow_path(std::size_t size, void*& buffer) noexcept {
@@ -120,6 +127,7 @@ ferry_status Endpoint::counted(const ferry_btl_key& key, std::uint64_t offset, s
             return status;
         }
         if (accessor_.get() == nullptr) [[unlikely]] {
+            port_.being_helped.reserve(++port_.accessors);  // so that a published copy cannot fail to be posted
             accessor_ = remote_.claim_accessor();
             unfenced_below_ = port_.segment.has_barriers() ? shared_copy_.smallest_between_heaps() : 0;
         }
@@ -154,12 +162,15 @@ ferry_status Endpoint::copy_across(CrossMemory::Direction direction, const ferry
             }
             // Share a mapped copy only if the target can map our buffer too; by CMA it would slow the copy down.
             const bool can_help =
-                writer_ && access.token != nullptr && !remote_.process().is_self() &&
+                can_be_helped(access) &&
                 (place.mapped != nullptr ? access.size >= shared_copy_.smallest_between_heaps() &&
                                                port_.segment.is_in_shared_heap(access.local, access.size)
                                          : remote_.cross_memory().allowed());
             if (can_help && shared_copy_.is_worthwhile(access.size)) {
-                return share_copy(direction, place, access);
+                shared_copy_.publish(ring_->copy, direction,
+                                     place.mapped != nullptr ? remote_.address_of(place) : place.address, place.mapped,
+                                     access);
+                return share_copy(place.mapped == nullptr, access);
             }
             if (place.mapped == nullptr) {
                 return remote_.cross_memory().copy(direction, place.address, access.local, access.size);
@@ -171,15 +182,44 @@ ferry_status Endpoint::copy_across(CrossMemory::Direction direction, const ferry
     return status;
 }
 
-ferry_status Endpoint::share_copy(CrossMemory::Direction direction, Remote::Place place,
-                                  const ferry_btl_access& access) {
-    port_.being_helped.reserve(port_.being_helped.size() + 1);
-    const std::uint64_t address = place.mapped != nullptr ? remote_.address_of(place) : place.address;
-    shared_copy_.publish(ring_->copy, direction, address, place.mapped, access);
+ferry_status Endpoint::copy_blocks(CrossMemory::Direction direction, const ferry_btl_access& access,
+                                   kit::Blocks blocks) noexcept {
+    // Fewer blocks take the kernel less time than asking the target does.
+    constexpr std::uint64_t fewest_for_helper = 64;
+    const bool is_put = direction == CrossMemory::Direction::to_peer;
+    const auto copy = [&](RegionEntry&, Remote::Place place) {
+        if (place.mapped != nullptr) {
+            is_put ? kit::unpack(place.mapped, blocks, access.local, access.size)
+                   : kit::pack(access.local, place.mapped, blocks, access.size);
+            return FERRY_DONE;
+        }
+        if (!writer_) {
+            open_ring();
+        }
+        if (access.size / blocks.size >= fewest_for_helper && port_.share_from != 0 && can_be_helped(access) &&
+            remote_.cross_memory().allowed()) {
+            shared_copy_.publish_blocks(ring_->copy, direction, place.address, blocks, access);
+            return share_copy(true, access);
+        }
+        return remote_.cross_memory().copy_blocks(direction, place.address, blocks,
+                                                  static_cast<std::byte*>(access.local), access.size);
+    };
+    const ferry_status status = counted(*access.key, access.offset, blocks.extent(access.size),
+                                        is_put ? FERRY_ACCESS_WRITE : FERRY_ACCESS_READ, copy);
+    kit::complete_stores(access.flags);
+    return status;
+}
+
+bool Endpoint::can_be_helped(const ferry_btl_access& access) const {
+    return writer_ && access.token != nullptr && !remote_.process().is_self() && !shared_copy_.under_way();
+}
+
+// For a copy that has been published.
+ferry_status Endpoint::share_copy(bool by_cma, const ferry_btl_access& access) {
     remote_.control_block(worker_).doorbell |= doorbell_bit(claimed_.number);
     shared_copy_.work();
     // If CMA was denied, finish now: ferry emulates only when the call itself returns FERRY_ERR_UNSUPPORTED.
-    const bool denied = place.mapped == nullptr && !remote_.cross_memory().allowed();
+    const bool denied = by_cma && !remote_.cross_memory().allowed();
     if (denied) {
         await_helper();
     }

@@ -17,6 +17,7 @@ struct PortState {
     DeviceCopies device_copies;
     kit::RefusedWriters refused{};
     std::vector<Endpoint*> being_helped{};
+    std::size_t accessors = 0;  // endpoints that have claimed one
 };
 
 class Endpoint {
@@ -33,11 +34,11 @@ public:
     ~Endpoint();
 
     [[gnu::always_inline]] ferry_status send(std::uint32_t tag, const void* data, std::size_t size) noexcept {
-        return writer_.try_write_line(tag, data, size) ? notify() : send_slow_path(tag, data, size);
+        return writer_.try_write_line(tag, data, size) ? notify() : send_slow_path(tag, {}, kit::bytes_at(data, size));
     }
 
     [[gnu::always_inline]] ferry_status sendv(std::uint32_t tag, kit::Bytes header, kit::Bytes data) noexcept {
-        return writer_.try_write_line(tag, header, data) ? notify() : sendv_slow_path(tag, header, data);
+        return writer_.try_write_line(tag, header, data) ? notify() : send_slow_path(tag, header, data);
     }
 
     ferry_status reserve(std::size_t size, void*& buffer) noexcept {
@@ -48,6 +49,10 @@ public:
     void commit(std::uint32_t tag, std::size_t size) noexcept {
         writer_.commit(tag, size);
         notify();
+    }
+
+    std::size_t room() noexcept {
+        return writer_ ? writer_.room_for_records(FERRY_BTL_FRAGMENT_SIZE + kit::ring::line) : 0;
     }
 
     void disconnect();
@@ -76,6 +81,14 @@ public:
             }
         }
         return copy_across(CrossMemory::Direction::from_peer, access);
+    }
+
+    ferry_status put_blocks(const ferry_btl_access& access, kit::Blocks blocks) noexcept {
+        return copy_blocks(CrossMemory::Direction::to_peer, access, blocks);
+    }
+
+    ferry_status get_blocks(const ferry_btl_access& access, kit::Blocks blocks) noexcept {
+        return copy_blocks(CrossMemory::Direction::from_peer, access, blocks);
     }
 
     ferry_status atomic(const ferry_btl_access& access, const ferry_atomic_args& atomic) noexcept {
@@ -123,15 +136,17 @@ private:
     ferry_status ring_doorbell() noexcept;
     void wake_peer() noexcept;
     void await_helper() const;
-    ferry_status send_slow_path(std::uint32_t tag, const void* data, std::size_t size) noexcept;
-    ferry_status sendv_slow_path(std::uint32_t tag, kit::Bytes header, kit::Bytes data) noexcept;
+    ferry_status send_slow_path(std::uint32_t tag, kit::Bytes header, kit::Bytes data) noexcept;
     ferry_status reserve_slow_path(std::size_t size, void*& buffer) noexcept;
     template <class Action>
     ferry_status counted(const ferry_btl_key& key, std::uint64_t offset, std::uint64_t size, std::uint32_t right,
                          Action action) noexcept;
     ferry_status copy_across(CrossMemory::Direction direction, const ferry_btl_access& access) noexcept;
     ferry_status atomic_counted(const ferry_btl_access& access, const ferry_atomic_args& atomic) noexcept;
-    ferry_status share_copy(CrossMemory::Direction direction, Remote::Place place, const ferry_btl_access& access);
+    ferry_status copy_blocks(CrossMemory::Direction direction, const ferry_btl_access& access,
+                             kit::Blocks blocks) noexcept;
+    [[nodiscard]] bool can_be_helped(const ferry_btl_access& access) const;
+    ferry_status share_copy(bool by_cma, const ferry_btl_access& access);
     void open_ring();
 
     RingHeader* ring_ = nullptr;

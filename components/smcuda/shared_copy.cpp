@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <utility>
+#include <vector>
 
 #include <ferry/kit/memcheck.hpp>
 
@@ -20,11 +21,31 @@ constexpr unsigned max_skipped = 16;
 std::uint64_t piece_of(std::uint64_t size) { return std::min(kit::round_up(size / 2 + 1, 64), largest_piece); }
 std::uint64_t pieces_in(std::uint64_t size) { return (size + piece_of(size) - 1) / piece_of(size); }
 
+template <class Condition>
+void spin_while(Condition condition, Clock::duration longest) {
+    for (const auto deadline = Clock::now() + longest; condition() && Clock::now() < deadline;) {
+    }
+}
+
 bool claim(CopyOffer& offer) {
     std::uint64_t left = offer.unclaimed.load();
     while (left != 0 && !offer.unclaimed.compare_exchange_weak(left, left - 1)) {
     }
     return left != 0;
+}
+
+ferry_status help_with_blocks(const CopyOffer& offer, CrossMemory& initiator) {
+    std::vector<std::byte> packed(offer.size);
+    auto* const first = reinterpret_cast<std::byte*>(offer.at_target);
+    if (offer.direction == Direction::from_peer) {
+        kit::pack(packed.data(), first, offer.blocks, packed.size());
+        return initiator.copy(Direction::to_peer, offer.at_initiator, packed.data(), packed.size());
+    }
+    const ferry_status status = initiator.copy(Direction::from_peer, offer.at_initiator, packed.data(), packed.size());
+    if (status == FERRY_DONE) {
+        kit::unpack(first, offer.blocks, packed.data(), packed.size());
+    }
+    return status;
 }
 
 }  // namespace
@@ -44,7 +65,9 @@ bool help(CopyOffer& offer, const Segment& own, std::uint32_t worker, Remote& in
         const CountedAccess counted{own.control_block(worker).helper, *entry, offer.stamp};
         std::byte* const mapped =
             offer.between_heaps && own.is_in_shared_heap(ours, size) ? initiator.mapping_of(theirs, size) : nullptr;
-        if (entry->stamp == offer.stamp && mapped != nullptr) {
+        if (entry->stamp == offer.stamp && offer.blocks.size != 0) {
+            status = kit::guard([&] { return help_with_blocks(offer, initiator.cross_memory()); });
+        } else if (entry->stamp == offer.stamp && mapped != nullptr) {
             copy_mapped(direction, mapped, ours, size);
             status = FERRY_DONE;
         } else if (entry->stamp == offer.stamp) {
@@ -59,15 +82,16 @@ bool help(CopyOffer& offer, const Segment& own, std::uint32_t worker, Remote& in
 }
 
 bool SharedCopy::is_worthwhile(std::uint64_t size) {
-    if (size < smallest_ || under_way()) {
+    if (size < smallest_) {
         return false;
     }
     to_skip_ -= to_skip_ != 0 ? 1 : 0;
     return to_skip_ == 0 || size >= largest_piece;
 }
 
-void SharedCopy::publish(CopyOffer& offer, Direction direction, std::uint64_t remote, std::byte* mapped,
-                         const ferry_btl_access& access) {
+void SharedCopy::describe(CopyOffer& offer, Direction direction, std::uint64_t remote, std::byte* mapped,
+                          kit::Blocks blocks, const ferry_btl_access& access) {
+    offer.blocks = blocks_ = blocks;
     mapped_ = mapped;
     offer.between_heaps.store(mapped != nullptr, std::memory_order_relaxed);
     offer_ = &offer;
@@ -79,10 +103,35 @@ void SharedCopy::publish(CopyOffer& offer, Direction direction, std::uint64_t re
     offer.slot = access.key->slot;
     offer.helped.store(0, std::memory_order_relaxed);
     offer.help_failed.store(0, std::memory_order_relaxed);
+}
+
+void SharedCopy::publish(CopyOffer& offer, Direction direction, std::uint64_t remote, std::byte* mapped,
+                         const ferry_btl_access& access) {
+    describe(offer, direction, remote, mapped, {}, access);
     offer.unclaimed.store(pieces_in(size_) - 1, std::memory_order_release);
 }
 
+void SharedCopy::publish_blocks(CopyOffer& offer, Direction direction, std::uint64_t remote, kit::Blocks blocks,
+                                const ferry_btl_access& access) {
+    describe(offer, direction, remote, nullptr, blocks, access);
+    offer.unclaimed.store(1, std::memory_order_release);
+}
+
+void SharedCopy::work_on_blocks() {
+    // A tenth of what the kernel would take for them.
+    const std::chrono::nanoseconds patience{10 * (size_ / blocks_.size)};
+    spin_while([&] { return offer_->unclaimed != 0; }, patience);
+    left_to_helper_ = claim(*offer_) ? 0 : 1;
+    copied_ = 0;
+    failed_ = left_to_helper_ == 0 && copy(0, size_) != FERRY_DONE;
+    spin_while([&] { return awaits_helper(); }, 10 * patience);
+}
+
 void SharedCopy::work() {
+    if (blocks_.size != 0) {
+        work_on_blocks();
+        return;
+    }
     const std::uint64_t piece = piece_of(size_);
     const std::uint64_t pieces = pieces_in(size_);
     const Clock::time_point start = Clock::now();
@@ -98,10 +147,7 @@ void SharedCopy::work() {
     unanswered_ = left_to_helper_ != 0 ? 0 : std::min(unanswered_ + 1, max_skipped);
     to_skip_ = unanswered_;
     // Wait for about one piece's time, which is what a running helper needs. Then the next copy can be shared too.
-    const Clock::time_point now = Clock::now();
-    for (const auto deadline = now + (now - start) / static_cast<std::int64_t>(taken);
-         awaits_helper() && Clock::now() < deadline;) {
-    }
+    spin_while([&] { return awaits_helper(); }, (Clock::now() - start) / static_cast<std::int64_t>(taken));
 }
 
 // After any failure, copy the rest alone: that either succeeds or gives the error text.
@@ -118,6 +164,9 @@ ferry_status SharedCopy::finish() {
 }
 
 ferry_status SharedCopy::copy(std::uint64_t from, std::uint64_t to) {
+    if (blocks_.size != 0) {
+        return kit::guard([&] { return target_.copy_blocks(direction_, remote_, blocks_, local_, size_); });
+    }
     if (mapped_ != nullptr) {
         copy_mapped(direction_, mapped_ + from, local_ + from, to - from);
         return FERRY_DONE;

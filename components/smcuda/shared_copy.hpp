@@ -1,5 +1,8 @@
 // A large copy that both ends work on, by CMA or between their heaps. The initiator copies pieces from the front. If
 // the target is polling, it helps by copying pieces from the back. A busy target takes none, and so delays nothing.
+//
+// The kernel is slow with many short blocks, so those are a single piece that the target is asked to do whole. It moves
+// them packed by CMA, and packs or unpacks them itself.
 #pragma once
 
 #include <algorithm>
@@ -19,6 +22,7 @@ struct alignas(128) CopyOffer {
     std::uint64_t at_initiator;
     std::uint64_t at_target;
     std::uint64_t size;
+    kit::Blocks blocks;   // at the target; of size 0 for a contiguous copy
     std::uint64_t stamp;  // of the target's region
     std::uint32_t slot;
     std::atomic<bool> between_heaps;
@@ -51,6 +55,8 @@ public:
     /// `mapped` is where `remote` lies here, for a copy between heaps; otherwise null.
     void publish(CopyOffer& offer, CrossMemory::Direction direction, std::uint64_t remote, std::byte* mapped,
                  const ferry_btl_access& access);
+    void publish_blocks(CopyOffer& offer, CrossMemory::Direction direction, std::uint64_t remote, kit::Blocks blocks,
+                        const ferry_btl_access& access);
     /// Copies the pieces that the target leaves, and gives it a moment to finish its own.
     void work();
 
@@ -69,6 +75,9 @@ public:
     void give_up() { given_up_ = true; }
 
 private:
+    void describe(CopyOffer& offer, CrossMemory::Direction direction, std::uint64_t remote, std::byte* mapped,
+                  kit::Blocks blocks, const ferry_btl_access& access);
+    void work_on_blocks();
     ferry_status copy(std::uint64_t from, std::uint64_t to);
 
     CrossMemory& target_;
@@ -81,6 +90,7 @@ private:
     std::byte* mapped_ = nullptr;
     std::byte* local_ = nullptr;
     std::uint64_t size_ = 0;
+    kit::Blocks blocks_{};
     std::uint64_t copied_ = 0;  // from the front
     std::uint64_t left_to_helper_ = 0;
     bool failed_ = false;

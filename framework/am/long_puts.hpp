@@ -32,7 +32,7 @@ private:
         Endpoint* endpoint = nullptr;
         Header header{0};
         std::uint64_t size = 0;
-        core::DevicePath device_path = core::DevicePath::none;
+        rma::Carriage carriage;
         ferry_completion* completion = nullptr;  // unless it is a request, whose slot has it
         ferry_completion* loan = nullptr;
         support::Block supplied;

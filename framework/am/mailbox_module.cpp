@@ -240,6 +240,8 @@ void wrap_endpoint(ferry_btl_operations& table) {
     table.disconnect = [](void* endpoint) { guard([&] { as<Mailbox>(endpoint).disconnect(); }); };
     table.pause = [](void* endpoint, int paused) { as<Mailbox>(endpoint).pause(paused != 0); };
     table.drain = [](void* endpoint, void* token) { return guard([&] { return as<Mailbox>(endpoint).drain(token); }); };
+    table.room = nullptr;
+    table.put_blocks = table.get_blocks = nullptr;
     table.put = pass_on<&ferry_btl_operations::put>;
     table.get = pass_on<&ferry_btl_operations::get>;
     table.atomic = pass_on<&ferry_btl_operations::atomic>;

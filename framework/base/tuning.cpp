@@ -5,6 +5,8 @@ namespace {
 
 // ferry_performance(7) has the measurements behind these.
 constexpr std::uint64_t usual_runt_size = 64 << 10;
+constexpr std::uint64_t usual_buffered_limit = 256 << 10;
+constexpr std::uint64_t usual_stream_wait_ns = 4000;
 constexpr std::uint64_t usual_packed_long = 4012;  // GASNet's: what 4 KiB holds beside its largest header
 
 Tuning default_tuning(const Capabilities& capabilities, const Settings& settings) {
@@ -33,6 +35,22 @@ Tuning declare_tuning(mca::Registry& registry, const mca::Plugin& plugin, const 
                                .level = 4,
                                .help = "A tagged message that is not eager is read or written from this size on, and "
                                        "streamed below it"});
+    if (operations_of(plugin).room != nullptr) {
+        // A forced protocol applies wherever it can.
+        tuning.buffered_limit = settings.protocol ? 0 : usual_buffered_limit;
+        tuning.stream_wait_ns = settings.protocol ? 0 : usual_stream_wait_ns;
+        tuning.fragment_size = FERRY_BTL_FRAGMENT_SIZE;
+        declare(tuning.buffered_limit,
+                {.name = "buffered_limit",
+                 .type = FERRY_PARAMETER_SIZE,
+                 .level = 4,
+                 .help = "Up to this size, a tagged message is eager too if the ring has room for all of it"});
+        declare(tuning.stream_wait_ns, {.name = "stream_wait_ns",
+                                        .type = FERRY_PARAMETER_INT,
+                                        .level = 5,
+                                        .help = "How long a receiver waits for a sender to stream a large message, "
+                                                "before it reads the message itself; 0 always reads"});
+    }
     declare(tuning.runt_size, {.name = "runt_size",
                                .type = FERRY_PARAMETER_SIZE,
                                .level = 4,

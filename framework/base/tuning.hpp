@@ -8,6 +8,9 @@ namespace ferry::base {
 /// The protocol thresholds for one component. The component itself never sees these.
 struct Tuning {
     std::uint64_t rdma_from = 0;
+    std::uint64_t buffered_limit = 0;
+    std::uint64_t stream_wait_ns = 0;
+    std::uint64_t fragment_size = UINT64_MAX;  // besides max_send_size
     std::uint64_t runt_size = 0;
     bool in_order_128 = false;
     std::uint64_t packed_long = 0;

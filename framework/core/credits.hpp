@@ -19,7 +19,8 @@ struct RequestSlot {
     std::span<std::byte> answer{};  // receives the data of a service's answer
     bool open = true;
     bool for_service = false;
-    bool replied = false;  // the reply has arrived, and waits for its handler
+    bool replied = false;    // the reply has arrived, and waits for its handler
+    bool abandoned = false;  // the answer's data is dropped
 };
 
 /// One endpoint's credits. The user's requests and the services' have `limit` each, since a Long reply may need an

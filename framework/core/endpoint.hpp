@@ -99,7 +99,8 @@ public:
     template <class Fill>
     ferry_status send_fragments(Header header, Bytes prefix, std::uint64_t& next, std::uint64_t end,
                                 std::uint64_t alignment, Fill fill) {
-        const std::uint64_t capacity = lane.capabilities().max_send_size - prefix.size();
+        const std::uint64_t capacity =
+            std::min(lane.capabilities().max_send_size - prefix.size(), lane.module().tuning.fragment_size);
         while (next < end) {
             const std::uint64_t size = next_fragment(end - next, capacity, capacity >= alignment ? alignment : 1);
             void* room = nullptr;
@@ -164,6 +165,9 @@ public:
         }
         credits.release(index);
     }
+
+    /// Makes the answers to the open requests of `from` resume `to`, and store no data. Returns their number.
+    std::uint32_t abandon_requests(const Continuation& from, Continuation& to) noexcept;
 
     /// The slot that an answer or a reply is for. Null if the endpoint has failed, and so ended the request itself.
     RequestSlot* slot_for(Header answer) {

@@ -159,6 +159,18 @@ std::ptrdiff_t Endpoint::queued_one_way_messages() const {
     return count;
 }
 
+std::uint32_t Endpoint::abandon_requests(const Continuation& from, Continuation& to) noexcept {
+    std::uint32_t count = 0;
+    for (RequestSlot& slot : credits.slots()) {
+        if (slot.open && slot.continuation == &from) {
+            slot.continuation = &to;
+            slot.abandoned = true;
+            ++count;
+        }
+    }
+    return count;
+}
+
 void Endpoint::wait_for(Resource resource, PendingOperation& operation) noexcept {
     pending_.push(resource, operation);
     if (!std::exchange(blocked_, true)) {

@@ -14,6 +14,11 @@ struct Lane {
     [[nodiscard]] const base::Capabilities& capabilities() const { return config().capabilities; }
     [[nodiscard]] const base::Module& module() const { return *attachment->module; }
 
+    /// See ferry_btl_operations::room.
+    [[nodiscard]] std::uint64_t room() const {
+        return operations->room != nullptr ? operations->room(btl_endpoint) : 0;
+    }
+
     void* btl_endpoint = nullptr;
     const ferry_btl_operations* operations = nullptr;
     Counters* counters = nullptr;

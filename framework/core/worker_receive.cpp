@@ -100,6 +100,10 @@ void Worker::take_answer(Endpoint& endpoint, Header header, Bytes data) {
         return;
     }
     const ferry_status status = header.status();
+    if (slot->abandoned) [[unlikely]] {
+        endpoint.close_request(header.slot(), FERRY_DONE);
+        return;
+    }
     if (status < 0) [[unlikely]] {
         support::fail(status, "the target reports: {}", support::status_name(status));
     } else if (slot->answer.size() == data.size()) {

@@ -3,49 +3,102 @@
 #include "support/error.hpp"
 
 namespace ferry::device {
+namespace {
+
+std::uint64_t distance(const void* from, const void* to) {
+    return reinterpret_cast<std::uintptr_t>(to) - reinterpret_cast<std::uintptr_t>(from);
+}
+
+// How many segments at the front have the size of the first, and lie at equal distances.
+std::size_t length_of_run(Segments segments) {
+    const std::uint64_t stride = segments.size() > 1 ? distance(segments[0].data, segments[1].data) : 0;
+    std::size_t count = 1;
+    while (count < segments.size() && segments[count].size == segments[0].size && segments[count].data != nullptr &&
+           distance(segments[count - 1].data, segments[count].data) == stride) {
+        ++count;
+    }
+    return count;
+}
+
+}  // namespace
 
 void Buffer::set_slowly(Segments segments, memory::DeviceFinder& finder) {
-    start_ = nullptr;
-    size_ = 0;
-    segments_.clear();
-    for (const auto [data, size] : segments) {
+    size_ = segments_ = 0;
+    runs_.clear();
+    for (std::size_t count = 1; !segments.empty(); segments = segments.subspan(count)) {
+        const auto [data, size] = segments.front();
+        // On a device, neighbouring segments may be different allocations.
+        count = finder.may_find() ? 1 : length_of_run(segments);
         if (size == 0) {
             continue;
         }
-        if (data == nullptr || size > PTRDIFF_MAX - size_) {
+        if (data == nullptr || size > (PTRDIFF_MAX - size_) / count) {
             throw support::error(FERRY_ERR_ARGUMENT, "a buffer of {} bytes is {}", size,
                                  data == nullptr ? "NULL" : "larger than any memory");
         }
         auto* const memory = static_cast<std::byte*>(data);
-        ferry_device* const device = finder.device_of({memory, size});
-        device_ = device != nullptr ? device : device_;
-        // Adjacent segments are merged, but not on a device, where they may be different allocations.
-        if (segments_.empty()) {
-            start_ = memory;
-        } else if (segments_.back().memory_end == memory && device_ == nullptr) {
-            segments_.pop_back();
+        Run run{memory,
+                {size, count > 1 ? distance(data, segments[1].data) : size},
+                size_,
+                size_ + count * size,
+                finder.device_of({memory, size})};
+        device_ = run.device != nullptr ? run.device : device_;
+        // Adjacent segments on the host are merged.
+        if (run.blocks.stride == size) {
+            if (const Run* const last = runs_.empty() || device_ != nullptr ? nullptr : &runs_.back();
+                last != nullptr && last->end - last->start == last->blocks.size &&
+                last->first + last->blocks.size == memory) {
+                run.first = last->first;
+                run.start = last->start;
+                runs_.pop_back();
+                --segments_;
+            }
+            run.blocks = {run.end - run.start, run.end - run.start};
         }
-        size_ += size;
-        segments_.push_back({memory + size, size_, device});
+        runs_.push_back(run);
+        segments_ += (run.end - run.start) / run.blocks.size;
+        size_ = run.end;
     }
-    if (segments_.size() == 1) {
-        segments_.clear();
+    start_ = runs_.empty() ? nullptr : runs_.front().first;
+    if (segments_ == 1) {
+        runs_.clear();
+    }
+}
+
+// Calls copy(memory, blocks, offset, size) for as many whole segments at once as it can, and for parts of segments.
+template <class Copy>
+void Buffer::copy_by_runs(std::uint64_t from, std::uint64_t to, Copy copy) const {
+    for (const Run* run = run_at(from); from < to; run += from == run->end ? 1 : 0) {
+        const std::span<std::byte> segment = run->segment_from(from);
+        const std::uint64_t left = std::min(to, run->end) - from;
+        const bool is_whole = segment.size() == run->blocks.size && left >= segment.size();
+        const std::uint64_t size = is_whole ? left - left % segment.size() : std::min(left, segment.size());
+        copy(segment.data(), is_whole ? run->blocks : kit::Blocks{size, size}, from, size);
+        from += size;
     }
 }
 
 void Buffer::read(std::uint64_t from, std::span<std::byte> into) const {
-    for_each(from, from + into.size(), [&](std::span<std::byte> part, ferry_device*) {
-        support::copy(into.data(), part.data(), part.size());
-        into = into.subspan(part.size());
-        return true;
-    });
+    if (contiguous()) {
+        support::copy(into.data(), start_ + from, into.size());
+        return;
+    }
+    copy_by_runs(from, from + into.size(),
+                 [&](const std::byte* memory, kit::Blocks blocks, std::uint64_t offset, std::uint64_t size) {
+                     size == blocks.size ? support::copy(&into[offset - from], memory, size)
+                                         : kit::pack(&into[offset - from], memory, blocks, size);
+                 });
 }
 
 void Buffer::write_slowly(std::uint64_t from, std::span<const std::byte> data) const {
-    for_each(from, std::min(from + data.size(), size_), [&](std::span<std::byte> part, ferry_device*) {
-        support::copy(part.data(), data.data(), part.size());
-        data = data.subspan(part.size());
-        return true;
+    const std::uint64_t to = std::min(from + data.size(), size_);
+    if (contiguous()) {
+        support::copy(start_ + std::min(from, to), data.data(), to - std::min(from, to));
+        return;
+    }
+    copy_by_runs(from, to, [&](std::byte* memory, kit::Blocks blocks, std::uint64_t offset, std::uint64_t size) {
+        size == blocks.size ? support::copy(memory, &data[offset - from], size)
+                            : kit::unpack(memory, blocks, &data[offset - from], size);
     });
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include <ferry/ferry.h>
+#include <ferry/kit/blocks.hpp>
 
 #include "memory/accelerators.hpp"
 #include "support/copy.hpp"
@@ -28,7 +29,7 @@ public:
             !finder.may_find()) [[likely]] {
             start_ = static_cast<std::byte*>(segments[0].data);
             size_ = segments[0].size;
-            segments_.clear();
+            runs_.clear();
         } else {
             set_slowly(segments, finder);
         }
@@ -37,8 +38,8 @@ public:
     [[nodiscard]] std::uint64_t size() const { return size_; }
     /// The device of one of its segments; null if all are on the host. read() and write() are only for that case.
     [[nodiscard]] ferry_device* device() const { return device_; }
-    [[nodiscard]] bool contiguous() const { return segments_.empty(); }
-    [[nodiscard]] std::uint64_t mean_segment() const { return contiguous() ? size_ : size_ / segments_.size(); }
+    [[nodiscard]] bool contiguous() const { return runs_.empty(); }
+    [[nodiscard]] std::uint64_t mean_segment() const { return contiguous() ? size_ : size_ / segments_; }
     /// For a contiguous buffer.
     [[nodiscard]] std::span<std::byte> whole() const { return {start_, size_}; }
 
@@ -49,12 +50,13 @@ public:
             visit(std::span{start_ + from, to - from}, device_);
             return;
         }
-        for (auto segment = std::ranges::upper_bound(segments_, from, {}, &Segment::end); from < to; ++segment) {
-            const std::uint64_t end = std::min(to, segment->end);
-            if (!visit(std::span{segment->memory_end - (segment->end - from), end - from}, segment->device)) {
+        for (const Run* run = run_at(from); from < to; run += from == run->end ? 1 : 0) {
+            const std::span<std::byte> segment = run->segment_from(from);
+            const std::uint64_t size = std::min(to - from, segment.size());
+            if (!visit(segment.first(size), run->device)) {
                 return;
             }
-            from = end;
+            from += size;
         }
     }
 
@@ -70,11 +72,27 @@ public:
     }
 
 private:
-    struct Segment {
-        std::byte* memory_end;
-        std::uint64_t end;  // its offset in the buffer
+    /// Segments of one size, at equal distances.
+    struct Run {
+        /// The rest of the segment that holds an offset of the buffer.
+        [[nodiscard]] std::span<std::byte> segment_from(std::uint64_t offset) const {
+            const std::uint64_t within = (offset - start) % blocks.size;
+            return {first + static_cast<std::ptrdiff_t>((offset - start) / blocks.size * blocks.stride + within),
+                    blocks.size - within};
+        }
+
+        std::byte* first;
+        kit::Blocks blocks;
+        std::uint64_t start;  // its offsets in the buffer
+        std::uint64_t end;
         ferry_device* device;
     };
+
+    [[nodiscard]] const Run* run_at(std::uint64_t offset) const {
+        return std::to_address(std::ranges::upper_bound(runs_, offset, {}, &Run::end));
+    }
+    template <class Copy>
+    void copy_by_runs(std::uint64_t from, std::uint64_t to, Copy copy) const;
 
     void set_slowly(Segments segments, memory::DeviceFinder& finder);
     void write_slowly(std::uint64_t from, std::span<const std::byte> data) const;
@@ -82,7 +100,8 @@ private:
     std::byte* start_ = nullptr;
     std::uint64_t size_ = 0;
     ferry_device* device_ = nullptr;
-    std::vector<Segment> segments_;  // empty if there is only one
+    std::vector<Run> runs_;     // empty if there is only one segment
+    std::size_t segments_ = 0;  // in those
 };
 
 }  // namespace ferry::device

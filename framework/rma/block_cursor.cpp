@@ -1,5 +1,6 @@
 #include "rma/block_cursor.hpp"
 
+#include <algorithm>
 #include <span>
 #include <utility>
 
@@ -38,6 +39,18 @@ void BlockCursor::set(const ferry_shape& shape) {
             dimensions_.push_back({stride, 0});
         }
     }
+    // Blocks are packed along the innermost dimension, so that should be the longest.
+    if (strided()) {
+        std::swap(dimensions_.front(),
+                  *std::ranges::max_element(dimensions_, {}, [](const Dimension& each) { return each.stride.count; }));
+    }
+}
+
+void BlockCursor::skip(std::uint64_t count, std::uint64_t& offset, std::byte*& local) {
+    auto& [stride, index] = dimensions_.front();
+    index += count;
+    offset += count * static_cast<std::uint64_t>(stride.remote);
+    local += static_cast<std::int64_t>(count) * stride.local;
 }
 
 bool BlockCursor::advance(std::uint64_t& offset, std::byte*& local) {

@@ -26,6 +26,14 @@ public:
     [[nodiscard]] Extent local_extent() const { return local_; }
     [[nodiscard]] Extent remote_extent() const { return remote_; }
 
+    /// The blocks that are left along the innermost dimension, from the current one on.
+    [[nodiscard]] ferry_stride rest_of_row() const {
+        const auto& [stride, index] = dimensions_.front();
+        return {stride.count - index, stride.local, stride.remote};
+    }
+    /// Goes on by so many blocks of that row, but not beyond its last.
+    void skip(std::uint64_t count, std::uint64_t& offset, std::byte*& local);
+
     /// From the start of one block to that of the next; false after the last.
     bool advance(std::uint64_t& offset, std::byte*& local);
     void rewind();

@@ -25,6 +25,8 @@ EmulationTarget::EmulationTarget(core::Worker& worker, Transfers& transfers, dev
     worker.set_handler<Service::echo, &EmulationTarget::serve_echo>(*this, "a flush");
     worker.set_handler<Service::put, &EmulationTarget::serve_put>(*this, "a put");
     worker.set_handler<Service::get, &EmulationTarget::serve_get>(*this, "a get");
+    worker.set_handler<Service::put_blocks, &EmulationTarget::serve_blocks>(*this, "a put");
+    worker.set_handler<Service::get_blocks, &EmulationTarget::serve_blocks>(*this, "a get");
     worker.set_handler<Service::atomic, &EmulationTarget::serve_atomic>(*this, "an atomic");
     worker.set_handler<Service::assisted_put, &EmulationTarget::serve_assist>(*this, "a put");
     worker.set_handler<Service::assisted_get, &EmulationTarget::serve_assist>(*this, "a get");
@@ -78,6 +80,23 @@ void EmulationTarget::serve_echo(Endpoint& endpoint, Header header, Bytes) { end
         return;
     }
     endpoint.answer(header, status, kit::bytes_at(memory, status == FERRY_DONE ? address.size : 0));
+}
+
+void EmulationTarget::serve_blocks(Endpoint& endpoint, Header header, Bytes data) {
+    const auto [first, blocks] = take<RemoteBlocks>(data);
+    const bool is_put = header.handler() == Service::put_blocks;
+    require(first.size <= FERRY_MAX_MESSAGE && data.size() == (is_put ? first.size : 0) &&
+            blocks.extent(first.size) != UINT64_MAX);
+    packed_.resize(std::max<std::size_t>(packed_.size(), first.size - data.size()));
+    const memory::RegionInUse in_use{hazards_, first.stamp};
+    void* memory = nullptr;
+    const ferry_status status =
+        resolve(first, blocks.extent(first.size), is_put ? FERRY_ACCESS_WRITE : FERRY_ACCESS_READ, memory);
+    if (status == FERRY_DONE) {
+        is_put ? kit::unpack(memory, blocks, data.data(), first.size)
+               : kit::pack(packed_.data(), memory, blocks, first.size);
+    }
+    endpoint.answer(header, status, Bytes{packed_}.first(status == FERRY_DONE && !is_put ? first.size : 0));
 }
 
 // A device's region grants the processor no access, so resolve() has refused it.

@@ -30,6 +30,7 @@ private:
     void serve_echo(Endpoint& endpoint, Header header, Bytes data);
     void serve_put(Endpoint& endpoint, Header header, Bytes data);
     void serve_get(Endpoint& endpoint, Header header, Bytes data);
+    void serve_blocks(Endpoint& endpoint, Header header, Bytes data);
     void serve_atomic(Endpoint& endpoint, Header header, Bytes data);
     void serve_assist(Endpoint& endpoint, Header header, Bytes data);
     void serve_forward(Endpoint& endpoint, Header header, Bytes data);
@@ -53,6 +54,7 @@ private:
     const memory::Regions& regions_;
     memory::Hazards& hazards_;
     support::Pool<DeferredAnswer> answers_;
+    std::vector<std::byte> packed_;
 };
 
 }  // namespace ferry::rma

@@ -2,6 +2,7 @@
 //
 //   OneSided          the user's calls, with a fast path for those that take one call of a module or one request
 //   Transfers         runs all others in stages, and moves data for am and tag
+//   GetStream         gets a neighbour's message buffer through the ring, while that is faster than a single copy
 //   EmulationTarget   serves the peers' emulated operations
 //   ExposedBuffer     opens a buffer to a peer for one transfer; Leases does so for ferry_lease_begin()
 //

@@ -2,6 +2,7 @@
 
 #include "core/core.hpp"
 #include "rma/block_cursor.hpp"
+#include "rma/get_method.hpp"
 
 namespace ferry::rma {
 
@@ -18,6 +19,13 @@ struct Range {
     std::uint64_t size;
 };
 
+/// How the data of a protocol's transfers has travelled.
+struct Carriage {
+    DevicePath device_path = DevicePath::none;
+    bool prefers_single_copy = false;  // for gets of this size, by measurement
+    std::uint64_t streamed_bytes = 0;  // of gets
+};
+
 /// A one-sided operation or a flush that does not end within one call of a module. Each piece that it has posted
 /// resumes it.
 struct Transfer final : core::Continuation, core::PendingOperation {
@@ -27,6 +35,7 @@ struct Transfer final : core::Continuation, core::PendingOperation {
     /// A stage begins when the pieces of the one before have ended.
     enum class Stage : std::uint8_t {
         behind_others,  // a flush waits for the endpoint's earlier transfers
+        streaming,      // a get is in the endpoint's GetStream
         moving,
         completing_remotely,
         notifying,
@@ -52,6 +61,8 @@ struct Transfer final : core::Continuation, core::PendingOperation {
         bool pending = false;  // it is in the endpoint's pending queue
         bool needs_flush = false;
         DevicePath device_path = DevicePath::none;
+        std::optional<GetMethod> method{};  // of a get that is being timed
+        support::Clock::time_point started{};
         std::uint16_t stripes_to_flush = 0;  // 1 << index for each
         std::uint32_t pieces = 0;            // in flight
         // If it serves a peer: the region that holds its local memory, and that may end at any time.
@@ -63,7 +74,7 @@ struct Transfer final : core::Continuation, core::PendingOperation {
         ferry_completion* completion = nullptr;
         core::Continuation* parent = nullptr;  // in place of a completion
         ferry_device* device = nullptr;        // of the local memory
-        DevicePath* parent_path = nullptr;     // learns `device_path`
+        Carriage* carriage = nullptr;          // the parent's
         Range first{};                         // the first block
         Range rest{};                          // what has not been issued of the current block
         core::Counters* counters = nullptr;    // null if it is not counted
@@ -93,6 +104,7 @@ struct Transfer final : core::Continuation, core::PendingOperation {
 
     State state;
     support::ListHook<Transfer> hook;
+    Transfer* next_streamed = nullptr;
     Transfers* owner = nullptr;
     ferry_btl_key key{};
     ferry_atomic_args atomic{};
@@ -105,16 +117,13 @@ struct Transfer final : core::Continuation, core::PendingOperation {
     std::string reason;  // for `status`
 };
 
-/// What rma keeps for one endpoint.
-struct EndpointState : core::LayerState {
-    static constexpr std::size_t slot = 0;
-
-    support::List<Transfer> transfers;             // the oldest first
-    std::array<std::uint32_t, 2> staged_pieces{};  // of our own transfers, and of those that serve the peer
-    std::optional<Error> error_for_flush;          // of an operation that had no completion
-};
-
-inline EndpointState& state_of(const Endpoint& endpoint) { return endpoint.state<EndpointState>(); }
+/// The completion level to ask of the module for a put or a non-fetching atomic.
+inline std::uint32_t level_for(Transfer::State& state, const wireup::EndpointConfig& config) {
+    // Without a flush to catch up later, every put must be remotely complete by itself.
+    const bool by_module = config.remote == FERRY_REMOTE_NATIVE && (state.wants_remote || !config.has_flush());
+    state.needs_flush = state.needs_flush || !by_module;
+    return by_module ? FERRY_COMPLETE_REMOTE : FERRY_COMPLETE_LOCAL;
+}
 
 /// Makes the thread's last error say which operation failed and why. Returns the status.
 [[gnu::cold]] ferry_status explain(ferry_status status, Transfer::Kind kind, const Endpoint& endpoint,

@@ -33,14 +33,6 @@ void use_local_key(ferry_btl_access& access, const ferry_btl_key& key, const Lan
     access.local_key_data = key.module_data + lane.module().key_offset;
 }
 
-// The completion level to ask of the module for a put or a non-fetching atomic.
-std::uint32_t level_for(Transfer::State& state, const EndpointConfig& config) {
-    // Without a flush to catch up later, every put must be remotely complete by itself.
-    const bool by_module = config.remote == FERRY_REMOTE_NATIVE && (state.wants_remote || !config.has_flush());
-    state.needs_flush = state.needs_flush || !by_module;
-    return by_module ? FERRY_COMPLETE_REMOTE : FERRY_COMPLETE_LOCAL;
-}
-
 // Each lane carries a share of the block in proportion to its bandwidth. Gives the stripe whose share comes next, or
 // nothing for the main lane, and lowers `length` to what is left of that share.
 std::optional<std::size_t> choose_stripe(const Transfer::State& state, std::uint64_t& length) {
@@ -133,6 +125,9 @@ ferry_status Transfers::run_stage(Transfer& transfer) {
         state.needs_flush = std::exchange(endpoint.needs_flush, false);
         state.stage = Stage::completing_remotely;
     }
+    if (state.stage == Stage::streaming) {
+        return stream(transfer);
+    }
     if (endpoint.has_failed()) [[unlikely]] {
         // A peer that has finished in good order has no more use for what was put there.
         const bool nothing_lost = state.kind == Kind::flush && endpoint.queued_messages() == 0 &&
@@ -165,6 +160,27 @@ ferry_status Transfers::run_stage(Transfer& transfer) {
 
 // ---- Moving ----
 
+// It runs twice for a get that is streamed. What the stream has left is moved in the next stage.
+ferry_status Transfers::stream(Transfer& transfer) {
+    Transfer::State& state = transfer.state;
+    std::unique_ptr<GetStream>& stream = state_of(*state.endpoint).get_stream;
+    if (!stream) {
+        stream = std::make_unique<GetStream>(*state.endpoint);
+    }
+    streams_.reserve(streams_.size() + 1);
+    if (state.issued || !stream->start(transfer)) {
+        state.stage = state.rest.size != 0 ? Stage::moving : Stage::finished;
+        return FERRY_DONE;
+    }
+    if (!std::exchange(stream->is_polled, true)) {
+        streams_.push_back(stream.get());
+    }
+    worker_.poll_later();
+    state.issued = true;
+    ++state.pieces;
+    return FERRY_POSTED;
+}
+
 ferry_status Transfers::move(Transfer& transfer) {
     Transfer::State& state = transfer.state;
     Range& rest = state.rest;
@@ -173,6 +189,7 @@ ferry_status Transfers::move(Transfer& transfer) {
         const ferry_status status = state.kind == Kind::atomic   ? issue_atomic(transfer)
                                     : state.region_stamp != 0    ? issue_in_region(transfer, length)
                                     : transfer.involves_device() ? issue_for_device(transfer, length)
+                                    : transfer.blocks.strided()  ? issue_blocks(transfer, length)
                                                                  : issue_for_host(transfer, length);
         if (status == FERRY_RETRY || status < 0) {
             return status;

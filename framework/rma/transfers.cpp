@@ -16,8 +16,8 @@ using Stage = Transfer::Stage;
                                                                  : state.counters->atomics;
     if (state.device_path != DevicePath::none) [[unlikely]] {
         counters.device.add(state.device_path, state.native_bytes + state.emulated_bytes);
-        if (state.parent_path != nullptr) {
-            *state.parent_path = std::max(*state.parent_path, state.device_path);
+        if (state.carriage != nullptr) {
+            state.carriage->device_path = std::max(state.carriage->device_path, state.device_path);
         }
         return;
     }
@@ -53,7 +53,7 @@ Transfers::Transfers(core::Worker& worker, device::Staging& staging)
 Transfer* Transfers::create(Kind kind, const ProtocolTransfer& wanted) {
     Transfer& transfer = create(kind, wanted.endpoint, wanted.key, wanted.range, wanted.device);
     transfer.state.parent = &wanted.next;
-    transfer.state.parent_path = &wanted.path;
+    transfer.state.carriage = &wanted.carriage;
     transfer.state.counters = wanted.endpoint.lane.counters;
     const wireup::TransferLimits& limits = transfer.limits(wanted.endpoint.lane);
     if (wanted.must_register && !transfer.involves_device() &&
@@ -90,6 +90,9 @@ ferry_status Transfers::put_notify(Transfer& transfer, std::optional<Notice> not
 }
 
 ferry_status Transfers::start(Transfer& transfer) noexcept {
+    if (transfer.state.kind == Kind::get && GetStream::applies_to(transfer)) {
+        transfer.state.stage = Stage::streaming;
+    }
     const ferry_status status = step(transfer);
     if (status == FERRY_DONE) {
         return conclude(transfer);
@@ -285,6 +288,9 @@ ferry_status Transfers::conclude(Transfer& transfer) noexcept {
     }
     if (status >= 0) [[likely]] {
         count(state);
+        if (state.method) {
+            state_of(*state.endpoint).get_stream->record_time(transfer);
+        }
     } else {
         support::set_last_error(transfer.reason);
         if (state.endpoint != nullptr) {
@@ -303,6 +309,23 @@ ferry_status Transfers::conclude(Transfer& transfer) noexcept {
 
 void Transfers::add_endpoint(Endpoint& endpoint) {
     endpoint.states[EndpointState::slot] = std::make_unique<EndpointState>();
+}
+
+int Transfers::poll() noexcept {
+    int events = 0;
+    // By index, since a callback may add a stream.
+    for (std::size_t index = 0; index < streams_.size();) {
+        if (streams_[index]->poll()) {
+            ++index;
+            worker_.poll_later();
+        } else {
+            streams_[index]->is_polled = false;
+            streams_[index] = streams_.back();
+            streams_.pop_back();
+            ++events;
+        }
+    }
+    return events;
 }
 
 void Transfers::list_awaited(const Endpoint* endpoint, std::vector<std::string>& awaited) {
@@ -326,7 +349,7 @@ void Transfers::for_each_completion(const core::CompletionVisitor& visit) {
 void Transfers::abandon(Endpoint& endpoint) {
     for (Transfer* transfer = state_of(endpoint).transfers.first(); transfer != nullptr;
          transfer = transfer->hook.next) {
-        transfer->state.parent_path = nullptr;
+        transfer->state.carriage = nullptr;
         if (core::Continuation* const parent = std::exchange(transfer->state.parent, &core::no_op)) {
             parent->resume(*parent, endpoint.status());
         } else {

@@ -1,9 +1,21 @@
 #pragma once
 
 #include "device/device.hpp"
-#include "rma/transfer.hpp"
+#include "rma/get_stream.hpp"
 
 namespace ferry::rma {
+
+/// What rma keeps for one endpoint.
+struct EndpointState : core::LayerState {
+    static constexpr std::size_t slot = 0;
+
+    support::List<Transfer> transfers;             // the oldest first
+    std::array<std::uint32_t, 2> staged_pieces{};  // of our own transfers, and of those that serve the peer
+    std::optional<Error> error_for_flush;          // of an operation that had no completion
+    std::unique_ptr<GetStream> get_stream;         // made at first use
+};
+
+inline EndpointState& state_of(const Endpoint& endpoint) { return endpoint.state<EndpointState>(); }
 
 /// A message that follows a put.
 struct Notice {
@@ -18,13 +30,13 @@ struct ProtocolTransfer {
     Range range;
     ferry_device* device;  // of the local memory
     core::Continuation& next;
-    DevicePath& path;  // raised if device memory is involved
+    Carriage& carriage;
     /// Return FERRY_RETRY, rather than emulate, if the module needs the memory registered and that cannot be done.
     bool must_register = false;
 };
 
-/// Runs a worker's Transfers. transfers.cpp has the life of one, transfer_stages.cpp what its stages do, and
-/// transfer_staging.cpp the pieces that pass through a staging buffer.
+/// Runs a worker's Transfers. transfers.cpp has the life of one, transfer_stages.cpp what its stages do, ///
+/// transfer_staging.cpp the pieces that pass through a staging buffer, and transfer_packing.cpp those of many blocks.
 class Transfers final : public core::Layer {
 public:
     Transfers(core::Worker& worker, device::Staging& staging);
@@ -75,6 +87,7 @@ public:
     ferry_status flush(std::optional<std::uint32_t> rank, ferry_completion* completion);
 
     void add_endpoint(Endpoint& endpoint) override;
+    int poll() noexcept override;
     [[nodiscard]] bool is_busy_with(const Endpoint& endpoint) const override {
         return !state_of(endpoint).transfers.empty();
     }
@@ -93,6 +106,15 @@ private:
         device::Chunk chunk;
         int steps_begun = 0;
         support::ListHook<StagedPiece> hook;
+    };
+
+    /// Blocks of a strided transfer, side by side.
+    struct PackedPiece : core::Continuation {
+        Transfer* whole = nullptr;
+        std::byte* local = nullptr;  // the first block
+        kit::Blocks local_blocks{};
+        std::vector<std::byte> packed;
+        support::ListHook<PackedPiece> hook;
     };
 
     Transfer& create(Transfer::Kind kind, Endpoint* endpoint, Range range = {}) {
@@ -116,12 +138,18 @@ private:
 
     // transfer_stages.cpp
     ferry_status run_stage(Transfer& transfer);
+    ferry_status stream(Transfer& transfer);
     ferry_status move(Transfer& transfer);
     ferry_status issue_for_host(Transfer& transfer, std::uint64_t& length);
     ferry_status issue_native(Transfer& transfer, std::uint64_t& length);
     bool register_local(Transfer& transfer);
     ferry_status complete_remotely(Transfer& transfer);
     ferry_status flush_lane(Transfer& transfer, const core::Lane& lane);
+
+    // transfer_packing.cpp
+    ferry_status issue_blocks(Transfer& transfer, std::uint64_t& length);
+    ferry_status issue_packed(Transfer& transfer, bool natively, std::uint64_t count);
+    void end_packed(PackedPiece& piece, ferry_status status) noexcept;
 
     // transfer_staging.cpp
     ferry_status issue_for_device(Transfer& transfer, std::uint64_t& length);
@@ -135,9 +163,11 @@ private:
     core::Worker& worker_;
     device::Staging& staging_;
     memory::Regions& regions_;
+    support::Pool<PackedPiece> packed_pool_;
     support::Pool<StagedPiece> staged_pool_;
     std::array<std::uint32_t, 2> staged_pieces_{};  // as in EndpointState, over all endpoints
     std::vector<Endpoint*> to_flush_;
+    std::vector<GetStream*> streams_;  // those that need polls
     const ferry_btl_key* flush_target_ = nullptr;
     std::uint64_t stripe_from_;
 };

@@ -1,6 +1,8 @@
 // The requests of emulated operations. Each gets one answer, whose header has the status.
 #pragma once
 
+#include <ferry/kit/blocks.hpp>
+
 #include "core/core.hpp"
 
 namespace ferry::rma {
@@ -10,6 +12,8 @@ struct Service {
         echo = core::first_service,  // empty; its answer shows that the puts before it have landed
         put,                         // RemoteAddress, then the data
         get,                         // RemoteAddress; the answer holds the data
+        put_blocks,                  // RemoteBlocks, then the packed data
+        get_blocks,                  // RemoteBlocks; the answer holds the packed data
         atomic,                      // AtomicRequest
         assisted_put,                // AssistRequest; the target runs a native get
         assisted_get,                // AssistRequest; the target runs a native put
@@ -24,6 +28,11 @@ struct RemoteAddress {
     std::uint64_t offset;
     std::uint32_t slot;
     std::uint32_t size;  // used only by a get
+};
+
+struct RemoteBlocks {
+    RemoteAddress first;  // its size is that of all the blocks
+    kit::Blocks blocks;
 };
 
 /// The answer holds the old value, if `fetches`.

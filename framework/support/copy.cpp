@@ -1,9 +1,10 @@
-// The C library picks `rep movsb` for middle sizes, which on AMD processors can be twenty times slower
-// when the destination lies just past the source modulo 4096, as neighbouring malloc blocks do.
+// The C library picks `rep movsb` even where it is slow; see try_string_copy().
 #include "support/copy.hpp"
 
 #include <cstdint>
 #include <cstring>
+
+#include <ferry/kit/string_copy.hpp>
 
 namespace ferry::support {
 namespace {
@@ -17,6 +18,9 @@ void copy_with_libc(void* destination, const void* source, std::size_t size) {
 // For copies larger than the caches, the C library's non-temporal stores are faster.
 constexpr std::size_t largest_vector_copy = std::size_t{16} << 20U;
 
+// Below this, vectors are faster into lines that this core owns.
+constexpr std::size_t smallest_string_copy = 2048;
+
 template <class Vector>
 [[gnu::always_inline]] inline void copy_with_vectors(void* destination, const void* source, std::size_t size) {
     constexpr std::size_t width = sizeof(Vector);
@@ -26,6 +30,9 @@ template <class Vector>
     const std::uintptr_t distance = start - reinterpret_cast<std::uintptr_t>(from);
     if (size < width || size > largest_vector_copy || distance < size || -distance < size) {
         std::memmove(destination, source, size);
+        return;
+    }
+    if (size >= smallest_string_copy && kit::try_string_copy(destination, source, size)) {
         return;
     }
     const auto move = [&](std::size_t offset) __attribute__((always_inline)) {

@@ -29,6 +29,8 @@ struct Peer : core::LayerState {
     EagerCredits credits;                // for our messages
     EagerWindow window;                  // for the peer's
     bool in_order_128 = false;
+    bool prefers_single_copy = false;  // as the receiver has last measured, for messages that could be buffered
+    std::uint32_t bufferable_sends = 0;
     std::uint32_t rendezvous = 0;  // sends and matched receives under way
     std::uint64_t runts_in_flight = 0;
     support::List<Slot<UnexpectedMessage>> awaiting_head{};  // in the order of their RTSs

@@ -16,6 +16,25 @@ bool expose_for_reading(Send& send) {
            send.exposed.open(send.peer->endpoint, send.buffer.whole(), send.buffer.device(), FERRY_ACCESS_READ);
 }
 
+// Whether a message above the eager limit should be eager all the same. It must all leave within the call, since a
+// large receive must not need its sender's progress.
+bool should_buffer(const Send& send) {
+    // The receiver can compare streaming with a single copy only on messages that it reads.
+    constexpr std::uint32_t period = 1024;
+    constexpr std::uint32_t read_in_each_period = 16;
+    Peer& peer = *send.peer;
+    const Endpoint& endpoint = peer.endpoint;
+    const std::uint64_t size = send.message.size;
+    if (size > endpoint.lane.module().tuning.buffered_limit || cost_of(size) > peer.credits.left ||
+        send.buffer.device() != nullptr || !endpoint.can_send() || endpoint.has_pending(core::Resource::packet_room) ||
+        size > endpoint.lane.room()) {
+        return false;
+    }
+    return send.buffer.mean_segment() < peer.smallest_direct() ||
+           (!peer.prefers_single_copy && ++peer.bufferable_sends % period < period - read_in_each_period &&
+            endpoint.worker.resources.heap.block_around(send.buffer.whole().data()).empty());
+}
+
 std::uint64_t runt_of(const Send& send, std::uint64_t alignment) {
     const Peer& peer = *send.peer;
     if (peer.endpoint.lane.capabilities().max_send_size < alignment || send.may_use_ipc()) {
@@ -68,7 +87,7 @@ ferry_status Sender::send(ferry_peer to, std::uint64_t tag, device::Segments seg
     send.owner = this;
     send.peer = &peer;
     send.status = FERRY_DONE;
-    send.device_path = DevicePath::none;
+    send.carriage = {};
     ferry_status status = support::guard([&] {
         send.buffer.set(segments, parts_.finder);
         send.message = {tag, send.buffer.size(), 0, send.id, 0, Protocol::eager, 0};
@@ -133,6 +152,9 @@ std::optional<Protocol> Sender::choose_protocol(Send& send) const {
             Peers::request_credits(peer, cost_of(size) - peer.credits.left);
             return std::nullopt;
         }
+    }
+    if (!is_short && should_buffer(send)) {
+        return Protocol::eager;
     }
     if (is_short || (!by_ipc && send.buffer.mean_segment() < peer.smallest_direct())) {
         return Protocol::streamed;

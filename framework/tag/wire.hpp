@@ -97,7 +97,10 @@ using BodyPrefix = std::uint64_t;
 /// The receiver has finished with the message. The header has the status.
 struct ReceiverFin {
     std::uint32_t send_id;
-    std::uint32_t device_path;  // of its gets
+    // Of its gets; see rma::Carriage.
+    std::uint16_t device_path;
+    std::uint16_t prefers_single_copy;
+    std::uint64_t streamed_bytes;
 };
 
 /// The sender has written the message as far as `to`.

@@ -191,6 +191,8 @@ typedef struct ferry_btl_setup {
     uint32_t reserved;
 } ferry_btl_setup;
 
+enum { FERRY_BTL_FRAGMENT_SIZE = 16384 };
+
 typedef struct ferry_btl_operations {
     size_t struct_size;
     uint32_t reach;                             /* ferry_btl_reach */
@@ -260,6 +262,14 @@ typedef struct ferry_btl_operations {
     /* Flow control. While `paused` is not 0, the port soon stops delivering messages from the endpoint's peer, whose
      * sends then get FERRY_RETRY. Held messages are still delivered before `failed`. A call may repeat the last. */
     void (*pause)(void* endpoint, int paused);
+    /* For a module whose receiver copies a message out of the memory in which it was built. ferry then cuts long data
+     * into fragments of about FERRY_BTL_FRAGMENT_SIZE, so that the two copies overlap. This returns how many bytes of
+     * those it would take now without FERRY_RETRY, or fewer. */
+    size_t (*room)(void* endpoint);
+    /* Like put and get, for blocks of `block_size` bytes that lie `stride` apart in the region and side by side in
+     * local memory. `size` is their sum. The local memory is not registered. */
+    ferry_status (*put_blocks)(void* endpoint, const ferry_btl_access* access, uint64_t block_size, uint64_t stride);
+    ferry_status (*get_blocks)(void* endpoint, const ferry_btl_access* access, uint64_t block_size, uint64_t stride);
     /* Not 0 if a put or get of host memory with a NULL token never returns FERRY_POSTED. */
     uint32_t copies_at_once;
     /* Not 0 if register_memory is cheaper for a region that has a parent, whose pages are pinned already. */

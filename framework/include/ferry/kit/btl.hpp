@@ -7,6 +7,7 @@
 
 #include <ferry/btl.h>
 #include <ferry/flags.hpp>
+#include <ferry/kit/blocks.hpp>
 #include <ferry/kit/descriptors.hpp>
 #include <ferry/kit/plugin.hpp>
 
@@ -253,6 +254,22 @@ constexpr void fill_endpoint(ferry_btl_operations& table) {
     }
     if constexpr (requires { &E::pause; }) {
         table.pause = [](void* endpoint, int paused) { guard([&] { as<E>(endpoint).pause(paused != 0); }); };
+    }
+    if constexpr (requires { &E::room; }) {
+        table.room = [](void* endpoint) { return as<E>(endpoint).room(); };
+    }
+    if constexpr (requires {
+                      &E::put_blocks;
+                      &E::get_blocks;
+                  }) {
+        table.put_blocks = [](void* endpoint, const ferry_btl_access* access, std::uint64_t block_size,
+                              std::uint64_t stride) {
+            return call<&E::put_blocks, E>(endpoint, *access, Blocks{block_size, stride});
+        };
+        table.get_blocks = [](void* endpoint, const ferry_btl_access* access, std::uint64_t block_size,
+                              std::uint64_t stride) {
+            return call<&E::get_blocks, E>(endpoint, *access, Blocks{block_size, stride});
+        };
     }
     if constexpr (requires { &E::drain; }) {
         table.drain = [](void* endpoint, void* token) { return call<&E::drain, E>(endpoint, token); };

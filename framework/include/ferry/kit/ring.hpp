@@ -159,6 +159,16 @@ public:
         }
     }
 
+    /// How much payload fits now, in records of `longest` bytes at most and half of that at least.
+    std::size_t room_for_records(std::size_t longest) {
+        consumed_ = control_->consumed.load(std::memory_order_acquire);
+        const std::size_t record = ring::record_size(longest, records_.size());
+        const std::size_t overhead = record - longest + ring::line;
+        // A record that does not fit before the end of the ring wastes what is left there.
+        const std::size_t usable = room() - std::min(room(), 2 * record);
+        return usable / (longest / 2 + overhead) * (longest / 2);
+    }
+
     /// It changes with each record.
     [[nodiscard]] const std::byte* position() const { return cursor_; }
 

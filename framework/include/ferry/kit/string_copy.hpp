@@ -1,0 +1,51 @@
+// x86's `rep movsb` replaces whole cache lines without fetching them first. Into memory that another core has read, it
+// is up to twice as fast as vector stores.
+#pragma once
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
+#include <cstddef>
+#include <cstdint>
+
+namespace ferry::kit {
+
+/// Whether the instruction starts quickly on this CPU (FSRM).
+inline bool has_fast_string_copy() noexcept {
+#if defined(__x86_64__)
+    unsigned unused = 0;
+    unsigned features = 0;
+    return __get_cpuid_count(7, 0, &unused, &unused, &unused, &features) != 0 && (features >> 4U & 1U) != 0;
+#else
+    return false;
+#endif
+}
+
+// The sanitizers do not see what inline assembly touches.
+#if defined(__has_feature)
+inline constexpr bool is_sanitized = __has_feature(address_sanitizer) || __has_feature(thread_sanitizer);
+#elif defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+inline constexpr bool is_sanitized = true;
+#else
+inline constexpr bool is_sanitized = false;
+#endif
+
+inline const bool uses_string_copy = !is_sanitized && has_fast_string_copy();
+
+/// Copies ranges that do not overlap, or returns false if another routine is faster.
+inline bool try_string_copy([[maybe_unused]] void* destination, [[maybe_unused]] const void* source,
+                            [[maybe_unused]] std::size_t size) {
+#if defined(__x86_64__)
+    // A Zen 4 is twenty times slower when the destination lies just past the source modulo 4096.
+    const std::uintptr_t distance =
+        reinterpret_cast<std::uintptr_t>(destination) - reinterpret_cast<std::uintptr_t>(source);
+    if (uses_string_copy && (distance - 1) % 4096 >= 63) {
+        asm volatile("rep movsb" : "+D"(destination), "+S"(source), "+c"(size) : : "memory");
+        return true;
+    }
+#endif
+    return false;
+}
+
+}  // namespace ferry::kit
