@@ -167,6 +167,9 @@ void Endpoint::commit(std::uint32_t tag, std::size_t size) noexcept {
 }
 
 void Endpoint::send_packet(Request& request, Kind kind, std::uint32_t tag, std::size_t size) {
+    if (kind == Kind::message) [[likely]] {
+        port_.note_traffic();
+    }
     const auto padding = static_cast<std::uint8_t>(-size % 8);
     const Header header{peer_.context, peer_number_.value_or(0), tag, sent_, received_, delivered_, kind, padding};
     std::memcpy(request.buffer, &header, sizeof header);
@@ -323,6 +326,7 @@ void Endpoint::on_acks(const Header& header) {
 }
 
 void Endpoint::on_message(const Header& header, kit::Bytes body) {
+    port_.note_traffic();
     const std::size_t place = ahead(header.sent, delivered_);
     if (place == 0 && state_ == State::open && reorder_queue_.empty() && link_ != nullptr && reported_reached_ &&
         !paused_ && port_.may_call_up() && reinterpret_cast<std::uintptr_t>(body.data()) % 8 == 0) [[likely]] {

@@ -51,7 +51,7 @@ void Port::shut_down() {
 }
 
 Endpoint& Port::find_or_add_endpoint(const Identity& peer, const std::string& name) {
-    activity_ = 1;
+    note_traffic();
     // Names are padded to one length in an address.
     std::pair key{peer.context, name.substr(0, name.find_last_not_of('\0') + 1)};
     if (const auto known = by_name_.find(key); known != by_name_.end()) {
@@ -207,7 +207,12 @@ void Port::run_timers() {
         endpoint->attempt([&] { endpoint->tick(clock.last()); });
     }
     reset_failed_connections();
-    activity_ = has_events() || !to_retry_.empty() || std::ranges::any_of(endpoints_, &Endpoint::is_live) ? 1 : 0;
+    last_traffic_ = std::exchange(had_traffic_, false) ? now : last_traffic_;
+    // On TCP each poll is a system call, so a port that is not in use counts as inactive even with live endpoints.
+    const bool is_dormant = shared.domain.device().quirks.runs_on_tcp && now - last_traffic_ > awake_after_access;
+    activity_ =
+        has_events() || !to_retry_.empty() || (!is_dormant && std::ranges::any_of(endpoints_, &Endpoint::is_live)) ? 1
+                                                                                                                   : 0;
 }
 
 void Port::progress_async() noexcept {

@@ -58,6 +58,11 @@ public:
 
     [[nodiscard]] bool may_call_up() const { return may_call_up_; }
     void count_event() { ++events_; }
+    /// For each message or access, in either direction.
+    void note_traffic() {
+        had_traffic_ = true;
+        activity_.store(1, std::memory_order_relaxed);
+    }
     ferry_status refuse_for_now() {
         refused_ = true;
         return FERRY_RETRY;
@@ -68,7 +73,10 @@ public:
         lacked_requests_ = lacked_requests_ || !has;
         return has;
     }
-    void note_access() { accessed_ = true; }
+    void note_access() {
+        accessed_ = true;
+        note_traffic();
+    }
     void note_room() { events_ += std::exchange(refused_, false) ? 1 : 0; }
     void complete(void* token, ferry_status status, const Endpoint& endpoint) {
         completions_.push_back({token, status, &endpoint});
@@ -106,6 +114,8 @@ private:
     }
 
     bool may_call_up_ = false;
+    bool had_traffic_ = false;  // since the last tick
+    Clock::duration last_traffic_{};
     kit::ActivityWord activity_{0};
     std::atomic<bool> polled_by_worker_{false};
     int events_ = 0;

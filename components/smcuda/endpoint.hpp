@@ -17,6 +17,7 @@ struct PortState {
     DeviceCopies device_copies;
     kit::RefusedWriters refused{};
     std::vector<Endpoint*> being_helped{};
+    bool has_own_work = false;    // one of the three above may not be empty
     std::size_t accessors = 0;  // endpoints that have claimed one
 };
 

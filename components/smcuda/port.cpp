@@ -33,17 +33,17 @@ Endpoint& Port::connect(Remote& remote, std::uint32_t worker, void* link) {
 }
 
 int Port::poll_all() noexcept {
-    int events = receiver_.poll();
-    if (!port_.being_helped.empty()) [[unlikely]] {
-        events += finish_shared_copies();
-    }
-    if (!port_.device_copies.empty()) [[unlikely]] {
+    const int events = receiver_.poll();
+    return port_.has_own_work ? events + poll_own_work() : events;
+}
+
+int Port::poll_own_work() noexcept {
+    int events = finish_shared_copies();
+    if (!port_.device_copies.empty()) {
         events += port_.device_copies.poll(upcalls_);
     }
-    if (!port_.refused.empty()) [[unlikely]] {
-        events += port_.refused.poll();
-    }
-    idle_polls_ = events != 0 ? 0 : std::min(idle_polls_ + 1, idle_threshold);
+    events += port_.refused.poll();
+    port_.has_own_work = !port_.being_helped.empty() || !port_.device_copies.empty() || !port_.refused.empty();
     return events;
 }
 

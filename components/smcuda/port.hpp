@@ -19,27 +19,20 @@ public:
 
     Endpoint& connect(Remote& remote, std::uint32_t worker, void* link);
 
-    // After 32 empty polls, use a read-only check that needs no stack frame. Before that, the check would only add
-    // latency to a reply that is about to arrive.
-    int progress() noexcept {
-        const bool idle = idle_polls_ == idle_threshold && receiver_.is_quiet() && port_.being_helped.empty() &&
-                          port_.device_copies.empty() && port_.refused.empty();
-        return idle ? 0 : poll_all();
-    }
+    // An idle poll only reads, and needs no stack frame.
+    int progress() noexcept { return receiver_.is_quiet() && !port_.has_own_work ? 0 : poll_all(); }
 
     int check() noexcept;
     [[nodiscard]] int descriptor() const { return poller_.descriptor(); }
     bool arm() noexcept;
 
 private:
-    static constexpr int idle_threshold = 32;
-
     [[gnu::noinline]] int poll_all() noexcept;
+    [[gnu::noinline]] int poll_own_work() noexcept;
     int finish_shared_copies() noexcept;
     int detect_failed_peers();
     int set_failed(Endpoint& endpoint, const char* reason);
 
-    int idle_polls_ = 0;  // consecutive empty polls, up to idle_threshold
     PortState port_;
     Receiver receiver_;
     const ferry_btl_upcalls& upcalls_;

@@ -3,8 +3,6 @@
 namespace ferry::smcuda {
 namespace {
 
-// A larger batch would outrun the program's posted receives, and an unexpected message costs three times as much.
-constexpr int max_per_poll = 32;
 constexpr std::size_t max_polled = 16;
 // Sleeping with a polled ring costs a membarrier, which interrupts other CPUs, so only busy rings are polled.
 constexpr std::uint64_t messages_to_start_polling = 32;
@@ -27,17 +25,6 @@ Receiver::~Receiver() {
             }
         }
     });
-}
-
-int Receiver::read(InboundRing& inbound) noexcept {
-    const auto deliver = [handlers = upcalls_.handlers, link = inbound.link](std::uint32_t tag, const void* data,
-                                                                             std::size_t size) {
-        handlers[tag % FERRY_BTL_HANDLERS](link, tag, data, size);
-    };
-    const int count =
-        inbound.reader.drain(max_per_poll, deliver, [&] { socket_.wake(inbound.sender_id, inbound.sender_worker); });
-    inbound.recent += static_cast<std::uint64_t>(count);
-    return count;
 }
 
 int Receiver::read_all(InboundRing& inbound) {

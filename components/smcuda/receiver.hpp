@@ -16,6 +16,7 @@ public:
              bool expects_answers)
         : expects_answers_{expects_answers},
           control_block_{segment.control_block(worker)},
+          handlers_{upcalls.handlers},
           upcalls_{upcalls},
           segment_{segment},
           socket_{socket} {}
@@ -55,6 +56,9 @@ public:
     int drain_rings_of(std::uint64_t sender_id, bool has_ended);
 
 private:
+    // A larger batch would outrun the program's posted receives, and an unexpected message costs three times as much.
+    static constexpr int max_per_poll = 32;
+
     struct InboundRing {
         [[nodiscard]] RingHeader& header() const { return *slot.at<RingHeader>(); }
 
@@ -87,7 +91,15 @@ private:
         return count;
     }
 
-    int read(InboundRing& inbound) noexcept;
+    [[gnu::always_inline]] int read(InboundRing& inbound) noexcept {
+        const auto deliver = [&](std::uint32_t tag, const void* data, std::size_t size) {
+            handlers_[tag % FERRY_BTL_HANDLERS](inbound.link, tag, data, size);
+        };
+        const int count = inbound.reader.drain(max_per_poll, deliver,
+                                               [&] { socket_.wake(inbound.sender_id, inbound.sender_worker); });
+        inbound.recent += static_cast<std::uint64_t>(count);
+        return count;
+    }
     int read_all(InboundRing& inbound);
     int poll_doorbell() noexcept;
     int accept_new_rings();
@@ -101,6 +113,7 @@ private:
     std::vector<InboundRing*> polled_;
     bool expects_answers_;
     ControlBlock& control_block_;
+    const ferry_btl_handler* handlers_;
     const ferry_btl_upcalls& upcalls_;
     const Segment& segment_;
     const WakeSocket& socket_;

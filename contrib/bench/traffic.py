@@ -1,6 +1,7 @@
 """Traffic like an application's: each contestant runs all the patterns in one process, and they take turns."""
 
 import json
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Callable
@@ -46,13 +47,17 @@ def collect(commands: dict[str, list[str]], rounds: int) -> dict[str, dict[str, 
                for _ in range(rounds) for who, command in commands.items()
                for row in map(json.loads, run(command).splitlines())
                for time, floor in zip(row["times_ns"], row["floors_ns"]) if floor]
-    floors = sorted(floor for *_, floor in samples)
-    far_from = 2 * floors[len(floors) // 100]
-    groups = [[floor for floor in floors if (floor >= far_from) == is_far] for is_far in (False, True)]
-    names = [f"floor {statistics.median(group or [0]):.0f} ns" for group in groups]
-    found: dict[str, dict[str, Times]] = {name: {who: defaultdict(list) for who in commands} for name in names}
-    for who, work, time, floor in samples:
-        found[names[floor >= far_from]][who][work].append(time)
+    found: dict[str, dict[str, Times]] = {}
+    least = len(samples) // 50
+    while len(samples) > least:
+        # The commonest floor that is left, and those within a factor of 1.5.
+        usual = 1.2 ** statistics.mode(round(math.log(floor, 1.2)) for *_, floor in samples)
+        alike = [sample for sample in samples if usual / 1.5 < sample[-1] < usual * 1.5]
+        samples = [sample for sample in samples if not usual / 1.5 < sample[-1] < usual * 1.5]
+        times: dict[str, Times] = {who: defaultdict(list) for who in commands}
+        for who, work, time, _ in alike:
+            times[who][work].append(time)
+        found[f"floor {statistics.median(floor for *_, floor in alike):.0f} ns"] = times
     return found
 
 

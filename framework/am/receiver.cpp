@@ -138,7 +138,7 @@ void Receiver::keep_early(Endpoint& endpoint, Header header, Bytes data) {
     early_bytes_ += cost;
     state.early_bytes += cost;
     if (state.early.size() == 1) {
-        early_since_ = with_early_.empty() ? support::coarse_now() : early_since_;
+        early_since_ = with_early_.empty() ? support::Clock::now().time_since_epoch() : early_since_;
         with_early_.push_back(&endpoint);
         fast_below_ = 0;
         endpoint.set_undelivered(true);

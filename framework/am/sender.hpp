@@ -24,14 +24,22 @@ public:
     [[gnu::always_inline]] ferry_status send(ferry_peer peer, std::uint32_t handler, const void* data,
                                              std::size_t size) noexcept {
         Endpoint* const endpoint = worker_.find_endpoint(peer);
-        if (endpoint == nullptr || !endpoint->can_send(size) || handler >= FERRY_HANDLERS ||
-            (data == nullptr && size != 0)) [[unlikely]] {
-            return send_slowly(peer, handler, data, size);
-        }
-        core::Counter& counter = endpoint->lane.counters->sent.eager;
-        const ferry_status status = endpoint->send_packet(Header{handler}, kit::bytes_at(data, size));
+        return can_send_at_once(endpoint, handler, data, size) ? send_at_once(*endpoint, handler, data, size)
+                                                               : send_slowly(peer, handler, data, size);
+    }
+
+    /// The fast path: a one-way message in one packet. `endpoint` may be null.
+    [[gnu::always_inline]] static bool can_send_at_once(const Endpoint* endpoint, std::uint32_t handler,
+                                                        const void* data, std::size_t size) {
+        return endpoint != nullptr && endpoint->can_send(size) && handler < FERRY_HANDLERS &&
+               (data != nullptr || size == 0);
+    }
+
+    [[gnu::always_inline]] static ferry_status send_at_once(Endpoint& endpoint, std::uint32_t handler, const void* data,
+                                                            std::size_t size) noexcept {
+        const ferry_status status = endpoint.send_packet(Header{handler}, kit::bytes_at(data, size));
         if (status == FERRY_DONE) [[likely]] {
-            counter.add(size);
+            endpoint.lane.counters->sent.eager.add(size);
         }
         return status;
     }

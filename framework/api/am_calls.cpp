@@ -4,6 +4,15 @@
 using namespace ferry;
 using namespace ferry::api;
 
+namespace {
+
+[[gnu::noinline]] ferry_status send_slowly(ferry_worker* worker, ferry_peer peer, uint32_t handler, const void* data,
+                                           size_t size) {
+    return call_with_data(worker, data, size, [=] { return worker->am_sender.send(peer, handler, data, size); });
+}
+
+}  // namespace
+
 ferry_status ferry_set_handler(ferry_worker* worker, uint32_t id, ferry_handler handler, void* arg) {
     return call(worker, [=] {
         am::check_message(id);
@@ -20,7 +29,12 @@ ferry_status ferry_refuse_messages(ferry_worker* worker, uint32_t id) {
 
 [[gnu::flatten]] ferry_status ferry_send(ferry_worker* worker, ferry_peer peer, uint32_t handler, const void* data,
                                          size_t size) {
-    return call_with_data(worker, data, size, [=] { return worker->am_sender.send(peer, handler, data, size); });
+    core::Endpoint* const endpoint =
+        is_unshared(worker) && !worker->finder.may_find() ? worker->core.find_endpoint(peer) : nullptr;
+    if (!am::Sender::can_send_at_once(endpoint, handler, data, size)) [[unlikely]] {
+        return send_slowly(worker, peer, handler, data, size);
+    }
+    return to_caller(am::Sender::send_at_once(*endpoint, handler, data, size));
 }
 
 ferry_status ferry_request(ferry_worker* worker, ferry_peer peer, uint32_t handler, const void* data, size_t size,

@@ -7,6 +7,12 @@
 
 namespace ferry::api {
 
+/// Whether a call may use the worker with no lock. The hottest calls test this and their fast path first, and jump to
+/// a separate function otherwise, so that they save few registers.
+[[gnu::always_inline]] inline bool is_unshared(const ferry_worker* worker) {
+    return worker != nullptr && !worker->is_shared();
+}
+
 template <class Call>
 [[gnu::always_inline]] inline ferry_status call(ferry_worker* worker, Call body) {
     if (worker == nullptr) [[unlikely]] {

@@ -10,11 +10,30 @@ device::Segments list_of(const ferry_segment* segments, std::size_t count) {
     return {count != 0 ? &required(segments, "segments") : nullptr, count};
 }
 
+[[gnu::noinline]] ferry_status send_slowly(ferry_worker* worker, ferry_peer peer, uint64_t tag, const void* data,
+                                           size_t size, uint32_t flags, ferry_completion* completion) {
+    return call(worker, [=] { return worker->tag_sender.send(peer, tag, data, size, flags, completion); });
+}
+
+[[gnu::noinline, gnu::flatten]] ferry_status receive_slowly(ferry_worker* worker, const ferry_filter* filter,
+                                                            void* buffer, size_t size, ferry_envelope* envelope,
+                                                            ferry_completion* completion) {
+    return call(worker, [=] {
+        const ferry_segment whole{buffer, size};
+        return worker->tag_receiver.receive(required(filter, "filter"), {&whole, 1}, envelope, completion);
+    });
+}
+
 }  // namespace
 
 [[gnu::flatten]] ferry_status ferry_tag_send(ferry_worker* worker, ferry_peer peer, uint64_t tag, const void* data,
                                              size_t size, uint32_t flags, ferry_completion* completion) {
-    return call(worker, [=] { return worker->tag_sender.send(peer, tag, data, size, flags, completion); });
+    core::Endpoint* const endpoint =
+        is_unshared(worker) && !worker->finder.may_find() ? worker->core.find_endpoint(peer) : nullptr;
+    if (!tag::Sender::can_send_at_once(endpoint, data, size, flags)) [[unlikely]] {
+        return send_slowly(worker, peer, tag, data, size, flags, completion);
+    }
+    return to_caller(tag::Sender::send_at_once(*endpoint, tag, data, size));
 }
 
 ferry_status ferry_tag_sendv(ferry_worker* worker, ferry_peer peer, uint64_t tag, const ferry_segment* segments,
@@ -25,10 +44,9 @@ ferry_status ferry_tag_sendv(ferry_worker* worker, ferry_peer peer, uint64_t tag
 
 [[gnu::flatten]] ferry_status ferry_tag_receive(ferry_worker* worker, const ferry_filter* filter, void* buffer,
                                                 size_t size, ferry_envelope* envelope, ferry_completion* completion) {
-    return call(worker, [=] {
-        const ferry_segment whole{buffer, size};
-        return worker->tag_receiver.receive(required(filter, "filter"), {&whole, 1}, envelope, completion);
-    });
+    const bool posted = is_unshared(worker) && filter != nullptr && !worker->finder.may_find() &&
+                        worker->tag_receiver.post_at_once(*filter, {buffer, size}, envelope, completion);
+    return posted ? FERRY_POSTED : receive_slowly(worker, filter, buffer, size, envelope, completion);
 }
 
 ferry_status ferry_tag_receivev(ferry_worker* worker, const ferry_filter* filter, const ferry_segment* segments,

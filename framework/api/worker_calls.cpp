@@ -6,12 +6,10 @@ using namespace ferry::api;
 
 namespace {
 
-[[gnu::always_inline]] inline int poll(ferry_worker& worker) {
-    return worker.core.may_poll() ? worker.waiter.poll() : 0;
-}
-
 [[gnu::noinline]] int poll_shared(ferry_worker* worker) {
-    return worker == nullptr || worker->is_inherited() ? 0 : worker->enter([=] { return poll(*worker); });
+    return worker == nullptr || worker->is_inherited()
+               ? 0
+               : worker->enter([=] { return worker->core.may_poll() ? worker->waiter.poll() : 0; });
 }
 
 }  // namespace
@@ -31,7 +29,11 @@ ferry_status ferry_worker_destroy(ferry_worker* worker) {
 uint32_t ferry_worker_index(const ferry_worker* worker) { return worker != nullptr ? worker->core.index : 0; }
 
 int ferry_progress(ferry_worker* worker) {
-    return worker != nullptr && !worker->is_shared() ? poll(*worker) : poll_shared(worker);
+    if (!is_unshared(worker) || !worker->core.may_poll()) [[unlikely]] {
+        return poll_shared(worker);
+    }
+    worker->waiter.set_user_thread();
+    return worker->core.poll();
 }
 
 [[gnu::flatten]] ferry_status ferry_wait(ferry_worker* worker, ferry_completion* completion, int64_t timeout_ns) {

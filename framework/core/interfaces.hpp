@@ -16,7 +16,7 @@ struct Interface {
     [[nodiscard]] bool is_active() const { return __atomic_load_n(activity, __ATOMIC_RELAXED) != 0; }
 
     [[gnu::always_inline]] void poll(int& events) {
-        if (const int count = progress(port); count != 0) {
+        if (const int count = progress(port); count != 0) [[unlikely]] {
             events += count;
             had_events = true;
         }
@@ -44,7 +44,7 @@ public:
     [[nodiscard]] std::span<Interface> all() { return interfaces_; }
     [[nodiscard]] std::span<const Interface> all() const { return interfaces_; }
 
-    /// Polls those that have a live endpoint, or with `active` false the others.
+    /// Polls those whose activity word is set, or with `active` false the others.
     [[gnu::always_inline]] int poll(bool active) {
         int events = 0;
         for (Interface& interface : interfaces_) {

@@ -10,7 +10,9 @@ using namespace std::chrono_literals;
 static_assert(2 * base::most_credits <= Header::slots);
 
 constexpr support::Duration check_interval = 10ms;
-constexpr std::uint32_t polls_between_checks = 64;
+// An inactive interface's poll may be a system call, which would delay each message on the others.
+constexpr support::Duration inactive_poll_interval = 20us;
+constexpr std::uint32_t most_polls_between_checks = 64;
 constexpr std::uint32_t most_polls_before_purge = 4096;
 
 }  // namespace
@@ -79,12 +81,19 @@ support::Duration Worker::longest_sleep() const {
     return (for_stalls < 0s || for_stalls > 1s) && std::ranges::any_of(layers_, &Layer::needs_check) ? 1s : for_stalls;
 }
 
-// Polls the inactive interfaces, and every few milliseconds does the slow work.
+// Polls the inactive interfaces every few microseconds, and every few milliseconds does the slow work.
 int Worker::check() noexcept {
-    const int events = interfaces_.poll(false);
-    const support::Duration now = support::coarse_now();
-    // A program that polls seldom is checked at every poll, or it would learn late of a peer's death.
-    polls_until_check_ = now < next_check_ ? polls_between_checks : 1;
+    const support::Duration now = support::Clock::now().time_since_epoch();
+    // A program that polls seldom is checked at every poll, or it would learn late of a message or a peer's death.
+    const bool polls_seldom =
+        now - std::exchange(last_clock_reading_, now) > polls_between_checks_ * inactive_poll_interval;
+    polls_until_check_ = polls_between_checks_ =
+        polls_seldom ? 1 : std::min(2 * polls_between_checks_, most_polls_between_checks);
+    int events = 0;
+    if (now >= next_inactive_poll_) {
+        next_inactive_poll_ = now + inactive_poll_interval;
+        events = interfaces_.poll(false);
+    }
     if (now < next_check_) {
         return events;
     }

@@ -147,7 +147,7 @@ public:
 
     /// For the end of a sleep, whose cause may be one that only the periodic check looks for.
     void check_at_next_poll() {
-        polls_until_check_ = 1;
+        poll_all_next();
         next_check_ = {};
     }
 
@@ -155,8 +155,7 @@ public:
     bool arm() { return !has_work_for_user() && arm_for_thread(); }
     /// The same for the progress thread, which leaves some work to the user's polls.
     bool arm_for_thread() {
-        // The work that prevents or ends a sleep may be on an inactive interface, so the next poll includes those.
-        polls_until_check_ = 1;
+        poll_all_next();  // the work that prevents or ends a sleep may be on an inactive interface
         return !scheduler_.layer_polls && !scheduler_.woken && !scheduler_.room_freed && interfaces_.arm();
     }
     [[nodiscard]] bool has_work_for_user() const {
@@ -256,6 +255,10 @@ private:
     void reassemble(Endpoint& endpoint, Header header, Bytes fragment, const Handler& handler);
 
     // worker.cpp
+    void poll_all_next() {
+        polls_until_check_ = 1;
+        next_inactive_poll_ = {};
+    }
     int check() noexcept;
     int run_scheduled(int events) noexcept;
     int run_pending_queues() noexcept;
@@ -278,6 +281,9 @@ private:
     std::vector<Layer*> layers_;
     support::Pool<PendingSend> pending_sends_;
     std::uint32_t polls_since_failure_ = 0;
+    std::uint32_t polls_between_checks_ = 1;
+    support::Duration last_clock_reading_{};
+    support::Duration next_inactive_poll_{};
     support::Duration next_check_{};
     StallClock stall_clock_;
     Error out_of_memory_{FERRY_ERR_RESOURCE, "the connection is broken: out of memory"};  // failing must not need any

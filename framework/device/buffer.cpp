@@ -23,6 +23,7 @@ std::size_t length_of_run(Segments segments) {
 }  // namespace
 
 void Buffer::set_slowly(Segments segments, memory::DeviceFinder& finder) {
+    device_ = nullptr;
     size_ = segments_ = 0;
     runs_.clear();
     for (std::size_t count = 1; !segments.empty(); segments = segments.subspan(count)) {

@@ -24,15 +24,18 @@ public:
 
     /// Throws if the segments cannot be memory.
     void set(Segments segments, memory::DeviceFinder& finder) {
-        device_ = nullptr;
-        if (segments.size() == 1 && segments[0].data != nullptr && segments[0].size <= PTRDIFF_MAX &&
-            !finder.may_find()) [[likely]] {
-            start_ = static_cast<std::byte*>(segments[0].data);
-            size_ = segments[0].size;
-            runs_.clear();
-        } else {
+        if (segments.size() != 1 || finder.may_find() || !set_on_host(segments[0])) [[unlikely]] {
             set_slowly(segments, finder);
         }
+    }
+
+    /// False if the segment cannot be memory.
+    [[gnu::always_inline]] bool set_on_host(ferry_segment segment) noexcept {
+        start_ = static_cast<std::byte*>(segment.data);
+        size_ = segment.size;
+        device_ = nullptr;
+        runs_.clear();
+        return (segment.data != nullptr || segment.size == 0) && segment.size <= PTRDIFF_MAX;
     }
 
     [[nodiscard]] std::uint64_t size() const { return size_; }

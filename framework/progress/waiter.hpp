@@ -22,7 +22,7 @@ public:
     void set_lock(WorkerLock* lock, bool many_threads);
 
     [[gnu::always_inline]] int poll() {
-        user_.store(__builtin_thread_pointer(), std::memory_order_relaxed);
+        set_user_thread();
         const int events = worker_.poll();
         if (lock_ != nullptr) [[unlikely]] {
             after_shared_poll(events);

@@ -43,6 +43,17 @@ public:
         return receive;
     }
 
+    /// The same for host memory, if that takes no allocation and cannot throw; otherwise null.
+    [[gnu::always_inline]] Receive* create_at_once(ferry_segment memory, ferry_envelope* envelope) noexcept {
+        Receive* const receive = receives_.spare();
+        if (receive == nullptr || !receive->buffer.set_on_host(memory)) [[unlikely]] {
+            return nullptr;
+        }
+        receives_.take();
+        receive->envelope = envelope;
+        return receive;
+    }
+
     void discard(Receive& receive) {
         receive.stage = Receive::Stage::free;
         receive.completion = nullptr;

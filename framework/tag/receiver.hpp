@@ -38,12 +38,20 @@ public:
             }
         }
         check_source(filter);
-        Receive& receive = matched_.create(segments, envelope);
-        receive.filter = filter;
-        posted_.add(receive);
-        receive.stage = Receive::Stage::posted;
-        core::add_pending(receive.completion = completion);
+        post(matched_.create(segments, envelope), filter, completion);
         return FERRY_POSTED;
+    }
+
+    /// The fast path of receive(), for host memory. False if it does not apply.
+    [[gnu::always_inline]] bool post_at_once(const ferry_filter& filter, ferry_segment memory, ferry_envelope* envelope,
+                                             ferry_completion* completion) noexcept {
+        Receive* const receive = unexpected_.oldest() == nullptr && is_source_open(filter)
+                                     ? matched_.create_at_once(memory, envelope)
+                                     : nullptr;
+        if (receive != nullptr) [[likely]] {
+            post(*receive, filter, completion);
+        }
+        return receive != nullptr;
     }
 
     ferry_status probe(const ferry_filter& filter, ferry_envelope* envelope, std::uint64_t* ticket);
@@ -62,11 +70,21 @@ public:
     void reset() override;
 
 private:
+    [[gnu::always_inline]] void post(Receive& receive, const ferry_filter& filter, ferry_completion* completion) {
+        receive.filter = filter;
+        posted_.add(receive);
+        receive.stage = Receive::Stage::posted;
+        core::add_pending(receive.completion = completion);
+    }
+
+    [[nodiscard, gnu::always_inline]] bool is_source_open(const ferry_filter& filter) const {
+        const Endpoint* const endpoint = worker_.find_endpoint(filter.source);
+        return !closed_ && (endpoint != nullptr ? !endpoint->is_purged() : filter.source.rank == FERRY_ANY_RANK);
+    }
+
     // For a filter that has found nothing. It connects to the source, since only then is that peer's end noticed.
     [[gnu::always_inline]] void check_source(const ferry_filter& filter) {
-        const Endpoint* const endpoint = worker_.find_endpoint(filter.source);
-        if (closed_ || (endpoint != nullptr ? endpoint->is_purged() : filter.source.rank != FERRY_ANY_RANK))
-            [[unlikely]] {
+        if (!is_source_open(filter)) [[unlikely]] {
             check_source_slowly(filter);
         }
     }

@@ -44,20 +44,30 @@ class Sender final : public core::Layer {
 public:
     explicit Sender(const WorkerParts& parts);
 
-    /// The fast path: an eager message in one packet.
     [[gnu::always_inline]] ferry_status send(ferry_peer to, std::uint64_t tag, const void* data, std::size_t size,
                                              std::uint32_t flags, ferry_completion* completion) {
         Endpoint* const endpoint = parts_.worker.find_endpoint(to);
-        if (endpoint == nullptr || size >= peer_of(*endpoint).one_packet_below ||
-            cost_of(size) > peer_of(*endpoint).credits.left || !endpoint->can_send() || flags != 0 || data == nullptr ||
-            parts_.finder.finds(data, size)) [[unlikely]] {
-            const ferry_segment whole{const_cast<void*>(data), size};
-            return send(to, tag, {&whole, 1}, flags, completion);
+        if (can_send_at_once(endpoint, data, size, flags) && !parts_.finder.finds(data, size)) [[likely]] {
+            return send_at_once(*endpoint, tag, data, size);
         }
+        const ferry_segment whole{const_cast<void*>(data), size};
+        return send(to, tag, {&whole, 1}, flags, completion);
+    }
+
+    /// The fast path: an eager message in one packet, from host memory. `endpoint` may be null.
+    [[gnu::always_inline]] static bool can_send_at_once(const Endpoint* endpoint, const void* data, std::size_t size,
+                                                        std::uint32_t flags) {
+        return endpoint != nullptr && size < peer_of(*endpoint).one_packet_below &&
+               cost_of(size) <= peer_of(*endpoint).credits.left && endpoint->can_send() && flags == 0 &&
+               (data != nullptr || size == 0);
+    }
+
+    [[gnu::always_inline]] static ferry_status send_at_once(Endpoint& endpoint, std::uint64_t tag, const void* data,
+                                                            std::size_t size) noexcept {
         const ferry_status status =
-            endpoint->send_packet(Header{Service::eager}, bytes_of(tag), kit::bytes_at(data, size));
+            endpoint.send_packet(Header{Service::eager}, bytes_of(tag), kit::bytes_at(data, size));
         if (status == FERRY_DONE) [[likely]] {
-            count_eager(*endpoint, size);
+            count_eager(endpoint, size);
         }
         return status;
     }

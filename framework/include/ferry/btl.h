@@ -221,7 +221,8 @@ typedef struct ferry_btl_operations {
     /* All that follows is optional, unless a flag promises it. */
 
     /* Returns a word that lives as long as the port, and that any thread may set. It should be 0 while the port has
-     * no live endpoint. ferry then calls progress only in every 64th poll, and after a sleep. */
+     * no live endpoint, or is costly to poll and not in use. ferry then calls progress only every 20 microseconds, and
+     * after a sleep. */
     const uint32_t* (*activity)(void* port);
     /* Slow work, such as looking for dead peers: called after a sleep and every few milliseconds. */
     int (*check)(void* port);

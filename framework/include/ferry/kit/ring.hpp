@@ -30,6 +30,7 @@ inline constexpr std::size_t line = 64;
 inline constexpr std::size_t header_size = 8;
 inline constexpr std::size_t one_line_payload = line - header_size;
 inline constexpr int burst = 8;
+inline constexpr std::size_t lines_cleared_ahead = 64;
 inline constexpr std::size_t read_prefetch_ahead = 16 * line;
 inline constexpr std::size_t write_prefetch_ahead = 32 * line;
 inline constexpr std::size_t min_size = 1024;
@@ -212,9 +213,9 @@ private:
     [[gnu::noinline]] void commit_with_checks(std::uint32_t tag, std::size_t size) {
         publish(header(tag, size), ring::record_size(size, records_.size()));
         expects_two_lines_ = size > ring::one_line_payload;
-        if (size <= ring::one_line_payload) {
-            look_ahead();
-        } else if (prefetch_distance_ != 0) {
+        // After a long record comes mostly another, which would overwrite what has been cleared.
+        clear_ahead(size <= ring::one_line_payload ? ring::lines_cleared_ahead : 1);
+        if (size > ring::one_line_payload && prefetch_distance_ != 0) {
             // Prefetch for a next record of the same length, but not its first line, which the reader is polling.
             const std::size_t length = std::min({ring::header_size + size, room(), records_.size() - offset()});
             for (std::size_t ahead = ring::line; ahead < length; ahead += ring::line) {
@@ -258,15 +259,19 @@ private:
         ring::header_at(record).store(word, std::memory_order_release);
     }
 
-    // Sets how far the fast path may go: each one-line record needs room, and a next line that is not stale.
-    void look_ahead() {
-        constexpr std::size_t max_lines = 256;
+    // Clears stale lines after a record has been published, so that no later record has to wait for a second line. Then
+    // sets how far the fast path may go: each one-line record needs room, and a next line that is not stale.
+    void clear_ahead(std::size_t wanted) {
         const std::size_t next = offset() / ring::line + 1;
-        std::size_t lines = std::min({max_lines, room() / ring::line, stale_.size() - next});
-        if (const void* stale = std::memchr(stale_.data() + next, 1, lines)) {
-            lines = static_cast<std::size_t>(static_cast<const std::uint8_t*>(stale) - (stale_.data() + next));
+        const std::size_t lines = std::min({wanted, room() / ring::line, stale_.size() - next});
+        if (std::memchr(stale_.data() + next, 1, lines) != nullptr) {
+            std::memset(stale_.data() + next, 0, lines);
+            for (std::size_t index = next; index < next + lines; ++index) {
+                ring::header_at(&records_[index * ring::line]).store(0, std::memory_order_relaxed);
+            }
         }
-        clear_until_ = cursor_ + lines * ring::line;
+        // The last is kept for the record that comes here again.
+        clear_until_ = cursor_ + (std::max<std::size_t>(lines, 1) - 1) * ring::line;
     }
 
     std::byte* cursor_ = nullptr;
@@ -311,9 +316,8 @@ public:
             if (size <= ring::one_line_payload) [[likely]] {
                 cursor_ = record + ring::line;
                 // In a burst the writer is ahead, so fetching its next lines takes none that it still needs.
-                if (count >= ring::burst) {
-                    __builtin_prefetch(record + ring::burst * ring::line);
-                }
+                // Otherwise fetch the line whose header will be tested right after the next record's delivery.
+                __builtin_prefetch(record + (count >= ring::burst ? ring::burst : 2) * ring::line);
             } else if (!step_over_long(size)) {
                 break;
             }
