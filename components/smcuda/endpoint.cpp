@@ -9,7 +9,7 @@ namespace ferry::smcuda {
 namespace {
 
 void copy_to_ring(std::byte* destination, kit::Bytes source) {
-    if (source.size() < 2 * kit::ring::line || !kit::try_string_copy(destination, source.data(), source.size())) {
+    if (source.size() < 6 * kit::ring::line || !kit::try_string_copy(destination, source.data(), source.size())) {
         kit::copy(destination, source.data(), source.size());
     }
 }

@@ -150,8 +150,8 @@ public:
 
     /// Prefetches the next line for writing, to shorten the cache miss of a write that follows soon.
     void expect_write() const {
-        if (expects_two_lines_) {
-            ring::prefetch_for_write(cursor_, ring::line);
+        if (last_was_long_) {
+            return;  // the reader would take the first line back while the others are being written
         }
         if (prefetch_distance_ != 0) {
             ring::prefetch_for_write(cursor_, 0);
@@ -212,7 +212,7 @@ private:
 
     [[gnu::noinline]] void commit_with_checks(std::uint32_t tag, std::size_t size) {
         publish(header(tag, size), ring::record_size(size, records_.size()));
-        expects_two_lines_ = size > ring::one_line_payload;
+        last_was_long_ = size > ring::one_line_payload;
         // After a long record comes mostly another, which would overwrite what has been cleared.
         clear_ahead(size <= ring::one_line_payload ? ring::lines_cleared_ahead : 1);
         if (size > ring::one_line_payload && prefetch_distance_ != 0) {
@@ -278,7 +278,7 @@ private:
     std::byte* clear_until_ = nullptr;
     std::uint64_t lap_ = ring::first_lap;
     std::size_t prefetch_distance_ = 0;
-    bool expects_two_lines_ = false;  // the last record on the slow path had more than one line
+    bool last_was_long_ = false;  // the last record on the slow path had more than one line
     RingControl* control_ = nullptr;
     std::span<std::byte> records_;
     std::uint64_t lap_start_ = 0;
