@@ -30,6 +30,10 @@ public:
             if (inbound->reader.ready()) {
                 return false;
             }
+            // After a message of ours, an answer is more likely than a burst.
+            if (inbound->reply_writer->writer().position() != inbound->sent_before_last) {
+                inbound->reader.expect_read();
+            }
         }
         return control_block_.doorbell.load(std::memory_order_relaxed) == 0;
     }
@@ -70,6 +74,7 @@ private:
         std::uint64_t number;
         std::uint64_t sender_id;
         std::uint32_t sender_worker;
+        const std::byte* sent_before_last = nullptr;  // the reply writer's position at the last arrival
         bool is_polled = false;
         bool reported = false;
         bool handler_replied = false;
@@ -79,7 +84,7 @@ private:
     // back, so prefetch before the handlers only if a handler sent the last reply, and otherwise after them.
     [[gnu::always_inline]] int read_and_prefetch_reply(InboundRing& inbound) noexcept {
         const kit::RingWriter& reply_writer = inbound.reply_writer->writer();
-        const std::byte* const before = reply_writer.position();
+        const std::byte* const before = inbound.sent_before_last = reply_writer.position();
         if (inbound.handler_replied) {
             reply_writer.expect_write();
         }

@@ -31,6 +31,7 @@ inline constexpr std::size_t header_size = 8;
 inline constexpr std::size_t one_line_payload = line - header_size;
 inline constexpr int burst = 8;
 inline constexpr std::size_t lines_cleared_ahead = 64;
+inline constexpr std::size_t lines_polled_ahead = 8;
 inline constexpr std::size_t read_prefetch_ahead = 16 * line;
 inline constexpr std::size_t write_prefetch_ahead = 32 * line;
 inline constexpr std::size_t min_size = 1024;
@@ -294,6 +295,15 @@ public:
 
     [[nodiscard]] bool ready() const {
         return (ring::header_at(cursor_).load(std::memory_order_acquire) & ring::lap_mask) == lap_;
+    }
+
+    /// Polls the lines behind the next header too, so that those of a short record arrive together with it. This slows
+    /// a writer that sends a burst.
+    [[gnu::always_inline]] void expect_read() const {  // as a call, g++ would drop it
+#pragma GCC unroll 8
+        for (std::size_t index = 1; index <= ring::lines_polled_ahead; ++index) {
+            __builtin_prefetch(cursor_ + index * ring::line);
+        }
     }
 
     /// Whether the reader has met an invalid header. It then reads nothing more.
