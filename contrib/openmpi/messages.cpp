@@ -27,10 +27,7 @@ void* contiguous_data(opal_convertor_t& convertor) {
     return data;
 }
 
-ferry_status make_contact(ferry_worker* worker, Endpoint& endpoint) {
-    if (endpoint.in_place != 0) [[likely]] {
-        return FERRY_DONE;
-    }
+[[gnu::noinline]] ferry_status make_first_contact(ferry_worker* worker, Endpoint& endpoint) {
     ferry_am_limits limits{};
     limits.struct_size = sizeof limits;
     ferry_status status = ferry_connect(worker, endpoint.peer);
@@ -39,6 +36,10 @@ ferry_status make_contact(ferry_worker* worker, Endpoint& endpoint) {
     }
     endpoint.in_place = limits.in_place;
     return status;
+}
+
+ferry_status make_contact(ferry_worker* worker, Endpoint& endpoint) {
+    return endpoint.in_place != 0 ? FERRY_DONE : make_first_contact(worker, endpoint);
 }
 
 /// A message that Open MPI holds a descriptor of. Its first segment follows it in memory; a second is the user's.
@@ -65,20 +66,13 @@ public:
         const std::size_t own = segments_[0].seg_len;
         const std::size_t size = own + segments_[1].seg_len;
         if (!sent_) {
-            void* buffer = nullptr;
             ferry_status status = make_contact(worker, *endpoint);
             if (status == FERRY_DONE) {
-                status = ferry_reserve(worker, endpoint->peer, FERRY_ONE_WAY, size, &buffer);
+                status = ferry_send_with_header(worker, endpoint->peer, tag, segments_[0].seg_addr.pval, own,
+                                                segments_[1].seg_addr.pval, size - own);
             }
-            if (status != FERRY_DONE) {
-                return status;
-            }
-            std::memcpy(buffer, segments_[0].seg_addr.pval, own);
-            if (size != own) {
-                std::memcpy(static_cast<std::byte*>(buffer) + own, segments_[1].seg_addr.pval, size - own);
-            }
-            sent_ = true;
-            if (status = ferry_commit(worker, tag, size, nullptr); status < 0 || size <= endpoint->in_place) {
+            sent_ = status == FERRY_DONE;
+            if (!sent_ || size <= endpoint->in_place) {
                 return status;
             }
         }
@@ -164,22 +158,15 @@ bool send_in_place(Endpoint& endpoint, mca_btl_base_tag_t tag, std::span<const s
         return false;
     }
     const void* const data = payload_size != 0 ? contiguous_data(*convertor) : header.data();
-    // ferry_send() orders its stores around the receiver's polling, which is worth a second copy of so little.
-    if (std::array<std::byte, 1088> whole; size <= whole.size() && data != nullptr) {
-        std::memcpy(whole.data(), header.data(), header.size());
-        std::memcpy(whole.data() + header.size(), data, payload_size);
-        return ferry_send(worker, endpoint.peer, tag, whole.data(), size) == FERRY_DONE;
+    if (data != nullptr) [[likely]] {
+        return ferry_send_with_header(worker, endpoint.peer, tag, header.data(), header.size(), data, payload_size) ==
+               FERRY_DONE;
     }
     void* buffer = nullptr;
     if (ferry_reserve(worker, endpoint.peer, FERRY_ONE_WAY, size, &buffer) != FERRY_DONE) {
         return false;
     }
-    void* const payload = static_cast<std::byte*>(buffer) + header.size();
-    if (data != nullptr) {
-        std::memcpy(payload, data, payload_size);
-    } else {
-        pack(*convertor, payload, payload_size);
-    }
+    pack(*convertor, static_cast<std::byte*>(buffer) + header.size(), payload_size);
     std::memcpy(buffer, header.data(), header.size());
     if (ferry_commit(worker, tag, size, nullptr) < 0) {
         transport->fail(&endpoint, ferry_last_error());

@@ -129,14 +129,20 @@ struct Request {
 /// A request from its start until its callback has returned.
 class Access final : public Operation {
 public:
-    Access(Endpoint* to, const Request& request, std::uint64_t serial)
-        : Operation{to}, request_{request}, serial_{serial} {}
+    explicit Access(const Request& request) : Operation{nullptr}, request_{request} {}
 
     static int start(Endpoint* to, const Request& request) {
-        std::unique_lock lock{mutex};
-        const auto place = under_way.emplace(under_way.end(), to, request, ++started);
-        place->place_ = place;
-        lock.unlock();
+        const auto place = locked([&] {
+            if (spare.empty()) {
+                spare.emplace_back(request);
+            }
+            const auto taken = spare.begin();
+            under_way.splice(under_way.end(), spare, taken);
+            taken->endpoint = to;
+            taken->request_ = request;
+            taken->serial_ = ++started;
+            return taken->place_ = taken;
+        });
         if (transport->submit(*place)) {
             place->finish();
         }
@@ -145,18 +151,15 @@ public:
 
     /// Later accesses, as of other threads, are not waited for.
     static void await_earlier(const Endpoint* to) {
-        std::unique_lock lock{mutex};
-        const std::uint64_t last = started;
+        const std::uint64_t last = locked([] { return started; });
         const auto is_awaited = [&](const Access& access) { return to == nullptr || access.endpoint == to; };
-        while (true) {
-            lock.unlock();
-            opal_progress();  // at least once, since osc/rdma spins on flushes alone
-            lock.lock();
+        const auto any_left = [&] {
             const auto oldest = std::ranges::find_if(under_way, is_awaited);
-            if (oldest == under_way.end() || oldest->serial_ > last) {
-                return;
-            }
-        }
+            return oldest != under_way.end() && oldest->serial_ <= last;
+        };
+        do {
+            opal_progress();  // at least once, since osc/rdma spins on flushes alone
+        } while (locked(any_left));
     }
 
     // Open MPI takes a callback to mean that the target has the data.
@@ -178,17 +181,22 @@ public:
             caller.callback(transport->module(), endpoint, caller.memory, caller.handle, caller.context, caller.data,
                             OPAL_SUCCESS);
         }
-        const std::scoped_lock lock{mutex};
-        under_way.erase(place_);
+        locked([&] { spare.splice(spare.begin(), under_way, place_); });
     }
 
 private:
+    template <class Action>
+    static std::invoke_result_t<Action> locked(Action action) {
+        const auto lock = opal_using_threads() ? std::unique_lock{mutex} : std::unique_lock<std::mutex>{};
+        return action();
+    }
     static inline std::mutex mutex;
     static inline std::list<Access> under_way;  // the oldest first
+    static inline std::list<Access> spare;
     static inline std::uint64_t started = 0;
 
     Request request_;
-    std::uint64_t serial_;
+    std::uint64_t serial_ = 0;
     std::list<Access>::iterator place_;
 };
 

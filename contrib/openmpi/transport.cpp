@@ -83,7 +83,7 @@ bool Transport::submit(Operation& operation) {
     return status == FERRY_DONE;
 }
 
-int Transport::progress() {
+int Transport::progress_with_backlogs() {
     const Turn turn{*this};
     if (!turn || std::exchange(progressing_, true)) {
         return 0;

@@ -95,7 +95,9 @@ public:
     Endpoint& add_peer(opal_proc_t& process, std::span<const char> address);
     /// True if the operation is done already, in which case finish() is left to the caller.
     bool submit(Operation& operation);
-    int progress();
+    int progress() {
+        return opal_using_threads() || !backlogged_.empty() ? progress_with_backlogs() : ferry_progress(worker());
+    }
 
     /// Ends the worker. Open MPI hears nothing from now on, since its receivers are gone.
     void close();
@@ -106,6 +108,7 @@ public:
     [[noreturn]] void fail(const Endpoint* endpoint, const std::string& reason) const;
 
 private:
+    int progress_with_backlogs();
     void adopt_deferred();
     void hold_back(Operation& operation);
     ferry_status post(Operation& operation) const;

@@ -34,6 +34,25 @@ ferry_status Sender::send_slowly(ferry_peer peer, std::uint32_t handler, const v
     });
 }
 
+ferry_status Sender::send_with_header(ferry_peer peer, std::uint32_t handler, Bytes header, Bytes data) {
+    const std::size_t size = header.size() + data.size();
+    if (size > FERRY_MAX_MESSAGE) {
+        throw_bad_message(handler, size);
+    }
+    Endpoint& endpoint = worker_.endpoint(peer).usable();
+    if (endpoint.can_send(size)) {
+        return send_at_once(endpoint, handler, header, data);
+    }
+    if (!endpoint.accepts(size)) {
+        return FERRY_RETRY;
+    }
+    support::Block whole = worker_.blocks.take(size);
+    std::ranges::copy(data, std::ranges::copy(header, whole.bytes.get()).out);
+    const ferry_status status = send_slowly(peer, handler, whole.bytes.get(), size);
+    worker_.blocks.give_back(std::move(whole));
+    return status;
+}
+
 ferry_status Sender::request(ferry_peer peer, std::uint32_t handler, const void* data, std::size_t size,
                              ferry_completion* completion) {
     check_message(handler, data, size);

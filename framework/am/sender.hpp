@@ -24,8 +24,9 @@ public:
     [[gnu::always_inline]] ferry_status send(ferry_peer peer, std::uint32_t handler, const void* data,
                                              std::size_t size) noexcept {
         Endpoint* const endpoint = worker_.find_endpoint(peer);
-        return can_send_at_once(endpoint, handler, data, size) ? send_at_once(*endpoint, handler, data, size)
-                                                               : send_slowly(peer, handler, data, size);
+        return can_send_at_once(endpoint, handler, data, size)
+                   ? send_at_once(*endpoint, handler, kit::bytes_at(data, size))
+                   : send_slowly(peer, handler, data, size);
     }
 
     /// The fast path: a one-way message in one packet. `endpoint` may be null.
@@ -35,15 +36,16 @@ public:
                (data != nullptr || size == 0);
     }
 
-    [[gnu::always_inline]] static ferry_status send_at_once(Endpoint& endpoint, std::uint32_t handler, const void* data,
-                                                            std::size_t size) noexcept {
-        const ferry_status status = endpoint.send_packet(Header{handler}, kit::bytes_at(data, size));
+    [[gnu::always_inline]] static ferry_status send_at_once(Endpoint& endpoint, std::uint32_t handler,
+                                                            std::same_as<Bytes> auto... parts) noexcept {
+        const ferry_status status = endpoint.send_packet(Header{handler}, parts...);
         if (status == FERRY_DONE) [[likely]] {
-            endpoint.lane.counters->sent.eager.add(size);
+            endpoint.lane.counters->sent.eager.add((parts.size() + ...));
         }
         return status;
     }
 
+    ferry_status send_with_header(ferry_peer peer, std::uint32_t handler, Bytes header, Bytes data);
     ferry_status request(ferry_peer peer, std::uint32_t handler, const void* data, std::size_t size,
                          ferry_completion* completion);
     ferry_status reply(std::uint32_t handler, const void* data, std::size_t size, ferry_completion* completion);

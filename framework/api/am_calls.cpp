@@ -11,6 +11,19 @@ namespace {
     return call_with_data(worker, data, size, [=] { return worker->am_sender.send(peer, handler, data, size); });
 }
 
+[[gnu::noinline]] ferry_status send_with_header_slowly(ferry_worker* worker, ferry_peer peer, uint32_t handler,
+                                                       const void* header, size_t header_size, const void* data,
+                                                       size_t size) {
+    return call_with_data(worker, data, size, [=] {
+        am::check_message(handler, header, header_size);
+        am::check_message(handler, data, size);
+        return worker->finder.finds(header, header_size)
+                   ? am::refuse_device_memory()
+                   : worker->am_sender.send_with_header(peer, handler, kit::bytes_at(header, header_size),
+                                                        kit::bytes_at(data, size));
+    });
+}
+
 }  // namespace
 
 ferry_status ferry_set_handler(ferry_worker* worker, uint32_t id, ferry_handler handler, void* arg) {
@@ -29,12 +42,23 @@ ferry_status ferry_refuse_messages(ferry_worker* worker, uint32_t id) {
 
 [[gnu::flatten]] ferry_status ferry_send(ferry_worker* worker, ferry_peer peer, uint32_t handler, const void* data,
                                          size_t size) {
-    core::Endpoint* const endpoint =
-        is_unshared(worker) && !worker->finder.may_find() ? worker->core.find_endpoint(peer) : nullptr;
+    core::Endpoint* const endpoint = endpoint_for_fast_path(worker, peer);
     if (!am::Sender::can_send_at_once(endpoint, handler, data, size)) [[unlikely]] {
         return send_slowly(worker, peer, handler, data, size);
     }
-    return to_caller(am::Sender::send_at_once(*endpoint, handler, data, size));
+    return to_caller(am::Sender::send_at_once(*endpoint, handler, kit::bytes_at(data, size)));
+}
+
+[[gnu::flatten]] ferry_status ferry_send_with_header(ferry_worker* worker, ferry_peer peer, uint32_t handler,
+                                                     const void* header, size_t header_size, const void* data,
+                                                     size_t size) {
+    core::Endpoint* const endpoint = endpoint_for_fast_path(worker, peer);
+    if (!am::Sender::can_send_at_once(endpoint, handler, data, size) || header == nullptr ||
+        header_size > FERRY_MAX_MESSAGE || !endpoint->can_send(header_size + size)) [[unlikely]] {
+        return send_with_header_slowly(worker, peer, handler, header, header_size, data, size);
+    }
+    return to_caller(
+        am::Sender::send_at_once(*endpoint, handler, kit::bytes_at(header, header_size), kit::bytes_at(data, size)));
 }
 
 ferry_status ferry_request(ferry_worker* worker, ferry_peer peer, uint32_t handler, const void* data, size_t size,

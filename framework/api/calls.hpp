@@ -13,6 +13,11 @@ namespace ferry::api {
     return worker != nullptr && !worker->is_shared();
 }
 
+/// Null if the call needs a lock, a test for device memory or a first contact.
+[[gnu::always_inline]] inline core::Endpoint* endpoint_for_fast_path(const ferry_worker* worker, ferry_peer peer) {
+    return is_unshared(worker) && !worker->finder.may_find() ? worker->core.find_endpoint(peer) : nullptr;
+}
+
 template <class Call>
 [[gnu::always_inline]] inline ferry_status call(ferry_worker* worker, Call body) {
     if (worker == nullptr) [[unlikely]] {

@@ -28,8 +28,7 @@ device::Segments list_of(const ferry_segment* segments, std::size_t count) {
 
 [[gnu::flatten]] ferry_status ferry_tag_send(ferry_worker* worker, ferry_peer peer, uint64_t tag, const void* data,
                                              size_t size, uint32_t flags, ferry_completion* completion) {
-    core::Endpoint* const endpoint =
-        is_unshared(worker) && !worker->finder.may_find() ? worker->core.find_endpoint(peer) : nullptr;
+    core::Endpoint* const endpoint = endpoint_for_fast_path(worker, peer);
     if (!tag::Sender::can_send_at_once(endpoint, data, size, flags)) [[unlikely]] {
         return send_slowly(worker, peer, tag, data, size, flags, completion);
     }

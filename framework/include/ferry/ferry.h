@@ -242,6 +242,9 @@ FERRY_EXPORT ferry_status ferry_refuse_messages(ferry_worker* worker, uint32_t i
 /* Copies the data: FERRY_DONE or FERRY_RETRY. */
 FERRY_EXPORT ferry_status ferry_send(ferry_worker* worker, ferry_peer peer, uint32_t handler, const void* data,
                                      size_t size);
+/* The same for a message in two parts, which the handler sees as one. */
+FERRY_EXPORT ferry_status ferry_send_with_header(ferry_worker* worker, ferry_peer peer, uint32_t handler,
+                                                 const void* header, size_t header_size, const void* data, size_t size);
 /* Copies the data and spends a credit: FERRY_POSTED or FERRY_RETRY. It completes once the target's
  * handler has run, and after it the handler of the reply, if there is one. */
 FERRY_EXPORT ferry_status ferry_request(ferry_worker* worker, ferry_peer peer, uint32_t handler, const void* data,

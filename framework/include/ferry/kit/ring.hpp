@@ -30,7 +30,7 @@ inline constexpr std::size_t line = 64;
 inline constexpr std::size_t header_size = 8;
 inline constexpr std::size_t one_line_payload = line - header_size;
 inline constexpr int burst = 8;
-inline constexpr std::size_t lines_cleared_ahead = 64;
+inline constexpr std::size_t most_lines_cleared = 64;
 inline constexpr std::size_t lines_polled_ahead = 8;
 inline constexpr std::size_t read_prefetch_ahead = 16 * line;
 inline constexpr std::size_t write_prefetch_ahead = 32 * line;
@@ -151,7 +151,7 @@ public:
 
     /// Prefetches the next line for writing, to shorten the cache miss of a write that follows soon.
     void expect_write() const {
-        if (last_was_long_) {
+        if (lines_to_clear_ == 1) {
             return;  // the reader would take the first line back while the others are being written
         }
         if (prefetch_distance_ != 0) {
@@ -213,9 +213,9 @@ private:
 
     [[gnu::noinline]] void commit_with_checks(std::uint32_t tag, std::size_t size) {
         publish(header(tag, size), ring::record_size(size, records_.size()));
-        last_was_long_ = size > ring::one_line_payload;
-        // After a long record comes mostly another, which would overwrite what has been cleared.
-        clear_ahead(size <= ring::one_line_payload ? ring::lines_cleared_ahead : 1);
+        // A long record would overwrite what has been cleared, so that grows only with a run of short ones.
+        lines_to_clear_ = size > ring::one_line_payload ? 1 : std::min(2 * lines_to_clear_, ring::most_lines_cleared);
+        clear_ahead();
         if (size > ring::one_line_payload && prefetch_distance_ != 0) {
             // Prefetch for a next record of the same length, but not its first line, which the reader is polling.
             const std::size_t length = std::min({ring::header_size + size, room(), records_.size() - offset()});
@@ -262,9 +262,9 @@ private:
 
     // Clears stale lines after a record has been published, so that no later record has to wait for a second line. Then
     // sets how far the fast path may go: each one-line record needs room, and a next line that is not stale.
-    void clear_ahead(std::size_t wanted) {
+    void clear_ahead() {
         const std::size_t next = offset() / ring::line + 1;
-        const std::size_t lines = std::min({wanted, room() / ring::line, stale_.size() - next});
+        const std::size_t lines = std::min({lines_to_clear_, room() / ring::line, stale_.size() - next});
         if (std::memchr(stale_.data() + next, 1, lines) != nullptr) {
             std::memset(stale_.data() + next, 0, lines);
             for (std::size_t index = next; index < next + lines; ++index) {
@@ -279,7 +279,7 @@ private:
     std::byte* clear_until_ = nullptr;
     std::uint64_t lap_ = ring::first_lap;
     std::size_t prefetch_distance_ = 0;
-    bool last_was_long_ = false;  // the last record on the slow path had more than one line
+    std::size_t lines_to_clear_ = 2;  // 1 after a long record
     RingControl* control_ = nullptr;
     std::span<std::byte> records_;
     std::uint64_t lap_start_ = 0;
