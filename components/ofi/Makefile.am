@@ -8,7 +8,7 @@ lib_ferry_mca_btl_ofi_la_SOURCES = \
 	%D%/discovery.cpp %D%/discovery.hpp \
 	%D%/domain.cpp %D%/domain.hpp \
 	%D%/endpoint.cpp %D%/endpoint.hpp \
-	%D%/endpoint_rma.cpp \
+	%D%/endpoint_batch.cpp %D%/endpoint_rma.cpp \
 	%D%/library.cpp %D%/library.hpp \
 	%D%/parameters.hpp \
 	%D%/port.cpp %D%/port.hpp \

@@ -33,8 +33,8 @@ public:
                   FERRY_BTL_RDMA_REMOTE_COMPLETION},
         .atomic_flags = kit::AtomicFlags::from_bits(FERRY_BTL_ATOMIC_ALL).without(FERRY_BTL_ATOMIC_GLOBAL),
         .key_size = sizeof(std::uint64_t),
-        .eager_limit = 8192,
-        .max_send_size = 8192,
+        .eager_limit = longest_message,
+        .max_send_size = longest_message,
         .put_limit = 16U << 20U,
         .get_limit = 16U << 20U,
         .exclusivity = 512,
@@ -73,9 +73,10 @@ public:
         const kit::Scope scope{setup.scope};
         // Held until the last endpoint is open: providers read variables late, and shm installs signal handlers then.
         const kit::ForeignCall unchanged{
-            {"IPATH_NO_BACKTRACE", "1"},     // Debian's build brings in a library that would catch crashes
-            {"FI_MR_CACHE_MAX_COUNT", "0"},  // ferry has its own cache, and this one would patch the C library
-            {"FI_OFI_RXM_USE_SRX", "1"},     // or verbs;ofi_rxm crashes when a packet arrives while an endpoint closes
+            {"IPATH_NO_BACKTRACE", "1"},          // Debian's build brings in a library that would catch crashes
+            {"FI_MR_CACHE_MAX_COUNT", "0"},       // ferry has its own cache, and this one would patch the C library
+            {"FI_OFI_RXM_EAGER_LIMIT", "66000"},  // or tcp;ofi_rxm sends our longer packets by rendezvous
+            {"FI_OFI_RXM_USE_SRX", "1"},  // or verbs;ofi_rxm crashes when a packet arrives while an endpoint closes
         };
         const Library library{scope.value(parameters::library).text};
         std::vector<Device> devices = discover(library, setup);
@@ -107,8 +108,8 @@ public:
     }
 
     [[nodiscard]] std::unique_ptr<Port> open_port(std::uint32_t worker, const ferry_btl_upcalls& upcalls) {
-        return std::make_unique<Port>(ModuleState{scope_, domain_, progress_thread_, own_, peer_timeout_, checks_keys_,
-                                                  ports_, shutdown_deadline_},
+        return std::make_unique<Port>(ModuleState{scope_, domain_, progress_thread_, batch_timers_, own_, peer_timeout_,
+                                                  checks_keys_, ports_, shutdown_deadline_},
                                       rdm_endpoints_.at(worker), worker, upcalls);
     }
 
@@ -161,7 +162,8 @@ private:
     std::vector<Ip> own_ips_ = Ip::of_this_host();
     std::optional<Clock::time_point> shutdown_deadline_;
     std::vector<Port*> ports_;
-    kit::ServiceThread progress_thread_{"ferry-ofi"};
+    kit::Poller batch_timers_;
+    kit::ServiceThread progress_thread_{"ferry-ofi", batch_timers_.descriptor()};
 };
 
 }  // namespace

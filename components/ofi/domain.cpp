@@ -94,8 +94,10 @@ void Domain::limit_capabilities(ferry_btl_capabilities& capabilities) const {
     const std::uint64_t largest = info.ep_attr->max_msg_size;
     capabilities.put_limit = std::min(capabilities.put_limit, largest);
     capabilities.get_limit = std::min({capabilities.get_limit, largest, stages_gets() ? largest_stage : largest});
-    capabilities.max_send_size =
-        std::min({capabilities.max_send_size, largest - 2 * sizeof(Header), std::uint64_t{65536}});
+    // The default is for TCP; any other value is the user's.
+    const bool is_on_nic = capabilities.max_send_size == longest_message && !device_.quirks.runs_on_tcp;
+    capabilities.max_send_size = std::min(
+        {capabilities.max_send_size, largest - 2 * sizeof(Header), is_on_nic ? usual_message_on_nic : longest_message});
     capabilities.bandwidth = capabilities.bandwidth != 0 ? capabilities.bandwidth : device_.bandwidth;
     capabilities.needs_target = info.domain_attr->data_progress != FI_PROGRESS_AUTO ? 1 : 0;
 }

@@ -1,4 +1,5 @@
-// An endpoint's connection setup, messages and failure. endpoint_rma.cpp has the one-sided operations.
+// An endpoint's connection setup, messages and failure. endpoint_rma.cpp has the one-sided operations, and
+// endpoint_batch.cpp the coalescing of messages.
 #include <algorithm>
 
 #include <ferry/kit/devices.hpp>
@@ -139,12 +140,18 @@ ferry_status Endpoint::room_for_message() {
 ferry_status Endpoint::sendv(std::uint32_t tag, kit::Bytes header, kit::Bytes data) {
     const std::scoped_lock lock{port_.mutex};
     const ferry_status status = room_for_message();
-    if (status == FERRY_DONE) [[likely]] {
+    if (status != FERRY_DONE) [[unlikely]] {
+        return status;
+    }
+    if (is_in_burst(header.size() + data.size())) {
+        add_to_batch(tag, header, data);
+    } else {
         std::byte* const body = reserved_->buffer + sizeof(Header);
         kit::copy(body, header.data(), header.size());
         kit::copy(body + header.size(), data.data(), data.size());
         send_packet(*std::exchange(reserved_, nullptr), Kind::message, tag, header.size() + data.size());
     }
+    last_send_ = burst_length_ != 0 && !is_batching_ ? Clock::now() : last_send_;
     return status;
 }
 
@@ -166,16 +173,35 @@ void Endpoint::commit(std::uint32_t tag, std::size_t size) noexcept {
     }
 }
 
+std::size_t Endpoint::room() noexcept {
+    const std::scoped_lock lock{port_.mutex};
+    // One packet of the window is left for the message's header.
+    const std::size_t used = ahead(sent_, peer_delivered_) + 1U;
+    return port_.shared.domain.device().quirks.runs_on_tcp && state_ == State::open && pending_.empty() &&
+                   used < peer_.window
+               ? (peer_.window - used) * (port_.rdm.buffer_size() / 2)
+               : 0;
+}
+
 void Endpoint::send_packet(Request& request, Kind kind, std::uint32_t tag, std::size_t size) {
+    send_batch();
+    const std::uint16_t sequence = sent_;
     if (kind == Kind::message) [[likely]] {
+        ++sent_;
         port_.note_traffic();
     }
+    // The batch may have failed the endpoint, which then takes back all its requests.
+    if (request.owner == this) [[likely]] {
+        post_packet(request, kind, tag, size, sequence);
+    }
+}
+
+void Endpoint::post_packet(Request& request, Kind kind, std::uint32_t tag, std::size_t size, std::uint16_t sequence) {
     const auto padding = static_cast<std::uint8_t>(-size % 8);
-    const Header header{peer_.context, peer_number_.value_or(0), tag, sent_, received_, delivered_, kind, padding};
+    const Header header{peer_.context, peer_number_.value_or(0), tag, sequence, received_, delivered_, kind, padding};
     std::memcpy(request.buffer, &header, sizeof header);
     request.size = sizeof header + size + padding;
     acked_delivered_ = delivered_;
-    sent_ = static_cast<std::uint16_t>(sent_ + (kind == Kind::message ? 1 : 0));
     submit(request);
 }
 
@@ -294,6 +320,8 @@ void Endpoint::receive(const Header& header, kit::Bytes body) {
     on_acks(header);
     if (header.kind == Kind::message) [[likely]] {
         on_message(header, body);
+    } else if (header.kind == Kind::batch) {
+        on_batch(header, body);
     } else {
         on_control(header, body);
     }

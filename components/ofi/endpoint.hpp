@@ -28,6 +28,7 @@ public:
     ferry_status sendv(std::uint32_t tag, kit::Bytes header, kit::Bytes data);
     ferry_status reserve(std::size_t size, void*& buffer);
     void commit(std::uint32_t tag, std::size_t size) noexcept;
+    std::size_t room() noexcept;
     ferry_status drain(void* token);
     ferry_status put(const ferry_btl_access& access) { return transfer(Request::Type::put, access); }
     ferry_status get(const ferry_btl_access& access) { return transfer(Request::Type::get, access); }
@@ -43,6 +44,8 @@ public:
     void receive(const Header& header, kit::Bytes body);
     void on_completion(Request& request, int error);
     void retry();
+    /// Sends the open batch, if there is one.
+    void end_batching();
     void tick(Clock::duration now);
     void on_process_exit();
     /// After a failure: resets the TCP connection, which stops the provider's transfers on it.
@@ -101,6 +104,7 @@ private:
     [[nodiscard]] ferry_status status_when_not_open() const;
     ferry_status room_for_message();
     void send_packet(Request& request, Kind kind, std::uint32_t tag, std::size_t size);
+    void post_packet(Request& request, Kind kind, std::uint32_t tag, std::size_t size, std::uint16_t sequence);
     void send_control(Kind kind, kit::Bytes body = {});
     void ping();
     void submit(Request& request);
@@ -116,6 +120,12 @@ private:
     void schedule_failure_report();
     void set_failed(std::string reason, bool orderly = false);
     void abort(const char* reason) noexcept;
+
+    // endpoint_batch.cpp
+    bool is_in_burst(std::size_t size);
+    void add_to_batch(std::uint32_t tag, kit::Bytes header, kit::Bytes data);
+    void send_batch();
+    void on_batch(Header header, kit::Bytes body);
 
     // endpoint_rma.cpp
     ferry_status transfer(Request::Type type, const ferry_btl_access& access);
@@ -167,6 +177,12 @@ private:
     std::uint16_t acked_delivered_ = 0;
     bool pinging_ = false;
     Request* reserved_ = nullptr;
+    Request* batch_ = nullptr;       // its size is that of its entries
+    std::uint16_t batch_start_ = 0;  // the sequence number of its first message
+    bool is_batching_ = false;       // the port will call end_batching()
+    std::uint32_t burst_length_ = 0;
+    std::uint64_t polls_at_last_send_ = 0;
+    Clock::time_point last_send_{};
     Request* connect_request_ = nullptr;  // until it has been posted
     std::uint32_t packets_posted_ = 0;
     std::deque<std::optional<BufferedMessage>> reorder_queue_;  // indexed by sequence number, from the next to deliver

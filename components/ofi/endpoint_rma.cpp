@@ -245,7 +245,7 @@ void Endpoint::finish_access(Request& request, ferry_status status) {
 void Endpoint::purge_requests(bool posted_too) {
     pending_.clear();
     holds_.clear();
-    connect_request_ = nullptr;
+    connect_request_ = batch_ = nullptr;
     packets_posted_ = 0;
     for (Request& request : port_.rdm.all_requests()) {
         if (request.owner != this || &request == reserved_) {

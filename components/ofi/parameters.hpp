@@ -11,7 +11,7 @@ inline constexpr ferry_parameter provider_include =
                    .level = 1,
                    .help =
                        "The providers to try, in order, such as 'cxi,tcp' or 'verbs;ofi_rxm'; by default, "
-                       "libfabric's order"};
+                       "libfabric's order, but net before tcp;ofi_rxm"};
 inline constexpr ferry_parameter provider_exclude =
     kit::Parameter{.name = "provider_exclude",
                    .level = 2,

@@ -10,6 +10,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int max_polls_in_a_row = 256;
+// About what a few messages take by themselves, so a batch leaves no later than a long burst would have.
+constexpr Clock::duration longest_batch_delay = 30us;
 
 }  // namespace
 
@@ -21,11 +23,10 @@ Port::Port(const ModuleState& its_shared, RdmEndpoint& its_rdm, std::uint32_t it
             poller_.watch(each);
         }
     }
+    shared.batch_timers.watch(batch_timer_.descriptor());
     shared.ports.reserve(shared.ports.size() + 1);
     shared.progress_thread.add(this, [this] {
-        if (!polled_by_worker_.exchange(false, std::memory_order_relaxed)) {
-            progress_async();
-        }
+        run_for_service_thread();
         return kit::ServiceThread::usual_pause;
     });
     shared.ports.push_back(this);
@@ -35,6 +36,36 @@ Port::~Port() {
     shared.progress_thread.remove(this);
     std::erase(shared.ports, this);
     shut_down();
+}
+
+void Port::run_for_service_thread() noexcept {
+    if (std::uint64_t expiries = 0; read(batch_timer_.descriptor(), &expiries, sizeof expiries) > 0) {
+        // The worker may be on this thread's core, and then needs it to release the lock.
+        if (const std::unique_lock lock{mutex, std::try_to_lock}; lock) {
+            send_batches();
+        } else {
+            batch_timer_.set(longest_batch_delay);
+        }
+    } else if (!polled_by_worker_.exchange(false, std::memory_order_relaxed)) {
+        progress_async();
+    }
+}
+
+void Port::send_batch_soon(Endpoint& endpoint) {
+    with_batch_.push_back(&endpoint);
+    if (with_batch_.size() == 1) {
+        batch_timer_.set(longest_batch_delay);
+    }
+}
+
+void Port::send_batches() {
+    if (!with_batch_.empty()) {
+        batch_timer_.set(0ns);
+    }
+    for (Endpoint* endpoint : with_batch_) {
+        endpoint->attempt([&] { endpoint->end_batching(); });
+    }
+    with_batch_.clear();
 }
 
 // Exchanges shutdown packets, so that peers can tell an orderly close from a crash.
@@ -112,6 +143,8 @@ bool Port::poll_provider() {
     if (shared.domain.device().quirks.runs_on_tcp) {
         kit::occupy_standard_streams();
     }
+    ++polls_;
+    send_batches();
     const bool moved = rdm.poll(*this);
     if (const std::uint64_t recalls = shared.domain.recalls(); std::exchange(recalls_seen_, recalls) != recalls)
         [[unlikely]] {
@@ -177,6 +210,7 @@ int Port::poll_and_dispatch() {
         dispatch_upcalls();
         busy_ = true;
     }
+    send_batches();  // of the handlers
     may_call_up_ = false;
     return std::exchange(events_, 0);
 }
@@ -234,6 +268,7 @@ void Port::progress_async() noexcept {
 bool Port::arm() noexcept {
     const std::scoped_lock lock{mutex};
     bell_.silence();
+    send_batches();
     if (rdm.descriptor() < 0) {
         poll_provider();
     }

@@ -16,6 +16,7 @@ struct ModuleState {
     kit::Scope scope;
     Domain& domain;
     kit::ServiceThread& progress_thread;
+    const kit::Poller& batch_timers;  // the thread wakes when one of these expires
     const Remote& own;
     Clock::duration peer_timeout;
     bool checks_keys;
@@ -55,6 +56,11 @@ public:
     /// Polls without upcalls until the condition holds, for a bounded number of polls.
     void poll_until(const std::function<bool()>& condition);
     void reset_later(Endpoint& endpoint) { to_reset_.push_back(&endpoint); }
+
+    /// The endpoint's batch is sent by the next poll, or by the service thread if none comes soon.
+    void send_batch_soon(Endpoint& endpoint);
+    /// It changes with each poll of the provider.
+    [[nodiscard]] std::uint64_t polls() const { return polls_; }
 
     [[nodiscard]] bool may_call_up() const { return may_call_up_; }
     void count_event() { ++events_; }
@@ -103,6 +109,8 @@ private:
     void on_completion(Request& request, int error) override;
     void on_connect_request(const Header& header, kit::Bytes body);
     Endpoint& find_or_add_endpoint(const Identity& peer, const std::string& name);
+    void send_batches();
+    void run_for_service_thread() noexcept;
     bool poll_provider();
     void dispatch_upcalls();
     void run_timers();
@@ -127,6 +135,8 @@ private:
     std::vector<Endpoint*> to_report_;
     std::vector<Endpoint*> to_retry_;
     std::vector<Endpoint*> to_reset_;
+    std::vector<Endpoint*> with_batch_;
+    std::uint64_t polls_ = 0;
     std::uint64_t recalls_seen_ = 0;
 
     Clock::duration last_tick_{};
@@ -139,6 +149,7 @@ private:
     kit::Poller processes_;
     kit::Bell bell_;
     kit::Timer timer_;
+    kit::Timer batch_timer_;
 };
 
 }  // namespace ferry::ofi

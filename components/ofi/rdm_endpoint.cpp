@@ -15,6 +15,7 @@ using Type = Request::Type;
 constexpr std::size_t requests_per_slab = 16;
 constexpr std::size_t packets_received_at_once = 64;
 constexpr std::size_t shared_receive_buffers = 4;
+constexpr std::size_t most_receive_bytes = 2U << 20U;
 
 }  // namespace
 
@@ -46,9 +47,9 @@ RdmEndpoint::RdmEndpoint(Domain& domain, std::size_t largest_body, bool use_desc
     library.check(enabled, "cannot enable an endpoint");
 
     grow();
-    const std::size_t buffers =
-        multi_receive_ ? shared_receive_buffers : std::min(packets_received_at_once, info->rx_attr->size);
-    add_requests(buffers, packet_size_ * (multi_receive_ ? packets_received_at_once / buffers : 1), unposted_);
+    const std::size_t packets = std::min(packets_received_at_once, most_receive_bytes / packet_size_);
+    const std::size_t buffers = multi_receive_ ? shared_receive_buffers : std::min(packets, info->rx_attr->size);
+    add_requests(buffers, packet_size_ * (multi_receive_ ? packets / buffers : 1), unposted_);
     post_receives();
 }
 

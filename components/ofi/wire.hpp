@@ -9,6 +9,7 @@ inline constexpr std::uint32_t wire_version = 2;
 
 enum class Kind : std::uint8_t {
     message,
+    batch,            // consecutive messages. Each is a BatchEntry and its data, padded to 8 bytes
     connect_request,  // body: Identity, the sender's endpoint name, its context's address
     ping,             // asks for a pong
     pong,             // answers a connect request or a ping
@@ -33,6 +34,16 @@ struct Header {
     Kind kind;
     std::uint8_t padding;  // bytes at the end, so that the next packet in a shared buffer is aligned
 };
+
+struct BatchEntry {
+    std::uint32_t tag;
+    std::uint32_t size;
+};
+
+/// On TCP a packet is a system call at each end, so it holds 64 KiB and the headers of the layers above. A NIC's
+/// provider copies longer packets by a rendezvous of its own.
+inline constexpr std::uint64_t longest_message = (64U << 10U) + 64;
+inline constexpr std::uint64_t usual_message_on_nic = 8U << 10U;
 
 struct RegionId {
     auto operator<=>(const RegionId&) const = default;

@@ -88,6 +88,9 @@ constexpr std::array parameters{single_copy_mechanism, allow_ptrace,           r
                                 shared_copy_from,      expect_answers,         use_cuda_ipc,
                                 use_cuda_ipc_same_gpu, cuda_ipc_cache_handles, cuda_ipc_cache_bytes};
 
+// Just below btl_smcuda_rdma_from, from which a receive must not need its sender's progress.
+constexpr std::uint64_t longest_message = (64U << 10U) - kit::ring::line;
+
 constexpr std::uint32_t all_memory = kit::host_and_heap | kit::memory_bit(FERRY_MEMORY_DEVICE);
 
 void remove_memory_kind(ferry_btl_capabilities& capabilities, ferry_memory_kind kind) {
@@ -114,8 +117,8 @@ public:
         .put_memory = all_memory,
         .get_memory = all_memory,
         .atomic_memory = kit::memory_bit(FERRY_MEMORY_HEAP),
-        .eager_limit = 32768,
-        .max_send_size = 32768,
+        .eager_limit = longest_message,
+        .max_send_size = longest_message,
         .exclusivity = 65535,
         .latency = 1,
         .bandwidth = 100000,

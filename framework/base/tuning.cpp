@@ -35,16 +35,19 @@ Tuning declare_tuning(mca::Registry& registry, const mca::Plugin& plugin, const 
                                .level = 4,
                                .help = "A tagged message that is not eager is read or written from this size on, and "
                                        "streamed below it"});
-    if (operations_of(plugin).room != nullptr) {
-        // A forced protocol applies wherever it can.
+    // A forced protocol applies wherever it can, so it turns these two off.
+    const ferry_btl_operations& operations = operations_of(plugin);
+    if (operations.room != nullptr) {
         tuning.buffered_limit = settings.protocol ? 0 : usual_buffered_limit;
-        tuning.stream_wait_ns = settings.protocol ? 0 : usual_stream_wait_ns;
-        tuning.fragment_size = FERRY_BTL_FRAGMENT_SIZE;
         declare(tuning.buffered_limit,
                 {.name = "buffered_limit",
                  .type = FERRY_PARAMETER_SIZE,
                  .level = 4,
-                 .help = "Up to this size, a tagged message is eager too if the ring has room for all of it"});
+                 .help = "Up to this size, a tagged message is eager too if there is room to send all of it at once"});
+    }
+    if (operations.room != nullptr && operations.copies_at_once != 0) {
+        tuning.stream_wait_ns = settings.protocol ? 0 : usual_stream_wait_ns;
+        tuning.fragment_size = FERRY_BTL_FRAGMENT_SIZE;
         declare(tuning.stream_wait_ns, {.name = "stream_wait_ns",
                                         .type = FERRY_PARAMETER_INT,
                                         .level = 5,

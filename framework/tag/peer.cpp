@@ -21,7 +21,10 @@ void Peers::add_endpoint(Endpoint& endpoint) {
         const base::Capabilities& limits = route->main.config->capabilities;
         peer->credits.left = in_job ? route->address.unexpected_share / resources_.workers : 0;
         if (resources_.settings.protocol.value_or(Protocol::eager) == Protocol::eager) {
-            peer->one_packet_below = std::min(limits.eager_limit, limits.max_send_size - sizeof(Rts::tag)) + 1;
+            // Longer ones gain by fragments, of which the receiver copies one while the sender writes the next.
+            const std::uint64_t fragment = std::min(route->main.module->tuning.fragment_size, limits.max_send_size);
+            peer->one_packet_below =
+                std::min({limits.eager_limit, limits.max_send_size - sizeof(Rts::tag), fragment + fragment / 2}) + 1;
         }
         peer->in_order_128 =
             route->main.module->tuning.in_order_128 || route->address.modules.at(route->main.peer_module).in_order_128;

@@ -30,7 +30,7 @@ bool should_buffer(const Send& send) {
         size > endpoint.lane.room()) {
         return false;
     }
-    return send.buffer.mean_segment() < peer.smallest_direct() ||
+    return send.buffer.mean_segment() < peer.smallest_direct() || endpoint.lane.operations->copies_at_once == 0 ||
            (!peer.prefers_single_copy && ++peer.bufferable_sends % period < period - read_in_each_period &&
             endpoint.worker.resources.heap.block_around(send.buffer.whole().data()).empty());
 }

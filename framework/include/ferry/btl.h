@@ -263,9 +263,9 @@ typedef struct ferry_btl_operations {
     /* Flow control. While `paused` is not 0, the port soon stops delivering messages from the endpoint's peer, whose
      * sends then get FERRY_RETRY. Held messages are still delivered before `failed`. A call may repeat the last. */
     void (*pause)(void* endpoint, int paused);
-    /* For a module whose receiver copies a message out of the memory in which it was built. ferry then cuts long data
-     * into fragments of about FERRY_BTL_FRAGMENT_SIZE, so that the two copies overlap. This returns how many bytes of
-     * those it would take now without FERRY_RETRY, or fewer. */
+    /* How many bytes of long messages it would take now without FERRY_RETRY, or fewer. ferry then sends a tagged
+     * message that fits without a rendezvous. A module that copies at once gets them in fragments of
+     * FERRY_BTL_FRAGMENT_SIZE at most, so that the sender's copy and the receiver's overlap. */
     size_t (*room)(void* endpoint);
     /* Like put and get, for blocks of `block_size` bytes that lie `stride` apart in the region and side by side in
      * local memory. `size` is their sum. The local memory is not registered. */
