@@ -14,7 +14,6 @@ using namespace std::chrono_literals;
 // So the time is short: an eighth of the region's age, since young regions tend to die soon, and at most 10 ms.
 constexpr std::chrono::nanoseconds longest_keep = 10ms;
 constexpr int age_per_keep = 8;
-constexpr std::uint64_t largest_stage = 256U << 10U;  // so that it is still in the cache when it is copied
 
 int mr_mode_of(int forced) {
     const auto bit = [&](parameters::Mode mode, int mr_mode) { return (forced & mode) != 0 ? mr_mode : 0; };

@@ -35,6 +35,7 @@ public:
     /// still answer it. Software providers copy anyway, so bouncing is cheap and keeps late data out of the user's
     /// memory.
     [[nodiscard]] bool stages_gets() const { return device_.quirks.is_software && !has_mode(FI_MR_LOCAL); }
+    static constexpr std::uint64_t largest_stage = 256U << 10U;  // so that it is still in the cache when it is copied
     /// Call it before each post. If a context mode is forced, overwrites the bytes that such a provider may overwrite.
     void poison_context(void* context) const {
         if (forced_context_size_ != 0) [[unlikely]] {

@@ -41,8 +41,7 @@ ferry_status Endpoint::transfer(Type type, const ferry_btl_access& access) {
     const bool copies = staged || (domain.has_mode(FI_MR_LOCAL) && access.local_key == nullptr);
     void* const descriptor =
         domain.has_mode(FI_MR_LOCAL) && !copies ? domain.descriptor_of(*access.local_key) : nullptr;
-    decltype(Request::stage) stage{staged && access.size > port_.rdm.buffer_size() ? new std::byte[access.size]
-                                                                                   : nullptr};
+    Request::Stage stage = staged && access.size > port_.rdm.buffer_size() ? port_.rdm.take_stage() : nullptr;
     Request& request = port_.rdm.take(*this, type);
     request.stage = std::move(stage);
     request.local = request.stage ? request.stage.get() : copies ? request.buffer : access.local;

@@ -110,6 +110,17 @@ void RdmEndpoint::add_requests(std::size_t count, std::size_t size, std::vector<
     }
 }
 
+Request::Stage RdmEndpoint::take_stage() {
+    constexpr std::size_t most_spares = 16;
+    spare_stages_.reserve(most_spares);
+    if (spare_stages_.empty()) {
+        return Request::Stage{new std::byte[Domain::largest_stage]};
+    }
+    Request::Stage stage = std::move(spare_stages_.back());
+    spare_stages_.pop_back();
+    return stage;
+}
+
 void RdmEndpoint::grow() { add_requests(requests_per_slab, packet_size_, free_); }
 
 bool RdmEndpoint::try_to_grow() {

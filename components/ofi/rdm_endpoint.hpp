@@ -17,6 +17,8 @@ class Endpoint;
 struct Request {
     enum class Type : std::uint8_t { receive, packet, put, get, atomic };
 
+    using Stage = std::unique_ptr<std::byte[]>;  // NOLINT(*-avoid-c-arrays): it needs no zeros
+
     fi_context2 context;  // first, so that a completion points at the request
     std::byte* buffer;
     void* buffer_descriptor;
@@ -29,8 +31,8 @@ struct Request {
 
     // The remaining fields are for RMA and atomics.
     void* token;
-    void* local;                         // points to `buffer` or `stage` if the data is bounced
-    std::unique_ptr<std::byte[]> stage;  // NOLINT(*-avoid-c-arrays): it needs no zeros
+    void* local;  // points to `buffer` or `stage` if the data is bounced
+    Stage stage;
     void* local_descriptor;
     void* copy_back_to;
     std::uint64_t remote_address;
@@ -85,9 +87,14 @@ public:
     void give_back(Request& request) {
         request.owner = nullptr;
         request.posted = false;
+        if (request.stage && spare_stages_.size() < spare_stages_.capacity()) {
+            spare_stages_.push_back(std::move(request.stage));
+        }
         request.stage.reset();
         free_.push_back(&request);
     }
+    /// A buffer of Domain::largest_stage bytes. A few are kept, since a new one costs a page fault for each page.
+    Request::Stage take_stage();
     std::deque<Request>& all_requests() { return requests_; }
 
     /// Returns 0, -FI_EAGAIN or an error. A short packet is injected: its request is freed at once, with no completion.
@@ -154,6 +161,7 @@ private:
     std::deque<Request> requests_;
     std::vector<Request*> free_;
     std::vector<Request*> unposted_;  // receives
+    std::vector<Request::Stage> spare_stages_;
     std::vector<Slab> slabs_;
     Owned<fid_cq> cq_;
     Owned<fid_av> av_;

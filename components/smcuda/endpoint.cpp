@@ -110,7 +110,7 @@ ferry_status Endpoint::reserve_slow_path(std::size_t size, void*& buffer) noexce
             return FERRY_DONE;
         }
         port_.refused.add(writer_);
-        port_.has_own_work = true;
+        port_.note_own_work();
         notify();
         return FERRY_RETRY;
     });
@@ -159,7 +159,7 @@ ferry_status Endpoint::copy_across(CrossMemory::Direction direction, const ferry
     const ferry_status status =
         counted(*access.key, access.offset, access.size, right, [&](RegionEntry& entry, Remote::Place place) {
             if (place.mapped == nullptr && access.key->memory_kind == FERRY_MEMORY_DEVICE) {
-                port_.has_own_work = true;
+                port_.note_own_work();
                 return port_.device_copies.start(remote_, direction, place.address, access, *accessor_.get(), entry);
             }
             // Share a mapped copy only if the target can map our buffer too; by CMA it would slow the copy down.
@@ -231,7 +231,7 @@ ferry_status Endpoint::share_copy(bool by_cma, const ferry_btl_access& access) {
     shared_copy_key_ = *access.key;
     shared_copy_token_ = access.token;
     port_.being_helped.push_back(this);
-    port_.has_own_work = true;
+    port_.note_own_work();
     return FERRY_POSTED;
 }
 

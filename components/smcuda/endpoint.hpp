@@ -10,6 +10,12 @@ class Receiver;
 
 /// What the endpoints of one port share.
 struct PortState {
+    /// For an addition to `device_copies`, `refused` or `being_helped`. The doorbell is one of the port's idle words.
+    void note_own_work() {
+        if (!std::exchange(has_own_work, true)) {
+            segment.control_block(worker).doorbell |= 1U;
+        }
+    }
     const Segment& segment;
     std::uint32_t worker;
     WakeSocket socket;
@@ -17,7 +23,7 @@ struct PortState {
     DeviceCopies device_copies;
     kit::RefusedWriters refused{};
     std::vector<Endpoint*> being_helped{};
-    bool has_own_work = false;    // one of the three above may not be empty
+    bool has_own_work = false;
     std::size_t accessors = 0;  // endpoints that have claimed one
 };
 

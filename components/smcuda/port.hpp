@@ -22,6 +22,9 @@ public:
     // An idle poll only reads, and needs no stack frame.
     int progress() noexcept { return receiver_.is_quiet() && !port_.has_own_work ? 0 : poll_all(); }
 
+    [[nodiscard]] int idle_words(std::span<ferry_btl_idle_word> words) const noexcept {
+        return port_.has_own_work ? -1 : receiver_.idle_words(words);
+    }
     int check() noexcept;
     [[nodiscard]] int descriptor() const { return poller_.descriptor(); }
     bool arm() noexcept;

@@ -27,6 +27,16 @@ Receiver::~Receiver() {
     });
 }
 
+int Receiver::idle_words(std::span<ferry_btl_idle_word> words) const {
+    if (words.size() <= polled_.size()) {
+        return -1;
+    }
+    words[0] = {reinterpret_cast<const std::uint64_t*>(&control_block_.doorbell), 0};
+    std::ranges::transform(polled_, words.begin() + 1,
+                           [](const InboundRing* inbound) { return inbound->reader.idle_word(); });
+    return is_quiet() ? static_cast<int>(polled_.size()) + 1 : -1;
+}
+
 int Receiver::read_all(InboundRing& inbound) {
     int events = 0;
     // Unpause in each round, since a handler may pause the ring again.

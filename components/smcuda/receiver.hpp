@@ -48,6 +48,9 @@ public:
         return control_block_.doorbell.load(std::memory_order_relaxed) == 0 ? events : events + poll_doorbell();
     }
 
+    /// See ferry_btl_operations::idle_words.
+    [[nodiscard]] int idle_words(std::span<ferry_btl_idle_word> words) const;
+
     /// Records the endpoint that carries replies to a link's messages.
     void set_reply_endpoint(void* link, Endpoint& reply_writer) { reply_endpoints_[link] = &reply_writer; }
 

@@ -78,6 +78,13 @@ Handle* register_memory(mca_btl_base_module_t* module, Endpoint* endpoint, void*
     if (options.access == 0 || (!for_anyone && (flags & MCA_BTL_REG_FLAG_LOCAL_WRITE) != 0)) {
         return &local_only;
     }
+    // Where software moves the data, a get's round trips cost more than it saves. Without a handle, ob1 sends the
+    // message.
+    constexpr std::size_t shortest_software_get = std::size_t{512} << 10U;
+    if (!for_anyone && endpoint->gets_need_target && options.access == FERRY_ACCESS_READ &&
+        size < shortest_software_get) {
+        return nullptr;
+    }
     auto made = std::make_unique<Registration>();
     const ferry_status status =
         for_anyone ? open_window(*made, memory, size, options) : open_buffer(*made, *endpoint, memory, size, options);

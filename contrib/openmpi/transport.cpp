@@ -61,10 +61,11 @@ Endpoint& Transport::add_peer(opal_proc_t& process, std::span<const char> addres
     check(ferry_add_peer(context(), address.data(), address.size(), &rank));
     ferry_route route{};
     route.struct_size = sizeof route;
-    check(ferry_route_query(context(), rank, FERRY_OP_SEND, FERRY_MEMORY_HOST, &route));
+    check(ferry_route_query(context(), rank, FERRY_OP_GET, FERRY_MEMORY_HOST, &route));
     const std::scoped_lock lock{mutex_};
     Endpoint& endpoint = endpoints_.try_emplace(rank, Endpoint{&process, {rank, 0}}).first->second;
     endpoint.process = &process;
+    endpoint.gets_need_target = route.needs_target != 0;
     return endpoint;
 }
 

@@ -21,6 +21,7 @@ struct mca_btl_base_endpoint_t {
     opal_proc_t* process;
     ferry_peer peer;
     std::size_t in_place = 0;  // the longest message that is built in the component's buffer; 0 until first contact
+    bool gets_need_target = false;
     std::deque<ferry::openmpi::Operation*> backlog{};
 };
 

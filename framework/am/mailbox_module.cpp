@@ -216,6 +216,7 @@ void wrap_port(ferry_btl_operations& table) {
     };
     table.progress = [](void* port) { return as<MailboxPort>(port).progress(); };
     table.activity = nullptr;  // a put into a mailbox is no activity that the module sees
+    table.idle_words = nullptr;
     table.check = [](void* port) { return as<MailboxPort>(port).check(); };
     if (table.arm != nullptr) {
         table.descriptor = [](void* port) { return as<MailboxPort>(port).descriptor(); };

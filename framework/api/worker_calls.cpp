@@ -12,6 +12,8 @@ namespace {
                : worker->enter([=] { return worker->core.may_poll() ? worker->waiter.poll() : 0; });
 }
 
+[[gnu::noinline]] int poll_unshared(ferry_worker& worker) { return worker.core.may_poll() ? worker.core.poll() : 0; }
+
 }  // namespace
 
 ferry_status ferry_worker_destroy(ferry_worker* worker) {
@@ -29,11 +31,11 @@ ferry_status ferry_worker_destroy(ferry_worker* worker) {
 uint32_t ferry_worker_index(const ferry_worker* worker) { return worker != nullptr ? worker->core.index : 0; }
 
 int ferry_progress(ferry_worker* worker) {
-    if (!is_unshared(worker) || !worker->core.may_poll()) [[unlikely]] {
+    if (!is_unshared(worker)) [[unlikely]] {
         return poll_shared(worker);
     }
     worker->waiter.set_user_thread();
-    return worker->core.poll();
+    return worker->core.skip_poll() ? 0 : poll_unshared(*worker);
 }
 
 [[gnu::flatten]] ferry_status ferry_wait(ferry_worker* worker, ferry_completion* completion, int64_t timeout_ns) {
@@ -50,7 +52,9 @@ ferry_status ferry_forget(ferry_worker* worker, ferry_completion* completion) {
     return call_with_reservation(worker, [=] {
         core::Worker& core = worker->core;
         worker->tag_receiver.withdraw(required(completion, "completion"));
-        core.withdraw_watches(*completion);
+        if (completion->pending != 0) {
+            core.withdraw_watches(*completion);
+        }
         if (completion->pending != 0 && !core.is_polling()) {
             core.end_reservation();
             worker->follow_reservation();

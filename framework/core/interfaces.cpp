@@ -4,6 +4,25 @@
 
 namespace ferry::core {
 
+void IdleWords::collect(std::span<const Interface> interfaces) {
+    std::fill_n(words_.begin(), usual_count, ferry_btl_idle_word{&Interface::always_active, Interface::always_active});
+    std::span<ferry_btl_idle_word> rest = words_;
+    for (const Interface& interface : interfaces) {
+        int added = -1;
+        if (!interface.is_active() && !rest.empty()) {
+            rest.front() = {interface.activity, 0};
+            added = 1;
+        } else if (const auto idle_words = interface.module->operations.idle_words) {
+            added = idle_words(interface.port, rest.data(), static_cast<int>(rest.size()));
+        }
+        if (added < 0) {
+            return;
+        }
+        rest = rest.subspan(static_cast<std::size_t>(added));
+    }
+    count_ = words_.size() - rest.size();
+}
+
 Interfaces::Interfaces(const base::Modules& modules, Worker& worker, std::uint32_t index,
                        const ferry_btl_upcalls& upcalls)
     : interfaces_(modules.all().size()) {

@@ -11,7 +11,7 @@ class Worker;
 
 /// One module, as one worker uses it: the module's port, and the counters of what it has carried.
 struct Interface {
-    static constexpr std::uint32_t always_active = 1;
+    static constexpr std::uint64_t always_active = 1;
 
     [[nodiscard]] bool is_active() const { return __atomic_load_n(activity, __ATOMIC_RELAXED) != 0; }
 
@@ -22,7 +22,7 @@ struct Interface {
         }
     }
 
-    const std::uint32_t* activity = &always_active;
+    const std::uint64_t* activity = &always_active;
     void* port = nullptr;
     int (*progress)(void* port) = nullptr;
     bool had_events = false;  // since the pending queues last ran; so the module may have room again
@@ -30,6 +30,35 @@ struct Interface {
     Worker* worker = nullptr;
     ferry_btl_upcalls upcalls{};
     Counters counters{};
+};
+
+/// Words of which one changes when any of a worker's interfaces has work, so that an idle poll need call none.
+class IdleWords {
+public:
+    /// It has no effect if an active interface has no such words, or has work now.
+    void collect(std::span<const Interface> interfaces);
+    void forget() { count_ = 0; }
+
+    [[nodiscard, gnu::always_inline]] bool are_unchanged() const {
+        const auto change = [](const ferry_btl_idle_word& each) {
+            return __atomic_load_n(each.word, __ATOMIC_RELAXED) ^ each.value;
+        };
+        if (count_ == 0 || (change(words_[0]) | change(words_[1]) | change(words_[2]) | change(words_[3])) != 0) {
+            return false;
+        }
+        for (std::size_t index = usual_count; index < count_; ++index) [[unlikely]] {
+            if (change(words_[index]) != 0) {
+                return false;
+            }
+        }
+        return true;
+    }
+
+private:
+    static constexpr std::size_t usual_count = 4;  // which are tested without a loop
+
+    std::size_t count_ = 0;
+    std::array<ferry_btl_idle_word, 16> words_{};
 };
 
 /// A worker's interfaces, one for each module and in the modules' order.

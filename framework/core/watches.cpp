@@ -1,9 +1,12 @@
 #include "core/watches.hpp"
 
+#include <bit>
+
 namespace ferry::core {
 
 void Watches::add(const Endpoint* endpoint, ferry_completion& completion) {
-    due_.reserve(due_.size() + for_room_.size() + for_peers_.size() + 1);  // so that notifying cannot fail
+    due_.reserve(
+        std::bit_ceil(due_.size() + for_room_.size() + for_peers_.size() + 1));  // so that notifying cannot fail
     (endpoint != nullptr ? for_peers_ : for_room_).push_back({endpoint, &completion});
     add_pending(&completion);
 }

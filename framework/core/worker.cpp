@@ -94,9 +94,15 @@ int Worker::check() noexcept {
         next_inactive_poll_ = now + inactive_poll_interval;
         events = interfaces_.poll(false);
     }
-    if (now < next_check_) {
-        return events;
+    events += now >= next_check_ ? check_slowly(now) : 0;
+    if (std::exchange(events_at_check_, events_) == events_ && events == 0 &&
+        polls_between_checks_ == most_polls_between_checks) {
+        idle_words_.collect(interfaces_.all());
     }
+    return events;
+}
+
+int Worker::check_slowly(support::Duration now) noexcept {
     next_check_ = now + check_interval;
     resources.cache.release_unmapped();
     support::guard([&] {
@@ -115,7 +121,7 @@ int Worker::check() noexcept {
     for (Endpoint* endpoint : scheduler_.blocked) {
         endpoint->wake_for_room();
     }
-    return events + checked;
+    return checked;
 }
 
 // Adds to the events of this poll.

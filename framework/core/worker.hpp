@@ -123,8 +123,19 @@ public:
         function(arg);
     }
 
+    /// Stands in for a poll that would find nothing. It succeeds only after some such polls in a row.
+    [[gnu::always_inline]] bool skip_poll() {
+        const bool skips =
+            idle_words_.are_unchanged() && polls_until_check_ > 1 && !scheduler_.due && deferred_bytes() == 0;
+        if (skips) {
+            --polls_until_check_;
+        }
+        return skips;
+    }
+
     /// Returns how many things happened.
     [[gnu::always_inline]] int poll() noexcept {
+        idle_words_.forget();
         polling_ = true;
         int events = deferred_bytes() != 0 && !is_deferring() ? completions_.run_deferred() : 0;
         events += interfaces_.poll(true);
@@ -260,6 +271,7 @@ private:
         next_inactive_poll_ = {};
     }
     int check() noexcept;
+    int check_slowly(support::Duration now) noexcept;
     int run_scheduled(int events) noexcept;
     int run_pending_queues() noexcept;
     [[nodiscard]] bool may_purge(bool any_events);
@@ -274,6 +286,8 @@ private:
     std::uint32_t polls_until_check_ = 1;
     Endpoint* reserved_ = nullptr;
     std::uint64_t events_ = 0;
+    std::uint64_t events_at_check_ = 0;
+    IdleWords idle_words_;
     Scheduler scheduler_;
     CompletionDispatcher completions_;
     EndpointTable endpoints_{*this};

@@ -1,6 +1,7 @@
 #include "memory/registration_cache.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "support/error.hpp"
 #include "support/process_wide.hpp"
@@ -97,25 +98,51 @@ void RegistrationCache::warn_of_copying(const Error& shortage) const {
     }
 }
 
-Registration RegistrationCache::find(Range range, std::uint32_t access, std::uint32_t worker, const void* borrower) {
-    const std::scoped_lock lock{mutex_};
-    const bool up_to_date = monitor_ && !entries_.empty() && monitor_->is_up_to_date();
-    evict_unmapped();
-    for (auto place = std::reverse_iterator{by_start_.upper_bound(range.start)};
-         place != by_start_.rend() && range.start - place->first < longest_; ++place) {
-        const Registration& entry = *place->second;
-        const bool grants = (entry->key.access & (access | FERRY_ACCESS_ALL)) == access;
-        if (range_of(entry).contains(range) && grants && entry->key.worker == worker &&
-            (entry->borrower == borrower || entry.use_count() == 1) &&
-            (up_to_date || entry->key.memory_kind == FERRY_MEMORY_HEAP)) {
-            entries_.splice(entries_.end(), entries_, place->second);
-            entry->borrower = borrower;
-            ++hits_;
-            return entry;
+// Calls visit(entry) for each that may overlap the range, until it returns false. It may evict that entry.
+template <class Visit>
+void RegistrationCache::visit_near(Range range, Visit visit) {
+    for (auto& [width, starts] : by_start_) {
+        const std::uintptr_t reach = std::min(range.start, (std::uintptr_t{1} << width) - 1);
+        for (auto place = starts.lower_bound(range.start - reach); place != starts.end() && place->first < range.end;) {
+            if (!visit((place++)->second)) {
+                return;
+            }
         }
     }
-    ++misses_;
-    return nullptr;
+}
+
+Registration RegistrationCache::find(Range range, std::uint32_t access, std::uint32_t worker, const void* borrower) {
+    const std::scoped_lock lock{mutex_};
+    Registration found;
+    const auto look = [&](Entries::iterator place) {
+        const Registration& entry = *place;
+        const bool grants = (entry->key.access & (access | FERRY_ACCESS_ALL)) == access;
+        if (range_of(entry).contains(range) && grants && entry->key.worker == worker &&
+            (entry->borrower == borrower || entry.use_count() == 1)) {
+            entries_.splice(entries_.end(), entries_, place);
+            found = entry;
+        }
+        return !found;
+    };
+    const Range first_byte{range.start, range.start + 1};
+    evict_unmapped();
+    visit_near(first_byte, look);
+    // Only memory that the program can unmap needs the kernel's word that no other thread is doing so.
+    if (found && found->key.memory_kind != FERRY_MEMORY_HEAP) {
+        const bool up_to_date = monitor_->is_up_to_date();
+        if (!up_to_date || monitor_->position() != seen_) {
+            found.reset();
+            evict_unmapped();
+        }
+        if (up_to_date && !found) {
+            visit_near(first_byte, look);
+        }
+    }
+    ++(found ? hits_ : misses_);
+    if (found) {
+        found->borrower = borrower;
+    }
+    return found;
 }
 
 bool RegistrationCache::watch(Range range) {
@@ -136,10 +163,9 @@ void RegistrationCache::insert(const Registration& registration) {
     const std::scoped_lock lock{mutex_};
     const Range range = range_of(registration);
     Entries added{registration};
-    by_start_.emplace(range.start, added.begin());
+    by_start_[static_cast<int>(std::bit_width(range.size()))].emplace(range.start, added.begin());
     entries_.splice(entries_.end(), added);
     bytes_ += range.size();
-    longest_ = std::max(longest_, range.size());
     while (entries_.size() > limits_.entries || bytes_ > limits_.bytes) {
         evict(entries_.begin());
     }
@@ -148,19 +174,20 @@ void RegistrationCache::insert(const Registration& registration) {
 // A transfer that still uses the registration keeps it alive.
 RegistrationCache::Entries::iterator RegistrationCache::evict(Entries::iterator entry) {
     const Range range = range_of(*entry);
-    const auto [first, last] = by_start_.equal_range(range.start);
-    by_start_.erase(std::find_if(first, last, [&](const auto& place) { return place.second == entry; }));
+    auto& starts = by_start_.at(static_cast<int>(std::bit_width(range.size())));
+    const auto [first, last] = starts.equal_range(range.start);
+    starts.erase(std::find_if(first, last, [&](const auto& place) { return place.second == entry; }));
     bytes_ -= range.size();
     return entries_.erase(entry);
 }
 
 void RegistrationCache::evict_overlapping(Range range) {
-    for (auto place = by_start_.lower_bound(range.start - std::min(range.start, longest_));
-         place != by_start_.end() && place->first < range.end;) {
-        if (const auto entry = (place++)->second; range_of(*entry).overlaps(range)) {
+    visit_near(range, [&](Entries::iterator entry) {
+        if (range_of(*entry).overlaps(range)) {
             evict(entry);
         }
-    }
+        return true;
+    });
 }
 
 bool RegistrationCache::evict_idle(std::size_t bytes) {

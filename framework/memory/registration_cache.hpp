@@ -43,6 +43,8 @@ private:
 
     Registration find(Range range, std::uint32_t access, std::uint32_t worker, const void* borrower);
     [[nodiscard]] Range widen_on_heap(std::span<std::byte> memory, std::uint32_t access) const;
+    template <class Visit>
+    void visit_near(Range range, Visit visit);
     bool watch(Range range);
     void insert(const Registration& registration);
     Entries::iterator evict(Entries::iterator entry);
@@ -58,9 +60,9 @@ private:
 
     std::mutex mutex_;
     Entries entries_;  // the least recently used first
-    std::multimap<std::uintptr_t, Entries::iterator> by_start_;
+                       // By the bit width of the size, which bounds the backward search from an address.
+    std::map<int, std::multimap<std::uintptr_t, Entries::iterator>> by_start_;
     std::size_t bytes_ = 0;
-    std::size_t longest_ = 0;  // the largest entry so far; bounds the backward search from an address
     std::shared_ptr<support::UnmapMonitor> monitor_;
     bool monitor_tried_ = false;
     std::uint64_t seen_ = 0;

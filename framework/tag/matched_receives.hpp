@@ -18,8 +18,9 @@ struct Receive : Operation {
     // While it is posted.
     ferry_filter filter{};
     ferry_envelope* envelope = nullptr;
-    Slot<Receive> slot;
     std::uint64_t order = 0;
+    Slot<Receive> slot;
+    Slot<Receive> completion_slot;
 };
 
 /// Owns the records of receives, and finishes each once it has matched a message.

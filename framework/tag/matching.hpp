@@ -40,8 +40,8 @@ struct Pattern {
 /// Messages mostly come in the order of their receives, so a queue is indexed only when a search runs longer than this.
 inline constexpr int short_search = 4;
 
-/// Receives that wait for a message. Each T has a `filter`, a ListHook<T> `hook`, a Slot<T> `slot`, and a number
-/// `order`.
+/// Receives that wait for a message. Each T has a `filter`, a `completion`, a ListHook<T> `hook`, two Slot<T>, `slot`
+/// and `completion_slot`, and a number `order`.
 template <class T>
 class PostedQueue {
 public:
@@ -69,26 +69,42 @@ public:
         return first == nullptr || accepts(first->filter, source, tag) ? first : search(source, tag);
     }
 
+    /// The oldest that has that completion; null if there is none.
+    [[nodiscard]] T* find(const ferry_completion* completion) {
+        const auto has_it = [&](const T& receive) { return receive.completion == completion; };
+        return search([&] { return indexed_ != 0 ? by_completion_.oldest(hash_of(completion), has_it) : nullptr; },
+                      has_it);
+    }
+
 private:
     struct InUse {
         Pattern pattern;
         std::size_t receives;
     };
 
+    static std::uint64_t hash_of(const ferry_completion* completion) {
+        return reinterpret_cast<std::uintptr_t>(completion) * 0x9e3779b97f4a7c15;
+    }
+
     [[gnu::noinline]] T* search(ferry_peer source, std::uint64_t tag) {
-        if (T* const found = look_up(source, tag)) {
+        return search([&] { return look_up(source, tag); },
+                      [&](const T& receive) { return accepts(receive.filter, source, tag); });
+    }
+
+    T* search(std::invocable auto look_in_index, std::predicate<const T&> auto is_wanted) {
+        if (T* const found = look_in_index()) {
             return found;
         }
         T* receive = first_recent_;
         for (int looks = 0; looks < short_search; ++looks, receive = receive->hook.next) {
-            if (receive == nullptr || accepts(receive->filter, source, tag)) {
+            if (receive == nullptr || is_wanted(*receive)) {
                 return receive;
             }
         }
         for (; first_recent_ != nullptr; first_recent_ = first_recent_->hook.next) {
             add_to_index(*first_recent_);
         }
-        return look_up(source, tag);
+        return look_in_index();
     }
 
     [[nodiscard]] T* look_up(ferry_peer source, std::uint64_t tag) const {
@@ -106,15 +122,18 @@ private:
     void add_to_index(T& receive) {
         const Pattern pattern = Pattern::of(receive.filter);
         table_.reserve(indexed_ + 1);
+        by_completion_.reserve(indexed_ + 1);
         const auto known = std::ranges::find(patterns_, pattern, &InUse::pattern);
         ++(known != patterns_.end() ? *known : patterns_.emplace_back(InUse{pattern, 0})).receives;
         receive.order = ++last_order_;
         table_.add(receive.slot, receive, pattern.hash(receive.filter.source, receive.filter.tag));
+        by_completion_.add(receive.completion_slot, receive, hash_of(receive.completion));
         ++indexed_;
     }
 
     [[gnu::noinline]] void remove_from_index(T& receive) {
         table_.remove(receive.slot);
+        by_completion_.remove(receive.completion_slot);
         --indexed_;
         const auto use = std::ranges::find(patterns_, Pattern::of(receive.filter), &InUse::pattern);
         if (--use->receives == 0) {
@@ -127,6 +146,7 @@ private:
     T* first_recent_ = nullptr;  // it and those after it are not indexed
     std::size_t indexed_ = 0;
     HashQueue<T> table_;
+    HashQueue<T> by_completion_;
     std::vector<InUse> patterns_;
     std::uint64_t last_order_ = 0;
 };

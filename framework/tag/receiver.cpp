@@ -125,44 +125,37 @@ void Receiver::fail_head(Receive& receive, ferry_status status) {
 
 // ---- Ending posted receives ----
 
-// Removes up to `most` chosen receives, and calls end(completion, source) for each. It searches from both ends of the
-// queue, since a receive that is cancelled alone is mostly the oldest or the newest.
-template <class Chosen, class End>
-std::size_t Receiver::unpost(std::size_t most, Chosen chosen, End end) {
+void Receiver::unpost(Receive& receive) {
+    posted_.remove(receive);
+    matched_.discard(receive);
+}
+
+// status() sets the thread's last error for each.
+template <class Chosen, class Status>
+void Receiver::fail_posted(Chosen chosen, Status status) {
+    for (Receive* next = posted_.all().first(); next != nullptr;) {
+        if (Receive& receive = *std::exchange(next, next->hook.next); chosen(receive)) {
+            worker_.complete_later(receive.completion, receive.filter.source, status());
+            unpost(receive);
+        }
+    }
+}
+
+std::size_t Receiver::cancel(ferry_completion& completion) {
     std::size_t count = 0;
-    Receive* front = posted_.all().first();
-    Receive* back = posted_.all().last();
-    for (bool at_front = true; front != nullptr && count < most; at_front = !at_front) {
-        Receive& receive = at_front ? *front : *back;
-        if (front == back) {
-            front = nullptr;
-        } else if (at_front) {
-            front = front->hook.next;
-        } else {
-            back = back->hook.previous;
-        }
-        if (chosen(receive)) {
-            posted_.remove(receive);
-            end(receive.completion, receive.filter.source);
-            matched_.discard(receive);
-            ++count;
-        }
+    for (; Receive* const receive = completion.pending != 0 ? posted_.find(&completion) : nullptr; ++count) {
+        worker_.complete_later(&completion, receive->filter.source,
+                               support::fail(FERRY_ERR_CANCELLED, "the receive was cancelled"));
+        unpost(*receive);
     }
     return count;
 }
 
-std::size_t Receiver::cancel(ferry_completion& completion) {
-    return unpost(
-        completion.pending, [&](const Receive& receive) { return receive.completion == &completion; },
-        [&](ferry_completion* its, ferry_peer source) {
-            worker_.complete_later(its, source, support::fail(FERRY_ERR_CANCELLED, "the receive was cancelled"));
-        });
-}
-
 void Receiver::withdraw(ferry_completion& completion) {
-    unpost(
-        completion.pending, [&](const Receive& receive) { return receive.completion == &completion; },
-        [&](ferry_completion*, ferry_peer) { core::remove_pending(completion); });
+    while (Receive* const receive = completion.pending != 0 ? posted_.find(&completion) : nullptr) {
+        core::remove_pending(completion);
+        unpost(*receive);
+    }
 }
 
 void Receiver::purge(Endpoint& endpoint) {
@@ -173,23 +166,15 @@ void Receiver::purge(Endpoint& endpoint) {
             messages_.give_back(*slot->item);
         }
     }
-    unpost(
-        SIZE_MAX, [&](const Receive& receive) { return same_peer(receive.filter.source, endpoint.peer); },
-        [&](ferry_completion* completion, ferry_peer source) {
-            worker_.complete_later(completion, source, endpoint.status());
-        });
+    fail_posted([&](const Receive& receive) { return same_peer(receive.filter.source, endpoint.peer); },
+                [&] { return endpoint.status(); });
     matched_.purge(peer);
 }
 
 void Receiver::close() {
     closed_ = true;
-    unpost(
-        SIZE_MAX, [](const Receive&) { return true; },
-        [&](ferry_completion* completion, ferry_peer source) {
-            worker_.complete_later(
-                completion, source,
-                support::fail(FERRY_ERR_CANCELLED, "the worker was destroyed before a message matched"));
-        });
+    fail_posted([](const Receive&) { return true; },
+                [] { return support::fail(FERRY_ERR_CANCELLED, "the worker was destroyed before a message matched"); });
     while (UnexpectedMessage* const message = unexpected_.oldest()) {
         Receive& receive = create_discarding_receive(message->rts);
         unexpected_.remove(*message);

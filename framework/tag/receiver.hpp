@@ -98,8 +98,9 @@ private:
     ferry_status unpack(Receive& receive, UnexpectedMessage& message) noexcept;
     ferry_status await_head(Receive& receive, UnexpectedMessage& message) noexcept;
     static void fail_head(Receive& receive, ferry_status status);
-    template <class Chosen, class End>
-    std::size_t unpost(std::size_t most, Chosen chosen, End end);
+    void unpost(Receive& receive);
+    template <class Chosen, class Status>
+    void fail_posted(Chosen chosen, Status status);
     Receive& create_discarding_receive(const Rts& rts);
 
     // receiver_wire.cpp

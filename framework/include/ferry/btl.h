@@ -191,6 +191,12 @@ typedef struct ferry_btl_setup {
     uint32_t reserved;
 } ferry_btl_setup;
 
+/* A word of memory, and the value that it has while nothing arrives. */
+typedef struct ferry_btl_idle_word {
+    const uint64_t* word;
+    uint64_t value;
+} ferry_btl_idle_word;
+
 enum { FERRY_BTL_FRAGMENT_SIZE = 16384 };
 
 typedef struct ferry_btl_operations {
@@ -223,7 +229,11 @@ typedef struct ferry_btl_operations {
     /* Returns a word that lives as long as the port, and that any thread may set. It should be 0 while the port has
      * no live endpoint, or is costly to poll and not in use. ferry then calls progress only every 20 microseconds, and
      * after a sleep. */
-    const uint32_t* (*activity)(void* port);
+    const uint64_t* (*activity)(void* port);
+    /* Stores at most `most` words, and returns their number. Until one changes, progress would find nothing, so ferry
+     * may test them in its place. They need last only until the next progress, check or arm. Negative if it cannot say.
+     */
+    int (*idle_words)(void* port, ferry_btl_idle_word* words, int most);
     /* Slow work, such as looking for dead peers: called after a sleep and every few milliseconds. */
     int (*check)(void* port);
     /* After arm has returned FERRY_DONE, the descriptor becomes readable when there is work. A port without these

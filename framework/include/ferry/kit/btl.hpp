@@ -99,7 +99,7 @@ Address read_address(Bytes bytes, decltype(Address::version) version) {
 }
 
 /// The type that a port's activity() returns a reference to. Most polls skip the port while it is 0.
-using ActivityWord = std::atomic<std::uint32_t>;
+using ActivityWord = std::atomic<std::uint64_t>;
 
 /// A gathering send through an endpoint's reserve and commit: the default for an endpoint that has no sendv.
 template <class Endpoint>
@@ -199,7 +199,12 @@ constexpr void fill_port(ferry_btl_operations& table) {
     if constexpr (requires { &Port::activity; }) {
         table.activity = [](void* port) {
             const ActivityWord& word = as<Port>(port).activity();
-            return reinterpret_cast<const std::uint32_t*>(&word);
+            return reinterpret_cast<const std::uint64_t*>(&word);
+        };
+    }
+    if constexpr (requires { &Port::idle_words; }) {
+        table.idle_words = [](void* port, ferry_btl_idle_word* words, int most) {
+            return as<Port>(port).idle_words(std::span{words, static_cast<std::size_t>(most)});
         };
     }
     if constexpr (requires { &Port::check; }) {

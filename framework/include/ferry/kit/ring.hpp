@@ -297,6 +297,12 @@ public:
         return (ring::header_at(cursor_).load(std::memory_order_acquire) & ring::lap_mask) == lap_;
     }
 
+    /// The next header. Read it before ready(), which must then be false.
+    [[nodiscard]] ferry_btl_idle_word idle_word() const {
+        return {reinterpret_cast<const std::uint64_t*>(cursor_),
+                ring::header_at(cursor_).load(std::memory_order_acquire)};
+    }
+
     /// Polls the lines behind the next header too, so that those of a short record arrive together with it. This slows
     /// a writer that sends a burst.
     [[gnu::always_inline]] void expect_read() const {  // as a call, g++ would drop it
