@@ -91,7 +91,9 @@ void Domain::limit_capabilities(ferry_btl_capabilities& capabilities) const {
     capabilities.atomic_flags = any_atomic ? capabilities.atomic_flags : 0;
 
     const std::uint64_t largest = info.ep_attr->max_msg_size;
-    capabilities.put_limit = std::min(capabilities.put_limit, largest);
+    // On TCP a large put is a quarter faster in pieces, which stay in the caches on their way through the kernel.
+    capabilities.put_limit =
+        std::min({capabilities.put_limit, largest, device_.quirks.runs_on_tcp ? largest_stage : largest});
     capabilities.get_limit = std::min({capabilities.get_limit, largest, stages_gets() ? largest_stage : largest});
     // The default is for TCP; any other value is the user's.
     const bool is_on_nic = capabilities.max_send_size == longest_message && !device_.quirks.runs_on_tcp;
