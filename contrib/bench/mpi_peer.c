@@ -1,5 +1,6 @@
-/* Usage: mpi_peer pingpong BYTES COUNT | rewrite BYTES COUNT | ring BYTES COUNT | empty
- * What ferry_perf's tag_lat and ring_lat do, through MPI. It prints the nanoseconds that one message takes. */
+/* Usage: mpi_peer [BYTES LAPS]
+ * What ferry_perf's ring_lat and tag_lat --untouched do, through MPI. It prints the nanoseconds that one message takes.
+ * Without arguments it only starts and finishes. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,7 +22,7 @@ static char* allocate(int size) {
 }
 
 /* A ping-pong is a ring of two. */
-static void time_ring(int size, int laps, int rewrites) {
+static void time_ring(int size, int laps) {
     int rank = 0;
     int ranks = 0;
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -38,9 +39,6 @@ static void time_ring(int size, int laps, int rewrites) {
         for (int lap = 0; lap < laps_per_round; ++lap) {
             if (rank != 0) {
                 MPI_Recv(destination, size, MPI_BYTE, previous, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-            }
-            if (rewrites) {
-                memset(source, lap, (size_t)size);
             }
             MPI_Send(source, size, MPI_BYTE, next, 0, MPI_COMM_WORLD);
             if (rank == 0) {
@@ -59,8 +57,8 @@ static void time_ring(int size, int laps, int rewrites) {
 
 int main(int count, char** words) {
     MPI_Init(&count, &words);
-    if (count == 4) {
-        time_ring((int)strtol(words[2], NULL, 10), (int)strtol(words[3], NULL, 10), strcmp(words[1], "rewrite") == 0);
+    if (count == 3) {
+        time_ring((int)strtol(words[1], NULL, 10), (int)strtol(words[2], NULL, 10));
     }
     return MPI_Finalize();
 }

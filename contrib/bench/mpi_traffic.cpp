@@ -5,8 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
-
-#include "tools/perf/traffic.hpp"
+#include <tools/perf/traffic.hpp>
 
 namespace {
 

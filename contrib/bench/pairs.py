@@ -1,9 +1,9 @@
 """A row of the table: ferry and another, run in turns."""
 
 import statistics
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
-from runners import Measure, Sample
+from runners import MIB, Measure, Sample
 
 HEADING = f"{'work':<38}{'ferry':>11}  {'against':<22}{'':>11}{'ratio':>7} (quartiles){'floor':>7}  target"
 
@@ -16,8 +16,6 @@ class Row:
     others: dict[str, Measure]  # the fastest of these counts; with none, the floor does
     target: float
     as_rate: bool = False
-    curve: str = ""  # in the plot, at `size`
-    size: int = 0
 
 
 @dataclass
@@ -31,13 +29,17 @@ class Outcome:
     quartiles: tuple[float, float]
     target: float
     met: bool
-    curve: str
-    size: int
     ratios: list[float] = field(default_factory=list)
     trials_ns: dict[str, float] = field(default_factory=dict)  # by which the fastest was chosen
 
-    def as_json(self) -> dict[str, object]:
-        return asdict(self)
+
+def name_of(size: int) -> str:
+    return next((f"{size // unit} {name}" for unit, name in ((MIB, "MiB"), (1024, "KiB"))
+                 if size and size % unit == 0), f"{size} B")
+
+
+def show_time(nanoseconds: float) -> str:
+    return f"{nanoseconds:.1f} ns" if nanoseconds < 1e4 else f"{nanoseconds / 1e3:.1f} us"
 
 
 def interleave(ours: Measure, other: Measure | None, rounds: int) -> list[tuple[Sample, Sample]]:
@@ -72,11 +74,8 @@ def compare(row: Row, rounds: int) -> Outcome:
     met = ratio >= row.target if row.as_rate else ratio <= row.target
 
     def show(nanoseconds: float) -> str:
-        if row.as_rate:
-            return f"{1e3 / nanoseconds:.3g} M/s"
-        return f"{nanoseconds:.1f} ns" if nanoseconds < 1e4 else f"{nanoseconds / 1e3:.1f} us"
+        return f"{1e3 / nanoseconds:.3g} M/s" if row.as_rate else show_time(nanoseconds)
     print(f"{row.work:<38}{show(ours):>11}  {against:<22}{show(theirs):>11}{ratio:>7.2f} ({low:.2f}-{high:.2f})"
           f"{round(floor) if floor else '-':>7}  {'>=' if row.as_rate else '<='} {row.target:<6.3g}"
           f"{'met' if met else 'missed'}", flush=True)
-    return Outcome(row.work, against, ours, theirs, floor, ratio, (low, high), row.target, met, row.curve, row.size,
-                   ratios, trials)
+    return Outcome(row.work, against, ours, theirs, floor, ratio, (low, high), row.target, met, ratios, trials)

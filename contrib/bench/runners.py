@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+SOURCE = Path(__file__).resolve().parents[2]
 PORT = 13337
 TIME_OUT = 120
 MIB = 1 << 20
@@ -61,6 +62,9 @@ class Ferry:
             return Sample(times * 1e3 / row["rate_mps"], row.get("floor_ns") if ranks == 2 else None)
         return measure
 
+    def traffic(self, options: str = "") -> list[str]:
+        return self.launch() + [str(self.bindir / "ferry_perf"), "traffic", "--json"] + options.split()
+
     def start_and_finish(self) -> Measure:
         return timed(self.launch() + [str(self.bindir / "ferry_info"), "--routes"])
 
@@ -73,26 +77,36 @@ class OpenMpi:
         self.has_ucx = "pml: ucx" in run([str(prefix / "bin/ompi_info")])
         self.processors = processors
         self.scratch = scratch
-        self.program = str(scratch / f"mpi_peer-{self.version}")
-        source = str(Path(__file__).with_name("mpi_peer.c"))
-        run(["env", "OMPI_CC=cc", str(prefix / "bin/mpicc"), "-O2", source, "-o", self.program])
+        self.prefix = prefix
+        self.program = self.build("mpicc", "mpi_peer.c")
+
+    def build(self, compiler: str, source: str, *flags: str) -> str:
+        program = str(self.scratch / f"{Path(source).stem}-{self.version}")
+        if not Path(program).exists():
+            run(["env", "OMPI_CC=cc", "OMPI_CXX=c++", str(self.prefix / "bin" / compiler), "-O2", *flags,
+                 str(SOURCE / "contrib/bench" / source), "-o", program])
+        return program
 
     def launch(self, way: str, options: str = "-n 2 --bind-to core") -> list[str]:
         """`way` is a BTL, or ucx."""
         ucx = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any -x UCX_TLS=sm,self"
         return self.mpirun + options.split() + (ucx if way == "ucx" else f"--mca pml ob1 --mca btl {way},self").split()
 
-    def pingpong(self, way: str, size: int, rewrite: bool) -> Measure:
-        arguments = [self.program, "rewrite" if rewrite else "pingpong", str(size), str(count_for(size))]
-        return lambda: Sample(float(run(self.launch(way) + arguments).split()[-1]))
+    def traffic(self, way: str) -> list[str]:
+        flags = ["-std=c++20", "-DOMPI_SKIP_MPICXX", f"-I{SOURCE}/framework"]
+        return self.launch(way) + [self.build("mpicxx", "mpi_traffic.cpp", *flags)]
+
+    def pingpong(self, size: int) -> Measure:
+        command = self.launch(self.shared_memory) + [self.program, str(size), str(count_for(size))]
+        return lambda: Sample(float(run(command).split()[-1]))
 
     def ring(self, ranks: int, laps: int) -> Measure:
         options = f"-n {ranks} --oversubscribe --bind-to none --mca mpi_yield_when_idle 1"
         command = ["taskset", "-c", ",".join(self.processors)] + self.launch(self.shared_memory, options)
-        return lambda: Sample(float(run(command + [self.program, "ring", "8", str(laps)]).split()[-1]))
+        return lambda: Sample(float(run(command + [self.program, "8", str(laps)]).split()[-1]))
 
     def start_and_finish(self) -> Measure:
-        return timed(self.launch(self.shared_memory) + [self.program, "empty"])
+        return timed(self.launch(self.shared_memory) + [self.program])
 
     def netpipe(self, btl: str, size: int) -> Measure:
         def measure() -> Sample:

@@ -2,15 +2,21 @@
 
 import json
 import math
+import re
 import statistics
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
 
-from runners import run
+from pairs import name_of, show_time
+from runners import Ferry, OpenMpi, run
 
 Work = tuple[str, int]  # a pattern and its size
-Times = dict[Work, list[float]]
+Times = dict[str, dict[Work, list[float]]]  # by contestant
+Commands = dict[str, list[str]]
+
+# Contestants that are derived from ferry's own run.
+FLOOR = "the floor"
+HEAP = "ferry's heap"
 
 
 @dataclass
@@ -21,12 +27,13 @@ class Contest:
     others: list[str]
     target: float  # for each row
     mean_target: float | None = None
+    works: str = ""  # a pattern for the rows that count
 
 
 @dataclass
 class Result:
     contest: str
-    cores: str
+    floor_ns: int
     work: str
     size: int
     ferry_ns: float
@@ -36,46 +43,75 @@ class Result:
     met: bool
 
 
-def name_of(size: int) -> str:
-    return next((f"{size // unit} {name}" for unit, name in ((1 << 20, "MiB"), (1024, "KiB"))
-                 if size and size % unit == 0), f"{size} B")
+def all_contests(ferry: Ferry, system: OpenMpi, newest: OpenMpi) -> tuple[list[Contest], Commands]:
+    peers = {f"Open MPI {newest.version} {way}": newest.traffic(way)
+             for way in [newest.shared_memory] + (["ucx"] if newest.has_ucx else [])}
+    forced = {protocol: ferry.traffic(f"--mca btl_base_protocol {protocol}")
+              for protocol in ("eager", "streamed", "rendezvous-read", "rendezvous-write")}
+    commands = peers | forced | {
+        "ferry": ferry.traffic(),
+        "ferry with ofi": ferry.traffic("--mca btl self,smcuda,ofi"),
+        "BTL": system.traffic("ferry"),
+        "vader": system.traffic("vader"),
+        "BTL on ofi": ["env", "FERRY_MCA_btl=self,ofi"] + system.traffic("ferry"),
+        "tcp": ["env", "OMPI_MCA_btl_tcp_if_include=lo"] + system.traffic("tcp")}
+    return [
+        Contest("traffic, API", "ferry", list(peers), 1.1, 1.5),
+        Contest("traffic, active message", "ferry", [FLOOR], 1 / 1.25),
+        Contest("traffic, strided put", "ferry", [HEAP], 1 / 3),
+        Contest("traffic, forced protocols", "ferry", list(forced), 1 / 1.1, works="trip|swap"),
+        Contest("traffic, unused network", "ferry with ofi", ["ferry"], 1 / 2, works="probe|active"),
+        Contest("traffic, Open MPI on ferry", "BTL", ["vader"], 1, 1.3),
+        Contest("traffic, Open MPI over TCP", "BTL on ofi", ["tcp"], 1),
+    ], commands
 
 
-def collect(commands: dict[str, list[str]], rounds: int) -> dict[str, dict[str, Times]]:
-    """The times by placement and contestant. The floor beside each sample says how near the cores were."""
+def collect(commands: Commands, rounds: int) -> dict[int, Times]:
+    """The times by the floor beside them, which says how near the cores were."""
     samples = [(who, (row["work"], row["size"]), time, floor)
                for _ in range(rounds) for who, command in commands.items()
                for row in map(json.loads, run(command).splitlines())
                for time, floor in zip(row["times_ns"], row["floors_ns"]) if floor]
-    found: dict[str, dict[str, Times]] = {}
+    found: dict[int, Times] = {}
     least = len(samples) // 50
     while len(samples) > least:
         # The commonest floor that is left, and those within a factor of 1.5.
         usual = 1.2 ** statistics.mode(round(math.log(floor, 1.2)) for *_, floor in samples)
         alike = [sample for sample in samples if usual / 1.5 < sample[-1] < usual * 1.5]
         samples = [sample for sample in samples if not usual / 1.5 < sample[-1] < usual * 1.5]
-        times: dict[str, Times] = {who: defaultdict(list) for who in commands}
-        for who, work, time, _ in alike:
-            times[who][work].append(time)
-        found[f"floor {statistics.median(floor for *_, floor in alike):.0f} ns"] = times
+        times: Times = defaultdict(lambda: defaultdict(list))
+        for who, (name, size), time, floor in alike:
+            times[who][name, size].append(time)
+            if who == "ferry" and name == "active":
+                times[FLOOR][name, size].append(2 * floor)
+            elif who == "ferry" and name == "strided-put-heap":
+                times[HEAP]["strided-put", size].append(time)
+        found[round(statistics.median(floor for *_, floor in alike))] = times
     return found
 
 
-def judge(contest: Contest, cores: str, times: dict[str, Times], show: Callable[[float], str]) -> list[Result]:
+def judge(contest: Contest, floor: int, times: Times) -> list[Result]:
     """A row needs three samples from each side."""
     results = []
-    for work, ours in times[contest.ours].items():
+    for work, ours in sorted(times[contest.ours].items()):
         others = {who: times[who].get(work, []) for who in contest.others}
-        if min(map(len, [ours, *others.values()])) >= 3:
+        if re.match(contest.works, work[0]) and min(map(len, [ours, *others.values()])) >= 3:
             best, against = min((statistics.median(each), who) for who, each in others.items())
             ratio = best / statistics.median(ours)
-            results.append(Result(contest.name, cores, *work, statistics.median(ours), against, best, ratio,
+            results.append(Result(contest.name, floor, *work, statistics.median(ours), against, best, ratio,
                                   ratio >= contest.target))
     if results:
-        print(f"\n{contest.name}; {cores}; each row at least {contest.target:.3g} times as fast")
-        for one in sorted(results, key=lambda each: (each.work, each.size)):
-            print(f"{one.work + ', ' + name_of(one.size):<26}{show(one.ferry_ns):>11}  {one.against:<26}"
-                  f"{show(one.other_ns):>11}{one.ratio:>7.2f}  {'met' if one.met else 'missed'}")
+        print(f"\n{contest.name}; floor {floor} ns; each row at least {contest.target:.3g} times as fast")
+        for one in results:
+            print(f"{one.work + ', ' + name_of(one.size):<26}{show_time(one.ferry_ns):>11}  {one.against:<26}"
+                  f"{show_time(one.other_ns):>11}{one.ratio:>7.2f}  {'met' if one.met else 'missed'}")
         aim = f", of at least {contest.mean_target}" if contest.mean_target else ""
         print(f"geometric mean {statistics.geometric_mean(one.ratio for one in results):.2f}{aim}", flush=True)
     return results
+
+
+def hold(contests: list[Contest], commands: Commands, rounds: int) -> list[Result]:
+    needed = {who for contest in contests for who in [contest.ours, *contest.others]}
+    placements = collect({who: command for who, command in commands.items() if who in needed}, rounds)
+    return [result for contest in contests for floor in sorted(placements)
+            for result in judge(contest, floor, placements[floor])]

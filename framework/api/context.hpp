@@ -47,6 +47,7 @@ struct ferry_context {
     [[nodiscard]] std::vector<std::string> allgather_strings(const std::string& mine) const {
         return ferry::bootstrap::allgather_strings(*bootstrap_, mine, ferry::bootstrap::blocking_idle());
     }
+    [[nodiscard]] std::string describe_tagged_protocols(std::uint32_t rank);
     /// `key` is null for a region with the default options.
     ferry_route describe_route(std::uint32_t rank, std::uint32_t operation, std::uint32_t memory_kind,
                                const ferry_btl_key* key);

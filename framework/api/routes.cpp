@@ -1,5 +1,6 @@
 // The answers of ferry_route_query() and ferry_key_route_query().
 #include "api/context.hpp"
+#include "tag/tag.hpp"
 
 using namespace ferry;
 using support::error;
@@ -14,6 +15,10 @@ ferry_locality ferry_context::locality_of(const wireup::Address& peer) {
         topology_.emplace();
     }
     return topology_->locality(support::parse_processors(own.processors), support::parse_processors(peer.processors));
+}
+
+std::string ferry_context::describe_tagged_protocols(std::uint32_t rank) {
+    return tag::describe_protocols(directory_->route(rank).main, plugins_->settings().protocol, rank == job().rank);
 }
 
 ferry_route ferry_context::describe_route(std::uint32_t rank, std::uint32_t operation, std::uint32_t memory_kind,

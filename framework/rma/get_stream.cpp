@@ -28,13 +28,15 @@ GetStream::GetStream(Endpoint& endpoint)
 
 bool GetStream::applies_to(const Transfer& transfer) {
     const Transfer::State& state = transfer.state;
-    const core::Lane& lane = state.endpoint->lane;
     return state.first.size >= piece_size && kit::is_brief(transfer.key) &&
            transfer.key.memory_kind == FERRY_MEMORY_HOST && state.device == nullptr && !state.for_peer &&
-           !transfer.blocks.strided() && state.endpoint->can_send() && lane.module().tuning.stream_wait_ns != 0 &&
-           lane.config().get.reaches(FERRY_MEMORY_HOST) && lane.operations->room != nullptr &&
-           lane.capabilities().max_send_size >= piece_size &&
+           !transfer.blocks.strided() && state.endpoint->can_send() && applies_to(*state.endpoint->lane.attachment) &&
            state.endpoint->peer.rank != state.endpoint->worker.resources.job.rank;
+}
+
+bool GetStream::applies_to(const wireup::Attachment& route) {
+    return route.module->tuning.stream_wait_ns != 0 && route.module->operations.room != nullptr &&
+           route.config->get.reaches(FERRY_MEMORY_HOST) && route.config->capabilities.max_send_size >= piece_size;
 }
 
 // Each class is four times as large as the one before.

@@ -16,6 +16,7 @@ public:
 
     /// Whether a get may be streamed at all.
     static bool applies_to(const Transfer& transfer);
+    static bool applies_to(const wireup::Attachment& route);
 
     /// Chooses the get's method. If that is streaming, it returns true and resumes the transfer later, as one piece.
     bool start(Transfer& transfer) noexcept;

@@ -63,6 +63,34 @@ ferry_status send_rts(const Send& send) {
 
 }  // namespace
 
+std::string describe_protocols(const wireup::Attachment& route, std::optional<Protocol> forced, bool to_own_rank) {
+    const auto name = [](Protocol protocol) { return base::protocol_names.at(static_cast<std::size_t>(protocol)); };
+    if (forced) {
+        return fmt::format("{} wherever it can apply, as btl_base_protocol says", name(*forced));
+    }
+    const wireup::EndpointConfig& config = *route.config;
+    const base::Tuning& tuning = route.module->tuning;
+    const std::uint64_t eager_limit = config.capabilities.eager_limit;
+    std::string text = fmt::format("eager up to {} bytes", eager_limit);
+    if (tuning.buffered_limit > eager_limit) {
+        text += fmt::format(", and up to {} if there is room", tuning.buffered_limit);
+    }
+    if (tuning.rdma_from > eager_limit) {
+        text += fmt::format("; streamed below {}", tuning.rdma_from);
+    }
+    const bool reads = config.get.reaches(FERRY_MEMORY_HOST);
+    const bool writes = config.put.memory != 0;
+    text += fmt::format("; then {}", name(!reads                  ? (writes ? Protocol::write : Protocol::streamed)
+                                          : tuning.runt_size != 0 ? Protocol::runting_read
+                                                                  : Protocol::read));
+    if (reads && !to_own_rank && rma::GetStream::applies_to(route)) {
+        text += " or, while the sender polls and that measures faster, streamed";
+    } else if (reads && writes && config.capabilities.needs_target != 0) {
+        text += fmt::format(", and {} from {}", name(Protocol::write), software_writes_from);
+    }
+    return text;
+}
+
 Sender::Sender(const WorkerParts& parts) : parts_{parts} {
     parts.worker.add_layer(*this);
     install_handlers();

@@ -117,4 +117,7 @@ private:
     std::vector<std::byte> packet_;
 };
 
+/// For ferry_info: how Sender chooses the protocol for contiguous host memory, a clause for each range of sizes.
+std::string describe_protocols(const wireup::Attachment& route, std::optional<Protocol> forced, bool to_own_rank);
+
 }  // namespace ferry::tag

@@ -8,7 +8,9 @@ tests_bin_api_SOURCES = \
 	%D%/courier.cpp \
 	%D%/diagnosis.cpp \
 	%D%/handlers.cpp \
+	%D%/idle_polls.cpp \
 	%D%/jobs.cpp \
+	%D%/large_messages.cpp \
 	%D%/lifetimes.cpp \
 	%D%/pair.hpp \
 	%D%/protocols.cpp \

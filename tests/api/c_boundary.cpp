@@ -22,6 +22,9 @@ TEST_CASE("a NULL argument is an error that names it") {
     check_null(ferry_register(context.native(), &completion, 8, nullptr, nullptr), "region");
     check_null(ferry_worker_create(context.native(), 0, nullptr), "worker");
     check_null(ferry_send(nullptr, {}, 0, nullptr, 0), "worker");
+    check_null(ferry_send_with_header(nullptr, {}, 0, nullptr, 0, nullptr, 0), "worker");
+    check_null(ferry_send_with_header(worker, {}, 0, nullptr, 8, &key, 8), "");
+    check_null(ferry_send_with_header(worker, {}, 0, &key, 8, nullptr, 8), "");
     check_null(ferry_wait(worker, nullptr, 0), "completion");
     check_null(ferry_reserve(worker, {}, FERRY_ONE_WAY, 8, nullptr), "buffer");
     check_null(ferry_put(worker, nullptr, 0, &key, 8, 0, nullptr), "key");

@@ -28,4 +28,25 @@ inline void run_both(Worker& first, Worker& second, const std::function<bool()>&
     REQUIRE(condition());
 }
 
+/// Tagged messages from rank 0 to rank 1.
+struct Talk : Pair {
+    explicit Talk(const Parameters& first_parameters = {}, const Parameters& second_parameters = {})
+        : Pair{first_parameters, second_parameters} {}
+
+    void run(const std::function<bool()>& condition) { run_both(sender, receiver, condition); }
+    void send(Tag tag, const Gather& data) {
+        bool done = false;
+        run([&] { return done = done || sender.try_tag_send(1, tag, data, sent) != Post::retry; });
+    }
+    void receive(Tag tag, const Scatter& buffer) {
+        auto received = receiver.tag_receive({any_source, tag}, buffer);
+        run([&] { return received.ready(); });
+        receiver.wait(received);
+    }
+
+    Completion sent;
+    Worker sender{first};
+    Worker receiver{second};
+};
+
 }  // namespace ferry::test

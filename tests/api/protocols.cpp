@@ -9,26 +9,6 @@ using namespace ferry::test;
 
 namespace {
 
-struct Talk : Pair {
-    explicit Talk(const Parameters& first_parameters = {}, const Parameters& second_parameters = {})
-        : Pair{first_parameters, second_parameters} {}
-
-    void run(const std::function<bool()>& condition) { run_both(sender, receiver, condition); }
-    void send(Tag tag, const Gather& data) {
-        bool done = false;
-        run([&] { return done = done || sender.try_tag_send(1, tag, data, sent) != Post::retry; });
-    }
-    void receive(Tag tag, const Scatter& buffer) {
-        auto received = receiver.tag_receive({any_source, tag}, buffer);
-        run([&] { return received.ready(); });
-        receiver.wait(received);
-    }
-
-    Completion sent;
-    Worker sender{first};
-    Worker receiver{second};
-};
-
 std::string value_of(const char* name, const Parameters& parameters = {}) {
     return std::string{Context{{.settings = parameters}}.parameter(name).value};
 }

@@ -120,6 +120,56 @@ TEST_CASE("a peer that computes answers a first contact, and a flush, without it
     CHECK(counted(worker, "", "put", "native").count == 1);
 }
 
+TEST_CASE("a burst arrives whole and in order, though its sender then computes", "[any]") {
+    // On TCP the short ones share packets, which the long ones end early and the middle ones fill.
+    constexpr std::size_t count = 48;
+    const std::size_t middle = GENERATE(100, 7000);
+    const auto size_of = [&](std::size_t index) { return index == 9 ? 8000 + middle * 2 : index % 2 * middle + index; };
+    Child sender{[&](Worker& worker, Rank parent) {
+        std::vector<std::vector<std::byte>> payloads;
+        for (std::size_t index = 0; index < count; ++index) {
+            payloads.push_back(pattern(size_of(index), index));
+        }
+        worker.connect(parent);
+        for (const std::vector<std::byte>& payload : payloads) {
+            worker.send(parent, answer, payload);
+        }
+        std::this_thread::sleep_for(2 * patience);
+    }};
+    Context context = make_context();
+    Worker worker{context};
+    std::size_t arrived = 0;
+    worker.on(answer, [&](const Message& message) {
+        CHECK(is_pattern(message.data(), size_of(arrived), arrived));
+        ++arrived;
+    });
+    sender.adopt(context);
+    await(worker, [&] { return arrived == count; });
+}
+
+TEST_CASE("a connection that has been idle for long is served again, by a worker that only polls", "[any]") {
+    Child peer;
+    Context context = make_context();
+    Worker worker{context};
+    int answers = 0;
+    worker.on(answer, [&](const Message&) { ++answers; });
+    const auto poll_for = [&](Timeout longest, int wanted) {
+        for (const auto end = std::chrono::steady_clock::now() + longest;
+             answers < wanted && std::chrono::steady_clock::now() < end;) {
+            ferry_progress(worker.native());
+        }
+    };
+    worker.connect(peer.adopt(context));
+    for (int round = 1; round <= 3; ++round) {
+        peer.stop();
+        auto request = worker.request(peer.rank, echo);
+        poll_for(60ms, round);
+        peer.resume();
+        poll_for(patience, round);
+        REQUIRE(answers == round);
+    }
+}
+
 TEST_CASE("a first message that arrives between two polls is delivered by the second", "[any]") {
     const kit::Bell arrived;
     Child sender{[&](Worker& worker, Rank parent) {

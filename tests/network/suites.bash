@@ -24,7 +24,7 @@ run_ofi() {
     suite "network: ofi" network '[any],[tcp]'
     suite "network: ofi, loading" network '[first]'
     suite "network: ofi, stopped peers" network '[stopped]'
-    FERRY_MCA_btl_ofi_provider_include=net suite "network: ofi, stopped peers on net" network '[stopped]'
+    FERRY_MCA_btl_ofi_provider_include=tcp suite "network: ofi, stopped peers on ofi_rxm" network '[stopped]'
     suite "network: ofi, a cut link" "$FERRY_SOURCE/tests/network/three_rails" network '[cut]'
     suite "network: ofi, three rails" env -u FERRY_MCA_btl_ofi_if_include "$FERRY_SOURCE/tests/network/three_rails" \
         network '[rails]'

@@ -20,10 +20,26 @@ test_every_test_runs_verified_on_one_two_and_three_ranks() {
     done
 }
 
-test_only_the_tag_tests_rewrite_their_source() {
-    expect 0 ferry_run -n 2 ferry_perf tag_lat --size 0,1M --iterations 5 --rewrite
-    expect 2 ferry_perf put_bw --rewrite
-    contains err 'only the tag tests'
+test_only_the_tag_tests_choose_how_their_buffers_are_used() {
+    local option
+    for option in --rewrite --untouched; do
+        expect 0 ferry_run -n 2 ferry_perf tag_lat --size 0,1M --iterations 5 $option
+        expect 2 ferry_perf put_bw $option
+        contains err 'only the tag tests'
+    done
+    expect 2 ferry_perf tag_lat --rewrite --untouched
+}
+
+test_traffic_runs_every_pattern_between_two_ranks() {
+    local memory
+    for memory in heap ferry; do
+        perf 2 traffic --size 13,300k --memory $memory
+        equal "$(rows "r['work']")" "trip trip swap swap burst burst burst burst column probe active strided-put strided-put-heap"
+        equal "$(rows "r['size']" | cut -d' ' -f1-4)" "13 307200 13 307200"
+        equal "$(rows "min(r['times_ns']) <= r['time_ns'] <= max(r['times_ns'])" | xargs -n1 | sort -u)" True
+    done
+    expect 1 ferry_perf traffic
+    contains err 'exactly two ranks'
 }
 
 test_it_reports_what_carried_the_payload() {
@@ -60,7 +76,7 @@ test_it_reports_the_protocol_that_was_forced_or_chosen() {
         equal "$(rows "r['protocol']")" "$protocol $protocol"
     done
     local path="'{protocol} {staged_bytes}'.format(**r)"
-    perf 2 tag_bw --size 8,4M
+    perf 2 tag_bw --size 8,4M --mca btl_smcuda_stream_wait_ns 0
     equal "$(rows "$path")" "eager 8 rendezvous-read 0"
     GASNET_PACKEDLONG_LIMIT=100 perf 2 npam_lat --size 100,101
     equal "$(rows "$path")" "packed 100 rdma 0"

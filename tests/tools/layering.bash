@@ -81,7 +81,9 @@ test_a_component_includes_only_the_component_headers_and_its_own() {
 }
 
 test_contrib_includes_only_what_is_installed() {
-    (cd "$FERRY_SOURCE" && plugin_faults '^ferry/' contrib/{bench,examples,openmpi}/) >faults
+    (cd "$FERRY_SOURCE" && plugin_faults '^ferry/' contrib/{examples,openmpi}/) >faults
+    # ferry's peers run the very patterns that ferry_perf does.
+    (cd "$FERRY_SOURCE" && plugin_faults '^tools/perf/traffic.hpp$' contrib/bench/) >>faults
     is_empty faults
 }
 

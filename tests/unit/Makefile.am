@@ -6,6 +6,7 @@ tests_bin_unit_SOURCES = \
 	%D%/bootstrap/bootstrap.cpp \
 	%D%/core/malformed_packets.cpp \
 	%D%/core/pending_queue.cpp \
+	%D%/device/buffer.cpp \
 	%D%/fixtures.hpp \
 	%D%/kit/access.cpp \
 	%D%/kit/liveness.cpp \
@@ -16,6 +17,7 @@ tests_bin_unit_SOURCES = \
 	%D%/memory/memory.cpp \
 	%D%/memory/registration_cache.cpp \
 	%D%/parsers.cpp \
+	%D%/rma/get_method.cpp \
 	%D%/support/support.cpp \
 	%D%/tag/eager_credits.cpp \
 	%D%/tag/matching.cpp \

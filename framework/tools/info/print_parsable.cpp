@@ -81,6 +81,7 @@ void print_route(const RouteRow& row) {
     plain(key + "component", row.component);
     if (!row.component.empty()) {
         plain(key + "locality", row.locality);
+        plain(key + "tagged", row.tagged);
         print_paths(key, row.paths, row.remote_completion);
     }
     for (const std::string& candidate : row.candidates) {

@@ -129,7 +129,7 @@ void print_routes(const std::vector<RouteRow>& all) {
                 fmt::print("{}{} {}", operation == 0 ? "    " : ", ", operation_names.at(operation),
                            row.paths.at(operation));
             }
-            fmt::print("; remote completion {}\n", row.remote_completion);
+            fmt::print("; remote completion {}\n    tagged: {}\n", row.remote_completion, row.tagged);
         }
         for (const std::string& candidate : row.candidates) {
             fmt::print("    {}\n", candidate);

@@ -48,6 +48,7 @@ struct RouteRow {
     std::string locality{};
     Paths paths{};
     std::string remote_completion{};
+    std::string tagged{};  // the protocols by size
     std::vector<std::string> candidates{};
 };
 

@@ -19,10 +19,11 @@ void pack_route(support::Packer& packer, ferry_context& context, std::uint32_t t
             row.remote_completion = wireup::describe(static_cast<ferry_remote_completion>(route.remote_completion));
             candidates = route.explanation;
         }
+        row.tagged = context.describe_tagged_protocols(to);
     } catch (const Error& problem) {
         candidates = problem.what();
     }
-    for (const std::string& text : {row.component, row.locality, row.remote_completion, candidates}) {
+    for (const std::string& text : {row.component, row.locality, row.remote_completion, row.tagged, candidates}) {
         packer.text(text);
     }
     for (const std::string& path : row.paths) {
@@ -35,6 +36,7 @@ RouteRow unpack_route(support::Unpacker& unpacker, std::uint32_t from, std::uint
     row.component = unpacker.text();
     row.locality = unpacker.text();
     row.remote_completion = unpacker.text();
+    row.tagged = unpacker.text();
     row.candidates = support::split(unpacker.text(), "\n");
     for (std::string& path : row.paths) {
         path = unpacker.text();

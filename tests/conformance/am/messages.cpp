@@ -42,6 +42,38 @@ TEST_CASE("messages of every size arrive whole and in order") {
     CHECK(job.context.route(job.next).path == (job.has("send") ? Path::native : Path::emulated));
 }
 
+TEST_CASE("a header and its data arrive as one message") {
+    Job job;
+    std::vector<std::pair<std::size_t, std::size_t>> sizes{{max_message / 2, max_message / 2}};
+    for (const std::size_t header : {0, 1, 14, 55, 56, 57, 3000}) {
+        for (const std::size_t data : {0, 1, 42, 43, 500, 70000}) {
+            sizes.emplace_back(header, data);
+        }
+    }
+    std::size_t arrived = 0;
+    job.worker.on(first_id, [&](const Message& message) {
+        CHECK(is_pattern(message.data(), sizes.at(arrived).first + sizes.at(arrived).second, arrived));
+        ++arrived;
+    });
+    const auto send = [&](Bytes header, Bytes data) {
+        return ferry_send_with_header(job.worker.native(), {job.next, 0}, 1, header.data(), header.size(), data.data(),
+                                      data.size());
+    };
+    for (std::size_t index = 0; index < sizes.size(); ++index) {
+        std::vector<std::byte> header = pattern(sizes[index].first + sizes[index].second, index);
+        const std::vector<std::byte> data{header.begin() + static_cast<std::ptrdiff_t>(sizes[index].first),
+                                          header.end()};
+        header.resize(sizes[index].first);
+        ferry_status status = FERRY_RETRY;
+        await(job.worker, [&] { return status != FERRY_RETRY || (status = send(header, data)) != FERRY_RETRY; });
+        CHECK(status == FERRY_DONE);
+    }
+    const std::vector<std::byte> largest(max_message);
+    CHECK(send(largest, bytes_of('x')) == FERRY_ERR_ARGUMENT);
+    await(job.worker, [&] { return arrived == sizes.size(); });
+    job.settle();
+}
+
 TEST_CASE("a message is built in place, and may be cut short or abandoned") {
     Job job;
     const auto sizes = std::to_array<std::size_t>({0, 24, 200, 3000, 200000});

@@ -192,7 +192,7 @@ TEST_CASE("a third rank sees a put as soon as it is remotely complete") {
 TEST_CASE("strided puts and gets move blocks, and nothing between them") {
     Job job;
     constexpr std::size_t count = 60000;
-    const Window window{job, Memory::host, count * 4};
+    const Window window{job, GENERATE(Memory::host, Memory::heap), count * 4};
     const Remote<std::uint32_t> remote = window.next.as<std::uint32_t>();
     std::vector<std::uint32_t> source(count);
     for (std::size_t index = 0; index < count; ++index) {
@@ -200,10 +200,13 @@ TEST_CASE("strided puts and gets move blocks, and nothing between them") {
     }
 
     // A transposition, rows of a sub-array, a reversal, large blocks, one that is really contiguous, and nothing.
-    const std::vector<Shape> shapes{{1, {{7, 1, 9}, {9, 7, 1}}},       {5, {{4, 5, 20}, {3, 20, 100}}},
-                                    {2, {{10, -2, 3}, {2, 50, -100}}}, {12000, {{3, 12001, 15000}}},
-                                    {4, {{6, 4, 4}, {2, 24, 30}}},     {4, {{0, 4, 4}}}};
-    constexpr std::int64_t origin = 200;
+    std::vector<Shape> shapes{{1, {{7, 1, 9}, {9, 7, 1}}},       {5, {{4, 5, 20}, {3, 20, 100}}},
+                              {2, {{10, -2, 3}, {2, 50, -100}}}, {12000, {{3, 12001, 15000}}},
+                              {4, {{6, 4, 4}, {2, 24, 30}}},     {4, {{0, 4, 4}}}};
+    // Columns, which travel packed: in more than one piece, downwards at either end, and as the outer dimension.
+    shapes.insert(shapes.end(),
+                  {{1, {{9000, 2, 5}}}, {2, {{300, -3, 4}}}, {3, {{300, 4, -5}}}, {4, {{2, 5, 6}, {400, 11, -12}}}});
+    constexpr std::int64_t origin = 5000;
     for (const Shape& shape : shapes) {
         std::vector<std::uint32_t> at_target(count);
         std::vector<std::uint32_t> read_back(count);

@@ -13,10 +13,14 @@ constexpr std::byte untouched{0x5a};
 /// A job in which one protocol is forced.
 struct ForcedJob : Job {
     explicit ForcedJob(const std::string& protocol, Parameters parameters = {})
-        : Job{with(std::move(parameters), "btl_base_protocol", protocol)}, forced{protocol} {}
+        : Job{with(std::move(parameters), protocol)}, forced{protocol} {}
 
-    static Parameters with(Parameters parameters, const std::string& name, const std::string& value) {
-        parameters.emplace_back(name, value);
+    // The choices that depend on the moment are off, as a forced protocol has them. api/large_messages.cpp tests those.
+    static Parameters with(Parameters parameters, const std::string& protocol) {
+        parameters.insert(parameters.end(), {{"btl_base_protocol", protocol},
+                                             {"btl_smcuda_stream_wait_ns", "0"},
+                                             {"btl_smcuda_buffered_limit", "0"},
+                                             {"btl_ofi_buffered_limit", "0"}});
         return parameters;
     }
 

@@ -60,6 +60,9 @@ TEST_CASE("a malformed message fails its endpoint, and says what was wrong") {
     check(request(Service::get), bytes_of(1), "a malformed message");
     check(request(Service::atomic), bytes_of(rma::AtomicRequest{.op = FERRY_ATOMIC_XOR, .type = FERRY_DOUBLE}),
           "a malformed message");
+    for (const kit::Blocks blocks : {kit::Blocks{0, 8}, kit::Blocks{5, 8}, kit::Blocks{8, UINT64_MAX - 7}}) {
+        check(request(Service::get_blocks), bytes_of(rma::RemoteBlocks{{.size = 16}, blocks}), "a malformed message");
+    }
     check(Header{1}.as_fragment(), bytes_of(std::uint64_t{core::largest_message + 1}), "an impossible size");
     check(Header{1}.as_fragment(), bytes_of(std::array<std::uint64_t, 2>{4, 0}),
           "more of a message than it had announced");
@@ -82,7 +85,7 @@ TEST_CASE("no request, however wrong, writes outside the region that it names") 
                 std::memcpy(words.data(), &place, sizeof place);
             }
             const Header tag = random() % 8 != 0
-                                   ? request(core::first_service + static_cast<std::uint32_t>(random() % 7))
+                                   ? request(core::first_service + static_cast<std::uint32_t>(random() % 9))
                                    : Header{static_cast<std::uint32_t>(random())};
             victim.receive(
                 tag,

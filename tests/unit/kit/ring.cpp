@@ -156,6 +156,37 @@ TEST_CASE("the largest record finds room at any place, once the reader has caugh
     }
 }
 
+TEST_CASE("all the room that a writer announces is there") {
+    constexpr std::size_t longest = 1000;
+    Dice dice{1};
+    Ring pair{16384};
+    std::size_t most = 0;
+    for (int round = 0; round < 2000; ++round) {
+        pair.discard(static_cast<int>(dice.below(40)));
+        std::size_t room = pair.writer.room_for_records(longest);
+        most = std::max(most, room);
+        while (room != 0) {
+            const std::size_t size = std::min(room, longest / 2 + dice.below(longest / 2 + 1));
+            REQUIRE(pair.send(0, size));
+            room -= size;
+        }
+    }
+    CHECK(most > pair.records.size() / 2);
+}
+
+TEST_CASE("after long records, nearly all short ones take the short way again") {
+    Ring pair{32768};
+    for (int count = 0; count < 40; ++count) {
+        REQUIRE(pair.send(0, 1000));
+        pair.discard(9);
+    }
+    for (int count = 0; count < 400; ++count) {
+        REQUIRE(pair.send(0, 8));
+        pair.discard(9);
+    }
+    CHECK(pair.short_ways > 380);
+}
+
 TEST_CASE("a refused writer hears of room, asleep or awake") {
     Ring pair{ring::min_size};
     int sent = 0;

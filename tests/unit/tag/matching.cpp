@@ -15,6 +15,8 @@ struct Posted {
     ferry_filter filter;
     support::ListHook<Posted> hook{};
     Slot<Posted> slot{};
+    Slot<Posted> completion_slot{};
+    ferry_completion* completion = nullptr;
     std::uint64_t order = 0;
 };
 
@@ -81,6 +83,26 @@ TEST_CASE("both queues match as two plain lists would, with more masks than ther
         longest = std::max(longest, std::min(plain_posted.size(), plain_unexpected.size()));
     }
     CHECK(longest > 64);
+}
+
+TEST_CASE("posted receives are found by their completion, the oldest first") {
+    std::mt19937_64 random{1};
+    std::array<ferry_completion, 200> completions{};
+    PostedQueue<Posted> posted;
+    std::deque<Posted> receives;
+    std::list<Posted*> plain;
+    for (int step = 0; step < 8000; ++step) {
+        ferry_completion* const completion = &completions.at(random() % completions.size());
+        if (random() % 10 < (step / 1000 % 2 == 0 ? 8U : 2U)) {
+            posted.add(*plain.emplace_back(&receives.emplace_back(Posted{.filter = {}, .completion = completion})));
+            continue;
+        }
+        Posted* const due = take_first(plain, [&](Posted* one) { return one->completion == completion; });
+        REQUIRE(posted.find(completion) == due);
+        if (due != nullptr) {
+            posted.remove(*due);
+        }
+    }
 }
 
 TEST_CASE("10,000 tags spread over the buckets, in whichever bits they differ") {
