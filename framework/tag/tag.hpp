@@ -8,11 +8,13 @@
 // Eager: Sender::send() spends eager credits, sends the tag and the payload as one packet, and returns FERRY_DONE.
 // Without credits or room it returns FERRY_RETRY. Receiver::serve_eager() copies the payload into the matching receive
 // and completes it, or else keeps it in the unexpected queue. An eager send that is synchronous, on a device or longer
-// than a packet sends an RTS, with all of the payload behind it.
+// than a packet sends an RTS, with all of the payload behind it. A message above the eager limit is eager too if the
+// module has room for all of it now.
 //
 // Rendezvous: the sender's RTS names the protocol, and Receiver::serve_rts() matches it in the same way.
 //   read       MatchedReceives gets the data with rma, and sends a FIN, which completes the send. On a NIC the first
-//              bytes, the runt, follow the RTS unasked.
+//              bytes, the runt, follow the RTS unasked. Between neighbours, rma's GetStream may have the sender stream
+//              what the get asks for.
 //   write      The receiver sends a CTS with its buffer's key. The sender puts the data, sends a FIN and completes.
 //   streamed   The receiver sends a CTS. The sender sends the data in fragments, and completes with the last.
 // A receiver that cannot read falls back on a CTS. wire.hpp shows each protocol's packets.

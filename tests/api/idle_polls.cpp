@@ -41,7 +41,7 @@ TEST_CASE("the first poll after an idle spell reports a cancelled receive") {
     for (int round = 0; round < 70; ++round) {
         bool ended = false;
         Completion cancelled{[&](ferry_status) { ended = true; }};
-        REQUIRE(talk.receiver.try_tag_receive({0, 1}, {}, cancelled) == Post::posted);
+        REQUIRE(talk.receiver.try_tag_receive({any_source, 1}, {}, cancelled) == Post::posted);
         idle(talk.receiver, round);
         talk.receiver.cancel(cancelled);
         ferry_progress(talk.receiver.native());

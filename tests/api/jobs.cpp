@@ -379,6 +379,7 @@ TEST_CASE("a peer that has come and gone leaves nothing open") {
     const int before = shared_mappings();
     worker.on(hello, [](const Message&) {});
     for (int visitor = 0; visitor < 5; ++visitor) {
+        await(worker, [&] { return shared_mappings() == before; });
         Context client;
         Worker own{client};
         const Buffer<int> word{client, 1};

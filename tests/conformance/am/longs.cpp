@@ -218,7 +218,7 @@ TEST_CASE("a negotiated payload is granted within its terms, and misuse is an er
     const std::size_t in_place = job.worker.limits(job.next).in_place;
     const std::vector<std::pair<Terms, std::size_t>> granted{
         {{1, SIZE_MAX}, in_place},
-        {{in_place + 1, 45000}, 45000},
+        {{in_place + 1, 75000}, 75000},
         {{max_message, SIZE_MAX}, max_message},
         {{1, own.size(), MessageKind::one_way, own.data()}, own.size()}};
     for (const auto& [terms, size] : granted) {

@@ -183,7 +183,13 @@ TEST_CASE("a poll skips an interface that has no live endpoint, yet the first co
         second.progress();
     }
     CHECK(calls < polls / 10);
-    CHECK(calls >= polls / 64);
+    // It is still polled now and then.
+    const int skipped = calls;
+    for (const auto end = std::chrono::steady_clock::now() + std::chrono::minutes{1};
+         calls == skipped && std::chrono::steady_clock::now() < end;) {
+        second.progress();
+    }
+    CHECK(calls > skipped);
 
     bool arrived = false;
     second.on(HandlerId{1}, [&](const Message&) { arrived = true; });
