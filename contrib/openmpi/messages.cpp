@@ -205,8 +205,8 @@ void deliver(void* /*arg*/, const ferry_message* message) noexcept {
 
 void offer_messages(mca_btl_base_module_t& module) {
     module.btl_flags |= MCA_BTL_FLAGS_SEND;
-    // What smcuda and TCP take in one packet.
-    module.btl_eager_limit = module.btl_rndv_eager_limit = module.btl_max_send_size = (std::size_t{64} << 10U) - 64;
+    // smcuda takes so much in one packet, and TCP in one offloaded segment.
+    module.btl_eager_limit = module.btl_rndv_eager_limit = module.btl_max_send_size = (std::size_t{64} << 10U) - 512;
     module.btl_alloc = allocate;
     module.btl_free = release;
     module.btl_prepare_src = prepare;

@@ -80,7 +80,7 @@ Handle* register_memory(mca_btl_base_module_t* module, Endpoint* endpoint, void*
     }
     // Where software moves the data, a get's round trips cost more than it saves. Without a handle, ob1 sends the
     // message.
-    constexpr std::size_t shortest_software_get = std::size_t{512} << 10U;
+    constexpr std::size_t shortest_software_get = std::size_t{1} << 20U;
     if (!for_anyone && endpoint->gets_need_target && options.access == FERRY_ACCESS_READ &&
         size < shortest_software_get) {
         return nullptr;

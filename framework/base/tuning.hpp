@@ -10,7 +10,8 @@ struct Tuning {
     std::uint64_t rdma_from = 0;
     std::uint64_t buffered_limit = 0;
     std::uint64_t stream_wait_ns = 0;
-    std::uint64_t fragment_size = UINT64_MAX;  // besides max_send_size
+    // A bound besides max_send_size. With its headers, this much is one offloaded segment of TCP.
+    std::uint64_t fragment_size = (64U << 10U) - 512;
     std::uint64_t runt_size = 0;
     bool in_order_128 = false;
     std::uint64_t packed_long = 0;

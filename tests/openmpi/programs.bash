@@ -5,7 +5,7 @@ source "$FERRY_SOURCE/tests/openmpi/mpirun.bash"
 
 needs() { [[ -e $1 ]] || command -v "$1" >/dev/null || skip "$1 is missing; on Debian, install $2"; }
 
-# read_by_get ONE-SIDED OTHERWISE: where a get needs the target's progress, only messages of 512 KiB and more are read.
+# read_by_get ONE-SIDED OTHERWISE: where a get needs the target's progress, only messages of 1 MiB and more are read.
 read_by_get() {
     if [[ $component == smcuda && ${FERRY_MCA_btl_smcuda_flags:-} != send ]]; then carried get "$1"; else carried get "$2"; fi
 }
@@ -58,7 +58,7 @@ test_netpipe() {
     ranks=2 launch 0 NPopenmpi -i -u 4194304 -n 5 -o np.out
     equal "$(cat out err | grep -c 'Integrity check passed')" 40
     carried send 400
-    read_by_get 100 60
+    read_by_get 100 40
 }
 
 test_mpi4py() {
