@@ -23,6 +23,7 @@ struct Identity {
     std::uint32_t window;
     std::uint16_t worker;     // set only in a connect request
     std::uint16_t name_size;  // of each endpoint's name that follows
+    std::uint64_t max_send_size;
     std::uint64_t context;
     std::uint64_t node;
     kit::ProcessName process;

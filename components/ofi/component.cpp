@@ -141,6 +141,7 @@ private:
                          .window = scope_.get<std::uint32_t>(parameters::window),
                          .worker = 0,
                          .name_size = static_cast<std::uint16_t>(name_size),
+                         .max_send_size = capabilities_.max_send_size,
                          .context = setup.context_id,
                          .node = setup.node_id,
                          .process = kit::ProcessName::own(),

@@ -78,7 +78,8 @@ public:
     Search(const Library& library, const kit::Scope& scope)
         : library_{library},
           providers_{scope, parameters::provider_include, parameters::provider_exclude},
-          interfaces_{scope, parameters::if_include, parameters::if_exclude} {}
+          interfaces_{scope, parameters::if_include, parameters::if_exclude},
+          needs_descriptor_{parameters::is_on(scope, parameters::use_descriptor, false)} {}
 
     // Uses minimal hints, since asking for more features can silently select another provider.
     [[nodiscard]] std::string choose_provider() const {
@@ -106,8 +107,11 @@ private:
     }
 
     // libfabric 1.17 has, as "net", what later releases call "tcp". It needs no ofi_rxm, and so is a fifth faster.
+    // But its descriptor is broken.
     [[nodiscard]] std::string faster_twin_of(const std::string& provider) const {
-        return provider == "tcp;ofi_rxm" && admits("net") && !devices("net", {}).empty() ? "net" : provider;
+        return provider == "tcp;ofi_rxm" && !needs_descriptor_ && admits("net") && !devices("net", {}).empty()
+                   ? "net"
+                   : provider;
     }
 
     // Returns one device per interface, with its IPv4 address if it has one.
@@ -156,6 +160,7 @@ private:
     const Library& library_;
     kit::NameFilter providers_;
     kit::NameFilter interfaces_;
+    bool needs_descriptor_;
     std::vector<Ip> own_ = Ip::of_this_host();
 };
 

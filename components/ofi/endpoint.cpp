@@ -179,7 +179,7 @@ std::size_t Endpoint::room() noexcept {
     const std::size_t used = ahead(sent_, peer_delivered_) + 1U;
     return port_.shared.domain.device().quirks.runs_on_tcp && state_ == State::open && pending_.empty() &&
                    used < peer_.window
-               ? (peer_.window - used) * (port_.rdm.buffer_size() / 2)
+               ? (peer_.window - used) * (max_send_size() / 2)
                : 0;
 }
 

@@ -122,6 +122,8 @@ private:
     void abort(const char* reason) noexcept;
 
     // endpoint_batch.cpp
+    /// What the buffers at both ends hold.
+    [[nodiscard]] std::size_t max_send_size() const;
     bool is_in_burst(std::size_t size);
     void add_to_batch(std::uint32_t tag, kit::Bytes header, kit::Bytes data);
     void send_batch();

@@ -15,8 +15,12 @@ constexpr std::size_t size_of_entry(std::size_t size) { return sizeof(BatchEntry
 
 }  // namespace
 
+std::size_t Endpoint::max_send_size() const {
+    return std::min(port_.shared.own.identity.max_send_size, peer_.max_send_size);
+}
+
 bool Endpoint::is_in_burst(std::size_t size) {
-    if (!port_.shared.domain.device().quirks.runs_on_tcp || size > port_.rdm.buffer_size() / 4) {
+    if (!port_.shared.domain.device().quirks.runs_on_tcp || size > max_send_size() / 4) {
         burst_length_ = 0;
         return false;
     }
@@ -33,7 +37,7 @@ void Endpoint::add_to_batch(std::uint32_t tag, kit::Bytes header, kit::Bytes dat
         port_.send_batch_soon(*this);
         is_batching_ = true;
     }
-    if (batch_ != nullptr && sizeof(Header) + batch_->size + size_of_entry(entry.size) > port_.rdm.buffer_size()) {
+    if (batch_ != nullptr && batch_->size + size_of_entry(entry.size) > max_send_size()) {
         send_batch();
     }
     if (batch_ == nullptr && state_ == State::open) {

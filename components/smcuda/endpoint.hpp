@@ -10,7 +10,8 @@ class Receiver;
 
 /// What the endpoints of one port share.
 struct PortState {
-    /// For an addition to `device_copies`, `refused` or `being_helped`. The doorbell is one of the port's idle words.
+    /// For an addition to `device_copies`, `refused` or `being_helped`. The doorbell is one of the port's idle words,
+    /// and a bit that no sender has set only costs a look at some rings.
     void note_own_work() {
         if (!std::exchange(has_own_work, true)) {
             segment.control_block(worker).doorbell |= 1U;

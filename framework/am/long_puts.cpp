@@ -29,7 +29,7 @@ ferry_status LongPuts::send(Endpoint& endpoint, const ferry_am& am, support::Blo
     put.endpoint = &endpoint;
     put.header = header;
     put.size = am.size;
-    put.carriage = {};
+    put.data_path = {};
     // A request takes its slot first, since an emulated put takes slots too.
     if (is_request) {
         sender_.note_sent(endpoint, header, completion);
@@ -40,7 +40,7 @@ ferry_status LongPuts::send(Endpoint& endpoint, const ferry_am& am, support::Blo
                                       {am.offset, payload_of(am).data(), am.size},
                                       device,
                                       put,
-                                      put.carriage},
+                                      put.data_path},
                                      rma::Notice{header, std::span{frame_bytes}.first(frame.size())});
     });
     if (status != FERRY_POSTED) {
@@ -81,7 +81,8 @@ ferry_status LongPuts::send_copy(Endpoint& endpoint, ferry_am am) {
 
 void LongPuts::Put::count() const {
     core::LongCounters& sent = endpoint->lane.counters->longs_sent;
-    carriage.device_path == core::DevicePath::none ? sent.rdma.add(size) : sent.device.add(carriage.device_path, size);
+    data_path.device_path == core::DevicePath::none ? sent.rdma.add(size)
+                                                    : sent.device.add(data_path.device_path, size);
 }
 
 void LongPuts::finished(core::Continuation& self, ferry_status status) noexcept {

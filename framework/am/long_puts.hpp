@@ -32,7 +32,7 @@ private:
         Endpoint* endpoint = nullptr;
         Header header{0};
         std::uint64_t size = 0;
-        rma::Carriage carriage;
+        rma::DataPath data_path;
         ferry_completion* completion = nullptr;  // unless it is a request, whose slot has it
         ferry_completion* loan = nullptr;
         support::Block supplied;

@@ -60,7 +60,8 @@ private:
 
     std::mutex mutex_;
     Entries entries_;  // the least recently used first
-                       // By the bit width of the size, which bounds the backward search from an address.
+
+    // By the bit width of the size, which bounds the backward search from an address.
     std::map<int, std::multimap<std::uintptr_t, Entries::iterator>> by_start_;
     std::size_t bytes_ = 0;
     std::shared_ptr<support::UnmapMonitor> monitor_;

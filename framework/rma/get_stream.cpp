@@ -52,12 +52,13 @@ Duration GetStream::patience() const {
 
 bool GetStream::start(Transfer& transfer) noexcept {
     Transfer::State& state = transfer.state;
-    if (late_.count != 0) {
+    // A stream with no request open has found our ring full. poll() ends it.
+    if (late_.count != 0 || (receiving_ != nullptr && in_flight_ == 0)) {
         return false;
     }
     state.method = choice_for(transfer).next();
-    if (state.carriage != nullptr) {
-        state.carriage->prefers_single_copy = choice_for(transfer).usual() == GetMethod::single_copy;
+    if (state.data_path != nullptr) {
+        state.data_path->prefers_single_copy = choice_for(transfer).usual() == GetMethod::single_copy;
     }
     if (state.method == GetMethod::single_copy) {
         state.started = Clock::now();
@@ -70,7 +71,7 @@ bool GetStream::start(Transfer& transfer) noexcept {
     last_ = &transfer;
     requesting_ = requesting_ != nullptr ? requesting_ : &transfer;
     request_pieces();
-    if (in_flight_ == 0) {
+    if (in_flight_ == 0) {  // so this get is the only one
         receiving_ = requesting_ = nullptr;
         state.method.reset();
         return false;
@@ -117,7 +118,7 @@ void GetStream::on_answer(ferry_status status) noexcept {
     const std::uint64_t size = std::min(piece_size, state.rest.size);
     state.rest = {state.rest.offset + size, state.rest.local + size, state.rest.size - size};
     state.emulated_bytes += size;
-    (state.carriage != nullptr ? state.carriage->streamed_bytes : state.staged_bytes) += size;
+    (state.data_path != nullptr ? state.data_path->streamed_bytes : state.staged_bytes) += size;
     in_flight_ -= size;
     arrived_ += size;
     request_pieces();

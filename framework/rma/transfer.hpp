@@ -20,7 +20,7 @@ struct Range {
 };
 
 /// How the data of a protocol's transfers has travelled.
-struct Carriage {
+struct DataPath {
     DevicePath device_path = DevicePath::none;
     bool prefers_single_copy = false;  // for gets of this size, by measurement
     std::uint64_t streamed_bytes = 0;  // of gets
@@ -74,7 +74,7 @@ struct Transfer final : core::Continuation, core::PendingOperation {
         ferry_completion* completion = nullptr;
         core::Continuation* parent = nullptr;  // in place of a completion
         ferry_device* device = nullptr;        // of the local memory
-        Carriage* carriage = nullptr;          // the parent's
+        DataPath* data_path = nullptr;         // the parent's
         Range first{};                         // the first block
         Range rest{};                          // what has not been issued of the current block
         core::Counters* counters = nullptr;    // null if it is not counted

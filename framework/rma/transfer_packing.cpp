@@ -36,7 +36,7 @@ ferry_status Transfers::issue_blocks(Transfer& transfer, std::uint64_t& length) 
                          transfer.key.memory_kind == FERRY_MEMORY_HEAP ? longest_packed_if_mapped : longest_packed);
         status = count > 1 ? issue_packed(transfer, true, count) : status;
     }
-    if (!is_native || lane.capabilities().needs_target != 0 || (count > 1 && status == FERRY_ERR_UNSUPPORTED)) {
+    if (status == FERRY_ERR_UNSUPPORTED && (!is_native || lane.capabilities().needs_target != 0 || count > 1)) {
         const std::uint64_t packet = std::min<std::uint64_t>(lane.capabilities().max_send_size, FERRY_MAX_MESSAGE);
         count = packs_in(std::min(packet - sizeof(RemoteBlocks), lane.module().tuning.fragment_size), longest_packed);
         status = count > 1 ? issue_packed(transfer, false, count) : status;

@@ -168,7 +168,7 @@ ferry_status Transfers::stream(Transfer& transfer) {
         stream = std::make_unique<GetStream>(*state.endpoint);
     }
     streams_.reserve(streams_.size() + 1);
-    if (state.issued || !stream->start(transfer)) {
+    if (const bool has_streamed = state.issued; has_streamed || !stream->start(transfer)) {
         state.stage = state.rest.size != 0 ? Stage::moving : Stage::finished;
         return FERRY_DONE;
     }

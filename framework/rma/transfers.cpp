@@ -16,8 +16,8 @@ using Stage = Transfer::Stage;
                                                                  : state.counters->atomics;
     if (state.device_path != DevicePath::none) [[unlikely]] {
         counters.device.add(state.device_path, state.native_bytes + state.emulated_bytes);
-        if (state.carriage != nullptr) {
-            state.carriage->device_path = std::max(state.carriage->device_path, state.device_path);
+        if (state.data_path != nullptr) {
+            state.data_path->device_path = std::max(state.data_path->device_path, state.device_path);
         }
         return;
     }
@@ -53,7 +53,7 @@ Transfers::Transfers(core::Worker& worker, device::Staging& staging)
 Transfer* Transfers::create(Kind kind, const ProtocolTransfer& wanted) {
     Transfer& transfer = create(kind, wanted.endpoint, wanted.key, wanted.range, wanted.device);
     transfer.state.parent = &wanted.next;
-    transfer.state.carriage = &wanted.carriage;
+    transfer.state.data_path = &wanted.data_path;
     transfer.state.counters = wanted.endpoint.lane.counters;
     const wireup::TransferLimits& limits = transfer.limits(wanted.endpoint.lane);
     if (wanted.must_register && !transfer.involves_device() &&
@@ -288,7 +288,7 @@ ferry_status Transfers::conclude(Transfer& transfer) noexcept {
     }
     if (status >= 0) [[likely]] {
         count(state);
-        if (state.method) {
+        if (state.method && state.endpoint != nullptr) {
             state_of(*state.endpoint).get_stream->record_time(transfer);
         }
     } else {
@@ -349,7 +349,7 @@ void Transfers::for_each_completion(const core::CompletionVisitor& visit) {
 void Transfers::abandon(Endpoint& endpoint) {
     for (Transfer* transfer = state_of(endpoint).transfers.first(); transfer != nullptr;
          transfer = transfer->hook.next) {
-        transfer->state.carriage = nullptr;
+        transfer->state.data_path = nullptr;
         if (core::Continuation* const parent = std::exchange(transfer->state.parent, &core::no_op)) {
             parent->resume(*parent, endpoint.status());
         } else {

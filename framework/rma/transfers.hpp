@@ -30,12 +30,12 @@ struct ProtocolTransfer {
     Range range;
     ferry_device* device;  // of the local memory
     core::Continuation& next;
-    Carriage& carriage;
+    DataPath& data_path;
     /// Return FERRY_RETRY, rather than emulate, if the module needs the memory registered and that cannot be done.
     bool must_register = false;
 };
 
-/// Runs a worker's Transfers. transfers.cpp has the life of one, transfer_stages.cpp what its stages do, ///
+/// Runs a worker's Transfers. transfers.cpp has the life of one, transfer_stages.cpp what its stages do,
 /// transfer_staging.cpp the pieces that pass through a staging buffer, and transfer_packing.cpp those of many blocks.
 class Transfers final : public core::Layer {
 public:

@@ -60,7 +60,7 @@ void MatchedReceives::begin(Receive& receive, Peer& peer, const Rts& rts, const 
     receive.peer = &peer;
     receive.message = rts;
     receive.status = FERRY_DONE;
-    receive.carriage = {};
+    receive.data_path = {};
     receive.end = std::min(rts.size, receive.buffer.size());
     receive.next = receive.staged_bytes = std::min(rts.head, receive.end);
     ++peer.rendezvous;
@@ -91,7 +91,7 @@ void MatchedReceives::write(Receive& receive, std::uint64_t offset, Bytes data) 
         support::guard([&] { return parts_.staging.upload_packet(buffer, offset, fitting, receive); });
     receive.add_step(status);
     if (status == FERRY_POSTED) {
-        receive.carriage.device_path = DevicePath::staged;
+        receive.data_path.device_path = DevicePath::staged;
     } else if (status < 0) {
         receive.fail(status);
     }
@@ -114,8 +114,8 @@ ferry_status MatchedReceives::step(Receive& receive) noexcept {
         return FERRY_POSTED;
     }
     if (receive.stage == Stage::matched && receive.message.has(Rts::wants_answer)) {
-        const ReceiverFin fin{receive.message.send_id, static_cast<std::uint16_t>(receive.carriage.device_path),
-                              receive.carriage.prefers_single_copy, receive.carriage.streamed_bytes};
+        const ReceiverFin fin{receive.message.send_id, static_cast<std::uint16_t>(receive.data_path.device_path),
+                              receive.data_path.prefers_single_copy, receive.data_path.streamed_bytes};
         peer.send(Service::receiver_fin, bytes_of(fin), receive.discards ? FERRY_ERR_CANCELLED : receive.status);
     }
     return conclude(receive);

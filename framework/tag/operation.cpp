@@ -13,7 +13,7 @@ void Operation::move_by_rma(rma::Transfers& transfers, rma::Transfer::Kind kind,
     const auto move = [&](std::span<std::byte> segment, ferry_device* device) {
         const rma::ProtocolTransfer transfer{
             peer->endpoint, remote.key, {remote.offset + next, segment.data(), segment.size()}, device, *this,
-            carriage,       true};
+            data_path,      true};
         // The FIN reports how all the puts have ended, so it is no put's notice.
         const ferry_status started =
             kind == rma::Transfer::Kind::put ? transfers.put_notify(transfer, std::nullopt) : transfers.get(transfer);

@@ -35,17 +35,17 @@ struct Operation : core::Continuation {
     /// Takes in the path that the other end's transfers have used.
     void add_device_path(std::uint32_t path) {
         require(path <= static_cast<std::uint32_t>(DevicePath::staged));
-        carriage.device_path = std::max(carriage.device_path, static_cast<DevicePath>(path));
+        data_path.device_path = std::max(data_path.device_path, static_cast<DevicePath>(path));
     }
 
     void count(core::TaggedCounters& counters) const {
-        if (carriage.device_path == DevicePath::none) [[likely]] {
+        if (data_path.device_path == DevicePath::none) [[likely]] {
             core::Counter& counter =
-                counters.of(2 * carriage.streamed_bytes > message.size ? Protocol::streamed : message.protocol);
+                counters.of(2 * data_path.streamed_bytes > message.size ? Protocol::streamed : message.protocol);
             counter.add(message.size);
-            counter.staged_bytes += staged_bytes + carriage.streamed_bytes;
+            counter.staged_bytes += staged_bytes + data_path.streamed_bytes;
         } else {
-            counters.device.add(carriage.device_path, message.size);
+            counters.device.add(data_path.device_path, message.size);
         }
     }
 
@@ -65,7 +65,7 @@ struct Operation : core::Continuation {
     std::uint64_t end = 0;
     std::uint64_t staged_bytes = 0;
     std::uint32_t steps = 0;  // transfers and device copies under way
-    rma::Carriage carriage;
+    rma::DataPath data_path;
     ferry_status status = FERRY_DONE;
     rma::ExposedBuffer exposed;
     std::string reason;

@@ -72,9 +72,6 @@ std::string describe_protocols(const wireup::Attachment& route, std::optional<Pr
     const base::Tuning& tuning = route.module->tuning;
     const std::uint64_t eager_limit = config.capabilities.eager_limit;
     std::string text = fmt::format("eager up to {} bytes", eager_limit);
-    if (tuning.buffered_limit > eager_limit) {
-        text += fmt::format(", and up to {} if there is room", tuning.buffered_limit);
-    }
     if (tuning.rdma_from > eager_limit) {
         text += fmt::format("; streamed below {}", tuning.rdma_from);
     }
@@ -83,12 +80,14 @@ std::string describe_protocols(const wireup::Attachment& route, std::optional<Pr
     text += fmt::format("; then {}", name(!reads                  ? (writes ? Protocol::write : Protocol::streamed)
                                           : tuning.runt_size != 0 ? Protocol::runting_read
                                                                   : Protocol::read));
-    if (reads && !to_own_rank && rma::GetStream::applies_to(route)) {
-        text += " or, while the sender polls and that measures faster, streamed";
-    } else if (reads && writes && config.capabilities.needs_target != 0) {
+    if (reads && writes && config.capabilities.needs_target != 0) {
         text += fmt::format(", and {} from {}", name(Protocol::write), software_writes_from);
     }
-    return text;
+    const bool may_stream = !to_own_rank && rma::GetStream::applies_to(route);
+    if (tuning.buffered_limit > eager_limit) {
+        text += fmt::format("; but eager up to {} if the connection has room", tuning.buffered_limit);
+    }
+    return text + (may_stream ? "; a read of malloc's memory is streamed instead while that measures faster" : "");
 }
 
 Sender::Sender(const WorkerParts& parts) : parts_{parts} {
@@ -115,7 +114,7 @@ ferry_status Sender::send(ferry_peer to, std::uint64_t tag, device::Segments seg
     send.owner = this;
     send.peer = &peer;
     send.status = FERRY_DONE;
-    send.carriage = {};
+    send.data_path = {};
     ferry_status status = support::guard([&] {
         send.buffer.set(segments, parts_.finder);
         send.message = {tag, send.buffer.size(), 0, send.id, 0, Protocol::eager, 0};

@@ -99,7 +99,7 @@ Bytes Sender::downloaded(Send& send) noexcept {
 
 void Sender::download(Send& send, std::uint64_t from) {
     device::Staging& staging = parts_.staging;
-    send.carriage.device_path = DevicePath::staged;
+    send.data_path.device_path = DevicePath::staged;
     staging.log_why_staged(send.peer->endpoint);
     Send::Download& next = send.downloads.emplace_back();
     next.resume = [](core::Continuation& self, ferry_status status) noexcept {

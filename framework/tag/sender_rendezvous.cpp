@@ -29,7 +29,7 @@ void Sender::serve_receiver_fin(Endpoint& endpoint, Header header, Bytes data) {
     if (send->message.reads() && send->message.size <= endpoint.lane.module().tuning.buffered_limit) {
         send->peer->prefers_single_copy = fin.prefers_single_copy != 0;
     }
-    send->carriage.streamed_bytes = std::min(fin.streamed_bytes, send->message.size);
+    send->data_path.streamed_bytes = std::min(fin.streamed_bytes, send->message.size);
     if (const ferry_status status = header.status(); status == FERRY_ERR_CANCELLED) {
         send->fail(support::fail(status, "that worker was destroyed, and never received it"));
     } else if (status < 0) {
@@ -76,7 +76,7 @@ ferry_status Sender::step(Send& send) noexcept {
     if (send.stage == Stage::writing) {
         send.peer->send(
             Service::sender_fin,
-            bytes_of(SenderFin{send.receive_id, static_cast<std::uint32_t>(send.carriage.device_path), send.next}),
+            bytes_of(SenderFin{send.receive_id, static_cast<std::uint32_t>(send.data_path.device_path), send.next}),
             send.status);
         send.stage = Stage::body;
     }

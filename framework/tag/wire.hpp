@@ -97,7 +97,7 @@ using BodyPrefix = std::uint64_t;
 /// The receiver has finished with the message. The header has the status.
 struct ReceiverFin {
     std::uint32_t send_id;
-    // Of its gets; see rma::Carriage.
+    // Of its gets; see rma::DataPath.
     std::uint16_t device_path;
     std::uint16_t prefers_single_copy;
     std::uint64_t streamed_bytes;

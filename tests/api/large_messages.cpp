@@ -10,7 +10,8 @@ constexpr std::size_t large = (1 << 20) + 13;
 constexpr std::byte poison{0x5a};
 
 struct Neighbours : Talk {
-    explicit Neighbours(Parameters parameters = {}) : Talk{with_large_ring(parameters), with_large_ring(parameters)} {
+    explicit Neighbours(const Parameters& parameters = {})
+        : Talk{with_large_ring(parameters), with_large_ring(parameters)} {
         send(0, Bytes{});
         receive(0, std::span<std::byte>{});
     }
@@ -73,6 +74,31 @@ TEST_CASE("a large receive finishes whenever its sender stops polling, and late 
         CHECK(std::ranges::count(buffer, poison) == std::ssize(buffer));
     }
     CHECK(counted(talk.receiver, "", "tag-receive").staged_bytes < payload.size());
+}
+
+TEST_CASE("large receives finish, and later ones are right, when the receiver's own ring is full") {
+    Neighbours talk{{{"btl_smcuda_stream_wait_ns", "60000000000"}}};
+    talk.sender.on(HandlerId{1}, [](const Message&) {});
+    const std::array payloads{pattern(large, 0), pattern(large, 1), pattern(large, 2)};
+    std::array<std::vector<std::byte>, payloads.size()> buffers;
+    Completion received;
+    for (Tag tag = 0; tag < payloads.size(); ++tag) {
+        buffers.at(tag).resize(large);
+        static_cast<void>(talk.receiver.try_tag_receive({0, tag}, buffers.at(tag), received));
+    }
+    // One poll finds the first answers, has no room to ask for more, and matches the second message.
+    REQUIRE(talk.sender.try_tag_send(1, 0, payloads[0], talk.sent) == Post::posted);
+    talk.receiver.progress();
+    talk.sender.progress();
+    REQUIRE(talk.sender.try_tag_send(1, 1, payloads[1], talk.sent) == Post::posted);
+    while (ferry_send(talk.receiver.native(), {0, 0}, 1, nullptr, 0) == FERRY_DONE) {
+    }
+    talk.receiver.progress();
+    talk.finish_sends();
+    talk.send(2, payloads[2]);
+    talk.finish_sends();
+    CHECK(received.outstanding() == 0);
+    CHECK((buffers == payloads));
 }
 
 TEST_CASE("a message above the eager limit leaves within the call while there is room for all of it, and only then") {

@@ -92,6 +92,12 @@ TEST_CASE("only a job that needs libfabric loads it, and keeps its handlers, env
     CHECK(what_a_program_owns() == before);
 }
 
+TEST_CASE("net is the default on TCP, unless a worker is to sleep on the provider's descriptor", "[tcp]") {
+    check_contains(std::string{make_context().route(0).explanation}, "net/lo");
+    check_contains(std::string{make_context({{"btl_ofi_use_descriptor", "always"}}).route(0).explanation},
+                   "tcp;ofi_rxm/lo");
+}
+
 TEST_CASE("a stray connection changes nothing", "[tcp]") {
     Child target;
     Context context = make_context();

@@ -123,12 +123,12 @@ TEST_CASE("a peer that computes answers a first contact, and a flush, without it
 TEST_CASE("a burst arrives whole and in order, though its sender then computes", "[any]") {
     // On TCP the short ones share packets, which the long ones end early and the middle ones fill.
     constexpr std::size_t count = 48;
-    const std::size_t middle = GENERATE(100, 7000);
+    const std::size_t middle = GENERATE(100, 1900, 7000);
     const auto size_of = [&](std::size_t index) { return index == 9 ? 8000 + middle * 2 : index % 2 * middle + index; };
     Child sender{[&](Worker& worker, Rank parent) {
-        std::vector<std::vector<std::byte>> payloads;
+        std::vector<std::vector<std::byte>> payloads(count);
         for (std::size_t index = 0; index < count; ++index) {
-            payloads.push_back(pattern(size_of(index), index));
+            payloads[index] = pattern(size_of(index), index);
         }
         worker.connect(parent);
         for (const std::vector<std::byte>& payload : payloads) {
@@ -136,7 +136,8 @@ TEST_CASE("a burst arrives whole and in order, though its sender then computes",
         }
         std::this_thread::sleep_for(2 * patience);
     }};
-    Context context = make_context();
+    // Once, the receiver's buffers are the smaller.
+    Context context = make_context(middle == 1900 ? Parameters{{"btl_ofi_max_send_size", "8k"}} : Parameters{});
     Worker worker{context};
     std::size_t arrived = 0;
     worker.on(answer, [&](const Message& message) {

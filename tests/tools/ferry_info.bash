@@ -119,9 +119,9 @@ test_routes_say_why_the_others_lost() {
 test_routes_show_the_protocols_by_size() {
     local route=route:0:1:tagged
     expect 0 ferry_run -n 2 --mca btl_smcuda_eager_limit 1k ferry_info --routes --parsable
-    has_line out "$route:eager up to 1024 bytes, and up to 262144 if there is room; streamed below 65536; then rendezvous-read or, while the sender polls and that measures faster, streamed"
+    has_line out "$route:eager up to 1024 bytes; streamed below 65536; then rendezvous-read; but eager up to 262144 if the connection has room; a read of malloc's memory is streamed instead while that measures faster"
     expect 0 ferry_run -n 2 --mca btl_smcuda_flags send,put ferry_info --routes --json
-    equal "$(json "j['routes'][1]['tagged'].split('; ')[-1]")" "then rendezvous-write"
+    equal "$(json "j['routes'][1]['tagged'].split('; ')[2]")" "then rendezvous-write"
     expect 0 ferry_run -n 2 --mca btl_base_protocol streamed ferry_info --routes
     contains out "tagged: streamed wherever it can apply"
 }

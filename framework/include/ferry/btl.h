@@ -197,6 +197,7 @@ typedef struct ferry_btl_idle_word {
     uint64_t value;
 } ferry_btl_idle_word;
 
+/* The longest fragment that a module with `room` and `copies_at_once` is given. */
 enum { FERRY_BTL_FRAGMENT_SIZE = 16384 };
 
 typedef struct ferry_btl_operations {

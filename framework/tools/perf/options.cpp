@@ -102,6 +102,9 @@ std::variant<Options, int> parse_options(int argc, char** argv) {
             throw CLI::ValidationError{*rewrite ? "--rewrite" : "--untouched",
                                        "only the tag tests take it, on the host's memory"};
         }
+        if (options.queued != 0 && !name.starts_with("tag_")) {
+            throw CLI::ValidationError{"--queued", "only the tag tests take it"};
+        }
         options.use = *rewrite                                 ? Use::written
                       : *untouched || options.memory == "cuda" ? Use::untouched
                                                                : Use::written_and_read;

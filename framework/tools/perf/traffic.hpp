@@ -73,7 +73,7 @@ public:
             add("trip", size, [=, this] { there_and_back([&] { send(size); }, [&] { receive(size); }); });
         }
         for (const std::size_t size : sizes) {
-            add("swap", size, [=, this] { swap(size); });
+            add("swap", size, [=, this] { send_and_receive(size); });
         }
         for (const std::size_t size : burst_sizes) {
             add("burst", size, [=, this] { leads_ ? send_burst(size) : receive_burst(size); });
@@ -140,7 +140,7 @@ private:
         read_all(destination_.first(size), value_);
     }
 
-    void swap(std::size_t size) {
+    void send_and_receive(std::size_t size) {
         library_.post_receive(destination_.first(size));
         library_.post_send(written(size));
         library_.wait_all();

@@ -10,6 +10,7 @@ constexpr HandlerId ping{Bench::first_free_handler};
 
 std::vector<std::span<std::byte>> column_of(std::span<std::byte> matrix) {
     std::vector<std::span<std::byte>> words;
+    words.reserve(Column::words);
     for (std::size_t row = 0; row < Column::words; ++row) {
         words.push_back(matrix.subspan(row * Column::stride * sizeof(std::uint64_t), sizeof(std::uint64_t)));
     }
@@ -120,9 +121,9 @@ std::vector<Work> traffic(Bench& bench) {
             leads ? messages.send(Bytes{}) : messages.receive(std::span<std::byte>{});
         };
     };
-    const Matrix own{bench, "heap"};
+    const Matrix from_malloc{bench, "heap"};  // as --memory names them
     const Matrix on_heap{bench, "ferry"};
-    patterns.add("strided-put", Column::words * sizeof(std::uint64_t), put_column(own));
+    patterns.add("strided-put", Column::words * sizeof(std::uint64_t), put_column(from_malloc));
     patterns.add("strided-put-heap", Column::words * sizeof(std::uint64_t), put_column(on_heap));
 
     constexpr std::size_t rounds = 9;

@@ -151,7 +151,7 @@ public:
 
     /// Prefetches the next line for writing, to shorten the cache miss of a write that follows soon.
     void expect_write() const {
-        if (lines_to_clear_ == 1) {
+        if (const bool last_was_long = lines_to_clear_ == 1; last_was_long) {
             return;  // the reader would take the first line back while the others are being written
         }
         if (prefetch_distance_ != 0) {
