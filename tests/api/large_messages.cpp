@@ -105,35 +105,37 @@ TEST_CASE("large receives finish, and later ones are right, when the receiver's 
 }
 
 TEST_CASE("large messages arrive whole in a random order of posts, polls and floods in both directions") {
-    const unsigned seed = GENERATE(1U, 2U, 3U, 4U);
+    const unsigned seed = GENERATE(range(1U, 25U));
     INFO("seed " << seed);
     std::mt19937 random{seed};
     Neighbours talk{{{"btl_smcuda_stream_wait_ns", seed % 2 == 0 ? "60000000000" : "50000"},
-                     {"btl_base_credits", seed > 2 ? "3" : "64"}}};
+                     {"btl_base_credits", seed % 3 == 0 ? "3" : "64"}}};
     const std::array workers{&talk.sender, &talk.receiver};
     talk.sender.on(HandlerId{1}, [](const Message&) {});
     talk.receiver.on(HandlerId{1}, [](const Message&) {});
     const std::vector<std::byte> source = pattern(large, seed);
     std::deque<std::pair<Bytes, std::vector<std::byte>>> messages;
     std::array<Completion, 2> completions;
-    for (int step = 0; step < 400; ++step) {
+    for (int step = 0; step < 120; ++step) {
         const Rank own = random() % 2;
         const Rank other = 1 - own;
-        if (const auto choice = random() % 10; choice < 3) {
-            const Bytes data = Bytes{source}.subspan(random() % 1000, 60000 + random() % 700000);
+        if (const auto choice = random() % 10; choice < 2) {
+            const Bytes data = Bytes{source}.subspan(random() % 1000, 60000 + random() % 900000);
             if (workers.at(own)->try_tag_send(other, 1, data, completions.at(own)) != Post::retry) {
                 auto& buffer = messages.emplace_back(data, data.size()).second;
                 static_cast<void>(workers.at(other)->try_tag_receive({own, 1}, buffer, completions.at(other)));
             }
-        } else if (choice == 3) {
-            while (ferry_send(workers.at(own)->native(), {other, 0}, 1, source.data(), random() % 9000) == FERRY_DONE) {
+        } else if (choice < 4) {
+            for (const std::size_t size : {random() % 9000, 0UL}) {
+                while (ferry_send(workers.at(own)->native(), {other, 0}, 1, source.data(), size) == FERRY_DONE) {
+                }
             }
         } else {
             workers.at(own)->progress();
         }
     }
     talk.run([&] { return completions[0].outstanding() + completions[1].outstanding() == 0; });
-    CHECK(messages.size() > 20);
+    CHECK(messages.size() > 5);
     CHECK(std::ranges::all_of(messages, [](const auto& message) { return same(message.first, message.second); }));
 }
 

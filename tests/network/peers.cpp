@@ -137,7 +137,8 @@ TEST_CASE("a burst arrives whole and in order, though its sender then computes",
         std::this_thread::sleep_for(2 * patience);
     }};
     // Once, the receiver's buffers are the smaller.
-    Context context = make_context(middle == 1900 ? Parameters{{"btl_ofi_max_send_size", "8k"}} : Parameters{});
+    const Parameters smaller{{"btl_ofi_max_send_size", "8k"}, {"btl_ofi_force_modes", "single-receives"}};
+    Context context = make_context(middle == 1900 ? smaller : Parameters{});
     Worker worker{context};
     std::size_t arrived = 0;
     worker.on(answer, [&](const Message& message) {
