@@ -116,7 +116,7 @@ TEST_CASE("large messages arrive whole in a random order of posts, polls and flo
     const std::vector<std::byte> source = pattern(large, seed);
     std::deque<std::pair<Bytes, std::vector<std::byte>>> messages;
     std::array<Completion, 2> completions;
-    for (int step = 0; step < 120; ++step) {
+    while (messages.size() < 24) {
         const Rank own = random() % 2;
         const Rank other = 1 - own;
         if (const auto choice = random() % 10; choice < 2) {
@@ -135,7 +135,6 @@ TEST_CASE("large messages arrive whole in a random order of posts, polls and flo
         }
     }
     talk.run([&] { return completions[0].outstanding() + completions[1].outstanding() == 0; });
-    CHECK(messages.size() > 5);
     CHECK(std::ranges::all_of(messages, [](const auto& message) { return same(message.first, message.second); }));
 }
 
