@@ -3,7 +3,10 @@
 #include <pthread.h>
 
 #include <csignal>
+#include <system_error>
 #include <thread>
+
+#include <ferry/error.hpp>
 
 namespace ferry::kit {
 
@@ -21,10 +24,15 @@ std::thread start_thread(const char* name, Function function) {
 
         sigset_t before{};
     } const blocked;
-    return std::thread{[name, function] {
-        pthread_setname_np(pthread_self(), name);
-        function();
-    }};
+    try {
+        return std::thread{[name, function] {
+            pthread_setname_np(pthread_self(), name);
+            function();
+        }};
+    } catch (const std::system_error& problem) {
+        throw Error{FERRY_ERR_RESOURCE, std::string{"cannot start the thread "} + name + ": " + problem.what() +
+                                            " (ulimit -u limits threads, and ulimit -v the room for their stacks)"};
+    }
 }
 
 }  // namespace ferry::kit
