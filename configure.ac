@@ -22,6 +22,7 @@ FERRY_REQUIRE_HEADER([cereal/version.hpp], [libcereal-dev])
 FERRY_FIND_CATCH2
 FERRY_FIND_PMIX
 FERRY_FIND_OPENMPI
+FERRY_FIND_PROVIDER
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings in ferry's source as errors])])
 WARNINGS="-Wall -Wextra -Wconversion -Wshadow"

@@ -16,6 +16,7 @@ CLEANFILES += $(completions_DATA)
 $(completions_DATA): %D%/package/completion.bash
 	$(AM_V_GEN)$(MKDIR_P) package && cp -f $< $@
 
+include %D%/libfabric/Makefile.am
 include %D%/openmpi/Makefile.am
 
 EXTRA_DIST += %D%/gpu-bundle %D%/quickstart %D%/install-packages %D%/bench %D%/examples %D%/package %D%/softroce

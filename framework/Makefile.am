@@ -123,8 +123,10 @@ lib_libframework_la_SOURCES = \
 	%D%/base/settings.cpp %D%/base/settings.hpp \
 	%D%/base/tuning.cpp %D%/base/tuning.hpp \
 	%D%/wireup/address.cpp %D%/wireup/address.hpp \
+	%D%/wireup/address_server.cpp \
 	%D%/wireup/directory.cpp %D%/wireup/directory.hpp \
 	%D%/wireup/endpoint_config.cpp %D%/wireup/endpoint_config.hpp \
+	%D%/wireup/short_address.cpp %D%/wireup/short_address.hpp \
 	%D%/wireup/wireup.hpp \
 	%D%/core/checksum.cpp %D%/core/checksum.hpp \
 	%D%/core/completion_dispatcher.cpp %D%/core/completion_dispatcher.hpp \
@@ -151,6 +153,7 @@ lib_libframework_la_SOURCES = \
 	%D%/device/chunk_pool.cpp %D%/device/chunk_pool.hpp \
 	%D%/device/device.hpp \
 	%D%/device/staging.cpp %D%/device/staging.hpp \
+	%D%/rma/accumulate.cpp %D%/rma/accumulate.hpp \
 	%D%/rma/block_cursor.cpp %D%/rma/block_cursor.hpp \
 	%D%/rma/emulation_initiator.cpp %D%/rma/emulation_initiator.hpp \
 	%D%/rma/emulation_target.cpp %D%/rma/emulation_target.hpp \
@@ -178,6 +181,7 @@ lib_libframework_la_SOURCES = \
 	%D%/tag/matching.hpp \
 	%D%/tag/peer.cpp %D%/tag/peer.hpp \
 	%D%/tag/receiver.cpp %D%/tag/receiver.hpp \
+	%D%/tag/receiver_untagged.cpp \
 	%D%/tag/receiver_wire.cpp \
 	%D%/tag/operation.cpp %D%/tag/operation.hpp \
 	%D%/tag/matched_receives.cpp %D%/tag/matched_receives.hpp \

@@ -65,6 +65,10 @@ bool has_layer(std::string_view provider, std::string_view name) {
     return provider == name || core_of(provider) == name || provider.substr(provider.find(';') + 1) == name;
 }
 
+bool is_usable(std::string_view provider) {
+    return provider != own_provider && (provider == core_of(provider) || !hides_other_providers());
+}
+
 std::string listed(const std::set<std::string>& names) {
     std::string text;
     for (const std::string& name : names) {
@@ -103,7 +107,8 @@ public:
 
 private:
     [[nodiscard]] bool admits(std::string_view provider) const {
-        return providers_.admits([&](const std::string& name) { return has_layer(provider, name); });
+        return is_usable(provider) &&
+               providers_.admits([&](const std::string& name) { return has_layer(provider, name); });
     }
 
     // libfabric 1.17 has, as "net", what later releases call "tcp". It needs no ofi_rxm, and so is a fifth faster.
@@ -118,7 +123,8 @@ private:
     [[nodiscard]] std::vector<Device> devices_in(const Info& list, const std::string& provider) const {
         std::vector<Device> found;
         for (const fi_info* info = list.get(); info != nullptr; info = info->next) {
-            if (info->fabric_attr->prov_name != provider || info->domain_attr->mr_key_size > sizeof(std::uint64_t)) {
+            if (info->fabric_attr->prov_name != provider || !is_usable(provider) ||
+                info->domain_attr->mr_key_size > sizeof(std::uint64_t)) {
                 continue;
             }
             Device device = describe(library_, *info, own_);
@@ -145,7 +151,9 @@ private:
         std::set<std::string> interfaces;
         const Info found = library_.find(*hints_for(library_, "", {}));
         for (const fi_info* info = found.get(); info != nullptr; info = info->next) {
-            providers.insert(info->fabric_attr->prov_name);
+            if (is_usable(info->fabric_attr->prov_name)) {
+                providers.insert(info->fabric_attr->prov_name);
+            }
             if (admits(info->fabric_attr->prov_name)) {
                 interfaces.insert(info->domain_attr->name);
             }
@@ -153,7 +161,8 @@ private:
         return {FERRY_ERR_UNSUPPORTED,
                 interfaces.empty()
                     ? "btl_ofi_" + providers_.setting() + " leaves no provider; libfabric " + library_.version() +
-                          " offers " + listed(providers)
+                          " offers " + listed(providers) +
+                          (hides_other_providers() ? ", and no layered one under FI_PROVIDER=ferry" : "")
                     : "btl_ofi_" + interfaces_.setting() + " leaves no interface; there are " + listed(interfaces)};
     }
 

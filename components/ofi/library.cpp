@@ -1,5 +1,7 @@
 #include "library.hpp"
 
+#include <strings.h>
+
 #include <algorithm>
 
 #include <ferry/kit/foreign.hpp>
@@ -10,6 +12,18 @@
 #endif
 
 namespace ferry::ofi {
+namespace {
+
+// OFI_GETINFO_HIDDEN, by which libfabric's own providers find those that FI_PROVIDER leaves out.
+constexpr std::uint64_t include_hidden = std::uint64_t{1} << 60U;
+
+}  // namespace
+
+bool hides_other_providers() {
+    const char* const filter = std::getenv("FI_PROVIDER");
+    return filter != nullptr && strcasecmp(filter, own_provider) == 0;
+}
+
 Library::Library(const std::string& file) {
     const kit::ForeignLibrary library = file.empty()
                                             ? kit::ForeignLibrary{"libfabric.so.1", FERRY_OFI_LIBDIR "/libfabric.so.1"}
@@ -37,7 +51,7 @@ Info Library::copy(const fi_info* info) const {
 Info Library::find(const fi_info& hints) const {
     const auto api = std::min<std::uint32_t>(version_, FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION));
     fi_info* found = nullptr;
-    const int result = getinfo_(api, nullptr, nullptr, 0, &hints, &found);
+    const int result = getinfo_(api, nullptr, nullptr, hides_other_providers() ? include_hidden : 0, &hints, &found);
     check(result == -FI_ENODATA ? 0 : result, "cannot list libfabric's providers");
     return {found, freeinfo_};
 }

@@ -9,6 +9,12 @@
 
 namespace ferry::ofi {
 
+/// The provider that runs on ferry, and that this component must never use.
+inline constexpr const char* own_provider = "ferry";
+
+/// Whether FI_PROVIDER names that one alone. A layered provider then cannot open its core.
+bool hides_other_providers();
+
 using Info = std::unique_ptr<fi_info, void (*)(fi_info*)>;
 
 struct Close {
@@ -32,7 +38,8 @@ public:
     /// Duplicates `info`; null gives an empty one. The library must allocate it, since its size varies with the
     /// version.
     [[nodiscard]] Info copy(const fi_info* info) const;
-    /// Calls fi_getinfo. The result is null if nothing matches.
+    /// Calls fi_getinfo. The result is null if nothing matches. FI_PROVIDER=ferry is ignored, since it would hide
+    /// the providers that ferry's own runs on.
     [[nodiscard]] Info find(const fi_info& hints) const;
     [[nodiscard]] Owned<fid_fabric> open_fabric(const fi_info& info) const;
 

@@ -1,10 +1,13 @@
 // Usage: mpi_traffic [BYTES]...
 // What `ferry_perf traffic --json` does, through MPI, with allreduces and one-sided operations added.
+#include <fcntl.h>
 #include <mpi.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstdio>
 #include <cstdlib>
-#include <memory>
+#include <system_error>
 #include <tools/perf/traffic.hpp>
 
 namespace {
@@ -57,14 +60,17 @@ private:
     std::vector<MPI_Request> requests_;
 };
 
-std::byte* share_floor_lines(int rank, MPI_Win& window) {
-    void* memory = nullptr;
-    MPI_Aint size = rank == 0 ? FloorLines::size + FloorLines::line : 0;
-    int unit = 1;
-    MPI_Win_allocate_shared(size, unit, MPI_INFO_NULL, MPI_COMM_WORLD, &memory, &window);
-    MPI_Win_shared_query(window, 0, &size, &unit, &memory);
-    auto room = static_cast<std::size_t>(size);
-    std::memset(std::align(FloorLines::line, FloorLines::size, memory, room), 0, FloorLines::size);
+// Not by a shared window, which MPICH refuses when all its traffic goes through libfabric.
+std::byte* share_floor_lines(int rank) {
+    std::array<int, 2> place{getpid(), rank == 0 ? memfd_create("floor", 0) : -1};
+    MPI_Bcast(place.data(), 2, MPI_INT, 0, MPI_COMM_WORLD);
+    const int file = open(("/proc/" + std::to_string(place[0]) + "/fd/" + std::to_string(place[1])).c_str(), O_RDWR);
+    void* const memory = ftruncate(file, FloorLines::size) == 0
+                             ? mmap(nullptr, FloorLines::size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
+                             : MAP_FAILED;
+    if (memory == MAP_FAILED) {
+        throw std::system_error{errno, std::generic_category(), "cannot share memory; both ranks must be on one node"};
+    }
     MPI_Barrier(MPI_COMM_WORLD);
     return static_cast<std::byte*>(memory);
 }
@@ -120,10 +126,8 @@ void run(const std::vector<std::size_t>& sizes) {
         });
     }
 
-    MPI_Win lines{};
-    FloorLines floor{share_floor_lines(rank, lines)};
+    FloorLines floor{share_floor_lines(rank)};
     patterns.measure(9, 0, &floor);
-    MPI_Win_free(&lines);
     if (has_window) {
         MPI_Win_unlock_all(words);
         MPI_Win_free(&words);

@@ -64,6 +64,21 @@ AC_DEFUN([FERRY_FIND_PMIX], [
   AM_CONDITIONAL([HAVE_PMIX], [test -z "$ferry_missing"])
 ])
 
+dnl The libfabric provider needs the headers for providers, which libfabric installs from 1.17 on.
+AC_DEFUN([FERRY_FIND_PROVIDER], [
+  AC_ARG_WITH([provider], [AS_HELP_STRING([--without-provider], [do not build libferry-fi.so, the libfabric provider])])
+  ferry_missing=
+  AS_IF([test "$with_provider" = no], [ferry_missing="--without-provider"],
+        [PKG_CHECK_MODULES([PROVIDER], [libfabric >= 1.17], [],
+                           [ferry_missing="pkg-config finds no libfabric 1.17 or later; on Debian, install libfabric-dev"])])
+  AS_IF([test -n "$ferry_missing" && test "${with_provider:-no}" != no],
+        [AC_MSG_ERROR([--with-provider cannot be met: $ferry_missing])])
+  AS_IF([test -z "$ferry_missing"],
+        [FERRY_SUMMARY([libfabric provider], [yes ($($PKG_CONFIG --modversion libfabric))])],
+        [FERRY_SUMMARY([libfabric provider], [no ($ferry_missing)])])
+  AM_CONDITIONAL([HAVE_PROVIDER], [test -z "$ferry_missing"])
+])
+
 dnl A component of Open MPI is built against its internal headers, which differ between major versions.
 AC_DEFUN([FERRY_FIND_OPENMPI], [
   AC_ARG_WITH([openmpi], [AS_HELP_STRING([--without-openmpi], [do not build mca_btl_ferry.so, for Open MPI])])

@@ -159,6 +159,7 @@ void ferry_context::publish_address(std::uint64_t id) {
                         static_cast<std::uint32_t>(workers_.size()),
                         support::host_name(),
                         support::format_processors(support::allowed_processors())};
+    own.job_size = job().size;
     own.checksums = plugins_->settings().checksum;
     own.unexpected_share = tag::share_of_each_rank(plugins_->settings().unexpected_limit, job().size);
     for (const auto& module : modules_.all()) {
@@ -185,6 +186,14 @@ void ferry_context::publish_address(std::uint64_t id) {
     }
     plugins_->context_parts().address = own.encode();
     directory_->add(address());
+}
+
+wireup::ShortAddress ferry_context::short_address() {
+    const std::scoped_lock lock{mutex_};
+    if (!address_server_) {
+        address_server_.emplace(address(), modules_);
+    }
+    return address_server_->short_address();
 }
 
 // Returns whether any rank has left a network closed.
@@ -256,7 +265,7 @@ void ferry_context::detect_oversubscription() {
 bool ferry_context::has_workers_in_use() const { return std::ranges::any_of(workers_, &ferry_worker::has_owner); }
 
 ferry_worker& ferry_context::acquire_worker(std::uint32_t flags) {
-    if ((flags & ~std::uint32_t{FERRY_WORKER_LOCKED | FERRY_WORKER_HOST_ONLY}) != 0) {
+    if ((flags & ~std::uint32_t{FERRY_WORKER_LOCKED | FERRY_WORKER_HOST_ONLY | FERRY_WORKER_KEEPS_RECEIVES}) != 0) {
         throw error(FERRY_ERR_ARGUMENT, "{:#x} is not a set of worker flags", flags);
     }
     const std::scoped_lock lock{mutex_};
@@ -301,6 +310,12 @@ memory::Region& ferry_context::add_region(void* memory, std::size_t size, const 
         cache_->warn_of_copying(problem);
         return region;
     }
+}
+
+memory::Region& ferry_context::add_named_region(void* memory, std::size_t size, std::uint64_t name,
+                                                const ferry_region_options& options) {
+    check_worker(options.worker);
+    return regions_->add_named(memory, size, name, options);
 }
 
 void* ferry_context::allocate(std::size_t size, std::size_t alignment) {

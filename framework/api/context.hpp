@@ -38,6 +38,9 @@ struct ferry_context {
 
     ferry_worker& acquire_worker(std::uint32_t flags);
     ferry::memory::Region& add_region(void* memory, std::size_t size, const ferry_region_options& options);
+    ferry::memory::Region& add_named_region(void* memory, std::size_t size, std::uint64_t name,
+                                            const ferry_region_options& options);
+    ferry::wireup::ShortAddress short_address();
     void check_worker(std::uint32_t index) const;
     void* allocate(std::size_t size, std::size_t alignment);
     void free(void* memory);
@@ -78,7 +81,8 @@ private:
     std::unique_ptr<ferry::wireup::Directory> directory_;
     std::unique_ptr<ferry::rma::Leases> leases_;
     std::vector<std::unique_ptr<ferry_worker>> workers_;
-    std::mutex mutex_;  // for acquiring workers, and for the topology
+    std::mutex mutex_;  // for acquiring workers, and for the next two
+    std::optional<ferry::wireup::AddressServer> address_server_;
     std::optional<ferry::support::Topology> topology_;
     std::atomic<bool> in_collective_{false};
     std::optional<ferry::api::ForkWatch> fork_watch_;

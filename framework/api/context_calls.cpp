@@ -64,6 +64,17 @@ ferry_status ferry_address(const ferry_context* context, const void** address, s
     });
 }
 
+ferry_status ferry_short_address(ferry_context* context, void* address) {
+    return guard([&] {
+        char* const into = &required(static_cast<char*>(address), "address");
+        own(context).short_address().encode().copy(into, FERRY_SHORT_ADDRESS);
+    });
+}
+
+ferry_status ferry_check_address(const void* address, size_t size) {
+    return guard([&] { wireup::identify({&required(static_cast<const char*>(address), "address"), size}); });
+}
+
 ferry_status ferry_add_peer(ferry_context* context, const void* address, size_t size, uint32_t* rank) {
     return guard([&] {
         const std::uint32_t added =
@@ -121,6 +132,15 @@ ferry_status ferry_register(ferry_context* context, void* memory, size_t size, c
         required(region, "region") = nullptr;
         *region = reinterpret_cast<ferry_region*>(
             &own(context).add_region(memory, size, api::optional_struct(options, "options")));
+    });
+}
+
+ferry_status ferry_register_named(ferry_context* context, void* memory, size_t size, uint64_t name,
+                                  const ferry_region_options* options, ferry_region** region) {
+    return guard([&] {
+        required(region, "region") = nullptr;
+        *region = reinterpret_cast<ferry_region*>(
+            &own(context).add_named_region(memory, size, name, api::optional_struct(options, "options")));
     });
 }
 

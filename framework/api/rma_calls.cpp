@@ -6,6 +6,13 @@ using namespace ferry::api;
 using rma::OneSided;
 using Kind = OneSided::Kind;
 
+ferry_status ferry_named_key(ferry_worker* worker, ferry_peer peer, uint64_t name, ferry_key* key) {
+    return call(worker, [=] {
+        reinterpret_cast<ferry_btl_key&>(required(key, "key")) =
+            memory::named_key(worker->core.endpoint(peer).context_id, peer, name);
+    });
+}
+
 [[gnu::flatten]] ferry_status ferry_put(ferry_worker* worker, const ferry_key* key, uint64_t offset, const void* source,
                                         size_t size, uint32_t flags, ferry_completion* completion) {
     return call_with_key(worker, key, [=](OneSided& rma, const ferry_btl_key& to) {
@@ -28,6 +35,13 @@ using Kind = OneSided::Kind;
     }
     return call_with_key(worker, key, [=](OneSided& rma, const ferry_btl_key& at) {
         return rma.atomic(at, offset, *atomic, flags, completion);
+    });
+}
+
+ferry_status ferry_accumulate(ferry_worker* worker, const ferry_key* key, uint64_t offset,
+                              const ferry_accumulate_args* accumulate, ferry_completion* completion) {
+    return call_with_key(worker, key, [=](OneSided& rma, const ferry_btl_key& at) {
+        return rma.accumulate(at, offset, required(accumulate, "accumulate"), completion);
     });
 }
 

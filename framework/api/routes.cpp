@@ -23,7 +23,8 @@ std::string ferry_context::describe_tagged_protocols(std::uint32_t rank) {
 
 ferry_route ferry_context::describe_route(std::uint32_t rank, std::uint32_t operation, std::uint32_t memory_kind,
                                           const ferry_btl_key* key) {
-    if (operation >= FERRY_OPERATIONS || memory_kind >= FERRY_MEMORY_KINDS) {
+    if (operation >= FERRY_OPERATIONS ||
+        (memory_kind >= FERRY_MEMORY_KINDS && (key == nullptr || memory_kind != memory::named_kind))) {
         throw error(FERRY_ERR_ARGUMENT, "there is no operation {} on memory of kind {}", operation, memory_kind);
     }
     const wireup::Route& route = directory_->route(rank);

@@ -19,6 +19,7 @@ bool ferry_worker::try_acquire(std::uint32_t flags) {
     shared_ = many_threads_ || has_thread;
     waiter.set_lock(shared_ ? &lock_ : nullptr, many_threads_);
     waiter.set_user_thread();
+    tag_receiver.set_keeps_receives((flags & FERRY_WORKER_KEEPS_RECEIVES) != 0);
     if ((flags & FERRY_WORKER_HOST_ONLY) == 0) {
         finder.start();
     }
@@ -30,8 +31,8 @@ bool ferry_worker::try_acquire(std::uint32_t flags) {
 }
 
 // It flushes in rounds, since a handler that runs meanwhile may reply or send.
-ferry_status ferry_worker::finish_sending(ferry_completion& flushed) {
-    const support::Clock::time_point deadline = support::Clock::now() + core.resources.settings.peer_timeout;
+ferry_status ferry_worker::finish_sending(ferry_completion& flushed, support::Duration timeout) {
+    const support::Clock::time_point deadline = support::Clock::now() + timeout;
     const auto time_left = [&] { return std::max<std::int64_t>((deadline - support::Clock::now()).count(), 0); };
     std::optional<Error> failure;
     core.close();
@@ -68,15 +69,17 @@ void ferry_worker::report_counters() const {
     });
 }
 
-ferry_status ferry_worker::release() {
+ferry_status ferry_worker::release(support::Duration timeout) {
     thread_.reset();
     const ferry_status status = enter([&] {
         ferry_completion flushed{};
-        ferry_status result = support::guard([&] { return finish_sending(flushed); });
+        ferry_status result = support::guard([&] { return finish_sending(flushed, timeout); });
         if (result == FERRY_ERR_TIMEOUT) {
-            result = support::fail(result,
-                                   "a worker ends though a peer has not taken all that it sent, because that peer did "
-                                   "not progress, post a receive or set a handler within btl_base_peer_timeout");
+            result = support::fail(
+                result,
+                "a worker ends though a peer has not taken all that it sent, because that peer did "
+                "not progress, post a receive or set a handler {}",
+                timeout < core.resources.settings.peer_timeout ? "in time" : "within btl_base_peer_timeout");
             core.resources.log.warn(support::last_error());
         }
         const std::string reason = support::last_error();

@@ -14,8 +14,8 @@ struct ferry_worker {
 
     /// False if it has an owner already.
     bool try_acquire(std::uint32_t flags);
-    /// Flushes, and cancels what is left. Returns how the flush ended.
-    ferry_status release();
+    /// Flushes for at most that long, and cancels what is left. Returns how the flush ended.
+    ferry_status release(ferry::support::Duration timeout);
     [[nodiscard]] bool has_owner() const { return has_owner_; }
 
     /// For a child of fork(). It counts as shared then, so that the usual call still tests only one flag.
@@ -78,7 +78,7 @@ private:
         ferry_worker& worker_;
     };
 
-    ferry_status finish_sending(ferry_completion& flushed);
+    ferry_status finish_sending(ferry_completion& flushed, ferry::support::Duration timeout);
     void report_counters() const;
     [[gnu::cold]] void lock() noexcept;
     [[gnu::cold]] void unlock() noexcept;

@@ -16,7 +16,9 @@ namespace {
 
 }  // namespace
 
-ferry_status ferry_worker_destroy(ferry_worker* worker) {
+ferry_status ferry_worker_destroy(ferry_worker* worker) { return ferry_worker_destroy_within(worker, FERRY_FOREVER); }
+
+ferry_status ferry_worker_destroy_within(ferry_worker* worker, int64_t timeout_ns) {
     if (worker == nullptr) {
         return FERRY_DONE;
     }
@@ -25,7 +27,9 @@ ferry_status ferry_worker_destroy(ferry_worker* worker) {
     }
     ferry_abandon(worker);
     const ferry_status allowed = call_and_poll(worker, [] { return FERRY_DONE; });
-    return allowed < 0 ? allowed : guard([&] { return worker->release(); });
+    const auto timeout =
+        std::clamp<support::Duration>(support::Duration{timeout_ns}, {}, worker->core.resources.settings.peer_timeout);
+    return allowed < 0 ? allowed : guard([&] { return worker->release(timeout); });
 }
 
 uint32_t ferry_worker_index(const ferry_worker* worker) { return worker != nullptr ? worker->core.index : 0; }

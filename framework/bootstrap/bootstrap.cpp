@@ -25,7 +25,7 @@ class Embedded final : public Bootstrap {
 public:
     explicit Embedded(const ferry_bootstrap& given)
         : Bootstrap{{given.rank, given.size, given.local_size, given.job,
-                     given.local_size != 0 ? given.local_rank : given.rank}},
+                     given.local_size != 0 ? given.local_rank : given.rank, given.may_grow != 0}},
           given_{given} {
         if (given.rank >= given.size || given.size > largest_job) {
             throw error(FERRY_ERR_ARGUMENT,

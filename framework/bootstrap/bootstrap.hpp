@@ -31,7 +31,7 @@ struct Job {
     std::uint32_t local_size = 0;  // 0 if unknown
     std::uint64_t id = 0;
     std::uint32_t local_rank = 0;
-    bool needs_network = false;  // some of its ranks cannot share memory, though they are on one node
+    bool needs_network = false;  // even on one node: it may grow, or some of its ranks cannot share memory
 };
 
 class Bootstrap {
@@ -50,7 +50,7 @@ private:
     Job job_;
 };
 
-inline constexpr ferry_bootstrap job_of_one{sizeof(ferry_bootstrap), 0, 1, 0, nullptr, nullptr, 1, 0};
+inline constexpr ferry_bootstrap job_of_one{sizeof(ferry_bootstrap), 0, 1, 0, nullptr, nullptr, 1, 0, 0};
 
 /// In order of preference: the embedder's bootstrap, ferry_run, PMIx, a job of one. Throws instead of the last if the
 /// environment shows a launch of several tasks.

@@ -29,7 +29,7 @@ std::uint8_t kind_of(const ferry_btl_region& region) {
 }
 
 bool applies_to(const ferry_btl_key& key, const Registrar& registrar) {
-    if (key.memory_kind == FERRY_MEMORY_DEVICE && !registrar.takes_devices) {
+    if (key.memory_kind == named_kind || (key.memory_kind == FERRY_MEMORY_DEVICE && !registrar.takes_devices)) {
         return false;
     }
     return !registrar.pins || (key.access & FERRY_BTL_ACCESS_UNPINNED) == 0;
@@ -37,15 +37,15 @@ bool applies_to(const ferry_btl_key& key, const Registrar& registrar) {
 
 // Checked at registration, because otherwise the first user of the key would fault.
 void check_mapped(void* memory, std::size_t size) {
-    const auto start = reinterpret_cast<std::uintptr_t>(memory);
-    const std::size_t slack = start % kit::page_size();
-    const auto has_gap = [&] {
-        return msync(static_cast<std::byte*>(memory) - slack, size + slack, MS_ASYNC) != 0 && errno == ENOMEM;
-    };
-    if (size != 0 && (memory == nullptr || size > UINTPTR_MAX - start || kit::unchecked(has_gap))) {
+    if (!support::is_mapped(memory, size)) {
         throw error(FERRY_ERR_ARGUMENT, "cannot register {} bytes at {}: this process does not have that memory", size,
                     memory);
     }
+}
+
+bool is_writable(void* memory, std::size_t size) {
+    return std::ranges::all_of(support::mappings_in(support::AddressRange::of(memory, size)),
+                               &support::MappingInfo::writable);
 }
 
 // Throws for read-only memory. Returns whether any of it is file-backed, since pinning that for writes dirties it.
@@ -78,12 +78,17 @@ Regions::~Regions() {
     }
 }
 
-ferry_btl_key Regions::draft(void* memory, std::size_t size, const ferry_region_options& options,
-                             const ferry_device* device) const {
+ferry_btl_key Regions::key_with_options(void* memory, std::size_t size, const ferry_region_options& options) const {
     ferry_btl_key key = key_for(memory, size, bits_or_all(options.access, FERRY_ACCESS_ALL, "access"), options.worker);
     key.owner = owner_;
     key.atomic_ops = static_cast<std::uint16_t>(bits_or_all(options.atomic_ops, all_ops, "atomic_ops"));
     key.atomic_types = static_cast<std::uint8_t>(bits_or_all(options.atomic_types, all_types, "atomic_types"));
+    return key;
+}
+
+ferry_btl_key Regions::draft(void* memory, std::size_t size, const ferry_region_options& options,
+                             const ferry_device* device) const {
+    ferry_btl_key key = key_with_options(memory, size, options);
     if (device != nullptr) {
         return key;
     }
@@ -101,6 +106,32 @@ ferry_btl_key Regions::draft(void* memory, std::size_t size, const ferry_region_
 Region& Regions::add_internal(void* memory, std::size_t size, std::uint32_t access, std::uint32_t worker,
                               ferry_device* device) {
     return add(key_for(memory, size, access | FERRY_BTL_ACCESS_INTERNAL, worker), device);
+}
+
+Region& Regions::add_named(void* memory, std::size_t size, std::uint64_t name, const ferry_region_options& options) {
+    ferry_btl_key key = key_with_options(memory, size, options);
+    if (size > UINTPTR_MAX - key.address) {
+        throw error(FERRY_ERR_ARGUMENT, "{} bytes at {} reach beyond the last address", size, memory);
+    }
+    key.memory_kind = named_kind;
+    const bool writes = (key.access & ~FERRY_ACCESS_READ) != 0;
+    const bool is_sparse = !support::is_mapped(memory, size) || (writes && !is_writable(memory, size));
+    OwnedRegion region{&add(key)};
+    if (writes && !is_sparse) {
+        kit::mark_defined(memory, size);
+    }
+    const std::scoped_lock lock{mutex_};
+    if (!named_.emplace(name, NamedRegion{name, region->key.stamp, region->key.slot, is_sparse}).second) {
+        throw error(FERRY_ERR_MISUSE, "another region of this context has the name {:#x}", name);
+    }
+    region->name = name;
+    return *region.release();
+}
+
+NamedRegion Regions::find_named(std::uint64_t name) const {
+    const std::scoped_lock lock{mutex_};
+    const auto found = named_.find(name);
+    return found != named_.end() ? found->second : NamedRegion{name};
 }
 
 Region& Regions::add(const ferry_btl_key& draft, ferry_device* device, const Region* parent) {
@@ -123,7 +154,8 @@ Region& Regions::try_add(const ferry_btl_key& draft, ferry_device* device, const
     const std::size_t size = key.size;
     ferry_btl_region description{};
     heap_.locate(memory, size, description);
-    key.memory_kind = kind_of(description);
+    const bool is_named = key.memory_kind == named_kind;
+    key.memory_kind = is_named ? named_kind : kind_of(description);
     if (device != nullptr) {
         key.memory_kind = FERRY_MEMORY_DEVICE;
         key.access = static_cast<std::uint8_t>((key.access & ~FERRY_ACCESS_ATOMIC) | FERRY_BTL_ACCESS_UNPINNED);
@@ -131,7 +163,7 @@ Region& Regions::try_add(const ferry_btl_key& draft, ferry_device* device, const
 
     const std::scoped_lock lock{mutex_};
     key.slot = take_slot();
-    key.stamp = (last_stamp_ += 2) + (kit::is_brief(key) || !has_barriers_ ? 1 : 0);
+    key.stamp = (last_stamp_ += 2) + (kit::is_brief(key) || is_named || !has_barriers_ ? 1 : 0);
     Region& region = at(key.slot);
     region.key = key;
     region.table = this;
@@ -152,7 +184,7 @@ Region& Regions::try_add(const ferry_btl_key& draft, ferry_device* device, const
                 throw error(status, "cannot register {} bytes: {}", size, support::last_error());
             }
         }
-        if (key.memory_kind == FERRY_MEMORY_HEAP && size != 0) {
+        if (kind_of(description) == FERRY_MEMORY_HEAP && size != 0) {
             starts_on_heap_.insert(key.address);
         }
     } catch (const std::exception&) {
@@ -160,7 +192,7 @@ Region& Regions::try_add(const ferry_btl_key& draft, ferry_device* device, const
         free_slots_.push_back(key.slot);
         throw;
     }
-    if (device == nullptr && (key.access & (FERRY_ACCESS_WRITE | FERRY_ACCESS_ATOMIC)) != 0) {
+    if (device == nullptr && !is_named && (key.access & (FERRY_ACCESS_WRITE | FERRY_ACCESS_ATOMIC)) != 0) {
         kit::mark_defined(memory, size);
     }
     region.memory = static_cast<std::byte*>(memory);
@@ -209,6 +241,9 @@ void Regions::remove(Region& region) noexcept {
     revoke(region);
     const std::scoped_lock lock{mutex_};
     free_slots_.push_back(region.key.slot);
+    if (const std::optional<std::uint64_t> name = std::exchange(region.name, std::nullopt)) {
+        named_.erase(*name);
+    }
     if (region.key.size != 0) {
         starts_on_heap_.extract(region.key.address);
     }

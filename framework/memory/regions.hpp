@@ -11,6 +11,8 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <optional>
+#include <unordered_map>
 
 #include <ferry/accelerator.h>
 #include <ferry/ferry.h>
@@ -34,6 +36,32 @@ inline ferry_btl_key key_for(void* memory, std::size_t size, std::uint32_t acces
     key.access = static_cast<std::uint8_t>(access);
     return key;
 }
+
+/// The memory kind in the key of a named region. No module reaches it, so all accesses are emulated.
+inline constexpr std::uint8_t named_kind = FERRY_MEMORY_KINDS;
+/// In a key's `slot`: its `stamp` is a region's name.
+inline constexpr std::uint32_t by_name = UINT32_MAX;
+
+/// It claims every right and offset, since only the owner knows the region.
+inline ferry_btl_key named_key(std::uint64_t owner, ferry_peer peer, std::uint64_t name) {
+    ferry_btl_key key = key_for(nullptr, UINT64_MAX, FERRY_ACCESS_ALL, peer.worker);
+    key.owner = owner;
+    key.stamp = name;
+    key.slot = by_name;
+    key.rank = peer.rank;
+    key.atomic_ops = UINT16_MAX;
+    key.atomic_types = UINT8_MAX;
+    key.memory_kind = named_kind;
+    return key;
+}
+
+/// The region that has a name.
+struct NamedRegion {
+    std::uint64_t name = 0;
+    std::uint64_t stamp = 0;  // 0 if there is none
+    std::uint32_t slot = 0;
+    bool is_sparse = false;  // not all of it was mapped for its rights, so each access must be checked
+};
 
 /// A module's registration callbacks, and the offset of its data in a key.
 struct Registrar {
@@ -61,6 +89,7 @@ struct Region {
 
     ferry_btl_key key{};
     Regions* table = nullptr;
+    std::optional<std::uint64_t> name;
     mutable const void* borrower = nullptr;  // for the registration cache
 };
 
@@ -122,6 +151,9 @@ public:
     /// Registers a caller's buffer for ferry's own use. An `access` of 0 means none here, not all.
     Region& add_internal(void* memory, std::size_t size, std::uint32_t access, std::uint32_t worker,
                          ferry_device* device = nullptr);
+    /// Registers with no module.
+    Region& add_named(void* memory, std::size_t size, std::uint64_t name, const ferry_region_options& options);
+    [[nodiscard]] NamedRegion find_named(std::uint64_t name) const;
     /// Invalidates the region's key, and returns when nothing accesses its memory any more.
     void revoke(const Region& region) noexcept;
     /// Revokes the region, and frees its slot.
@@ -150,7 +182,8 @@ public:
             return FERRY_ERR_BAD_KEY;
         }
         if (status == FERRY_DONE) {
-            memory = start + offset;
+            // A named region may begin at address 0.
+            memory = reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(start) + offset);
         }
         return status;
     }
@@ -163,6 +196,8 @@ private:
     using Chunk = std::array<Region, chunk_size>;
 
     [[nodiscard]] Region& at(std::uint32_t slot) const { return (*chunks_[slot / chunk_size])[slot % chunk_size]; }
+    [[nodiscard]] ferry_btl_key key_with_options(void* memory, std::size_t size,
+                                                 const ferry_region_options& options) const;
     Region& try_add(const ferry_btl_key& draft, ferry_device* device, const Region* parent);
     void wait_for_workers(std::uint64_t stamp) const;
     std::uint32_t take_slot();
@@ -176,10 +211,11 @@ private:
     mutable std::vector<Hazards> hazards_;
     std::vector<Registrar> registrars_;
     std::function<bool(std::size_t)> evict_;
-    std::mutex mutex_;
+    mutable std::mutex mutex_;
     std::uint64_t last_stamp_;
     std::vector<std::uint32_t> free_slots_;
     std::multiset<std::uint64_t> starts_on_heap_;
+    std::unordered_map<std::uint64_t, NamedRegion> named_;
     std::atomic<std::uint32_t> slots_{0};
     std::array<std::unique_ptr<Chunk>, capacity / chunk_size> chunks_;
 };

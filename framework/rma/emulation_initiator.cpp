@@ -1,5 +1,6 @@
 #include "rma/emulation_initiator.hpp"
 
+#include "rma/accumulate.hpp"
 #include "rma/wire.hpp"
 #include "support/copy.hpp"
 
@@ -98,6 +99,22 @@ const ferry_btl_key* expose_for_target(Transfer& transfer, std::uint64_t& length
                    : endpoint.request(Service::atomic, sizeof(AtomicRequest), slot_for(access, atomic.result),
                                       [&](std::byte* room) { new (room) AtomicRequest{request_for(access, atomic)}; });
     });
+}
+
+ferry_status request_accumulate(Endpoint& endpoint, const ferry_btl_access& access,
+                                const ferry_accumulate_args& accumulate, std::vector<std::byte>& message) {
+    const AccumulateRequest request{address_of(access), static_cast<std::uint16_t>(accumulate.op),
+                                    static_cast<std::uint16_t>(accumulate.type),
+                                    accumulate.results != nullptr ? 1U : 0U};
+    message.resize(sizeof request + 2 * FERRY_MAX_ACCUMULATE);
+    std::size_t size = 0;
+    for (const Bytes part :
+         {kit::bytes_of(request), kit::bytes_at(accumulate.operands, has_operands(accumulate.op) ? access.size : 0),
+          kit::bytes_at(accumulate.compares, has_compares(accumulate.op) ? access.size : 0)}) {
+        support::copy(message.data() + size, part.data(), part.size());
+        size += part.size();
+    }
+    return endpoint.request(Service::accumulate, {message.data(), size}, slot_for(access, accumulate.results));
 }
 
 ferry_status emulate_piece(Transfer& transfer, std::uint64_t& length) {

@@ -12,6 +12,10 @@ ferry_status emulate_get(Endpoint& endpoint, const ferry_btl_access& access) noe
 ferry_status emulate_atomic(Endpoint& endpoint, const ferry_btl_access& access,
                             const ferry_atomic_args& atomic) noexcept;
 
+/// Sends one request, of any size. `message` is room in which to build it.
+ferry_status request_accumulate(Endpoint& endpoint, const ferry_btl_access& access,
+                                const ferry_accumulate_args& accumulate, std::vector<std::byte>& message);
+
 /// Issues one piece from the start of the transfer's rest, and lowers `length` to its size.
 ferry_status emulate_piece(Transfer& transfer, std::uint64_t& length);
 

@@ -1,6 +1,8 @@
 #include "rma/emulation_target.hpp"
 
+#include "rma/accumulate.hpp"
 #include "support/copy.hpp"
+#include "support/mappings.hpp"
 
 namespace ferry::rma {
 namespace {
@@ -28,9 +30,25 @@ EmulationTarget::EmulationTarget(core::Worker& worker, Transfers& transfers, dev
     worker.set_handler<Service::put_blocks, &EmulationTarget::serve_blocks>(*this, "a put");
     worker.set_handler<Service::get_blocks, &EmulationTarget::serve_blocks>(*this, "a get");
     worker.set_handler<Service::atomic, &EmulationTarget::serve_atomic>(*this, "an atomic");
+    worker.set_handler<Service::accumulate, &EmulationTarget::serve_accumulate>(*this, "an atomic");
     worker.set_handler<Service::assisted_put, &EmulationTarget::serve_assist>(*this, "a put");
     worker.set_handler<Service::assisted_get, &EmulationTarget::serve_assist>(*this, "a get");
     worker.set_handler<Service::forwarded_atomic, &EmulationTarget::serve_forward>(*this, "an atomic");
+}
+
+RemoteAddress EmulationTarget::look_up_name(RemoteAddress address, std::uint64_t size, std::uint32_t right) {
+    void* memory = nullptr;
+    if (last_named_.name != address.stamp ||
+        regions_.resolve(last_named_.slot, last_named_.stamp, 0, 0, 0, memory) < 0) {
+        last_named_ = regions_.find_named(address.stamp);
+    }
+    address.slot = last_named_.slot;
+    address.stamp = last_named_.stamp;
+    if (last_named_.is_sparse && resolve(address, size, right, memory) == FERRY_DONE &&
+        !support::is_accessible(memory, size, right != FERRY_ACCESS_READ)) {
+        address.offset = UINT64_MAX;  // out of bounds
+    }
+    return address;
 }
 
 // Answers the request when what start(answer) has begun ends. `start` returns as a post does, or throws.
@@ -56,7 +74,8 @@ void EmulationTarget::answer_after(Endpoint& endpoint, Header request, Start sta
 void EmulationTarget::serve_echo(Endpoint& endpoint, Header header, Bytes) { endpoint.answer(header, FERRY_DONE); }
 
 [[gnu::always_inline]] inline void EmulationTarget::serve_put(Endpoint& endpoint, Header header, Bytes data) {
-    const auto address = take<RemoteAddress>(data);
+    auto address = take<RemoteAddress>(data);
+    look_up(address, data.size(), FERRY_ACCESS_WRITE);
     const memory::RegionInUse in_use{hazards_, address.stamp};
     void* memory = nullptr;
     const ferry_status status = resolve(address, data.size(), FERRY_ACCESS_WRITE, memory);
@@ -70,8 +89,9 @@ void EmulationTarget::serve_echo(Endpoint& endpoint, Header header, Bytes) { end
 }
 
 [[gnu::always_inline]] inline void EmulationTarget::serve_get(Endpoint& endpoint, Header header, Bytes data) {
-    const auto address = take<RemoteAddress>(data);
+    auto address = take<RemoteAddress>(data);
     require(address.size <= FERRY_MAX_MESSAGE);
+    look_up(address, address.size, FERRY_ACCESS_READ);
     const memory::RegionInUse in_use{hazards_, address.stamp};
     void* memory = nullptr;
     const ferry_status status = resolve(address, address.size, FERRY_ACCESS_READ, memory);
@@ -83,15 +103,16 @@ void EmulationTarget::serve_echo(Endpoint& endpoint, Header header, Bytes) { end
 }
 
 void EmulationTarget::serve_blocks(Endpoint& endpoint, Header header, Bytes data) {
-    const auto [first, blocks] = take<RemoteBlocks>(data);
+    auto [first, blocks] = take<RemoteBlocks>(data);
     const bool is_put = header.handler() == Service::put_blocks;
     require(first.size <= FERRY_MAX_MESSAGE && data.size() == (is_put ? first.size : 0) &&
             blocks.extent(first.size) != UINT64_MAX);
     packed_.resize(std::max<std::size_t>(packed_.size(), first.size - data.size()));
+    const std::uint32_t right = is_put ? FERRY_ACCESS_WRITE : FERRY_ACCESS_READ;
+    look_up(first, blocks.extent(first.size), right);
     const memory::RegionInUse in_use{hazards_, first.stamp};
     void* memory = nullptr;
-    const ferry_status status =
-        resolve(first, blocks.extent(first.size), is_put ? FERRY_ACCESS_WRITE : FERRY_ACCESS_READ, memory);
+    const ferry_status status = resolve(first, blocks.extent(first.size), right, memory);
     if (status == FERRY_DONE) {
         is_put ? kit::unpack(memory, blocks, data.data(), first.size)
                : kit::pack(packed_.data(), memory, blocks, first.size);
@@ -123,10 +144,11 @@ void EmulationTarget::serve_on_device(Endpoint& endpoint, Header header, const R
 }
 
 [[gnu::always_inline]] inline void EmulationTarget::serve_atomic(Endpoint& endpoint, Header header, Bytes data) {
-    const auto request = take<AtomicRequest>(data);
+    auto request = take<AtomicRequest>(data);
     ferry_atomic_value old{};
     const ferry_atomic_args atomic = arguments_of(request, &old);
     const std::size_t width = kit::atomic_width(atomic.type);
+    look_up(request.address, width, FERRY_ACCESS_ATOMIC);
     const memory::RegionInUse in_use{hazards_, request.address.stamp};
     void* word = nullptr;
     ferry_status status = resolve(request.address, width, FERRY_ACCESS_ATOMIC, word);
@@ -136,10 +158,30 @@ void EmulationTarget::serve_on_device(Endpoint& endpoint, Header header, const R
     endpoint.answer(header, status, kit::bytes_at(&old, status == FERRY_DONE && request.fetches != 0 ? width : 0));
 }
 
+void EmulationTarget::serve_accumulate(Endpoint& endpoint, Header header, Bytes data) {
+    auto [address, op, type, fetches] = take<AccumulateRequest>(data);
+    const std::size_t width = element_size(op, type);
+    const std::size_t operands = has_operands(op) ? address.size : 0;
+    require(width != 0 && address.size % width == 0 && address.size <= FERRY_MAX_ACCUMULATE &&
+            data.size() == operands + (has_compares(op) ? address.size : 0));
+    packed_.resize(std::max<std::size_t>(packed_.size(), address.size));
+    const std::uint32_t rights = rights_for(op, fetches != 0 || operands == 0);
+    look_up(address, address.size, rights);
+    const memory::RegionInUse in_use{hazards_, address.stamp};
+    void* elements = nullptr;
+    const ferry_status status = resolve(address, address.size, rights, elements);
+    if (status == FERRY_DONE) [[likely]] {
+        apply_accumulate(elements, {op, type, address.size / width, operands != 0 ? data.data() : nullptr,
+                                    has_compares(op) ? data.data() + operands : nullptr, packed_.data()});
+    }
+    endpoint.answer(header, status, Bytes{packed_}.first(status == FERRY_DONE && fetches != 0 ? address.size : 0));
+}
+
 void EmulationTarget::serve_assist(Endpoint& endpoint, Header header, Bytes data) {
-    const auto request = take<AssistRequest>(data);
+    auto request = take<AssistRequest>(data);
     const bool is_put = header.handler() == Service::assisted_put;
     const std::uint32_t right = is_put ? FERRY_ACCESS_WRITE : FERRY_ACCESS_READ;
+    look_up(request.address, request.size, right);
     void* memory = nullptr;
     ferry_device* const device = resolve_on_device(request.address, request.size, right, memory);
     ferry_status status = device != nullptr ? FERRY_DONE : resolve(request.address, request.size, right, memory);

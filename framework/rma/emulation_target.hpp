@@ -32,9 +32,18 @@ private:
     void serve_get(Endpoint& endpoint, Header header, Bytes data);
     void serve_blocks(Endpoint& endpoint, Header header, Bytes data);
     void serve_atomic(Endpoint& endpoint, Header header, Bytes data);
+    void serve_accumulate(Endpoint& endpoint, Header header, Bytes data);
     void serve_assist(Endpoint& endpoint, Header header, Bytes data);
     void serve_forward(Endpoint& endpoint, Header header, Bytes data);
     [[gnu::cold]] void serve_on_device(Endpoint& endpoint, Header header, const RemoteAddress& address, Bytes data);
+
+    /// Replaces a region's name by its slot and stamp, for an access of that size.
+    [[gnu::always_inline]] void look_up(RemoteAddress& address, std::uint64_t size, std::uint32_t right) {
+        if (address.slot == memory::by_name) {
+            address = look_up_name(address, size, right);
+        }
+    }
+    RemoteAddress look_up_name(RemoteAddress address, std::uint64_t size, std::uint32_t right);
 
     ferry_status resolve(const RemoteAddress& address, std::uint64_t size, std::uint32_t right, void*& memory) const {
         return regions_.resolve(address.slot, address.stamp, address.offset, size, right, memory);
@@ -54,7 +63,8 @@ private:
     const memory::Regions& regions_;
     memory::Hazards& hazards_;
     support::Pool<DeferredAnswer> answers_;
-    std::vector<std::byte> packed_;
+    std::vector<std::byte> packed_;  // the data of an answer
+    memory::NamedRegion last_named_;
 };
 
 }  // namespace ferry::rma

@@ -2,6 +2,8 @@
 
 #include <ferry/kit/memcheck.hpp>
 
+#include "rma/accumulate.hpp"
+
 namespace ferry::rma {
 namespace {
 
@@ -112,6 +114,38 @@ ferry_status OneSided::after_native(ferry_status status, Kind kind, Endpoint& en
     return status < 0 ? explain(status, kind, endpoint, *access.key, access.offset, access.size) : status;
 }
 
+ferry_status OneSided::accumulate(const ferry_btl_key& key, std::uint64_t offset,
+                                  const ferry_accumulate_args& accumulate, ferry_completion* completion) {
+    const std::size_t width = element_size(accumulate.op, accumulate.type);
+    if (width == 0) {
+        throw error(FERRY_ERR_ARGUMENT, "there is no accumulate with op {} and type {}", accumulate.op,
+                    accumulate.type);
+    }
+    if (accumulate.count > FERRY_MAX_ACCUMULATE || accumulate.count * width > FERRY_MAX_ACCUMULATE) {
+        throw error(FERRY_ERR_ARGUMENT, "an accumulate takes at most {} of these elements, not {}",
+                    FERRY_MAX_ACCUMULATE / width, accumulate.count);
+    }
+    const std::size_t size = accumulate.count * width;
+    if (size != 0 && ((has_operands(accumulate.op) && accumulate.operands == nullptr) ||
+                      (has_compares(accumulate.op) && accumulate.compares == nullptr))) {
+        throw error(FERRY_ERR_ARGUMENT, "the operands or the compares of an accumulate with op {} are NULL",
+                    accumulate.op);
+    }
+    for (const void* array : {accumulate.operands, accumulate.compares, static_cast<const void*>(accumulate.results)}) {
+        if (finder_.may_find() && array != nullptr && finder_.finds(array, 1)) {
+            throw Error{FERRY_ERR_UNSUPPORTED, "an array of an accumulate lies on a device; it takes host memory"};
+        }
+    }
+    if (key.atomic_domain != 0) {
+        throw Error{FERRY_ERR_UNSUPPORTED, "a NIC performs the atomics of this region, and has no accumulate"};
+    }
+    Endpoint& endpoint = worker_.endpoint(key).usable();
+    transfers_.make_spare();
+    const ferry_btl_access access{&key, nullptr, offset, nullptr, size, 0, transfers_.spare_token(), nullptr, nullptr};
+    return after_emulation(request_accumulate(endpoint, access, accumulate, accumulate_request_), Kind::atomic,
+                           endpoint, access, completion);
+}
+
 ferry_status OneSided::move_strided(Kind kind, const ferry_btl_key& key, std::uint64_t offset, void* local,
                                     const ferry_shape& shape, std::uint32_t flags, ferry_completion* completion) {
     if (shape.dimensions > FERRY_MAX_DIMENSIONS || (shape.strides == nullptr && shape.dimensions != 0)) {
@@ -164,7 +198,7 @@ void* OneSided::direct_pointer(const ferry_btl_key& key) {
     const Endpoint& endpoint = worker_.endpoint(key);
     support::check(endpoint.status());
     void* pointer = nullptr;
-    const ferry_status status = endpoint.lane.operations->map != nullptr && key.memory_kind != FERRY_MEMORY_DEVICE
+    const ferry_status status = endpoint.lane.operations->map != nullptr && key.memory_kind < FERRY_MEMORY_DEVICE
                                     ? endpoint.lane.operations->map(endpoint.lane.btl_endpoint, &key, &pointer)
                                     : FERRY_DONE;
     if (status == FERRY_ERR_BAD_KEY || status == FERRY_ERR_OUT_OF_BOUNDS) {

@@ -77,6 +77,8 @@ public:
         return atomic_slowly(key, offset, atomic, flags, completion);
     }
 
+    ferry_status accumulate(const ferry_btl_key& key, std::uint64_t offset, const ferry_accumulate_args& accumulate,
+                            ferry_completion* completion);
     ferry_status move_strided(Kind kind, const ferry_btl_key& key, std::uint64_t offset, void* local,
                               const ferry_shape& shape, std::uint32_t flags, ferry_completion* completion);
     ferry_status put_notify(const ferry_btl_key& key, std::uint64_t offset, const void* source, std::size_t size,
@@ -114,6 +116,7 @@ private:
     core::Worker& worker_;
     Transfers& transfers_;
     memory::DeviceFinder& finder_;
+    std::vector<std::byte> accumulate_request_;
 };
 
 }  // namespace ferry::rma

@@ -15,6 +15,8 @@ ferry_status explain(ferry_status status, Transfer::Kind kind, const Endpoint& e
         }
         if (status == FERRY_ERR_BAD_KEY) {
             reason = "its key names no live region; the region was deregistered, or the key is damaged";
+        } else if (status == FERRY_ERR_OUT_OF_BOUNDS && key.size == UINT64_MAX) {
+            reason = "it lies outside the named region, or in a part of it that is not mapped for this access";
         } else if (status == FERRY_ERR_OUT_OF_BOUNDS) {
             reason = fmt::format("it lies outside the region, whose key says {} bytes", key.size);
         } else if (kind == Transfer::Kind::atomic && key.memory_kind == FERRY_MEMORY_DEVICE) {

@@ -78,6 +78,7 @@ public:
 
     /// A fast path needs a spare record, whose token it passes to the module.
     [[nodiscard]] bool has_spare() const { return pool_.spare() != nullptr; }
+    void make_spare() { pool_.give_back(pool_.take()); }
     [[nodiscard]] core::Continuation* spare_token() const { return &static_cast<core::Continuation&>(*pool_.spare()); }
     /// For such a call that was posted: the spare record becomes its Transfer.
     void adopt(Transfer::Kind kind, Endpoint& endpoint, const ferry_btl_access& access, ferry_completion* completion,

@@ -18,11 +18,12 @@ struct Service {
         assisted_put,                // AssistRequest; the target runs a native get
         assisted_get,                // AssistRequest; the target runs a native put
         forwarded_atomic,            // ForwardRequest
+        accumulate,                  // AccumulateRequest, then the operands and the compares
         end
     };
 };
 
-/// A place in one of the target's regions.
+/// A place in one of the target's regions. With the slot memory::by_name, `stamp` is the region's name.
 struct RemoteAddress {
     std::uint64_t stamp;
     std::uint64_t offset;
@@ -43,6 +44,14 @@ struct AtomicRequest {
     std::uint32_t fetches;
     ferry_atomic_value operand;
     ferry_atomic_value compare;
+};
+
+/// The answer holds the old values, if `fetches`.
+struct AccumulateRequest {
+    RemoteAddress address;  // its size is that of the elements
+    std::uint16_t op;
+    std::uint16_t type;
+    std::uint32_t fetches;
 };
 
 /// Asks the target to move the data itself, in the direction that its module has natively.

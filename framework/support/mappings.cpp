@@ -11,6 +11,7 @@
 #include <fstream>
 #include <optional>
 
+#include <ferry/kit/memcheck.hpp>
 #include <ferry/kit/posix.hpp>
 
 namespace ferry::support {
@@ -92,6 +93,30 @@ bool MappingInfo::writes_to_file() const {
 std::vector<MappingInfo> mappings_in(AddressRange range) {
     std::optional<std::vector<MappingInfo>> found = query_kernel(range);
     return found ? std::move(*found) : read_list(range);
+}
+
+bool is_mapped(const void* memory, std::size_t size) {
+    const auto start = reinterpret_cast<std::uintptr_t>(memory);
+    const std::size_t slack = start % kit::page_size();
+    const auto has_gap = [&] {
+        return msync(reinterpret_cast<void*>(start - slack), size + slack, MS_ASYNC) != 0 && errno == ENOMEM;
+    };
+    return size == 0 || (memory != nullptr && size <= UINTPTR_MAX - start && !kit::unchecked(has_gap));
+}
+
+bool is_accessible(const void* memory, std::size_t size, bool for_writing) {
+    constexpr int populate_read = 22;  // MADV_POPULATE_READ, which older headers lack
+    constexpr int populate_write = 23;
+    static const bool can_populate = madvise(nullptr, 0, populate_read) == 0;  // from Linux 5.14
+    if (!can_populate || size == 0) {
+        return is_mapped(memory, size) &&
+               (!for_writing ||
+                std::ranges::all_of(mappings_in(AddressRange::of(memory, size)), &MappingInfo::writable));
+    }
+    const auto start = reinterpret_cast<std::uintptr_t>(memory);
+    const std::size_t slack = start % kit::page_size();
+    return madvise(reinterpret_cast<void*>(start - slack), size + slack,
+                   for_writing ? populate_write : populate_read) == 0;
 }
 
 bool is_readable(const void* address) {

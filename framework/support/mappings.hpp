@@ -36,6 +36,12 @@ struct MappingInfo {
 /// The mappings that overlap a range, in order. Empty without /proc.
 std::vector<MappingInfo> mappings_in(AddressRange range);
 
+/// Whether the range has no gap. It costs a system call.
+bool is_mapped(const void* memory, std::size_t size);
+
+/// Whether the CPU can read all of the range, or write it. It costs a system call, which faults the pages in.
+bool is_accessible(const void* memory, std::size_t size, bool for_writing);
+
 /// Whether the CPU can read the address; false for device memory. It costs a system call.
 bool is_readable(const void* address);
 

@@ -48,7 +48,7 @@ ferry_status MatchedReceives::truncated(const Peer& peer, std::uint64_t tag, std
 
 void MatchedReceives::begin(Receive& receive, Peer& peer, const Rts& rts, const RemoteBuffer* remote) noexcept {
     if (receive.envelope != nullptr) {
-        *receive.envelope = {peer.endpoint.peer, rts.tag, rts.size};
+        *receive.envelope = rts.label().envelope(peer.endpoint.peer, rts.size);
     }
     receive.resume = [](core::Continuation& self, ferry_status status) noexcept {
         auto& resumed = static_cast<Receive&>(self);
@@ -72,9 +72,8 @@ void MatchedReceives::begin(Receive& receive, Peer& peer, const Rts& rts, const 
     }
 }
 
-ferry_status MatchedReceives::deliver_to_device(Receive& receive, Peer& peer, std::uint64_t tag,
-                                                Bytes payload) noexcept {
-    begin(receive, peer, {tag, payload.size(), payload.size(), 0, 0, Protocol::eager, 0}, nullptr);
+ferry_status MatchedReceives::deliver_to_device(Receive& receive, Peer& peer, Label label, Bytes payload) noexcept {
+    begin(receive, peer, Rts::eager(label, payload.size()), nullptr);
     receive.awaits_head = false;
     write(receive, 0, payload);
     return step(receive);

@@ -17,6 +17,8 @@ struct Receive : Operation {
 
     // While it is posted.
     ferry_filter filter{};
+    ferry_arrival* arrival = nullptr;  // null unless it takes many messages
+    std::uint64_t least = 0;           // the room that such a one needs to stay posted
     ferry_envelope* envelope = nullptr;
     std::uint64_t order = 0;
     Slot<Receive> slot;
@@ -62,20 +64,21 @@ public:
     }
 
     /// Ends a receive with a message that is all here and needs no answer. FERRY_POSTED while a device copies it.
-    [[gnu::always_inline]] ferry_status deliver(Receive& receive, Peer& peer, std::uint64_t tag,
+    [[gnu::always_inline]] ferry_status deliver(Receive& receive, Peer& peer, const Label& label,
                                                 Bytes payload) noexcept {
         if (receive.buffer.device() != nullptr) [[unlikely]] {
-            return deliver_to_device(receive, peer, tag, payload);
+            return deliver_to_device(receive, peer, label, payload);
         }
         if (receive.envelope != nullptr) {
-            *receive.envelope = {peer.endpoint.peer, tag, payload.size()};
+            *receive.envelope = label.envelope(peer.endpoint.peer, payload.size());
         }
         receive.buffer.write(0, payload);
         peer.endpoint.lane.counters->tagged_received.of(Protocol::eager).add(payload.size());
         parts_.peers.return_credits(peer, cost_of(payload.size()));
         discard(receive);
-        return payload.size() <= receive.buffer.size() ? FERRY_DONE
-                                                       : truncated(peer, tag, payload.size(), receive.buffer.size());
+        return payload.size() <= receive.buffer.size()
+                   ? FERRY_DONE
+                   : truncated(peer, label.tag, payload.size(), receive.buffer.size());
     }
 
     /// Begins a rendezvous, and starts its gets if the sender's buffer is worth reading. The caller sees to the head,
@@ -94,7 +97,7 @@ public:
 private:
     [[gnu::cold]] static ferry_status truncated(const Peer& peer, std::uint64_t tag, std::uint64_t size,
                                                 std::uint64_t room) noexcept;
-    ferry_status deliver_to_device(Receive& receive, Peer& peer, std::uint64_t tag, Bytes payload) noexcept;
+    ferry_status deliver_to_device(Receive& receive, Peer& peer, Label label, Bytes payload) noexcept;
     void serve_body(Endpoint& endpoint, Header header, Bytes data);
     void serve_sender_fin(Endpoint& endpoint, Header header, Bytes data);
     ferry_status conclude(Receive& receive) noexcept;

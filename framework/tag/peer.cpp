@@ -11,10 +11,13 @@ Peers::Peers(core::Worker& worker)
     set_control_handler<Service::credit_grant, &Peers::serve_credit_grant>(worker, *this);
 }
 
-// A rank's workers split its share. A process of another job has none, and must request credits first.
+// A rank's workers split its share. A process of another job has none, and must request credits first. Both sides must
+// judge that alike, so it goes by the address, and not by the rank that the process has been given here.
 void Peers::add_endpoint(Endpoint& endpoint) {
-    const bool in_job = endpoint.peer.rank < resources_.job.size;
+    const bootstrap::Job& job = resources_.job;
     const wireup::Route* const route = endpoint.route;
+    const bool in_job = route == nullptr || endpoint.peer.rank == job.rank ||
+                        (job.size > 1 && route->address.job == job.id && route->address.job_size == job.size);
     auto peer =
         std::make_unique<Peer>(endpoint, (in_job ? share_ : 0) / (route != nullptr ? route->address.workers : 1));
     if (route != nullptr) {
@@ -24,7 +27,8 @@ void Peers::add_endpoint(Endpoint& endpoint) {
             // Longer ones gain by fragments, of which the receiver copies one while the sender writes the next.
             const std::uint64_t fragment = std::min(route->main.module->tuning.fragment_size, limits.max_send_size);
             peer->one_packet_below =
-                std::min({limits.eager_limit, limits.max_send_size - sizeof(Rts::tag), fragment + fragment / 2}) + 1;
+                std::min({limits.eager_limit, limits.max_send_size - Label::longest_prefix, fragment + fragment / 2}) +
+                1;
         }
         peer->in_order_128 =
             route->main.module->tuning.in_order_128 || route->address.modules.at(route->main.peer_module).in_order_128;

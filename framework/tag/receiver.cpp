@@ -18,26 +18,32 @@ void Receiver::check_source_slowly(const ferry_filter& filter) {
     if (closed_) {
         throw Error{FERRY_ERR_CANCELLED, "the worker is being destroyed"};
     }
-    if (const Endpoint& endpoint = worker_.listen_to(filter.source); endpoint.is_purged()) {
+    if (const Endpoint& endpoint = worker_.listen_to(filter.source); endpoint.is_purged() && ends_receives(endpoint)) {
         support::check(endpoint.status());
     }
 }
 
+// A peer that was gone before it was reached may have finished in good order too.
+bool Receiver::ends_receives(const Endpoint& endpoint) const {
+    return !keeps_receives_ || (endpoint.route != nullptr && !endpoint.is_connecting() && !endpoint.peer_finished());
+}
+
 // ---- Taking an unexpected message ----
 
-std::optional<ferry_status> Receiver::receive_unexpected(const ferry_filter& filter, device::Segments segments,
-                                                         ferry_envelope* envelope, ferry_completion* completion) {
-    UnexpectedMessage* const message = unexpected_.find(filter);
+std::optional<ferry_status> Receiver::receive_unexpected(Queues& queues, const ferry_filter& filter,
+                                                         device::Segments segments, ferry_envelope* envelope,
+                                                         ferry_completion* completion) {
+    UnexpectedMessage* const message = queues.unexpected.find(filter);
     if (message == nullptr) {
         return std::nullopt;
     }
     Receive& receive = matched_.create(segments, envelope);
-    unexpected_.remove(*message);
+    queues.unexpected.remove(*message);
     return take_unexpected(receive, *message, completion);
 }
 
 ferry_status Receiver::probe(const ferry_filter& filter, ferry_envelope* envelope, std::uint64_t* ticket) {
-    UnexpectedMessage* const message = unexpected_.find(filter);
+    UnexpectedMessage* const message = tagged_.unexpected.find(filter);
     if (message == nullptr) {
         check_source(filter);
         return FERRY_RETRY;
@@ -46,7 +52,7 @@ ferry_status Receiver::probe(const ferry_filter& filter, ferry_envelope* envelop
         *envelope = message->envelope;
     }
     if (ticket != nullptr) {
-        unexpected_.remove(*message);
+        tagged_.unexpected.remove(*message);
         last_ticket_ = last_ticket_ % UINT32_MAX + 1;
         message->ticket = last_ticket_;
         *ticket = std::uint64_t{message->ticket} << 32U | message->id;
@@ -89,7 +95,7 @@ ferry_status Receiver::unpack(Receive& receive, UnexpectedMessage& message) noex
     message.ticket = 0;
     ferry_status status = FERRY_DONE;
     if (message.has_head() && !rts.has(Rts::wants_answer) && !receive.discards && message.head_status >= 0) {
-        status = matched_.deliver(receive, peer, rts.tag, data);
+        status = matched_.deliver(receive, peer, rts.label(), data);
         messages_.give_back(message);
     } else {
         RemoteBuffer remote{};
@@ -125,37 +131,47 @@ void Receiver::fail_head(Receive& receive, ferry_status status) {
 
 // ---- Ending posted receives ----
 
-void Receiver::unpost(Receive& receive) {
-    posted_.remove(receive);
+void Receiver::unpost(Queues& queues, Receive& receive) {
+    queues.posted.remove(receive);
+    receive.arrival = nullptr;
     matched_.discard(receive);
 }
 
 // status() sets the thread's last error for each.
 template <class Chosen, class Status>
 void Receiver::fail_posted(Chosen chosen, Status status) {
-    for (Receive* next = posted_.all().first(); next != nullptr;) {
-        if (Receive& receive = *std::exchange(next, next->hook.next); chosen(receive)) {
-            worker_.complete_later(receive.completion, receive.filter.source, status());
-            unpost(receive);
+    for (Queues* queues : all_queues()) {
+        for (Receive* next = queues->posted.all().first(); next != nullptr;) {
+            if (Receive& receive = *std::exchange(next, next->hook.next); chosen(receive)) {
+                worker_.complete_later(receive.completion, receive.filter.source, status());
+                unpost(*queues, receive);
+            }
         }
     }
 }
 
-std::size_t Receiver::cancel(ferry_completion& completion) {
+// Calls end(receive) for each posted receive of the completion, and returns their number.
+template <class End>
+std::size_t Receiver::end_posted(ferry_completion& completion, End end) {
     std::size_t count = 0;
-    for (; Receive* const receive = completion.pending != 0 ? posted_.find(&completion) : nullptr; ++count) {
-        worker_.complete_later(&completion, receive->filter.source,
-                               support::fail(FERRY_ERR_CANCELLED, "the receive was cancelled"));
-        unpost(*receive);
+    for (Queues* queues : all_queues()) {
+        for (; Receive* const receive = completion.pending != 0 ? queues->posted.find(&completion) : nullptr; ++count) {
+            end(*receive);
+            unpost(*queues, *receive);
+        }
     }
     return count;
 }
 
+std::size_t Receiver::cancel(ferry_completion& completion) {
+    return end_posted(completion, [&](const Receive& receive) {
+        worker_.complete_later(&completion, receive.filter.source,
+                               support::fail(FERRY_ERR_CANCELLED, "the receive was cancelled"));
+    });
+}
+
 void Receiver::withdraw(ferry_completion& completion) {
-    while (Receive* const receive = completion.pending != 0 ? posted_.find(&completion) : nullptr) {
-        core::remove_pending(completion);
-        unpost(*receive);
-    }
+    end_posted(completion, [&](const Receive&) { core::remove_pending(completion); });
 }
 
 void Receiver::purge(Endpoint& endpoint) {
@@ -166,8 +182,10 @@ void Receiver::purge(Endpoint& endpoint) {
             messages_.give_back(*slot->item);
         }
     }
-    fail_posted([&](const Receive& receive) { return same_peer(receive.filter.source, endpoint.peer); },
-                [&] { return endpoint.status(); });
+    if (ends_receives(endpoint)) {
+        fail_posted([&](const Receive& receive) { return same_peer(receive.filter.source, endpoint.peer); },
+                    [&] { return endpoint.status(); });
+    }
     matched_.purge(peer);
 }
 
@@ -175,10 +193,12 @@ void Receiver::close() {
     closed_ = true;
     fail_posted([](const Receive&) { return true; },
                 [] { return support::fail(FERRY_ERR_CANCELLED, "the worker was destroyed before a message matched"); });
-    while (UnexpectedMessage* const message = unexpected_.oldest()) {
-        Receive& receive = create_discarding_receive(message->rts);
-        unexpected_.remove(*message);
-        take_unexpected(receive, *message, nullptr);
+    for (Queues* queues : all_queues()) {
+        while (UnexpectedMessage* const message = queues->unexpected.oldest()) {
+            Receive& receive = create_discarding_receive(message->rts);
+            queues->unexpected.remove(*message);
+            take_unexpected(receive, *message, nullptr);
+        }
     }
     for (UnexpectedMessage& message : messages_.all()) {
         if (message.ticket != 0) {
@@ -216,21 +236,29 @@ void Receiver::list_awaited(const Endpoint* endpoint, std::vector<std::string>& 
                     fmt::format("the rest of {} bytes with tag {:#x}", found[0]->message.size, found[0]->message.tag),
                     found.size());
     }
-    found.clear();
-    for (const Receive* receive = posted_.all().first(); receive != nullptr; receive = receive->hook.next) {
-        const ferry_peer source = receive->filter.source;
-        if (endpoint != nullptr ? same_peer(source, endpoint->peer) : source.rank == FERRY_ANY_RANK) {
-            found.push_back(receive);
+    for (const Queues* queues : all_queues()) {
+        found.clear();
+        for (const Receive* receive = queues->posted.all().first(); receive != nullptr; receive = receive->hook.next) {
+            const ferry_peer source = receive->filter.source;
+            if (endpoint != nullptr ? same_peer(source, endpoint->peer) : source.rank == FERRY_ANY_RANK) {
+                found.push_back(receive);
+            }
         }
-    }
-    if (!found.empty()) {
-        add_awaited(awaited, fmt::format("a message with tag {:#x}", found[0]->filter.tag), found.size());
+        if (!found.empty()) {
+            add_awaited(awaited,
+                        queues == &tagged_ ? fmt::format("a message with tag {:#x}", found[0]->filter.tag)
+                                           : "an untagged message",
+                        found.size());
+        }
     }
 }
 
 void Receiver::for_each_completion(const core::CompletionVisitor& visit) {
     for (Receive& receive : matched_.records()) {
         visit(receive.completion);
+    }
+    for (Slice& record : slices_.all()) {
+        visit(record.users_completion);
     }
 }
 

@@ -12,23 +12,30 @@ void expect_head(UnexpectedMessage& message) {
 
 }  // namespace
 
-[[gnu::always_inline]] inline Receive* Receiver::match(ferry_peer source, std::uint64_t tag) {
-    Receive* const receive = posted_.find(source, tag);
+[[gnu::always_inline]] inline Receive* Receiver::match(ferry_peer source, const Label& label, std::uint64_t size) {
+    if (label.has(Label::untagged)) [[unlikely]] {
+        return match_untagged(source, size);
+    }
+    Receive* const receive = tagged_.posted.find(source, label.tag);
     if (receive != nullptr) {
-        posted_.remove(*receive);
+        tagged_.posted.remove(*receive);
     }
     return receive;
 }
 
-[[gnu::always_inline]] inline void Receiver::serve_eager(Endpoint& endpoint, Header, Bytes data) {
-    const auto tag = take<std::uint64_t>(data);
-    Receive* const receive = match(endpoint.peer, tag);
+[[gnu::always_inline]] inline void Receiver::serve_eager(Endpoint& endpoint, Header header, Bytes data) {
+    Label label{take<std::uint64_t>(data), 0,
+                static_cast<std::uint16_t>(header.slot() & (Label::has_immediate | Label::untagged))};
+    if (label.has(Label::has_immediate)) {
+        label.immediate = take<std::uint64_t>(data);
+    }
+    Receive* const receive = match(endpoint.peer, label, data.size());
     if (receive == nullptr) {
-        keep_eager(peer_of(endpoint), tag, data);
+        keep_eager(peer_of(endpoint), label, data);
         return;
     }
     ferry_completion* const completion = receive->completion;
-    if (const ferry_status status = matched_.deliver(*receive, peer_of(endpoint), tag, data); status != FERRY_POSTED)
+    if (const ferry_status status = matched_.deliver(*receive, peer_of(endpoint), label, data); status != FERRY_POSTED)
         [[likely]] {
         endpoint.complete(completion, status);
     }
@@ -42,7 +49,7 @@ void Receiver::serve_rts(Endpoint& endpoint, Header, Bytes data) {
     Peer& peer = peer_of(endpoint);
     // Allocated before the match, which cannot be undone.
     UnexpectedMessage& message = create_message(peer, rts);
-    Receive* const receive = match(endpoint.peer, rts.tag);
+    Receive* const receive = match(endpoint.peer, rts.label(), rts.size);
     if (receive == nullptr) {
         messages_.give_back(message);
         keep(peer, rts, remote_bytes, {});
@@ -88,7 +95,7 @@ void Receiver::serve_head(Endpoint& endpoint, Header header, Bytes data) {
 
 UnexpectedMessage& Receiver::create_message(Peer& peer, const Rts& rts) {
     UnexpectedMessage& message = take_numbered(messages_);
-    message.envelope = {peer.endpoint.peer, rts.tag, rts.size};
+    message.envelope = rts.label().envelope(peer.endpoint.peer, rts.size);
     message.rts = rts;
     message.peer = &peer;
     message.receive = nullptr;
@@ -98,8 +105,8 @@ UnexpectedMessage& Receiver::create_message(Peer& peer, const Rts& rts) {
     return message;
 }
 
-[[gnu::noinline]] void Receiver::keep_eager(Peer& peer, std::uint64_t tag, Bytes payload) {
-    keep(peer, {tag, payload.size(), payload.size(), 0, 0, Protocol::eager, 0}, {}, payload);
+[[gnu::noinline]] void Receiver::keep_eager(Peer& peer, Label label, Bytes payload) {
+    keep(peer, Rts::eager(label, payload.size()), {}, payload);
 }
 
 // Adds to the unexpected queue. One of `remote` and `head` is empty, and `head` is otherwise whole.
@@ -116,7 +123,7 @@ void Receiver::keep(Peer& peer, const Rts& rts, Bytes remote, Bytes head) {
     if (closed_) [[unlikely]] {
         take_unexpected(create_discarding_receive(rts), message, nullptr);
     } else {
-        unexpected_.add(message);
+        queues_of(rts.label()).unexpected.add(message);
     }
 }
 

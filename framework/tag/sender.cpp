@@ -100,9 +100,9 @@ std::uint64_t Sender::alignment_of(const Send& send) {
                           send.peer->in_order_128);
 }
 
-ferry_status Sender::send(ferry_peer to, std::uint64_t tag, device::Segments segments, std::uint32_t flags,
-                          ferry_completion* completion) {
-    if ((flags & ~std::uint32_t{FERRY_SEND_SYNCHRONOUS}) != 0) {
+ferry_status Sender::send_slowly(ferry_peer to, const Label& label, device::Segments segments, std::uint32_t flags,
+                                 ferry_completion* completion) {
+    if ((flags & ~std::uint32_t{FERRY_SEND_SYNCHRONOUS | FERRY_SEND_COPY | FERRY_SEND_UNTAGGED}) != 0) {
         throw support::error(FERRY_ERR_ARGUMENT, "{:#x} is not a set of send flags", flags);
     }
     if (to.rank == FERRY_ANY_RANK) {
@@ -117,8 +117,11 @@ ferry_status Sender::send(ferry_peer to, std::uint64_t tag, device::Segments seg
     send.data_path = {};
     ferry_status status = support::guard([&] {
         send.buffer.set(segments, parts_.finder);
-        send.message = {tag, send.buffer.size(), 0, send.id, 0, Protocol::eager, 0};
-        return start(send, flags != 0);
+        send.message = Rts::eager(label, send.buffer.size(), send.id);
+        if ((flags & FERRY_SEND_COPY) != 0) {
+            copy_data(send);
+        }
+        return start(send, (flags & FERRY_SEND_SYNCHRONOUS) != 0);
     });
     if (status != FERRY_POSTED) {
         discard(send);
@@ -130,6 +133,16 @@ ferry_status Sender::send(ferry_peer to, std::uint64_t tag, device::Segments seg
         core::add_pending(send.completion = completion);
     }
     return status;
+}
+
+void Sender::copy_data(Send& send) {
+    if (send.buffer.device() != nullptr) {
+        throw Error{FERRY_ERR_UNSUPPORTED, "FERRY_SEND_COPY takes host memory, and this buffer lies on a device"};
+    }
+    send.copy = parts_.worker.blocks.take(send.buffer.size());
+    const std::span copy{send.copy.bytes.get(), send.buffer.size()};
+    send.buffer.read(0, copy);
+    send.buffer.set_on_host({copy.data(), copy.size()});
 }
 
 // FERRY_POSTED if it has sent an RTS.
@@ -195,12 +208,13 @@ std::optional<Protocol> Sender::choose_protocol(Send& send) const {
 
 // For what the fast path leaves: segments, and an endpoint that is still connecting.
 ferry_status Sender::send_in_one_packet(const Send& send) {
-    const Bytes tag = bytes_of(send.message.tag);
-    packet_.resize(std::max(packet_.size(), tag.size() + send.message.size));
-    const std::span packet{packet_.data(), tag.size() + send.message.size};
-    std::ranges::copy(tag, packet.begin());
-    send.buffer.read(0, packet.subspan(tag.size()));
-    const ferry_status status = send.peer->endpoint.try_send(Header{Service::eager}, packet);
+    const Label label = send.message.label();
+    const Bytes prefix = label.prefix();
+    packet_.resize(std::max(packet_.size(), prefix.size() + send.message.size));
+    const std::span packet{packet_.data(), prefix.size() + send.message.size};
+    std::ranges::copy(prefix, packet.begin());
+    send.buffer.read(0, packet.subspan(prefix.size()));
+    const ferry_status status = send.peer->endpoint.try_send(label.eager_header(), packet);
     if (status == FERRY_DONE) {
         count_eager(send.peer->endpoint, send.message.size);
     }

@@ -36,6 +36,7 @@ struct Send final : Operation, core::PendingOperation {
     Sender* owner = nullptr;
     support::ListHook<Send> hook;
     std::list<Download> downloads;
+    support::Block copy;  // of the data, for FERRY_SEND_COPY
 };
 
 /// Tagged sends. sender.cpp chooses the protocol and sends the first packet, sender_rendezvous.cpp has all that
@@ -44,36 +45,40 @@ class Sender final : public core::Layer {
 public:
     explicit Sender(const WorkerParts& parts);
 
-    [[gnu::always_inline]] ferry_status send(ferry_peer to, std::uint64_t tag, const void* data, std::size_t size,
+    /// `label` has no flag but has_immediate; `flags` are the user's.
+    [[gnu::always_inline]] ferry_status send(ferry_peer to, const Label& label, device::Segments segments,
                                              std::uint32_t flags, ferry_completion* completion) {
         Endpoint* const endpoint = parts_.worker.find_endpoint(to);
-        if (can_send_at_once(endpoint, data, size, flags) && !parts_.finder.finds(data, size)) [[likely]] {
-            return send_at_once(*endpoint, tag, data, size);
+        if (segments.size() == 1 && can_send_at_once(endpoint, segments[0], flags) &&
+            !parts_.finder.finds(segments[0].data, segments[0].size)) [[likely]] {
+            return send_at_once(*endpoint, with_flags(label, flags), segments[0]);
         }
-        const ferry_segment whole{const_cast<void*>(data), size};
-        return send(to, tag, {&whole, 1}, flags, completion);
+        return send_slowly(to, with_flags(label, flags), segments, flags, completion);
     }
 
     /// The fast path: an eager message in one packet, from host memory. `endpoint` may be null.
-    [[gnu::always_inline]] static bool can_send_at_once(const Endpoint* endpoint, const void* data, std::size_t size,
+    [[gnu::always_inline]] static bool can_send_at_once(const Endpoint* endpoint, ferry_segment payload,
                                                         std::uint32_t flags) {
-        return endpoint != nullptr && size < peer_of(*endpoint).one_packet_below &&
-               cost_of(size) <= peer_of(*endpoint).credits.left && endpoint->can_send() && flags == 0 &&
-               (data != nullptr || size == 0);
+        return endpoint != nullptr && payload.size < peer_of(*endpoint).one_packet_below &&
+               cost_of(payload.size) <= peer_of(*endpoint).credits.left && endpoint->can_send() &&
+               (flags & ~std::uint32_t{FERRY_SEND_COPY | FERRY_SEND_UNTAGGED}) == 0 &&
+               (payload.data != nullptr || payload.size == 0);
     }
 
-    [[gnu::always_inline]] static ferry_status send_at_once(Endpoint& endpoint, std::uint64_t tag, const void* data,
-                                                            std::size_t size) noexcept {
+    [[gnu::always_inline]] static ferry_status send_at_once(Endpoint& endpoint, const Label& label,
+                                                            ferry_segment payload) noexcept {
         const ferry_status status =
-            endpoint.send_packet(Header{Service::eager}, bytes_of(tag), kit::bytes_at(data, size));
+            endpoint.send_packet(label.eager_header(), label.prefix(), kit::bytes_at(payload.data, payload.size));
         if (status == FERRY_DONE) [[likely]] {
-            count_eager(endpoint, size);
+            count_eager(endpoint, payload.size);
         }
         return status;
     }
 
-    [[gnu::noinline]] ferry_status send(ferry_peer to, std::uint64_t tag, device::Segments segments,
-                                        std::uint32_t flags, ferry_completion* completion);
+    [[gnu::always_inline]] static Label with_flags(Label label, std::uint32_t flags) {
+        label.flags |= (flags & FERRY_SEND_UNTAGGED) != 0 ? Label::untagged : Label::Flag{};
+        return label;
+    }
 
     void purge(Endpoint& endpoint) override;
     void list_awaited(const Endpoint* endpoint, std::vector<std::string>& awaited) override;
@@ -88,6 +93,9 @@ private:
     }
 
     // sender.cpp
+    [[gnu::noinline]] ferry_status send_slowly(ferry_peer to, const Label& label, device::Segments segments,
+                                               std::uint32_t flags, ferry_completion* completion);
+    void copy_data(Send& send);
     ferry_status start(Send& send, bool synchronous);
     [[nodiscard]] std::optional<Protocol> choose_protocol(Send& send) const;
     ferry_status send_in_one_packet(const Send& send);

@@ -125,6 +125,7 @@ void Sender::discard(Send& send) noexcept {
     send.completion = nullptr;
     send.exposed.close();
     send.downloads.clear();
+    parts_.worker.blocks.give_back(std::move(send.copy));
     sends_.give_back(send);
 }
 

@@ -30,7 +30,7 @@ using kit::bytes_of;
 
 struct Service {
     enum Id : std::uint32_t {
-        eager = rma::Service::end,  // the tag, then the payload
+        eager = rma::Service::end,  // the tag, any immediate, then the payload. The slot has the Label's flags.
         rts,                        // Rts
         head,                       // payload
         cts,                        // Cts
@@ -40,6 +40,25 @@ struct Service {
         credit_request,             // the bytes of eager credit that the sender lacks
         credit_grant                // CreditGrant
     };
+};
+
+/// What travels with a message beside its payload.
+struct Label {
+    enum Flag : std::uint16_t { has_immediate = 8, untagged = 16 };  // clear of Rts's flags
+
+    [[nodiscard]] bool has(Flag flag) const { return (flags & flag) != 0; }
+    /// What precedes the payload in an eager packet.
+    [[nodiscard]] Bytes prefix() const { return kit::bytes_at(this, has(has_immediate) ? longest_prefix : sizeof tag); }
+    [[nodiscard]] Header eager_header() const { return {Service::eager, Header::one_way, flags}; }
+    [[nodiscard]] ferry_envelope envelope(ferry_peer source, std::uint64_t size) const {
+        return {source, tag, size, immediate, std::uint64_t{flags} & has_immediate};
+    }
+
+    static constexpr std::size_t longest_prefix = 2 * sizeof(std::uint64_t);
+
+    std::uint64_t tag;
+    std::uint64_t immediate = 0;
+    std::uint16_t flags = 0;
 };
 
 /// Where the message's first byte lies, for the other side's gets or puts.
@@ -64,6 +83,14 @@ struct WithBuffer {
 struct Rts {
     enum Flag : std::uint16_t { wants_answer = 1, may_write = 2, forced = 4 };
 
+    /// Describes a message that is all sent unasked.
+    static Rts eager(const Label& label, std::uint64_t size, std::uint32_t send_id = 0) {
+        return {label.tag, size, size, send_id, label.flags, Protocol::eager, 0, label.immediate};
+    }
+
+    [[nodiscard]] Label label() const {
+        return {tag, immediate, static_cast<std::uint16_t>(flags & (Label::has_immediate | Label::untagged))};
+    }
     [[nodiscard]] bool has(Flag flag) const { return (flags & flag) != 0; }
     [[nodiscard]] bool reads() const { return protocol == Protocol::read || protocol == Protocol::runting_read; }
     /// In eager credits.
@@ -81,6 +108,7 @@ struct Rts {
     std::uint16_t flags;
     Protocol protocol;
     std::uint8_t unused;
+    std::uint64_t immediate;
 };
 
 /// Clear to send a range of the message. A RemoteBuffer follows if the range may be written.

@@ -12,7 +12,6 @@ using base::Capabilities;
 using support::error;
 
 constexpr std::uint32_t magic = 0x79727266;
-constexpr std::uint32_t wire_version = 2;
 
 template <class T>
 std::string_view bytes_of(const T& value) {
@@ -28,6 +27,15 @@ T from_bytes(std::string_view bytes) {
 
 }  // namespace
 
+void check_wire_version(std::uint32_t version) {
+    if (version != wire_version) {
+        throw error(FERRY_ERR_PROTOCOL,
+                    "the peer speaks version {} of ferry's wire, and this process version {}; use one release of ferry "
+                    "for both",
+                    version, wire_version);
+    }
+}
+
 std::string Address::encode() const {
     support::Packer body;
     body.value(id);
@@ -40,6 +48,7 @@ std::string Address::encode() const {
     body.text(flush_target ? bytes_of(*flush_target) : "");
     body.value(unexpected_share);
     body.value(static_cast<std::uint8_t>(checksums));
+    body.value(job_size);
     body.value(static_cast<std::uint32_t>(modules.size()));
     for (const Entry& entry : modules) {
         body.text(entry.component);
@@ -50,7 +59,7 @@ std::string Address::encode() const {
     }
     support::Packer whole;
     whole.value(magic);
-    whole.value(wire_version);
+    whole.value(std::uint32_t{wire_version});
     whole.value(support::digest(body.bytes()));
     whole.text(body.bytes());
     if (whole.bytes().size() > FERRY_BTL_MAX_ADDRESS) {
@@ -67,12 +76,7 @@ Address Address::decode(std::string_view bytes) {
     if (bytes.size() < 20 || whole.value<std::uint32_t>() != magic) {
         throw error(FERRY_ERR_ARGUMENT, "these {} bytes are not an address from ferry_address()", bytes.size());
     }
-    if (const auto version = whole.value<std::uint32_t>(); version != wire_version) {
-        throw error(FERRY_ERR_PROTOCOL,
-                    "the peer speaks version {} of ferry's wire, and this process version {}; use one release of ferry "
-                    "for both",
-                    version, wire_version);
-    }
+    check_wire_version(whole.value<std::uint32_t>());
     const auto checksum = whole.value<std::uint64_t>();
     const auto length = whole.value<std::uint32_t>();
     const std::string_view rest = bytes.substr(20, length);
@@ -89,6 +93,7 @@ Address Address::decode(std::string_view bytes) {
     }
     address.unexpected_share = body.value<std::uint64_t>();
     address.checksums = body.value<std::uint8_t>() != 0;
+    address.job_size = body.value<std::uint32_t>();
     bool sound = address.id != 0 && address.workers - 1 < FERRY_MAX_WORKERS;
     for (auto count = body.value<std::uint32_t>(); count != 0; --count) {
         const Entry& entry = address.modules.emplace_back(

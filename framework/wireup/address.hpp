@@ -6,6 +6,11 @@
 
 namespace ferry::wireup {
 
+inline constexpr std::uint16_t wire_version = 2;
+
+/// Throws unless a peer's version is ours.
+void check_wire_version(std::uint32_t version);
+
 /// All that is needed to reach a context. Encoded, it carries the wire's version and a checksum.
 struct Address {
     struct Entry {
@@ -29,6 +34,7 @@ struct Address {
     /// The eager credits, in bytes, that each rank of its job has with each of its workers at the start.
     std::uint64_t unexpected_share = 0;
     bool checksums = false;
+    std::uint32_t job_size = 0;
 
     [[nodiscard]] std::string encode() const;
     /// Throws unless the bytes are a whole address of this wire version.

@@ -94,19 +94,49 @@ Directory::~Directory() {
 }
 
 std::uint32_t Directory::add(std::string_view address) {
-    const Address peer = Address::decode(address);
+    const Identity peer = identify(address);
     const std::scoped_lock lock{mutex_};
     if (ranks_by_id_.empty()) {
-        own_ = peer;
+        own_ = Address::decode(address);
     }
     if (const auto known = ranks_by_id_.find(peer.id); known != ranks_by_id_.end()) {
+        if (std::string& stored = processes_[known->second]->address; ShortAddress::is_one(stored)) {
+            stored = address;
+        }
         return known->second;
     }
-    const bool keeps_rank = peer.job == job_.id && peer.rank < job_.size && !processes_[peer.rank];
+    const bool keeps_rank = peer.job == Identity::digest_of(job_.id) && peer.rank < job_.size && !processes_[peer.rank];
     const std::uint32_t rank = keeps_rank ? peer.rank : static_cast<std::uint32_t>(processes_.size());
     processes_.resize(std::max<std::size_t>(processes_.size(), rank + 1));
     processes_[rank] = std::make_unique<Process>(Process{std::string{address}});
     return ranks_by_id_[peer.id] = rank;
+}
+
+Address Directory::Process::decoded() const {
+    if (ShortAddress::is_one(address)) {
+        const Identity identity = identify(address);
+        return {.id = identity.id, .rank = identity.rank};
+    }
+    return route ? route->address : Address::decode(address);
+}
+
+// Replaces a short address by the whole. The lock is free meanwhile, so that other workers can go on.
+void Directory::resolve(std::uint32_t rank, std::unique_lock<std::mutex>& lock) {
+    std::string& address = process(rank).address;
+    if (!ShortAddress::is_one(address)) {
+        return;
+    }
+    const ShortAddress known = ShortAddress::decode(address);
+    lock.unlock();
+    std::string whole;
+    const ferry_status status = support::guard([&] { whole = known.resolve(settings_.peer_timeout); });
+    lock.lock();
+    if (ShortAddress::is_one(address) && status < 0) {
+        throw error(status, "cannot connect to rank {}: {}", rank, support::last_error());
+    }
+    if (ShortAddress::is_one(address)) {
+        address = std::move(whole);
+    }
 }
 
 Directory::Process& Directory::process(std::uint32_t rank) const {
@@ -150,6 +180,7 @@ std::uint32_t Directory::rank_of(const ferry_btl_key& key) const {
 
 const Route& Directory::route(std::uint32_t rank) {
     std::unique_lock lock{mutex_};
+    resolve(rank, lock);
     Process& target = process(rank);
     if (target.route) {
         return *target.route;

@@ -5,8 +5,8 @@
 #include <unordered_map>
 
 #include "base/base.hpp"
-#include "wireup/address.hpp"
 #include "wireup/endpoint_config.hpp"
+#include "wireup/short_address.hpp"
 
 namespace ferry::wireup {
 
@@ -46,6 +46,7 @@ public:
 
     /// Returns the rank under which the process is known. The context's own address comes first.
     std::uint32_t add(std::string_view address);
+    /// Of a process that has only a short address so far, these know only the id and the rank.
     [[nodiscard]] Address address_of(std::uint32_t rank) const;
     [[nodiscard]] std::vector<Address> addresses() const;
     /// Throws FERRY_ERR_BAD_KEY unless the key's owner is known.
@@ -64,7 +65,7 @@ public:
 
 private:
     struct Process {
-        [[nodiscard]] Address decoded() const { return route ? route->address : Address::decode(address); }
+        [[nodiscard]] Address decoded() const;
 
         std::string address;  // encoded, since most are never contacted; empty once the route has it
         std::unique_ptr<Route> route{};
@@ -72,6 +73,7 @@ private:
     };
 
     [[nodiscard]] Process& process(std::uint32_t rank) const;
+    void resolve(std::uint32_t rank, std::unique_lock<std::mutex>& lock);
     struct Detach {
         const Module* module;
         void operator()(void* remote) const { module->operations.detach(remote); }

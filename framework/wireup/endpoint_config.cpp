@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "memory/regions.hpp"
+
 namespace ferry::wireup {
 namespace {
 
@@ -100,6 +102,7 @@ EndpointConfig::EndpointConfig(const Capabilities& given, bool has_flush_target)
             fast.native_atomics = atomics;
         }
     }
+    fast_paths.by_kind.at(memory::named_kind) = {{0, bytes_that_always_fit}, {0, bytes_that_always_fit}, {}, true};
 }
 
 bool EndpointConfig::messages_follow_puts() const { return orders_messages_after_puts(capabilities); }

@@ -12,6 +12,7 @@ tests_bin_api_SOURCES = \
 	%D%/jobs.cpp \
 	%D%/large_messages.cpp \
 	%D%/lifetimes.cpp \
+	%D%/names.cpp \
 	%D%/pair.hpp \
 	%D%/protocols.cpp \
 	%D%/rma.cpp \

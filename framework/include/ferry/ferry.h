@@ -27,7 +27,9 @@ enum {
     FERRY_MAX_MESSAGE = 1024 * 1024, /* bytes in an active message, on every component */
     FERRY_MAX_ARGUMENTS = 16,        /* of a Short, Medium or Long */
     FERRY_MAX_WORKERS = 256,
-    FERRY_MAX_DIMENSIONS = 16
+    FERRY_MAX_DIMENSIONS = 16,
+    FERRY_MAX_ACCUMULATE = 4096, /* bytes that one ferry_accumulate() changes */
+    FERRY_SHORT_ADDRESS = 64     /* bytes in a short address */
 };
 
 /* An infinite time-out. A time-out of 0 or less polls once. */
@@ -54,6 +56,7 @@ typedef struct ferry_bootstrap {
     void* arg;
     uint32_t local_size; /* ranks on this node; 0 if unknown. If it is `size`, networks are opened on demand. */
     uint32_t local_rank; /* spreads the ranks of a node over its devices */
+    uint32_t may_grow;   /* not 0 if processes of other jobs may be added, so that networks are always opened */
 } ferry_bootstrap;
 
 typedef struct ferry_setting {
@@ -84,9 +87,14 @@ FERRY_EXPORT uint32_t ferry_size(const ferry_context* context);
 
 /* The address by which others reach this context; valid as long as the context. */
 FERRY_EXPORT ferry_status ferry_address(const ferry_context* context, const void** address, size_t* size);
-/* Adds a peer by its address. A member of this job keeps its own rank; any other process gets the next free rank from
- * ferry_size() on. Adding an address twice gives the same rank. */
+/* Writes an address of FERRY_SHORT_ADDRESS bytes, for a runtime that has no room for the whole. From now on a thread
+ * serves the whole address, and a peer that has the short one waits for it at first contact. */
+FERRY_EXPORT ferry_status ferry_short_address(ferry_context* context, void* address);
+/* Adds a peer by either kind of address, and contacts nobody. A member of this job keeps its own rank; any other
+ * process gets the next free rank from ferry_size() on. Adding a context twice gives the same rank. */
 FERRY_EXPORT ferry_status ferry_add_peer(ferry_context* context, const void* address, size_t size, uint32_t* rank);
+/* Fails as ferry_add_peer() would for bytes that are no address of this release. */
+FERRY_EXPORT ferry_status ferry_check_address(const void* address, size_t size);
 
 /* Collectives for set-up, one at a time. They progress worker 0 if it is locked, or if this thread was the last to
  * create or progress it. `all` has room for `size` bytes from each rank. Both buffers must be host memory. */
@@ -118,6 +126,11 @@ typedef struct ferry_region_options {
  * atomic domain, or is refused. */
 FERRY_EXPORT ferry_status ferry_register(ferry_context* context, void* memory, size_t size,
                                          const ferry_region_options* options, ferry_region** region);
+/* Registers host memory under a number of the caller's choice, from which peers make its key with ferry_named_key().
+ * The region's worker serves every access, so nothing is pinned. The memory need not be mapped: where it was not at
+ * this call, an access fails unless it is by then. A name that is in use gives FERRY_ERR_MISUSE. */
+FERRY_EXPORT ferry_status ferry_register_named(ferry_context* context, void* memory, size_t size, uint64_t name,
+                                               const ferry_region_options* options, ferry_region** region);
 /* Returns when nothing touches the memory through this region any more; its key is refused from then on. An access that
  * is under way either finishes first, or fails at its initiator. */
 FERRY_EXPORT ferry_status ferry_deregister(ferry_region* region);
@@ -155,8 +168,9 @@ typedef struct ferry_completion {
 } ferry_completion;
 
 enum ferry_worker_flag {
-    FERRY_WORKER_LOCKED = 1,   /* any thread may call it at any time; handlers run in whichever progresses */
-    FERRY_WORKER_HOST_ONLY = 2 /* no buffer is device memory, so the driver is never queried */
+    FERRY_WORKER_LOCKED = 1,        /* any thread may call it at any time; handlers run in whichever progresses */
+    FERRY_WORKER_HOST_ONLY = 2,     /* no buffer is device memory, so the driver is never queried */
+    FERRY_WORKER_KEEPS_RECEIVES = 4 /* a receive fails with its source only if that was connected and has died */
 };
 
 /* Any thread may create one. It takes the lowest free worker index. Messages sent to an index wait until a worker holds
@@ -168,6 +182,8 @@ FERRY_EXPORT ferry_status ferry_worker_create(ferry_context* context, uint32_t f
  * and the unanswered requests. Only an access that cannot be stopped delays it longer; see ferry_btl(7) and
  * ferry_networks(7). */
 FERRY_EXPORT ferry_status ferry_worker_destroy(ferry_worker* worker);
+/* The same, but it waits for at most `timeout_ns` if that is less. */
+FERRY_EXPORT ferry_status ferry_worker_destroy_within(ferry_worker* worker, int64_t timeout_ns);
 FERRY_EXPORT uint32_t ferry_worker_index(const ferry_worker* worker);
 
 /* Progresses once, and returns the number of events. Handlers and callbacks run only inside progress. Called from one
@@ -320,7 +336,9 @@ typedef struct ferry_filter {
 typedef struct ferry_envelope {
     ferry_peer source;
     uint64_t tag;
-    uint64_t size; /* as sent */
+    uint64_t size;          /* as sent */
+    uint64_t immediate;     /* what ferry_tag_send_immediate() was given; otherwise 0 */
+    uint64_t has_immediate; /* not 0 if that call sent it */
 } ferry_envelope;
 
 /* One part of a buffer. The list is copied. */
@@ -330,7 +348,9 @@ typedef struct ferry_segment {
 } ferry_segment;
 
 enum ferry_send_flag {
-    FERRY_SEND_SYNCHRONOUS = 1 /* it completes only once a receive has matched it */
+    FERRY_SEND_SYNCHRONOUS = 1, /* it completes only once a receive has matched it */
+    FERRY_SEND_COPY = 2,        /* host memory is not borrowed: what cannot leave within the call is copied */
+    FERRY_SEND_UNTAGGED = 4     /* only an untagged receive takes it */
 };
 
 /* FERRY_DONE, FERRY_RETRY, or FERRY_POSTED: the data is then borrowed until the send completes, which may require a
@@ -340,6 +360,11 @@ FERRY_EXPORT ferry_status ferry_tag_send(ferry_worker* worker, ferry_peer peer, 
 FERRY_EXPORT ferry_status ferry_tag_sendv(ferry_worker* worker, ferry_peer peer, uint64_t tag,
                                           const ferry_segment* segments, size_t count, uint32_t flags,
                                           ferry_completion* completion);
+
+/* The same with a word that goes to the receiver's envelope, and takes no part in matching. */
+FERRY_EXPORT ferry_status ferry_tag_send_immediate(ferry_worker* worker, ferry_peer peer, uint64_t tag,
+                                                   uint64_t immediate, const ferry_segment* segments, size_t count,
+                                                   uint32_t flags, ferry_completion* completion);
 
 /* Takes the oldest message that the filter accepts: FERRY_DONE or FERRY_POSTED. `envelope` may be NULL, and is written
  * at the match; it and the buffer are borrowed. A message that is too long fills the buffer, and completes with
@@ -361,7 +386,29 @@ FERRY_EXPORT ferry_status ferry_tag_probe(ferry_worker* worker, const ferry_filt
 FERRY_EXPORT ferry_status ferry_tag_redeem(ferry_worker* worker, uint64_t ticket, const ferry_segment* segments,
                                            size_t count, ferry_completion* completion);
 
+/* A receive for untagged messages, which have queues of their own and match by their source alone. */
+FERRY_EXPORT ferry_status ferry_untagged_receive(ferry_worker* worker, ferry_peer source, const ferry_segment* segments,
+                                                 size_t count, ferry_envelope* envelope, ferry_completion* completion);
+
+/* One of the messages in a buffer that takes many. */
+typedef struct ferry_arrival {
+    ferry_envelope envelope;
+    void* data;
+    size_t size; /* less than the envelope's if the message was cut */
+} ferry_arrival;
+
+/* Posts a buffer that takes untagged messages side by side, until fewer than `least` bytes are left. It returns
+ * FERRY_POSTED. The callback runs for each message, and finds it described in `arrival` if the status is FERRY_DONE or
+ * FERRY_ERR_TRUNCATED. The buffer is borrowed until nothing is pending, and ferry_tag_cancel() ends it early. */
+FERRY_EXPORT ferry_status ferry_untagged_receive_many(ferry_worker* worker, ferry_peer source, void* buffer,
+                                                      size_t size, size_t least, ferry_arrival* arrival,
+                                                      ferry_completion* completion);
+
 /* ---- One-sided operations. The key names the target. `flags` is a ferry_completion_level; gets ignore it. ---- */
+
+/* Makes the key of a peer's region from its name. The name is looked up at each access, which the peer's worker
+ * serves, so the key always means the region that has the name then. It connects to the peer, if need be. */
+FERRY_EXPORT ferry_status ferry_named_key(ferry_worker* worker, ferry_peer peer, uint64_t name, ferry_key* key);
 
 /* FERRY_DONE, FERRY_RETRY, or FERRY_POSTED: the local buffer, which need not be registered, is then borrowed. */
 FERRY_EXPORT ferry_status ferry_put(ferry_worker* worker, const ferry_key* key, uint64_t offset, const void* source,
@@ -371,6 +418,43 @@ FERRY_EXPORT ferry_status ferry_get(ferry_worker* worker, const ferry_key* key, 
 /* The target word must be aligned to its width. Returns what a put would, and borrows only `result`. */
 FERRY_EXPORT ferry_status ferry_atomic(ferry_worker* worker, const ferry_key* key, uint64_t offset,
                                        const ferry_atomic_args* atomic, uint32_t flags, ferry_completion* completion);
+
+/* What ferry_accumulate() has beside the values of ferry_atomic_op and ferry_atomic_type. Float and double take all
+ * operations but the bitwise ones. */
+enum ferry_accumulate_op {
+    FERRY_ACCUMULATE_MULTIPLY = FERRY_ATOMIC_OPS,
+    FERRY_ACCUMULATE_READ,     /* changes nothing, and has no operands */
+    FERRY_ACCUMULATE_CSWAP_NE, /* these five swap if `compare` stands in that relation to the old value */
+    FERRY_ACCUMULATE_CSWAP_LE,
+    FERRY_ACCUMULATE_CSWAP_LT,
+    FERRY_ACCUMULATE_CSWAP_GE,
+    FERRY_ACCUMULATE_CSWAP_GT,
+    FERRY_ACCUMULATE_MASKED_SWAP, /* swaps the bits that are set in `compare` */
+    FERRY_ACCUMULATE_OPS
+};
+
+enum ferry_accumulate_type {
+    FERRY_INT8 = FERRY_ATOMIC_TYPES,
+    FERRY_UINT8,
+    FERRY_INT16,
+    FERRY_UINT16,
+    FERRY_ACCUMULATE_TYPES
+};
+
+typedef struct ferry_accumulate_args {
+    uint32_t op;
+    uint32_t type;
+    size_t count;         /* of the elements in the region, and in each of these arrays */
+    const void* operands; /* copied */
+    const void* compares; /* copied; only for the operations that compare */
+    void* results;        /* borrowed; receives the old values, unless it is NULL */
+} ferry_accumulate_args;
+
+/* An atomic on each element of an array, applied by the region's worker in the order of the calls: FERRY_POSTED or
+ * FERRY_RETRY. Completion is remote. The region must be in the CPU's atomic domain, and grant atomic access to change
+ * elements and read access to fetch them. Misaligned elements exclude only each other. */
+FERRY_EXPORT ferry_status ferry_accumulate(ferry_worker* worker, const ferry_key* key, uint64_t offset,
+                                           const ferry_accumulate_args* accumulate, ferry_completion* completion);
 
 /* One dimension of a strided transfer. Strides are in bytes. */
 typedef struct ferry_stride {

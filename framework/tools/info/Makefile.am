@@ -3,6 +3,7 @@ bin_ferry_info_LDADD = lib/libframework.la
 bin_ferry_info_SOURCES = \
 	%D%/capabilities.cpp \
 	%D%/doctor.cpp \
+	%D%/environment.cpp %D%/environment.hpp \
 	%D%/inventory.cpp \
 	%D%/main.cpp \
 	%D%/options.cpp %D%/options.hpp \

@@ -4,12 +4,24 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "tools/info/environment.hpp"
 #include "tools/info/report.hpp"
 
 namespace ferry::info {
 namespace {
 
+void flush_output() {
+    if (std::fflush(stdout) != 0) {
+        kit::throw_errno("cannot write the output");
+    }
+}
+
 int show(const Options& options) {
+    if (!options.environment.empty()) {
+        print_environment(options.environment);
+        flush_output();
+        return 0;
+    }
     Report report;
     // First, so that the job's warnings are logged once and not by every rank.
     if (options.routes) {
@@ -32,9 +44,7 @@ int show(const Options& options) {
 
     constexpr std::array printers{print_pretty, print_parsable, print_json};
     printers.at(static_cast<std::size_t>(options.format))(report);
-    if (std::fflush(stdout) != 0) {
-        kit::throw_errno("cannot write the output");
-    }
+    flush_output();
     const bool unreachable = std::ranges::count(report.routes, "", &RouteRow::component) != 0;
     if (unreachable) {
         fmt::print(stderr, "ferry_info: some ranks cannot reach each other\n");

@@ -37,6 +37,14 @@ void declare(CLI::App& app, Options& options) {
     app.add_flag_callback("--pretty-print", choose(Format::pretty), "Text for people; the default");
     app.add_option("--mca", "Set an MCA parameter")->type_name("NAME VALUE")->type_size(2)->take_all();
     app.add_option("--tune", options.inputs.tune_files, "Read MCA parameters from a file")->type_name("FILE");
+    CLI::Option* const environment =
+        app.add_option("--env", options.environment, "Print the shell lines that put this software on ferry")
+            ->check(CLI::IsMember({"libfabric", "mpich", "openmpi4", "openmpi5"}));
+    for (CLI::Option* other : app.get_options()) {
+        if (other != environment && other != app.get_help_ptr() && other != app.get_version_ptr()) {
+            environment->excludes(other);
+        }
+    }
 }
 
 void collect(const CLI::App& app, Options& options) {

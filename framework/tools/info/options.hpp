@@ -23,6 +23,7 @@ struct Options {
     std::vector<std::string> types;
     std::vector<std::string> paths;
     std::uint32_t level = 1;
+    std::string environment;  // the software that --env names
 
     /// Whether nothing in particular was asked for.
     [[nodiscard]] bool wants_summary() const {

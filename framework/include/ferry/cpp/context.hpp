@@ -35,6 +35,7 @@ struct Bootstrap {
     std::function<void(Bytes mine, std::span<std::byte> all, const std::function<void()>& idle)> allgather{};
     std::uint32_t local_size = 0;  ///< 0 if unknown; if it is `size`, no network component is opened
     std::uint32_t local_rank = 0;
+    bool may_grow = false;  ///< processes of other jobs may be added, so networks are always opened
 };
 
 struct Options {
@@ -146,8 +147,15 @@ private:
             ferry_bootstrap job{};
             if (options.bootstrap) {
                 Bootstrap& own = *options.bootstrap;
-                job = {sizeof job, own.rank,       own.size,      own.job, own.allgather ? gather : nullptr,
-                       &own,       own.local_size, own.local_rank};
+                job = {sizeof job,
+                       own.rank,
+                       own.size,
+                       own.job,
+                       own.allgather ? gather : nullptr,
+                       &own,
+                       own.local_size,
+                       own.local_rank,
+                       own.may_grow ? 1U : 0U};
             }
             const ferry_context_options native{sizeof native,
                                                options.workers,

@@ -22,8 +22,8 @@ struct Ip {
     static Ip from_socket_address(const void* address);
     /// Such as "10.1.0.0/16".
     static std::optional<Ip> parse_subnet(const std::string& text);
-    /// The addresses of this host's interfaces.
-    static std::vector<Ip> of_this_host();
+    /// The addresses of this host's interfaces, or of the one with that name.
+    static std::vector<Ip> of_this_host(const std::string& interface = {});
 
     explicit operator bool() const { return version != 0; }
     [[nodiscard]] bool same_address(const Ip& other) const { return version == other.version && bytes == other.bytes; }
@@ -68,12 +68,12 @@ inline std::optional<Ip> Ip::parse_subnet(const std::string& text) {
     return valid ? std::optional{ip} : std::nullopt;
 }
 
-inline std::vector<Ip> Ip::of_this_host() {
+inline std::vector<Ip> Ip::of_this_host(const std::string& interface) {
     ifaddrs* first = nullptr;
     const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> list{getifaddrs(&first) == 0 ? first : nullptr, freeifaddrs};
     std::vector<Ip> all;
     for (const ifaddrs* each = list.get(); each != nullptr; each = each->ifa_next) {
-        if (Ip ip = from_socket_address(each->ifa_addr)) {
+        if (Ip ip = from_socket_address(each->ifa_addr); ip && (interface.empty() || interface == each->ifa_name)) {
             ip.prefix = 0;
             for (const std::uint8_t byte : from_socket_address(each->ifa_netmask).bytes) {
                 ip.prefix += static_cast<std::uint32_t>(std::popcount(byte));
