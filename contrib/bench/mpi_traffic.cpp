@@ -1,26 +1,14 @@
 // Usage: mpi_traffic [BYTES]...
 // What `ferry_perf traffic --json` does, through MPI, with allreduces and one-sided operations added.
-#include <fcntl.h>
 #include <mpi.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
-#include <cstdio>
-#include <cstdlib>
-#include <system_error>
-#include <tools/perf/traffic.hpp>
+#include "standalone.hpp"
 
 namespace {
 
 using namespace ferry::perf;
-using Bytes = std::span<std::byte>;
 
 int count_of(Bytes bytes) { return static_cast<int>(bytes.size()); }
-
-Bytes allocate(std::size_t size) {
-    constexpr std::size_t page = 4096;
-    return {static_cast<std::byte*>(std::memset(std::aligned_alloc(page, (size / page + 1) * page), 0, size)), size};
-}
 
 class Messages {
 public:
@@ -59,32 +47,6 @@ private:
     MPI_Datatype column_{};
     std::vector<MPI_Request> requests_;
 };
-
-// Not by a shared window, which MPICH refuses when all its traffic goes through libfabric.
-std::byte* share_floor_lines(int rank) {
-    std::array<int, 2> place{getpid(), rank == 0 ? memfd_create("floor", 0) : -1};
-    MPI_Bcast(place.data(), 2, MPI_INT, 0, MPI_COMM_WORLD);
-    const int file = open(("/proc/" + std::to_string(place[0]) + "/fd/" + std::to_string(place[1])).c_str(), O_RDWR);
-    void* const memory = ftruncate(file, FloorLines::size) == 0
-                             ? mmap(nullptr, FloorLines::size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
-                             : MAP_FAILED;
-    if (memory == MAP_FAILED) {
-        throw std::system_error{errno, std::generic_category(), "cannot share memory; both ranks must be on one node"};
-    }
-    MPI_Barrier(MPI_COMM_WORLD);
-    return static_cast<std::byte*>(memory);
-}
-
-void print(const Work& work) {
-    std::string times;
-    std::string floors;
-    for (const auto [nanoseconds, floor] : work.samples) {
-        times += "," + std::to_string(nanoseconds);
-        floors += "," + std::to_string(floor);
-    }
-    std::printf("{\"work\":\"%s\",\"size\":%zu,\"times_ns\":[%s],\"floors_ns\":[%s]}\n", work.name.c_str(), work.size,
-                &times[1], &floors[1]);
-}
 
 void run(const std::vector<std::size_t>& sizes) {
     int rank = 0;
@@ -126,7 +88,10 @@ void run(const std::vector<std::size_t>& sizes) {
         });
     }
 
-    FloorLines floor{share_floor_lines(rank)};
+    // Not in a shared window, which MPICH refuses when all its traffic goes through libfabric.
+    FileName lines = create_floor_lines();
+    MPI_Bcast(lines.data(), 2, MPI_INT, 0, MPI_COMM_WORLD);
+    FloorLines floor{map_floor_lines(lines)};
     patterns.measure(9, 0, &floor);
     if (has_window) {
         MPI_Win_unlock_all(words);
@@ -142,11 +107,7 @@ void run(const std::vector<std::size_t>& sizes) {
 int main(int count, char** words) {
     MPI_Init(&count, &words);
     try {
-        std::vector<std::size_t> sizes;
-        for (const char* word : std::span{words + 1, words + count}) {
-            sizes.push_back(std::stoul(word));
-        }
-        run(sizes.empty() ? traffic_sizes() : sizes);
+        run(sizes_in({words + 1, words + count}));
     } catch (const std::exception& problem) {
         std::fprintf(stderr, "mpi_traffic: %s\n", problem.what());
         MPI_Abort(MPI_COMM_WORLD, 1);

@@ -104,17 +104,17 @@ void AddressVector::look_up(fi_addr_t address, void* name, std::size_t* size) {
 void Peers::update() {
     const std::scoped_lock lock{vector_->mutex_};
     if (vector_->rewritten_at_ > version_) {
-        ranks_.clear();
+        peers_.clear();
         addresses_.clear();
     }
-    for (fi_addr_t address = ranks_.size(); address < vector_->names_.size(); ++address) {
+    for (fi_addr_t address = peers_.size(); address < vector_->names_.size(); ++address) {
         std::uint32_t rank = no_rank;
         if (const std::optional<Name>& name = vector_->names_[address]) {
             check(ferry_add_peer(&context_, name->data(), name->size(), &rank));
             addresses_.resize(std::max<std::size_t>(addresses_.size(), rank + 1), FI_ADDR_NOTAVAIL);
             addresses_[rank] = std::min(addresses_[rank], address);
         }
-        ranks_.push_back(rank);
+        peers_.push_back({rank});
     }
     version_ = vector_->version_;
 }

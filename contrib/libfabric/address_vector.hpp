@@ -40,11 +40,19 @@ class Peers {
 public:
     Peers(AddressVector& vector, ferry_context& context) : vector_{use(vector)}, context_{context} {}
 
-    [[gnu::always_inline]] ferry_peer peer_at(fi_addr_t address) {
+    struct Peer {
+        [[nodiscard]] ferry_peer id() const { return {rank, 0}; }
+
+        std::uint32_t rank = no_rank;
+        bool is_connected = false;
+    };
+
+    /// Valid until the next call.
+    [[gnu::always_inline]] Peer& at(fi_addr_t address) {
         follow_vector();
-        require(address < ranks_.size() && ranks_[address] != no_rank, FI_EINVAL,
+        require(address < peers_.size() && peers_[address].rank != no_rank, FI_EINVAL,
                 "the address is not in the address vector");
-        return {ranks_[address], 0};
+        return peers_[address];
     }
 
     /// FI_ADDR_NOTAVAIL if the vector does not have it.
@@ -69,7 +77,7 @@ private:
 
     Use<AddressVector> vector_;
     std::uint64_t version_ = 0;
-    std::vector<std::uint32_t> ranks_;  // by address
+    std::vector<Peer> peers_;           // by address
     std::vector<fi_addr_t> addresses_;  // by rank
     ferry_context& context_;
 };

@@ -10,10 +10,9 @@ namespace {
 
 constexpr std::size_t first_capacity = 64;
 
-// Each format begins as the longest does.
 template <class Format>
 void store(void* entries, std::size_t index, const fi_cq_tagged_entry& entry) {
-    std::memcpy(static_cast<Format*>(entries) + index, &entry, sizeof(Format));
+    copy_fields(static_cast<Format*>(entries)[index], entry);
 }
 
 [[gnu::flatten]] ssize_t read(CompletionQueue& queue, void* entries, std::size_t count) {
@@ -113,7 +112,7 @@ ssize_t CompletionQueue::read_error(fi_cq_err_entry* entry, std::uint64_t) {
         return -FI_EAGAIN;
     }
     ++taken_;
-    std::memcpy(entry, &failed.entry, sizeof failed.entry);
+    copy_fields(*entry, failed.entry);
     entry->olen = failed.overflow;
     entry->err = failed.error;
     entry->prov_errno = failed.status;

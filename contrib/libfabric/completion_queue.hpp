@@ -15,6 +15,24 @@ struct Completion {
     std::size_t overflow = 0;          // the bytes that a receive has lost
 };
 
+/// Copies the fields that a format has, each of which is the start of the longest. They go one by one, since a wider
+/// load would have to wait for the stores before it, and one of those may be a message's.
+template <class Format>
+[[gnu::always_inline]] inline void copy_fields(Format& to, const fi_cq_tagged_entry& from) {
+    to.op_context = from.op_context;
+    if constexpr (sizeof(Format) >= sizeof(fi_cq_msg_entry)) {
+        to.flags = from.flags;
+        to.len = from.len;
+    }
+    if constexpr (sizeof(Format) >= sizeof(fi_cq_data_entry)) {
+        to.buf = from.buf;
+        to.data = from.data;
+    }
+    if constexpr (sizeof(Format) >= sizeof(fi_cq_tagged_entry)) {
+        to.tag = from.tag;
+    }
+}
+
 /// The entry for fi_cq_strerror() and fi_eq_strerror().
 template <class Fid>
 const char* describe_error(Fid*, int status, const void* error_data, char* text, std::size_t size) noexcept {
@@ -55,7 +73,12 @@ private:
         if (written_ - taken_ > mask_ && !grow()) [[unlikely]] {
             return false;
         }
-        ring_[written_++ & mask_] = completion;
+        Completion& slot = ring_[written_++ & mask_];
+        copy_fields(slot.entry, completion.entry);
+        slot.source = completion.source;
+        slot.error = completion.error;
+        slot.status = completion.status;
+        slot.overflow = completion.overflow;
         waitable.wake();
         return true;
     }

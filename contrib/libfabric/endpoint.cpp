@@ -89,11 +89,9 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context)
 Endpoint::~Endpoint() {
     detach();
     is_closing_ = true;
-    const bool transmits =
-        std::ranges::any_of(active_, [](const Operation& each) { return (each.report.flags & FI_RECV) == 0; });
-    // A receive would be filled meanwhile.
-    for (Operation& operation : active_) {
-        ferry_tag_cancel(worker(), &operation, nullptr);
+    bool transmits = false;
+    for (const Operation* operation = active_.newer; operation != &active_; operation = operation->newer) {
+        transmits = transmits || (operation->report.flags & FI_RECV) == 0;
     }
     if (ferry_worker_destroy_within(worker_.release(), transmits ? linger_with_operations.count() : FERRY_FOREVER) <
         0) {
@@ -255,9 +253,9 @@ void Endpoint::wake_sleepers() {
 // ---- Completion ----
 
 void Endpoint::add_spare() {
-    Operation& operation = spare_.emplace_front();
-    operation.endpoint = this;
-    operation.place = spare_.begin();
+    spare_ = &operations_.emplace_back();
+    spare_->endpoint = this;
+    spare_->older = nullptr;
 }
 
 void Endpoint::refuse_operation() const {

@@ -6,7 +6,7 @@
 #include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
 
-#include <list>
+#include <deque>
 #include <span>
 
 #include "address_vector.hpp"
@@ -31,7 +31,8 @@ struct Operation : ferry_completion {
     Endpoint* endpoint = nullptr;
     ferry_arrival arrival{};  // of a receive; `data` and `size` begin as its buffer
     ferry_peer peer{};        // of a send that a flush completes
-    std::list<Operation>::iterator place;
+    Operation* older = this;  // these two link the active ones in a ring; `older` links the spare ones too
+    Operation* newer = this;
     std::vector<std::byte> bounce;  // the data of an access that is injected, or has several buffers
     std::vector<iovec> scatter_to;  // where that goes in the end
 };
@@ -166,16 +167,24 @@ private:
     }
 
     [[gnu::always_inline]] Operation& begin(Report report, decltype(ferry_completion::callback) callback) {
-        if (spare_.empty()) [[unlikely]] {
+        if (spare_ == nullptr) [[unlikely]] {
             add_spare();
         }
-        Operation& operation = spare_.front();
-        active_.splice(active_.end(), spare_, spare_.begin());
-        static_cast<ferry_completion&>(operation) = {callback, 0, FERRY_DONE};
+        Operation& operation = *std::exchange(spare_, spare_->older);
+        operation.newer = &active_;
+        operation.older = std::exchange(active_.older, &operation);
+        operation.older->newer = &operation;
+        operation.callback = callback;
+        operation.status = FERRY_DONE;
         operation.report = report;
         return operation;
     }
-    void end(Operation& operation) noexcept { spare_.splice(spare_.begin(), active_, operation.place); }
+
+    [[gnu::always_inline]] void end(Operation& operation) noexcept {
+        operation.older->newer = operation.newer;
+        operation.newer->older = operation.older;
+        operation.older = std::exchange(spare_, &operation);
+    }
 
     /// Completes an operation of the transmit side. With an error, ferry_last_error() explains it.
     [[gnu::always_inline]] void complete(Report report, ferry_status status) noexcept {
@@ -223,7 +232,7 @@ private:
     static void injected(ferry_completion* completion, ferry_status status) noexcept;
     ferry_peer source_at(fi_addr_t source);
     Operation& begin_receive(Buffers buffers, Report report);
-    Completion describe(const ferry_arrival& arrival, Report report) noexcept;
+    Completion describe(const ferry_arrival& arrival, Report report, std::uint64_t released) noexcept;
     static void received(ferry_completion* completion, ferry_status status) noexcept;
     ssize_t redeem(const Claim& claim, Buffers buffers, Report report);
 
@@ -240,8 +249,9 @@ private:
     Side transmit_;
     Side receive_;
     std::array<Use<Counter>, counted_kinds.size()> counters_;
-    std::list<Operation> active_;  // the oldest first
-    std::list<Operation> spare_;
+    Operation* spare_ = nullptr;
+    Operation active_{};  // no operation, but the head of their ring
+    std::deque<Operation> operations_;
     std::array<Injected, 2> injected_{};  // untagged, and tagged
     std::uint64_t capabilities_;
     std::size_t min_multi_receive_ = 64;

@@ -37,7 +37,16 @@ constexpr std::uint64_t needs_flush = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLET
     check_permitted(flags);
     require((flags & FI_INJECT) == 0 || size_of(send.buffers) <= inject_size, FI_EMSGSIZE,
             "the message is longer than inject_size");
-    const ferry_peer peer = peers_->peer_at(send.destination);
+    Peers::Peer& destination = peers_->at(send.destination);
+    const ferry_peer peer = destination.id();
+    // Or the first messages would wait for this side's progress, which an MPI may not make for long.
+    if (!destination.is_connected) [[unlikely]] {
+        const ferry_status status = ferry_connect(worker(), peer);
+        if (status == FERRY_RETRY) {
+            return refusal(status);
+        }
+        destination.is_connected = true;  // or the send reports why not
+    }
     if ((flags & ~(entry_flags | FI_REMOTE_CQ_DATA)) != FI_INJECT || send.report.context != nullptr) {
         return send_tracked(send, peer);
     }
@@ -82,7 +91,7 @@ void Endpoint::injected(ferry_completion* completion, ferry_status status) noexc
 
 [[gnu::always_inline]] inline ferry_peer Endpoint::source_at(fi_addr_t source) {
     return source == FI_ADDR_UNSPEC || (permitted_ & FI_DIRECTED_RECV) == 0 ? ferry_peer{FERRY_ANY_RANK, 0}
-                                                                            : peers_->peer_at(source);
+                                                                            : peers_->at(source).id();
 }
 
 [[gnu::always_inline]] inline Operation& Endpoint::begin_receive(Buffers buffers, Report report) {
@@ -117,14 +126,15 @@ void Endpoint::injected(ferry_completion* completion, ferry_status status) noexc
     return conclude(operation, status);
 }
 
-[[gnu::always_inline]] inline Completion Endpoint::describe(const ferry_arrival& arrival, Report report) noexcept {
+[[gnu::always_inline]] inline Completion Endpoint::describe(const ferry_arrival& arrival, Report report,
+                                                            std::uint64_t released) noexcept {
     const ferry_envelope& envelope = arrival.envelope;
     const std::size_t size = std::min<std::size_t>(envelope.size, arrival.size);
-    return {
-        .entry = {report.context, (report.flags & entry_flags) | (envelope.has_immediate != 0 ? FI_REMOTE_CQ_DATA : 0),
-                  size, arrival.data, envelope.immediate, envelope.tag},
-        .source = source_of(envelope.source),
-        .overflow = envelope.size - size};
+    return {.entry = {report.context,
+                      (report.flags & entry_flags) | released | (envelope.has_immediate != 0 ? FI_REMOTE_CQ_DATA : 0),
+                      size, arrival.data, envelope.immediate, envelope.tag},
+            .source = source_of(envelope.source),
+            .overflow = envelope.size - size};
 }
 
 void Endpoint::received(ferry_completion* completion, ferry_status status) noexcept {
@@ -138,17 +148,14 @@ void Endpoint::received(ferry_completion* completion, ferry_status status) noexc
     const std::uint64_t released = is_last ? report.flags & FI_MULTI_RECV : 0;
     if (status >= 0 || (status == FERRY_ERR_TRUNCATED && (report.flags & FI_DISCARD) != 0)) [[likely]] {
         if (((report.flags & FI_COMPLETION) | released) != 0) [[likely]] {
-            Completion arrived = self.describe(operation.arrival, report);
-            arrived.entry.flags |= released;
-            self.receive_.queue->write(arrived);
+            self.receive_.queue->write(self.describe(operation.arrival, report, released));
         }
         self.count_success(FI_RECV);
     } else {
-        Completion failed = status == FERRY_ERR_TRUNCATED
-                                ? self.describe(operation.arrival, report)
-                                : Completion{{report.context, report.flags & entry_flags, 0, nullptr, 0, 0}};
-        failed.entry.flags |= released;
-        self.fail(failed, status);
+        self.fail(status == FERRY_ERR_TRUNCATED
+                      ? self.describe(operation.arrival, report, released)
+                      : Completion{{report.context, (report.flags & entry_flags) | released, 0, nullptr, 0, 0}},
+                  status);
     }
     if (is_last) [[likely]] {
         self.end(operation);
@@ -163,14 +170,9 @@ ssize_t Endpoint::peek(fi_addr_t source, std::uint64_t tag, std::uint64_t ignore
     const bool discards = (report.flags & FI_DISCARD) != 0;
     require(!claims || (!discards && report.context != nullptr && !claims_.contains(report.context)), FI_EINVAL,
             "a peek with FI_CLAIM needs a context that holds no other claim, and no FI_DISCARD");
-    Claim found{};
-    const auto probe = [&] {
-        return ferry_tag_probe(worker(), &filter, &found.envelope, claims || discards ? &found.ticket : nullptr);
-    };
-    ferry_status status = probe();
-    if (status == FERRY_RETRY && ferry_progress(worker()) != 0) {
-        status = probe();
-    }
+    Claim found;
+    const ferry_status status =
+        ferry_tag_probe(worker(), &filter, &found.envelope, claims || discards ? &found.ticket : nullptr);
     const Completion without_message{
         {report.context, FI_TAGGED | FI_RECV, 0, nullptr, 0, tag}, FI_ADDR_NOTAVAIL, FI_ENOMSG};
     if (status == FERRY_RETRY) {
@@ -185,7 +187,7 @@ ssize_t Endpoint::peek(fi_addr_t source, std::uint64_t tag, std::uint64_t ignore
         if (claims) {
             claims_.emplace(report.context, found);
         }
-        receive_.queue->write(describe({found.envelope, nullptr, found.envelope.size}, report));
+        receive_.queue->write(describe({found.envelope, nullptr, found.envelope.size}, report, 0));
     }
     return 0;
 }
@@ -221,9 +223,10 @@ void Endpoint::cancel(void* context) {
         }
         return count != 0;
     };
-    auto oldest = active_.begin();
-    auto newest = active_.rbegin();
-    for (std::size_t left = (active_.size() + 1) / 2; left != 0 && !cancels(*oldest++) && !cancels(*newest++); --left) {
+    for (Operation *oldest = active_.newer, *newest = active_.older; oldest != &active_; newest = newest->older) {
+        if (cancels(*oldest) || oldest == newest || cancels(*newest) || (oldest = oldest->newer) == newest) {
+            return;
+        }
     }
 }
 

@@ -19,7 +19,7 @@ template <class Post>
 ssize_t Endpoint::access(Target target, Report report, Post post) {
     const Turn turn{*this};
     check_permitted(report.flags);
-    const ferry_peer peer = peers_->peer_at(target.address);
+    const ferry_peer peer = peers_->at(target.address).id();
     Operation& operation = begin(report, transmitted);
     ferry_key key;
     ferry_status status = ferry_named_key(worker(), peer, target.key, &key);

@@ -12,9 +12,15 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 constexpr auto spin_time = 50us;
-constexpr auto yield_to_nobody = 3us;  // takes less than this
 constexpr unsigned fewest_polls_between_yields = 8;
-constexpr unsigned most_polls_between_yields = 4096;
+constexpr unsigned most_polls_between_yields = 8192;
+
+// How often the calling thread has lost its core while it could run.
+long preemptions() {
+    rusage usage{};
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_nivcsw;
+}
 
 }  // namespace
 
@@ -69,10 +75,10 @@ int Waitable::control(int command, void* argument) const {
 // again if another thread took the core.
 void Waitable::give_way() {
     idle_polls_ = 0;
-    const Clock::time_point before = Clock::now();
     sched_yield();
-    polls_between_yields_ = Clock::now() - before > yield_to_nobody
-                                ? std::max(polls_between_yields_ / 8, fewest_polls_between_yields)
+    const long now = preemptions();
+    polls_between_yields_ = std::exchange(preemptions_, now) != now
+                                ? std::max(polls_between_yields_ / 4, fewest_polls_between_yields)
                                 : std::min(polls_between_yields_ * 2, most_polls_between_yields);
 }
 

@@ -55,10 +55,11 @@ private:
     void sleep(const std::function<bool()>& done, int timeout_ms);
     void ring();
 
-    OptionalMutex mutex_;  // for the next three
+    OptionalMutex mutex_;  // for the next four
     std::vector<Endpoint*> endpoints_;
     unsigned idle_polls_ = 0;
     unsigned polls_between_yields_;
+    long preemptions_ = 0;
     std::atomic<bool> armed_{false};
     OptionalMutex sleeper_;  // held by the one thread that sleeps on the descriptor
     fi_wait_obj kind_;

@@ -39,6 +39,7 @@ void Endpoint::connect(const wireup::Route& its_route) {
 Lane Endpoint::open_lane(const wireup::Attachment& attachment) {
     const base::Module& module = *attachment.module;
     Interface& interface = worker.interfaces_.all()[module.index];
+    interface.has_been_used = true;
     Lane opened{nullptr, &module.operations, &interface.counters, attachment.key_offset, &attachment, &interface};
     const ferry_status status =
         module.operations.connect(interface.port, attachment.remote, peer.worker, this, &opened.btl_endpoint);

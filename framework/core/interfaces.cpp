@@ -53,6 +53,16 @@ void Interfaces::close() noexcept {
     }
 }
 
+int Interfaces::poll_inactive(bool unused_too) {
+    int events = 0;
+    for (Interface& interface : interfaces_) {
+        if (!interface.is_active() && (interface.has_been_used || unused_too)) {
+            interface.poll(events);
+        }
+    }
+    return events;
+}
+
 int Interfaces::check() {
     int events = 0;
     for (const Interface& interface : interfaces_) {

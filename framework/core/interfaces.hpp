@@ -25,7 +25,8 @@ struct Interface {
     const std::uint64_t* activity = &always_active;
     void* port = nullptr;
     int (*progress)(void* port) = nullptr;
-    bool had_events = false;  // since the pending queues last ran; so the module may have room again
+    bool had_events = false;     // since the pending queues last ran; so the module may have room again
+    bool has_been_used = false;  // by any endpoint
     const base::Module* module = nullptr;
     Worker* worker = nullptr;
     ferry_btl_upcalls upcalls{};
@@ -73,16 +74,17 @@ public:
     [[nodiscard]] std::span<Interface> all() { return interfaces_; }
     [[nodiscard]] std::span<const Interface> all() const { return interfaces_; }
 
-    /// Polls those whose activity word is set, or with `active` false the others.
-    [[gnu::always_inline]] int poll(bool active) {
+    [[gnu::always_inline]] int poll_active() {
         int events = 0;
         for (Interface& interface : interfaces_) {
-            if (interface.is_active() == active) {
+            if (interface.is_active()) {
                 interface.poll(events);
             }
         }
         return events;
     }
+
+    int poll_inactive(bool unused_too);
 
     int check();
     /// False if one has work now.

@@ -12,6 +12,8 @@ static_assert(2 * base::most_credits <= Header::slots);
 constexpr support::Duration check_interval = 10ms;
 // An inactive interface's poll may be a system call, which would delay each message on the others.
 constexpr support::Duration inactive_poll_interval = 20us;
+// On one that has never had a peer, only a first contact can be waiting.
+constexpr support::Duration unused_poll_interval = 500us;
 constexpr std::uint32_t most_polls_between_checks = 64;
 constexpr std::uint32_t most_polls_before_purge = 4096;
 
@@ -92,7 +94,9 @@ int Worker::check() noexcept {
     int events = 0;
     if (now >= next_inactive_poll_) {
         next_inactive_poll_ = now + inactive_poll_interval;
-        events = interfaces_.poll(false);
+        const bool unused_too = now >= next_unused_poll_;
+        next_unused_poll_ = unused_too ? now + unused_poll_interval : next_unused_poll_;
+        events = interfaces_.poll_inactive(unused_too);
     }
     events += now >= next_check_ ? check_slowly(now) : 0;
     if (std::exchange(events_at_check_, events_) == events_ && events == 0 &&

@@ -138,7 +138,7 @@ public:
         idle_words_.forget();
         polling_ = true;
         int events = deferred_bytes() != 0 && !is_deferring() ? completions_.run_deferred() : 0;
-        events += interfaces_.poll(true);
+        events += interfaces_.poll_active();
         if (--polls_until_check_ == 0) [[unlikely]] {
             events += check();
         }
@@ -268,7 +268,7 @@ private:
     // worker.cpp
     void poll_all_next() {
         polls_until_check_ = 1;
-        next_inactive_poll_ = {};
+        next_inactive_poll_ = next_unused_poll_ = {};
     }
     int check() noexcept;
     int check_slowly(support::Duration now) noexcept;
@@ -298,6 +298,7 @@ private:
     std::uint32_t polls_between_checks_ = 1;
     support::Duration last_clock_reading_{};
     support::Duration next_inactive_poll_{};
+    support::Duration next_unused_poll_{};
     support::Duration next_check_{};
     StallClock stall_clock_;
     Error out_of_memory_{FERRY_ERR_RESOURCE, "the connection is broken: out of memory"};  // failing must not need any

@@ -102,13 +102,17 @@ std::uint64_t Sender::alignment_of(const Send& send) {
 
 ferry_status Sender::send_slowly(ferry_peer to, const Label& label, device::Segments segments, std::uint32_t flags,
                                  ferry_completion* completion) {
-    if ((flags & ~std::uint32_t{FERRY_SEND_SYNCHRONOUS | FERRY_SEND_COPY | FERRY_SEND_UNTAGGED}) != 0) {
+    if ((flags & ~std::uint32_t{FERRY_SEND_SYNCHRONOUS | FERRY_SEND_COPY | FERRY_SEND_UNTAGGED | FERRY_SEND_AT_ONCE}) !=
+        0) {
         throw support::error(FERRY_ERR_ARGUMENT, "{:#x} is not a set of send flags", flags);
     }
     if (to.rank == FERRY_ANY_RANK) {
         throw support::error(FERRY_ERR_ARGUMENT, "a send needs a rank; only a receive may take any");
     }
     Peer& peer = peer_of(parts_.worker.endpoint(to).usable());
+    if ((flags & FERRY_SEND_AT_ONCE) != 0) {
+        return FERRY_RETRY;
+    }
     Send& send = take_numbered(sends_);
     send.resume = step_finished;
     send.owner = this;

@@ -61,7 +61,7 @@ public:
                                                         std::uint32_t flags) {
         return endpoint != nullptr && payload.size < peer_of(*endpoint).one_packet_below &&
                cost_of(payload.size) <= peer_of(*endpoint).credits.left && endpoint->can_send() &&
-               (flags & ~std::uint32_t{FERRY_SEND_COPY | FERRY_SEND_UNTAGGED}) == 0 &&
+               (flags & ~std::uint32_t{FERRY_SEND_COPY | FERRY_SEND_UNTAGGED | FERRY_SEND_AT_ONCE}) == 0 &&
                (payload.data != nullptr || payload.size == 0);
     }
 

@@ -228,8 +228,8 @@ typedef struct ferry_btl_operations {
     /* All that follows is optional, unless a flag promises it. */
 
     /* Returns a word that lives as long as the port, and that any thread may set. It should be 0 while the port has
-     * no live endpoint, or is costly to poll and not in use. ferry then calls progress only every 20 microseconds, and
-     * after a sleep. */
+     * no live endpoint, or is costly to poll and not in use. ferry then calls progress only every 20 microseconds, or
+     * every 500 until its first connect, and after a sleep. */
     const uint64_t* (*activity)(void* port);
     /* Stores at most `most` words, and returns their number. Until one changes, progress would find nothing, so ferry
      * may test them in its place. They need last only until the next progress, check or arm. Negative if it cannot say.

@@ -350,7 +350,8 @@ typedef struct ferry_segment {
 enum ferry_send_flag {
     FERRY_SEND_SYNCHRONOUS = 1, /* it completes only once a receive has matched it */
     FERRY_SEND_COPY = 2,        /* host memory is not borrowed: what cannot leave within the call is copied */
-    FERRY_SEND_UNTAGGED = 4     /* only an untagged receive takes it */
+    FERRY_SEND_UNTAGGED = 4,    /* only an untagged receive takes it */
+    FERRY_SEND_AT_ONCE = 8 /* FERRY_RETRY unless it is done within the call, in one packet; try again without this */
 };
 
 /* FERRY_DONE, FERRY_RETRY, or FERRY_POSTED: the data is then borrowed until the send completes, which may require a

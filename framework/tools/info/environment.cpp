@@ -46,26 +46,34 @@ Variables for_libfabric() {
             {"FI_PROVIDER", "ferry"}};
 }
 
+// An answer has to pass through the MPI twice, and by then the peer has taken the cache line back.
+Variables for_mpi_on_libfabric(const Variables& own) {
+    Variables variables = for_libfabric();
+    variables.emplace_back("FERRY_MCA_btl_smcuda_expect_answers", "false");
+    variables.insert(variables.end(), own.begin(), own.end());
+    return variables;
+}
+
 Variables for_mpich() {
-    return {{"MPIR_CVAR_CH4_NETMOD", "ofi"},
-            // Or traffic within a node never reaches a provider.
-            {"MPIR_CVAR_NOLOCAL", "1"}};
+    return for_mpi_on_libfabric({{"MPIR_CVAR_CH4_NETMOD", "ofi"},
+                                 // Or traffic within a node never reaches a provider.
+                                 {"MPIR_CVAR_NOLOCAL", "1"}});
 }
 
 Variables for_openmpi5() {
-    return {{"OMPI_MCA_pml", "cm"},
-            {"OMPI_MCA_mtl", "ofi"},
-            {"OMPI_MCA_btl", "self,ofi"},
-            {"OMPI_MCA_osc", "sm,rdma"},
-            {"OMPI_MCA_opal_common_ofi_provider_include", "ferry"}};
+    return for_mpi_on_libfabric({{"OMPI_MCA_pml", "cm"},
+                                 {"OMPI_MCA_mtl", "ofi"},
+                                 {"OMPI_MCA_btl", "self,ofi"},
+                                 {"OMPI_MCA_osc", "sm,rdma"},
+                                 {"OMPI_MCA_opal_common_ofi_provider_include", "ferry"},
+                                 // The variables that mpirun passes to other nodes; the first two are its default.
+                                 {"PMIX_MCA_pmdl_ompi_include_envars", "OMPI_*,OPAL_*,FI_PROVIDER*,FERRY_MCA_*"}});
 }
 
 Variables for_openmpi4() {
     return {search_path("OMPI_MCA_mca_base_component_path",
-                        folder_with("ferry/openmpi", "mca_btl_ferry.so", "libopenmpi-dev"), "SYSTEM_DEFAULT"),
-            {"OMPI_MCA_pml", "cm"},
-            {"OMPI_MCA_mtl", "ofi"},
-            {"OMPI_MCA_mtl_ofi_provider_include", "ferry"},
+                        folder_with("ferry/openmpi", "mca_pml_ferry.so", "libopenmpi-dev"), "SYSTEM_DEFAULT"),
+            {"OMPI_MCA_pml", "ferry"},
             {"OMPI_MCA_btl", "ferry,self"}};
 }
 
@@ -82,13 +90,10 @@ void print(const Variables& variables) {
 }  // namespace
 
 void print_environment(const std::string& software) {
-    Variables variables = for_libfabric();
-    const Variables own = software == "mpich"      ? for_mpich()
-                          : software == "openmpi4" ? for_openmpi4()
-                          : software == "openmpi5" ? for_openmpi5()
-                                                   : Variables{};
-    variables.insert(variables.end(), own.begin(), own.end());
-    print(variables);
+    print(software == "mpich"      ? for_mpich()
+          : software == "openmpi4" ? for_openmpi4()
+          : software == "openmpi5" ? for_openmpi5()
+                                   : for_libfabric());
 }
 
 }  // namespace ferry::info

@@ -1,4 +1,4 @@
-// What Open MPI loads: the component, its one module, and the exchange of addresses.
+// The BTL that Open MPI loads: the component, and its one module.
 #include <cstdlib>
 #include <stdexcept>
 #include <utility>
@@ -14,55 +14,13 @@ namespace {
 
 mca_btl_base_module_t the_module{};
 
-ferry_bootstrap describe_job() {
-    const opal_process_name_t me = opal_proc_local_get()->proc_name;
-    opal_process_name_t anyone{me.jobid, OPAL_VPID_WILDCARD};
-    ferry_bootstrap job{};
-    std::uint32_t* size = &job.size;
-    int status = OPAL_SUCCESS;
-    OPAL_MODEX_RECV_VALUE(status, OPAL_PMIX_JOB_SIZE, &anyone, &size, OPAL_UINT32);
-    if (status != OPAL_SUCCESS) {
-        throw std::runtime_error{"the launcher does not say how large the job is"};
-    }
-    job.struct_size = sizeof job;
-    job.rank = me.vpid;
-    job.job = me.jobid;
-    job.local_size = static_cast<std::uint32_t>(opal_process_info.num_local_peers + 1);
-    job.local_rank = static_cast<std::uint32_t>(std::max(opal_process_info.my_local_rank, 0));
-    return job;
-}
-
-void publish(std::span<const char> address) {
-    int status = OPAL_SUCCESS;
-    OPAL_MODEX_SEND(status, OPAL_PMIX_GLOBAL, &mca_btl_ferry_component.btl_version, address.data(),
-                    static_cast<std::int32_t>(address.size()));
-    if (status != OPAL_SUCCESS) {
-        throw std::runtime_error{"the launcher does not take this rank's address"};
-    }
-}
-
-// Null if the process does not use this component.
-Endpoint* look_up(opal_proc_t& process) {
-    if (&process == opal_proc_local_get()) {
-        return &transport->add_peer(process, transport->address());
-    }
-    std::uint8_t* bytes = nullptr;
-    std::int32_t size = 0;
-    int status = OPAL_SUCCESS;
-    OPAL_MODEX_RECV(status, &mca_btl_ferry_component.btl_version, &process.proc_name, &bytes, &size);
-    const std::unique_ptr<void, decltype(&std::free)> owner{bytes, &std::free};
-    return status == OPAL_SUCCESS
-               ? &transport->add_peer(process, {reinterpret_cast<const char*>(bytes), static_cast<std::size_t>(size)})
-               : nullptr;
-}
-
 // A process reaches itself too, which osc/rdma requires. Another BTL may take those that ferry cannot reach.
 int add_processes(mca_btl_base_module_t* /*module*/, std::size_t count, opal_proc_t** processes, Endpoint** endpoints,
                   opal_bitmap_t* reachable) noexcept {
     for (std::size_t index = 0; index < count; ++index) {
         endpoints[index] = nullptr;
         try {
-            endpoints[index] = look_up(*processes[index]);
+            endpoints[index] = transport->add_peer(*processes[index]);
         } catch (const std::exception& problem) {
             opal_output(0, "btl ferry: %s", problem.what());
         }
@@ -118,9 +76,8 @@ mca_btl_base_module_t** initialize(int* count, bool /*progress_threads*/, bool /
     *count = 0;
     try {
         check_limits();
-        transport = new Transport{the_module, describe_job()};
+        transport = new Transport{the_module};
         receive_messages();
-        publish(transport->address());
         auto** const modules = static_cast<mca_btl_base_module_t**>(std::malloc(sizeof(void*)));  // Open MPI frees it
         if (modules == nullptr) {
             throw std::bad_alloc{};

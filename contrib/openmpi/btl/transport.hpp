@@ -5,13 +5,10 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <span>
 #include <string>
 #include <vector>
 
-#include <ferry/ferry.h>
-
-#include "opal.hpp"
+#include "context.hpp"
 
 namespace ferry::openmpi {
 class Operation;
@@ -84,16 +81,16 @@ public:
     };
 
     /// Throws if ferry cannot start.
-    Transport(mca_btl_base_module_t& module, const ferry_bootstrap& job);
+    explicit Transport(mca_btl_base_module_t& module);
 
     [[nodiscard]] mca_btl_base_module_t* module() const { return &module_; }
-    [[nodiscard]] ferry_context* context() const { return context_.get(); }
+    [[nodiscard]] ferry_context* context() const { return context_.native(); }
     /// Only during a Turn.
-    [[nodiscard]] ferry_worker* worker() const { return worker_.get(); }
-    [[nodiscard]] std::span<const char> address() const;
+    [[nodiscard]] ferry_worker* worker() const { return context_.worker(); }
 
-    /// Throws if no component reaches the process. The endpoint lives as long as the transport.
-    Endpoint& add_peer(opal_proc_t& process, std::span<const char> address);
+    /// Null if the process does not use this BTL; throws if no component reaches it. The endpoint lives as long as the
+    /// transport.
+    Endpoint* add_peer(opal_proc_t& process);
     /// True if the operation is done already, in which case finish() is left to the caller.
     bool submit(Operation& operation);
     int progress() {
@@ -102,7 +99,7 @@ public:
 
     /// Ends the worker. Open MPI hears nothing from now on, since its receivers are gone.
     void close();
-    [[nodiscard]] bool is_open() const { return worker_ != nullptr; }
+    [[nodiscard]] bool is_open() const { return worker() != nullptr; }
 
     void report_errors_to(mca_btl_base_module_error_cb_fn_t listener) { listener_ = listener; }
     /// Ends the job: ob1 cannot recover, and osc/rdma ignores the status of an access.
@@ -126,8 +123,7 @@ private:
     std::recursive_mutex worker_mutex_;  // for the rest
     std::vector<Endpoint*> backlogged_;
     bool progressing_ = false;
-    std::unique_ptr<ferry_context, decltype(&ferry_context_destroy)> context_{nullptr, &ferry_context_destroy};
-    std::unique_ptr<ferry_worker, decltype(&ferry_worker_destroy)> worker_{nullptr, &ferry_worker_destroy};
+    Context context_;
 };
 
 /// Set from the component's initialisation to the module's end. Open MPI's progress call takes no argument.

@@ -1,20 +1,10 @@
 #include "transport.hpp"
 
 #include <algorithm>
-#include <array>
 #include <stdexcept>
 #include <utility>
 
 namespace ferry::openmpi {
-namespace {
-
-void check(ferry_status status) {
-    if (status < 0) {
-        throw std::runtime_error{ferry_last_error()};
-    }
-}
-
-}  // namespace
 
 void Operation::completed(ferry_completion* completion, ferry_status status) noexcept {
     Operation& operation = *static_cast<Record*>(completion)->operation;
@@ -27,46 +17,26 @@ void Operation::completed(ferry_completion* completion, ferry_status status) noe
     operation.finish();
 }
 
-Transport::Transport(mca_btl_base_module_t& module, const ferry_bootstrap& job) : module_{module} {
-    ferry_context_options options{};
-    options.struct_size = sizeof options;
-    options.bootstrap = &job;
-    const std::array settings{// An answer has to pass through ob1 twice, and by then the peer has taken the line back.
-                              ferry_setting{"btl_smcuda_expect_answers", "false"},
-                              // Buffers are the host's, so no lease need be examined.
-                              ferry_setting{"accelerator", "^cuda"}};
-    options.settings = settings.data();
-    options.setting_count = settings.size();
-    ferry_context* context = nullptr;
-    check(ferry_context_create(&options, &context));
-    context_.reset(context);
-    ferry_worker* worker = nullptr;
-    check(ferry_worker_create(context, FERRY_WORKER_HOST_ONLY, &worker));
-    worker_.reset(worker);
+Transport::Transport(mca_btl_base_module_t& module) : module_{module}, context_{module.btl_component->btl_version, 0} {
     const auto on_error = [](void* self, ferry_peer, ferry_status, const char* text) {
         static_cast<Transport*>(self)->fail(nullptr, text);
     };
-    check(ferry_set_error_handler(worker, on_error, this));
+    check(ferry_set_error_handler(worker(), on_error, this));
 }
 
-std::span<const char> Transport::address() const {
-    const void* bytes = nullptr;
-    std::size_t size = 0;
-    check(ferry_address(context(), &bytes, &size));
-    return {static_cast<const char*>(bytes), size};
-}
-
-Endpoint& Transport::add_peer(opal_proc_t& process, std::span<const char> address) {
-    std::uint32_t rank = 0;
-    check(ferry_add_peer(context(), address.data(), address.size(), &rank));
+Endpoint* Transport::add_peer(opal_proc_t& process) {
+    const std::optional<ferry_peer> peer = context_.add_peer(process);
+    if (!peer) {
+        return nullptr;
+    }
     ferry_route route{};
     route.struct_size = sizeof route;
-    check(ferry_route_query(context(), rank, FERRY_OP_GET, FERRY_MEMORY_HOST, &route));
+    check(ferry_route_query(context(), peer->rank, FERRY_OP_GET, FERRY_MEMORY_HOST, &route));
     const std::scoped_lock lock{mutex_};
-    Endpoint& endpoint = endpoints_.try_emplace(rank, Endpoint{&process, {rank, 0}}).first->second;
+    Endpoint& endpoint = endpoints_.try_emplace(peer->rank, Endpoint{&process, *peer}).first->second;
     endpoint.process = &process;
     endpoint.gets_need_target = route.needs_target != 0;
-    return endpoint;
+    return &endpoint;
 }
 
 bool Transport::submit(Operation& operation) {
@@ -102,7 +72,7 @@ void Transport::close() {
         ferry_set_handler(worker(), id, [](void*, const ferry_message*) {}, nullptr);
     }
     ferry_set_error_handler(worker(), [](void*, ferry_peer, ferry_status, const char*) {}, nullptr);
-    worker_.reset();
+    context_.end_worker();
 }
 
 void Transport::fail(const Endpoint* endpoint, const std::string& reason) const {
