@@ -17,7 +17,7 @@ $(completions_DATA): %D%/package/completion.bash
 	$(AM_V_GEN)$(MKDIR_P) package && cp -f $< $@
 
 # A wide load of fields that were just stored one by one waits for all earlier stores, and so for a message's cache miss.
-door_cxxflags = -fno-tree-vectorize -fno-plt
+adapter_cxxflags = -fno-tree-vectorize -fno-plt
 
 include %D%/libfabric/Makefile.am
 include %D%/openmpi/Makefile.am

@@ -29,7 +29,7 @@ include %D%/faults/Makefile.am
 include %D%/gpu/Makefile.am
 include %D%/network/Makefile.am
 include %D%/libfabric/Makefile.am
-include %D%/openmpi/Makefile.am
+include %D%/mpi/Makefile.am
 include %D%/doubles/Makefile.am
 include %D%/programs/Makefile.am
 

@@ -18,7 +18,7 @@ lib_ferry_openmpi_mca_btl_ferry_la_SOURCES = \
 	%D%/btl/transport.cpp %D%/btl/transport.hpp
 
 lib_ferry_openmpi_mca_pml_ferry_la_CPPFLAGS = $(openmpi_cppflags)
-lib_ferry_openmpi_mca_pml_ferry_la_CXXFLAGS = $(AM_CXXFLAGS) $(door_cxxflags)
+lib_ferry_openmpi_mca_pml_ferry_la_CXXFLAGS = $(AM_CXXFLAGS) $(adapter_cxxflags)
 lib_ferry_openmpi_mca_pml_ferry_la_LDFLAGS = $(openmpi_ldflags)
 lib_ferry_openmpi_mca_pml_ferry_la_LIBADD = lib/ferry/openmpi/libcontext.la lib/libferry.la $(MPI_LIBS) $(OPENMPI_LIBS)
 lib_ferry_openmpi_mca_pml_ferry_la_SOURCES = \

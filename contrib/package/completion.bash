@@ -54,6 +54,7 @@ _ferry() {
     *,--mca) _ferry_offer "$(_ferry_records | awk -F: '$4 == "param" && $6 == "value" { print $5 }')" ;;
     *,--param) _ferry_offer 'all accelerator btl mca' ;;
     *,--bind-to) _ferry_offer 'core none' ;;
+    *,--env) _ferry_offer 'libfabric mpich openmpi4 openmpi5' ;;
     *,--memory) _ferry_offer 'heap ferry cuda' ;;
     *,--path) _ferry_offer "all $(_ferry_records | awk -F: '$1 == "path" { print $2 }')" ;;
     *,--tune | *,-n | *,--timeout | *,--size | *,--iterations | *,--queued | *,--level | *,--type) ;;

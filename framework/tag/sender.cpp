@@ -197,6 +197,10 @@ std::optional<Protocol> Sender::choose_protocol(Send& send) const {
             return std::nullopt;
         }
     }
+    // A process outside the job starts with no credits, and its first short message should not have to wait for them.
+    if (peer.credits.left == 0 && !peer.credits.denied) {
+        Peers::request_credits(peer, cost_of(0));
+    }
     if (!is_short && should_buffer(send)) {
         return Protocol::eager;
     }

@@ -1,4 +1,4 @@
-EXTRA_DIST += %D%/suites.bash %D%/tools.bash
+EXTRA_DIST += %D%/suites.bash %D%/programs.bash
 
 if HAVE_PROVIDER
 check_PROGRAMS += tests/bin/provider

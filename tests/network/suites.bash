@@ -59,13 +59,13 @@ run_fetched() {
     local label=Soft-RoCE
     local -x FERRY_TEST_COMPONENT=verbs
     conformance verbs 2
-    conformance ofi 2 provider_include='verbs;ofi_rxm' btl_base_rails=1
     suite "network: verbs, Soft-RoCE" "${through[@]}" sh -c \
         "FERRY_TEST_KILLS=5 faults '~[smcuda]' && network '[any],[verbs],[rails]~[ofi]'"
     suite "network: verbs, Soft-RoCE, stopped peers" "${through[@]}" network '[stopped]'
     suite "network: verbs, Soft-RoCE, the cable" "${guest[@]}" network '[cable]'
     suite "network: Yama, in the guest" "${guest[@]}" bash "$FERRY_SOURCE/tests/network/yama.bash"
     [[ $1 == full ]] || return 0
+    conformance ofi 2 provider_include='verbs;ofi_rxm' btl_base_rails=1
     gpu verbs 2 '~[ipc]~[double]~[.]'
     conformance verbs 3 btl_base_rails=1
     conformance verbs 2 flags=put,get

@@ -62,8 +62,27 @@ test_open_mpi_finds_the_moved_component() {
     [[ -f $FERRY_BUILD/lib/ferry/openmpi/mca_btl_ferry.la ]] || skip "ferry was built without Open MPI's headers"
     ldd "$prefix/lib/ferry/openmpi/mca_btl_ferry.so" >libraries
     contains libraries "$prefix/lib/ferry/openmpi/../../libferry.so"
-    OMPI_MCA_mca_base_component_path=SYSTEM_DEFAULT:$prefix/lib/ferry/openmpi expect 0 ompi_info
+    eval "$(ferry_info --env openmpi4)"
+    expect 0 ompi_info
     contains out 'MCA btl: ferry'
+    contains out 'MCA pml: ferry'
+}
+
+test_libfabric_finds_the_provider_under_any_name_and_beside_others() {
+    local odd="$PWD/it's \$HOME"
+    [[ -f $FERRY_BUILD/lib/libfabric/libferry-fi.la ]] || skip "ferry was built without libfabric's headers"
+    cp -a "$prefix" "$odd"
+    export FI_PROVIDER_PATH=/others
+    eval "$("$odd/bin/ferry_info" --env libfabric)"
+    eval "$("$odd/bin/ferry_info" --env mpich)"
+    equal "$FI_PROVIDER_PATH" "$odd/lib/libfabric:/others"
+    expect 0 fi_info
+    contains out 'provider: ferry'
+    equal "$(nm -D --defined-only "$odd/lib/libfabric/libferry-fi.so" | cut -d' ' -f3)" fi_prov_ini
+    rm -r "$odd/lib/libfabric"
+    expect 1 "$odd/bin/ferry_info" --env openmpi5
+    contains err 'install libfabric-dev'
+    is_empty out
 }
 
 test_an_ineligible_type_does_not_compile_and_is_told_why() {

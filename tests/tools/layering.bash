@@ -19,7 +19,7 @@ includes() {
 locate() {
     local beside=
     [[ $2 == '<' ]] || beside=${1%/*}/$3
-    for found in "$beside" "framework/include/$3" "framework/$3" "$3"; do
+    for found in "$beside" "${folder%/}/$3" "framework/include/$3" "framework/$3" "$3"; do
         if [[ -f $found ]]; then
             [[ $found != *..* ]] || found=$(realpath --relative-to=. "$found")
             return 0
@@ -81,9 +81,9 @@ test_a_component_includes_only_the_component_headers_and_its_own() {
 }
 
 test_contrib_includes_only_what_is_installed() {
-    (cd "$FERRY_SOURCE" && plugin_faults '^ferry/' contrib/{examples,openmpi}/) >faults
+    (cd "$FERRY_SOURCE" && plugin_faults '^ferry/' contrib/{examples,libfabric,openmpi}/) >faults
     # ferry's peers run the very patterns that ferry_perf does.
-    (cd "$FERRY_SOURCE" && plugin_faults '^tools/perf/traffic.hpp$' contrib/bench/) >>faults
+    (cd "$FERRY_SOURCE" && plugin_faults '^(ferry/|tools/perf/traffic.hpp$)' contrib/bench/) >>faults
     is_empty faults
 }
 

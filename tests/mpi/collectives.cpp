@@ -1,6 +1,6 @@
 #include <functional>
 
-#include "openmpi/world.hpp"
+#include "mpi/world.hpp"
 
 namespace {
 

@@ -1,24 +1,17 @@
 #!/bin/bash
 # mca_btl_ferry.so among Open MPI's other parts, and when things go wrong.
-# shellcheck source=tests/openmpi/mpirun.bash
-source "$FERRY_SOURCE/tests/openmpi/mpirun.bash"
+# shellcheck source=tests/mpi/mpirun.bash
+source "$FERRY_SOURCE/tests/mpi/mpirun.bash"
 
 test_ompi_info_lists_it_and_its_parameters() {
-    needs_openmpi
+    needs_mpi
     expect 0 unshare --map-root-user --net ompi_info --param btl ferry --level 9
     contains out 'MCA btl: ferry'
     contains out btl_ferry_eager_limit
 }
 
-test_it_uses_the_public_api_alone() {
-    local header
-    while read -r header; do
-        [[ $header == '<ferry/ferry.h>' || -f $FERRY_SOURCE/contrib/openmpi/${header//\"/} ]] || fail "it includes $header"
-    done < <(grep -rhoP '#include \K(<ferry/.*>|".*")' --include='*pp' "$FERRY_SOURCE/contrib/openmpi")
-}
-
 test_it_takes_the_traffic_from_vader() {
-    OMPI_MCA_btl=ferry,vader,self passes mpi_datatypes
+    passes --mca btl ferry,vader,self mpi_datatypes
     carried send 4000
 }
 
@@ -43,23 +36,12 @@ test_accumulations_may_rely_on_atomics_alone() {
 }
 
 test_windows_work_on_osc_pt2pt_too() {
-    passes --mca osc pt2pt mpi_windows
+    passes --mca osc sm,pt2pt mpi_windows
     carried send 500
 }
 
 test_a_spawned_job_is_reached() {
-    [[ -d /usr/lib/python3/dist-packages/mpi4py ]] || skip "python3-mpi4py is not installed"
-    cat >family.py <<'PYTHON'
-import sys
-from mpi4py import MPI
-parents = MPI.Comm.Get_parent()
-others = parents or MPI.COMM_WORLD.Spawn(sys.executable, ["family.py"], 1)
-all = others.Merge(bool(parents))
-assert all.allgather(bytes([all.rank]) * 100000) == [bytes([rank]) * 100000 for rank in range(3)]
-all.Free()
-others.Disconnect()
-PYTHON
-    launch 0 /usr/bin/python3 family.py
+    spawn_a_job
     carried get 3
 }
 
@@ -78,14 +60,10 @@ test_a_rank_out_of_reach_is_named_with_the_reason() {
 }
 
 test_windows_span_two_nodes_with_smcuda_inside_each_and_ofi_between() {
-    needs_openmpi
-    expect 0 "$FERRY_SOURCE/tests/network/two_nodes" mpirun -x PATH -x FERRY_MCA_btl_base_stats \
-        env FERRY_MCA_btl_ofi_if_{include,exclude}= mpi_windows
-    equal "$(grep -c '^rank .* finished$' out)" 4
-    for component in smcuda ofi; do
-        carried put 30
-        carried atomic 100
-    done
+    local ranks=4 nodes=2
+    passes mpi_windows
+    carried put 30
+    carried atomic 100
 }
 
 run_cases "$@"

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "openmpi/world.hpp"
+#include "mpi/world.hpp"
 
 namespace {
 
@@ -198,6 +198,22 @@ void constants_and_misaligned_words(const World& world) {
     MPI_Win_free(&window);
 }
 
+void neighbours_share_memory(MPI_Comm node, int neighbours) {
+    int rank = 0;
+    MPI_Comm_rank(node, &rank);
+    std::int64_t* word = nullptr;
+    MPI_Win window{};
+    MPI_Win_allocate_shared(sizeof *word, sizeof *word, MPI_INFO_NULL, node, static_cast<void*>(&word), &window);
+    MPI_Win_fence(0, window);
+    *word = rank + 1;
+    MPI_Win_fence(0, window);
+    MPI_Aint size = 0;
+    int unit = 0;
+    MPI_Win_shared_query(window, neighbours - 1, &size, &unit, static_cast<void*>(&word));
+    require(*word == neighbours);
+    MPI_Win_free(&window);
+}
+
 void scattered_into_a_dynamic_window(const World& world) {
     constexpr int count = 100;
     Words words(2 * std::size_t{count});
@@ -238,13 +254,14 @@ int main() {
     every_ticket_is_drawn_once<std::int64_t>(world, MPI_INT64_T, Window{16});
     every_ticket_is_drawn_once<std::int32_t>(world, MPI_INT32_T, Window{});
     constants_and_misaligned_words(world);
-    // Between nodes, osc/rdma of Open MPI 4.1.4 takes the lock on a dynamic window's regions twice, and hangs.
     MPI_Comm node{};
     int neighbours = 0;
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
     MPI_Comm_size(node, &neighbours);
+    neighbours_share_memory(node, neighbours);
     MPI_Comm_free(&node);
-    if (neighbours == world.size) {
+    // Between nodes, osc/rdma of Open MPI 4.1.4 takes the lock on a dynamic window's regions twice, and hangs.
+    if (neighbours == world.size || MPI_VERSION > 3) {
         scattered_into_a_dynamic_window(world);
     }
 }

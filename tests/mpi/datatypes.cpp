@@ -2,7 +2,7 @@
 #include <array>
 #include <cstddef>
 
-#include "openmpi/world.hpp"
+#include "mpi/world.hpp"
 
 namespace {
 

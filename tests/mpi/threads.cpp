@@ -1,7 +1,7 @@
 // Under MPI_THREAD_MULTIPLE, each thread sends, reduces and accesses a window while the others do.
 #include <thread>
 
-#include "openmpi/world.hpp"
+#include "mpi/world.hpp"
 
 namespace {
 
