@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -14,6 +15,7 @@ SOURCE = Path(__file__).resolve().parents[2]
 PORT = 13337
 TIME_OUT = 120
 MIB = 1 << 20
+TRAFFIC_FLAGS = ["-std=c++20", "-DOMPI_SKIP_MPICXX", "-DMPICH_SKIP_MPICXX", f"-I{SOURCE}/framework"]
 
 
 @dataclass
@@ -68,33 +70,69 @@ class Ferry:
     def start_and_finish(self) -> Measure:
         return timed(self.launch() + [str(self.bindir / "ferry_info"), "--routes"])
 
+    def under(self, software: str) -> list[str]:
+        """What to put before a command of that software's, for it to run on ferry."""
+        lines = run([str(self.bindir / "ferry_info"), "--env", software])
+        return ["env"] + [word for word in shlex.split(lines) if word != "export"]
+
+    def provider_traffic(self, scratch: Path) -> list[str]:
+        root = self.bindir.resolve().parent
+        libdir = root / "lib/.libs" if (root / "lib/.libs").exists() else root / "lib"
+        program = build(["c++"], "fabric_traffic.cpp", scratch / "fabric_traffic", *TRAFFIC_FLAGS,
+                        f"-I{SOURCE}/framework/include", f"-L{libdir}", f"-Wl,-rpath,{libdir}", "-lferry", "-lfabric")
+        return self.under("libfabric") + self.launch() + ["--bind-to", "core", program]
+
+
+def build(compiler: list[str], source: str, program: Path, *flags: str) -> str:
+    if not program.exists():
+        run(compiler + ["-O2", str(SOURCE / "contrib/bench" / source), *flags, "-o", str(program)])
+    return str(program)
+
+
+class Mpich:
+    def __init__(self, prefix: Path, scratch: Path) -> None:
+        self.prefix = prefix
+        self.scratch = scratch
+        self.name = f"MPICH {version_in(run([str(prefix / 'bin/mpichversion')]))}"
+        self.ways = {"shm": [], "ucx": ["MPIR_CVAR_NOLOCAL=1", "MPIR_CVAR_CH4_NETMOD=ucx", "UCX_TLS=sm,self"]}
+
+    def traffic(self, way: str | None) -> list[str]:
+        """Without a way, the environment chooses."""
+        program = build(["env", "MPICH_CXX=c++", str(self.prefix / "bin/mpicxx")], "mpi_traffic.cpp",
+                        self.scratch / "mpi_traffic-mpich", *TRAFFIC_FLAGS, f"-Wl,-rpath,{self.prefix}/lib")
+        launcher = [str(self.prefix / "bin/mpiexec.hydra"), "-n", "2", "-bind-to", "core"]
+        return ["env"] + (self.ways[way] if way else []) + launcher + [program]
+
 
 class OpenMpi:
-    def __init__(self, prefix: Path, scratch: Path, processors: list[str]) -> None:
+    def __init__(self, prefix: Path, scratch: Path, ferry: Ferry) -> None:
         self.mpirun = [str(prefix / "bin/mpirun"), "--allow-run-as-root"]
         self.version = version_in(run(self.mpirun[:1] + ["--version"]))
         self.shared_memory = "vader" if self.version.startswith("4.") else "sm"
-        self.has_ucx = "pml: ucx" in run([str(prefix / "bin/ompi_info")])
-        self.processors = processors
+        self.name = f"Open MPI {self.version}"
+        self.ways = [self.shared_memory] + (["ucx"] if "pml: ucx" in run([str(prefix / "bin/ompi_info")]) else [])
+        self.ferry = ferry
         self.scratch = scratch
         self.prefix = prefix
         self.program = self.build("mpicc", "mpi_peer.c")
 
     def build(self, compiler: str, source: str, *flags: str) -> str:
-        program = str(self.scratch / f"{Path(source).stem}-{self.version}")
-        if not Path(program).exists():
-            run(["env", "OMPI_CC=cc", "OMPI_CXX=c++", str(self.prefix / "bin" / compiler), "-O2", *flags,
-                 str(SOURCE / "contrib/bench" / source), "-o", program])
-        return program
+        return build(["env", "OMPI_CC=cc", "OMPI_CXX=c++", str(self.prefix / "bin" / compiler)], source,
+                     self.scratch / f"{Path(source).stem}-{self.version}", *flags)
 
     def launch(self, way: str, options: str = "-n 2 --bind-to core") -> list[str]:
-        """`way` is a BTL, or ucx."""
-        ucx = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any -x UCX_TLS=sm,self"
-        return self.mpirun + options.split() + (ucx if way == "ucx" else f"--mca pml ob1 --mca btl {way},self").split()
+        """`way` is ferry, for all that ferry_info --env sets; ucx; or a BTL under ob1, with btl for ferry's."""
+        ours = self.ferry.under(f"openmpi{self.version[0]}") if way in ("ferry", "btl") else []
+        choice = {"ferry": "", "btl": "--mca pml ob1",
+                  "ucx": "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any -x UCX_TLS=sm,self"}
+        return ours + self.mpirun + options.split() + choice.get(way, f"--mca pml ob1 --mca btl {way},self").split()
+
+    def launch_debians(self, way: str, program: str) -> list[str]:
+        """Debian's programs run on Open MPI 5 too."""
+        return self.launch(way) + ["env", f"LD_LIBRARY_PATH={self.prefix}/lib", program]
 
     def traffic(self, way: str) -> list[str]:
-        flags = ["-std=c++20", "-DOMPI_SKIP_MPICXX", f"-I{SOURCE}/framework"]
-        return self.launch(way) + [self.build("mpicxx", "mpi_traffic.cpp", *flags)]
+        return self.launch(way) + [self.build("mpicxx", "mpi_traffic.cpp", *TRAFFIC_FLAGS)]
 
     def pingpong(self, size: int) -> Measure:
         command = self.launch(self.shared_memory) + [self.program, str(size), str(count_for(size))]
@@ -102,29 +140,34 @@ class OpenMpi:
 
     def ring(self, ranks: int, laps: int) -> Measure:
         options = f"-n {ranks} --oversubscribe --bind-to none --mca mpi_yield_when_idle 1"
-        command = ["taskset", "-c", ",".join(self.processors)] + self.launch(self.shared_memory, options)
+        command = ["taskset", "-c", ",".join(self.ferry.processors())] + self.launch(self.shared_memory, options)
         return lambda: Sample(float(run(command + [self.program, "8", str(laps)]).split()[-1]))
 
     def start_and_finish(self) -> Measure:
         return timed(self.launch(self.shared_memory) + [self.program])
 
-    def netpipe(self, btl: str, size: int) -> Measure:
+    def netpipe(self, way: str, size: int) -> Measure:
         def measure() -> Sample:
             with tempfile.NamedTemporaryFile("r") as output:
                 options = ["-p", "0", "-l", str(size), "-u", str(size), "-n", str(count_for(size) // 2)]
-                run(self.launch(btl) + ["NPopenmpi", "-o", output.name] + options)
+                run(self.launch_debians(way, "NPopenmpi") + ["-o", output.name] + options)
                 mebibits_per_second = float(output.read().split()[1])  # it has more digits than the time
             return Sample(8e9 * size / MIB / mebibits_per_second)
         return measure
 
-    def hpcc(self, btl: str, figure: str, nanoseconds: Callable[[float], float]) -> Measure:
+    def lammps(self, way: str) -> Measure:
+        options = ["-in", "/usr/share/lammps/examples/melt/in.melt", "-log", "none"]
+        command = ["env", "OMP_NUM_THREADS=1"] + self.launch_debians(way, "lmp") + options
+        return lambda: Sample(1e9 * float(run(command).split("Loop time of")[1].split()[0]))
+
+    def hpcc(self, way: str, figure: str, nanoseconds: Callable[[float], float]) -> Measure:
         lines = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt").read_text()
         (self.scratch / "hpccinf.txt").write_text(re.sub(r"(?m)^2( +Ps)", r"1\1", lines))
         output = self.scratch / "hpccoutf.txt"
 
         def measure() -> Sample:
             output.unlink(missing_ok=True)
-            run(["env", "-C", str(self.scratch), "OMP_NUM_THREADS=1"] + self.launch(btl) + ["hpcc"])
+            run(["env", "-C", str(self.scratch), "OMP_NUM_THREADS=1"] + self.launch_debians(way, "hpcc"))
             return Sample(nanoseconds(float(output.read_text().split(f"\n{figure}=")[1].split()[0])))
         return measure
 

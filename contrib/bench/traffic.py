@@ -6,9 +6,10 @@ import re
 import statistics
 from collections import defaultdict
 from dataclasses import dataclass
+from pathlib import Path
 
 from pairs import name_of, show_time
-from runners import Ferry, OpenMpi, run
+from runners import Ferry, Mpich, OpenMpi, run
 
 Work = tuple[str, int]  # a pattern and its size
 Times = dict[str, dict[Work, list[float]]]  # by contestant
@@ -43,26 +44,39 @@ class Result:
     met: bool
 
 
-def all_contests(ferry: Ferry, system: OpenMpi, newest: OpenMpi) -> tuple[list[Contest], Commands]:
-    peers = {f"Open MPI {newest.version} {way}": newest.traffic(way)
-             for way in [newest.shared_memory] + (["ucx"] if newest.has_ucx else [])}
+def mpi_contests(ferry: Ferry, mpis: list[OpenMpi], mpichs: list[Mpich]) -> tuple[list[Contest], Commands]:
+    commands = {f"{mpi.name} {way}": mpi.traffic(way) for mpi in mpis for way in [*mpi.ways, "ferry"]}
+    commands |= {f"{mpi.name} {way}": mpi.traffic(way) for mpi in mpichs for way in mpi.ways}
+    commands |= {f"{mpi.name} ferry": ferry.under("mpich") + mpi.traffic(None) for mpi in mpichs}
+    ways = {mpi.name: mpi.ways for mpi in mpis} | {mpi.name: list(mpi.ways) for mpi in mpichs}
+    return [Contest(f"traffic, {name} on ferry", f"{name} ferry", [f"{name} {way}" for way in own], 1, 1.3)
+            for name, own in ways.items()], commands
+
+
+def all_contests(ferry: Ferry, mpis: list[OpenMpi], mpichs: list[Mpich],
+                 scratch: Path) -> tuple[list[Contest], Commands]:
+    system, newest = mpis[0], mpis[-1]
+    on_ferry, commands = mpi_contests(ferry, mpis, mpichs)
+    peers = [f"{newest.name} {way}" for way in newest.ways]
     forced = {protocol: ferry.traffic(f"--mca btl_base_protocol {protocol}")
               for protocol in ("eager", "streamed", "rendezvous-read", "rendezvous-write")}
-    commands = peers | forced | {
+    commands |= forced | {
         "ferry": ferry.traffic(),
         "ferry with ofi": ferry.traffic("--mca btl self,smcuda,ofi"),
-        "BTL": system.traffic("ferry"),
-        "vader": system.traffic("vader"),
-        "BTL on ofi": ["env", "FERRY_MCA_btl=self,ofi"] + system.traffic("ferry"),
+        "provider": ferry.provider_traffic(scratch),
+        "BTL": system.traffic("btl"),
+        "MPI on ofi": ["env", "FERRY_MCA_btl=self,ofi"] + system.traffic("ferry"),
         "tcp": ["env", "OMPI_MCA_btl_tcp_if_include=lo"] + system.traffic("tcp")}
     return [
-        Contest("traffic, API", "ferry", list(peers), 1.1, 1.5),
+        Contest("traffic, API", "ferry", peers, 1.1, 1.5),
         Contest("traffic, active message", "ferry", [FLOOR], 1 / 1.25),
         Contest("traffic, strided put", "ferry", [HEAP], 1 / 3),
         Contest("traffic, forced protocols", "ferry", list(forced), 1 / 1.1, works="trip|swap"),
         Contest("traffic, unused network", "ferry with ofi", ["ferry"], 1 / 2, works="probe|active"),
-        Contest("traffic, Open MPI on ferry", "BTL", ["vader"], 1, 1.3),
-        Contest("traffic, Open MPI over TCP", "BTL on ofi", ["tcp"], 1),
+        Contest("traffic, the provider", "provider", ["ferry"], 1 / 1.1),
+        *on_ferry,
+        Contest("traffic, ob1 on the BTL", "BTL", [f"{system.name} vader"], 1, 1.3),
+        Contest("traffic, Open MPI over TCP", "MPI on ofi", ["tcp"], 1),
     ], commands
 
 

@@ -65,6 +65,7 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
       fabric_{use(fabric)},
       threading_{attributes_of(info).threading},
       av_type_{info.domain_attr->av_type},
+      progresses_itself_{info.domain_attr->data_progress == FI_PROGRESS_AUTO},
       mutex_{shares_objects()} {
     ops = &table;
     mr = &region_table;

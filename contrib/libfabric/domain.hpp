@@ -19,6 +19,7 @@ public:
 
     [[nodiscard]] std::uint32_t api_version() const { return fabric_->api_version; }
     [[nodiscard]] fi_av_type av_type() const { return av_type_; }
+    [[nodiscard]] bool progresses_itself() const { return progresses_itself_; }
     /// Whether the program may use an endpoint, or what it completes to, from several threads at once.
     [[nodiscard]] bool shares_endpoints() const { return shares_objects() && threading_ != FI_THREAD_COMPLETION; }
     /// Whether it may use different objects at once.
@@ -36,6 +37,7 @@ private:
     Use<Fabric> fabric_;
     fi_threading threading_;
     fi_av_type av_type_;
+    bool progresses_itself_;
     OptionalMutex mutex_;
     std::vector<ferry_context*> contexts_;
     std::unordered_map<std::uint64_t, MemoryRegion*> regions_;  // by key

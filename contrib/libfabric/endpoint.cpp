@@ -31,9 +31,12 @@ constinit fi_ops_cm name_table{.size = sizeof(fi_ops_cm),
                                .shutdown = absent,
                                .join = absent};
 
-ferry_context* create_context() {
+ferry_context* create_context(const Domain& domain) {
     const ferry_bootstrap job = describe_job();
-    const std::array settings{ferry_setting{"accelerator", "^cuda"}};  // buffers are the host's
+    std::vector settings{ferry_setting{"accelerator", "^cuda"}};  // buffers are the host's
+    if (domain.progresses_itself()) {
+        settings.push_back({"btl_base_progress_thread", "on"});
+    }
     ferry_context_options options{};
     options.struct_size = sizeof options;
     options.bootstrap = &job;
@@ -75,7 +78,7 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context)
     rma = &rma_table;
     atomic = &atomic_table;
 
-    context_.reset(create_context());
+    context_.reset(create_context(domain));
     check(ferry_short_address(context_.get(), name_.data()));
     ferry_worker* created = nullptr;
     // An MPI program may probe, or cancel a receive, after the source has finalised.

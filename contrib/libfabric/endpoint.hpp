@@ -299,15 +299,13 @@ inline void gather(Buffers buffers, std::vector<std::byte>& into) {
 }
 
 [[gnu::always_inline]] inline void Waitable::progress() {
+    bool is_idle = true;
     if (const std::unique_lock lock{mutex_, std::try_to_lock}; lock) [[likely]] {
-        ++idle_polls_;
         for (Endpoint* endpoint : endpoints_) {
-            idle_polls_ = endpoint->poll() ? 0 : idle_polls_;
-        }
-        if (idle_polls_ >= polls_between_yields_) [[unlikely]] {
-            give_way();
+            is_idle = !endpoint->poll() && is_idle;
         }
     }
+    count_poll(is_idle);
 }
 
 }  // namespace ferry::fi

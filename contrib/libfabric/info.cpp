@@ -116,7 +116,6 @@ void object_to_queue(Objections& objections, const Attributes& wanted, std::uint
 
 void object_to_domain(Objections& objections, const fi_domain_attr& wanted) {
     objections.unless_named_ferry(wanted.name, "the domain's name");
-    objections.unless(wanted.data_progress != FI_PROGRESS_AUTO, "data_progress is automatic, and ferry's is manual");
     objections.unless(wanted.mr_mode != FI_MR_BASIC, "mr_mode is FI_MR_BASIC, and ferry addresses regions by offset");
     objections.beyond(wanted.caps, reach, FI_TYPE_CAPS, "the domain's caps");
     objections.beyond(wanted, domain_limits);
@@ -158,7 +157,7 @@ void grant_domain(fi_domain_attr& granted, const fi_domain_attr& wanted, std::ui
     granted.name = allocated(strdup(provider_name));
     granted.threading = wanted_or(wanted.threading, FI_THREAD_SAFE);
     granted.control_progress = wanted_or(wanted.control_progress, FI_PROGRESS_AUTO);
-    granted.data_progress = FI_PROGRESS_MANUAL;
+    granted.data_progress = wanted_or(wanted.data_progress, FI_PROGRESS_MANUAL);
     granted.resource_mgmt = FI_RM_ENABLED;
     granted.av_type = wanted.av_type;
     granted.mr_mode = version < FI_VERSION(1, 5) || wanted.mr_mode == FI_MR_SCALABLE ? FI_MR_SCALABLE : 0;

@@ -74,20 +74,21 @@ int Waitable::control(int command, void* argument) const {
 // An MPI waits by polling, which starves the peer if they share a core. So an idle poll yields now and then, and soon
 // again if another thread took the core.
 void Waitable::give_way() {
+    thread_local long earlier = 0;
     idle_polls_ = 0;
     sched_yield();
     const long now = preemptions();
-    polls_between_yields_ = std::exchange(preemptions_, now) != now
+    polls_between_yields_ = std::exchange(earlier, now) != now
                                 ? std::max(polls_between_yields_ / 4, fewest_polls_between_yields)
                                 : std::min(polls_between_yields_ * 2, most_polls_between_yields);
 }
 
 void Waitable::poll_while_waiting() {
-    const std::scoped_lock lock{mutex_};
-    std::ranges::for_each(endpoints_, &Endpoint::poll_while_waiting);
-    if (++idle_polls_ >= polls_between_yields_) {
-        give_way();
+    {
+        const std::scoped_lock lock{mutex_};
+        std::ranges::for_each(endpoints_, &Endpoint::poll_while_waiting);
     }
+    count_poll(true);
 }
 
 // The endpoints are watched only from here on, since each packet on TCP costs more for every poller above it.

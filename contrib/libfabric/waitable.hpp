@@ -48,6 +48,14 @@ private:
         kit::Bell bell;
     };
 
+    // Threads may lose each other's counts, which only shifts a yield.
+    [[gnu::always_inline]] void count_poll(bool is_idle) {
+        const unsigned count = is_idle ? idle_polls_.load(std::memory_order_relaxed) + 1 : 0;
+        idle_polls_.store(count, std::memory_order_relaxed);
+        if (count >= polls_between_yields_.load(std::memory_order_relaxed)) [[unlikely]] {
+            give_way();
+        }
+    }
     void give_way();
     void poll_while_waiting();
     bool arm_endpoints();
@@ -55,11 +63,10 @@ private:
     void sleep(const std::function<bool()>& done, int timeout_ms);
     void ring();
 
-    OptionalMutex mutex_;  // for the next four
+    OptionalMutex mutex_;  // for the next one
     std::vector<Endpoint*> endpoints_;
-    unsigned idle_polls_ = 0;
-    unsigned polls_between_yields_;
-    long preemptions_ = 0;
+    std::atomic<unsigned> idle_polls_{0};
+    std::atomic<unsigned> polls_between_yields_;
     std::atomic<bool> armed_{false};
     OptionalMutex sleeper_;  // held by the one thread that sleeps on the descriptor
     fi_wait_obj kind_;

@@ -3,7 +3,7 @@
 
 #include <memory>
 #include <optional>
-#include <span>
+#include <vector>
 
 #include <ferry/ferry.h>
 
@@ -17,7 +17,7 @@ void check(ferry_status status);
 class Context {
 public:
     /// Throws if ferry cannot start. The component names the address in the modex.
-    Context(mca_base_component_t& component, std::uint32_t worker_flags);
+    Context(mca_base_component_t& component, std::uint32_t worker_flags, std::vector<ferry_setting> settings = {});
 
     [[nodiscard]] ferry_context* native() const { return context_.get(); }
     /// Null once it has ended.

@@ -117,6 +117,27 @@ TEST_CASE("writes and reads of every size are complete at the target, and touch 
     CHECK(link.b.is_quiet());
 }
 
+TEST_CASE("with FI_PROGRESS_AUTO, an endpoint that is never polled serves accesses and messages") {
+    const Link link{{.progress = FI_PROGRESS_AUTO}};
+    REQUIRE(link.b.info->domain_attr->data_progress == FI_PROGRESS_AUTO);
+    Node::all().erase(const_cast<Node*>(&link.b));
+    const Data data = pattern(3000000, 1);
+    Data memory(data.size());
+    const auto region = link.b.expose(memory.data(), memory.size(), key);
+    write(link, data, 0, key);
+    CHECK((read(link, data.size(), 0, key) == data));
+    Node::post([&] { return fi_writedata(link.a.ep, data.data(), 8, nullptr, 77, link.to_b, 0, key, context(3)); });
+    link.a.expect(3);
+
+    Data received(data.size());
+    REQUIRE(fi_recv(link.b.ep, received.data(), received.size(), nullptr, link.to_a, context(4)) == 0);
+    Node::post([&] { return fi_send(link.a.ep, data.data(), data.size(), nullptr, link.to_b, context(5)); });
+    link.a.expect(5);
+    CHECK(link.b.expect(0).data == 77);
+    link.b.expect(4);
+    CHECK((received == data));
+}
+
 TEST_CASE("a write may be injected, gathered or carry data, and a read may be scattered") {
     const Link link;
     Data memory(link.a.info->tx_attr->inject_size);

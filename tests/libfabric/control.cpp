@@ -95,7 +95,6 @@ TEST_CASE("hints that the provider cannot meet give FI_ENODATA") {
         [](fi_info& hints) { hints.tx_attr->op_flags = FI_COMMIT_COMPLETE; },
         [](fi_info& hints) { hints.tx_attr->inject_size = 1 << 20; },
         [](fi_info& hints) { hints.domain_attr->cq_data_size = 9; },
-        [](fi_info& hints) { hints.domain_attr->data_progress = FI_PROGRESS_AUTO; },
         [](fi_info& hints) { hints.domain_attr->mr_mode = FI_MR_BASIC; },
         [](fi_info& hints) { hints.domain_attr->name = strdup("eth0"); }};
     for (const auto& demand : demands) {

@@ -75,6 +75,7 @@ struct Options {
     fi_av_type av_type = FI_AV_TABLE;
     bool enabled = true;
     std::uint32_t version = api;
+    fi_progress progress = FI_PROGRESS_UNSPEC;
 };
 
 /// A completion of either kind.
@@ -88,6 +89,7 @@ struct Node {
         const Info hints = hints_for_ferry();
         hints->caps = options.caps;
         hints->domain_attr->threading = options.threading;
+        hints->domain_attr->data_progress = options.progress;
         info = granted(hints.get(), options.version);
         REQUIRE(info);
         fabric = opened<fid_fabric>([&](auto** made) { return fi_fabric(info->fabric_attr, made, nullptr); });

@@ -98,8 +98,8 @@ test_linked_to_mpich_nwchem() {
     printf '%s\n' 'start water' geometry 'O 0 0 0' 'H 0 0.757 0.587' 'H 0 -0.757 0.587' end \
         basis '* library 6-31g*' end 'task mp2' >water.nw
     NWCHEM_BASIS_LIBRARY=/usr/share/nwchem/libraries/ launch 0 nwchem.mpich water.nw
-    # The energy that one rank arrives at.
-    equal "$(awk '/Total MP2 energy/ { printf "%.6f", $NF }' out)" ENERGY
+    # The energy that one rank arrives at without ferry.
+    equal "$(awk '/Total MP2 energy/ { printf "%.6f", $NF }' out)" -76.199033
     carried send 1000
 }
 

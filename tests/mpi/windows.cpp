@@ -134,6 +134,24 @@ void flushes_and_requests(const World& world, int count) {
     MPI_Win_unlock_all(window.handle);
 }
 
+// The target's send cannot end before the origin's access has.
+void a_target_that_waits_for_its_send_still_serves(const World& world, int count) {
+    const Window window;
+    const Words mine = pattern(1, count);
+    if (world.rank == 0) {
+        MPI_Ssend(nullptr, 0, MPI_INT, 1, 0, MPI_COMM_WORLD);
+        MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, window.handle);
+        require(window.holds(mine));
+        MPI_Win_unlock(0, window.handle);
+    } else if (world.rank == 1) {
+        MPI_Probe(0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, window.handle);
+        window.put(mine, 0);
+        MPI_Win_unlock(0, window.handle);
+        MPI_Recv(nullptr, 0, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    }
+}
+
 void accumulations(const World& world, int count) {
     const Window window;
     const Words mine(count, world.rank + 1);
@@ -248,6 +266,7 @@ int main() {
         post_start_complete_wait(world, count);
         locks(world, count);
         flushes_and_requests(world, count);
+        a_target_that_waits_for_its_send_still_serves(world, count);
         accumulations(world, count);
     }
     every_ticket_is_drawn_once<std::int64_t>(world, MPI_INT64_T, Window{});
