@@ -94,7 +94,8 @@ class Mpich:
         self.prefix = prefix
         self.scratch = scratch
         self.name = f"MPICH {version_in(run([str(prefix / 'bin/mpichversion')]))}"
-        self.ways = {"shm": [], "ucx": ["MPIR_CVAR_NOLOCAL=1", "MPIR_CVAR_CH4_NETMOD=ucx", "UCX_TLS=sm,self"]}
+        self.ways: dict[str, list[str]] = {
+            "shm": [], "ucx": ["MPIR_CVAR_NOLOCAL=1", "MPIR_CVAR_CH4_NETMOD=ucx", "UCX_TLS=sm,self"]}
 
     def traffic(self, way: str | None) -> list[str]:
         """Without a way, the environment chooses."""

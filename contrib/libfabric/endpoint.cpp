@@ -31,10 +31,16 @@ constinit fi_ops_cm name_table{.size = sizeof(fi_ops_cm),
                                .shutdown = absent,
                                .join = absent};
 
-ferry_context* create_context(const Domain& domain) {
+// Open MPI opens its endpoints on one domain, and asks for automatic progress only in the info of one.
+bool progresses_itself(const Domain& domain, const fi_info& info) {
+    return domain.progresses_itself() ||
+           (info.domain_attr != nullptr && info.domain_attr->data_progress == FI_PROGRESS_AUTO);
+}
+
+ferry_context* create_context(bool has_progress_thread) {
     const ferry_bootstrap job = describe_job();
     std::vector settings{ferry_setting{"accelerator", "^cuda"}};  // buffers are the host's
-    if (domain.progresses_itself()) {
+    if (has_progress_thread) {
         settings.push_back({"btl_base_progress_thread", "on"});
     }
     ferry_context_options options{};
@@ -78,7 +84,7 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context)
     rma = &rma_table;
     atomic = &atomic_table;
 
-    context_.reset(create_context(domain));
+    context_.reset(create_context(progresses_itself(domain, info)));
     check(ferry_short_address(context_.get(), name_.data()));
     ferry_worker* created = nullptr;
     // An MPI program may probe, or cancel a receive, after the source has finalised.
