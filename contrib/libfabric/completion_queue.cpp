@@ -1,5 +1,6 @@
 #include "completion_queue.hpp"
 
+#include <chrono>
 #include <cstring>
 
 #include "endpoint.hpp"
@@ -9,6 +10,9 @@ namespace ferry::fi {
 namespace {
 
 constexpr std::size_t first_capacity = 64;
+constexpr std::chrono::microseconds longest_spin{5};
+constexpr unsigned polls_between_clock_readings = 32;
+constexpr unsigned most_spins_skipped = 63;
 
 template <class Format>
 void store(void* entries, std::size_t index, const fi_cq_tagged_entry& entry) {
@@ -100,8 +104,32 @@ ssize_t CompletionQueue::take(void* entries, std::size_t count, fi_addr_t* sourc
     return static_cast<ssize_t>(index);
 }
 
+// An MPI's loop takes far longer than a poll, and MPICH's has a sched_yield. So the first read after a post polls for a
+// little while. If that is in vain, as when the program tests between computations, later ones do so ever more rarely.
+[[gnu::noinline]] void CompletionQueue::spin() {
+    is_expecting_ = false;
+    if (spins_to_skip_ != 0) {
+        --spins_to_skip_;
+        return;
+    }
+    const auto deadline = std::chrono::steady_clock::now() + longest_spin;
+    do {
+        for (unsigned poll = 0; poll < polls_between_clock_readings; ++poll) {
+            if (waitable.progress(); taken_ != written_) {
+                spin_backoff_ = 0;
+                return;
+            }
+        }
+    } while (std::chrono::steady_clock::now() < deadline);
+    spins_to_skip_ = spin_backoff_;
+    spin_backoff_ = std::min(2 * spin_backoff_ + 1, most_spins_skipped);
+}
+
 ssize_t CompletionQueue::read(void* entries, std::size_t count, fi_addr_t* sources) {
     waitable.progress();
+    if (is_expecting_ && taken_ == written_) {
+        spin();
+    }
     return take(entries, count, sources);
 }
 

@@ -59,6 +59,13 @@ public:
     /// For one whose status is an error.
     void write(const Completion& completion, const char* text) noexcept;
 
+    /// For an operation that has been posted, and that the program may be about to wait for.
+    void expect_completion() {
+        if (!mutex_.is_needed()) {
+            is_expecting_ = true;
+        }
+    }
+
     ssize_t read(void* entries, std::size_t count, fi_addr_t* sources);
     ssize_t read_error(fi_cq_err_entry* entry, std::uint64_t flags);
     ssize_t wait_and_read(void* entries, std::size_t count, fi_addr_t* sources, const void* condition, int timeout_ms);
@@ -82,6 +89,7 @@ private:
         waitable.wake();
         return true;
     }
+    void spin();
     bool grow() noexcept;
     ssize_t take(void* entries, std::size_t count, fi_addr_t* sources);
     bool is_empty();
@@ -93,6 +101,9 @@ private:
     std::size_t taken_ = 0;
     fi_cq_format format_;
     bool has_overrun_ = false;
+    bool is_expecting_ = false;
+    unsigned spins_to_skip_ = 0;
+    unsigned spin_backoff_ = 0;
     std::atomic<bool> signalled_{false};
     std::deque<std::string> error_texts_;
     std::string last_error_text_;  // lent to the program

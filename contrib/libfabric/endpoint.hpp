@@ -74,7 +74,7 @@ public:
 
     /// Returns whether anything happened. It does nothing while another thread has the endpoint.
     [[gnu::always_inline]] bool poll() {
-        if (mutex_.is_needed()) [[unlikely]] {
+        if (is_shared_) [[unlikely]] {
             return poll_shared();
         }
         return ferry_progress(worker()) != 0;
@@ -206,7 +206,11 @@ private:
 
     /// The result of a call, after ferry has answered its post with `status`.
     [[gnu::always_inline]] ssize_t conclude(Operation& operation, ferry_status status) {
-        return status == FERRY_POSTED ? 0 : conclude_now(operation, status);
+        if (status != FERRY_POSTED) {
+            return conclude_now(operation, status);
+        }
+        side_of(operation.report.flags).queue->expect_completion();
+        return 0;
     }
 
     // endpoint.cpp
@@ -243,6 +247,9 @@ private:
     static void notified(void* self, const ferry_message* notice) noexcept;
 
     OptionalMutex mutex_;
+    bool has_progress_thread_;
+    bool is_shared_;  // with that thread, or among the program's
+    unsigned idle_polls_ = 0;
     bool has_sleepers_ = false;
     std::uint64_t permitted_ = 0;  // the capabilities, once it is enabled
     std::optional<Peers> peers_;

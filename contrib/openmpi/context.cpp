@@ -1,6 +1,7 @@
 #include "context.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <stdexcept>
 
@@ -34,13 +35,16 @@ void check(ferry_status status) {
     }
 }
 
-Context::Context(mca_base_component_t& component, std::uint32_t worker_flags, std::vector<ferry_setting> settings)
-    : component_{component} {
+Context::Context(mca_base_component_t& component, std::uint32_t worker_flags) : component_{component} {
     const ferry_bootstrap job = describe_job();
     ferry_context_options options{};
     options.struct_size = sizeof options;
     options.bootstrap = &job;
-    settings.push_back({"accelerator", "^cuda"});  // buffers are the host's, so no lease need be examined
+    const std::array settings{
+        // An answer has to pass through Open MPI twice, and by then the peer has taken the line back.
+        ferry_setting{"btl_smcuda_expect_answers", "false"},
+        // Buffers are the host's, so no lease need be examined.
+        ferry_setting{"accelerator", "^cuda"}};
     options.settings = settings.data();
     options.setting_count = settings.size();
     ferry_context* context = nullptr;

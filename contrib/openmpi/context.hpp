@@ -3,7 +3,6 @@
 
 #include <memory>
 #include <optional>
-#include <vector>
 
 #include <ferry/ferry.h>
 
@@ -17,7 +16,7 @@ void check(ferry_status status);
 class Context {
 public:
     /// Throws if ferry cannot start. The component names the address in the modex.
-    Context(mca_base_component_t& component, std::uint32_t worker_flags, std::vector<ferry_setting> settings = {});
+    Context(mca_base_component_t& component, std::uint32_t worker_flags);
 
     [[nodiscard]] ferry_context* native() const { return context_.get(); }
     /// Null once it has ended.

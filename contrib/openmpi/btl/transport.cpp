@@ -17,9 +17,7 @@ void Operation::completed(ferry_completion* completion, ferry_status status) noe
     operation.finish();
 }
 
-// An answer has to pass through ob1 twice, and by then the peer has taken its cache line back.
-Transport::Transport(mca_btl_base_module_t& module)
-    : module_{module}, context_{module.btl_component->btl_version, 0, {{"btl_smcuda_expect_answers", "false"}}} {
+Transport::Transport(mca_btl_base_module_t& module) : module_{module}, context_{module.btl_component->btl_version, 0} {
     const auto on_error = [](void* self, ferry_peer, ferry_status, const char* text) {
         static_cast<Transport*>(self)->fail(nullptr, text);
     };

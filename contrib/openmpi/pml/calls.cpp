@@ -45,6 +45,13 @@ Held make_request(const Data& data, const Label& label, bool persistent, bool re
     return request;
 }
 
+int hand_over(const ompi_status_public_t& outcome, ompi_status_public_t* status) {
+    if (status != MPI_STATUS_IGNORE) {
+        OMPI_COPY_STATUS(status, outcome, false);
+    }
+    return outcome.MPI_ERROR;
+}
+
 int wait(Held request, ompi_status_public_t* status) {
     if (opal_using_threads()) {
         ompi_request_wait_completion(request.get());
@@ -52,10 +59,7 @@ int wait(Held request, ompi_status_public_t* status) {
     while (!REQUEST_COMPLETE(request)) {
         transport->poll();
     }
-    if (status != MPI_STATUS_IGNORE) {
-        OMPI_COPY_STATUS(status, request->req_status, false);
-    }
-    return request->req_status.MPI_ERROR;
+    return hand_over(request->req_status, status);
 }
 
 // ---- Sending ----
@@ -138,7 +142,10 @@ Held receive_by_request(const Data& data, const Label& label) {
 
 int receive(void* buffer, std::size_t count, ompi_datatype_t* type, int rank, int tag, Communicator* communicator,
             ompi_status_public_t* status) {
-    return wait(receive_by_request({buffer, count, type}, {communicator, rank, tag}), status);
+    const Data data{buffer, count, type};
+    return !opal_using_threads() && data.is_contiguous()
+               ? hand_over(transport->receive_and_wait({communicator, rank, tag}, data.start(), data.size()), status)
+               : wait(receive_by_request(data, {communicator, rank, tag}), status);
 }
 
 int post_receive(void* buffer, std::size_t count, ompi_datatype_t* type, int rank, int tag, Communicator* communicator,

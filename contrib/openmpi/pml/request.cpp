@@ -77,16 +77,13 @@ bool Request::choose_memory() {
 }
 
 void Request::finish() noexcept {
-    const bool has_arrived = receives && (status >= 0 || status == FERRY_ERR_TRUNCATED);
-    const bool is_cancelled = receives && status == FERRY_ERR_CANCELLED;
-    if (has_arrived) {
-        describe(envelope, req_status);
-        req_status._ucount = std::min<std::size_t>(envelope.size, memory.size);
+    if (receives) {
+        describe(status, envelope, memory.size, req_status);
+    } else {
+        req_status.MPI_ERROR = status >= 0 ? MPI_SUCCESS : MPI_ERR_OTHER;
     }
-    req_status._cancelled = is_cancelled ? 1 : 0;
-    req_status.MPI_ERROR = status >= 0 || is_cancelled ? MPI_SUCCESS : has_arrived ? MPI_ERR_TRUNCATE : MPI_ERR_OTHER;
     if (bounce) [[unlikely]] {
-        data.unpack(bounce.get(), has_arrived ? req_status._ucount : 0);
+        data.unpack(bounce.get(), req_status._ucount);  // which is 0 for a send
         bounce.reset();
     }
     if (std::exchange(is_in_attached_buffer, false)) [[unlikely]] {

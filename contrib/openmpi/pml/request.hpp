@@ -40,6 +40,20 @@ inline void describe(const ferry_envelope& envelope, ompi_status_public_t& statu
     status._cancelled = 0;
 }
 
+/// Describes the end of a receive into `room` bytes.
+inline void describe(ferry_status outcome, const ferry_envelope& envelope, std::size_t room,
+                     ompi_status_public_t& status) {
+    if (outcome >= 0 || outcome == FERRY_ERR_TRUNCATED) [[likely]] {
+        describe(envelope, status);
+        status._ucount = std::min<std::size_t>(envelope.size, room);
+        status.MPI_ERROR = outcome >= 0 ? MPI_SUCCESS : MPI_ERR_TRUNCATE;
+    } else if (outcome == FERRY_ERR_CANCELLED) {
+        status = {MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_SUCCESS, 1, 0};
+    } else {
+        status = {MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_ERR_OTHER, 0, 0};
+    }
+}
+
 /// Locks a mutex under MPI_THREAD_MULTIPLE.
 [[nodiscard]] inline std::unique_lock<std::mutex> lock_if_threaded(std::mutex& mutex) {
     return opal_using_threads() ? std::unique_lock{mutex} : std::unique_lock<std::mutex>{};

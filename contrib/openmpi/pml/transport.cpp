@@ -3,12 +3,6 @@
 #include <stdexcept>
 
 namespace ferry::openmpi::pml {
-namespace {
-
-// The error handler of an MPI call shows only a code.
-void report(const char* reason) { opal_output(0, "pml ferry: %s", reason); }
-
-}  // namespace
 
 // A program may probe, or cancel a receive, after the source has finalised.
 Transport::Transport(mca_base_component_t& component) : context_{component, FERRY_WORKER_KEEPS_RECEIVES} {
@@ -97,17 +91,9 @@ void Transport::cancel(Request& request) {
     ferry_tag_cancel(worker(), &request, nullptr);
 }
 
-void Transport::record(Request& request, ferry_status status) noexcept {
-    request.status = status;
-    if (status < 0 && status != FERRY_ERR_TRUNCATED && !(request.receives && status == FERRY_ERR_CANCELLED))
-        [[unlikely]] {
-        report(ferry_last_error());
-    }
-}
-
 void Transport::completed(ferry_completion* completion, ferry_status status) noexcept {
     auto& request = static_cast<Request&>(*completion);
-    record(request, status);
+    request.status = noted(status, request.receives);
     request.next = nullptr;
     (transport->first_ended_ != nullptr ? transport->last_ended_->next : transport->first_ended_) = &request;
     transport->last_ended_ = &request;

@@ -51,6 +51,22 @@ public:
                ferry_tag_send(worker(), peer.id, label.bits(), data, size, FERRY_SEND_AT_ONCE, nullptr) == FERRY_DONE;
     }
 
+    /// The fast path of a blocking receive, which needs no request either. Not for a program with threads.
+    ompi_status_public_t receive_and_wait(const Label& label, void* data, std::size_t size) {
+        const ferry_filter filter = label.filter(source_of(peer_of(label)));
+        ferry_envelope envelope;
+        ferry_completion completion{
+            [](ferry_completion* self, ferry_status status) { self->status = noted(status, true); }, 0, FERRY_DONE};
+        const ferry_status posted =
+            noted(ferry_tag_receive(worker(), &filter, data, size, &envelope, &completion), true);
+        while (completion.pending != 0) {
+            poll();
+        }
+        ompi_status_public_t status;
+        describe(posted == FERRY_POSTED ? completion.status : posted, envelope, size, status);
+        return status;
+    }
+
     /// These three take a request that has begun. A send waits in its peer's backlog while ferry has no room.
     void send(Request& request);
     void receive(Request& request) {
@@ -100,7 +116,14 @@ public:
 
 private:
     static ferry_peer source_of(const Peer* peer) { return peer != nullptr ? peer->id : ferry_peer{FERRY_ANY_RANK, 0}; }
-    static void record(Request& request, ferry_status status) noexcept;
+    /// Prints the reason of a failure, since the error handler of an MPI call shows only a code.
+    static ferry_status noted(ferry_status status, bool receives) noexcept {
+        if (status < 0 && status != FERRY_ERR_TRUNCATED && !(receives && status == FERRY_ERR_CANCELLED)) [[unlikely]] {
+            report(ferry_last_error());
+        }
+        return status;
+    }
+    static void report(const char* reason) { opal_output(0, "pml ferry: %s", reason); }
 
     [[nodiscard]] ferry_worker* worker() const { return context_.worker(); }
 
@@ -111,7 +134,7 @@ private:
             return call();
         }();
         if (status != FERRY_POSTED) {
-            record(request, status);
+            request.status = noted(status, request.receives);
             request.finish();
         }
     }

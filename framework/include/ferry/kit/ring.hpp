@@ -201,6 +201,7 @@ private:
             if (!has_room(left)) {
                 return nullptr;
             }
+            mark_stale_after_cursor(left);
             publish(header(0, ring::skip_to_start), left);
         }
         if (!has_room(needed)) {
@@ -247,17 +248,20 @@ private:
 
     void publish(std::uint64_t word, std::size_t length) {
         std::byte* const record = cursor_;
-        mark_stale_after_cursor(length);
         cursor_ += length;
         if (offset() == records_.size()) {
             cursor_ = clear_until_ = records_.data();
             lap_start_ += records_.size();
             lap_ ^= ring::lap_mask;
         }
-        if (std::exchange(stale_[offset() / ring::line], 0) != 0) {
-            ring::header_at(cursor_).store(0, std::memory_order_relaxed);
-        }
+        clear_line(offset() / ring::line);
         ring::header_at(record).store(word, std::memory_order_release);
+    }
+
+    void clear_line(std::size_t index) {
+        if (std::exchange(stale_[index], 0) != 0) {
+            ring::header_at(&records_[index * ring::line]).store(0, std::memory_order_relaxed);
+        }
     }
 
     // Clears stale lines after a record has been published, so that no later record has to wait for a second line. Then
@@ -265,7 +269,9 @@ private:
     void clear_ahead() {
         const std::size_t next = offset() / ring::line + 1;
         const std::size_t lines = std::min({lines_to_clear_, room() / ring::line, stale_.size() - next});
-        if (std::memchr(stale_.data() + next, 1, lines) != nullptr) {
+        if (lines == 1) {
+            clear_line(next);
+        } else if (std::memchr(stale_.data() + next, 1, lines) != nullptr) {
             std::memset(stale_.data() + next, 0, lines);
             for (std::size_t index = next; index < next + lines; ++index) {
                 ring::header_at(&records_[index * ring::line]).store(0, std::memory_order_relaxed);
