@@ -16,4 +16,5 @@ dist_man_MANS += \
 	%D%/ferry_performance.7 \
 	%D%/ferry_rma.7 \
 	%D%/ferry_run.1 \
-	%D%/ferry_troubleshooting.7
+	%D%/ferry_troubleshooting.7 \
+	%D%/fi_ferry.7

@@ -61,15 +61,15 @@ Variables for_mpich() {
 }
 
 Variables for_openmpi5() {
-    return for_mpi_on_libfabric(
-        {{"OMPI_MCA_pml", "cm"},
-         {"OMPI_MCA_mtl", "ofi"},
-         {"OMPI_MCA_btl", "self,ofi"},
-         {"OMPI_MCA_osc", "sm,rdma"},  // A blocking send polls only the MTL's endpoint, and a flush only the BTL's.
-         {"OMPI_MCA_btl_ofi_progress_mode", "auto"},
-         {"OMPI_MCA_opal_common_ofi_provider_include", "ferry"},
-         // The variables that mpirun passes to other nodes; the first two are its default.
-         {"PMIX_MCA_pmdl_ompi_include_envars", "OMPI_*,OPAL_*,FI_PROVIDER*,FERRY_MCA_*"}});
+    return for_mpi_on_libfabric({{"OMPI_MCA_pml", "cm"},
+                                 {"OMPI_MCA_mtl", "ofi"},
+                                 {"OMPI_MCA_btl", "self,ofi"},
+                                 {"OMPI_MCA_osc", "sm,rdma"},
+                                 // A blocking send polls only the MTL's endpoint, and a flush only the BTL's.
+                                 {"OMPI_MCA_btl_ofi_progress_mode", "auto"},
+                                 {"OMPI_MCA_opal_common_ofi_provider_include", "ferry"},
+                                 // The variables that mpirun passes to other nodes; the first two are its default.
+                                 {"PMIX_MCA_pmdl_ompi_include_envars", "OMPI_*,OPAL_*,FI_PROVIDER*,FERRY_MCA_*"}});
 }
 
 Variables for_openmpi4() {
