@@ -97,8 +97,8 @@ void AddressVector::remove(const fi_addr_t* addresses, std::size_t count, std::u
 void AddressVector::look_up(fi_addr_t address, void* name, std::size_t* size) {
     const std::scoped_lock lock{mutex_};
     require(address < names_.size() && names_[address], FI_EINVAL, "the address is not in the address vector");
-    std::copy_n(names_[address]->begin(), std::min(std::exchange(*size, sizeof(Name)), sizeof(Name)),
-                static_cast<unsigned char*>(name));
+    std::copy_n(names_[address]->begin(), std::min(*size, sizeof(Name)), static_cast<unsigned char*>(name));
+    *size = sizeof(Name);
 }
 
 void Peers::update() {

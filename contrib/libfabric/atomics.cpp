@@ -39,7 +39,7 @@ static_assert(operations.size() == FI_MSWAP + 1);
 std::size_t most_elements(Form form, fi_datatype type, fi_op op) {
     const bool is_bitwise = op == FI_BOR || op == FI_BAND || op == FI_BXOR || op == FI_MSWAP;
     const bool fits_form = (op >= FI_CSWAP) == (form == Form::compare) && (op != FI_ATOMIC_READ || form == Form::fetch);
-    const bool exists = type < types.size() && op < operations.size() && !(is_bitwise && type >= FI_FLOAT);
+    const bool exists = type < types.size() && op < operations.size() && (!is_bitwise || type < FI_FLOAT);
     return exists && fits_form ? FERRY_MAX_ACCUMULATE / types[type].size : 0;
 }
 

@@ -9,7 +9,6 @@
 namespace ferry::fi {
 namespace {
 
-constexpr std::size_t first_capacity = 64;
 constexpr std::chrono::microseconds longest_spin{5};
 constexpr unsigned polls_between_clock_readings = 32;
 constexpr unsigned most_spins_skipped = 63;
@@ -42,8 +41,6 @@ CompletionQueue::CompletionQueue(Domain& domain, fi_cq_attr& attributes, void* c
     : Object{FI_CLASS_CQ, context, operations_of<CompletionQueue>},
       waitable{domain, attributes.wait_obj},
       mutex_{domain.shares_endpoints()},
-      ring_(first_capacity),
-      mask_{first_capacity - 1},
       format_{attributes.format != FI_CQ_FORMAT_UNSPEC ? attributes.format : FI_CQ_FORMAT_CONTEXT},
       domain_{use(domain)} {
     allow_flags(attributes.flags, FI_AFFINITY);

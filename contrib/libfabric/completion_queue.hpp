@@ -95,8 +95,8 @@ private:
     bool is_empty();
 
     OptionalMutex mutex_;
-    std::vector<Completion> ring_;
-    std::size_t mask_;
+    std::vector<Completion> ring_ = std::vector<Completion>(64);
+    std::size_t mask_ = ring_.size() - 1;
     std::size_t written_ = 0;
     std::size_t taken_ = 0;
     fi_cq_format format_;

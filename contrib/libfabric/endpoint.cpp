@@ -247,8 +247,8 @@ bool Endpoint::poll_shared() {
     // each message on the other. So one that has no operation, and has long been idle, is polled less often.
     constexpr unsigned long_idle = 128;
     constexpr unsigned calls_per_poll = 16;
-    if (has_progress_thread_ && active_.newer == &active_ && ++idle_polls_ > long_idle &&
-        idle_polls_ % calls_per_poll != 0) {
+    idle_polls_ = has_progress_thread_ && active_.newer == &active_ ? idle_polls_ + 1 : 0;
+    if (idle_polls_ > long_idle && idle_polls_ % calls_per_poll != 0) {
         return false;
     }
     const bool had_events = ferry_progress(worker()) != 0;

@@ -223,8 +223,9 @@ void Endpoint::cancel(void* context) {
         }
         return count != 0;
     };
-    for (Operation *oldest = active_.newer, *newest = active_.older; oldest != &active_; newest = newest->older) {
-        if (cancels(*oldest) || oldest == newest || cancels(*newest) || (oldest = oldest->newer) == newest) {
+    for (Operation *oldest = active_.newer, *newest = active_.older; oldest != &active_;
+         oldest = oldest->newer, newest = newest->older) {
+        if (cancels(*oldest) || oldest == newest || cancels(*newest) || oldest->newer == newest) {
             return;
         }
     }

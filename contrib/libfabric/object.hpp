@@ -5,10 +5,12 @@
 #include <rdma/fi_errno.h>
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 #include <ferry/error.hpp>
 #include <ferry/ferry.h>
@@ -76,16 +78,12 @@ private:
     std::mutex mutex_;
 };
 
-/// The base of a class that is one of libfabric's objects, such as a fid_cq. A class hides bind() or control() with
-/// its own.
+/// The base of a class that is one of libfabric's objects, such as a fid_cq. The class may have bind() and control().
 template <class Fid>
 class Object : public Fid {
 public:
     Object(const Object&) = delete;
     Object& operator=(const Object&) = delete;
-
-    static int bind(struct fid*, std::uint64_t) { return -FI_ENOSYS; }
-    static int control(int, void*) { return -FI_ENOSYS; }
 
     /// The objects that were opened from it, or that it is bound to. It cannot be closed before them.
     std::atomic<std::size_t> users{0};
@@ -135,7 +133,7 @@ struct Entry {
     using Pointer = Result (*)(Handle*, Arguments...);
 
     template <class Result, class Handle, class... Arguments>
-    constexpr operator Pointer<Result, Handle, Arguments...>() const {  // NOLINT(*-explicit-*)
+    constexpr operator Pointer<Result, Handle, Arguments...>() const noexcept {  // NOLINT(*-explicit-*)
         return call<Result, Handle, Arguments...>;
     }
 
@@ -164,7 +162,7 @@ inline constexpr struct Absent {
     using Pointer = Result (*)(Arguments...);
 
     template <class Result, class... Arguments>
-    constexpr operator Pointer<Result, Arguments...>() const {  // NOLINT(*-explicit-*)
+    constexpr operator Pointer<Result, Arguments...>() const noexcept {  // NOLINT(*-explicit-*)
         return [](Arguments...) -> Result { return -FI_ENOSYS; };
     }
 } absent;
@@ -180,12 +178,18 @@ void close(T& object) {
 template <class T>
 int bind(T& object, fid* other, std::uint64_t flags) {
     require(other != nullptr, FI_EINVAL, "the object to bind is NULL");
-    return object.bind(other, flags);
+    if constexpr (requires { object.bind(other, flags); }) {
+        return object.bind(other, flags);
+    }
+    return -FI_ENOSYS;
 }
 
 template <class T>
 int control(T& object, int command, void* argument) {
-    return object.control(command, argument);
+    if constexpr (requires { object.control(command, argument); }) {
+        return object.control(command, argument);
+    }
+    return -FI_ENOSYS;
 }
 
 }  // namespace detail

@@ -35,7 +35,7 @@ ssize_t Endpoint::access(Target target, Report report, Post post) {
 
 // The memory that ferry may borrow in place of the buffers.
 std::span<std::byte> Endpoint::contiguous(Operation& operation, Buffers buffers, bool is_source) {
-    if (buffers.size() == 1 && !(is_source && (operation.report.flags & FI_INJECT) != 0)) {
+    if (buffers.size() == 1 && (!is_source || (operation.report.flags & FI_INJECT) == 0)) {
         return {static_cast<std::byte*>(buffers[0].iov_base), buffers[0].iov_len};
     }
     if (operation.bounce.size() > inject_size) {

@@ -72,7 +72,7 @@ std::vector<kit::Ip> ips_for(const base::Modules& modules) {
         ips = kit::Ip::of_this_host();
     }
     std::erase_if(ips, [](const kit::Ip& ip) { return ip.is_loopback() || ip.is_link_local(); });
-    std::ranges::stable_sort(ips, {}, &kit::Ip::version);
+    std::ranges::sort(ips, {}, [](const kit::Ip& ip) { return std::pair{ip.version, ip.bytes}; });
     return ips;
 }
 

@@ -35,7 +35,7 @@ TEST_CASE("a short address keeps its job's rank, stands for the whole one, and s
         damaged.at(index) ^= std::byte{4};
         CHECK(ferry_check_address(damaged.data(), damaged.size()) < 0);
     }
-    Worker worker{first};
+    const Worker worker{first};
     if (GENERATE(true, false)) {
         CHECK(ferry_connect(worker.native(), {1, 0}) == FERRY_DONE);
     } else {

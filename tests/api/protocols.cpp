@@ -239,6 +239,22 @@ TEST_CASE("a truncated receive keeps its envelope, and a cancelled one raises no
     CHECK(!worker.wait_any(0s));
 }
 
+TEST_CASE("a send at once is done within its call, or has no effect") {
+    const Context context;
+    Worker worker{context};
+    std::vector<char> data(std::size_t{4} << 20U);
+    const auto send = [&](std::size_t size, std::uint32_t flags = 0) {
+        return ferry_tag_send(worker.native(), {0, 0}, size, data.data(), size, FERRY_SEND_AT_ONCE | flags, nullptr);
+    };
+    worker.wait(worker.tag_send(0, 1, std::span{data}.first(1)));
+    CHECK(send(data.size()) == FERRY_RETRY);
+    CHECK(send(2, FERRY_SEND_SYNCHRONOUS) == FERRY_RETRY);
+    CHECK(send(3) == FERRY_DONE);
+    for (const std::uint64_t size : {1, 3}) {
+        CHECK(worker.wait(worker.tag_receive({0, 0, 0}, data)).size == size);
+    }
+}
+
 TEST_CASE("bad arguments to the protocols are errors that name them, and lose no message") {
     const Context context;
     Worker worker{context};
@@ -254,7 +270,7 @@ TEST_CASE("bad arguments to the protocols are errors that name them, and lose no
     worker.wait(worker.tag_send(0, 1, bytes_of(value)));
     worker.probe({0, 1});
     refused(ferry_tag_send(native, {0, 0}, 1, nullptr, 4, 0, nullptr), "NULL");
-    refused(ferry_tag_send(native, {0, 0}, 1, &value, 4, 2, nullptr), "flags");
+    refused(ferry_tag_send(native, {0, 0}, 1, &value, 4, 1U << 20U, nullptr), "flags");
     refused(ferry_tag_send(native, {FERRY_ANY_RANK, 0}, 1, &value, 4, 0, nullptr), "needs a rank");
     refused(ferry_tag_sendv(native, {0, 0}, 1, nullptr, 1, 0, nullptr), "'segments'");
     refused(ferry_tag_sendv(native, {0, 0}, 1, vast.data(), vast.size(), 0, nullptr), "larger than any memory");

@@ -32,10 +32,12 @@ struct Victim {
             const Node node;
             std::uint64_t word = 0;
             const auto region = node.expose(&word, sizeof word, 1);
-            for (bool told = ::write(ends[1], Node::name_of(node.ep).data(), name.size()) > 0; told;) {
+            if (::write(ends[1], Node::name_of(node.ep).data(), name.size()) <= 0) {
+                _exit(1);
+            }
+            while (true) {
                 wait_for_entry(node);
             }
-            _exit(1);
         }
         close(ends[1]);
         REQUIRE(::read(ends[0], name.data(), name.size()) == std::ssize(name));

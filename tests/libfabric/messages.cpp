@@ -346,7 +346,7 @@ TEST_CASE("an endpoint sends to itself, and each format of completion has its ow
     }
     Node::until([&] { return fi_cntr_read(node.receives.get()) == messages; });
     std::vector<void*> words((messages + 1) * size / sizeof(void*), context(untouched));
-    REQUIRE(fi_cq_read(node.cq.get(), words.data(), messages + 1) == messages);
+    REQUIRE(std::cmp_equal(fi_cq_read(node.cq.get(), words.data(), messages + 1), messages));
     for (std::size_t index = 0; index <= messages; ++index) {
         REQUIRE(words[index * size / sizeof(void*)] == context(index < messages ? index : untouched));
     }

@@ -49,10 +49,9 @@ mca_pml_base_component_t mca_pml_ferry_component = []() noexcept {
     mca_pml_base_component_t component{};
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wmissing-field-initializers"
-    component.pmlm_version = {MCA_PML_BASE_VERSION_2_0_0};
+    component.pmlm_version = {MCA_PML_BASE_VERSION_2_0_0, .mca_component_name = "ferry",
+                              .mca_component_minor_version = 1};
 #pragma GCC diagnostic pop
-    std::string_view{"ferry"}.copy(component.pmlm_version.mca_component_name, MCA_BASE_MAX_COMPONENT_NAME_LEN);
-    component.pmlm_version.mca_component_minor_version = 1;
     component.pmlm_init = ferry::openmpi::pml::initialize;
     component.pmlm_finalize = ferry::openmpi::pml::finalize;
     return component;

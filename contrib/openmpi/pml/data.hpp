@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
+
 #include "ompi.hpp"
 
 namespace ferry::openmpi::pml {

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <deque>
 #include <map>
+#include <utility>
 #include <vector>
 
 #include "context.hpp"
@@ -118,7 +119,7 @@ private:
     static ferry_peer source_of(const Peer* peer) { return peer != nullptr ? peer->id : ferry_peer{FERRY_ANY_RANK, 0}; }
     /// Prints the reason of a failure, since the error handler of an MPI call shows only a code.
     static ferry_status noted(ferry_status status, bool receives) noexcept {
-        if (status < 0 && status != FERRY_ERR_TRUNCATED && !(receives && status == FERRY_ERR_CANCELLED)) [[unlikely]] {
+        if (status < 0 && status != FERRY_ERR_TRUNCATED && (!receives || status != FERRY_ERR_CANCELLED)) [[unlikely]] {
             report(ferry_last_error());
         }
         return status;
