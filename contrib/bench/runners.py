@@ -122,9 +122,10 @@ class OpenMpi:
                      self.scratch / f"{Path(source).stem}-{self.version}", *flags)
 
     def launch(self, way: str, options: str = "-n 2 --bind-to core") -> list[str]:
-        """`way` is ferry, for all that ferry_info --env sets; ucx; or a BTL under ob1, with btl for ferry's."""
-        ours = self.ferry.under(f"openmpi{self.version[0]}") if way in ("ferry", "btl") else []
-        choice = {"ferry": "", "btl": "--mca pml ob1",
+        """`way` is ferry, for what ferry_info --env sets; ob1 or cm, for that PML on ferry; ucx; or a BTL under ob1."""
+        ours = self.ferry.under(f"openmpi{self.version[0]}") if way in ("ferry", "ob1", "cm") else []
+        choice = {"ferry": "", "ob1": "--mca pml ob1",
+                  "cm": "--mca pml cm --mca btl_ofi_mode 0 --mca btl_ofi_progress_mode auto",
                   "ucx": "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any -x UCX_TLS=sm,self"}
         return ours + self.mpirun + options.split() + choice.get(way, f"--mca pml ob1 --mca btl {way},self").split()
 

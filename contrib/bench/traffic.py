@@ -64,7 +64,8 @@ def all_contests(ferry: Ferry, mpis: list[OpenMpi], mpichs: list[Mpich],
         "ferry": ferry.traffic(),
         "ferry with ofi": ferry.traffic("--mca btl self,smcuda,ofi"),
         "provider": ferry.provider_traffic(scratch),
-        "BTL": system.traffic("btl"),
+        "BTL": system.traffic("ob1"),
+        "cm": newest.traffic("cm"),
         "MPI on ofi": ["env", "FERRY_MCA_btl=self,ofi"] + system.traffic("ferry"),
         "tcp": ["env", "OMPI_MCA_btl_tcp_if_include=lo"] + system.traffic("tcp")}
     return [
@@ -76,6 +77,7 @@ def all_contests(ferry: Ferry, mpis: list[OpenMpi], mpichs: list[Mpich],
         Contest("traffic, the provider", "provider", ["ferry"], 1 / 1.1),
         *on_ferry,
         Contest("traffic, ob1 on the BTL", "BTL", [f"{system.name} vader"], 1, 1.3),
+        *([Contest("traffic, cm on ferry", "cm", peers, 1, 1.3)] if newest is not system else []),
         Contest("traffic, Open MPI over TCP", "MPI on ofi", ["tcp"], 1),
     ], commands
 

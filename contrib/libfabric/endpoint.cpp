@@ -8,9 +8,6 @@
 namespace ferry::fi {
 namespace {
 
-// Closing discards the operations under way, but those that have completed may still need a moment to leave.
-constexpr std::chrono::nanoseconds linger_with_operations = std::chrono::milliseconds{250};
-
 constinit fi_ops_ep table{.size = sizeof(fi_ops_ep),
                           .cancel = entry<Endpoint, &Endpoint::cancel>,
                           .getopt = entry<Endpoint, &Endpoint::get_option>,
@@ -104,8 +101,13 @@ Endpoint::~Endpoint() {
     for (const Operation* operation = active_.newer; operation != &active_; operation = operation->newer) {
         transmits = transmits || (operation->report.flags & FI_RECV) == 0;
     }
-    if (ferry_worker_destroy_within(worker_.release(), transmits ? linger_with_operations.count() : FERRY_FOREVER) <
-        0) {
+    // Closing discards the operations under way, but those that have completed may still need time to leave.
+    const int linger = linger_ms();
+    ferry_worker* const ending = worker_.release();
+    const ferry_status status = linger < 0  ? ferry_worker_destroy_within(ending, FERRY_FOREVER)
+                                : transmits ? ferry_worker_destroy_within(ending, std::int64_t{linger} * 1'000'000)
+                                            : ferry_worker_destroy(ending);
+    if (status < 0) {
         warn(ferry_last_error());
     }
 }

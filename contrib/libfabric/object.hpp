@@ -32,6 +32,8 @@ private:
 void warn(const char* text) noexcept;
 /// Writes to standard error too. It is for what the user must remedy, since runtimes show only the code.
 void alert(const char* text) noexcept;
+/// The value of FI_FERRY_LINGER.
+int linger_ms() noexcept;
 
 int code_of(ferry_status status);
 /// For a catch block: logs the exception, and returns its negated code.

@@ -21,6 +21,8 @@
 namespace ferry::fi {
 namespace {
 
+constexpr int usual_linger_ms = 250;
+
 int open_fabric(fi_fabric_attr*, fid_fabric** fabric, void* context) noexcept {
     try {
         *fabric = new Fabric{context};
@@ -68,6 +70,12 @@ int get_info(std::uint32_t version, const char* node, const char* service, std::
 
 }  // namespace
 
+int linger_ms() noexcept {
+    int value = usual_linger_ms;
+    fi_param_get_int(&provider, "linger", &value);
+    return value;
+}
+
 void warn(const char* text) noexcept { log(FI_LOG_WARN, text); }
 
 void alert(const char* text) noexcept {
@@ -114,5 +122,10 @@ int result_of_exception() noexcept {
 // It uses nothing that libfabric has changed since, so it claims the version of the library that loads it.
 extern "C" FERRY_EXPORT fi_provider* fi_prov_ini() {
     ferry::fi::provider.fi_version = fi_version();
+    fi_param_define(
+        &ferry::fi::provider, "linger", FI_PARAM_INT,
+        "The milliseconds for which closing an endpoint waits for its sends and accesses; -1 waits until they "
+        "end (default: %d)",
+        ferry::fi::usual_linger_ms);
     return &ferry::fi::provider;
 }

@@ -79,7 +79,7 @@ ferry_status ferry_worker::release(support::Duration timeout) {
                 result,
                 "a worker ends though a peer has not taken all that it sent, because that peer did "
                 "not progress, post a receive or set a handler {}",
-                timeout < core.resources.settings.peer_timeout ? "in time" : "within btl_base_peer_timeout");
+                timeout != core.resources.settings.peer_timeout ? "in time" : "within btl_base_peer_timeout");
             core.resources.log.warn(support::last_error());
         }
         const std::string reason = support::last_error();

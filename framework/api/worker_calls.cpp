@@ -16,7 +16,10 @@ namespace {
 
 }  // namespace
 
-ferry_status ferry_worker_destroy(ferry_worker* worker) { return ferry_worker_destroy_within(worker, FERRY_FOREVER); }
+ferry_status ferry_worker_destroy(ferry_worker* worker) {
+    return worker != nullptr ? ferry_worker_destroy_within(worker, worker->core.resources.settings.peer_timeout.count())
+                             : FERRY_DONE;
+}
 
 ferry_status ferry_worker_destroy_within(ferry_worker* worker, int64_t timeout_ns) {
     if (worker == nullptr) {
@@ -27,8 +30,8 @@ ferry_status ferry_worker_destroy_within(ferry_worker* worker, int64_t timeout_n
     }
     ferry_abandon(worker);
     const ferry_status allowed = call_and_poll(worker, [] { return FERRY_DONE; });
-    const auto timeout =
-        std::clamp<support::Duration>(support::Duration{timeout_ns}, {}, worker->core.resources.settings.peer_timeout);
+    constexpr support::Duration as_good_as_forever = std::chrono::years{100};  // and the clock cannot overflow
+    const auto timeout = std::clamp<support::Duration>(support::Duration{timeout_ns}, {}, as_good_as_forever);
     return allowed < 0 ? allowed : guard([&] { return worker->release(timeout); });
 }
 

@@ -1,6 +1,7 @@
 #include "rma/emulation_initiator.hpp"
 
 #include "rma/accumulate.hpp"
+#include "rma/get_stream.hpp"
 #include "rma/wire.hpp"
 #include "support/copy.hpp"
 
@@ -40,6 +41,12 @@ AtomicRequest request_for(const ferry_btl_access& access, const ferry_atomic_arg
                                                          const ferry_atomic_args& atomic) {
     const ForwardRequest request{request_for(access, atomic), *access.key};
     return endpoint.request(Service::forwarded_atomic, kit::bytes_of(request), slot_for(access, atomic.result));
+}
+
+// While a neighbour polls, as it must to serve a name, small pieces through the ring beat one copy by its kernel.
+bool is_streamed(const Transfer& transfer) {
+    return transfer.key.memory_kind == memory::named_kind &&
+           GetStream::applies_to(*transfer.state.endpoint->lane.attachment);
 }
 
 // Gives the key by which the target can move the next `length` bytes, or null. The target's transfer must be wholly
@@ -125,7 +132,7 @@ ferry_status emulate_piece(Transfer& transfer, std::uint64_t& length) {
     bool staged = state.kind != Kind::atomic;
     if (state.kind == Kind::atomic) {
         status = emulate_atomic(endpoint, next_piece(transfer, length), transfer.atomic);
-    } else if (const ferry_btl_key* const key = expose_for_target(transfer, length)) {
+    } else if (const ferry_btl_key* const key = is_streamed(transfer) ? nullptr : expose_for_target(transfer, length)) {
         const AssistRequest request{address_of(next_piece(transfer, 0)), length, *key,
                                     reinterpret_cast<std::uintptr_t>(state.rest.local) - key->address};
         status = endpoint.request(is_put ? Service::assisted_put : Service::assisted_get, kit::bytes_of(request),
@@ -135,6 +142,7 @@ ferry_status emulate_piece(Transfer& transfer, std::uint64_t& length) {
         const std::uint64_t packet =
             std::min<std::uint64_t>(endpoint.lane.capabilities().max_send_size, FERRY_MAX_MESSAGE);
         length = std::min(length, is_put ? packet - sizeof(RemoteAddress) : packet);
+        length = is_streamed(transfer) ? std::min<std::uint64_t>(length, FERRY_BTL_FRAGMENT_SIZE) : length;
         status = (is_put ? emulate_put : emulate_get)(endpoint, next_piece(transfer, length));
     }
     if (status == FERRY_POSTED) {

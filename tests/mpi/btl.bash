@@ -61,7 +61,7 @@ test_a_rank_out_of_reach_is_named_with_the_reason() {
 
 test_windows_span_two_nodes_with_smcuda_inside_each_and_ofi_between() {
     local ranks=4 nodes=2
-    passes mpi_windows
+    passes mpi_windows without-dynamic
     carried put 30
     carried atomic 100
 }

@@ -1,6 +1,7 @@
 // The rules of point-to-point messages: order, wildcards, modes, probes, cancelling and errors.
 #include <algorithm>
 #include <array>
+#include <cstddef>
 
 #include "mpi/world.hpp"
 
@@ -144,6 +145,59 @@ void a_matched_probe_hides_its_message(const World& world, int count) {
     MPI_Waitall(2, requests.data(), MPI_STATUSES_IGNORE);
 }
 
+void derived_types_go_by_buffered_restarts_and_matched_receives(const World& world, int count) {
+    constexpr int rounds = 3;
+    MPI_Datatype every_other{};
+    MPI_Type_vector(count, 1, 2, MPI_INT64_T, &every_other);
+    MPI_Type_commit(&every_other);
+    Words attached(rounds * (count + MPI_BSEND_OVERHEAD));
+    int bytes = static_cast<int>(attached.size() * sizeof attached[0]);
+    MPI_Buffer_attach(attached.data(), bytes);
+    const Words mine = pattern(1, 2 * count);
+    MPI_Request request{};
+    MPI_Bsend_init(mine.data(), 1, every_other, world.next, 1, MPI_COMM_WORLD, &request);
+    for (int round = 0; round < rounds; ++round) {
+        MPI_Start(&request);
+        wait(request);
+    }
+    for (int round = 0; round < rounds; ++round) {
+        Words words(mine.size());
+        MPI_Message message{};
+        MPI_Mprobe(world.previous, 1, MPI_COMM_WORLD, &message, MPI_STATUS_IGNORE);
+        MPI_Mrecv(words.data(), 1, every_other, &message, MPI_STATUS_IGNORE);
+        for (std::size_t index = 0; index < words.size(); index += 2) {
+            require(words[index] == mine[index] && words[index + 1] == 0);
+        }
+    }
+    MPI_Request_free(&request);
+    void* detached = nullptr;
+    MPI_Buffer_detach(static_cast<void*>(&detached), &bytes);
+    MPI_Type_free(&every_other);
+}
+
+void a_struct_may_hold_pairs(const World& world) {
+    struct Pair {
+        double value;
+        int index;
+    };
+    struct Record {
+        std::array<Pair, 3> pairs;
+        int last;
+    };
+    const std::array lengths{3, 1};
+    const std::array<MPI_Aint, 2> places{0, offsetof(Record, last)};
+    const std::array<MPI_Datatype, 2> types{MPI_DOUBLE_INT, MPI_INT};
+    MPI_Datatype type{};
+    MPI_Type_create_struct(2, lengths.data(), places.data(), types.data(), &type);
+    MPI_Type_commit(&type);
+    const Record mine{{{{0.5, 1}, {1.5, 2}, {2.5, 3}}}, world.rank};
+    Record received{};
+    MPI_Sendrecv(&mine, 1, type, world.next, 1, &received, 1, type, world.previous, 1, MPI_COMM_WORLD,
+                 MPI_STATUS_IGNORE);
+    require(received.pairs[2].value == 2.5 && received.pairs[2].index == 3 && received.last == world.previous);
+    MPI_Type_free(&type);
+}
+
 void a_cancelled_receive_takes_nothing(const World& world, int count) {
     Words words(count);
     MPI_Request request{};
@@ -210,12 +264,14 @@ int main(int arguments, char** /*words*/) {
     run(no_message_overtakes_another);
     run(wildcards_keep_to_their_communicator_and_leave_collectives_alone);
     run(an_intercommunicator_names_the_other_groups_ranks);
+    run(a_struct_may_hold_pairs);
     for (const int count : counts) {
         run(a_synchronous_send_waits_for_its_receive, count);
         run(a_buffered_send_needs_no_receive, count);
         run(persistent_requests_start_again, count);
         run(a_freed_send_still_arrives, count);
         run(a_matched_probe_hides_its_message, count);
+        run(derived_types_go_by_buffered_restarts_and_matched_receives, count);
         run(a_cancelled_receive_takes_nothing, count);
         run(a_rank_sends_to_itself, count);
         if (arguments == 1) {

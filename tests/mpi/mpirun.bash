@@ -1,5 +1,6 @@
-# Sourced by the cases that run MPI programs on ferry. FERRY_TEST_ENV is an argument of ferry_info --env, or btl for
-# Open MPI 4.1's ob1 on mca_btl_ferry.so. With FERRY_TEST_NODES=2, four ranks run in two network namespaces.
+# Sourced by the cases that run MPI programs on ferry. FERRY_TEST_ENV is an argument of ferry_info --env; or btl, for
+# Open MPI 4.1's ob1 on mca_btl_ferry.so; or cm, for that PML of Open MPI 5's.
+# With FERRY_TEST_NODES=2, four ranks run in two network namespaces.
 # shellcheck source=tests/harness/cases.bash
 source "$FERRY_SOURCE/tests/harness/cases.bash"
 
@@ -17,9 +18,11 @@ needs_mpi() {
     [[ -f $FERRY_BUILD/lib/ferry/openmpi/mca_btl_ferry.la ]] || skip "ferry was built without Open MPI's headers"
     [[ $component$nodes != @(ofi*|*2) || -f $FERRY_BUILD/lib/ferry/mca_btl_ofi.la ]] || skip "ferry was built without ofi"
     unshare --map-root-user --net true || skip "this user may not make a network namespace"
-    lines=$(ferry_info --env "${mpi/btl/openmpi4}")
+    lines=${mpi/btl/openmpi4}
+    lines=$(ferry_info --env "${lines/cm/openmpi5}")
     eval "$lines"
     [[ $mpi != btl ]] || export OMPI_MCA_pml=ob1
+    [[ $mpi != cm ]] || export OMPI_MCA_pml=cm OMPI_MCA_btl_ofi_mode=0 OMPI_MCA_btl_ofi_progress_mode=auto
 }
 
 # launch STATUS PROGRAM...: in a network namespace, since a launcher listens on every interface.
@@ -29,7 +32,7 @@ launch() {
     case $mpi in
     # This mpirun passes only its own variables to other nodes.
     btl | openmpi4) options+=(-x FERRY_MCA_btl_base_stats -x FERRY_MCA_btl_ofi_if_include) ;;
-    openmpi5)
+    openmpi5 | cm)
         launcher=("$FERRY_BUILD/conda-forge/bin/mpirun")
         prefix=(env LD_LIBRARY_PATH="$FERRY_BUILD/conda-forge/lib")
         ;;

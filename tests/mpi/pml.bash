@@ -9,7 +9,8 @@ test_a_spawned_job_is_reached() {
     carried send 10
 }
 
-test_windows_work_on_osc_pt2pt_too() {
+test_dynamic_windows_span_nodes_on_osc_pt2pt() {
+    local ranks=4 nodes=2
     passes --mca osc sm,pt2pt mpi_windows
     carried send 500
 }

@@ -14,13 +14,13 @@ read_by_get() {
 }
 
 test_our_messages() {
-    if [[ $mpi == btl ]]; then passes mpi_messages without-truncation; else passes mpi_messages; fi
+    if [[ $mpi == @(btl|openmpi5) ]]; then passes mpi_messages without-truncation; else passes mpi_messages; fi
     carried send 3000
 }
 
-test_our_late_sender_is_named_in_a_stall_report() {
+test_our_late_rank_gets_a_freed_send_and_is_named_in_a_stall_report() {
     ranks=2 nodes=1 FERRY_MCA_btl_base_stall_time=0.1 passes mpi_late
-    if [[ $mpi == btl ]]; then contains err 'stall: rank 0'; else grep -q 'stall: rank 0 -> rank 1: .*waits for a message' err; fi
+    if [[ $mpi == @(btl|openmpi5) ]]; then contains err 'stall: rank 0'; else grep -q 'stall: rank 0 -> rank 1: .*waits for a message' err; fi
 }
 
 test_our_datatypes() {
@@ -35,7 +35,8 @@ test_our_collectives() {
 }
 
 test_our_windows() {
-    passes mpi_windows
+    # Between nodes, osc/rdma of Open MPI 4.1.4 takes the lock on a dynamic window's regions twice, and hangs.
+    if [[ $mpi$nodes == @(btl|openmpi4)2 ]]; then passes mpi_windows without-dynamic; else passes mpi_windows; fi
     carried send 50
     ob1_carried put 30
     ob1_carried get 15

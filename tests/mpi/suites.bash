@@ -43,6 +43,9 @@ run_mpi() {
 
 run_fetched_mpi() {
     local mpi
+    mpi_programs cm windows smcuda 2
+    [[ $1 != full ]] || everywhere cm threads
+    [[ $1 != full ]] || everywhere cm to_openmpi
     for mpi in openmpi5 mpich; do
         mpi_programs $mpi our smcuda 3
         FERRY_TEST_NODES=2 mpi_programs $mpi windows smcuda 4

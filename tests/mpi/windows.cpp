@@ -259,7 +259,8 @@ void scattered_into_a_dynamic_window(const World& world) {
 
 }  // namespace
 
-int main() {
+// Given an argument, it leaves out dynamic windows.
+int main(int arguments, char** /*words*/) {
     const World world;
     for (const int count : {1, 700, capacity - 2}) {
         fences(world, count);
@@ -279,8 +280,7 @@ int main() {
     MPI_Comm_size(node, &neighbours);
     neighbours_share_memory(node, neighbours);
     MPI_Comm_free(&node);
-    // Between nodes, osc/rdma of Open MPI 4.1.4 takes the lock on a dynamic window's regions twice, and hangs.
-    if (neighbours == world.size || MPI_VERSION > 3) {
+    if (arguments == 1) {
         scattered_into_a_dynamic_window(world);
     }
 }

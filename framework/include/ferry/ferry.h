@@ -182,7 +182,7 @@ FERRY_EXPORT ferry_status ferry_worker_create(ferry_context* context, uint32_t f
  * and the unanswered requests. Only an access that cannot be stopped delays it longer; see ferry_btl(7) and
  * ferry_networks(7). */
 FERRY_EXPORT ferry_status ferry_worker_destroy(ferry_worker* worker);
-/* The same, but it waits for at most `timeout_ns` if that is less. */
+/* The same with `timeout_ns`, or FERRY_FOREVER, in place of btl_base_peer_timeout. */
 FERRY_EXPORT ferry_status ferry_worker_destroy_within(ferry_worker* worker, int64_t timeout_ns);
 FERRY_EXPORT uint32_t ferry_worker_index(const ferry_worker* worker);
 

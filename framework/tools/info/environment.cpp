@@ -55,18 +55,22 @@ Variables for_mpi_on_libfabric(const Variables& own) {
 }
 
 Variables for_mpich() {
-    return for_mpi_on_libfabric({{"MPIR_CVAR_CH4_NETMOD", "ofi"},
-                                 // Or traffic within a node never reaches a provider.
-                                 {"MPIR_CVAR_NOLOCAL", "1"}});
+    return for_mpi_on_libfabric(
+        {{"MPIR_CVAR_CH4_NETMOD", "ofi"},
+         // Or traffic within a node never reaches a provider.
+         {"MPIR_CVAR_NOLOCAL", "1"},
+         // Its receives into a list of buffers abort for structs with types like MPI_DOUBLE_INT.
+         {"MPIR_CVAR_CH4_OFI_ENABLE_PT2PT_NOPACK", "0"},
+         // MPI_Finalize closes the endpoint with sends under way whose requests were freed.
+         {"FI_FERRY_LINGER", "-1"}});
 }
 
+// cm over mtl/ofi is faster, but gets MPI_Mrecv and MPI_Bsend_init of derived datatypes wrong on any provider.
 Variables for_openmpi5() {
-    return for_mpi_on_libfabric({{"OMPI_MCA_pml", "cm"},
-                                 {"OMPI_MCA_mtl", "ofi"},
+    return for_mpi_on_libfabric({{"OMPI_MCA_pml", "ob1"},
                                  {"OMPI_MCA_btl", "self,ofi"},
+                                 {"OMPI_MCA_btl_ofi_mode", "2"},  // messages too, not only windows
                                  {"OMPI_MCA_osc", "sm,rdma"},
-                                 // A blocking send polls only the MTL's endpoint, and a flush only the BTL's.
-                                 {"OMPI_MCA_btl_ofi_progress_mode", "auto"},
                                  {"OMPI_MCA_opal_common_ofi_provider_include", "ferry"},
                                  // The variables that mpirun passes to other nodes; the first two are its default.
                                  {"PMIX_MCA_pmdl_ompi_include_envars", "OMPI_*,OPAL_*,FI_PROVIDER*,FERRY_MCA_*"}});
