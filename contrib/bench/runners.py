@@ -125,7 +125,7 @@ class OpenMpi:
         """`way` is ferry, for what ferry_info --env sets; ob1 or cm, for that PML on ferry; ucx; or a BTL under ob1."""
         ours = self.ferry.under(f"openmpi{self.version[0]}") if way in ("ferry", "ob1", "cm") else []
         choice = {"ferry": "", "ob1": "--mca pml ob1",
-                  "cm": "--mca pml cm --mca btl_ofi_mode 0 --mca btl_ofi_progress_mode auto",
+                  "cm": "--mca pml cm --mca btl_ofi_mode 0",
                   "ucx": "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any -x UCX_TLS=sm,self"}
         return ours + self.mpirun + options.split() + choice.get(way, f"--mca pml ob1 --mca btl {way},self").split()
 

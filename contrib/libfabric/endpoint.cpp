@@ -71,6 +71,7 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context)
       receive_{info.rx_attr != nullptr ? info.rx_attr->op_flags : 0},
       injected_{{{{injected, 0, FERRY_DONE}, this, FI_MSG | FI_SEND},
                  {{injected, 0, FERRY_DONE}, this, FI_TAGGED | FI_SEND}}},
+      longest_backlog_{info.tx_attr != nullptr ? info.tx_attr->size : 0},
       capabilities_{granted_capabilities(info.caps)},
       domain_{use(domain)} {
     if (const std::string reason = why_not(info); !reason.empty()) {
@@ -97,12 +98,16 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context)
 Endpoint::~Endpoint() {
     detach();
     is_closing_ = true;
+    // Closing discards the operations under way, but those that have completed may still need time to leave.
+    const int linger = linger_ms();
+    while (linger < 0 && !backlogs_.empty()) {
+        ferry_wait_any(worker(), FERRY_FOREVER);
+    }
+    backlogs_.clear();
     bool transmits = false;
     for (const Operation* operation = active_.newer; operation != &active_; operation = operation->newer) {
         transmits = transmits || (operation->report.flags & FI_RECV) == 0;
     }
-    // Closing discards the operations under way, but those that have completed may still need time to leave.
-    const int linger = linger_ms();
     ferry_worker* const ending = worker_.release();
     const ferry_status status = linger < 0  ? ferry_worker_destroy_within(ending, FERRY_FOREVER)
                                 : transmits ? ferry_worker_destroy_within(ending, std::int64_t{linger} * 1'000'000)

@@ -7,6 +7,7 @@
 #include <rdma/fi_tagged.h>
 
 #include <deque>
+#include <map>
 #include <span>
 
 #include "address_vector.hpp"
@@ -125,6 +126,16 @@ private:
         std::uint64_t kind;
     };
 
+    /// A send that waits for room.
+    struct HeldSend {
+        Send send;
+        std::vector<iovec> buffers;
+    };
+
+    struct RoomWatch : ferry_completion {
+        Endpoint* endpoint;
+    };
+
     /// Holds the endpoint for one call. The call may undo arm(), so it wakes the threads that sleep on the endpoint.
     class Turn {
     public:
@@ -231,7 +242,10 @@ private:
 
     // messages.cpp
     ferry_status post(const Send& send, ferry_peer peer, ferry_completion* completion);
-    ssize_t send_tracked(const Send& send, ferry_peer peer);
+    Operation& begin_send(const Send& send, ferry_peer peer);
+    ssize_t hold_back(const Send& send, ferry_peer peer);
+    void drain_backlog(ferry_peer peer, std::deque<HeldSend>& backlog);
+    static void room_returned(ferry_completion* completion, ferry_status status) noexcept;
     static void sent_locally(ferry_completion* completion, ferry_status status) noexcept;
     static void injected(ferry_completion* completion, ferry_status status) noexcept;
     ferry_peer source_at(fi_addr_t source);
@@ -259,7 +273,10 @@ private:
     Operation* spare_ = nullptr;
     Operation active_{};  // no operation, but the head of their ring
     std::deque<Operation> operations_;
-    std::array<Injected, 2> injected_{};  // untagged, and tagged
+    std::array<Injected, 2> injected_{};                      // untagged, and tagged
+    std::map<std::uint32_t, std::deque<HeldSend>> backlogs_;  // by rank; none is empty
+    std::size_t longest_backlog_;
+    RoomWatch room_watch_{{room_returned, 0, FERRY_DONE}, this};
     std::uint64_t capabilities_;
     std::size_t min_multi_receive_ = 64;
     std::unordered_map<void*, Claim> claims_;  // by context

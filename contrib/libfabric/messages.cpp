@@ -31,6 +31,12 @@ constexpr std::uint64_t needs_flush = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLET
                : ferry_tag_sendv(worker(), peer, send.tag, segments_of(buffers), buffers.size(), flags, completion);
 }
 
+[[gnu::always_inline]] inline Operation& Endpoint::begin_send(const Send& send, ferry_peer peer) {
+    Operation& operation = begin(send.report, (send.report.flags & needs_flush) != 0 ? sent_locally : transmitted);
+    operation.peer = peer;
+    return operation;
+}
+
 [[gnu::always_inline]] inline ssize_t Endpoint::send(const Send& send) {
     const Turn turn{*this};
     const std::uint64_t flags = send.report.flags;
@@ -39,16 +45,21 @@ constexpr std::uint64_t needs_flush = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLET
             "the message is longer than inject_size");
     Peers::Peer& destination = peers_->at(send.destination);
     const ferry_peer peer = destination.id();
-    // Or the first messages would wait for this side's progress, which an MPI may not make for long.
-    if (!destination.is_connected) [[unlikely]] {
-        const ferry_status status = ferry_connect(worker(), peer);
-        if (status == FERRY_RETRY) {
-            return refusal(status);
+    // It connects first, or an inject would wait for this side's progress, which an MPI may not make for long.
+    if (!destination.is_connected || !backlogs_.empty()) [[unlikely]] {
+        if (backlogs_.contains(peer.rank) || ferry_connect(worker(), peer) == FERRY_RETRY) {
+            return hold_back(send, peer);
         }
         destination.is_connected = true;  // or the send reports why not
     }
     if ((flags & ~(entry_flags | FI_REMOTE_CQ_DATA)) != FI_INJECT || send.report.context != nullptr) {
-        return send_tracked(send, peer);
+        Operation& operation = begin_send(send, peer);
+        const ferry_status status = post(send, peer, &operation);
+        if (status == FERRY_RETRY) [[unlikely]] {
+            end(operation);
+            return hold_back(send, peer);
+        }
+        return conclude(operation, status);
     }
     Injected& shared = injected_[(flags & FI_TAGGED) != 0 ? 1 : 0];
     const ferry_status status = post(send, peer, &shared);
@@ -63,10 +74,49 @@ constexpr std::uint64_t needs_flush = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLET
     return result;
 }
 
-[[gnu::always_inline]] inline ssize_t Endpoint::send_tracked(const Send& send, ferry_peer peer) {
-    Operation& operation = begin(send.report, (send.report.flags & needs_flush) != 0 ? sent_locally : transmitted);
-    operation.peer = peer;
-    return conclude(operation, post(send, peer, &operation));
+// Only an inject is refused while the queue has room. Open MPI's ob1 crashes if a buffered send is refused.
+ssize_t Endpoint::hold_back(const Send& send, ferry_peer peer) {
+    const auto known = backlogs_.find(peer.rank);
+    if ((send.report.flags & FI_INJECT) != 0 ||
+        (known != backlogs_.end() ? known->second.size() : 0) >= longest_backlog_) {
+        return refusal(FERRY_RETRY);
+    }
+    if (room_watch_.pending == 0) {
+        check(ferry_watch_room(worker(), &room_watch_));
+    }
+    backlogs_[peer.rank].push_back({send, {send.buffers.begin(), send.buffers.end()}});
+    return 0;
+}
+
+void Endpoint::drain_backlog(ferry_peer peer, std::deque<HeldSend>& backlog) {
+    for (; !backlog.empty(); backlog.pop_front()) {
+        Send& send = backlog.front().send;
+        send.buffers = backlog.front().buffers;
+        Operation& operation = begin_send(send, peer);
+        const ferry_status status = post(send, peer, &operation);
+        if (status == FERRY_RETRY) {
+            end(operation);
+            return;
+        }
+        if (status != FERRY_POSTED) {
+            operation.callback(&operation, status);
+        }
+    }
+}
+
+void Endpoint::room_returned(ferry_completion* completion, ferry_status) noexcept {
+    Endpoint& self = *static_cast<RoomWatch*>(completion)->endpoint;
+    for (auto& [rank, backlog] : self.backlogs_) {
+        try {
+            self.drain_backlog({rank, 0}, backlog);
+        } catch (const std::bad_alloc&) {
+            break;  // until the next call
+        }
+    }
+    std::erase_if(self.backlogs_, [](const auto& each) { return each.second.empty(); });
+    if (!self.backlogs_.empty()) {
+        ferry_watch_room(self.worker(), completion);
+    }
 }
 
 // The message may still need this side's progress, until a flush says that it does not.

@@ -291,6 +291,27 @@ TEST_CASE("each operation on a dead peer gives an error entry, and others go on"
     link.settle();
 }
 
+TEST_CASE("sends that wait for room fail with their peer, and hold up no other peer's") {
+    const Victim victim;
+    const Link link;
+    const fi_addr_t doomed = link.a.insert(victim.name);
+    const Data data(4000);
+    Node::post([&] { return fi_inject(link.a.ep, nullptr, 0, doomed); });
+    victim.stop();
+    constexpr int sends = 5000;
+    for (int send = 0; send < sends; ++send) {
+        REQUIRE(fi_send(link.a.ep, data.data(), data.size(), nullptr, doomed, context(1)) == 0);
+    }
+    link.settle();
+    victim.end();
+    int failures = 0;
+    for (int send = 0; send < sends; ++send) {
+        failures += link.a.next().err != 0 ? 1 : 0;
+    }
+    CHECK(failures > sends / 2);
+    CHECK(link.a.is_quiet());
+}
+
 TEST_CASE("a peer that has closed fails sends, but its messages arrive and receives stay posted") {
     Link link;
     const bool has_sent = GENERATE(true, false);

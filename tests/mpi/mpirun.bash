@@ -22,7 +22,7 @@ needs_mpi() {
     lines=$(ferry_info --env "${lines/cm/openmpi5}")
     eval "$lines"
     [[ $mpi != btl ]] || export OMPI_MCA_pml=ob1
-    [[ $mpi != cm ]] || export OMPI_MCA_pml=cm OMPI_MCA_btl_ofi_mode=0 OMPI_MCA_btl_ofi_progress_mode=auto
+    [[ $mpi != cm ]] || export OMPI_MCA_pml=cm OMPI_MCA_btl_ofi_mode=0
 }
 
 # launch STATUS PROGRAM...: in a network namespace, since a launcher listens on every interface.

@@ -152,6 +152,21 @@ void a_target_that_waits_for_its_send_still_serves(const World& world, int count
     }
 }
 
+void a_target_that_polls_its_own_window_still_serves(const World& world) {
+    const Window window;
+    const Words flag{7};
+    MPI_Win_lock_all(0, window.handle);
+    if (world.rank == 0) {
+        MPI_Accumulate(flag.data(), 1, MPI_INT64_T, 1, 1, 1, MPI_INT64_T, MPI_REPLACE, window.handle);
+        MPI_Win_flush(1, window.handle);
+    }
+    for (Words seen(1); world.rank == 1 && seen != flag;) {
+        window.get(seen, 1);
+        MPI_Win_flush(1, window.handle);
+    }
+    MPI_Win_unlock_all(window.handle);
+}
+
 void accumulations(const World& world, int count) {
     const Window window;
     const Words mine(count, world.rank + 1);
@@ -273,6 +288,7 @@ int main(int arguments, char** /*words*/) {
     every_ticket_is_drawn_once<std::int64_t>(world, MPI_INT64_T, Window{});
     every_ticket_is_drawn_once<std::int64_t>(world, MPI_INT64_T, Window{16});
     every_ticket_is_drawn_once<std::int32_t>(world, MPI_INT32_T, Window{});
+    a_target_that_polls_its_own_window_still_serves(world);
     constants_and_misaligned_words(world);
     MPI_Comm node{};
     int neighbours = 0;

@@ -70,6 +70,8 @@ Variables for_openmpi5() {
     return for_mpi_on_libfabric({{"OMPI_MCA_pml", "ob1"},
                                  {"OMPI_MCA_btl", "self,ofi"},
                                  {"OMPI_MCA_btl_ofi_mode", "2"},  // messages too, not only windows
+                                 // A rank that polls its own window makes no call of libfabric's.
+                                 {"OMPI_MCA_btl_ofi_progress_mode", "auto"},
                                  {"OMPI_MCA_osc", "sm,rdma"},
                                  {"OMPI_MCA_opal_common_ofi_provider_include", "ferry"},
                                  // The variables that mpirun passes to other nodes; the first two are its default.
