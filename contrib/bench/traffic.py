@@ -66,7 +66,8 @@ def all_contests(ferry: Ferry, mpis: list[OpenMpi], mpichs: list[Mpich],
         "provider": ferry.provider_traffic(scratch),
         "BTL": system.traffic("ob1"),
         "cm": newest.traffic("cm"),
-        "MPI on ofi": ["env", "FERRY_MCA_btl=self,ofi"] + system.traffic("ferry"),
+        "BTL on ofi": ["env", "FERRY_MCA_btl=self,ofi"] + system.traffic("ob1"),
+        "PML on ofi": ["env", "FERRY_MCA_btl=self,ofi"] + system.traffic("ferry"),
         "tcp": ["env", "OMPI_MCA_btl_tcp_if_include=lo"] + system.traffic("tcp")}
     return [
         Contest("traffic, API", "ferry", peers, 1.1, 1.5),
@@ -78,7 +79,8 @@ def all_contests(ferry: Ferry, mpis: list[OpenMpi], mpichs: list[Mpich],
         *on_ferry,
         Contest("traffic, ob1 on the BTL", "BTL", [f"{system.name} vader"], 1, 1.3),
         *([Contest("traffic, cm on ferry", "cm", peers, 1, 1.3)] if newest is not system else []),
-        Contest("traffic, Open MPI over TCP", "MPI on ofi", ["tcp"], 1),
+        Contest("traffic, ob1 over TCP", "BTL on ofi", ["tcp"], 1),
+        Contest("traffic, the PML over TCP", "PML on ofi", ["tcp"], 1),
     ], commands
 
 
