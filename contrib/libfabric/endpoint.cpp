@@ -65,8 +65,6 @@ void check_option(int level, int option, const void* value, std::size_t size) {
 Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context)
     : Object{FI_CLASS_EP, context, operations_of<Endpoint>},
       mutex_{domain.shares_endpoints()},
-      has_progress_thread_{progresses_itself(domain, info)},
-      is_shared_{has_progress_thread_ || mutex_.is_needed()},
       transmit_{info.tx_attr != nullptr ? info.tx_attr->op_flags : 0},
       receive_{info.rx_attr != nullptr ? info.rx_attr->op_flags : 0},
       injected_{{{{injected, 0, FERRY_DONE}, this, FI_MSG | FI_SEND},
@@ -84,7 +82,7 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context)
     rma = &rma_table;
     atomic = &atomic_table;
 
-    context_.reset(create_context(has_progress_thread_));
+    context_.reset(create_context(progresses_itself(domain, info)));
     check(ferry_short_address(context_.get(), name_.data()));
     ferry_worker* created = nullptr;
     // An MPI program may probe, or cancel a receive, after the source has finalised.
@@ -250,17 +248,7 @@ bool Endpoint::poll_shared() {
     if (has_sleepers_) {
         wake_sleepers();
     }
-    // A progress thread makes each poll take the worker's lock, and Open MPI polls its endpoint for windows twice for
-    // each message on the other. So one that has no operation, and has long been idle, is polled less often.
-    constexpr unsigned long_idle = 128;
-    constexpr unsigned calls_per_poll = 16;
-    idle_polls_ = has_progress_thread_ && active_.newer == &active_ ? idle_polls_ + 1 : 0;
-    if (idle_polls_ > long_idle && idle_polls_ % calls_per_poll != 0) {
-        return false;
-    }
-    const bool had_events = ferry_progress(worker()) != 0;
-    idle_polls_ = had_events ? 0 : idle_polls_;
-    return had_events;
+    return ferry_progress(worker()) != 0;
 }
 
 void Endpoint::poll_while_waiting() {

@@ -75,7 +75,7 @@ public:
 
     /// Returns whether anything happened. It does nothing while another thread has the endpoint.
     [[gnu::always_inline]] bool poll() {
-        if (is_shared_) [[unlikely]] {
+        if (mutex_.is_needed()) [[unlikely]] {
             return poll_shared();
         }
         return ferry_progress(worker()) != 0;
@@ -261,9 +261,6 @@ private:
     static void notified(void* self, const ferry_message* notice) noexcept;
 
     OptionalMutex mutex_;
-    bool has_progress_thread_;
-    bool is_shared_;  // with that thread, or among the program's
-    unsigned idle_polls_ = 0;
     bool has_sleepers_ = false;
     std::uint64_t permitted_ = 0;  // the capabilities, once it is enabled
     std::optional<Peers> peers_;

@@ -39,7 +39,7 @@ device::Segments list_of(const ferry_segment* segments, std::size_t count) {
                                              size_t size, uint32_t flags, ferry_completion* completion) {
     core::Endpoint* const endpoint = endpoint_for_fast_path(worker, peer);
     const ferry_segment whole{const_cast<void*>(data), size};
-    if ((flags & FERRY_SEND_UNTAGGED) != 0 || !tag::Sender::can_send_at_once(endpoint, whole, flags)) [[unlikely]] {
+    if (!tag::Sender::can_send_at_once(endpoint, whole, flags)) [[unlikely]] {
         return send_slowly(worker, peer, tag, data, size, flags, completion);
     }
     return to_caller(tag::Sender::send_at_once(*endpoint, {tag}, whole));
@@ -49,8 +49,7 @@ device::Segments list_of(const ferry_segment* segments, std::size_t count) {
                                                        uint64_t immediate, const ferry_segment* segments, size_t count,
                                                        uint32_t flags, ferry_completion* completion) {
     core::Endpoint* const endpoint = endpoint_for_fast_path(worker, peer);
-    if (count != 1 || segments == nullptr || (flags & FERRY_SEND_UNTAGGED) != 0 ||
-        !tag::Sender::can_send_at_once(endpoint, *segments, flags)) [[unlikely]] {
+    if (count != 1 || segments == nullptr || !tag::Sender::can_send_at_once(endpoint, *segments, flags)) [[unlikely]] {
         return send_immediate_slowly(worker, peer, tag, immediate, segments, count, flags, completion);
     }
     return to_caller(tag::Sender::send_at_once(*endpoint, {tag, immediate, tag::Label::has_immediate}, *segments));

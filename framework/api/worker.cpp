@@ -17,6 +17,7 @@ bool ferry_worker::try_acquire(std::uint32_t flags) {
     const bool has_thread = core.resources.settings.progress_thread;
     many_threads_ = (flags & FERRY_WORKER_LOCKED) != 0;
     shared_ = many_threads_ || has_thread;
+    lock_.set_biased(!many_threads_);
     waiter.set_lock(shared_ ? &lock_ : nullptr, many_threads_);
     waiter.set_user_thread();
     tag_receiver.set_keeps_receives((flags & FERRY_WORKER_KEEPS_RECEIVES) != 0);
@@ -93,19 +94,6 @@ ferry_status ferry_worker::release(support::Duration timeout) {
     });
     has_owner_ = false;
     return status;
-}
-
-void ferry_worker::lock() noexcept {
-    lock_.lock();
-    if (many_threads_) {
-        waiter.wake_sleeper();
-    }
-}
-
-void ferry_worker::unlock() noexcept {
-    if (!inherited_) {
-        lock_.unlock();
-    }
 }
 
 void ferry_worker::follow_reservation() {

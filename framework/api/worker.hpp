@@ -61,14 +61,14 @@ struct ferry_worker {
 private:
     class Entry {
     public:
-        explicit Entry(ferry_worker& worker) : worker_{worker} {
+        [[gnu::always_inline]] explicit Entry(ferry_worker& worker) : worker_{worker} {
             if (worker_.shared_) [[unlikely]] {
                 worker_.lock();
             }
         }
         Entry(const Entry&) = delete;
         Entry& operator=(const Entry&) = delete;
-        ~Entry() {
+        [[gnu::always_inline]] ~Entry() {
             if (worker_.shared_) [[unlikely]] {
                 worker_.unlock();
             }
@@ -80,8 +80,19 @@ private:
 
     ferry_status finish_sending(ferry_completion& flushed, ferry::support::Duration timeout);
     void report_counters() const;
-    [[gnu::cold]] void lock() noexcept;
-    [[gnu::cold]] void unlock() noexcept;
+
+    void lock() noexcept {
+        lock_.lock();
+        if (many_threads_.load(std::memory_order_relaxed)) {
+            waiter.wake_sleeper();
+        }
+    }
+
+    void unlock() noexcept {
+        if (!inherited_) {
+            lock_.unlock();
+        }
+    }
 
     bool shared_ = false;  // with other threads of the user's, or with the progress thread
     bool inherited_ = false;

@@ -6,10 +6,12 @@ using namespace ferry::api;
 
 namespace {
 
-[[gnu::noinline]] int poll_shared(ferry_worker* worker) {
-    return worker == nullptr || worker->is_inherited()
-               ? 0
-               : worker->enter([=] { return worker->core.may_poll() ? worker->waiter.poll() : 0; });
+[[gnu::noinline, gnu::flatten]] int poll_shared(ferry_worker* worker) {
+    return worker == nullptr || worker->is_inherited() ? 0 : worker->enter([=] {
+        worker->waiter.set_user_thread();
+        worker->waiter.note_activity();
+        return !worker->core.skip_poll() && worker->core.may_poll() ? worker->waiter.poll() : 0;
+    });
 }
 
 [[gnu::noinline]] int poll_unshared(ferry_worker& worker) { return worker.core.may_poll() ? worker.core.poll() : 0; }

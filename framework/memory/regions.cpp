@@ -227,10 +227,8 @@ void Regions::revoke(const Region& region) noexcept {
 }
 
 void Regions::wait_for_workers(std::uint64_t stamp) const {
-    // Register for membarrier only on first need, because that takes milliseconds in a threaded process.
-    if (stamp % 2 == 0 && !kit::membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)) {
-        kit::membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
-        kit::fence_other_threads(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
+    if (stamp % 2 == 0) {
+        kit::fence_own_threads();
     }
     for (const Hazards& each : hazards_) {
         kit::wait_while([&] { return each.of_framework == stamp || each.of_components == stamp; });

@@ -47,8 +47,11 @@ void ProgressThread::run() {
 }
 
 ProgressThread::Turn ProgressThread::take_turn(bool may_arm) {
-    const std::unique_lock held{lock_, std::try_to_lock};
-    if (!held || waiter_.take_activity() || !worker_.may_poll() || worker_.deferred_bytes() > most_deferred_bytes) {
+    if (waiter_.take_activity()) {
+        return Turn::not_needed;
+    }
+    const std::unique_lock held = lock_.try_take_over();
+    if (!held || waiter_.has_sleepers() || !worker_.may_poll() || worker_.deferred_bytes() > most_deferred_bytes) {
         return Turn::not_needed;
     }
     if (may_arm) {

@@ -53,13 +53,6 @@ void Waiter::set_lock(WorkerLock* lock, bool many_threads) {
     woken_ = false;
 }
 
-void Waiter::after_shared_poll(int events) {
-    polled_ = true;
-    if (events != 0 && many_threads_) {
-        wake_sleeper();
-    }
-}
-
 template <class Done>
 [[gnu::always_inline]] inline ferry_status Waiter::wait_until(Done done, std::int64_t timeout_ns, int descriptor) {
     const bool reads_clock_at_once = timeout_ns <= 0 || oversubscribed_ || many_threads_ || descriptor >= 0;

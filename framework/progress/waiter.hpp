@@ -25,7 +25,10 @@ public:
         set_user_thread();
         const int events = worker_.poll();
         if (lock_ != nullptr) [[unlikely]] {
-            after_shared_poll(events);
+            note_activity();
+            if (events != 0 && many_threads_) {
+                wake_sleeper();
+            }
         }
         return events;
     }
@@ -56,8 +59,10 @@ public:
         }
     }
 
-    /// Whether the user has polled since the last call, or is waiting now.
-    bool take_activity() { return std::exchange(polled_, false) || sleepers_ != 0; }
+    void note_activity() { polled_.store(true, std::memory_order_relaxed); }
+    /// Whether the user has polled since the last call. It needs no lock.
+    bool take_activity() { return polled_.exchange(false, std::memory_order_relaxed); }
+    [[nodiscard]] bool has_sleepers() const { return sleepers_ != 0; }
 
 private:
     struct Backoff;
@@ -66,7 +71,6 @@ private:
     ferry_status wait_until(Done done, std::int64_t timeout_ns, int descriptor = -1);
     bool back_off(Backoff& backoff, int descriptor);
     void sleep(support::Duration most, support::Duration idle, int descriptor);
-    void after_shared_poll(int events);
     std::uint64_t& events_seen();
 
     core::Worker& worker_;
@@ -76,7 +80,7 @@ private:
     std::atomic<bool> woken_{false};
     bool oversubscribed_ = false;
     bool many_threads_ = false;
-    bool polled_ = false;
+    std::atomic<bool> polled_{false};
     bool listening_ = false;    // someone may be asleep on the descriptor
     bool has_sleeper_ = false;  // a thread inside a wait is asleep on it
     int sleepers_ = 0;

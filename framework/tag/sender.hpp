@@ -49,19 +49,20 @@ public:
     [[gnu::always_inline]] ferry_status send(ferry_peer to, const Label& label, device::Segments segments,
                                              std::uint32_t flags, ferry_completion* completion) {
         Endpoint* const endpoint = parts_.worker.find_endpoint(to);
-        if (segments.size() == 1 && can_send_at_once(endpoint, segments[0], flags) &&
+        if (segments.size() == 1 &&
+            can_send_at_once(endpoint, segments[0], flags & ~std::uint32_t{FERRY_SEND_UNTAGGED}) &&
             !parts_.finder.finds(segments[0].data, segments[0].size)) [[likely]] {
             return send_at_once(*endpoint, with_flags(label, flags), segments[0]);
         }
         return send_slowly(to, with_flags(label, flags), segments, flags, completion);
     }
 
-    /// The fast path: an eager message in one packet, from host memory. `endpoint` may be null.
+    /// The fast path: a tagged, eager message in one packet, from host memory. `endpoint` may be null.
     [[gnu::always_inline]] static bool can_send_at_once(const Endpoint* endpoint, ferry_segment payload,
                                                         std::uint32_t flags) {
         return endpoint != nullptr && payload.size < peer_of(*endpoint).one_packet_below &&
                cost_of(payload.size) <= peer_of(*endpoint).credits.left && endpoint->can_send() &&
-               (flags & ~std::uint32_t{FERRY_SEND_COPY | FERRY_SEND_UNTAGGED | FERRY_SEND_AT_ONCE}) == 0 &&
+               (flags & ~std::uint32_t{FERRY_SEND_COPY | FERRY_SEND_AT_ONCE}) == 0 &&
                (payload.data != nullptr || payload.size == 0);
     }
 

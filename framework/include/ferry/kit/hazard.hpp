@@ -51,6 +51,14 @@ inline bool fence_other_threads(membarrier_cmd command) {
     return allowed;
 }
 
+/// The same for this process. It registers only on first need, because that takes milliseconds in a threaded process.
+inline void fence_own_threads() {
+    if (!membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)) {
+        membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
+        fence_other_threads(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
+    }
+}
+
 /// Spins, then sleeps, while the condition holds. An access usually takes microseconds, but its thread may be stopped.
 template <class Condition>
 void wait_while(Condition condition) {
