@@ -313,9 +313,11 @@ std::span<const Buffer> checked_list(const Buffer* buffers, std::size_t count) {
 inline void gather(Buffers buffers, std::vector<std::byte>& into) {
     into.clear();
     for (const iovec& buffer : buffers) {
-        const auto* const start = static_cast<const std::byte*>(buffer.iov_base);
-        require(start != nullptr || buffer.iov_len == 0, FI_EINVAL, "a buffer is NULL");
-        into.insert(into.end(), start, start + buffer.iov_len);
+        if (const auto* const start = static_cast<const std::byte*>(buffer.iov_base)) {
+            into.insert(into.end(), start, start + buffer.iov_len);
+        } else {
+            require(buffer.iov_len == 0, FI_EINVAL, "a buffer is NULL");
+        }
     }
 }
 

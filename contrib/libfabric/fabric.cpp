@@ -27,6 +27,7 @@ public:
     }
 
 private:
+    // NOLINTNEXTLINE(bugprone-throwing-static-initialization): constinit runs no code
     static constinit inline fi_ops_eq table{
         .size = sizeof(fi_ops_eq),
         .read = [](fid_eq*, std::uint32_t*, void*, std::size_t, std::uint64_t) -> ssize_t { return -FI_EAGAIN; },

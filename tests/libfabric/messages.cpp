@@ -109,6 +109,7 @@ TEST_CASE("lists of buffers are gathered and scattered, up to iov_limit") {
         Data sent = pattern(limit * piece, 1);
         Data buffer(sent.size());
         std::vector<iovec> from;
+        from.reserve(limit);
         for (std::size_t index = 0; index < limit; ++index) {
             from.push_back({&sent[index * piece], piece});
         }
