@@ -16,6 +16,7 @@ cppinclude_HEADERS = \
 	%D%/include/ferry/cpp/call.hpp \
 	%D%/include/ferry/cpp/completion.hpp \
 	%D%/include/ferry/cpp/context.hpp \
+	%D%/include/ferry/cpp/group.hpp \
 	%D%/include/ferry/cpp/live_workers.hpp \
 	%D%/include/ferry/cpp/memory.hpp \
 	%D%/include/ferry/cpp/message.hpp \
@@ -38,6 +39,7 @@ serializationincludedir = $(pkgincludedir)/serialization
 serializationinclude_HEADERS = \
 	%D%/include/ferry/serialization/courier.hpp \
 	%D%/include/ferry/serialization/dispatcher.hpp \
+	%D%/include/ferry/serialization/executor.hpp \
 	%D%/include/ferry/serialization/failures.hpp \
 	%D%/include/ferry/serialization/format.hpp \
 	%D%/include/ferry/serialization/future.hpp \
@@ -45,9 +47,11 @@ serializationinclude_HEADERS = \
 	%D%/include/ferry/serialization/input.hpp \
 	%D%/include/ferry/serialization/outgoing.hpp \
 	%D%/include/ferry/serialization/output.hpp \
+	%D%/include/ferry/serialization/outcome.hpp \
 	%D%/include/ferry/serialization/ownership.hpp \
 	%D%/include/ferry/serialization/reader.hpp \
 	%D%/include/ferry/serialization/signature.hpp \
+	%D%/include/ferry/serialization/when_all.hpp \
 	%D%/include/ferry/serialization/writer.hpp
 
 kitincludedir = $(pkgincludedir)/kit
@@ -126,6 +130,7 @@ lib_libframework_la_SOURCES = \
 	%D%/wireup/address_server.cpp \
 	%D%/wireup/directory.cpp %D%/wireup/directory.hpp \
 	%D%/wireup/endpoint_config.cpp %D%/wireup/endpoint_config.hpp \
+	%D%/wireup/routes.cpp \
 	%D%/wireup/short_address.cpp %D%/wireup/short_address.hpp \
 	%D%/wireup/wireup.hpp \
 	%D%/core/checksum.cpp %D%/core/checksum.hpp \
@@ -134,6 +139,7 @@ lib_libframework_la_SOURCES = \
 	%D%/core/core.hpp \
 	%D%/core/counters.cpp %D%/core/counters.hpp \
 	%D%/core/credits.hpp \
+	%D%/core/departures.cpp %D%/core/departures.hpp \
 	%D%/core/endpoint.cpp %D%/core/endpoint.hpp \
 	%D%/core/endpoint_send.cpp \
 	%D%/core/endpoint_table.cpp %D%/core/endpoint_table.hpp \
@@ -191,6 +197,15 @@ lib_libframework_la_SOURCES = \
 	%D%/tag/sender_rendezvous.cpp \
 	%D%/tag/tag.hpp \
 	%D%/tag/wire.hpp \
+	%D%/collective/collective.hpp \
+	%D%/collective/collectives.cpp %D%/collective/collectives.hpp \
+	%D%/collective/group.cpp %D%/collective/group.hpp \
+	%D%/collective/members.cpp %D%/collective/members.hpp \
+	%D%/collective/reduction.cpp %D%/collective/reduction.hpp \
+	%D%/collective/schedule.cpp %D%/collective/schedule.hpp \
+	%D%/collective/topology.cpp %D%/collective/topology.hpp \
+	%D%/collective/wire.hpp \
+	%D%/progress/memory_watch.cpp %D%/progress/memory_watch.hpp \
 	%D%/progress/progress.hpp \
 	%D%/progress/progress_thread.cpp %D%/progress/progress_thread.hpp \
 	%D%/progress/waiter.cpp %D%/progress/waiter.hpp \
@@ -199,7 +214,10 @@ lib_libframework_la_SOURCES = \
 	%D%/api/arguments.hpp \
 	%D%/api/calls.hpp \
 	%D%/api/context.cpp %D%/api/context.hpp \
+	%D%/api/collective_calls.cpp \
+	%D%/api/context_address.cpp \
 	%D%/api/context_calls.cpp \
+	%D%/api/context_collectives.cpp \
 	%D%/api/forks.cpp %D%/api/forks.hpp \
 	%D%/api/rma_calls.cpp \
 	%D%/api/routes.cpp \

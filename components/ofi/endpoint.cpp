@@ -43,6 +43,11 @@ Endpoint::Endpoint(Port& port, std::uint32_t number, const Identity& peer, const
     peer_address_ = port.rdm.add_peer(name);
 }
 
+Endpoint::~Endpoint() {
+    drop_grants();
+    port_.forget_process(process_.get());
+}
+
 void Endpoint::watch_process() {
     const Identity& own = port_.shared.own.identity;
     if (own.node == peer_.node) {
@@ -72,17 +77,33 @@ void Endpoint::send_connect_request() {
     const Remote& own = port_.shared.own;
     Remote self{own.identity, {own.names.at(port_.worker)}};
     self.identity.worker = static_cast<std::uint16_t>(port_.worker);
-    const kit::Bytes context = port_.shared.scope.context_address();
-    const std::string body = self.encode().append(reinterpret_cast<const char*>(context.data()), context.size());
+    const std::vector<std::byte> introduction = kit::introduce(port_.upcalls, link_);
+    const std::string body =
+        self.encode().append(reinterpret_cast<const char*>(introduction.data()), introduction.size());
     state_ = State::connecting;
     send_control(Kind::connect_request, std::as_bytes(std::span{body}));
 }
 
-void Endpoint::on_connect_request(const Header& header, const Identity& peer, kit::Bytes context_address) {
-    connection_.find_accepted(port_.shared.own.names.at(port_.worker), peer_name_,
-                              static_cast<std::uint16_t>(peer.tcp_port));
+std::strong_ordering Endpoint::compare_request(std::uint32_t peer_number) const {
+    if (peer_number_) {
+        return peer_number <=> *peer_number_;
+    }
+    return state_ == State::ended ? std::strong_ordering::greater : std::strong_ordering::equal;
+}
+
+void Endpoint::supersede() {
+    set_failed("it has given up the connection, and opened a new one");
+    reset_connection();
+}
+
+void Endpoint::find_accepted_socket(std::uint64_t port) {
+    connection_.find_accepted(port_.shared.own.names.at(port_.worker), peer_name_, static_cast<std::uint16_t>(port));
+}
+
+void Endpoint::on_connect_request(const Header& header, const Identity& peer, kit::Bytes introduction) {
+    find_accepted_socket(peer.tcp_port);
     if (link_ == nullptr) {
-        peer_context_address_.assign(context_address.begin(), context_address.end());
+        peer_introduction_.assign(introduction.begin(), introduction.end());
     }
     open(header.tag);
     send_control(state_ == State::open ? Kind::pong : Kind::abort, std::as_bytes(std::span{reason_}));
@@ -97,23 +118,35 @@ void Endpoint::open(std::uint32_t peer_number) {
         if (link_ != nullptr) {
             schedule_report();
         }
+        // After an earlier connection, the provider may have had a socket before the connect request.
+        if (const std::uint64_t port =
+                port_.shared.domain.device().quirks.runs_on_tcp ? connection_.find_made(peer_name_) : 0;
+            port != 0 && port != told_port_) {
+            send_control(Kind::socket_port, kit::bytes_of(port));
+        }
     }
 }
 
 // Deferred until the first message, so that ferry keeps no state for a peer that only does RMA or probes a rail.
 bool Endpoint::accept_peer() {
     void* link = nullptr;
-    const std::vector<std::byte> address = std::move(peer_context_address_);
+    const std::vector<std::byte> introduction = std::move(peer_introduction_);
     ferry_status status = FERRY_DONE;
+    port_.accepting = this;
     port_.call_up([&] {
-        status = port_.upcalls.accept(port_.upcalls.port, address.data(), address.size(), peer_.worker, &link);
+        status =
+            port_.upcalls.accept(port_.upcalls.port, introduction.data(), introduction.size(), peer_.worker, &link);
     });
-    if (status < 0 && status != FERRY_ERR_PEER_FAILED) {
-        abort("it has turned this process away, and printed why");
-        return false;
+    port_.accepting = nullptr;
+    if (link != nullptr && port_.try_to_link(*this, link)) {
+        link_ = link;
+        return true;
     }
-    link_ = link;
-    return true;
+    abort(status == FERRY_ERR_CANCELLED || link != nullptr ? "its connection has ended"
+                                                           : "it has turned this process away, and printed why");
+    reorder_queue_.clear();
+    delivered_ = received_;
+    return false;
 }
 
 // ---- Sending ----
@@ -235,6 +268,7 @@ ssize_t Endpoint::post(Request& request) {
     if (&request == connect_request_) [[unlikely]] {
         ssize_t result = 0;
         connection_.while_connecting(peer_name_, [&](std::uint64_t port) {
+            told_port_ = port;
             std::memcpy(request.buffer + sizeof(Header) + offsetof(Identity, tcp_port), &port, sizeof port);
             result = port_.rdm.post(request, peer_address_);
         });
@@ -410,6 +444,8 @@ void Endpoint::on_control(const Header& header, kit::Bytes body) {
         if (!drains_.empty()) {
             ping();
         }
+    } else if (header.kind == Kind::socket_port) {
+        find_accepted_socket(read<std::uint64_t>(body));
     } else if (header.kind == Kind::access_notice) {
         port_.note_access();
     } else if (header.kind == Kind::key_query) {
@@ -501,6 +537,7 @@ void Endpoint::check_socket(Clock::duration silence) {
 }
 
 void Endpoint::on_process_exit() {
+    port_.forget_process(process_.get());
     process_ = {};
     process_ended_ = true;
     set_failed("its process has ended");
@@ -536,6 +573,9 @@ bool Endpoint::shut_down() {
 void Endpoint::disconnect() {
     const std::scoped_lock lock{port_.mutex};
     reported_failure_ = true;
+    if (finished_ && accesses_ == 0) {
+        return;  // the peer may be waiting for our shutdown packet
+    }
     abort("it has given up the connection");
     reset_connection();
     // If no socket could be reset, the provider may still be using the buffers of posted accesses, so wait for them.
@@ -545,6 +585,35 @@ void Endpoint::disconnect() {
         port_.poll_until([&] { return accesses_ == 0; });
     }
     purge_requests(true);
+}
+
+void Endpoint::release() {
+    abort("it has given up the connection");
+    link_ = nullptr;
+    released_ = reported_failure_ = true;
+    reorder_queue_.clear();
+    delivered_ = received_;
+}
+
+bool Endpoint::try_to_close(Clock::duration now) {
+    if (is_live() || link_ != nullptr || received_ != delivered_ || reporting_ || reset_pending_ || is_batching_) {
+        return false;
+    }
+    const bool is_lost = connection_.is_lost();
+    const bool peer_knows =
+        is_lost || process_ended_ || (finished_ && keep_alive_.silence(now) >= kit::Handshake::late_after);
+    // Without a link, it tells a later connect that the peer has finished.
+    const bool is_useless = peer_knows && (released_ || !finished_);
+    if (!is_useless && !keep_alive_.expired(now, process_ && !peer_knows)) {
+        return false;
+    }
+    reserved_ = nullptr;
+    purge_requests(true);
+    // Some providers crash if an address goes while an operation uses it.
+    if (is_lost || !has_abandoned_posts_) {
+        port_.rdm.remove_peer(peer_name_);
+    }
+    return true;
 }
 
 void Endpoint::abort(const char* reason) noexcept {

@@ -20,7 +20,7 @@ public:
     Endpoint(Port& port, std::uint32_t number, const Identity& peer, const std::string& name);
     Endpoint(const Endpoint&) = delete;
     Endpoint& operator=(const Endpoint&) = delete;
-    ~Endpoint() { drop_grants(); }
+    ~Endpoint();
 
     // Called by ferry.
 
@@ -39,8 +39,20 @@ public:
     // Called by the port, with its lock held.
 
     [[nodiscard]] bool is_live() const { return state_ != State::ended || accesses_ != 0; }
+    [[nodiscard]] void* link() const { return link_; }
+    /// The peer's context, and its endpoint's name.
+    using Key = std::pair<std::uint64_t, std::string>;
+    [[nodiscard]] Key key() const { return {peer_.context, peer_name_}; }
+    /// Whether it can stand for a new link to its peer.
+    [[nodiscard]] bool takes_link() const {
+        return link_ == nullptr && !released_ && (state_ != State::ended || finished_);
+    }
+    /// How a connect request from the peer's endpoint of that number stands to this connection.
+    [[nodiscard]] std::strong_ordering compare_request(std::uint32_t peer_number) const;
     void connect(void* link);
-    void on_connect_request(const Header& header, const Identity& peer, kit::Bytes context_address);
+    void on_connect_request(const Header& header, const Identity& peer, kit::Bytes introduction);
+    /// For a peer that has opened a new connection.
+    void supersede();
     void receive(const Header& header, kit::Bytes body);
     void on_completion(Request& request, int error);
     void retry();
@@ -54,6 +66,10 @@ public:
     void recall_holds();
     /// Advances an orderly shutdown. Call it until it returns true.
     bool shut_down();
+    /// Forgets the link. The endpoint stays while the peer may not know of its end, and answers its pings.
+    void release();
+    /// Gives back all that it has of the provider's, if it is no longer needed. It must then be destroyed.
+    bool try_to_close(Clock::duration now);
     /// Makes the upcalls that are due.
     void report();
     [[nodiscard]] ferry_status explain(ferry_status status) const;
@@ -101,6 +117,7 @@ private:
     void watch_process();
     void send_connect_request();
     void open(std::uint32_t peer_number);
+    void find_accepted_socket(std::uint64_t port);
     [[nodiscard]] ferry_status status_when_not_open() const;
     ferry_status room_for_message();
     void send_packet(Request& request, Kind kind, std::uint32_t tag, std::size_t size);
@@ -156,7 +173,7 @@ private:
     std::optional<std::uint32_t> peer_number_;
     kit::Descriptor process_;  // a pidfd, if the peer is on this node
     void* link_ = nullptr;
-    std::vector<std::byte> peer_context_address_;  // kept until the upcall `accept`
+    std::vector<std::byte> peer_introduction_;  // kept until the upcall `accept`
 
     State state_ = State::unknown;
     bool connect_was_posted_ = false;
@@ -169,6 +186,9 @@ private:
     bool reset_pending_ = false;
     bool paused_ = false;
     bool seen_lost_ = false;
+    bool released_ = false;
+    bool has_abandoned_posts_ = false;
+    std::uint64_t told_port_ = 0;  // in the connect request
     std::string reason_;
 
     std::uint16_t sent_ = 0;

@@ -250,6 +250,7 @@ void Endpoint::purge_requests(bool posted_too) {
         if (request.owner != this || &request == reserved_) {
             continue;
         }
+        has_abandoned_posts_ = has_abandoned_posts_ || request.posted;
         if (request.type != Type::packet) {
             if (posted_too || !request.posted) {
                 finish_access(request, FERRY_ERR_PEER_FAILED);

@@ -13,6 +13,11 @@ constexpr int max_polls_in_a_row = 256;
 // About what a few messages take by themselves, so a batch leaves no later than a long burst would have.
 constexpr Clock::duration longest_batch_delay = 30us;
 
+// Names are padded to one length in an address.
+Endpoint::Key key_of(const Identity& peer, const std::string& name) {
+    return {peer.context, name.substr(0, name.find_last_not_of('\0') + 1)};
+}
+
 }  // namespace
 
 Port::Port(const ModuleState& its_shared, RdmEndpoint& its_rdm, std::uint32_t its_worker,
@@ -73,7 +78,7 @@ void Port::shut_down() {
     const Clock::time_point start = Clock::now();
     shared.shutdown_deadline = shared.shutdown_deadline.value_or(start + kit::shutdown_timeout);
     const Clock::time_point deadline = std::max(*shared.shutdown_deadline, start + 3 * kit::ServiceThread::usual_pause);
-    while (std::ranges::count(endpoints_, false, &Endpoint::shut_down) != 0 && Clock::now() < deadline) {
+    while (std::ranges::count(all_endpoints(), false, &Endpoint::shut_down) != 0 && Clock::now() < deadline) {
         if (!poll_provider()) {
             run_timers();
             std::this_thread::sleep_for((Clock::now() - start) / 8);
@@ -81,25 +86,69 @@ void Port::shut_down() {
     }
 }
 
-Endpoint& Port::find_or_add_endpoint(const Identity& peer, const std::string& name) {
-    note_traffic();
-    // Names are padded to one length in an address.
-    std::pair key{peer.context, name.substr(0, name.find_last_not_of('\0') + 1)};
-    if (const auto known = by_name_.find(key); known != by_name_.end()) {
-        return *known->second;
-    }
-    const auto number = static_cast<std::uint32_t>(endpoints_.size());
-    to_reset_.reserve(std::bit_ceil(number + 1));  // so that set_failed cannot run out of memory
-    Endpoint& made = *endpoints_.emplace_back(std::make_unique<Endpoint>(*this, number, peer, name));
-    by_name_.emplace(std::move(key), &made);
-    return made;
+Endpoint* Port::newest_endpoint(const Endpoint::Key& key) {
+    const auto known = newest_.find(key);
+    return known != newest_.end() ? known->second : nullptr;
+}
+
+Endpoint& Port::add_endpoint(const Identity& peer, const Endpoint::Key& key) {
+    to_reset_.reserve(std::bit_ceil(endpoints_.size() + 1));  // so that set_failed cannot run out of memory
+    const std::uint32_t number = ++last_number_;
+    return *(newest_[key] = &endpoints_.try_emplace(number, *this, number, peer, key.second).first->second);
 }
 
 Endpoint& Port::connect(const Remote& remote, std::uint32_t peer_worker, void* link) {
     const std::scoped_lock lock{mutex};
-    Endpoint& endpoint = find_or_add_endpoint(remote.identity, remote.names.at(peer_worker));
-    endpoint.connect(link);
+    note_traffic();
+    const Endpoint::Key key = key_of(remote.identity, remote.names.at(peer_worker));
+    const bool answers = accepting != nullptr && accepting->link() == nullptr && accepting->key() == key;
+    Endpoint* const known = answers ? accepting : newest_endpoint(key);
+    Endpoint& endpoint =
+        answers || (known != nullptr && known->takes_link()) ? *known : add_endpoint(remote.identity, key);
+    const auto entry = by_link_.emplace(link, &endpoint);
+    try {
+        endpoint.connect(link);
+    } catch (const std::exception&) {
+        by_link_.erase(entry);
+        endpoint.release();
+        throw;
+    }
     return endpoint;
+}
+
+bool Port::try_to_link(Endpoint& endpoint, void* link) {
+    if (endpoint.link() != nullptr) {
+        return endpoint.link() == link;
+    }
+    const auto [first, last] = by_link_.equal_range(link);
+    if (std::any_of(first, last, [&](const auto& entry) { return entry.second->key() == endpoint.key(); })) {
+        return false;
+    }
+    by_link_.emplace(link, &endpoint);
+    return true;
+}
+
+bool Port::release(void* link) {
+    const std::scoped_lock lock{mutex};
+    while (const auto known = by_link_.extract(link)) {
+        known.mapped()->release();
+    }
+    return true;
+}
+
+void Port::free_unused_endpoints(Clock::duration now) {
+    for (auto next = endpoints_.begin(); next != endpoints_.end();) {
+        if (Endpoint& endpoint = next->second; endpoint.try_to_close(now)) {
+            std::erase(to_retry_, &endpoint);
+            std::erase(to_reset_, &endpoint);
+            if (const Endpoint::Key key = endpoint.key(); newest_endpoint(key) == &endpoint) {
+                newest_.erase(key);
+            }
+            next = endpoints_.erase(next);
+        } else {
+            ++next;
+        }
+    }
 }
 
 void Port::on_packet(kit::Bytes packet) {
@@ -114,22 +163,34 @@ void Port::on_packet(kit::Bytes packet) {
     const kit::Bytes body = packet.subspan(sizeof header, packet.size() - sizeof header - header.padding);
     if (header.kind == Kind::connect_request) [[unlikely]] {
         on_connect_request(header, body);
-    } else if (header.endpoint < endpoints_.size()) [[likely]] {
-        Endpoint& endpoint = *endpoints_[header.endpoint];
+    } else if (const auto known = endpoints_.find(header.endpoint); known != endpoints_.end()) [[likely]] {
+        Endpoint& endpoint = known->second;
         endpoint.attempt([&] { endpoint.receive(header, body); });
     }
 }
 
 void Port::on_connect_request(const Header& header, kit::Bytes body) {
-    try {
+    note_traffic();
+    const ferry_status status = kit::guard([&] {
         const Remote peer = Remote::decode(body);
-        Endpoint& endpoint = find_or_add_endpoint(peer.identity, peer.names.at(0));
-        endpoint.attempt([&] {
-            endpoint.on_connect_request(header, peer.identity,
-                                        body.subspan(sizeof(Identity) + peer.identity.name_size));
-        });
-    } catch (const std::exception& problem) {
-        shared.scope.warn(std::string{"cannot answer a peer that made contact through ofi: "} + problem.what());
+        const Endpoint::Key key = key_of(peer.identity, peer.names.at(0));
+        Endpoint* known = newest_endpoint(key);
+        // In a loop, since a reset polls.
+        for (; known != nullptr && std::is_gt(known->compare_request(header.tag)); known = newest_endpoint(key)) {
+            newest_.erase(key);
+            known->attempt([&] { known->supersede(); });
+        }
+        if (known == nullptr || std::is_eq(known->compare_request(header.tag))) {
+            Endpoint& endpoint = known != nullptr ? *known : add_endpoint(peer.identity, key);
+            endpoint.attempt([&] {
+                endpoint.on_connect_request(header, peer.identity,
+                                            body.subspan(sizeof(Identity) + peer.identity.name_size));
+            });
+        }
+    });
+    if (status < 0 && status != FERRY_ERR_PEER_FAILED) {
+        shared.scope.warn(std::string{"cannot answer a peer that made contact through ofi: "} +
+                          kit::host().last_error());
     }
 }
 
@@ -145,11 +206,13 @@ bool Port::poll_provider() {
     }
     ++polls_;
     send_batches();
+    // If a stale EAGAIN is left there, libfabric 1.17 never closes a socket whose peer has gone before its first byte.
+    errno = 0;
     const bool moved = rdm.poll(*this);
     if (const std::uint64_t recalls = shared.domain.recalls(); std::exchange(recalls_seen_, recalls) != recalls)
         [[unlikely]] {
-        for (const auto& endpoint : endpoints_) {
-            endpoint->attempt([&] { endpoint->recall_holds(); });
+        for (Endpoint& endpoint : all_endpoints()) {
+            endpoint.attempt([&] { endpoint.recall_holds(); });
         }
     }
     if (!to_retry_.empty()) [[unlikely]] {
@@ -204,14 +267,14 @@ int Port::progress() noexcept {
 int Port::poll_and_dispatch() {
     // The worker seldom polls an inactive port, so the service thread goes on looking for connect requests.
     polled_by_worker_.store(activity_.load(std::memory_order_relaxed) != 0, std::memory_order_relaxed);
-    may_call_up_ = true;
+    may_call_up_ = dispatching_ = true;
     poll_provider();
     if (has_events()) {
         dispatch_upcalls();
         busy_ = true;
     }
     send_batches();  // of the handlers
-    may_call_up_ = false;
+    may_call_up_ = dispatching_ = false;
     return std::exchange(events_, 0);
 }
 
@@ -223,7 +286,7 @@ int Port::check() noexcept {
 
 void Port::run_timers() {
     const Clock::duration now = clock.now();
-    if (now - last_tick_ < kit::ServiceThread::usual_pause / 4 || endpoints_.empty()) {
+    if (now - last_tick_ < kit::ServiceThread::usual_pause / 4 || (endpoints_.empty() && activity_ == 0)) {
         return;
     }
     last_tick_ = now;
@@ -237,16 +300,20 @@ void Port::run_timers() {
         Endpoint& endpoint = *static_cast<Endpoint*>(event.data.ptr);
         endpoint.attempt([&] { endpoint.on_process_exit(); });
     }
-    for (const auto& endpoint : endpoints_) {
-        endpoint->attempt([&] { endpoint->tick(clock.last()); });
+    for (Endpoint& endpoint : all_endpoints()) {
+        endpoint.attempt([&] { endpoint.tick(clock.last()); });
     }
     reset_failed_connections();
+    if (!dispatching_ && completions_.empty()) {
+        kit::guard([&] { free_unused_endpoints(clock.last()); });
+    }
     last_traffic_ = std::exchange(had_traffic_, false) ? now : last_traffic_;
     // On TCP each poll is a system call, so a port that is not in use counts as inactive even with live endpoints.
     const bool is_dormant = shared.domain.device().quirks.runs_on_tcp && now - last_traffic_ > awake_after_access;
     activity_ =
-        has_events() || !to_retry_.empty() || (!is_dormant && std::ranges::any_of(endpoints_, &Endpoint::is_live)) ? 1
-                                                                                                                   : 0;
+        has_events() || !to_retry_.empty() || (!is_dormant && std::ranges::any_of(all_endpoints(), &Endpoint::is_live))
+            ? 1
+            : 0;
 }
 
 void Port::progress_async() noexcept {

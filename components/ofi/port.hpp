@@ -1,5 +1,8 @@
 #pragma once
 
+#include <ranges>
+#include <unordered_map>
+
 #include <ferry/kit/btl.hpp>
 #include <ferry/kit/service_thread.hpp>
 
@@ -34,6 +37,7 @@ public:
     ~Port();
 
     Endpoint& connect(const Remote& remote, std::uint32_t peer_worker, void* link);
+    bool release(void* link);
     [[nodiscard]] const kit::ActivityWord& activity() const { return activity_; }
     int progress() noexcept;
     int check() noexcept;
@@ -90,6 +94,10 @@ public:
     void report_later(Endpoint& endpoint) { to_report_.push_back(&endpoint); }
     void retry_later(Endpoint& endpoint) { to_retry_.push_back(&endpoint); }
     void watch_process(int descriptor, Endpoint& endpoint) const { processes_.watch(descriptor, &endpoint); }
+    /// Closing the descriptor would not do while a child of fork() has a copy.
+    void forget_process(int descriptor) const { processes_.forget(descriptor); }
+    /// False if the endpoint has another link, or the link another connection to the same address.
+    bool try_to_link(Endpoint& endpoint, void* link);
 
     const ModuleState shared;
     RdmEndpoint& rdm;
@@ -97,6 +105,7 @@ public:
     const ferry_btl_upcalls upcalls;
     SpinLock mutex;
     kit::PeerClock clock;
+    Endpoint* accepting = nullptr;  // whose upcall `accept` is under way
 
 private:
     struct Completion {
@@ -108,7 +117,10 @@ private:
     void on_packet(kit::Bytes packet) override;
     void on_completion(Request& request, int error) override;
     void on_connect_request(const Header& header, kit::Bytes body);
-    Endpoint& find_or_add_endpoint(const Identity& peer, const std::string& name);
+    Endpoint* newest_endpoint(const Endpoint::Key& key);
+    Endpoint& add_endpoint(const Identity& peer, const Endpoint::Key& key);
+    void free_unused_endpoints(Clock::duration now);
+    auto all_endpoints() { return std::views::values(endpoints_); }
     void send_batches();
     void run_for_service_thread() noexcept;
     bool poll_provider();
@@ -122,6 +134,7 @@ private:
     }
 
     bool may_call_up_ = false;
+    bool dispatching_ = false;  // the worker is polling, perhaps in an upcall
     bool had_traffic_ = false;  // since the last tick
     Clock::duration last_traffic_{};
     kit::ActivityWord activity_{0};
@@ -129,8 +142,11 @@ private:
     int events_ = 0;
     bool refused_ = false;
     bool lacked_requests_ = false;
-    std::vector<std::unique_ptr<Endpoint>> endpoints_;
-    std::map<std::pair<std::uint64_t, std::string>, Endpoint*> by_name_;
+    kit::Poller processes_;
+    std::unordered_map<std::uint32_t, Endpoint> endpoints_;  // by number
+    std::uint32_t last_number_ = 0;
+    std::map<Endpoint::Key, Endpoint*> newest_;
+    std::unordered_multimap<void*, Endpoint*> by_link_;  // a link has one for each of the peer's rails
     std::vector<Completion> completions_;
     std::vector<Endpoint*> to_report_;
     std::vector<Endpoint*> to_retry_;
@@ -146,7 +162,6 @@ private:
     bool accessed_ = false;  // since the last arm
     bool timer_set_ = false;
     kit::Poller poller_;
-    kit::Poller processes_;
     kit::Bell bell_;
     kit::Timer timer_;
     kit::Timer batch_timer_;

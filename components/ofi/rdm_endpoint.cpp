@@ -77,14 +77,26 @@ std::string RdmEndpoint::name() const {
     return name;
 }
 
-fi_addr_t RdmEndpoint::add_peer(const std::string& name) const {
+fi_addr_t RdmEndpoint::add_peer(const std::string& name) {
+    if (const auto known = peers_.find(name); known != peers_.end()) {
+        ++known->second.users;
+        return known->second.address;
+    }
     // Pad the name: fi_av_insert takes no length, and reads as many bytes as the provider's names have.
     std::string padded = name;
     padded.resize(std::max<std::size_t>(name.size() + 1, 256));
     fi_addr_t peer = FI_ADDR_NOTAVAIL;
     const int count = fi_av_insert(av_.get(), padded.data(), 1, &peer, 0, nullptr);
     domain_.library().check(count == 0 ? -FI_EADDRNOTAVAIL : count, "the provider refuses the peer's address");
+    peers_[name] = {peer, 1};
     return peer;
+}
+
+void RdmEndpoint::remove_peer(const std::string& name) noexcept {
+    if (const auto known = peers_.find(name); --known->second.users == 0) {
+        fi_av_remove(av_.get(), &known->second.address, 1, 0);
+        peers_.erase(known);
+    }
 }
 
 void RdmEndpoint::add_requests(std::size_t count, std::size_t size, std::vector<Request*>& to) {

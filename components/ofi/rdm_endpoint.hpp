@@ -3,6 +3,7 @@
 #include <rdma/fi_endpoint.h>
 
 #include <deque>
+#include <map>
 
 #include <ferry/kit/plugin.hpp>
 #include <ferry/kit/posix.hpp>
@@ -70,7 +71,9 @@ public:
     [[nodiscard]] fid_ep* native() const { return endpoint_.get(); }
     [[nodiscard]] std::size_t buffer_size() const { return packet_size_; }
     [[nodiscard]] std::string name() const;
-    [[nodiscard]] fi_addr_t add_peer(const std::string& name) const;
+    /// A name stays in the address table until it has been removed as often as added.
+    [[nodiscard]] fi_addr_t add_peer(const std::string& name);
+    void remove_peer(const std::string& name) noexcept;
 
     /// Whether a request is available for a message or an access. A few are reserved for control packets.
     [[nodiscard]] bool has_requests() { return free_.size() > reserve || try_to_grow(); }
@@ -136,6 +139,11 @@ private:
         Owned<fid_mr> pinned;
     };
 
+    struct Peer {
+        fi_addr_t address = FI_ADDR_NOTAVAIL;
+        std::size_t users = 0;
+    };
+
     static constexpr std::size_t reserve = 4;
 
     void open_cq(bool use_descriptor);
@@ -162,6 +170,7 @@ private:
     std::vector<Request*> free_;
     std::vector<Request*> unposted_;  // receives
     std::vector<Request::Stage> spare_stages_;
+    std::map<std::string, Peer> peers_;
     std::vector<Slab> slabs_;
     Owned<fid_cq> cq_;
     Owned<fid_av> av_;

@@ -99,16 +99,28 @@ void TcpConnection::find_listener(const std::string& own) {
     claim([&](int socket) { return SocketAddress::local_to(socket) == name; });
 }
 
+TcpConnection::Socket TcpConnection::claim_made(const std::string& peer) {
+    const SocketAddress name = SocketAddress::named(peer);
+    return claim([&](int socket) { return SocketAddress::remote_to(socket, name.ip.version) == name; });
+}
+
 void TcpConnection::while_connecting(const std::string& peer, const std::function<void(std::uint16_t)>& post) {
     if (sockets_[made].is_open()) {
         post(SocketAddress::local_to(sockets_[made].descriptor).port);
         return;
     }
-    const SocketAddress name = SocketAddress::named(peer);
     const std::scoped_lock lock{connecting};
     kit::occupy_standard_streams();
     post(0);
-    sockets_[made] = claim([&](int socket) { return SocketAddress::remote_to(socket, name.ip.version) == name; });
+    sockets_[made] = claim_made(peer);
+}
+
+std::uint16_t TcpConnection::find_made(const std::string& peer) {
+    if (!is_known()) {
+        const std::scoped_lock lock{connecting};
+        sockets_[made] = claim_made(peer);
+    }
+    return sockets_[made].is_open() ? SocketAddress::local_to(sockets_[made].descriptor).port : 0;
 }
 
 void TcpConnection::find_accepted(const std::string& own, const std::string& peer, std::uint16_t port) {

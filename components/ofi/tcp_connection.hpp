@@ -18,6 +18,9 @@ public:
     /// Calls post(port), in which the provider may open a socket to the peer. `port` is that of a socket which an
     /// earlier call has opened, or 0.
     void while_connecting(const std::string& peer, const std::function<void(std::uint16_t)>& post);
+    /// The local port of the socket that this side has opened, or 0. If none is known, it looks for one that the
+    /// provider had before.
+    std::uint16_t find_made(const std::string& peer);
     /// Finds the socket that the peer has opened from that port.
     void find_accepted(const std::string& own, const std::string& peer, std::uint16_t port);
     /// When both sides connect at once, the provider closes one of the two.
@@ -45,6 +48,8 @@ private:
     enum Side : std::uint8_t { made, accepted };
 
     static Socket claim(const std::function<bool(int)>& is_wanted);
+
+    static Socket claim_made(const std::string& peer);
 
     std::array<Socket, 2> sockets_{};
 };

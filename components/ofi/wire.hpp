@@ -10,9 +10,10 @@ inline constexpr std::uint32_t wire_version = 2;
 enum class Kind : std::uint8_t {
     message,
     batch,            // consecutive messages. Each is a BatchEntry and its data, padded to 8 bytes
-    connect_request,  // body: Identity, the sender's endpoint name, its context's address
+    connect_request,  // body: Identity, the sender's endpoint name, its introduction
     ping,             // asks for a pong
     pong,             // answers a connect request or a ping
+    socket_port,      // body: the local port of the sender's TCP socket, if its connect request did not have that
     credit,
     key_query,      // body: RegionId
     key_reply,      // body: RegionInfo. If it grants access, the receiver holds the region until its release.
@@ -25,8 +26,8 @@ enum class Kind : std::uint8_t {
 
 struct Header {
     std::uint64_t token;     // the id of the receiver's context; packets with another are dropped
-    std::uint32_t endpoint;  // the index of the receiver's Endpoint
-    std::uint32_t tag;       // of a message; in a control packet, the index of the sender's Endpoint
+    std::uint32_t endpoint;  // the number of the receiver's Endpoint. A port counts them up, and reuses none.
+    std::uint32_t tag;       // of a message; in a control packet, the number of the sender's Endpoint
     // Message counts, modulo 2^16.
     std::uint16_t sent;       // the sequence number: messages sent before this packet
     std::uint16_t received;   // cumulative acknowledgement

@@ -4,7 +4,9 @@ lib_ferry_mca_btl_smcuda_la_CPPFLAGS = $(component_cppflags)
 lib_ferry_mca_btl_smcuda_la_LDFLAGS = $(component_ldflags)
 lib_ferry_mca_btl_smcuda_la_SOURCES = \
 	%D%/accessors.cpp %D%/accessors.hpp \
+	%D%/byte_lock.hpp \
 	%D%/component.cpp \
+	%D%/copy_permit.cpp %D%/copy_permit.hpp \
 	%D%/cross_memory.cpp %D%/cross_memory.hpp \
 	%D%/device_copies.cpp %D%/device_copies.hpp \
 	%D%/endpoint.cpp %D%/endpoint.hpp \
@@ -15,6 +17,7 @@ lib_ferry_mca_btl_smcuda_la_SOURCES = \
 	%D%/port.cpp %D%/port.hpp \
 	%D%/receiver.cpp %D%/receiver.hpp \
 	%D%/remote.cpp %D%/remote.hpp \
+	%D%/ring_collector.cpp %D%/ring_collector.hpp \
 	%D%/segment.cpp %D%/segment.hpp \
 	%D%/shared_copy.cpp %D%/shared_copy.hpp \
 	%D%/wake_socket.hpp

@@ -1,8 +1,8 @@
 #include "accessors.hpp"
 
-#include <fcntl.h>
-
 #include <ferry/kit/shared_file.hpp>
+
+#include "byte_lock.hpp"
 
 namespace ferry::smcuda {
 namespace {
@@ -10,19 +10,8 @@ namespace {
 // Slots to try before growing the table. Few, since each try is a system call and most slots are in use.
 constexpr std::uint32_t attempts_at_reuse = 8;
 
-struct flock lock_on(const Layout& layout, std::uint32_t index) {
-    return {F_WRLCK, SEEK_SET, static_cast<off_t>(layout.accessor_offset(index)), 1, 0};
-}
-
 std::uint32_t lock_any(int file, const Layout& layout, Header& header) {
-    const auto try_lock = [&](std::uint32_t index) {
-        struct flock lock = lock_on(layout, index);
-        const bool locked = fcntl(file, F_OFD_SETLK, &lock) == 0;
-        if (!locked && errno != EAGAIN && errno != EACCES) {
-            kit::throw_errno("cannot lock a part of the peer's shared memory");
-        }
-        return locked;
-    };
+    const auto try_lock = [&](std::uint32_t index) { return try_lock_byte(file, layout.accessor_offset(index)); };
     const std::uint32_t used = std::min(header.accessors.load(), max_accessors);
     const auto first = static_cast<std::uint32_t>(std::chrono::steady_clock::now().time_since_epoch().count() >> 10U);
     const std::uint32_t attempts = used == max_accessors ? used : std::min(used, attempts_at_reuse);
@@ -46,17 +35,15 @@ std::uint32_t lock_any(int file, const Layout& layout, Header& header) {
 
 }  // namespace
 
-ClaimedAccessor::ClaimedAccessor(const kit::Descriptor& file, const Layout& layout, Header& header) {
+ClaimedAccessor::ClaimedAccessor(const kit::Descriptor& file, const Layout& layout, Header& header,
+                                 const kit::ProcessName& own) {
     const std::uint64_t offset = layout.accessor_offset(lock_any(file.get(), layout, header));
     page_ = {file.get(), offset - offset % kit::page_size(), kit::page_size()};
     accessor_ = page_.at<Accessor>(offset % kit::page_size());
     accessor_->stamp = 0;
     accessor_->device_copies = 0;
-}
-
-bool is_claimed(int file, const Layout& layout, std::uint32_t index) {
-    struct flock lock = lock_on(layout, index);
-    return fcntl(file, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
+    accessor_->copy.is_restartable = 0;
+    accessor_->process = own;
 }
 
 }  // namespace ferry::smcuda

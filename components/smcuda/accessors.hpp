@@ -1,7 +1,7 @@
 // How deregistration waits for the neighbours that are accessing a region.
 //
 // Each endpoint that accesses a context's regions has an Accessor, with a hazard word, in that context's segment. It
-// holds a file lock on that slot, which shows the owner that the endpoint's process is alive, in any PID namespace.
+// holds a byte lock on that slot, which shows the owner that the endpoint's process is alive.
 //
 // A short access to the heap only stores its hazard; deregistration then runs a membarrier. Any other access also
 // increments the region's user count, so that deregistering an unused region reads only one word.
@@ -16,7 +16,7 @@ class ClaimedAccessor {
 public:
     ClaimedAccessor() = default;
     /// `file` must be opened for this alone: the lock belongs to it, and lasts as long as the mapping.
-    ClaimedAccessor(const kit::Descriptor& file, const Layout& layout, Header& header);
+    ClaimedAccessor(const kit::Descriptor& file, const Layout& layout, Header& header, const kit::ProcessName& own);
 
     /// Null if none has been claimed.
     [[nodiscard]] Accessor* get() const { return accessor_; }
@@ -29,8 +29,11 @@ private:
 /// Holds a hazard and a user count on a region. The caller must check the region's stamp afterwards.
 class CountedAccess {
 public:
-    CountedAccess(Accessor& accessor, RegionEntry& entry, std::uint64_t stamp)
-        : hazard_{accessor.stamp, stamp}, entry_{entry} {
+    /// `only_copies` promises that it touches a mapping only through a CopyPermit.
+    CountedAccess(Accessor& accessor, RegionEntry& entry, std::uint64_t stamp, bool only_copies = false)
+        : restartable_{accessor.copy.is_restartable, only_copies && CopyPermit::can_restart() ? 1U : 0U},
+          hazard_{accessor.stamp, stamp},
+          entry_{entry} {
         ++entry.users;
 #ifndef __x86_64__
         std::atomic_thread_fence(std::memory_order_seq_cst);  // on x86 the increment is a fence
@@ -41,6 +44,7 @@ public:
     ~CountedAccess() { --entry_.users; }
 
 private:
+    kit::Hazard restartable_;  // it outlasts the hazard at both ends
     kit::Hazard hazard_;
     RegionEntry& entry_;
 };
@@ -63,8 +67,5 @@ private:
     Accessor& accessor_;
     RegionEntry& entry_;
 };
-
-/// For the owner: whether the process that claimed an Accessor still has it.
-bool is_claimed(int file, const Layout& layout, std::uint32_t index);
 
 }  // namespace ferry::smcuda

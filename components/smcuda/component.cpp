@@ -134,9 +134,10 @@ public:
     static void open(const ferry_btl_setup& setup) {
         const kit::Scope scope{setup.scope};
         const bool uses_cma = scope.get<SingleCopy>(single_copy_mechanism) == cma;
-        const std::size_t size =
-            kit::ring::size_for(std::size_t{setup.local_processes} * setup.workers, scope.get<std::size_t>(ring_size),
-                                kit::ring::largest_between_cores());
+        // A process that is alone may be a server, whose clients would each fill a ring of the largest size.
+        const std::size_t processes = setup.local_processes == 1 ? 8 : setup.local_processes;
+        const std::size_t size = kit::ring::size_for(processes * setup.user_workers, scope.get<std::size_t>(ring_size),
+                                                     kit::ring::largest_between_cores());
         if (scope.get<bool>(allow_ptrace)) {
             prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
         }

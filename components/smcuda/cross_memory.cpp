@@ -1,7 +1,5 @@
 #include "cross_memory.hpp"
 
-#include <sys/uio.h>
-
 #include <array>
 #include <ctime>
 
@@ -12,7 +10,10 @@ namespace ferry::smcuda {
 bool CrossMemory::probe(std::uint64_t address, std::uint64_t expected) {
     std::uint64_t found = ~expected;
     allowed_ = peer_.pid() != 0;
-    allowed_ = copy(Direction::from_peer, address, &found, sizeof found) == FERRY_DONE && found == expected;
+    CopySlot unshared{};
+    const std::atomic<std::uint64_t> constant{0};
+    allowed_ = copy({&unshared, &constant}, Direction::from_peer, address, &found, sizeof found) == FERRY_DONE &&
+               found == expected;
     return allowed_;
 }
 
@@ -38,20 +39,24 @@ ferry_status CrossMemory::deny(int code) {
     return FERRY_ERR_UNSUPPORTED;
 }
 
-ferry_status CrossMemory::copy(Direction direction, std::uint64_t remote, void* local, std::size_t size) {
+ferry_status CrossMemory::copy(const CopyPermit& permit, Direction direction, std::uint64_t remote, void* local,
+                               std::size_t size) {
     if (!allowed_.load(std::memory_order_relaxed)) {
         return FERRY_ERR_UNSUPPORTED;
     }
     // One call moves a little under 2 GiB at most.
     for (std::size_t done = 0; done < size;) {
-        const iovec here{static_cast<std::byte*>(local) + done, size - done};
+        const iovec* const here = permit.prepare(static_cast<std::byte*>(local) + done, size - done);
+        if (here == nullptr) {
+            return FERRY_ERR_BAD_KEY;
+        }
         const iovec there{reinterpret_cast<void*>(remote + done), size - done};
         if (!pid_still_valid()) {
             return kit::fail(FERRY_ERR_PEER_FAILED, "its process has ended");
         }
         const ssize_t count = (direction == Direction::to_peer ? process_vm_writev : process_vm_readv)(
-            peer_.pid(), &here, 1, &there, 1, 0);
-        const int code = count < 0 ? errno : EFAULT;
+            peer_.pid(), here, 1, &there, 1, 0);
+        const int code = count < 0 ? errno : permit.slot->length == 0 ? EINTR : EFAULT;
         if (count > 0) {
             done += static_cast<std::size_t>(count);
         } else if (code == ESRCH) {
@@ -67,23 +72,23 @@ ferry_status CrossMemory::copy(Direction direction, std::uint64_t remote, void* 
     return FERRY_DONE;
 }
 
-ferry_status CrossMemory::copy_blocks(Direction direction, std::uint64_t remote, kit::Blocks blocks, std::byte* local,
-                                      std::size_t size) {
+ferry_status CrossMemory::copy_blocks(const CopyPermit& permit, Direction direction, std::uint64_t remote,
+                                      kit::Blocks blocks, std::byte* local, std::size_t size) {
     std::array<iovec, 256> there{};
     for (std::size_t left = size / blocks.size; left != 0;) {
         const std::size_t count = std::min(left, there.size());
         for (std::size_t index = 0; index < count; ++index) {
             there.at(index) = {reinterpret_cast<void*>(remote + index * blocks.stride), blocks.size};
         }
-        const iovec here{local, count * blocks.size};
-        const ssize_t moved = allowed() && pid_still_valid()
+        const iovec* const here = permit.prepare(local, count * blocks.size);
+        const ssize_t moved = here != nullptr && allowed() && pid_still_valid()
                                   ? (direction == Direction::to_peer ? process_vm_writev : process_vm_readv)(
-                                        peer_.pid(), &here, 1, there.data(), count, 0)
+                                        peer_.pid(), here, 1, there.data(), count, 0)
                                   : 0;
         std::size_t done = static_cast<std::size_t>(std::max<ssize_t>(moved, 0)) / blocks.size;
         // The block at which it has stopped goes alone: that either succeeds or gives the error.
         if (done == 0) {
-            if (const ferry_status status = copy(direction, remote, local, blocks.size); status != FERRY_DONE) {
+            if (const ferry_status status = copy(permit, direction, remote, local, blocks.size); status != FERRY_DONE) {
                 return status;
             }
             done = 1;

@@ -5,6 +5,8 @@
 #include <ferry/kit/blocks.hpp>
 #include <ferry/kit/plugin.hpp>
 
+#include "copy_permit.hpp"
+
 namespace ferry::smcuda {
 
 class PeerProcess;
@@ -21,12 +23,14 @@ public:
 
     [[nodiscard]] bool allowed() const { return allowed_.load(std::memory_order_relaxed); }
 
-    /// Returns FERRY_ERR_UNSUPPORTED if the kernel denies CMA, which it may start to do at any time.
-    ferry_status copy(Direction direction, std::uint64_t remote, void* local, std::size_t size);
+    /// Returns FERRY_ERR_UNSUPPORTED if the kernel denies CMA, which it may start to do at any time, and
+    /// FERRY_ERR_BAD_KEY if the permit has ended.
+    ferry_status copy(const CopyPermit& permit, Direction direction, std::uint64_t remote, void* local,
+                      std::size_t size);
 
     /// The same for blocks in the peer, which lie side by side here.
-    ferry_status copy_blocks(Direction direction, std::uint64_t remote, kit::Blocks blocks, std::byte* local,
-                             std::size_t size);
+    ferry_status copy_blocks(const CopyPermit& permit, Direction direction, std::uint64_t remote, kit::Blocks blocks,
+                             std::byte* local, std::size_t size);
 
 private:
     bool pid_still_valid();

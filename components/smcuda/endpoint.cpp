@@ -23,7 +23,8 @@ Endpoint::~Endpoint() {
     }
 }
 
-void* Endpoint::close() {
+void Endpoint::close() {
+    port_.accessors -= accessor_.get() != nullptr ? 1U : 0U;
     port_.refused.remove(writer_);
     closed_ = true;
     ring_ = nullptr;
@@ -31,7 +32,6 @@ void* Endpoint::close() {
     claimed_ = {};
     unfenced_below_ = 0;
     accessor_ = {};
-    return link_;
 }
 
 void Endpoint::pause(bool paused) { receiver_.pause(link_, paused); }
@@ -43,6 +43,9 @@ void Endpoint::disconnect() {
     stop_helper();
     port_.device_copies.wait();
     if (!writer_) {
+        if (receiver_.disconnect(link_)) {
+            return;
+        }
         open_ring();
     }
     ring_->sender_disconnected = 1;
@@ -55,12 +58,11 @@ void Endpoint::open_ring() {
     }
     claimed_ = remote_.claim_ring();
     RingHeader& ring = *claimed_.slot.at<RingHeader>();
-    const kit::Bytes address = port_.segment.scope().context_address();
     ring.sender_id = port_.segment.address().id;
     ring.sender_worker = port_.worker;
     ring.sender_obeys_barriers = port_.segment.has_barriers() ? 1 : 0;
-    ring.address_size = static_cast<std::uint32_t>(address.size());
-    std::ranges::copy(address, ring.address.begin());
+    ring.introduction_size = static_cast<std::uint32_t>(port_.upcalls.introduce(link_, ring.introduction.data()));
+    ring.published = 1;
     writer_ = {ring.control, remote_.layout().records(claimed_.slot)};
     ring_ = &ring;
 
@@ -73,15 +75,15 @@ void Endpoint::open_ring() {
 
 ferry_status Endpoint::ring_doorbell() noexcept {
     remote_.control_block(worker_).doorbell |= doorbell_bit(claimed_.number);
-    wake_peer();
+    wake(worker_);
     return FERRY_DONE;
 }
 
-void Endpoint::wake_peer() noexcept {
-    ControlBlock& control_block = remote_.control_block(worker_);
+void Endpoint::wake(std::uint32_t worker) noexcept {
+    ControlBlock& control_block = remote_.control_block(worker);
     if (std::uint64_t sleep_id = control_block.sleep_id; sleep_id != 0) {
         // Wake first and clear afterwards: if this process is killed in between, other senders still wake the peer.
-        port_.socket.wake(remote_.address().id, worker_);
+        port_.socket.wake(remote_.address().id, worker);
         control_block.sleep_id.compare_exchange_strong(sleep_id, 0);
     }
 }
@@ -119,7 +121,7 @@ ferry_status Endpoint::reserve_slow_path(std::size_t size, void*& buffer) noexce
 // Validates an access, and calls action(entry, place) while deregistration is held off.
 template <class Action>
 ferry_status Endpoint::counted(const ferry_btl_key& key, std::uint64_t offset, std::uint64_t size, std::uint32_t right,
-                               Action action) noexcept {
+                               Action action, bool only_copies) noexcept {
     return kit::guard([&] {
         RegionEntry* entry = nullptr;
         if (const ferry_status status =
@@ -128,14 +130,25 @@ ferry_status Endpoint::counted(const ferry_btl_key& key, std::uint64_t offset, s
             return status;
         }
         if (accessor_.get() == nullptr) [[unlikely]] {
-            port_.being_helped.reserve(++port_.accessors);  // so that a published copy cannot fail to be posted
-            accessor_ = remote_.claim_accessor();
+            port_.being_helped.reserve(port_.accessors + 1);  // so that a published copy cannot fail to be posted
+            accessor_ = remote_.claim_accessor(port_.segment.address().process);
+            ++port_.accessors;
             unfenced_below_ = port_.segment.has_barriers() ? shared_copy_.smallest_between_heaps() : 0;
         }
-        const CountedAccess access{*accessor_.get(), *entry, key.stamp};
-        Remote::Place place{};
-        const ferry_status status = remote_.locate(*entry, key, offset, size, right, place);
-        return status < 0 ? status : action(*entry, place);
+        permit_ = {&accessor_.get()->copy, &entry->stamp, key.stamp};
+        const ferry_status status = [&] {
+            const CountedAccess access{*accessor_.get(), *entry, key.stamp, only_copies};
+            Remote::Place place{};
+            const ferry_status located = remote_.locate(*entry, key, offset, size, right, place);
+            return located < 0 ? located : action(*entry, place);
+        }();
+        // The end of the access is a fence, so a watcher either sees the data or is seen to sleep.
+        if (right != FERRY_ACCESS_READ && entry->is_watched()) [[unlikely]] {
+            for (std::uint32_t worker = 0; worker < remote_.address().workers; ++worker) {
+                wake(worker);
+            }
+        }
+        return status;
     });
 }
 
@@ -156,8 +169,9 @@ ferry_status Endpoint::atomic_counted(const ferry_btl_access& access, const ferr
 
 ferry_status Endpoint::copy_across(CrossMemory::Direction direction, const ferry_btl_access& access) noexcept {
     const std::uint32_t right = direction == CrossMemory::Direction::to_peer ? FERRY_ACCESS_WRITE : FERRY_ACCESS_READ;
-    const ferry_status status =
-        counted(*access.key, access.offset, access.size, right, [&](RegionEntry& entry, Remote::Place place) {
+    const ferry_status status = counted(
+        *access.key, access.offset, access.size, right,
+        [&](RegionEntry& entry, Remote::Place place) {
             if (place.mapped == nullptr && access.key->memory_kind == FERRY_MEMORY_DEVICE) {
                 port_.note_own_work();
                 return port_.device_copies.start(remote_, direction, place.address, access, *accessor_.get(), entry);
@@ -175,11 +189,11 @@ ferry_status Endpoint::copy_across(CrossMemory::Direction direction, const ferry
                 return share_copy(place.mapped == nullptr, access);
             }
             if (place.mapped == nullptr) {
-                return remote_.cross_memory().copy(direction, place.address, access.local, access.size);
+                return remote_.cross_memory().copy(permit_, direction, place.address, access.local, access.size);
             }
-            copy_mapped(direction, place.mapped, access.local, access.size);
-            return FERRY_DONE;
-        });
+            return copy_mapped(permit_, direction, place.mapped, access.local, access.size);
+        },
+        true);
     kit::complete_stores(access.flags);
     return status;
 }
@@ -203,7 +217,7 @@ ferry_status Endpoint::copy_blocks(CrossMemory::Direction direction, const ferry
             shared_copy_.publish_blocks(ring_->copy, direction, place.address, blocks, access);
             return share_copy(true, access);
         }
-        return remote_.cross_memory().copy_blocks(direction, place.address, blocks,
+        return remote_.cross_memory().copy_blocks(permit_, direction, place.address, blocks,
                                                   static_cast<std::byte*>(access.local), access.size);
     };
     const ferry_status status = counted(*access.key, access.offset, blocks.extent(access.size),
@@ -223,7 +237,7 @@ ferry_status Endpoint::share_copy(bool by_cma, const ferry_btl_access& access) {
     // If CMA was denied, finish now: ferry emulates only when the call itself returns FERRY_ERR_UNSUPPORTED.
     const bool denied = by_cma && !remote_.cross_memory().allowed();
     if (denied) {
-        await_helper();
+        kit::wait_while([&] { return helper_is_running(); });
     }
     if (denied || !shared_copy_.awaits_helper()) {
         return shared_copy_.finish();
@@ -238,7 +252,7 @@ ferry_status Endpoint::share_copy(bool by_cma, const ferry_btl_access& access) {
 bool Endpoint::help(CopyOffer& offer) {
     const bool helped = !closed_ && smcuda::help(offer, port_.segment, port_.worker, remote_);
     if (helped) {
-        wake_peer();
+        wake(worker_);
     }
     return helped;
 }
@@ -249,20 +263,17 @@ void Endpoint::finish_shared_copy(const ferry_btl_upcalls& upcalls) {
     const ferry_status status =
         shared_copy_.is_complete()
             ? shared_copy_.finish()
-            : counted(shared_copy_key_, 0, 0, 0, [&](RegionEntry&, Remote::Place) { return shared_copy_.finish(); });
+            : counted(
+                  shared_copy_key_, 0, 0, 0, [&](RegionEntry&, Remote::Place) { return shared_copy_.finish(); }, true);
     shared_copy_.cancel();
     upcalls.completed(shared_copy_token_, status);
 }
 
-void Endpoint::await_helper() const {
-    while (shared_copy_.awaits_helper() && !remote_.process().ended()) {
-        usleep(100);
-    }
-}
+bool Endpoint::helper_is_running() const { return shared_copy_.awaits_helper() && !remote_.process().ended(); }
 
 void Endpoint::stop_helper() {
     if (shared_copy_.under_way()) {
-        await_helper();
+        kit::wait_while([&] { return helper_is_running() && !shared_copy_.cut_off_helper(remote_.process().pid()); });
         shared_copy_.give_up();
     }
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_map>
+
 #include "device_copies.hpp"
 #include "wake_socket.hpp"
 
@@ -18,6 +20,7 @@ struct PortState {
         }
     }
     const Segment& segment;
+    const ferry_btl_upcalls& upcalls;
     std::uint32_t worker;
     WakeSocket socket;
     std::uint64_t share_from;
@@ -36,7 +39,7 @@ public:
           receiver_{receiver},
           worker_{worker},
           link_{link},
-          shared_copy_{remote.cross_memory(), sender.share_from} {}
+          shared_copy_{remote.cross_memory(), permit_, sender.share_from} {}
     Endpoint(const Endpoint&) = delete;
     Endpoint& operator=(const Endpoint&) = delete;
     ~Endpoint();
@@ -130,9 +133,11 @@ public:
     [[nodiscard]] bool leads_to(std::uint64_t id, std::uint32_t worker) const {
         return remote_.address().id == id && worker_ == worker;
     }
-    [[nodiscard]] bool rejected_by_peer() const { return ring_ != nullptr && ring_->rejected != 0; }
-    /// Unmaps this endpoint's parts of the peer's segment, and returns its link.
-    void* close();
+    [[nodiscard]] Rejection rejection() const { return ring_ != nullptr ? ring_->rejected.load() : Rejection::none; }
+    [[nodiscard]] void* link() const { return link_; }
+    [[nodiscard]] bool is_closed() const { return closed_; }
+    /// Unmaps this endpoint's parts of the peer's segment.
+    void close();
 
 private:
     // No fence is needed: a receiver that stops polling this ring runs a membarrier, see Receiver::stop_polling().
@@ -142,13 +147,13 @@ private:
     }
 
     ferry_status ring_doorbell() noexcept;
-    void wake_peer() noexcept;
-    void await_helper() const;
+    void wake(std::uint32_t worker) noexcept;
+    [[nodiscard]] bool helper_is_running() const;
     ferry_status send_slow_path(std::uint32_t tag, kit::Bytes header, kit::Bytes data) noexcept;
     ferry_status reserve_slow_path(std::size_t size, void*& buffer) noexcept;
     template <class Action>
     ferry_status counted(const ferry_btl_key& key, std::uint64_t offset, std::uint64_t size, std::uint32_t right,
-                         Action action) noexcept;
+                         Action action, bool only_copies = false) noexcept;
     ferry_status copy_across(CrossMemory::Direction direction, const ferry_btl_access& access) noexcept;
     ferry_status atomic_counted(const ferry_btl_access& access, const ferry_atomic_args& atomic) noexcept;
     ferry_status copy_blocks(CrossMemory::Direction direction, const ferry_btl_access& access,
@@ -168,9 +173,13 @@ private:
     std::uint32_t worker_;
     void* link_;
     Remote::Ring claimed_{};
+    CopyPermit permit_;  // of the counted access under way
     SharedCopy shared_copy_;
     void* shared_copy_token_ = nullptr;
     ferry_btl_key shared_copy_key_{};
 };
+
+/// A port's endpoints, by link.
+using Endpoints = std::unordered_map<void*, Endpoint>;
 
 }  // namespace ferry::smcuda

@@ -64,6 +64,8 @@ struct alignas(128) Header {
 struct alignas(128) Accessor {
     kit::HazardWord stamp;
     std::atomic<std::uint32_t> device_copies;
+    CopySlot copy;
+    kit::ProcessName process;
 };
 
 struct alignas(128) ControlBlock {
@@ -79,6 +81,14 @@ struct RegionEntry {
     static constexpr std::uint16_t counted = 0x8000;
     static constexpr std::uint16_t no_arena = UINT16_MAX;
     static constexpr std::uint16_t on_device = no_arena - 1;  // and its slot has a DeviceEntry
+
+    /// The value of `access`. Its high byte has the rights, and its low byte those that the fence-free path may use.
+    /// A write to a watched region takes the other path, which wakes the owner.
+    static constexpr std::uint16_t access_for(std::uint8_t rights, bool is_watched) {
+        return static_cast<std::uint16_t>(rights << 8U | (is_watched ? rights & FERRY_ACCESS_READ : rights));
+    }
+    [[nodiscard]] std::uint8_t rights() const { return static_cast<std::uint8_t>(access >> 8U); }
+    [[nodiscard]] bool is_watched() const { return access != access_for(rights(), false); }
 
     std::atomic<std::uint64_t> stamp;
     std::atomic<std::uint64_t> start;  // an offset in the arena, or else an address in the owner
@@ -103,13 +113,16 @@ struct alignas(128) DeviceEntry {
 
 static_assert(sizeof(DeviceEntry) == 128);
 
+/// Why a receiver reads a ring no more.
+enum class Rejection : std::uint32_t { none, refused, disconnected };
+
 struct alignas(4096) RingHeader {
     kit::RingControl control;
     CopyOffer copy;
 
     // Written by the receiver.
     alignas(128) std::atomic<std::uint32_t> polled;  // the ring is polled, so the doorbell is not needed
-    std::atomic<std::uint32_t> rejected;
+    std::atomic<Rejection> rejected;
 
     // Written by the sender.
     alignas(128) std::uint64_t older_ring;
@@ -118,8 +131,9 @@ struct alignas(4096) RingHeader {
     std::uint32_t sender_obeys_barriers;
     std::atomic<std::uint32_t> sender_closed;
     std::atomic<std::uint32_t> sender_disconnected;
-    std::uint32_t address_size;
-    std::array<std::byte, FERRY_BTL_MAX_ADDRESS> address;
+    std::atomic<std::uint32_t> published;  // it is entering the receiver's list
+    std::uint32_t introduction_size;
+    std::array<std::byte, FERRY_BTL_MAX_ADDRESS> introduction;
 };
 
 static_assert(sizeof(RingHeader) == 4096);

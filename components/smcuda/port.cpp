@@ -7,12 +7,12 @@ namespace ferry::smcuda {
 Port::Port(const Segment& segment, std::uint32_t worker, const ferry_btl_upcalls& upcalls, const Tuning& tuning,
            IpcCache& ipc_cache, kit::ServiceThread& service_thread)
     : port_{segment,
+            upcalls,
             worker,
             {segment.address().id, worker},
             tuning.share_from,
             {segment.scope(), ipc_cache, service_thread}},
-      receiver_{segment, worker, upcalls, port_.socket, tuning.expects_answers},
-      upcalls_{upcalls} {
+      receiver_{port_, endpoints_, tuning.expects_answers} {
     poller_.watch(port_.socket.descriptor(), &port_);
 }
 
@@ -27,9 +27,26 @@ Endpoint& Port::connect(Remote& remote, std::uint32_t worker, void* link) {
         timer_.emplace().set(liveness_interval);
         poller_.watch(timer_->descriptor(), &timer_);
     }
-    Endpoint& endpoint = *live_.emplace_back(&endpoints_.emplace_back(port_, receiver_, remote, worker, link));
-    receiver_.set_reply_endpoint(link, endpoint);
-    return endpoint;
+    return *live_.emplace_back(&endpoints_.try_emplace(link, port_, receiver_, remote, worker, link).first->second);
+}
+
+void Port::close(Endpoint& endpoint, bool has_ended) {
+    Remote& remote = endpoint.remote();
+    std::erase(live_, &endpoint);
+    if (std::ranges::none_of(live_, [&](const Endpoint* other) { return &other->remote() == &remote; })) {
+        poller_.forget(remote.process().descriptor());
+    }
+    endpoint.close();
+    remote.release(has_ended);
+}
+
+bool Port::release(void* link) {
+    if (const auto known = endpoints_.find(link); known != endpoints_.end() && !known->second.is_closed()) {
+        close(known->second, false);
+    }
+    receiver_.release(link);
+    endpoints_.erase(link);
+    return true;
 }
 
 int Port::poll_all() noexcept {
@@ -40,7 +57,7 @@ int Port::poll_all() noexcept {
 int Port::poll_own_work() noexcept {
     int events = finish_shared_copies();
     if (!port_.device_copies.empty()) {
-        events += port_.device_copies.poll(upcalls_);
+        events += port_.device_copies.poll(port_.upcalls);
     }
     events += port_.refused.poll();
     port_.has_own_work = !port_.being_helped.empty() || !port_.device_copies.empty() || !port_.refused.empty();
@@ -52,7 +69,7 @@ int Port::finish_shared_copies() noexcept {
     if (helped == port_.being_helped.end()) {
         return 0;
     }
-    (*helped)->finish_shared_copy(upcalls_);
+    (*helped)->finish_shared_copy(port_.upcalls);
     return 1;
 }
 
@@ -84,10 +101,9 @@ int Port::detect_failed_peers() {
     for (std::size_t index = 0; index < live_.size();) {
         Endpoint& endpoint = *live_[index];
         const Remote& remote = endpoint.remote();
-        if (remote.closed() || signalled(&remote) || (timer_fired && remote.process().ended())) {
-            events += set_failed(endpoint, "its process has ended");
-        } else if (endpoint.rejected_by_peer()) {
-            events += set_failed(endpoint, "it takes no messages from this process; its own log says why");
+        if (remote.closed() || signalled(&remote) || (timer_fired && remote.process().ended()) ||
+            endpoint.rejection() != Rejection::none) {
+            events += set_failed(endpoint);
         } else {
             ++index;
         }
@@ -95,22 +111,22 @@ int Port::detect_failed_peers() {
     return events;
 }
 
-int Port::set_failed(Endpoint& endpoint, const char* reason) {
-    Remote& remote = endpoint.remote();
+int Port::set_failed(Endpoint& endpoint) {
+    const Remote& remote = endpoint.remote();
     const bool has_ended = remote.closed() || remote.process().ended();
-    const bool finished = remote.closed() && !endpoint.rejected_by_peer();
-    const int events = receiver_.drain_rings_of(remote.address().id, has_ended);
+    const Rejection rejection = endpoint.rejection();
+    const bool finished = remote.closed() && rejection == Rejection::none;
+    const int events = receiver_.drain_rings_of(endpoint, has_ended);
     while (std::ranges::count(port_.being_helped, &endpoint) != 0) {
         endpoint.stop_helper();
-        endpoint.finish_shared_copy(upcalls_);
+        endpoint.finish_shared_copy(port_.upcalls);
     }
-    port_.device_copies.purge(remote, upcalls_);
-    std::erase(live_, &endpoint);
-    if (std::ranges::none_of(live_, [&](const Endpoint* other) { return &other->remote() == &remote; })) {
-        poller_.forget(remote.process().descriptor());
-    }
-    upcalls_.failed(endpoint.close(), finished ? 1 : 0, reason);
-    remote.release(has_ended);
+    port_.device_copies.purge(remote, port_.upcalls);
+    close(endpoint, has_ended);
+    port_.upcalls.failed(endpoint.link(), finished ? 1 : 0,
+                         rejection == Rejection::disconnected ? given_up_text
+                         : has_ended                          ? "its process has ended"
+                                     : "it takes no messages from this process; its own log says why");
     return events + 1;
 }
 
@@ -119,7 +135,7 @@ bool Port::arm() noexcept {
     return port_.device_copies.empty() && receiver_.prepare_to_sleep() && port_.refused.prepare_to_sleep() &&
            std::ranges::all_of(port_.being_helped, &Endpoint::awaits_helper) &&
            std::ranges::none_of(live_, [](const Endpoint* endpoint) {
-               return endpoint->remote().closed() || endpoint->rejected_by_peer();
+               return endpoint->remote().closed() || endpoint->rejection() != Rejection::none;
            });
 }
 

@@ -19,6 +19,9 @@ public:
 
     Endpoint& connect(Remote& remote, std::uint32_t worker, void* link);
 
+    bool release(void* link);
+    void watch(const ferry_btl_key& key, bool watches) const { port_.segment.watch(key, watches); }
+
     // An idle poll only reads, and needs no stack frame.
     int progress() noexcept { return receiver_.is_quiet() && !port_.has_own_work ? 0 : poll_all(); }
 
@@ -34,15 +37,15 @@ private:
     [[gnu::noinline]] int poll_own_work() noexcept;
     int finish_shared_copies() noexcept;
     int detect_failed_peers();
-    int set_failed(Endpoint& endpoint, const char* reason);
+    int set_failed(Endpoint& endpoint);
+    void close(Endpoint& endpoint, bool has_ended);
 
     PortState port_;
     Receiver receiver_;
-    const ferry_btl_upcalls& upcalls_;
     kit::Poller poller_;
     static constexpr std::chrono::milliseconds liveness_interval{500};
     std::optional<kit::Timer> timer_;  // for peers that have no pidfd
-    std::deque<Endpoint> endpoints_;
+    Endpoints endpoints_;
     std::vector<Endpoint*> live_;
 };
 

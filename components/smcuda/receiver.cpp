@@ -55,6 +55,25 @@ void Receiver::pause(void* link, bool paused) {
     }
 }
 
+void Receiver::tell_sender(RingHeader& ring, Rejection rejection) const {
+    ring.rejected = rejection;
+    socket_.wake(ring.sender_id, ring.sender_worker);
+}
+
+bool Receiver::disconnect(void* link) {
+    const auto inbound = std::ranges::find(inbound_rings_, link, &InboundRing::link);
+    if (inbound != inbound_rings_.end() && inbound->header().rejected == Rejection::none) {
+        tell_sender(inbound->header(), Rejection::disconnected);
+    }
+    return inbound != inbound_rings_.end();
+}
+
+void Receiver::release(void* link) {
+    while (disconnect(link)) {
+        release(*std::ranges::find(inbound_rings_, link, &InboundRing::link));
+    }
+}
+
 int Receiver::poll_doorbell() noexcept {
     std::uint64_t bits = control_block_.doorbell.exchange(0);
     int events = accept_new_rings();
@@ -69,7 +88,7 @@ int Receiver::poll_doorbell() noexcept {
             }
             if (inbound->header().sender_disconnected != 0 && !std::exchange(inbound->reported, true)) [[unlikely]] {
                 events += read_all(*inbound) + 1;
-                upcalls_.failed(inbound->link, 0, "it has given up the connection; its own errors say why");
+                upcalls_.failed(inbound->link, 0, given_up_text);
             }
             if (CopyOffer& offer = inbound->header().copy;
                 offer.unclaimed != 0 && inbound->reply_writer != nullptr && inbound->reply_writer->help(offer)) {
@@ -107,22 +126,29 @@ int Receiver::accept_ring(kit::Mapping slot, std::uint64_t number) {
     std::vector<InboundRing*>& same_bit = by_doorbell_bit_.at(number % by_doorbell_bit_.size());
     same_bit.reserve(same_bit.size() + 1);  // so that a failure leaves nothing half done
     void* link = nullptr;
-    const ferry_status status =
-        upcalls_.accept(upcalls_.port, ring.address.data(),
-                        std::min<std::size_t>(ring.address_size, ring.address.size()), ring.sender_worker, &link);
-    if (link == nullptr) {
-        return reject(ring);
+    const ferry_status status = upcalls_.accept(upcalls_.port, ring.introduction.data(),
+                                                std::min<std::size_t>(ring.introduction_size, ring.introduction.size()),
+                                                ring.sender_worker, &link);
+    if (status == FERRY_ERR_CANCELLED) {
+        tell_sender(ring, Rejection::disconnected);
+        segment_.retire_ring(number);
+        return 0;
     }
+    if (link == nullptr) {
+        return reject(ring, number);
+    }
+    const auto replier = endpoints_.find(link);
     const kit::RingReader reader{ring.control, segment_.layout().records(slot)};
-    InboundRing& inbound = inbound_rings_.emplace_back(InboundRing{
-        reader, link, reply_endpoints_[link], 0, std::move(slot), number, ring.sender_id, ring.sender_worker});
+    InboundRing& inbound =
+        inbound_rings_.emplace_back(InboundRing{reader, link, replier != endpoints_.end() ? &replier->second : nullptr,
+                                                0, std::move(slot), number, ring.sender_id, ring.sender_worker});
     same_bit.push_back(&inbound);
     if (status != FERRY_ERR_PEER_FAILED) {
         control_block_.doorbell |= doorbell_bit(number);  // its bit may have been cleared before the ring was known
         return 0;
     }
     const int events = read_all(inbound);
-    upcalls_.failed(link, static_cast<int>(ring.sender_closed), "its process has ended");
+    upcalls_.failed(link, ring.sender_closed != 0 && ring.sender_disconnected == 0 ? 1 : 0, "its process has ended");
     // Without an endpoint, nothing else would notice the sender's exit and free the ring.
     if (inbound.reply_writer == nullptr) {
         release(inbound);
@@ -130,18 +156,18 @@ int Receiver::accept_ring(kit::Mapping slot, std::uint64_t number) {
     return events + 1;
 }
 
-int Receiver::reject(RingHeader& ring) {
-    ring.rejected = 1;
-    socket_.wake(ring.sender_id, ring.sender_worker);
+int Receiver::reject(RingHeader& ring, std::uint64_t number) {
+    tell_sender(ring, Rejection::refused);
     // No reply can arrive from a rejected sender, so our own endpoint to it fails too.
-    for (const auto& [link, endpoint] : reply_endpoints_) {
-        if (ring.sender_disconnected == 0 && endpoint != nullptr &&
-            endpoint->leads_to(ring.sender_id, ring.sender_worker)) {
-            upcalls_.failed(link, 0, "this process had to turn its messages away, and has printed why");
-            return 1;
-        }
+    const auto own = std::ranges::find_if(endpoints_, [&](const auto& entry) {
+        return !entry.second.is_closed() && entry.second.leads_to(ring.sender_id, ring.sender_worker);
+    });
+    const bool fails = own != endpoints_.end() && ring.sender_disconnected == 0;
+    if (fails) {
+        upcalls_.failed(own->first, 0, "this process had to turn its messages away, and has printed why");
     }
-    return 0;
+    segment_.retire_ring(number);
+    return fails ? 1 : 0;
 }
 
 // Retries a ring that could not be mapped. After accept_timeout it rejects the ring, or both sides would wait forever.
@@ -155,14 +181,15 @@ int Receiver::retry_accept() {
     if (now - *stuck_since_ < accept_timeout) {
         return events;
     }
-    const kit::Mapping header = segment_.map_ring_header(next_to_accept_ - 1);
+    const std::uint64_t number = next_to_accept_ - 1;
+    const kit::Mapping header = segment_.map_ring_header(number);
     next_to_accept_ = header.at<RingHeader>()->older_ring;
     stuck_since_.reset();
-    return events + reject(*header.at<RingHeader>());
+    return events + reject(*header.at<RingHeader>(), number);
 }
 
 void Receiver::release(const InboundRing& inbound) {
-    segment_.release_ring(inbound.number);
+    segment_.retire_ring(inbound.number);
     std::erase(polled_, &inbound);
     std::erase(by_doorbell_bit_.at(inbound.number % by_doorbell_bit_.size()), &inbound);
     inbound_rings_.remove_if([&](const InboundRing& each) { return &each == &inbound; });
@@ -207,10 +234,11 @@ int Receiver::check() {
     for (InboundRing* inbound : polled_) {
         inbound->recent = 0;
     }
+    segment_.collect_rings();
     int events = next_to_accept_ != 0 ? retry_accept() : 0;
     for (InboundRing& inbound : inbound_rings_) {
         if (inbound.reader.corrupt() && !std::exchange(inbound.reported, true)) {
-            inbound.header().rejected = 1;
+            inbound.header().rejected = Rejection::refused;
             upcalls_.failed(inbound.link, 0, "the ring that carries its messages has been overwritten");
             ++events;
         }
@@ -224,12 +252,13 @@ bool Receiver::prepare_to_sleep() {
     return control_block_.doorbell == 0 && next_to_accept_ == 0;
 }
 
-int Receiver::drain_rings_of(std::uint64_t sender_id, bool has_ended) {
+int Receiver::drain_rings_of(const Endpoint& endpoint, bool has_ended) {
     int events = accept_new_rings();
     for (auto next = inbound_rings_.begin(); next != inbound_rings_.end();) {
         InboundRing& inbound = *next++;
-        events += inbound.sender_id == sender_id ? read_all(inbound) : 0;
-        if (inbound.sender_id == sender_id && has_ended) {
+        const bool ends = has_ended && inbound.sender_id == endpoint.remote().address().id;
+        events += ends || inbound.link == endpoint.link() ? read_all(inbound) : 0;
+        if (ends) {
             release(inbound);
         }
     }

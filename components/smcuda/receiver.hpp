@@ -4,22 +4,24 @@
 
 #include <list>
 #include <optional>
-#include <unordered_map>
 
 #include "endpoint.hpp"
 
 namespace ferry::smcuda {
 
+inline constexpr const char* given_up_text =
+    "it has given up the connection: it removed this process, or had an error of its own";
+
 class Receiver {
 public:
-    Receiver(const Segment& segment, std::uint32_t worker, const ferry_btl_upcalls& upcalls, const WakeSocket& socket,
-             bool expects_answers)
+    Receiver(const PortState& port, Endpoints& endpoints, bool expects_answers)
         : expects_answers_{expects_answers},
-          control_block_{segment.control_block(worker)},
-          handlers_{upcalls.handlers},
-          upcalls_{upcalls},
-          segment_{segment},
-          socket_{socket} {}
+          control_block_{port.segment.control_block(port.worker)},
+          handlers_{port.upcalls.handlers},
+          upcalls_{port.upcalls},
+          segment_{port.segment},
+          socket_{port.socket},
+          endpoints_{endpoints} {}
     Receiver(const Receiver&) = delete;
     Receiver& operator=(const Receiver&) = delete;
     /// Marks the segment closed, and wakes the senders that may be waiting for this worker.
@@ -51,16 +53,17 @@ public:
     /// See ferry_btl_operations::idle_words.
     [[nodiscard]] int idle_words(std::span<ferry_btl_idle_word> words) const;
 
-    /// Records the endpoint that carries replies to a link's messages.
-    void set_reply_endpoint(void* link, Endpoint& reply_writer) { reply_endpoints_[link] = &reply_writer; }
-
     void pause(void* link, bool paused);
+    /// Tells the link's sender that this end has given up. False if it has no ring here.
+    bool disconnect(void* link);
+    /// Lets go of the link's ring.
+    void release(void* link);
     /// Slow-path work, called every few milliseconds.
     int check();
     /// Asks senders to wake this worker; false if there is work already.
     bool prepare_to_sleep();
-    /// Delivers all messages from one context. If that context has ended, frees the pages of its rings.
-    int drain_rings_of(std::uint64_t sender_id, bool has_ended);
+    /// Delivers all messages from an endpoint's peer. If its context has ended, lets go of all that context's rings.
+    int drain_rings_of(const Endpoint& endpoint, bool has_ended);
 
 private:
     // A larger batch would outrun the program's posted receives, and an unexpected message costs three times as much.
@@ -112,7 +115,8 @@ private:
     int poll_doorbell() noexcept;
     int accept_new_rings();
     int accept_ring(kit::Mapping slot, std::uint64_t number);
-    int reject(RingHeader& ring);
+    void tell_sender(RingHeader& ring, Rejection rejection) const;
+    int reject(RingHeader& ring, std::uint64_t number);
     int retry_accept();
     void release(const InboundRing& inbound);
     void start_polling(InboundRing& inbound);
@@ -125,8 +129,8 @@ private:
     const ferry_btl_upcalls& upcalls_;
     const Segment& segment_;
     const WakeSocket& socket_;
+    Endpoints& endpoints_;
     std::list<InboundRing> inbound_rings_;
-    std::unordered_map<void*, Endpoint*> reply_endpoints_;
     std::array<std::vector<InboundRing*>, 64> by_doorbell_bit_;
     std::uint64_t next_to_accept_ = 0;  // encoded as ControlBlock::newest_ring is
     std::optional<std::chrono::steady_clock::time_point> stuck_since_;

@@ -2,6 +2,8 @@
 
 #include <ferry/kit/shared_file.hpp>
 
+#include "byte_lock.hpp"
+
 namespace ferry::smcuda {
 
 Remote::Remote(const Segment& own, const Address& address)
@@ -44,7 +46,11 @@ void Remote::release(bool has_ended) {
 
 Remote::Ring Remote::claim_ring() const {
     const kit::Descriptor file = process_.open_segment();
-    const std::uint64_t number = header().rings++;
+    std::uint64_t number = header().rings++;
+    // The owner's RingCollector may be looking at it.
+    while (!try_lock_byte(file.get(), layout_.ring_offset(number))) {
+        number = header().rings++;
+    }
     kit::reserve_shared(file.get(), layout_.ring_offset(number), layout_.slot_size);
     // Populated, or the first lap would take a fault for every page.
     return {{file.get(), layout_.ring_offset(number), layout_.slot_size, MAP_POPULATE}, number};
@@ -61,7 +67,7 @@ ferry_status Remote::locate(const RegionEntry& entry, const ferry_btl_key& key, 
     }
     const std::uint32_t arena = entry.arena & ~unsigned{RegionEntry::counted};
     place = {nullptr, entry.start + offset};
-    const ferry_status status = kit::check_access(entry.size, entry.access, offset, size, right);
+    const ferry_status status = kit::check_access(entry.size, entry.rights(), offset, size, right);
     if (entry.stamp != key.stamp) {
         return no_such_region();
     }

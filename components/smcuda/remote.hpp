@@ -45,7 +45,9 @@ public:
     /// Adds a ring to its segment.
     [[nodiscard]] Ring claim_ring() const;
 
-    [[nodiscard]] ClaimedAccessor claim_accessor() const { return {process_.open_segment(), layout_, header()}; }
+    [[nodiscard]] ClaimedAccessor claim_accessor(const kit::ProcessName& own) const {
+        return {process_.open_segment(), layout_, header(), own};
+    }
 
     /// The fast path, for an access that has stored its hazard without a fence. Returns null if the region needs a
     /// counted access, the access is invalid, or the arena is not mapped yet; the caller then uses locate().

@@ -5,8 +5,16 @@
 #include <ferry/kit/shared_file.hpp>
 
 #include "accessors.hpp"
+#include "byte_lock.hpp"
 
 namespace ferry::smcuda {
+
+namespace {
+
+// A few milliseconds, after which an access is more likely stopped than running.
+constexpr int turns_before_cut_off = 120;
+
+}  // namespace
 
 Segment::Segment(const ferry_btl_setup& setup, std::size_t ring_size, bool offers_cma)
     : scope_{setup.scope},
@@ -45,10 +53,6 @@ kit::Mapping Segment::map_slot(std::uint64_t ring, std::size_t size) const {
         throw Error{FERRY_ERR_PROTOCOL, "a peer announced a ring that does not exist"};
     }
     return {file_.get(), layout_.ring_offset(ring), size, MAP_POPULATE};
-}
-
-void Segment::release_ring(std::uint64_t ring) const {
-    kit::release_shared(file_.get(), layout_.ring_offset(ring), layout_.slot_size);
 }
 
 bool Segment::is_in_shared_heap(const void* memory, std::uint64_t size) const {
@@ -92,7 +96,7 @@ void Segment::publish(const ferry_btl_region& region) {
     RegionEntry& entry = table_.at<RegionEntry>()[key.slot];
     entry.start.store(on_heap ? region.offset : key.address, std::memory_order_release);
     entry.size.store(key.size, std::memory_order_release);
-    entry.access.store(key.access, std::memory_order_release);
+    entry.access.store(RegionEntry::access_for(key.access, false), std::memory_order_release);
     const std::uint32_t counted = kit::is_brief(key) || !has_barriers_ ? RegionEntry::counted : 0;
     entry.arena.store(on_heap     ? static_cast<std::uint16_t>(region.arena | counted)
                       : on_device ? RegionEntry::on_device
@@ -118,11 +122,30 @@ void Segment::withdraw(const ferry_btl_key& key) const {
                (key.memory_kind == FERRY_MEMORY_DEVICE && accessor.device_copies != 0 && entry.users != 0);
     };
     for (std::uint32_t index = 0; index < claimed; ++index) {
-        kit::wait_while(
-            [&] { return touches(accessors_.at<Accessor>()[index]) && is_claimed(file_.get(), layout_, index); });
+        Accessor& accessor = accessors_.at<Accessor>()[index];
+        int turns = 0;
+        const auto is_cut_off = [&] {
+            const bool has_pid = accessor.process.pid_namespace == address_.process.pid_namespace;
+            return entry.arena != RegionEntry::on_device && ++turns > turns_before_cut_off &&
+                   cut_off(accessor.copy, entry.arena != RegionEntry::no_arena, has_pid ? accessor.process.pid : 0);
+        };
+        kit::wait_while([&] {
+            return touches(accessor) && is_byte_locked(file_.get(), layout_.accessor_offset(index)) && !is_cut_off();
+        });
     }
     for (std::uint32_t worker = 0; worker < address_.workers; ++worker) {
         kit::wait_while([&] { return touches(control_block(worker).helper); });
+    }
+}
+
+void Segment::watch(const ferry_btl_key& key, bool watches) const {
+    const std::scoped_lock lock{watch_mutex_};
+    const bool is_watched = (watches_[key.stamp] += watches ? 1 : -1) > 0;
+    if (!is_watched) {
+        watches_.erase(key.stamp);
+    }
+    if (RegionEntry* const region = entry(key.slot); region != nullptr && region->stamp == key.stamp) {
+        region->access = RegionEntry::access_for(region->rights(), is_watched);
     }
 }
 

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include <ferry/kit/btl.hpp>
 
 #include "file_server.hpp"
-#include "layout.hpp"
+#include "ring_collector.hpp"
 
 namespace ferry::smcuda {
 
@@ -29,7 +30,9 @@ public:
     [[nodiscard]] kit::Mapping map_ring(std::uint64_t ring) const { return map_slot(ring, layout_.slot_size); }
     [[nodiscard]] kit::Mapping map_ring_header(std::uint64_t ring) const { return map_slot(ring, sizeof(RingHeader)); }
 
-    void release_ring(std::uint64_t ring) const;
+    /// Frees its pages, as soon as its sender has let go of it.
+    void retire_ring(std::uint64_t ring) const { collector_.retire(ring); }
+    void collect_rings() const { collector_.collect(header().rings); }
 
     /// Whether the memory lies in an arena of the heap that neighbours can map.
     [[nodiscard]] bool is_in_shared_heap(const void* memory, std::uint64_t size) const;
@@ -43,6 +46,8 @@ public:
     void publish(const ferry_btl_region& region);
     /// Returns when no neighbour is touching the region.
     void withdraw(const ferry_btl_key& key) const;
+    /// See ferry_btl_operations::watch. Thread-safe.
+    void watch(const ferry_btl_key& key, bool watches) const;
 
 private:
     [[nodiscard]] kit::Mapping map_slot(std::uint64_t ring, std::size_t size) const;
@@ -53,6 +58,9 @@ private:
     kit::Descriptor file_;
     Address address_;
     Layout layout_;
+    mutable RingCollector collector_{file_.get(), layout_};
+    mutable std::mutex watch_mutex_;
+    mutable std::map<std::uint64_t, int> watches_;  // by stamp
     kit::Mapping front_;
     kit::Mapping table_;
     std::atomic<std::uint32_t> slots_{0};  // the number of usable slots in table_

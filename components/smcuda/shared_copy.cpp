@@ -34,14 +34,15 @@ bool claim(CopyOffer& offer) {
     return left != 0;
 }
 
-ferry_status help_with_blocks(const CopyOffer& offer, CrossMemory& initiator) {
+ferry_status help_with_blocks(const CopyOffer& offer, const CopyPermit& permit, CrossMemory& initiator) {
     std::vector<std::byte> packed(offer.size);
     auto* const first = reinterpret_cast<std::byte*>(offer.at_target);
     if (offer.direction == Direction::from_peer) {
         kit::pack(packed.data(), first, offer.blocks, packed.size());
-        return initiator.copy(Direction::to_peer, offer.at_initiator, packed.data(), packed.size());
+        return initiator.copy(permit, Direction::to_peer, offer.at_initiator, packed.data(), packed.size());
     }
-    const ferry_status status = initiator.copy(Direction::from_peer, offer.at_initiator, packed.data(), packed.size());
+    const ferry_status status =
+        initiator.copy(permit, Direction::from_peer, offer.at_initiator, packed.data(), packed.size());
     if (status == FERRY_DONE) {
         kit::unpack(first, offer.blocks, packed.data(), packed.size());
     }
@@ -51,6 +52,9 @@ ferry_status help_with_blocks(const CopyOffer& offer, CrossMemory& initiator) {
 }  // namespace
 
 bool help(CopyOffer& offer, const Segment& own, std::uint32_t worker, Remote& initiator) {
+    if (CopyPermit::can_restart() && offer.helper_copy.is_restartable == 0) [[unlikely]] {
+        offer.helper_copy.is_restartable = 1;
+    }
     if ((!offer.between_heaps && !initiator.cross_memory().allowed()) || offer.help_failed != 0 || !claim(offer)) {
         return false;
     }
@@ -59,6 +63,7 @@ bool help(CopyOffer& offer, const Segment& own, std::uint32_t worker, Remote& in
     const Direction direction = offer.direction == Direction::to_peer ? Direction::from_peer : Direction::to_peer;
     const std::uint64_t theirs = offer.at_initiator + start;
     auto* const ours = reinterpret_cast<std::byte*>(offer.at_target + start);
+    const CopyPermit permit{&offer.helper_copy, &offer.revoked};
     ferry_status status = FERRY_ERR_BAD_KEY;
     // The initiator's own hazard may be gone before this piece is done.
     if (RegionEntry* const entry = own.entry(offer.slot)) {
@@ -66,12 +71,11 @@ bool help(CopyOffer& offer, const Segment& own, std::uint32_t worker, Remote& in
         std::byte* const mapped =
             offer.between_heaps && own.is_in_shared_heap(ours, size) ? initiator.mapping_of(theirs, size) : nullptr;
         if (entry->stamp == offer.stamp && offer.blocks.size != 0) {
-            status = kit::guard([&] { return help_with_blocks(offer, initiator.cross_memory()); });
+            status = kit::guard([&] { return help_with_blocks(offer, permit, initiator.cross_memory()); });
         } else if (entry->stamp == offer.stamp && mapped != nullptr) {
-            copy_mapped(direction, mapped, ours, size);
-            status = FERRY_DONE;
+            status = copy_mapped(permit, direction, mapped, ours, size);
         } else if (entry->stamp == offer.stamp) {
-            status = kit::guard([&] { return initiator.cross_memory().copy(direction, theirs, ours, size); });
+            status = kit::guard([&] { return initiator.cross_memory().copy(permit, direction, theirs, ours, size); });
         }
     }
     if (status != FERRY_DONE) {
@@ -165,13 +169,12 @@ ferry_status SharedCopy::finish() {
 
 ferry_status SharedCopy::copy(std::uint64_t from, std::uint64_t to) {
     if (blocks_.size != 0) {
-        return kit::guard([&] { return target_.copy_blocks(direction_, remote_, blocks_, local_, size_); });
+        return kit::guard([&] { return target_.copy_blocks(permit_, direction_, remote_, blocks_, local_, size_); });
     }
     if (mapped_ != nullptr) {
-        copy_mapped(direction_, mapped_ + from, local_ + from, to - from);
-        return FERRY_DONE;
+        return copy_mapped(permit_, direction_, mapped_ + from, local_ + from, to - from);
     }
-    return kit::guard([&] { return target_.copy(direction_, remote_ + from, local_ + from, to - from); });
+    return kit::guard([&] { return target_.copy(permit_, direction_, remote_ + from, local_ + from, to - from); });
 }
 
 }  // namespace ferry::smcuda

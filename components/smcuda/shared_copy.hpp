@@ -26,11 +26,14 @@ struct alignas(128) CopyOffer {
     std::uint64_t stamp;  // of the target's region
     std::uint32_t slot;
     std::atomic<bool> between_heaps;
+    std::atomic<std::uint64_t> revoked;  // not 0 ends the helper's permit
+    CopySlot helper_copy;
 };
 
-inline void copy_mapped(CrossMemory::Direction direction, void* theirs, void* ours, std::uint64_t size) {
+inline ferry_status copy_mapped(const CopyPermit& permit, CrossMemory::Direction direction, void* theirs, void* ours,
+                                std::uint64_t size) {
     const bool outwards = direction == CrossMemory::Direction::to_peer;
-    kit::copy(outwards ? theirs : ours, outwards ? ours : theirs, size);
+    return permit.copy(outwards ? theirs : ours, outwards ? ours : theirs, size) ? FERRY_DONE : FERRY_ERR_BAD_KEY;
 }
 
 class Remote;
@@ -42,9 +45,10 @@ bool help(CopyOffer& offer, const Segment& own, std::uint32_t worker, Remote& in
 /// The initiator's part: one copy at a time.
 class SharedCopy {
 public:
-    /// With `smallest` 0, nothing is shared.
-    SharedCopy(CrossMemory& target, std::uint64_t smallest)
+    /// With `smallest` 0, nothing is shared. `permit` is kept for the region whenever this copies.
+    SharedCopy(CrossMemory& target, const CopyPermit& permit, std::uint64_t smallest)
         : target_{target},
+          permit_{permit},
           smallest_{smallest != 0 ? smallest : UINT64_MAX},
           smallest_between_heaps_{std::max(smallest_, 2 * smallest)} {}
 
@@ -61,9 +65,9 @@ public:
     void work();
 
     [[nodiscard]] bool under_way() const { return offer_ != nullptr; }
-    [[nodiscard]] bool awaits_helper() const { return offer_->helped.load() < left_to_helper_; }
+    [[nodiscard]] bool awaits_helper() const { return !given_up_ && lacks_pieces(); }
     /// Whether all has been copied, so that finish() will touch nothing.
-    [[nodiscard]] bool is_complete() const { return !failed_ && !awaits_helper() && offer_->help_failed == 0; }
+    [[nodiscard]] bool is_complete() const { return !failed_ && !lacks_pieces() && offer_->help_failed == 0; }
     /// Call it once the helper is done or gone. Returns what CrossMemory::copy() returns.
     ferry_status finish();
     /// Replaces finish() if the region has been deregistered.
@@ -71,16 +75,23 @@ public:
         offer_ = nullptr;
         given_up_ = false;
     }
+    /// Tells the helper to stop. True if it can touch nothing more, even if it never runs again.
+    bool cut_off_helper(pid_t helper) {
+        offer_->revoked = 1;
+        return cut_off(offer_->helper_copy, mapped_ != nullptr, helper);
+    }
     /// Makes finish() fail without touching the local memory, unless the copy is complete.
     void give_up() { given_up_ = true; }
 
 private:
+    [[nodiscard]] bool lacks_pieces() const { return offer_->helped.load() < left_to_helper_; }
     void describe(CopyOffer& offer, CrossMemory::Direction direction, std::uint64_t remote, std::byte* mapped,
                   kit::Blocks blocks, const ferry_btl_access& access);
     void work_on_blocks();
     ferry_status copy(std::uint64_t from, std::uint64_t to);
 
     CrossMemory& target_;
+    const CopyPermit& permit_;
     std::uint64_t smallest_;
     std::uint64_t smallest_between_heaps_;
     CopyOffer* offer_ = nullptr;

@@ -16,6 +16,13 @@ aries::Post post_for(Type type, const ferry_btl_access& access) {
             access.size};
 }
 
+std::vector<std::byte> datagram_of(const ConnectRequest& request, kit::Bytes rest) {
+    std::vector<std::byte> datagram(sizeof request + rest.size());
+    std::memcpy(datagram.data(), &request, sizeof request);
+    std::ranges::copy(rest, datagram.data() + sizeof request);
+    return datagram;
+}
+
 }  // namespace
 
 aries::MemoryHandle handle_in(const void* key_data) {
@@ -26,11 +33,10 @@ aries::MemoryHandle handle_in(const void* key_data) {
     return handle;
 }
 
-std::vector<std::byte> datagram_of(const ConnectRequest& request, kit::Bytes address) {
-    std::vector<std::byte> datagram(sizeof request + address.size());
-    std::memcpy(datagram.data(), &request, sizeof request);
-    std::ranges::copy(address, datagram.data() + sizeof request);
-    return datagram;
+void abort_connection(Device& device, aries::Endpoint& wire, std::uint32_t peer_worker,
+                      ferry_btl_connection connection) {
+    device.domain.unbind(wire, peer_worker,
+                         datagram_of({device.nic.id(), {}, device.worker, 0}, kit::bytes_of(connection)));
 }
 
 ferry_status translate(aries::Status status) {
@@ -56,7 +62,7 @@ void Endpoint::send_connect_request() {
         mailbox_ = device_.nic.create_mailbox(device_.worker, device_.tuning.credits);
         device_.domain.send_datagram(wire_, peer_worker_,
                                      datagram_of({device_.nic.id(), *mailbox_, device_.worker, device_.tuning.credits},
-                                                 device_.scope.context_address()));
+                                                 kit::introduce(device_.upcalls, link)));
     }
 }
 
@@ -148,6 +154,14 @@ void Endpoint::fail(const char* reason) {
         device_.upcalls.completed(token, kit::fail(FERRY_ERR_PEER_FAILED, "it ended before it had taken all messages"));
     }
     device_.upcalls.failed(link, wire_.closed_in_order() ? 1 : 0, reason);
+}
+
+bool Endpoint::try_to_close() {
+    if (lost_) {
+        device_.domain.destroy(wire_);
+        device_.nic.destroy_mailbox(mailbox_.value_or(aries::MailboxId{}));
+    }
+    return lost_;
 }
 
 ferry_status Endpoint::post(const aries::Post& post) {

@@ -34,16 +34,18 @@ struct Device {
     Statistics statistics{};
 };
 
-/// The datagram with which each side of a connection tells the other its mailbox. The context's address follows.
+/// The datagram with which each side of a connection tells the other its mailbox. Its introduction follows.
 struct ConnectRequest {
     aries::NicId nic;
     aries::MailboxId mailbox;
     std::uint32_t worker;
-    std::uint32_t credits;  // 0 rejects or aborts the connection
+    std::uint32_t credits;  // 0 rejects or aborts the connection; then only a ferry_btl_connection follows
 };
 
 aries::MemoryHandle handle_in(const void* key_data);
-std::vector<std::byte> datagram_of(const ConnectRequest& request, kit::Bytes address);
+/// Tells the peer's worker that the connection has ended here, and fails the wire.
+void abort_connection(Device& device, aries::Endpoint& wire, std::uint32_t peer_worker,
+                      ferry_btl_connection connection);
 
 /// Maps a NIC status to ferry's, and sets the error text where one is needed.
 ferry_status translate(aries::Status status);
@@ -57,9 +59,9 @@ public:
     void commit(std::uint32_t tag, std::size_t size) noexcept;
     ferry_status drain(void* token);
 
-    void disconnect() {
-        device_.domain.unbind(wire_, peer_worker_, datagram_of({device_.nic.id(), {}, device_.worker, 0}, {}));
-    }
+    void disconnect() { abort_connection(device_, wire_, peer_worker_, kit::connection_of(device_.upcalls, link)); }
+    /// Gives back the mailbox and the wire. False while a completion is still to come.
+    bool try_to_close();
 
     void pause(bool paused) { device_.must_scan = (std::exchange(paused_, paused) && !paused) || device_.must_scan; }
 
@@ -70,8 +72,9 @@ public:
         return wire_.lost() && wire_.closed_in_order() ? FERRY_DONE : post({aries::Post::Type::fence, token});
     }
 
-    [[nodiscard]] bool leads_to(const ConnectRequest& request) const {
-        return request.nic == peer_nic_ && request.worker == peer_worker_;
+    [[nodiscard]] bool is_aborted_by(const ConnectRequest& request, ferry_btl_connection theirs) const {
+        return request.nic == peer_nic_ && request.worker == peer_worker_ &&
+               kit::is_same_connection(kit::connection_of(device_.upcalls, link), theirs);
     }
     [[nodiscard]] bool owns(aries::MailboxId mailbox) const { return mailbox_ == mailbox; }
     void on_connect_request(const ConnectRequest& request);
@@ -80,6 +83,11 @@ public:
     /// Posts the drains that were waiting for the connection or for room.
     int resume_drains();
     void fail(const char* reason);
+    /// For the wire's last event.
+    void on_lost() {
+        lost_ = true;
+        fail("its process has ended");
+    }
 
     void* link;
 
@@ -103,6 +111,7 @@ private:
     bool refused_ = false;
     bool paused_ = false;
     bool failed_ = false;
+    bool lost_ = false;
 };
 
 }  // namespace ferry::ugni

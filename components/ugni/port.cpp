@@ -19,6 +19,18 @@ Port::~Port() {
     });
 }
 
+bool Port::release(void* link) {
+    const auto endpoint = std::ranges::find(endpoints_, link, &Endpoint::link);
+    if (endpoint == endpoints_.end()) {
+        return true;
+    }
+    const bool closed = endpoint->try_to_close();
+    if (closed) {
+        endpoints_.erase(endpoint);
+    }
+    return closed;
+}
+
 int Port::progress() noexcept {
     int events = std::exchange(device_.retry_event_due, false) ? 1 : 0;
     kit::guard([&] {
@@ -48,9 +60,7 @@ int Port::take_arrivals() {
     device_.statistics.overruns += arrivals.overrun ? 1 : 0;
     const bool scans = std::exchange(device_.must_scan, false) || arrivals.overrun;
     int events = 0;
-    // By index, because a handler may connect.
-    for (std::size_t index = 0; index < endpoints_.size(); ++index) {
-        Endpoint& endpoint = endpoints_[index];
+    for (Endpoint& endpoint : endpoints_) {
         if (scans ||
             std::ranges::any_of(arrivals.events, [&](aries::MailboxId mailbox) { return endpoint.owns(mailbox); })) {
             events += endpoint.receive();
@@ -65,26 +75,36 @@ void Port::on_datagram(kit::Bytes datagram) {
         return;
     }
     std::memcpy(&request, datagram.data(), sizeof request);
-    const kit::Bytes address = datagram.subspan(sizeof request);
-    void* link = nullptr;
-    if (request.credits != 0) {
-        device_.upcalls.accept(device_.upcalls.port, address.data(), address.size(), request.worker, &link);
+    const kit::Bytes introduction = datagram.subspan(sizeof request);
+    const ferry_btl_connection theirs = kit::connection_in(introduction);
+    if (request.credits == 0) {
+        // Not those that a handler adds meanwhile.
+        auto endpoint = endpoints_.begin();
+        for (std::size_t left = endpoints_.size(); left != 0; --left, ++endpoint) {
+            if (endpoint->is_aborted_by(request, theirs)) {
+                endpoint->fail(
+                    theirs.own != 0
+                        ? "it has given up the connection: it removed this process, or had an error of its own"
+                        : "it takes no messages from this process; its own log says why");
+                device_.retry_event_due = true;
+            }
+        }
+        return;
     }
 
-    const auto endpoint =
-        std::ranges::find_if(endpoints_, [&](const Endpoint& each) { return each.leads_to(request); });
-    if (request.credits == 0) {
-        if (endpoint != endpoints_.end()) {
-            endpoint->fail("it takes no messages from this process; its own log says why");
-            device_.retry_event_due = true;
-        }
-    } else if (link == nullptr) {
+    void* link = nullptr;
+    device_.upcalls.accept(device_.upcalls.port, introduction.data(), introduction.size(), request.worker, &link);
+    if (link == nullptr) {
         kit::guard([&] {
-            device_.domain.unbind(device_.domain.bind(request.nic, nullptr), request.worker,
-                                  datagram_of({device_.nic.id(), {}, device_.worker, 0}, {}));
+            aries::Endpoint& wire = device_.domain.bind(request.nic, nullptr);
+            abort_connection(device_, wire, request.worker, {0, theirs.own});
+            device_.domain.destroy(wire);
         });
-    } else if (endpoint != endpoints_.end()) {
+    } else if (const auto endpoint = std::ranges::find(endpoints_, link, &Endpoint::link);
+               endpoint != endpoints_.end()) {
         endpoint->on_connect_request(request);
+    } else {
+        device_.upcalls.failed(link, 0, "its process has ended");
     }
 }
 
@@ -97,8 +117,8 @@ int Port::take_completions() {
         }
         if (event->cookie != nullptr) {
             device_.upcalls.completed(event->cookie, translate(event->status));
-        } else if (auto* endpoint = static_cast<Endpoint*>(event->endpoint->cookie)) {
-            endpoint->fail("its process has ended");
+        } else {
+            static_cast<Endpoint*>(event->endpoint->cookie)->on_lost();
         }
     }
     return count;

@@ -18,6 +18,8 @@ public:
     Endpoint& connect(const Remote& remote, std::uint32_t worker, void* link) {
         return endpoints_.emplace_back(device_, remote.nic, worker, link);
     }
+    bool release(void* link);
+    void watch(const ferry_btl_key&, bool watches) { device_.nic.watch_memory(device_.worker, watches); }
     int progress() noexcept;
     int check() noexcept;
     [[nodiscard]] int descriptor() const { return device_.domain.descriptor(); }
@@ -29,7 +31,7 @@ private:
     int take_completions();
 
     Device device_;
-    std::deque<Endpoint> endpoints_;
+    std::list<Endpoint> endpoints_;
 };
 
 }  // namespace ferry::ugni

@@ -13,9 +13,11 @@ constexpr Duration route_retry_interval = 5s;
 constexpr Duration qp_check_interval = 200ms;
 constexpr std::chrono::milliseconds retransmit_pause = 10ms;
 constexpr std::chrono::milliseconds keep_alive_pause = 250ms;
+// The record of a peer that is gone answers its late messages, and its address handle may be in use by a datagram.
+constexpr std::size_t most_ended_sessions = 256;
 
 CmMessage make_message(Kind kind, std::uint32_t from_worker = 0, std::uint32_t to_worker = 0, std::uint32_t qp = 0) {
-    return {0, 0, {}, {}, kind, qp, from_worker, to_worker};
+    return {0, 0, 0, 0, {}, {}, kind, qp, from_worker, to_worker};
 }
 
 }  // namespace
@@ -55,47 +57,77 @@ ConnectionManager::~ConnectionManager() {
 
 // ---- Called by the workers ----
 
-void ConnectionManager::connect(const Identity& peer, const Path& path, std::uint32_t from_worker,
-                                std::uint32_t to_worker, std::uint32_t qp) {
+Session ConnectionManager::session_with(const Identity& peer, const Path& path) {
+    const std::scoped_lock lock{mutex_};
+    const Peer* const known = newest_peer(peer.module);
+    return (known != nullptr && known->state != Peer::State::failed ? *known : add_peer(peer, path)).session;
+}
+
+std::uint64_t ConnectionManager::connect(std::uint32_t from_worker, PeerWorker peer, ferry_btl_connection connection,
+                                         const Path& path, std::uint32_t qp) {
     const std::scoped_lock lock{mutex_};
     event_queues_[from_worker].activity = 1;
-    Peer& known = find_or_add_peer(peer, path);
-    if (known.is_gone()) {
-        post_peer_gone(from_worker, known);
-    } else {
-        CmMessage message = make_message(Kind::connect_request, from_worker, to_worker, qp);
-        message.path = path;
-        send_reliably(known, message);
+    Peer* const known = find_peer(peer.session);
+    if (known == nullptr) {
+        throw Error{FERRY_ERR_PEER_FAILED, "it has finished or failed"};
     }
+    if (known->is_gone()) {
+        post_peer_gone(from_worker, *known);
+        return 0;
+    }
+    CmMessage message = make_message(Kind::connect_request, from_worker, peer.worker, qp);
+    message.path = path;
+    message.connection = connection;
+    return send_reliably(*known, message);
 }
 
-void ConnectionManager::disconnect(std::uint32_t from_worker, PeerWorker peer) {
+void ConnectionManager::disconnect(std::uint32_t from_worker, PeerWorker peer, ferry_btl_connection connection) {
     const std::scoped_lock lock{mutex_};
-    Peer& known = peers_.at(peer.module);
+    Peer* const known = find_peer(peer.session);
+    if (known == nullptr || known->is_gone()) {
+        return;
+    }
     std::erase_if(pending_, [&](const PendingRequest& pending) {
-        return pending.peer == &known && pending.message.kind == Kind::connect_request &&
-               pending.message.from_worker == from_worker && pending.message.to_worker == peer.worker;
+        return pending.peer == known && pending.message.kind == Kind::connect_request &&
+               pending.message.from_worker == from_worker && pending.message.connection.own == connection.own;
     });
-    if (known.state == Peer::State::alive) {
-        send_reliably(known, make_message(Kind::disconnect, from_worker, peer.worker));
+    if (InboundConnection& inbound = known->inbound[{peer.worker, from_worker}];
+        connection.peer != 0 ? inbound.connection.own == connection.peer
+                             : kit::is_same_connection(connection, inbound.connection)) {
+        retire_qp(from_worker, std::move(inbound.qp));
+    }
+    if (known->state == Peer::State::alive) {
+        CmMessage message = make_message(Kind::disconnect, from_worker, peer.worker);
+        message.connection = connection;
+        send_reliably(*known, message);
     }
 }
 
-void ConnectionManager::pause(std::uint32_t from_worker, PeerWorker peer, bool paused) {
+void ConnectionManager::pause(std::uint32_t from_worker, PeerWorker peer, ferry_btl_connection connection,
+                              bool paused) {
     const std::scoped_lock lock{mutex_};
-    if (Peer& known = peers_.at(peer.module); !known.is_gone()) {
-        send_reliably(known, make_message(paused ? Kind::pause : Kind::resume, from_worker, peer.worker));
+    if (Peer* const known = find_peer(peer.session); known != nullptr && !known->is_gone()) {
+        CmMessage message = make_message(paused ? Kind::pause : Kind::resume, from_worker, peer.worker);
+        message.connection = connection;
+        send_reliably(*known, message);
     }
 }
 
-bool ConnectionManager::has_finished(std::uint64_t module) {
+bool ConnectionManager::has_finished(Session session) {
     const std::scoped_lock lock{mutex_};
-    return peers_.at(module).state == Peer::State::finished;
+    const Peer* const known = find_peer(session);
+    return known != nullptr && known->state == Peer::State::finished;
 }
 
-PeerWorker ConnectionManager::sender_of(std::uint32_t qp) {
+std::optional<PeerWorker> ConnectionManager::sender_of(std::uint32_t qp) {
     const std::scoped_lock lock{mutex_};
-    return senders_.at(qp);
+    const auto known = senders_.find(qp);
+    return known != senders_.end() ? std::optional{known->second} : std::nullopt;
+}
+
+void ConnectionManager::forget_sender(std::uint32_t qp) {
+    const std::scoped_lock lock{mutex_};
+    senders_.erase(qp);
 }
 
 std::vector<CmEvent> ConnectionManager::take_events(std::uint32_t worker) {
@@ -121,7 +153,7 @@ void ConnectionManager::send_shutdowns() {
     const std::scoped_lock lock{mutex_};
     closing_ = true;
     std::erase_if(pending_, [](const PendingRequest& pending) { return pending.message.kind != Kind::disconnect; });
-    for (auto& [module, peer] : peers_) {
+    for (auto& [session, peer] : peers_) {
         // A peer that has not replied yet may still have received our connect request.
         const bool in_touch = peer.state == Peer::State::alive ||
                               (!peer.is_gone() && peer.keep_alive.silence(clock_.now()) < kit::Handshake::late_after);
@@ -133,25 +165,47 @@ void ConnectionManager::send_shutdowns() {
 
 // ---- Under the lock ----
 
-ConnectionManager::Peer& ConnectionManager::find_or_add_peer(const Identity& identity, const Path& path) {
-    if (const auto known = peers_.find(identity.module); known != peers_.end()) {
-        return known->second;
+ConnectionManager::Peer* ConnectionManager::find_peer(Session session) {
+    const auto known = peers_.find(session);
+    return known != peers_.end() ? &known->second : nullptr;
+}
+
+ConnectionManager::Peer* ConnectionManager::newest_peer(std::uint64_t module) {
+    const auto known = newest_sessions_.find(module);
+    return known != newest_sessions_.end() ? find_peer(known->second) : nullptr;
+}
+
+void ConnectionManager::forget_old_peers() {
+    for (; ended_sessions_.size() > most_ended_sessions; ended_sessions_.pop_front()) {
+        Peer& oldest = peers_.at(ended_sessions_.front());
+        std::erase_if(pending_, [&](const PendingRequest& pending) { return pending.peer == &oldest; });
+        if (newest_peer(oldest.identity.module) == &oldest) {
+            newest_sessions_.erase(oldest.identity.module);
+        }
+        peers_.erase(ended_sessions_.front());
     }
-    Peer met{identity,
+}
+
+ConnectionManager::Peer& ConnectionManager::add_peer(const Identity& identity, const Path& path) {
+    const Session session{++last_session_};
+    Peer met{session,
+             identity,
              path,
              identity.node == own_.node ? kit::watch_process(own_.process, identity.process) : kit::Descriptor{},
              {peer_timeout_, clock_.now()}};
-    Peer& peer = peers_.emplace(identity.module, std::move(met)).first->second;
+    Peer& peer = peers_.emplace(session, std::move(met)).first->second;
+    newest_sessions_[identity.module] = session;
     if (peer.process) {
         poller_.watch(peer.process.get(), &peer);
     }
     return peer;
 }
 
-void ConnectionManager::send_reliably(Peer& peer, CmMessage message) {
+std::uint64_t ConnectionManager::send_reliably(Peer& peer, CmMessage message) {
     message.serial = ++last_serial_;
     pending_.push_back({&peer, message, {{}, clock_.now()}});
     thread_.wake();
+    return message.serial;
 }
 
 void ConnectionManager::send(Peer& peer, CmMessage message) {
@@ -163,6 +217,10 @@ void ConnectionManager::send(Peer& peer, CmMessage message) {
         peer.next_route_attempt = Clock::now() + route_retry_interval;
     }
     message.token = peer.identity.module;
+    if (message.from_session == 0) {
+        message.from_session = static_cast<std::uint64_t>(peer.session);
+        message.to_session = peer.peer_session;
+    }
     message.from = own_;
     message.path = message.kind == Kind::connect_request ? message.path : peer.path;
     if (peer.route) {
@@ -191,7 +249,7 @@ void ConnectionManager::retire_qp(std::uint32_t worker, Owned<ibv_qp> qp) {
 
 void ConnectionManager::post_peer_gone(std::uint32_t worker, const Peer& peer) {
     post_event(worker, {.kind = peer.state == Peer::State::finished ? CmEvent::Kind::finished : CmEvent::Kind::failed,
-                        .peer = {peer.identity.module, CmEvent::all_workers},
+                        .peer = {peer.session, CmEvent::all_workers},
                         .reason = peer.reason});
 }
 
@@ -203,6 +261,7 @@ void ConnectionManager::set_failed(Peer& peer, Peer::State state, const std::str
     if (peer.is_gone()) {
         return;
     }
+    ended_sessions_.push_back(peer.session);
     peer.state = state;
     peer.reason = reason;
     std::erase_if(pending_, [&](const PendingRequest& pending) { return pending.peer == &peer; });
@@ -229,12 +288,15 @@ std::chrono::milliseconds ConnectionManager::service() noexcept {
             }
         }
         run_timers(clock_.now());
+        forget_old_peers();
     });
     if (status < 0) {
         kit::guard([&] { scope_.warn(std::string{"verbs cannot answer a peer: "} + kit::host().last_error()); });
     }
     const std::scoped_lock lock{mutex_};
-    return !pending_.empty() ? retransmit_pause : peers_.empty() ? kit::ServiceThread::until_woken : keep_alive_pause;
+    return !pending_.empty()                         ? retransmit_pause
+           : peers_.size() == ended_sessions_.size() ? kit::ServiceThread::until_woken
+                                                     : keep_alive_pause;
 }
 
 // Acknowledge each event before taking the lock: destroying its queue blocks until then, perhaps under the lock.
@@ -247,7 +309,7 @@ void ConnectionManager::on_async_events() {
         if (type == IBV_EVENT_DEVICE_FATAL || type == IBV_EVENT_CQ_ERR || type == IBV_EVENT_SRQ_ERR) {
             scope_.warn(text + "; its connections are lost");
             const std::scoped_lock lock{mutex_};
-            for (auto& [module, peer] : peers_) {
+            for (auto& [session, peer] : peers_) {
                 set_failed(peer, Peer::State::failed, text);
             }
         } else if (type == IBV_EVENT_PORT_ERR && own_port) {
@@ -258,21 +320,52 @@ void ConnectionManager::on_async_events() {
     }
 }
 
+// The record of the message's session. Null if the message is to be dropped.
+ConnectionManager::Peer* ConnectionManager::peer_for(const CmMessage& message) {
+    const bool is_request = message.kind != Kind::reply && message.kind != Kind::abort;
+    const Path path{message.path.to, message.path.from};
+    Peer* const newest = newest_peer(message.from.module);
+    Peer* const named = message.to_session != 0 ? find_peer(Session{message.to_session}) : newest;
+    if (named != nullptr && named->identity.module == message.from.module &&
+        (named->peer_session == message.from_session ||
+         (named->peer_session == 0 && (message.to_session != 0 || named->state != Peer::State::failed)))) {
+        named->peer_session = message.from_session;
+        return named;
+    }
+    if (!is_request || (newest != nullptr && message.from_session < newest->peer_session)) {
+        return nullptr;
+    }
+    if (message.to_session != 0) {
+        CmMessage refusal = make_message(Kind::abort);
+        refusal.from_session = message.to_session;
+        refusal.to_session = message.from_session;
+        send(newest != nullptr ? *newest : add_peer(message.from, path), refusal);
+        return nullptr;
+    }
+    if (newest != nullptr) {
+        set_failed(*newest, Peer::State::failed, "it has given up the connection, and opened a new one");
+    }
+    Peer& added = add_peer(message.from, path);
+    added.peer_session = message.from_session;
+    return &added;
+}
+
 void ConnectionManager::on_message(const CmMessage& message) {
-    const bool known = peers_.contains(message.from.module);
-    if (message.token != own_.module || message.to_worker >= event_queues_.size() ||
-        (!known && message.kind == Kind::reply)) {
+    if (message.token != own_.module || message.to_worker >= event_queues_.size()) {
         return;
     }
     Peer* peer = nullptr;
     try {
-        peer = &find_or_add_peer(message.from, {message.path.to, message.path.from});
+        peer = peer_for(message);
     } catch (const Error& problem) {
         if (problem.status() != FERRY_ERR_PEER_FAILED) {
             scope_.warn(std::string{"verbs cannot answer a peer: "} + problem.what());
         }
+    }
+    if (peer == nullptr) {
         return;
     }
+    const PeerWorker sender{peer->session, message.from_worker};
     peer->keep_alive.reset(clock_.now());
     peer->state = std::max(peer->state, Peer::State::alive);
     if (message.kind == Kind::reply) {
@@ -296,28 +389,40 @@ void ConnectionManager::on_message(const CmMessage& message) {
     if (message.kind == Kind::connect_request && !peer->is_gone()) {
         reply.qp = accept(*peer, message);
     } else if (message.kind == Kind::disconnect) {
-        post_event(message.to_worker, {.kind = CmEvent::Kind::failed,
-                                       .peer = {message.from.module, message.from_worker},
-                                       .reason = "it has broken off the connection"});
+        on_disconnect(*peer, message);
     } else if (message.kind == Kind::pause || message.kind == Kind::resume) {
         // Ignore duplicates, and a message that a later one has overtaken.
         if (std::uint64_t& latest = peer->inbound[{message.from_worker, message.to_worker}].pause_serial;
             message.serial > latest) {
             latest = message.serial;
-            post_event(message.to_worker, {message.kind == Kind::pause ? CmEvent::Kind::paused : CmEvent::Kind::resumed,
-                                           {message.from.module, message.from_worker}});
+            post_event(message.to_worker,
+                       {.kind = message.kind == Kind::pause ? CmEvent::Kind::paused : CmEvent::Kind::resumed,
+                        .peer = sender,
+                        .connection = message.connection});
         }
     } else if (message.kind == Kind::broken) {
-        post_event(message.to_worker,
-                   {CmEvent::Kind::broken, {message.from.module, message.from_worker}, message.qp, message.next_psn});
+        post_event(message.to_worker, {CmEvent::Kind::broken, sender, message.qp, message.next_psn});
     } else if (message.kind == Kind::shutdown) {
-        for (auto& [module, each] : peers_) {
+        for (auto& [session, each] : peers_) {
             if (each.identity.context == message.from.context) {
                 set_failed(each, Peer::State::finished, "it has destroyed its context");
             }
         }
     }
     send(*peer, reply);
+}
+
+void ConnectionManager::on_disconnect(Peer& peer, const CmMessage& message) {
+    InboundConnection& inbound = peer.inbound[{message.from_worker, message.to_worker}];
+    if (inbound.connection.own <= message.connection.own && message.serial > inbound.serial &&
+        message.connection.own != 0) {
+        inbound.serial = message.serial;  // its connect request may still arrive
+        retire_qp(message.to_worker, std::move(inbound.qp));
+    }
+    post_event(message.to_worker, {.kind = CmEvent::Kind::failed,
+                                   .peer = {peer.session, message.from_worker},
+                                   .connection = message.connection,
+                                   .reason = "it has broken off the connection"});
 }
 
 void ConnectionManager::on_reply(Peer& peer, const CmMessage& reply) {
@@ -328,10 +433,10 @@ void ConnectionManager::on_reply(Peer& peer, const CmMessage& reply) {
         return;
     }
     if (const CmMessage& request = pending->message; request.kind == Kind::connect_request) {
-        post_event(request.from_worker, {.kind = reply.qp != 0 ? CmEvent::Kind::established : CmEvent::Kind::failed,
-                                         .peer = {peer.identity.module, request.to_worker},
+        post_event(request.from_worker, {.kind = reply.qp != 0 ? CmEvent::Kind::established : CmEvent::Kind::rejected,
+                                         .peer = {peer.session, request.to_worker},
                                          .qp = reply.qp,
-                                         .reason = "it cannot make a queue pair, and has printed why"});
+                                         .request = request.serial});
     }
     pending_.erase(pending);
 }
@@ -347,7 +452,8 @@ std::uint32_t ConnectionManager::accept(Peer& peer, const CmMessage& request) {
         try {
             Owned<ibv_qp> qp = queues_[request.to_worker].make_receiver();
             device_.connect(*qp, {request.path.to, request.path.from}, peer.identity, request.qp);
-            senders_[qp->qp_num] = {request.from.module, request.from_worker};
+            senders_[qp->qp_num] = {peer.session, request.from_worker};
+            inbound.connection = request.connection;
             inbound.qp = std::move(qp);
             inbound.peer_qp = request.qp;
             event_queues_[request.to_worker].activity = 1;
@@ -378,7 +484,7 @@ void ConnectionManager::report_broken(Peer& peer) {
 void ConnectionManager::run_timers(Duration now) {
     if (now - qps_checked_at_ >= qp_check_interval && device_.is_soft_roce() && !closing_) {
         qps_checked_at_ = now;
-        for (auto& [module, peer] : peers_) {
+        for (auto& [session, peer] : peers_) {
             report_broken(peer);
         }
     }
@@ -387,11 +493,12 @@ void ConnectionManager::run_timers(Duration now) {
             send(*pending.peer, pending.message);
         }
         if (pending.message.kind == Kind::connect_request && pending.handshake.turned_late(now)) {
-            post_event(pending.message.from_worker,
-                       {CmEvent::Kind::late, {pending.peer->identity.module, pending.message.to_worker}});
+            post_event(pending.message.from_worker, {.kind = CmEvent::Kind::late,
+                                                     .peer = {pending.peer->session, pending.message.to_worker},
+                                                     .request = pending.message.serial});
         }
     }
-    for (auto& [module, peer] : peers_) {
+    for (auto& [session, peer] : peers_) {
         const bool is_watched =
             peer.state == Peer::State::alive && (peer.process || peer.identity.context == own_.context);
         if (peer.is_gone() || closing_) {

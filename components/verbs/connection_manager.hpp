@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
 #include <list>
 #include <map>
 #include <mutex>
@@ -14,27 +15,32 @@
 
 namespace ferry::verbs {
 
+/// The time from first contact with a peer's module until its failure or its end. A module counts them up from 1.
+enum class Session : std::uint64_t {};
+
 /// A worker of a peer's module.
 struct PeerWorker {
     auto operator<=>(const PeerWorker&) const = default;
 
-    std::uint64_t module;
+    Session session;
     std::uint32_t worker;
 };
 
 /// An event that the connection manager queues for a worker.
 struct CmEvent {
-    enum class Kind { established, late, retired, broken, paused, resumed, finished, failed };
+    enum class Kind { established, late, rejected, retired, broken, paused, resumed, finished, failed };
     static constexpr std::uint32_t all_workers = UINT32_MAX;
 
     [[nodiscard]] bool concerns(PeerWorker sender) const {
-        return sender.module == peer.module && (peer.worker == all_workers || peer.worker == sender.worker);
+        return sender.session == peer.session && (peer.worker == all_workers || peer.worker == sender.worker);
     }
 
     Kind kind;
     PeerWorker peer;       // its worker may be all_workers
     std::uint32_t qp = 0;  // established: the peer's queue pair; broken: ours
     std::uint32_t next_psn = 0;
+    std::uint64_t request = 0;                         // the serial of the connect request that it answers
+    std::optional<ferry_btl_connection> connection{};  // as the peer sees it; without it, any
     Owned<ibv_qp> retired{};  // the worker destroys it after polling, or its completions could be lost
     std::string reason{};
 };
@@ -55,15 +61,19 @@ public:
 
     [[nodiscard]] const Identity& identity() const { return own_; }
 
-    /// Sends a connect request for our queue pair number `qp`. The result arrives as an event.
-    void connect(const Identity& peer, const Path& path, std::uint32_t from_worker, std::uint32_t to_worker,
-                 std::uint32_t qp);
-    void disconnect(std::uint32_t from_worker, PeerWorker peer);
+    /// Begins a new session if there is none, or the last has failed.
+    Session session_with(const Identity& peer, const Path& path);
+    /// Sends a connect request for our queue pair number `qp`, and returns its serial. The result arrives as an event.
+    std::uint64_t connect(std::uint32_t from_worker, PeerWorker peer, ferry_btl_connection connection, const Path& path,
+                          std::uint32_t qp);
+    /// Ends both directions. To reject a sender, give a `connection` that has only the peer's number.
+    void disconnect(std::uint32_t from_worker, PeerWorker peer, ferry_btl_connection connection);
     /// Asks a peer to stop or resume sending. The receive queue is shared, so it cannot push back on a single sender.
-    void pause(std::uint32_t from_worker, PeerWorker peer, bool paused);
-    [[nodiscard]] bool has_finished(std::uint64_t module);
-    /// The peer worker that sends to an inbound queue pair.
-    [[nodiscard]] PeerWorker sender_of(std::uint32_t qp);
+    void pause(std::uint32_t from_worker, PeerWorker peer, ferry_btl_connection connection, bool paused);
+    [[nodiscard]] bool has_finished(Session session);
+    /// The peer worker that sends to an inbound queue pair, until forget_sender().
+    [[nodiscard]] std::optional<PeerWorker> sender_of(std::uint32_t qp);
+    void forget_sender(std::uint32_t qp);
 
     [[nodiscard]] bool has_events(std::uint32_t worker) const {
         return event_queues_[worker].has_events.load(std::memory_order_relaxed);
@@ -89,8 +99,9 @@ private:
     struct InboundConnection {
         std::uint64_t serial = 0;
         Owned<ibv_qp> qp;
-        std::uint64_t pause_serial = 0;  // of the latest pause or resume
-        std::uint32_t peer_qp = 0;       // the sender's queue pair; 0 once it has been told that ours is broken
+        ferry_btl_connection connection{};  // as the sender saw it
+        std::uint64_t pause_serial = 0;     // of the latest pause or resume
+        std::uint32_t peer_qp = 0;          // the sender's queue pair; 0 once it has been told that ours is broken
     };
 
     struct Peer {
@@ -98,11 +109,13 @@ private:
 
         [[nodiscard]] bool is_gone() const { return state >= State::finished; }
 
+        Session session;
         Identity identity;
         Path path;
         kit::Descriptor process;  // a pidfd, if the peer is on this node
         kit::KeepAlive keep_alive;
         State state = State::connecting;
+        std::uint64_t peer_session = 0;
         std::string reason{};
         Owned<ibv_ah> route{};
         Clock::time_point next_route_attempt{};
@@ -116,8 +129,11 @@ private:
         kit::Handshake handshake;
     };
 
-    Peer& find_or_add_peer(const Identity& identity, const Path& path);
-    void send_reliably(Peer& peer, CmMessage message);
+    Peer* find_peer(Session session);
+    Peer* newest_peer(std::uint64_t module);
+    Peer& add_peer(const Identity& identity, const Path& path);
+    void forget_old_peers();
+    std::uint64_t send_reliably(Peer& peer, CmMessage message);
     void send(Peer& peer, CmMessage message);
     void post_event(std::uint32_t worker, CmEvent event);
     void retire_qp(std::uint32_t worker, Owned<ibv_qp> qp);
@@ -126,7 +142,9 @@ private:
 
     std::chrono::milliseconds service() noexcept;
     void on_async_events();
+    Peer* peer_for(const CmMessage& message);
     void on_message(const CmMessage& message);
+    void on_disconnect(Peer& peer, const CmMessage& message);
     void on_reply(Peer& peer, const CmMessage& reply);
     std::uint32_t accept(Peer& peer, const CmMessage& request);
     void run_timers(Clock::duration now);
@@ -140,7 +158,10 @@ private:
     std::vector<EventQueue> event_queues_;
 
     std::mutex mutex_;
-    std::map<std::uint64_t, Peer> peers_;  // by module
+    std::map<Session, Peer> peers_;
+    std::map<std::uint64_t, Session> newest_sessions_;  // by module
+    std::deque<Session> ended_sessions_;                // the oldest first
+    std::uint64_t last_session_ = 0;
     std::map<std::uint32_t, PeerWorker> senders_;
     std::list<PendingRequest> pending_;
     std::uint64_t last_serial_ = 0;

@@ -22,13 +22,17 @@ struct CmMessage {
 
     std::uint64_t token;   // the id of the receiving module; messages with another are dropped
     std::uint64_t serial;  // a reply repeats its request's
+    // The ids under which the sender and the receiver know each other. A peer that has failed gets a new one.
+    std::uint64_t from_session;
+    std::uint64_t to_session;  // 0 if the sender has not heard it yet
     Identity from;
     Path path;  // as the sender sees it
     Kind kind;
     std::uint32_t qp;  // the requester's queue pair number; in a reply the acceptor's, or 0 to reject
     std::uint32_t from_worker;
     std::uint32_t to_worker;
-    std::uint32_t next_psn = 0;  // for `broken`: all packets before this PSN were executed
+    ferry_btl_connection connection{};  // of the two workers, as the sender sees it
+    std::uint32_t next_psn = 0;         // for `broken`: all packets before this PSN were executed
     std::uint32_t padding = 0;
 };
 

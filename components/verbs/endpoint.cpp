@@ -4,7 +4,7 @@
 namespace ferry::verbs {
 namespace {
 
-// Slots beyond btl_verbs_send_queue: for the address message, and for one that was reserved before the queue filled.
+// Slots beyond btl_verbs_send_queue: for the introduction, and for one that was reserved before the queue filled.
 constexpr std::uint32_t spare_work = 2;
 
 std::byte* memory_of(const ibv_sge& buffer) { return reinterpret_cast<std::byte*>(buffer.addr); }
@@ -15,13 +15,21 @@ Endpoint::Endpoint(Port& port, std::uint32_t number, const Route& route, std::ui
     : port_{port},
       number_{number},
       route_{route},
-      peer_worker_{peer_worker},
+      peer_{port.cm.session_with(route.peer, route.path), peer_worker},
       link_{link},
       ring_(std::bit_ceil(port.queues.sizes().sends + spare_work)) {
     connect();
 }
 
+Endpoint::~Endpoint() {
+    if (reserved_buffer_) {
+        port_.queues.give_back(*reserved_buffer_);
+    }
+}
+
 // ---- Connecting ----
+
+ferry_btl_connection Endpoint::connection() const { return kit::connection_of(port_.upcalls, link_); }
 
 void Endpoint::connect() {
     state_ = State::connecting;
@@ -30,24 +38,33 @@ void Endpoint::connect() {
     retired_psn_ = 0;
     qp_.reset();
     qp_ = port_.queues.make_sender(port_.queues.sizes().sends + spare_work);
-    port_.cm.connect(route_.peer, route_.path, port_.worker, peer_worker_, qp_->qp_num);
+    request_ = port_.cm.connect(port_.worker, peer_, connection(), route_.path, qp_->qp_num);
+}
+
+void Endpoint::on_cm_event(const CmEvent& event) {
+    using Kind = CmEvent::Kind;
+    const bool is_awaited = state_ == State::connecting && event.request == request_;
+    if (event.kind == Kind::established && is_awaited) {
+        on_established(event.qp);
+    } else if (event.kind == Kind::late && is_awaited && !reached_) {
+        port_.upcalls.reached(link_, this, FERRY_RETRY);
+    } else if (event.kind == Kind::rejected && is_awaited) {
+        set_failed("it has given up the connection, or cannot make a queue pair and has printed why", false);
+    } else if (event.kind == Kind::broken) {
+        on_broken(event.qp, event.next_psn);
+    } else if (event.kind == Kind::paused || event.kind == Kind::resumed) {
+        paused_by_peer_ = event.kind == Kind::paused;
+    } else if (event.kind >= Kind::finished) {
+        set_failed(event.reason, event.kind == Kind::finished);
+    }
 }
 
 void Endpoint::on_established(std::uint32_t peer_qp) {
-    if (state_ != State::connecting) {
-        return;
-    }
     port_.device.connect(*qp_, route_.path, route_.peer, peer_qp);
     state_ = State::open;
     post_queued();
     if (!std::exchange(reached_, true)) {
         port_.upcalls.reached(link_, this, FERRY_DONE);
-    }
-}
-
-void Endpoint::on_late() {
-    if (!reached_ && state_ == State::connecting) {
-        port_.upcalls.reached(link_, this, FERRY_RETRY);
     }
 }
 
@@ -64,7 +81,7 @@ void Endpoint::on_broken(std::uint32_t qp, std::uint32_t next_psn) {
         WorkRequest& work = at(position);
         done -= packets_of(work);
         if (work.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || work.opcode == IBV_WR_ATOMIC_CMP_AND_SWP) {
-            port_.cm.disconnect(port_.worker, peer());
+            port_.cm.disconnect(port_.worker, peer_, connection());
             throw Error{FERRY_ERR_PEER_FAILED, "its queue pair has broken, and the result of an atomic is lost"};
         }
         if (work.opcode != IBV_WR_RDMA_READ) {
@@ -160,24 +177,23 @@ bool Endpoint::is_broken() const {
 }
 
 // Deferred until the first message, so that the peer keeps no link for an endpoint that only does RMA or probes a rail.
-void Endpoint::send_address() {
-    const kit::Bytes address = port_.scope.context_address();
+void Endpoint::send_introduction() {
     WorkRequest& work = next_work(IBV_WR_SEND, nullptr);
-    use_buffer(work, port_.queues.take_buffer(), address.size());
-    std::ranges::copy(address, memory_of(work.local));
-    sent_address_ = true;
+    const ibv_sge buffer = port_.queues.take_buffer();
+    use_buffer(work, buffer, port_.upcalls.introduce(link_, memory_of(buffer)));
+    introduced_ = true;
     enqueue(work);
 }
 
 ferry_status Endpoint::reserve(std::size_t size, void*& buffer) {
-    if (paused_by_peer && state_ != State::purged) [[unlikely]] {
+    if (paused_by_peer_ && state_ != State::purged) [[unlikely]] {
         return FERRY_RETRY;
     }
-    if (!sent_address_) [[unlikely]] {
+    if (!introduced_) [[unlikely]] {
         if (const ferry_status status = room(true); status != FERRY_DONE) {
             return status;
         }
-        send_address();
+        send_introduction();
     }
     reserved_inline_ = size <= port_.queues.inline_size();
     const bool needs_buffer = !reserved_inline_ && !reserved_buffer_;
@@ -311,7 +327,7 @@ void Endpoint::retire(ferry_status status) {
 void Endpoint::on_completion(const ibv_wc& done) {
     const auto position = static_cast<std::uint32_t>(done.wr_id);
     if (static_cast<std::uint8_t>(done.wr_id >> 32U) != generation_ || state_ != State::open ||
-        position - retired_ >= posted_ - retired_) {
+        done.qp_num != qp_->qp_num || position - retired_ >= posted_ - retired_) {
         return;
     }
     while (retired_ != position) {
@@ -325,13 +341,13 @@ void Endpoint::on_completion(const ibv_wc& done) {
         if (state_ == State::connecting) {
             connect();
         }
-    } else if (port_.cm.has_finished(route_.peer.module)) {
+    } else if (port_.cm.has_finished(peer_.session)) {
         set_failed("it has destroyed its context", true);
     } else {
         set_failed(port_.device.name() + " cannot reach it at " + describe(route_.path.to) + ": " +
                        ibv_wc_status_str(done.status),
                    false);
-        port_.cm.disconnect(port_.worker, peer());
+        port_.cm.disconnect(port_.worker, peer_, connection());
     }
 }
 
@@ -339,13 +355,13 @@ void Endpoint::disconnect() {
     wanted_ = false;
     if (state_ < State::failed) {
         set_failed("this process has given up the connection", false);
-        port_.cm.disconnect(port_.worker, peer());
+        port_.cm.disconnect(port_.worker, peer_, connection());
     }
 }
 
 void Endpoint::pause(bool paused) {
     if (std::exchange(pauses_peer_, paused) != paused) {
-        port_.cm.pause(port_.worker, peer(), paused);
+        port_.cm.pause(port_.worker, peer_, connection(), paused);
     }
 }
 

@@ -19,6 +19,9 @@ struct Route {
 class Endpoint {
 public:
     Endpoint(Port& port, std::uint32_t number, const Route& route, std::uint32_t peer_worker, void* link);
+    Endpoint(const Endpoint&) = delete;
+    Endpoint& operator=(const Endpoint&) = delete;
+    ~Endpoint();
 
     // Called by ferry.
 
@@ -35,18 +38,15 @@ public:
     // Called by the port.
 
     static std::uint32_t number_in(std::uint64_t id) { return static_cast<std::uint32_t>(id >> 40U); }
-    [[nodiscard]] PeerWorker peer() const { return {route_.peer.module, peer_worker_}; }
+    [[nodiscard]] PeerWorker peer() const { return peer_; }
+    [[nodiscard]] void* link() const { return link_; }
     [[nodiscard]] bool is_live() const { return state_ != State::purged; }
     void on_completion(const ibv_wc& done);
-    void on_established(std::uint32_t peer_qp);
-    void on_late();
-    /// The peer of queue pair `qp` entered the error state before `next_psn`; there may be no error completion here.
-    void on_broken(std::uint32_t qp, std::uint32_t next_psn);
+    /// For an event that concerns its peer and its link.
+    void on_cm_event(const CmEvent& event);
     /// Destroys the queue pair. purge() later fails the outstanding requests and makes the upcalls.
     void set_failed(std::string reason, bool finished) noexcept;
     void purge();
-
-    bool paused_by_peer = false;
 
 private:
     enum class State : std::uint8_t { connecting, open, failed, purged };
@@ -67,12 +67,16 @@ private:
         alignas(8) std::array<std::byte, largest_inline> data;
     };
 
+    [[nodiscard]] ferry_btl_connection connection() const;
     void connect();
+    void on_established(std::uint32_t peer_qp);
+    /// The peer of queue pair `qp` entered the error state before `next_psn`; there may be no error completion here.
+    void on_broken(std::uint32_t qp, std::uint32_t next_psn);
     [[nodiscard]] ferry_status room(bool needs_buffer);
     WorkRequest& next_work(ibv_wr_opcode opcode, void* token);
     static void use_buffer(WorkRequest& work, ibv_sge buffer, std::size_t size);
     static void use_inline(WorkRequest& work, const void* data, std::size_t size);
-    void send_address();
+    void send_introduction();
     ferry_status prepare_access(ibv_wr_opcode opcode, const ferry_btl_access& access, WorkRequest*& work);
     void enqueue(WorkRequest& work) noexcept;
     void post_queued() noexcept;
@@ -84,16 +88,18 @@ private:
     Port& port_;
     std::uint32_t number_;
     Route route_;
-    std::uint32_t peer_worker_;
+    PeerWorker peer_;
     void* link_;
+    std::uint64_t request_ = 0;  // the serial of its connect request
     Owned<ibv_qp> qp_;
     std::uint8_t generation_ = 0;  // identifies stale completions of an earlier queue pair
     State state_ = State::connecting;
     bool reached_ = false;
-    bool sent_address_ = false;
+    bool introduced_ = false;
     bool finished_ = false;
     bool wanted_ = true;
     bool pauses_peer_ = false;
+    bool paused_by_peer_ = false;
     std::string reason_;
 
     std::vector<WorkRequest> ring_;

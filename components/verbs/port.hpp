@@ -13,6 +13,7 @@ public:
          std::uint32_t its_worker, const ferry_btl_upcalls& its_upcalls);
 
     Endpoint& connect(const Route& route, std::uint32_t peer_worker, void* link);
+    bool release(void* link);
     [[nodiscard]] const kit::ActivityWord& activity() const { return cm.activity(worker); }
     int progress() noexcept;
     [[nodiscard]] int descriptor() const { return poller_.descriptor(); }
@@ -31,7 +32,9 @@ public:
 private:
     int poll_cq();
     void receive(const ibv_wc& done);
-    void*& link_of(std::uint32_t qp);
+    void** link_of(std::uint32_t qp);
+    void accept(std::uint32_t qp, kit::Bytes introduction, void*& link);
+    [[nodiscard]] bool concerns(const CmEvent& event, PeerWorker peer, void* link) const;
     int poll_cm_events();
     void on_cm_event(const CmEvent& event);
     void report_failed_senders(const CmEvent& event);
@@ -39,8 +42,8 @@ private:
 
     std::array<ibv_wc, Queues::batch> room_{};
     std::span<ibv_wc> polled_;  // completions that arm() has polled, and progress() has not yet handled
-    std::vector<std::unique_ptr<Endpoint>> endpoints_;
-    std::map<PeerWorker, void*> links_;  // null until the sender's address arrives, and after its failure
+    std::vector<std::unique_ptr<Endpoint>> endpoints_;  // by number; null where one has been released
+    std::map<PeerWorker, void*> links_;  // null until the sender's introduction arrives, and after its failure
     std::unordered_map<std::uint32_t, void**> links_by_qp_;
     kit::Poller poller_;
 };

@@ -1,5 +1,5 @@
 // Usage: mpi_traffic [BYTES]...
-// What `ferry_perf traffic --json` does, through MPI, with allreduces and one-sided operations added.
+// What `ferry_perf traffic --json` does, through MPI, with one-sided operations added.
 #include <mpi.h>
 
 #include "standalone.hpp"
@@ -55,7 +55,7 @@ void run(const std::vector<std::size_t>& sizes) {
     const Bytes destination = allocate(source.size());
     Messages messages{1 - rank, source, destination};
     Traffic patterns{messages, rank == 0, source, destination, sizes};
-    for (const std::size_t size : {std::size_t{8}, std::size_t{64} << 10U, std::size_t{4} << 20U}) {
+    for (const std::size_t size : allreduce_sizes) {
         if (size <= source.size()) {
             patterns.add("allreduce", size, [&, size] {
                 MPI_Allreduce(patterns.written(size).data(), destination.data(), static_cast<int>(size / 8),

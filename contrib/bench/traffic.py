@@ -18,6 +18,7 @@ Commands = dict[str, list[str]]
 # Contestants that are derived from ferry's own run.
 FLOOR = "the floor"
 HEAP = "ferry's heap"
+TRIP = "an active message's trip"
 
 
 @dataclass
@@ -72,6 +73,7 @@ def all_contests(ferry: Ferry, mpis: list[OpenMpi], mpichs: list[Mpich],
     return [
         Contest("traffic, API", "ferry", peers, 1.1, 1.5),
         Contest("traffic, active message", "ferry", [FLOOR], 1 / 1.25),
+        Contest("traffic, barrier", "ferry", [TRIP], 1 / 2),
         Contest("traffic, strided put", "ferry", [HEAP], 1 / 3),
         Contest("traffic, forced protocols", "ferry", list(forced), 1 / 1.1, works="trip|swap"),
         Contest("traffic, unused network", "ferry with ofi", ["ferry"], 1 / 2, works="probe|active"),
@@ -102,6 +104,7 @@ def collect(commands: Commands, rounds: int) -> dict[int, Times]:
             times[who][name, size].append(time)
             if who == "ferry" and name == "active":
                 times[FLOOR][name, size].append(2 * floor)
+                times[TRIP]["barrier", 0].append(time)
             elif who == "ferry" and name == "strided-put-heap":
                 times[HEAP]["strided-put", size].append(time)
         found[round(statistics.median(floor for *_, floor in alike))] = times

@@ -99,9 +99,10 @@ void Mailbox::write(std::uint32_t tag, kit::Bytes payload) {
 void Mailbox::start_connecting() {
     const MailboxResources& resources = remote_.wrapper->resources;
     const SealedStream stream = stream_at(request_out, ConnectTable::slot_size);
-    const std::string payload =
-        std::string{reinterpret_cast<const char*>(&region_->key), sizeof(ferry_btl_key)} + resources.context_address;
-    stream.write(0, own_worker_, std::as_bytes(std::span{payload}));
+    std::vector<std::byte> payload = kit::introduce(upcalls_, link_);
+    const kit::Bytes key = kit::bytes_of(region_->key);
+    payload.insert(payload.begin(), key.begin(), key.end());
+    stream.write(0, own_worker_, payload);
     request_size_ = stream.length_of(payload.size());
     handshake_.emplace(connect_backoff, clock_.now()).send_due(clock_.last());
     // Two requests in one slot spoil each other, so the first try is in a slot that few others of the job would choose.
@@ -113,6 +114,10 @@ void Mailbox::send_connect_request(std::uint64_t slot) {
 }
 
 void Mailbox::check() {
+    if (error_) {
+        error_since_ = error_since_.value_or(clock_.now());
+        error_is_final_ = clock_.now() - *error_since_ > kit::Handshake::late_after;
+    }
     const bool unanswered = !failed_ && handshake_ && !peer_block_ && request_.size == 0 && puts_in_flight_ == 0;
     if (unanswered && handshake_->send_due(clock_.now())) {
         send_connect_request(support::random_id());
@@ -239,8 +244,9 @@ int Mailbox::progress() {
     }
     const int events = receive() + take_credits();
     issue_all();
-    // These two errors mean that the peer is ending. The module reports that itself, with the true reason.
-    if (error_ && error_->status() != FERRY_ERR_PEER_FAILED && error_->status() != FERRY_ERR_BAD_KEY &&
+    // These two errors mostly mean that the peer is ending. The module soon reports that itself, with the true reason.
+    if (error_ &&
+        (error_is_final_ || (error_->status() != FERRY_ERR_PEER_FAILED && error_->status() != FERRY_ERR_BAD_KEY)) &&
         puts_in_flight_ == 0) [[unlikely]] {
         fail(0, error_->what());
         // The peer is alive, and must not put into the block once that is freed.

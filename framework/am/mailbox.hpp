@@ -10,6 +10,7 @@
 // block. The writer takes credits strictly in order, so none is overwritten before it has been seen.
 #pragma once
 
+#include <ferry/kit/btl.hpp>
 #include <ferry/kit/liveness.hpp>
 
 #include "am/mailbox_module.hpp"
@@ -76,6 +77,8 @@ public:
 
     [[nodiscard]] const ferry_btl_operations& inner_operations() const { return remote_.wrapper->inner; }
     [[nodiscard]] void* link() const { return link_; }
+    [[nodiscard]] const ferry_btl_upcalls& upcalls() const { return upcalls_; }
+    [[nodiscard]] bool has_puts_in_flight() const { return puts_in_flight_ != 0; }
 
     void* inner = nullptr;  // the module's own endpoint
 
@@ -136,6 +139,8 @@ private:
     bool paused_ = false;
     bool failed_ = false;
     std::optional<Error> error_;
+    std::optional<kit::PeerClock::Duration> error_since_;
+    bool error_is_final_ = false;
     std::vector<std::pair<void*, std::uint64_t>> drains_;  // each token, and the position that it waits for
     std::vector<std::uint64_t> outgoing_;
     std::vector<std::uint64_t> incoming_;

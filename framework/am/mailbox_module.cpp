@@ -32,6 +32,10 @@ public:
         inner_upcalls_.failed = [](void* mailbox, int finished, const char* reason) {
             guard([&] { as<Mailbox>(mailbox).fail(finished, reason); });
         };
+        inner_upcalls_.introduce = [](void* link, void* introduction) {
+            const Mailbox& mailbox = as<Mailbox>(link);
+            return mailbox.link() != nullptr ? mailbox.upcalls().introduce(mailbox.link(), introduction) : 0;
+        };
         // Success needs no action: until then the module refuses puts, and the mailbox retries them.
         inner_upcalls_.reached = [](void* mailbox, void*, ferry_status status) {
             if (status < 0) {
@@ -70,6 +74,20 @@ public:
         return events;
     }
 
+    ferry_status release(void* link) {
+        const auto mailbox = std::ranges::find(mailboxes_, link, &Mailbox::link);
+        if (mailbox == mailboxes_.end()) {
+            return FERRY_DONE;
+        }
+        const ferry_status status =
+            (*mailbox)->has_puts_in_flight() ? FERRY_RETRY : wrapper_.inner.release(inner_, mailbox->get());
+        if (status == FERRY_DONE) {
+            mailboxes_.erase(mailbox);
+        }
+        return status;
+    }
+
+    void watch(const ferry_btl_key* key, int watches) const { wrapper_.inner.watch(inner_, key, watches); }
     [[nodiscard]] int descriptor() const { return wrapper_.inner.descriptor(inner_); }
     [[nodiscard]] ferry_status arm() const { return wrapper_.inner.arm(inner_); }
 
@@ -105,12 +123,14 @@ private:
         std::memcpy(&block, request->payload.data(), sizeof block);
         const kit::Bytes address = request->payload.subspan(sizeof block);
         void* link = nullptr;
-        if (upcalls_.accept(upcalls_.port, address.data(), address.size(), request->tag, &link) == FERRY_DONE) {
-            const auto mailbox = std::ranges::find(mailboxes_, link, &Mailbox::link);
-            if (mailbox != mailboxes_.end()) {
+        const ferry_status status = upcalls_.accept(upcalls_.port, address.data(), address.size(), request->tag, &link);
+        if (link != nullptr) {
+            if (const auto mailbox = std::ranges::find(mailboxes_, link, &Mailbox::link); mailbox == mailboxes_.end()) {
+                upcalls_.failed(link, 0, "its process has ended");
+            } else if (status == FERRY_DONE) {
                 (*mailbox)->accept(block);
             }
-        } else if (link == nullptr) {
+        } else if (status != FERRY_ERR_CANCELLED) {
             reject(wireup::Address::decode({reinterpret_cast<const char*>(address.data()), address.size()}),
                    request->tag, block);
         }
@@ -218,6 +238,14 @@ void wrap_port(ferry_btl_operations& table) {
     table.activity = nullptr;  // a put into a mailbox is no activity that the module sees
     table.idle_words = nullptr;
     table.check = [](void* port) { return as<MailboxPort>(port).check(); };
+    if (table.release != nullptr) {
+        table.release = [](void* port, void* link) { return as<MailboxPort>(port).release(link); };
+    }
+    if (table.watch != nullptr) {
+        table.watch = [](void* port, const ferry_btl_key* key, int watches) {
+            as<MailboxPort>(port).watch(key, watches);
+        };
+    }
     if (table.arm != nullptr) {
         table.descriptor = [](void* port) { return as<MailboxPort>(port).descriptor(); };
         table.arm = [](void* port) { return as<MailboxPort>(port).arm(); };

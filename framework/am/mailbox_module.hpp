@@ -8,7 +8,6 @@ namespace ferry::am {
 struct MailboxResources {
     memory::Heap& heap;
     memory::Regions& regions;
-    const std::string& context_address;  // filled in once all ports are open
     std::uint32_t workers;
     bootstrap::Job job;
 };

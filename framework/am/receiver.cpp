@@ -64,6 +64,9 @@ bool runs_handler(Endpoint& endpoint, Header header) {
 
 [[gnu::noinline]] void Receiver::defer(Endpoint& endpoint, Header header, Bytes data) {
     auto later = [this, &endpoint, header, copy = std::vector<std::byte>{data.begin(), data.end()}] {
+        if (endpoint.is_discarded()) {
+            return;
+        }
         if (const ferry_status status = support::guard([&] { receive_slowly(endpoint, header, copy); }); status < 0) {
             endpoint.set_failed(status);
         }
@@ -162,17 +165,33 @@ void Receiver::deliver_early_later() {
     }
 }
 
+void Receiver::discard(Endpoint& endpoint) {
+    if (!state_of(endpoint).early.empty()) {
+        deliver_early_later();
+    }
+}
+
+// The purge has left the request of an early reply open.
+void Receiver::drop(Endpoint& endpoint, Header header) noexcept {
+    if (header.kind() == Header::reply && endpoint.credits.find(header) != nullptr) {
+        endpoint.close_request(header.slot(), endpoint.status());
+    }
+}
+
 void Receiver::deliver_early() noexcept {
     early_due_ = false;
     for (Endpoint* endpoint : with_early_) {
         EndpointState& state = state_of(*endpoint);
-        while (!state.early.empty() && !lacks_handler(state.early.front().header)) {
+        while (!state.early.empty() && (endpoint->is_discarded() || !lacks_handler(state.early.front().header))) {
             const EarlyMessage message = std::move(state.early.front());
             state.early.pop_front();
             early_bytes_ -= cost_of(message);
             state.early_bytes -= cost_of(message);
-            if (const ferry_status status = support::guard([&] { handle(*endpoint, message.header, message.data); });
-                status < 0) {
+            if (endpoint->is_discarded()) {
+                drop(*endpoint, message.header);
+            } else if (const ferry_status status =
+                           support::guard([&] { handle(*endpoint, message.header, message.data); });
+                       status < 0) {
                 endpoint->set_failed(status);
             }
         }

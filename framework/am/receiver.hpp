@@ -52,6 +52,7 @@ public:
     [[nodiscard]] Bytes current_data() const { return current_data_; }
 
     void add_endpoint(Endpoint& endpoint) override;
+    void discard(Endpoint& endpoint) override;
     void check(support::Duration now) override;
     [[nodiscard]] bool needs_check() const override { return early_since_.has_value(); }
     void list_awaited(const Endpoint* endpoint, std::vector<std::string>& awaited) override;
@@ -77,6 +78,7 @@ private:
     void keep_early(Endpoint& endpoint, Header header, Bytes data);
     [[nodiscard]] bool has_too_many_early(const Endpoint& endpoint) const;
     void deliver_early_later();
+    static void drop(Endpoint& endpoint, Header header) noexcept;
     void deliver_early() noexcept;
 
     std::uint32_t fast_below_ = FERRY_HANDLERS;  // 0 while any message is early

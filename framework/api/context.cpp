@@ -19,6 +19,9 @@ ferry_context::Owned ferry_context::create(const ferry_context_options& options,
 }
 
 void ferry_context::Destroy::operator()(ferry_context* context) const {
+    if (context->own_worker_ != nullptr) {
+        support::guard([&] { context->own_worker_->release(context->plugins_->settings().peer_timeout); });
+    }
     const support::ForkGuard fork_guard;
     delete context;
 }
@@ -62,18 +65,35 @@ bool ferry_context::open(const ferry_context_options& options, const mca::Inputs
         throw Error{*failure};
     }
     const auto reaches_others = [](const auto& module) { return module->operations.reach != FERRY_BTL_PROCESS; };
-    return !any_closed || (exchanges ? confirm_neighbours() : std::ranges::any_of(modules_.all(), reaches_others));
+    if (exchanges && (any_closed || bootstrap_->is_launcher())) {
+        return confirm_neighbours(any_closed);
+    }
+    return !any_closed || std::ranges::any_of(modules_.all(), reaches_others);
 }
 
-// Sharing memory is transitive, so each rank tries only the two beside it.
-bool ferry_context::confirm_neighbours() {
+// Reaching is taken to be transitive, so each rank tries only the two beside it. If the ranks have no routes to each
+// other, their collectives stay with the launcher.
+bool ferry_context::confirm_neighbours(bool any_closed) {
+    struct Reach {
+        bool somehow;
+        bool as_required;
+    };
     const std::uint32_t size = job().size;
-    const bool reached = directory_->reaches((job().rank + 1) % size) &&
-                         (size == 2 || directory_->reaches((job().rank + size - 1) % size));
-    const std::byte mine{reached};
-    std::vector<std::byte> all(size);
-    bootstrap_->allgather({&mine, 1}, all.data(), bootstrap::blocking_idle());
-    return std::ranges::count(all, std::byte{}) == 0;
+    const auto reaches = [&](kit::BtlFlags required) {
+        return directory_->try_to_reach((job().rank + 1) % size, required) == FERRY_DONE &&
+               (size == 2 || directory_->try_to_reach((job().rank + size - 1) % size, required) == FERRY_DONE);
+    };
+    const bool as_required = reaches(plugins_->settings().required);
+    const Reach mine{as_required || reaches({}), as_required};
+    std::vector<Reach> all(size);
+    bootstrap_->allgather(kit::bytes_of(mine), reinterpret_cast<std::byte*>(all.data()), bootstrap::blocking_idle());
+    if (bootstrap_->is_launcher() && std::ranges::all_of(all, &Reach::as_required)) {
+        own_worker_ = workers_.back().get();
+        own_worker_->try_acquire(FERRY_WORKER_HOST_ONLY);
+        // Its collectives report the failures that matter.
+        own_worker_->core.set_error_handler([](void*, ferry_peer, ferry_status, const char*) {}, nullptr);
+    }
+    return !any_closed || std::ranges::all_of(all, &Reach::somehow);
 }
 
 void ferry_context::tear_down() {
@@ -105,7 +125,10 @@ void ferry_context::set_up(const ferry_context_options& options, const mca::Inpu
     const std::scoped_lock one_at_a_time{support::start_up_lock()};
     plugins_ = std::make_unique<base::Plugins>(inputs, log_);
     const base::Settings& settings = plugins_->settings();
-    const base::Modules::Options needs{support::random_id(), std::max(options.workers, 1U), layout, settings};
+    const std::uint32_t user_workers = std::max(options.workers, 1U);
+    const std::uint32_t all_workers = user_workers + (bootstrap_->is_launcher() && job().size > 1 ? 1 : 0);
+    const base::Modules::Options& needs = module_options_.emplace(
+        base::Modules::Options{support::random_id(), all_workers, layout, settings, user_workers});
     regions_ = std::make_unique<memory::Regions>(needs.context_id, job().rank, heap_, needs.workers);
     cache_ = std::make_unique<memory::RegistrationCache>(*regions_, heap_, settings.cache, log_, settings.stats);
     plugins_->context_parts().regions = regions_.get();
@@ -125,8 +148,32 @@ void ferry_context::set_up(const ferry_context_options& options, const mca::Inpu
                     fmt::join(plugins_->repository().folders(), ":"),
                     reasons.empty() ? "; there are none" : ":" + reasons);
     }
-    // Before mailboxes wrap a module's handle, since regions go to the module itself.
-    for (const auto& module : modules_.all()) {
+    add_registrars(modules_);
+    // An embedder that describes several ranks asks for the address only to pass it among them.
+    may_open_networks_ = modules_.left_network_closed() && (job().size == 1 || bootstrap_->is_launcher());
+    if (may_open_networks_) {
+        modules_.reserve_for_networks(settings.rails);
+        regions_->set_node_only(true);
+    }
+    add_mailboxes(modules_);
+
+    directory_ = std::make_unique<wireup::Directory>(modules_, settings, log_, job());
+    const core::ContextResources resources{
+        job(),   user_workers, plugins_->context_parts().address, modules_, *directory_, *regions_,
+        *cache_, heap_,        plugins_->accelerators(),          settings, log_};
+    leases_ = std::make_unique<rma::Leases>(resources);
+    for (std::uint32_t index = 0; index < needs.workers; ++index) {
+        workers_.push_back(std::make_unique<ferry_worker>(resources, index));
+    }
+    wireup::Address own = describe_self();
+    add_to_address(modules_, own);
+    plugins_->context_parts().address.set(own.encode());
+    directory_->add(address());
+}
+
+// Before mailboxes wrap a module's handle, since regions go to the module itself.
+void ferry_context::add_registrars(const base::Modules& modules) {
+    for (const auto& module : modules.all()) {
         if (module->operations.register_memory != nullptr) {
             regions_->add_registrar({module->operations.register_memory, module->operations.deregister_memory,
                                      module->handle, module->key_offset, module->capabilities.key_size != 0,
@@ -134,66 +181,14 @@ void ferry_context::set_up(const ferry_context_options& options, const mca::Inpu
                                      module->operations.binds_windows != 0});
         }
     }
-    for (const auto& module : modules_.all()) {
+}
+
+void ferry_context::add_mailboxes(const base::Modules& modules) {
+    for (const auto& module : modules.all()) {
         if ((module->capabilities.flags & FERRY_BTL_SEND) == 0) {
-            am::add_mailboxes(*module, {heap_, *regions_, plugins_->context_parts().address, needs.workers, job()});
+            am::add_mailboxes(*module, {heap_, *regions_, module_options_->workers, job()});
         }
     }
-
-    directory_ = std::make_unique<wireup::Directory>(modules_, settings, log_, job());
-    const core::ContextResources resources{job(),     needs.workers, modules_, *directory_,
-                                           *regions_, *cache_,       heap_,    plugins_->accelerators(),
-                                           settings,  log_};
-    leases_ = std::make_unique<rma::Leases>(resources);
-    for (std::uint32_t index = 0; index < needs.workers; ++index) {
-        workers_.push_back(std::make_unique<ferry_worker>(resources, index));
-    }
-    publish_address(needs.context_id);
-}
-
-void ferry_context::publish_address(std::uint64_t id) {
-    wireup::Address own{id,
-                        job().id,
-                        support::node_id(),
-                        job().rank,
-                        static_cast<std::uint32_t>(workers_.size()),
-                        support::host_name(),
-                        support::format_processors(support::allowed_processors())};
-    own.job_size = job().size;
-    own.checksums = plugins_->settings().checksum;
-    own.unexpected_share = tag::share_of_each_rank(plugins_->settings().unexpected_limit, job().size);
-    for (const auto& module : modules_.all()) {
-        const void* bytes = nullptr;
-        std::size_t size = 0;
-        module->operations.address(module->handle, &bytes, &size);
-        own.modules.push_back({module->component,
-                               module->capabilities,
-                               module->key_offset,
-                               {static_cast<const char*>(bytes), size},
-                               module->tuning.in_order_128});
-        if (!own.flush_target && wireup::EndpointConfig{module->capabilities}.remote == FERRY_REMOTE_BY_GET) {
-            const std::size_t length = rma::Transfers::flush_target_stride * (workers_.size() + 1);
-            const ferry_btl_key& flush_target =
-                regions_
-                    ->add_internal(heap_.allocate(length, 0), length,
-                                   FERRY_ACCESS_READ | int{FERRY_BTL_ACCESS_LOCAL_WRITE}, 0)
-                    .key;
-            own.flush_target = flush_target;
-            for (const auto& worker : workers_) {
-                worker->transfers.set_flush_target(flush_target);
-            }
-        }
-    }
-    plugins_->context_parts().address = own.encode();
-    directory_->add(address());
-}
-
-wireup::ShortAddress ferry_context::short_address() {
-    const std::scoped_lock lock{mutex_};
-    if (!address_server_) {
-        address_server_.emplace(address(), modules_);
-    }
-    return address_server_->short_address();
 }
 
 // Returns whether any rank has left a network closed.
@@ -262,25 +257,26 @@ void ferry_context::detect_oversubscription() {
                           oversubscribed ? "yields at once" : "spins first"));
 }
 
-bool ferry_context::has_workers_in_use() const { return std::ranges::any_of(workers_, &ferry_worker::has_owner); }
+bool ferry_context::has_workers_in_use() const { return std::ranges::any_of(user_workers(), &ferry_worker::has_owner); }
 
 ferry_worker& ferry_context::acquire_worker(std::uint32_t flags) {
     if ((flags & ~std::uint32_t{FERRY_WORKER_LOCKED | FERRY_WORKER_HOST_ONLY | FERRY_WORKER_KEEPS_RECEIVES}) != 0) {
         throw error(FERRY_ERR_ARGUMENT, "{:#x} is not a set of worker flags", flags);
     }
     const std::scoped_lock lock{mutex_};
-    for (const auto& worker : workers_) {
+    for (const auto& worker : user_workers()) {
         if (worker->try_acquire(flags)) {
             return *worker;
         }
     }
     throw error(FERRY_ERR_RESOURCE, "all {} workers of this context exist; ask for more in its options",
-                workers_.size());
+                user_workers().size());
 }
 
 void ferry_context::check_worker(std::uint32_t index) const {
-    if (index >= workers_.size()) {
-        throw error(FERRY_ERR_ARGUMENT, "there is no worker {}: this context was made for {}", index, workers_.size());
+    if (index >= user_workers().size()) {
+        throw error(FERRY_ERR_ARGUMENT, "there is no worker {}: this context was made for {}", index,
+                    user_workers().size());
     }
 }
 
@@ -343,27 +339,4 @@ void ferry_context::check_on_host(const void* buffer, std::size_t size) {
     if (plugins_->accelerators().device_of({static_cast<const std::byte*>(buffer), size}) != nullptr) {
         throw error(FERRY_ERR_UNSUPPORTED, "a buffer of this collective lies on a device; it takes host memory");
     }
-}
-
-void ferry_context::allgather(std::span<const std::byte> mine, std::byte* all) {
-    if (in_collective_.exchange(true)) {
-        throw error(FERRY_ERR_MISUSE, "another collective of this context is under way");
-    }
-    const support::ScopeExit ends{[&] { in_collective_ = false; }};
-    ferry_worker& first = *workers_.front();
-    if (!first.serves_this_thread()) {
-        bootstrap_->allgather(mine, all, bootstrap::blocking_idle());
-        return;
-    }
-    if (!first.enter([&] { return first.core.may_poll(); })) {
-        throw error(FERRY_ERR_MISUSE, "a handler, a callback or the holder of a reservation cannot run a collective");
-    }
-    first.enter([&] { first.core.in_collective = true; });
-    const support::ScopeExit leaves{[&] { first.enter([&] { first.core.in_collective = false; }); }};
-    const auto poll = [](void* worker) { ferry_progress(static_cast<ferry_worker*>(worker)); };
-    const auto wait_for = [](void* arg, int descriptor) {
-        auto& worker = *static_cast<ferry_worker*>(arg);
-        worker.enter([&] { worker.waiter.wait_readable(descriptor); });
-    };
-    bootstrap_->allgather(mine, all, {poll, wait_for, &first});
 }

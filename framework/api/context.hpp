@@ -4,7 +4,7 @@
 //
 //   context_calls.cpp   contexts, memory, routes, and creating a worker
 //   worker_calls.cpp    workers, progress and completion
-//   rma_calls.cpp, am_calls.cpp, tag_calls.cpp   the operations of those folders
+//   rma_calls.cpp, am_calls.cpp, tag_calls.cpp, collective_calls.cpp   the operations of those folders
 #pragma once
 
 #include "api/forks.hpp"
@@ -13,7 +13,8 @@
 #include "bootstrap/bootstrap.hpp"
 #include "support/topology.hpp"
 
-/// Each member depends only on those before it.
+/// context.cpp has its start and its memory, context_address.cpp its address and the networks that are opened late, and
+/// context_collectives.cpp the blocking collectives. Each member depends only on those before it.
 struct ferry_context {
     struct Destroy {
         void operator()(ferry_context* context) const;
@@ -24,7 +25,6 @@ struct ferry_context {
     static Owned create(const ferry_context_options& options, const ferry::mca::Inputs& inputs);
 
     [[nodiscard]] const ferry::bootstrap::Job& job() const { return bootstrap_->job(); }
-    [[nodiscard]] const std::string& address() const { return plugins_->context_parts().address; }
     [[nodiscard]] const ferry::mca::Registry& registry() const { return plugins_->registry(); }
     [[nodiscard]] ferry::wireup::Directory& directory() const { return *directory_; }
     [[nodiscard]] ferry::rma::Leases& leases() const { return *leases_; }
@@ -40,11 +40,15 @@ struct ferry_context {
     ferry::memory::Region& add_region(void* memory, std::size_t size, const ferry_region_options& options);
     ferry::memory::Region& add_named_region(void* memory, std::size_t size, std::uint64_t name,
                                             const ferry_region_options& options);
+    const std::string& give_out_address();
+    const std::string& address_text();
     ferry::wireup::ShortAddress short_address();
+    std::uint32_t add_peer(std::string_view address);
     void check_worker(std::uint32_t index) const;
     void* allocate(std::size_t size, std::size_t alignment);
     void free(void* memory);
     void check_on_host(const void* buffer, std::size_t size);
+    void barrier();
     void allgather(std::span<const std::byte> mine, std::byte* all);
     /// An allgather that polls no worker.
     [[nodiscard]] std::vector<std::string> allgather_strings(const std::string& mine) const {
@@ -65,23 +69,44 @@ private:
     void set_up(const ferry_context_options& options, const ferry::mca::Inputs& inputs,
                 const ferry::bootstrap::Job& layout);
     void tear_down();
-    bool confirm_neighbours();
-    void publish_address(std::uint64_t id);
+    [[nodiscard]] std::span<const std::unique_ptr<ferry_worker>> user_workers() const {
+        return std::span{workers_}.first(module_options_->user_workers);
+    }
+    bool confirm_neighbours(bool any_closed);
+    void add_registrars(const ferry::base::Modules& modules);
+    void add_mailboxes(const ferry::base::Modules& modules);
     bool exchange_addresses(const std::optional<ferry::Error>& own_failure);
     void detect_oversubscription();
     ferry_locality locality_of(const ferry::wireup::Address& peer);
+
+    // context_address.cpp
+    [[nodiscard]] const std::string& address() const { return plugins_->context_parts().address.get(); }
+    [[nodiscard]] ferry::wireup::Address describe_self() const;
+    void add_to_address(const ferry::base::Modules& modules, ferry::wireup::Address& own);
+    void open_networks();
+
+    // context_collectives.cpp
+    template <class Collective>
+    void run_collective(Collective collective);
+    void wait_on_own_worker(ferry_status posted, ferry_completion& done, const ferry::bootstrap::Idle& idle);
 
     ferry::support::Log log_;
     std::unique_ptr<ferry::bootstrap::Bootstrap> bootstrap_;
     std::unique_ptr<ferry::base::Plugins> plugins_;
     ferry::memory::Heap heap_;
+    std::optional<ferry::base::Modules::Options> module_options_;
     ferry::base::Modules modules_;
+    ferry::base::Modules late_networks_;  // until they are appended, or for good if that fails
     std::unique_ptr<ferry::memory::Regions> regions_;
     std::unique_ptr<ferry::memory::RegistrationCache> cache_;
     std::unique_ptr<ferry::wireup::Directory> directory_;
     std::unique_ptr<ferry::rma::Leases> leases_;
     std::vector<std::unique_ptr<ferry_worker>> workers_;
-    std::mutex mutex_;  // for acquiring workers, and for the next two
+    /// The last of them, for the blocking collectives of a launched job. Null where those go through the bootstrap.
+    ferry_worker* own_worker_ = nullptr;
+    std::atomic<bool> may_open_networks_{false};
+    std::mutex mutex_;  // for acquiring workers, and for the next three
+    std::string address_text_;
     std::optional<ferry::wireup::AddressServer> address_server_;
     std::optional<ferry::support::Topology> topology_;
     std::atomic<bool> in_collective_{false};

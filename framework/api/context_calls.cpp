@@ -22,6 +22,10 @@ mca::Inputs inputs_of(const ferry_context_options& options) {
     return inputs;
 }
 
+std::string address_in(const void* bytes, std::size_t size) {
+    return wireup::address_from_any({&required(static_cast<const char*>(bytes), "address"), size});
+}
+
 template <class Context>
 Context& own(Context* context) {
     if (required(context, "context").is_inherited()) {
@@ -59,9 +63,14 @@ uint32_t ferry_size(const ferry_context* context) { return context != nullptr ? 
 
 ferry_status ferry_address(const ferry_context* context, const void** address, size_t* size) {
     return guard([&] {
-        required(address, "address") = own(context).address().data();
-        required(size, "size") = context->address().size();
+        const std::string& given = own(const_cast<ferry_context*>(context)).give_out_address();
+        required(address, "address") = given.data();
+        required(size, "size") = given.size();
     });
+}
+
+ferry_status ferry_address_text(ferry_context* context, const char** text) {
+    return guard([&] { required(text, "text") = own(context).address_text().c_str(); });
 }
 
 ferry_status ferry_short_address(ferry_context* context, void* address) {
@@ -72,13 +81,12 @@ ferry_status ferry_short_address(ferry_context* context, void* address) {
 }
 
 ferry_status ferry_check_address(const void* address, size_t size) {
-    return guard([&] { wireup::identify({&required(static_cast<const char*>(address), "address"), size}); });
+    return guard([&] { wireup::identify(address_in(address, size)); });
 }
 
 ferry_status ferry_add_peer(ferry_context* context, const void* address, size_t size, uint32_t* rank) {
     return guard([&] {
-        const std::uint32_t added =
-            own(context).directory().add({&required(static_cast<const char*>(address), "address"), size});
+        const std::uint32_t added = own(context).add_peer(address_in(address, size));
         if (rank != nullptr) {
             *rank = added;
         }
@@ -86,11 +94,7 @@ ferry_status ferry_add_peer(ferry_context* context, const void* address, size_t 
 }
 
 ferry_status ferry_barrier(ferry_context* context) {
-    return guard([&] {
-        const std::byte mine{};
-        std::vector<std::byte> all(own(context).job().size);
-        context->allgather({&mine, 1}, all.data());
-    });
+    return guard([&] { own(context).barrier(); });
 }
 
 ferry_status ferry_allgather(ferry_context* context, const void* mine, void* all, size_t size) {

@@ -18,7 +18,8 @@ ferry_locality ferry_context::locality_of(const wireup::Address& peer) {
 }
 
 std::string ferry_context::describe_tagged_protocols(std::uint32_t rank) {
-    return tag::describe_protocols(directory_->route(rank).main, plugins_->settings().protocol, rank == job().rank);
+    const auto process = directory_->process(rank);
+    return tag::describe_protocols(directory_->route(*process).main, plugins_->settings().protocol, rank == job().rank);
 }
 
 ferry_route ferry_context::describe_route(std::uint32_t rank, std::uint32_t operation, std::uint32_t memory_kind,
@@ -27,14 +28,15 @@ ferry_route ferry_context::describe_route(std::uint32_t rank, std::uint32_t oper
         (memory_kind >= FERRY_MEMORY_KINDS && (key == nullptr || memory_kind != memory::named_kind))) {
         throw error(FERRY_ERR_ARGUMENT, "there is no operation {} on memory of kind {}", operation, memory_kind);
     }
-    const wireup::Route& route = directory_->route(rank);
+    const auto process = directory_->process(rank);
+    const wireup::Route& route = directory_->route(*process);
     const wireup::Attachment* attachment = &route.main;
     ferry_path path = attachment->config->path(operation, memory_kind);
     if (key != nullptr && operation != FERRY_OP_SEND && path == FERRY_PATH_NATIVE &&
         !attachment->config->can_use(*key)) {
         path = FERRY_PATH_EMULATED;
     } else if (key != nullptr && operation >= FERRY_OP_ATOMIC && key->atomic_domain != 0) {
-        const wireup::Attachment* nic = directory_->atomic_attachment(rank, *key);
+        const wireup::Attachment* nic = directory_->atomic_attachment(*process, *key);
         path = nic != nullptr && nic->config->covers(*key) ? FERRY_PATH_NATIVE : FERRY_PATH_EMULATED;
         attachment = path == FERRY_PATH_NATIVE ? nic : attachment;
     }

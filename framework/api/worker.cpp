@@ -14,7 +14,7 @@ bool ferry_worker::try_acquire(std::uint32_t flags) {
     if (has_owner_) {
         return false;
     }
-    const bool has_thread = core.resources.settings.progress_thread;
+    const bool has_thread = core.resources.settings.progress_thread && !core.is_internal();
     many_threads_ = (flags & FERRY_WORKER_LOCKED) != 0;
     shared_ = many_threads_ || has_thread;
     lock_.set_biased(!many_threads_);
@@ -75,7 +75,7 @@ ferry_status ferry_worker::release(support::Duration timeout) {
     const ferry_status status = enter([&] {
         ferry_completion flushed{};
         ferry_status result = support::guard([&] { return finish_sending(flushed, timeout); });
-        if (result == FERRY_ERR_TIMEOUT) {
+        if (result == FERRY_ERR_TIMEOUT && !core.is_internal()) {
             result = support::fail(
                 result,
                 "a worker ends though a peer has not taken all that it sent, because that peer did "
@@ -84,7 +84,7 @@ ferry_status ferry_worker::release(support::Duration timeout) {
             core.resources.log.warn(support::last_error());
         }
         const std::string reason = support::last_error();
-        if (core.resources.settings.stats) {
+        if (core.resources.settings.stats && !core.is_internal()) {
             report_counters();
         }
         core.reset();

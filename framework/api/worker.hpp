@@ -1,6 +1,7 @@
 #pragma once
 
 #include "am/am.hpp"
+#include "collective/collective.hpp"
 #include "progress/progress.hpp"
 #include "tag/tag.hpp"
 
@@ -56,6 +57,7 @@ struct ferry_worker {
     ferry::tag::Peers tag_peers{core};
     ferry::tag::Sender tag_sender{{core, tag_peers, transfers, staging, finder}};
     ferry::tag::Receiver tag_receiver{{core, tag_peers, transfers, staging, finder}};
+    ferry::collective::Collectives collectives{{core, tag_sender, tag_receiver}, finder};
     ferry::progress::Waiter waiter{core, core.resources.settings};
 
 private:

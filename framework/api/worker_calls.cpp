@@ -16,6 +16,11 @@ namespace {
 
 [[gnu::noinline]] int poll_unshared(ferry_worker& worker) { return worker.core.may_poll() ? worker.core.poll() : 0; }
 
+support::Duration bounded(std::int64_t nanoseconds) {
+    constexpr support::Duration as_good_as_forever = std::chrono::years{100};  // and the clock cannot overflow
+    return std::clamp<support::Duration>(support::Duration{nanoseconds}, {}, as_good_as_forever);
+}
+
 }  // namespace
 
 ferry_status ferry_worker_destroy(ferry_worker* worker) {
@@ -32,9 +37,7 @@ ferry_status ferry_worker_destroy_within(ferry_worker* worker, int64_t timeout_n
     }
     ferry_abandon(worker);
     const ferry_status allowed = call_and_poll(worker, [] { return FERRY_DONE; });
-    constexpr support::Duration as_good_as_forever = std::chrono::years{100};  // and the clock cannot overflow
-    const auto timeout = std::clamp<support::Duration>(support::Duration{timeout_ns}, {}, as_good_as_forever);
-    return allowed < 0 ? allowed : guard([&] { return worker->release(timeout); });
+    return allowed < 0 ? allowed : guard([&] { return worker->release(bounded(timeout_ns)); });
 }
 
 uint32_t ferry_worker_index(const ferry_worker* worker) { return worker != nullptr ? worker->core.index : 0; }
@@ -90,6 +93,15 @@ ferry_status ferry_wait_room(ferry_worker* worker, int64_t timeout_ns) {
     return call_and_poll(worker, [=] { return worker->waiter.wait_any(timeout_ns); });
 }
 
+ferry_status ferry_wait_until(ferry_worker* worker, const ferry_key* key, uint64_t offset,
+                              const ferry_condition* condition, int64_t timeout_ns) {
+    return call_and_poll(worker, [=] {
+        progress::MemoryWatch word{worker->core, std::bit_cast<ferry_btl_key>(required(key, "key")), offset,
+                                   required(condition, "condition")};
+        return worker->waiter.wait_for(word, timeout_ns);
+    });
+}
+
 ferry_status ferry_watch_room(ferry_worker* worker, ferry_completion* completion) {
     return call(worker, [=] { return worker->core.watch(nullptr, required(completion, "completion")); });
 }
@@ -97,6 +109,10 @@ ferry_status ferry_watch_room(ferry_worker* worker, ferry_completion* completion
 ferry_status ferry_watch_peer(ferry_worker* worker, ferry_peer peer, ferry_completion* completion) {
     return call(worker,
                 [=] { return worker->core.watch(&worker->core.listen_to(peer), required(completion, "completion")); });
+}
+
+ferry_status ferry_watch_time(ferry_worker* worker, int64_t delay_ns, ferry_completion* completion) {
+    return call(worker, [=] { return worker->core.watch_time(bounded(delay_ns), required(completion, "completion")); });
 }
 
 ferry_status ferry_run_as_handler(ferry_worker* worker, void (*function)(void* arg), void* arg) {
@@ -122,9 +138,22 @@ ferry_status ferry_set_error_handler(ferry_worker* worker, ferry_error_handler h
 
 ferry_status ferry_connect(ferry_worker* worker, ferry_peer peer) {
     return call(worker, [=] {
-        const core::Endpoint& endpoint = worker->core.endpoint(peer);
+        core::Endpoint& endpoint = worker->core.endpoint(peer);
+        endpoint.say_hello();
         return endpoint.is_connecting() && !endpoint.has_failed() ? FERRY_RETRY : endpoint.status();
     });
+}
+
+ferry_status ferry_remove_peer(ferry_worker* worker, uint32_t rank, uint32_t removal, ferry_completion* completion) {
+    return call(worker, [=] {
+        return removal <= FERRY_REMOVE_AT_ONCE
+                   ? worker->core.remove_peer(rank, static_cast<ferry_removal>(removal), completion)
+                   : support::fail(FERRY_ERR_ARGUMENT, "{} is not a ferry_removal", removal);
+    });
+}
+
+ferry_status ferry_set_peer_handler(ferry_worker* worker, ferry_peer_handler handler, void* arg) {
+    return call(worker, [=] { worker->core.set_peer_handler(handler, arg); });
 }
 
 ferry_status ferry_worker_counters(const ferry_worker* worker, void (*visit)(void* arg, const ferry_counter* counter),

@@ -26,7 +26,7 @@ ferry_status parameter(ferry_scope* scope, const char* name, ferry_value* value)
 }
 
 void address(ferry_scope* scope, const void** data, std::size_t* size) {
-    const std::string& bytes = scope->plugins->context_parts().address;
+    const std::string& bytes = scope->plugins->context_parts().address.get();
     *data = bytes.data();
     *size = bytes.size();
 }

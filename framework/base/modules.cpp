@@ -86,7 +86,9 @@ std::string reason_to_skip(const Component& component, const bootstrap::Job& job
 void Modules::open(const Component& component, const Options& options) {
     if (std::string reason = reason_to_skip(component, options.job); !reason.empty()) {
         add_unused({component.plugin->owner.component, std::move(reason)});
-        left_network_closed_ = left_network_closed_ || operations_of(*component.plugin).named_only == 0;
+        if (operations_of(*component.plugin).named_only == 0) {
+            closed_networks_.push_back(&component);
+        }
         return;
     }
     const std::size_t before = modules_.size();
@@ -114,7 +116,8 @@ void Modules::try_open(const Component& component, const Options& options) {
         const Opening opening{
             {sizeof(ferry_btl_setup), component.scope, needs_secret ? support::random_id() : options.context_id,
              options.job.rank, options.workers, options.job.local_size, &component.capabilities, add_module,
-             choose_devices, support::node_id(), options.settings.peer_timeout.count(), options.survey ? 1U : 0U, 0},
+             choose_devices, support::node_id(), options.settings.peer_timeout.count(), options.survey ? 1U : 0U,
+             options.user_workers},
             &component,
             &options,
             &opened,
@@ -140,7 +143,37 @@ void Modules::try_open(const Component& component, const Options& options) {
     }
 }
 
+void Modules::reserve_for_networks(std::uint32_t rails) {
+    most_modules_ = modules_.size() + closed_networks_.size() * rails;
+    modules_.reserve(most_modules_);
+}
+
+Modules Modules::open_networks(const Options& options) const {
+    Modules networks;
+    networks.first_index_ = static_cast<std::uint32_t>(modules_.size());
+    networks.most_modules_ = most_modules_ - modules_.size();
+    networks.key_bytes_ = key_bytes_;
+    for (const Component* component : closed_networks_) {
+        networks.try_open(*component, options);
+    }
+    return networks;
+}
+
+void Modules::append(Modules& networks) {
+    for (const Component* component : closed_networks_) {
+        std::erase_if(
+            unused_, [&](const UnusedComponent& each) { return each.component == component->plugin->owner.component; });
+    }
+    std::ranges::move(networks.unused_, std::back_inserter(unused_));
+    std::ranges::move(networks.modules_, std::back_inserter(modules_));
+    __atomic_store_n(&count_, modules_.size(), __ATOMIC_RELEASE);
+    networks = {};
+}
+
 void Modules::adopt(std::unique_ptr<Module> module) {
+    if (modules_.size() == most_modules_) {
+        throw error(FERRY_ERR_RESOURCE, "{} is one device more than btl_base_rails allows", module->name());
+    }
     const std::uint32_t key_size = module->capabilities.key_size;
     if (key_bytes_ + key_size > FERRY_BTL_KEY_DATA) {
         throw error(FERRY_ERR_RESOURCE,
@@ -151,8 +184,9 @@ void Modules::adopt(std::unique_ptr<Module> module) {
     const auto place = std::ranges::upper_bound(modules_, module->priority, {}, &Module::priority);
     modules_.insert(place, std::move(module));
     for (std::uint32_t index = 0; index < modules_.size(); ++index) {
-        modules_[index]->index = index;
+        modules_[index]->index = first_index_ + index;
     }
+    count_ = modules_.size();
 }
 
 }  // namespace ferry::base

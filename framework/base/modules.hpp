@@ -46,7 +46,8 @@ struct UnusedComponent {
     std::string reason;
 };
 
-/// The modules of one context, in the order in which they are offered a peer. The set is fixed once opened.
+/// The modules of one context, in the order in which they are offered a peer. Once the context has started, the only
+/// change is append(), during which other threads may use all().
 class Modules {
 public:
     struct Options {
@@ -54,6 +55,7 @@ public:
         std::uint32_t workers;
         bootstrap::Job job;
         const Settings& settings;
+        std::uint32_t user_workers = 1;
         bool survey = false;  // only their capabilities are wanted, for ferry_info
     };
 
@@ -63,18 +65,32 @@ public:
     void try_open(const Component& component, const Options& options);
     void add_unused(UnusedComponent each) { unused_.push_back(std::move(each)); }
 
-    [[nodiscard]] const std::vector<std::unique_ptr<Module>>& all() const { return modules_; }
+    /// Makes room for the modules of the networks that were left closed.
+    void reserve_for_networks(std::uint32_t rails);
+    /// The most that all() will ever hold.
+    [[nodiscard]] std::size_t capacity() const { return modules_.capacity(); }
+    /// Opens those networks. The result continues this set, with which it has no module in common.
+    [[nodiscard]] Modules open_networks(const Options& options) const;
+    /// Takes the modules of such a set.
+    void append(Modules& networks);
+
+    [[nodiscard]] std::span<const std::unique_ptr<Module>> all() const {
+        return {modules_.data(), __atomic_load_n(&count_, __ATOMIC_ACQUIRE)};
+    }
     [[nodiscard]] const std::vector<UnusedComponent>& unused() const { return unused_; }
     /// Whether a component was not opened because the whole job is on this node.
-    [[nodiscard]] bool left_network_closed() const { return left_network_closed_; }
+    [[nodiscard]] bool left_network_closed() const { return !closed_networks_.empty(); }
 
 private:
     void adopt(std::unique_ptr<Module> module);
 
     std::vector<std::unique_ptr<Module>> modules_;
     std::vector<UnusedComponent> unused_;
+    std::vector<const Component*> closed_networks_;
+    std::size_t count_ = 0;  // of `modules_`, for other threads
+    std::uint32_t first_index_ = 0;
+    std::size_t most_modules_ = SIZE_MAX;
     std::uint32_t key_bytes_ = 0;
-    bool left_network_closed_ = false;
 };
 
 /// Why a job would leave the component unopened; empty if it would not.

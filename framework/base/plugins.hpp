@@ -1,5 +1,7 @@
 #pragma once
 
+#include <list>
+
 #include "base/modules.hpp"
 #include "base/settings.hpp"
 #include "mca/sources.hpp"
@@ -18,13 +20,25 @@ struct ferry_scope {
 
 namespace ferry::base {
 
+/// A context's encoded address. It is replaced when networks are opened late, while other threads may be reading it.
+class OwnAddress {
+public:
+    [[nodiscard]] const std::string& get() const { return *current_.load(std::memory_order_acquire); }
+    /// One thread at a time. The earlier ones stay valid.
+    void set(std::string address) { current_ = &all_.emplace_back(std::move(address)); }
+
+private:
+    std::list<std::string> all_{1};
+    std::atomic<const std::string*> current_{&all_.front()};
+};
+
 /// The parameters of one context and the plugins that they select: loaded, but with nothing opened yet.
 class Plugins {
 public:
     /// What the host's services need of the context. It is filled in during start-up.
     struct ContextParts {
         const memory::Regions* regions = nullptr;
-        std::string address{};
+        OwnAddress address;
     };
 
     Plugins(const mca::Inputs& inputs, support::Log& log);

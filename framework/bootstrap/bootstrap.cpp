@@ -40,6 +40,8 @@ public:
 
     [[nodiscard]] bool has_collectives() const override { return given_.allgather != nullptr || given_.size == 1; }
 
+    [[nodiscard]] bool is_launcher() const override { return false; }
+
     void allgather(std::span<const std::byte> mine, std::byte* all, const Idle& idle) override {
         if (!has_collectives()) {
             throw error(FERRY_ERR_UNSUPPORTED,

@@ -43,6 +43,8 @@ public:
 
     [[nodiscard]] const Job& job() const { return job_; }
     [[nodiscard]] virtual bool has_collectives() const { return true; }
+    /// False for an embedder's, and for a process that is alone.
+    [[nodiscard]] virtual bool is_launcher() const { return true; }
     /// `mine` has the same size on every rank.
     virtual void allgather(std::span<const std::byte> mine, std::byte* all, const Idle& idle) = 0;
 

@@ -59,6 +59,14 @@ void CompletionDispatcher::raise(ferry_peer peer, const Error& error) {
     }
 }
 
+bool CompletionDispatcher::announce(ferry_peer peer, ferry_peer_event event, const char* text) {
+    const auto [handler, arg] = peer_handler_;
+    if (handler != nullptr) {
+        handler(arg, peer, event, text);
+    }
+    return handler != nullptr;
+}
+
 ferry_status CompletionDispatcher::take_error(ferry_completion& completion) {
     const ferry_status status = std::exchange(completion.status, FERRY_DONE);
     const auto entry = std::ranges::find_if(error_texts_, [&](const auto& each) { return each.first == &completion; });
@@ -89,6 +97,7 @@ void CompletionDispatcher::reset() {
     unhandled_.clear();
     error_texts_.clear();
     handler_ = {};
+    peer_handler_ = {};
 }
 
 void CompletionDispatcher::defer(std::function<void()> work, std::size_t bytes) {

@@ -32,6 +32,10 @@ public:
 
     void set_error_handler(ferry_error_handler handler, void* arg) { handler_ = {handler, arg}; }
 
+    void set_peer_handler(ferry_peer_handler handler, void* arg) { peer_handler_ = {handler, arg}; }
+    /// Tells the peer handler. False if there is none.
+    bool announce(ferry_peer peer, ferry_peer_event event, const char* text);
+
     /// With an error, the thread's last error explains it. With no completion, that goes to the error handler.
     void complete(ferry_completion* completion, ferry_peer peer, ferry_status status) noexcept {
         if (status < 0 || deferring_) [[unlikely]] {
@@ -58,6 +62,8 @@ public:
 
     /// The oldest error that was raised while there was no error handler; FERRY_DONE if there is none.
     ferry_status take_unhandled_error() { return unhandled_.empty() ? FERRY_DONE : pop_unhandled_error(); }
+
+    [[nodiscard]] bool has_unhandled_error() const { return !unhandled_.empty(); }
 
     /// For the end of a worker. It warns of an error that the user never saw.
     void reset();
@@ -89,6 +95,7 @@ private:
     std::deque<std::function<void()>> deferred_;
     std::deque<ferry_completion*> deferred_completions_;
     std::pair<ferry_error_handler, void*> handler_{};
+    std::pair<ferry_peer_handler, void*> peer_handler_{};
     std::deque<Error> unhandled_;
     std::deque<std::pair<const ferry_completion*, std::string>> error_texts_;
     support::Log& log_;

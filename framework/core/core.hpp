@@ -19,7 +19,8 @@
 // Endpoint::complete(), which lowers the user's `pending` count and runs the callback.
 //
 // Failure: Endpoint::set_failed() makes the endpoint refuse everything. A later poll purges it: the pending queue and
-// each Layer end their operations with the error.
+// each Layer end their operations with the error. Departures removes peers, and frees the endpoints that are no longer
+// needed.
 #pragma once
 
 #include "core/endpoint.hpp"

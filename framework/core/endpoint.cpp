@@ -16,14 +16,17 @@ std::string describe(ferry_peer peer) {
                             : fmt::format("worker {} of rank {}", peer.worker, peer.rank);
 }
 
-Endpoint::Endpoint(Worker& its_worker, ferry_peer its_peer, std::uint64_t its_context_id)
-    : peer{its_peer},
-      context_id{its_context_id},
+Endpoint::Endpoint(Worker& its_worker, std::shared_ptr<wireup::Process> its_process, std::uint32_t peer_worker,
+                   ferry_btl_connection connection)
+    : peer{its_process->rank, peer_worker},
+      context_id{its_process->id},
       worker{its_worker},
       fast_paths{&no_fast_paths},
       credits{worker.resources.settings.credits},
+      process{std::move(its_process)},
       completions_{worker.completions_},
-      scheduler_{worker.scheduler_} {}
+      scheduler_{worker.scheduler_},
+      connection_{connection} {}
 
 // ---- Connecting ----
 
@@ -36,10 +39,18 @@ void Endpoint::connect(const wireup::Route& its_route) {
     connecting_ = true;
 }
 
+void Endpoint::link_to(Interface& interface) {
+    if (std::ranges::count(linked_, &interface) == 0) {
+        linked_.push_back(&interface);
+    }
+}
+
 Lane Endpoint::open_lane(const wireup::Attachment& attachment) {
     const base::Module& module = *attachment.module;
+    worker.interfaces_.adopt();
     Interface& interface = worker.interfaces_.all()[module.index];
     interface.has_been_used = true;
+    link_to(interface);
     Lane opened{nullptr, &module.operations, &interface.counters, attachment.key_offset, &attachment, &interface};
     const ferry_status status =
         module.operations.connect(interface.port, attachment.remote, peer.worker, this, &opened.btl_endpoint);
@@ -62,7 +73,7 @@ Lane& Endpoint::add_lane(const wireup::Attachment& attachment) {
 // For a peer that has chosen another module than our route to it did.
 void Endpoint::add_lane_through(const Interface& interface) {
     if (lane.interface != &interface && std::ranges::count(other_lanes_, &interface, &Lane::interface) == 0) {
-        add_lane(worker.resources.directory.attachment_through(peer.rank, *interface.module));
+        add_lane(worker.resources.directory.attachment_through(*process, *interface.module));
     }
 }
 
@@ -74,7 +85,7 @@ Lane* Endpoint::atomic_lane(const ferry_btl_key& key) {
     if (const auto known = std::ranges::find_if(other_lanes_, leads_there); known != other_lanes_.end()) {
         return known->state == Lane::State::ready || known->state == Lane::State::connecting ? &*known : nullptr;
     }
-    const wireup::Attachment* const attachment = worker.resources.directory.atomic_attachment(peer.rank, key);
+    const wireup::Attachment* const attachment = worker.resources.directory.atomic_attachment(*process, key);
     return attachment != nullptr ? &add_lane(*attachment) : nullptr;
 }
 
@@ -133,6 +144,13 @@ bool Endpoint::modules_had_events() const {
     return had_events(lane) || std::ranges::any_of(other_lanes_, had_events);
 }
 
+void Endpoint::say_hello() {
+    if (peer.rank >= worker.resources.job.size && packets_sent == 0 && connection_.peer == 0 && can_send()) {
+        said_hello_ = true;
+        send_control({hello_service, Header::control}, {});
+    }
+}
+
 // A pause is repeated, since the peer may have begun to use another lane.
 void Endpoint::pause(bool paused) {
     const auto pause_lane = [&](const Lane& each) {
@@ -156,6 +174,7 @@ ferry_status Endpoint::publish_failure() const {
 void Endpoint::set_failed(Error failure, bool raise) noexcept {
     if (!failure_) {
         failure_ = std::move(failure);
+        additions_at_failure_ = process->additions();
     }
     fast_paths = &no_fast_paths;
     update_send_limit();
@@ -178,19 +197,29 @@ void Endpoint::set_failed(ferry_status status) noexcept {
 
 void Endpoint::peer_ended(bool finished, const char* reason) noexcept {
     all_received_ = true;
-    if (failure_ && !other_lanes_.empty()) {
+    if (muted_ || (failure_ && !other_lanes_.empty())) {
         return;
     }
-    peer_finished_ = finished;
+    peer_finished_ = finished || heard_goodbye_;
     const ferry_status status = support::guard([&] {
-        set_failed(
-            {FERRY_ERR_PEER_FAILED, finished ? fmt::format("rank {} has finished: it destroyed its context", peer.rank)
-                                             : fmt::format("rank {} has failed: {}", peer.rank, reason)},
-            !finished);
+        set_failed({FERRY_ERR_PEER_FAILED,
+                    heard_goodbye_ ? fmt::format("rank {} has left: it removed this process", peer.rank)
+                    : finished     ? fmt::format("rank {} has finished: it destroyed its context", peer.rank)
+                                   : fmt::format("rank {} has failed: {}", peer.rank, reason)},
+                   !peer_finished_);
     });
     if (status < 0) {
         set_failed(FERRY_ERR_PEER_FAILED);
     }
+}
+
+bool Endpoint::is_replaceable() const {
+    return std::ranges::all_of(linked_,
+                               [](const Interface* each) { return each->module->operations.release != nullptr; });
+}
+
+bool Endpoint::is_added_again() const {
+    return process->additions() != additions_at_failure_ && (!peer_finished_ || heard_goodbye_) && is_replaceable();
 }
 
 // Tells a peer that is still alive that this side has given up, so that it does not wait for ever.

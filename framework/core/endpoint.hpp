@@ -16,11 +16,12 @@ namespace ferry::core {
 
 class Worker;
 
-/// One worker's connection to another. It is made at first contact and lasts as long as the context, even once it has
-/// failed. endpoint.cpp has connecting and failure, and endpoint_send.cpp the sends that do not go at once.
+/// One worker's connection to another. It is made at first contact, and outlasts its failure until Departures frees it.
+/// endpoint.cpp has connecting and failure, and endpoint_send.cpp the sends that do not go at once.
 class Endpoint {
 public:
-    Endpoint(Worker& its_worker, ferry_peer its_peer, std::uint64_t its_context_id);
+    Endpoint(Worker& its_worker, std::shared_ptr<wireup::Process> its_process, std::uint32_t peer_worker,
+             ferry_btl_connection connection);
     Endpoint(const Endpoint&) = delete;
     Endpoint& operator=(const Endpoint&) = delete;
     ~Endpoint() = default;
@@ -204,6 +205,17 @@ public:
     [[nodiscard]] bool is_purged() const { return purged_; }
     /// Whether the peer has closed in good order, which counts as a failure too.
     [[nodiscard]] bool peer_finished() const { return peer_finished_; }
+    [[nodiscard]] bool is_retired() const { return retired_; }
+    [[nodiscard]] bool is_removed() const { return removed_; }
+    /// Whether the messages from it that the program has not taken are to be dropped.
+    [[nodiscard]] bool is_discarded() const {
+        return failure_ && (discarded_ || (!peer_finished_ && additions_at_failure_ != 0 && is_added_again()));
+    }
+
+    /// Makes a peer outside the job aware of this connection, unless a packet has done that.
+    void say_hello();
+    /// Nobody waits for a hello, so a flush need not either.
+    [[nodiscard]] bool has_sent_only_hello() const { return said_hello_ && packets_sent <= 1; }
 
     /// FERRY_DONE, or the failure, with its text as the thread's last error.
     [[nodiscard]] ferry_status status() const { return failure_ ? publish_failure() : FERRY_DONE; }
@@ -232,8 +244,13 @@ public:
     RequestCredits credits;
     const wireup::Route* route = nullptr;  // null if the peer was gone at first contact
     std::vector<const Lane*> stripes;      // the lanes that share large transfers with the main one
+    const std::shared_ptr<wireup::Process> process;
+    /// References that a layer keeps though it is not busy with the endpoint. They keep it from being freed.
+    std::size_t holds = 0;
+    support::ListHook<Endpoint> hook;  // for Departures
 
 private:
+    friend class Departures;
     friend class EndpointTable;
     friend class Worker;
     friend class PendingSend;
@@ -257,8 +274,9 @@ private:
     }
 
     void update_send_limit() {
-        send_below_ =
-            failure_ || connecting_ || reserved_ || queued_messages_ != 0 ? 0 : lane.capabilities().eager_limit + 1;
+        send_below_ = failure_ || connecting_ || said_goodbye_ || reserved_ || queued_messages_ != 0
+                          ? 0
+                          : lane.capabilities().eager_limit + 1;
     }
 
     // endpoint_send.cpp
@@ -289,9 +307,14 @@ private:
     void disconnect();
     void purge();
     void cancel_requests();
+    void link_to(Interface& interface);
+    /// Whether all its modules can release it, so that another endpoint can take its place.
+    [[nodiscard]] bool is_replaceable() const;
+    /// Whether the program has added the peer since the failure, and the peer's context may still exist.
+    [[nodiscard]] bool is_added_again() const;
 
     std::uint64_t send_below_ = 0;  // 0 while no packet may be sent
-    Endpoint* sibling_ = nullptr;   // to the next worker of the same rank
+    Endpoint* next_in_bucket_ = nullptr;
     CompletionDispatcher& completions_;
     Scheduler& scheduler_;
     PendingQueue pending_;
@@ -318,6 +341,20 @@ private:
     bool peer_finished_ = false;
     bool purged_ = false;
     bool ended_ = false;  // it has been purged, and the peer's last message has been handled
+    bool end_announced_ = false;
+
+    ferry_btl_connection connection_;
+    std::vector<Interface*> linked_;  // those whose modules know it as a link
+    std::list<Endpoint>::iterator place_;
+    std::uint64_t additions_at_failure_ = 0;
+    bool said_hello_ = false;
+    bool is_leaving_ = false;  // a removal in order will say goodbye
+    bool said_goodbye_ = false;
+    bool heard_goodbye_ = false;
+    bool removed_ = false;  // by the program
+    bool muted_ = false;    // its packets are dropped
+    bool retired_ = false;  // it is no longer in the table
+    bool discarded_ = false;
 };
 
 /// "rank 3", or "worker 1 of rank 3".

@@ -177,7 +177,7 @@ void Endpoint::wait_for(Resource resource, PendingOperation& operation) noexcept
         scheduler_.blocked.push_back(this);
     }
     scheduler_.due = true;
-    if (purged_) {
+    if (purged_ || said_goodbye_) {  // the module has not refused it, so none of its events need follow
         wake(resource, resource);
     }
 }

@@ -10,6 +10,9 @@ namespace ferry::core {
 /// A service is a handler of ferry's own. The layers number theirs from here, after the user's handlers.
 inline constexpr std::uint32_t first_service = FERRY_HANDLERS;
 inline constexpr std::uint32_t most_services = 32;
+/// core's own come last. They have no data.
+inline constexpr std::uint32_t hello_service = first_service + most_services - 2;  // only makes the peer accept
+inline constexpr std::uint32_t goodbye_service = hello_service + 1;                // see departures.hpp
 
 /// The longest message that is reassembled from fragments: a user's payload, with room for a frame.
 inline constexpr std::size_t largest_message = FERRY_MAX_MESSAGE + 128;

@@ -25,19 +25,30 @@ void IdleWords::collect(std::span<const Interface> interfaces) {
 
 Interfaces::Interfaces(const base::Modules& modules, Worker& worker, std::uint32_t index,
                        const ferry_btl_upcalls& upcalls)
-    : interfaces_(modules.all().size()) {
+    : worker_{worker}, index_{index}, upcalls_{upcalls} {
+    storage_.reserve(modules.capacity());
+    try {
+        open(modules);
+    } catch (const std::exception&) {
+        close();
+        throw;
+    }
+    publish();
+    interfaces_ = {storage_.data(), storage_.data() + storage_.size()};
+}
+
+void Interfaces::open(const base::Modules& modules) {
     for (const auto& module : modules.all()) {
         const ferry_btl_operations& operations = module->operations;
-        Interface& interface = interfaces_[module->index] = {
-            .progress = operations.progress, .module = module.get(), .worker = &worker, .upcalls = upcalls};
+        Interface& interface = storage_.emplace_back(Interface{
+            .progress = operations.progress, .module = module.get(), .worker = &worker_, .upcalls = upcalls_});
         interface.upcalls.port = &interface;
         if (const ferry_status status =
-                operations.open_port(module->handle, index, &interface.upcalls, &interface.port);
+                operations.open_port(module->handle, index_, &interface.upcalls, &interface.port);
             status < 0) {
-            const std::string reason = support::last_error();
             interface.port = nullptr;
-            close();
-            throw support::error(status, "cannot open {} for worker {}: {}", module->name(), index, reason);
+            throw support::error(status, "cannot open {} for worker {}: {}", module->name(), index_,
+                                 support::last_error());
         }
         if (operations.activity != nullptr) {
             interface.activity = operations.activity(interface.port);
@@ -46,7 +57,7 @@ Interfaces::Interfaces(const base::Modules& modules, Worker& worker, std::uint32
 }
 
 void Interfaces::close() noexcept {
-    for (Interface& interface : interfaces_) {
+    for (Interface& interface : storage_) {
         if (interface.port != nullptr) {
             interface.module->operations.close_port(std::exchange(interface.port, nullptr));
         }
@@ -80,12 +91,37 @@ bool Interfaces::arm() {
     });
 }
 
-void Interfaces::watch_with(const kit::Poller& poller) const {
-    for (const Interface& interface : interfaces_) {
+void Interfaces::watch_region(const ferry_btl_key& key, bool watches, std::size_t interfaces) const {
+    for (const Interface& interface : all().first(interfaces)) {
+        if (const auto watch = interface.module->operations.watch) {
+            watch(interface.port, &key, watches ? 1 : 0);
+        }
+    }
+}
+
+bool Interfaces::has_silent_puts() const {
+    return std::ranges::any_of(interfaces_, [](const Interface& interface) {
+        const base::Module& module = *interface.module;
+        return module.operations.watch == nullptr && module.operations.reach != FERRY_BTL_PROCESS &&
+               (module.capabilities.flags & ~std::uint32_t{FERRY_BTL_SEND | FERRY_BTL_GET}) != 0;
+    });
+}
+
+void Interfaces::watch_with(const kit::Poller& poller, std::size_t& watched) const {
+    for (; watched < interfaces_.size(); ++watched) {
+        const Interface& interface = interfaces_[watched];
         if (const auto descriptor = interface.module->operations.descriptor) {
             poller.watch(descriptor(interface.port));
         }
     }
+}
+
+bool Interfaces::need_draining() const {
+    return std::ranges::any_of(interfaces_, [](const Interface& interface) {
+        const base::Module& module = *interface.module;
+        return interface.has_been_used && module.operations.drain != nullptr &&
+               (module.needs_polling || module.operations.reach != FERRY_BTL_NETWORK);
+    });
 }
 
 bool Interfaces::need_polling() const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <ranges>
+
 #include <ferry/kit/posix.hpp>
 
 #include "base/base.hpp"
@@ -62,7 +64,8 @@ private:
     std::array<ferry_btl_idle_word, 16> words_{};
 };
 
-/// A worker's interfaces, one for each module and in the modules' order.
+/// A worker's interfaces, one for each module and in the modules' order. For networks that are opened late, any thread
+/// may call open() and publish(); the worker then takes them in by adopt().
 class Interfaces {
 public:
     /// Each gets a copy of `upcalls` whose `port` is that Interface.
@@ -70,6 +73,10 @@ public:
     Interfaces(const Interfaces&) = delete;
     Interfaces& operator=(const Interfaces&) = delete;
     ~Interfaces() { close(); }
+
+    void open(const base::Modules& modules);
+    void publish() { published_ = storage_.size(); }
+    void adopt() { interfaces_ = {interfaces_.begin(), interfaces_.begin() + published_}; }
 
     [[nodiscard]] std::span<Interface> all() { return interfaces_; }
     [[nodiscard]] std::span<const Interface> all() const { return interfaces_; }
@@ -89,13 +96,26 @@ public:
     int check();
     /// False if one has work now.
     bool arm();
-    void watch_with(const kit::Poller& poller) const;
+    /// Adds the descriptors that the poller lacks. `watched` counts the interfaces that it has.
+    void watch_with(const kit::Poller& poller, std::size_t& watched) const;
+    /// See ferry_btl_operations::watch.
+    void watch_region(const ferry_btl_key& key, bool watches, std::size_t interfaces) const;
+    /// Whether another process's put can land with no wake-up, even in a region that is watched.
+    [[nodiscard]] bool has_silent_puts() const;
     /// Whether one cannot wake a sleeper, and so must be polled at intervals.
     [[nodiscard]] bool need_polling() const;
+    /// Whether a message that one has accepted may still need this worker's polls. A network's module has a NIC or a
+    /// thread for that.
+    [[nodiscard]] bool need_draining() const;
     void close() noexcept;
 
 private:
-    std::vector<Interface> interfaces_;
+    std::ranges::subrange<Interface*> interfaces_;  // a poll would have to compute a span's end
+    std::atomic<std::size_t> published_{0};
+    std::vector<Interface> storage_;  // it never moves
+    Worker& worker_;
+    std::uint32_t index_;
+    ferry_btl_upcalls upcalls_;
 };
 
 }  // namespace ferry::core

@@ -6,6 +6,7 @@
 
 #include <ferry/ferry.h>
 
+#include "core/continuation.hpp"
 #include "support/clock.hpp"
 
 namespace ferry::core {
@@ -25,6 +26,16 @@ public:
     virtual void add_endpoint(Endpoint&) {}
     /// Ends the layer's operations on a failed endpoint. It may be called again.
     virtual void purge(Endpoint&) {}
+
+    // The departure of a peer.
+    /// Makes the layer's operations remotely complete. Returns as a post does, and `next` is its completion.
+    virtual ferry_status flush(Endpoint&, Continuation& /*next*/) { return FERRY_DONE; }
+    /// The failed endpoint no longer stands for its peer, so what is posted from now on is not its concern.
+    virtual void retire(Endpoint&) noexcept {}
+    /// Drops the messages from it that the program has not taken.
+    virtual void discard(Endpoint&) {}
+    /// It is about to be destroyed.
+    virtual void forget(Endpoint&) noexcept {}
 
     /// Runs once after Worker::poll_later(). Returns how many things happened.
     virtual int poll() noexcept { return 0; }

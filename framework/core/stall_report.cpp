@@ -17,6 +17,8 @@ std::vector<std::string> Worker::awaited_from(Endpoint* endpoint) {
         awaited.resize(in_collective ? 1 : 0, "a collective");
     } else if (endpoint->is_connecting()) {
         awaited.emplace_back("an answer to first contact");
+    } else if (endpoint->said_goodbye_) {
+        awaited.emplace_back("the end of a removal in order");
     } else if (!has_room()) {
         awaited.emplace_back("room for messages");
     }

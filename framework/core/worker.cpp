@@ -23,8 +23,11 @@ Worker::Worker(const ContextResources& its_resources, std::uint32_t its_index)
     : resources{its_resources},
       index{its_index},
       completions_{resources.log},
-      stall_clock_{resources.settings.stall_time},
-      interfaces_{resources.modules, *this, its_index, upcalls()} {}
+      stall_clock_{is_internal() ? support::Duration{} : resources.settings.stall_time},
+      interfaces_{resources.modules, *this, its_index, upcalls()} {
+    set_handler<hello_service, &Departures::serve_hello, Header::control>(departures_, "a hello");
+    set_handler<goodbye_service, &Departures::serve_goodbye, Header::control>(departures_, "a goodbye");
+}
 
 void Worker::end_reservation() noexcept {
     if (Endpoint* const endpoint = std::exchange(reserved_, nullptr)) {
@@ -47,6 +50,12 @@ ferry_status Worker::watch(const Endpoint* endpoint, ferry_completion& completio
     return FERRY_POSTED;
 }
 
+ferry_status Worker::watch_time(support::Duration delay, ferry_completion& completion) {
+    endpoints_.check_open();
+    watches_.add(support::Clock::now().time_since_epoch() + delay, completion);
+    return FERRY_POSTED;
+}
+
 void Worker::detach(const ferry_completion& completion) {
     const auto clear = [&](ferry_completion*& reference) {
         reference = reference != &completion ? reference : nullptr;
@@ -62,6 +71,7 @@ void Worker::detach(const ferry_completion& completion) {
     for (Layer* layer : layers_) {
         layer->for_each_completion(clear);
     }
+    departures_.for_each_completion(clear);
     completions_.for_each_completion(clear);
 }
 
@@ -80,7 +90,13 @@ int Worker::poll_deferring() noexcept {
 
 support::Duration Worker::longest_sleep() const {
     const support::Duration for_stalls = stall_clock_.longest_sleep();
-    return (for_stalls < 0s || for_stalls > 1s) && std::ranges::any_of(layers_, &Layer::needs_check) ? 1s : for_stalls;
+    support::Duration longest =
+        (for_stalls < 0s || for_stalls > 1s) && std::ranges::any_of(layers_, &Layer::needs_check) ? 1s : for_stalls;
+    if (const std::optional<support::Duration> time = watches_.next_time()) {
+        const auto left = std::max<support::Duration>(*time - support::Clock::now().time_since_epoch(), 1ns);
+        longest = longest < 0s ? left : std::min(longest, left);
+    }
+    return longest;
 }
 
 // Polls the inactive interfaces every few microseconds, and every few milliseconds does the slow work.
@@ -99,6 +115,7 @@ int Worker::check() noexcept {
         events = interfaces_.poll_inactive(unused_too);
     }
     events += now >= next_check_ ? check_slowly(now) : 0;
+    events += watches_.next_time() ? watches_.notify_time(now) : 0;
     if (std::exchange(events_at_check_, events_) == events_ && events == 0 &&
         polls_between_checks_ == most_polls_between_checks) {
         idle_words_.collect(interfaces_.all());
@@ -108,6 +125,8 @@ int Worker::check() noexcept {
 
 int Worker::check_slowly(support::Duration now) noexcept {
     next_check_ = now + check_interval;
+    interfaces_.adopt();
+    departures_.check();
     resources.cache.release_unmapped();
     support::guard([&] {
         for (Layer* layer : layers_) {
@@ -144,9 +163,14 @@ int Worker::run_scheduled(int events) noexcept {
     if (std::exchange(scheduler_.woken, false) || any_events) {
         events += run_pending_queues();
     }
+    if (departures_.is_due()) {
+        idle_words_.forget();  // a release may unmap them
+        events += departures_.run();
+    }
     events += watches_.notify_room(events_ + static_cast<std::uint64_t>(events));
     scheduler_.due = scheduler_.woken || scheduler_.room_freed || scheduler_.layer_polls ||
-                     !scheduler_.blocked.empty() || !scheduler_.failed.empty() || watches_.any_for_room();
+                     !scheduler_.blocked.empty() || !scheduler_.failed.empty() || watches_.any_for_room() ||
+                     departures_.is_due();
     return events;
 }
 
@@ -173,7 +197,7 @@ int Worker::run_pending_queues() noexcept {
 // A peer's last messages come before its failure. They may still be in a module, or deferred.
 bool Worker::may_purge(bool any_events) {
     const auto all_received = [](const Endpoint* endpoint) {
-        return endpoint->all_received_ && endpoint->other_lanes_.empty();
+        return endpoint->muted_ || (endpoint->all_received_ && endpoint->other_lanes_.empty());
     };
     return !is_deferring() && (!any_events || std::ranges::all_of(scheduler_.failed, all_received) ||
                                ++polls_since_failure_ > most_polls_before_purge);
@@ -195,11 +219,19 @@ void Worker::purge(Endpoint& endpoint) {
     for (Layer* layer : layers_) {
         layer->purge(endpoint);
     }
-    if (endpoint.has_undelivered_) {
+    // The end of a retired endpoint cannot wait for a handler, since a new connection's start may follow.
+    if (endpoint.has_undelivered_ && !endpoint.retired_) {
         return;
     }
     endpoint.ended_ = true;
+    departures_.on_end(endpoint);
     watches_.notify_end(endpoint);
+    if (!std::exchange(endpoint.end_announced_, true) && endpoint.failure_->status() != FERRY_ERR_CANCELLED &&
+        completions_.announce(endpoint.peer, endpoint.peer_finished_ ? FERRY_PEER_LEFT : FERRY_PEER_FAILED,
+                              endpoint.failure_->what())) {
+        endpoint.failure_raised_ = true;
+        endpoint.raise_due_ = false;
+    }
     if (endpoint.raise_due_) {
         completions_.raise(endpoint.peer, *endpoint.failure_);
         endpoint.raise_due_ = false;
@@ -216,7 +248,7 @@ bool Worker::is_busy_with(const Endpoint& endpoint) const {
 }
 
 bool Worker::is_sending() {
-    return scheduler_.layer_polls ||
+    return scheduler_.layer_polls || departures_.has_removals() ||
            std::ranges::any_of(endpoints_.all(), [this](const Endpoint& endpoint) { return is_busy_with(endpoint); });
 }
 
@@ -224,6 +256,7 @@ void Worker::reset() {
     polling_ = true;
     completions_.run_deferred();
     endpoints_.set_closed(true);
+    departures_.cancel_removals();
     for (Endpoint& endpoint : endpoints_.all()) {
         if (is_busy_with(endpoint)) {
             endpoint.set_failed(
@@ -240,6 +273,7 @@ void Worker::reset() {
         endpoint.cancel_requests();
     }
     watches_.cancel_all();
+    completions_.run_deferred();
     std::ranges::for_each(layers_, &Layer::reset);
     endpoints_.set_closed(false);
     end_reservation();

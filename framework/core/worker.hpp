@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/departures.hpp"
 #include "core/endpoint_table.hpp"
 #include "core/pending_send.hpp"
 #include "core/stall_report.hpp"
@@ -13,7 +14,8 @@ namespace ferry::core {
 /// What the workers of a context share.
 struct ContextResources {
     const bootstrap::Job& job;
-    std::uint32_t workers;
+    std::uint32_t workers;  // the program's; the context may have one more for itself
+    const base::OwnAddress& address;
     const base::Modules& modules;
     wireup::Directory& directory;
     memory::Regions& regions;
@@ -54,7 +56,14 @@ public:
     /// Closes the modules' ports. It must come before the end of the layers, whose memory a module may be using.
     void close_interfaces() noexcept { interfaces_.close(); }
 
-    // ---- Endpoints; EndpointTable has the details ----
+    /// For networks that are opened late; see Interfaces.
+    void open_interfaces(const base::Modules& networks) { interfaces_.open(networks); }
+    void publish_interfaces() { interfaces_.publish(); }
+
+    /// Whether it is the context's own, which talks only to its like.
+    [[nodiscard]] bool is_internal() const { return index >= resources.workers; }
+
+    // ---- Endpoints; EndpointTable and Departures have the details ----
 
     template <class PeerOrKey>
     [[nodiscard, gnu::always_inline]] Endpoint* find_endpoint(const PeerOrKey& to) const {
@@ -70,6 +79,10 @@ public:
 
     void for_each_endpoint(std::optional<std::uint32_t> rank, const std::function<void(Endpoint&)>& visit) {
         endpoints_.for_each(rank, visit);
+    }
+
+    ferry_status remove_peer(std::uint32_t rank, ferry_removal how, ferry_completion* completion) {
+        return departures_.remove(rank, how, completion);
     }
 
     /// While the user builds a message in place, the worker does not poll and sends nothing else to that endpoint.
@@ -97,10 +110,13 @@ public:
     }
     ferry_status take_status(ferry_completion& completion) { return completions_.take_status(completion); }
     ferry_status take_unhandled_error() { return completions_.take_unhandled_error(); }
+    [[nodiscard]] bool has_unhandled_error() const { return completions_.has_unhandled_error(); }
     void set_error_handler(ferry_error_handler handler, void* arg) { completions_.set_error_handler(handler, arg); }
+    void set_peer_handler(ferry_peer_handler handler, void* arg) { completions_.set_peer_handler(handler, arg); }
 
     /// With no endpoint, the completion waits for room; with one, for that peer's end.
     ferry_status watch(const Endpoint* endpoint, ferry_completion& completion);
+    ferry_status watch_time(support::Duration delay, ferry_completion& completion);
     void withdraw_watches(ferry_completion& completion) { watches_.withdraw(completion); }
     /// Takes from all operations a completion that its owner is about to destroy.
     void detach(const ferry_completion& completion);
@@ -166,13 +182,14 @@ public:
     bool arm() { return !has_work_for_user() && arm_for_thread(); }
     /// The same for the progress thread, which leaves some work to the user's polls.
     bool arm_for_thread() {
+        interfaces_.adopt();
         poll_all_next();  // the work that prevents or ends a sleep may be on an inactive interface
         return !scheduler_.layer_polls && !scheduler_.woken && !scheduler_.room_freed && interfaces_.arm();
     }
     [[nodiscard]] bool has_work_for_user() const {
         return deferred_bytes() != 0 || !scheduler_.failed.empty() || watches_.room_is_due(events_);
     }
-    void watch_descriptors(const kit::Poller& poller) const { interfaces_.watch_with(poller); }
+    [[nodiscard]] const Interfaces& interfaces() const { return interfaces_; }
     /// Whether a module cannot wake a sleeper, and so must be polled at intervals.
     [[nodiscard]] bool needs_polling() const { return interfaces_.need_polling(); }
     /// How long a wait may sleep before a check is due; negative for ever.
@@ -205,6 +222,7 @@ public:
     bool in_collective = false;  // for report()
 
 private:
+    friend class Departures;
     friend class Endpoint;
     friend class EndpointTable;
     friend class PendingSend;
@@ -256,12 +274,15 @@ private:
     void install(std::uint32_t first, std::uint32_t end, void* owner, const char* operation) {
         std::get<Index>(handlers_) = {Function, owner, operation};
         if (!resources.settings.checksum) {
-            std::fill(&btl_handlers_[first], &btl_handlers_[end], receive<Index, Function>);
+            std::fill(&direct_handlers_[first], &direct_handlers_[end], receive<Index, Function>);
+            set_checked_delivery(false);
         }
     }
 
     // worker_receive.cpp
     ferry_btl_upcalls upcalls();
+    /// While an endpoint is muted, all packets go through deliver(), so that the direct handlers need not test for it.
+    void set_checked_delivery(bool checked) noexcept;
     static void take_answer(Endpoint& endpoint, Header header, Bytes data);
     void reassemble(Endpoint& endpoint, Header header, Bytes fragment, const Handler& handler);
 
@@ -270,6 +291,8 @@ private:
         polls_until_check_ = 1;
         next_inactive_poll_ = next_unused_poll_ = {};
     }
+    /// For work that runs the user's code.
+    void run_or_defer(const std::function<void()>& work) { is_deferring() ? defer(work) : work(); }
     int check() noexcept;
     int check_slowly(support::Duration now) noexcept;
     int run_scheduled(int events) noexcept;
@@ -292,6 +315,7 @@ private:
     CompletionDispatcher completions_;
     EndpointTable endpoints_{*this};
     Watches watches_{completions_};
+    Departures departures_{*this};
     std::vector<Layer*> layers_;
     support::Pool<PendingSend> pending_sends_;
     std::uint32_t polls_since_failure_ = 0;
@@ -304,6 +328,7 @@ private:
     Error out_of_memory_{FERRY_ERR_RESOURCE, "the connection is broken: out of memory"};  // failing must not need any
     std::array<Handler, 1 + most_services> handlers_{};
     std::array<ferry_btl_handler, FERRY_BTL_HANDLERS> btl_handlers_{};
+    std::array<ferry_btl_handler, FERRY_BTL_HANDLERS> direct_handlers_{};
     Interfaces interfaces_;  // last, so that the modules stop before the rest is destroyed
 };
 

@@ -5,19 +5,32 @@
 
 namespace ferry::core {
 
+void Worker::set_checked_delivery(bool checked) noexcept {
+    if (checked) {
+        btl_handlers_.fill(deliver);
+    } else {
+        btl_handlers_ = direct_handlers_;
+    }
+}
+
 ferry_btl_upcalls Worker::upcalls() {
     btl_handlers_.fill(deliver);
+    direct_handlers_.fill(deliver);
     ferry_btl_upcalls table{};
     table.struct_size = sizeof table;
     table.accept = [](void* arg, const void* address, std::size_t size, std::uint32_t sender, void** link) {
         Interface& interface = *static_cast<Interface*>(arg);
         Worker& worker = *interface.worker;
         const ferry_status status = support::guard([&] {
-            Endpoint& accepted = worker.endpoints_.accept({static_cast<const char*>(address), size}, sender, interface);
-            *link = &accepted;
-            return accepted.has_failed() ? FERRY_ERR_PEER_FAILED : FERRY_DONE;
+            Endpoint* const accepted =
+                worker.endpoints_.accept({static_cast<const char*>(address), size}, sender, interface);
+            if (accepted == nullptr) {
+                return support::fail(FERRY_ERR_CANCELLED, "that connection has ended");
+            }
+            *link = accepted;
+            return accepted->has_failed() ? FERRY_ERR_PEER_FAILED : FERRY_DONE;
         });
-        if (status < 0 && status != FERRY_ERR_PEER_FAILED) {
+        if (status < 0 && status != FERRY_ERR_PEER_FAILED && status != FERRY_ERR_CANCELLED) {
             support::guard([&] {
                 worker.resources.log.warn(fmt::format("turning away a peer that made contact through {}: {}",
                                                       interface.module->name(), support::last_error()));
@@ -39,12 +52,22 @@ ferry_btl_upcalls Worker::upcalls() {
     table.reached = [](void* link, void* btl_endpoint, ferry_status status) {
         support::guard([&] { static_cast<Endpoint*>(link)->lane_connected(btl_endpoint, status); });
     };
+    table.introduce = [](void* link, void* introduction) {
+        const Endpoint& endpoint = *static_cast<Endpoint*>(link);
+        const std::string& address = endpoint.worker.resources.address.get();
+        char* const start = static_cast<char*>(introduction);
+        std::memcpy(start + address.copy(start, address.size()), &endpoint.connection_, sizeof endpoint.connection_);
+        return address.size() + sizeof endpoint.connection_;
+    };
     return table;
 }
 
 void Worker::deliver(void* link, std::uint32_t tag, const void* data, std::size_t size) noexcept {
     Endpoint& endpoint = *static_cast<Endpoint*>(link);
     Worker& worker = endpoint.worker;
+    if (endpoint.muted_) {
+        return;
+    }
     const Header header{tag};
     const ferry_status status = support::guard([&] {
         const std::size_t position = handler_index(header.handler());

@@ -1,7 +1,5 @@
 #include "memory/regions.hpp"
 
-#include <span>
-
 #include <ferry/kit/memcheck.hpp>
 
 #include "memory/atomic_claims.hpp"
@@ -73,9 +71,17 @@ Regions::Regions(std::uint64_t owner, std::uint32_t rank, const Heap& heap, std:
 Regions::~Regions() {
     for (std::uint32_t slot = 0; slot < slots_; ++slot) {
         if (at(slot).stamp != 0) {
-            deregister_from_modules(at(slot), registrars_.size());
+            deregister_from_modules(at(slot), registrars_of(at(slot)));
         }
     }
+}
+
+void Regions::set_node_only(bool node_only) {
+    const std::scoped_lock lock{mutex_};
+    if (node_only) {
+        node_registrars_ = registrars_;
+    }
+    node_only_ = node_only;
 }
 
 ferry_btl_key Regions::key_with_options(void* memory, std::size_t size, const ferry_region_options& options) const {
@@ -163,6 +169,8 @@ Region& Regions::try_add(const ferry_btl_key& draft, ferry_device* device, const
 
     const std::scoped_lock lock{mutex_};
     key.slot = take_slot();
+    key.access = static_cast<std::uint8_t>(key.access | (node_only_ ? FERRY_BTL_ACCESS_NODE_ONLY : 0));
+    const std::span<const Registrar> registrars = registrars_for(node_only_);
     key.stamp = (last_stamp_ += 2) + (kit::is_brief(key) || is_named || !has_barriers_ ? 1 : 0);
     Region& region = at(key.slot);
     region.key = key;
@@ -174,8 +182,8 @@ Region& Regions::try_add(const ferry_btl_key& draft, ferry_device* device, const
         if (takes_atomics(key)) {
             claim_atomic_domain(key);
         }
-        for (; done < registrars_.size(); ++done) {
-            const Registrar& registrar = registrars_[done];
+        for (; done < registrars.size(); ++done) {
+            const Registrar& registrar = registrars[done];
             if (const ferry_status status =
                     applies_to(key, registrar)
                         ? registrar.add(registrar.module, &description, region.key.module_data + registrar.key_offset)
@@ -188,7 +196,7 @@ Region& Regions::try_add(const ferry_btl_key& draft, ferry_device* device, const
             starts_on_heap_.insert(key.address);
         }
     } catch (const std::exception&) {
-        deregister_from_modules(region, done);
+        deregister_from_modules(region, registrars.first(done));
         free_slots_.push_back(key.slot);
         throw;
     }
@@ -222,7 +230,7 @@ void Regions::revoke(const Region& region) noexcept {
         if (const auto finish_copies = record.device != nullptr ? record.finish_copies.exchange(nullptr) : nullptr) {
             finish_copies(record.device);
         }
-        deregister_from_modules(record, registrars_.size());
+        deregister_from_modules(record, registrars_of(record));
     }
 }
 
@@ -272,8 +280,8 @@ std::uint32_t Regions::take_slot() {
     return slot;
 }
 
-void Regions::deregister_from_modules(const Region& region, std::size_t registrars) const {
-    for (const Registrar& registrar : std::span{registrars_}.first(registrars)) {
+void Regions::deregister_from_modules(const Region& region, std::span<const Registrar> registrars) {
+    for (const Registrar& registrar : registrars) {
         if (applies_to(region.key, registrar)) {
             registrar.remove(registrar.module, &region.key, region.key.module_data + registrar.key_offset);
         }

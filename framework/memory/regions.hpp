@@ -12,6 +12,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <unordered_map>
 
 #include <ferry/accelerator.h>
@@ -134,10 +135,19 @@ public:
     void disown() { inherited_ = true; }
     [[nodiscard]] bool is_inherited() const { return inherited_; }
 
-    /// Must precede the first add().
+    /// Must precede the first add(), or come while new regions are node-only.
     void add_registrar(const Registrar& registrar) { registrars_.push_back(registrar); }
+    /// While networks are closed but may be opened, new regions are marked FERRY_BTL_ACCESS_NODE_ONLY. Such a region
+    /// never meets the registrars that are added meanwhile.
+    void set_node_only(bool node_only);
+    /// Whether a module that was opened after this region was registered lacks it.
+    [[nodiscard]] bool is_outdated(const Region& region) const {
+        return (region.key.access & FERRY_BTL_ACCESS_NODE_ONLY) != 0 && !node_only_;
+    }
 
-    [[nodiscard]] bool binds_windows() const { return std::ranges::any_of(registrars_, &Registrar::binds_windows); }
+    [[nodiscard]] bool binds_windows() const {
+        return std::ranges::any_of(registrars_for(node_only_), &Registrar::binds_windows);
+    }
     [[nodiscard]] Hazards& hazards_of(std::uint32_t worker) const { return hazards_[worker]; }
 
     /// Validates the options and the memory, and returns a draft key for add().
@@ -201,7 +211,13 @@ private:
     Region& try_add(const ferry_btl_key& draft, ferry_device* device, const Region* parent);
     void wait_for_workers(std::uint64_t stamp) const;
     std::uint32_t take_slot();
-    void deregister_from_modules(const Region& region, std::size_t registrars) const;
+    [[nodiscard]] std::span<const Registrar> registrars_for(bool node_only) const {
+        return node_only ? node_registrars_ : registrars_;
+    }
+    [[nodiscard]] std::span<const Registrar> registrars_of(const Region& region) const {
+        return registrars_for((region.key.access & FERRY_BTL_ACCESS_NODE_ONLY) != 0);
+    }
+    static void deregister_from_modules(const Region& region, std::span<const Registrar> registrars);
 
     std::uint64_t owner_;
     std::uint32_t rank_;
@@ -210,6 +226,8 @@ private:
     const Heap& heap_;
     mutable std::vector<Hazards> hazards_;
     std::vector<Registrar> registrars_;
+    std::vector<Registrar> node_registrars_;
+    std::atomic<bool> node_only_{false};
     std::function<bool(std::size_t)> evict_;
     mutable std::mutex mutex_;
     std::uint64_t last_stamp_;

@@ -117,7 +117,7 @@ Registration RegistrationCache::find(Range range, std::uint32_t access, std::uin
     const auto look = [&](Entries::iterator place) {
         const Registration& entry = *place;
         const bool grants = (entry->key.access & (access | FERRY_ACCESS_ALL)) == access;
-        if (range_of(entry).contains(range) && grants && entry->key.worker == worker &&
+        if (range_of(entry).contains(range) && grants && entry->key.worker == worker && !regions_.is_outdated(*entry) &&
             (entry->borrower == borrower || entry.use_count() == 1)) {
             entries_.splice(entries_.end(), entries_, place);
             found = entry;

@@ -17,7 +17,7 @@ constexpr std::size_t most_deferred_bytes = std::size_t{16} << 20U;
 
 ProgressThread::ProgressThread(core::Worker& worker, Waiter& waiter, WorkerLock& lock)
     : worker_{worker}, waiter_{waiter}, lock_{lock} {
-    worker.watch_descriptors(interfaces_);
+    worker.interfaces().watch_with(interfaces_, watched_);
     thread_ = kit::start_thread("ferry-progress", [this] { run(); });
 }
 
@@ -37,7 +37,7 @@ void ProgressThread::run() {
             sleep_on(stop_.descriptor(), -1, sleep_time);
         } else if (turn == Turn::armed) {
             sleep_on(stop_.descriptor(), interfaces_.descriptor(),
-                     worker_.needs_polling() ? polling_interval(now - idle_since) : longest_sleep);
+                     needs_polling_ ? polling_interval(now - idle_since) : longest_sleep);
         } else {
             std::this_thread::yield();
         }
@@ -64,7 +64,12 @@ ProgressThread::Turn ProgressThread::take_turn(bool may_arm) {
     if (events != 0) {
         return Turn::worked;
     }
-    return may_arm && worker_.arm_for_thread() ? Turn::armed : Turn::idle;
+    if (!may_arm || !worker_.arm_for_thread()) {
+        return Turn::idle;
+    }
+    support::guard([&] { worker_.interfaces().watch_with(interfaces_, watched_); });
+    needs_polling_ = worker_.needs_polling();
+    return Turn::armed;
 }
 
 }  // namespace ferry::progress

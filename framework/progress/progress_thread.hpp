@@ -23,6 +23,8 @@ private:
     Waiter& waiter_;
     WorkerLock& lock_;
     kit::Poller interfaces_;
+    std::size_t watched_ = 0;
+    bool needs_polling_ = false;
     kit::Bell stop_;
     std::atomic<bool> stopping_{false};
     std::thread thread_;

@@ -35,6 +35,7 @@ void sleep_on(int first, int second, Duration most) {
 struct Waiter::Backoff {
     Duration timeout;  // negative for none
     int polls_left;
+    MemoryWatch* memory;
     bool busy = true;
     unsigned refusals = 0;  // of arm(), in a row
     std::optional<Clock::time_point> start{};
@@ -43,7 +44,13 @@ struct Waiter::Backoff {
 
 Waiter::Waiter(core::Worker& worker, const base::Settings& settings) : worker_{worker}, settings_{settings} {
     poller_.watch(bell_.descriptor());
-    worker.watch_descriptors(poller_);
+    worker.interfaces().watch_with(poller_, watched_);
+}
+
+bool Waiter::arm_worker() {
+    const bool armed = worker_.arm();
+    worker_.interfaces().watch_with(poller_, watched_);
+    return armed;
 }
 
 void Waiter::set_lock(WorkerLock* lock, bool many_threads) {
@@ -54,10 +61,11 @@ void Waiter::set_lock(WorkerLock* lock, bool many_threads) {
 }
 
 template <class Done>
-[[gnu::always_inline]] inline ferry_status Waiter::wait_until(Done done, std::int64_t timeout_ns, int descriptor) {
+[[gnu::always_inline]] inline ferry_status Waiter::wait_until(Done done, std::int64_t timeout_ns, int descriptor,
+                                                              MemoryWatch* memory) {
     const bool reads_clock_at_once = timeout_ns <= 0 || oversubscribed_ || many_threads_ || descriptor >= 0;
     Backoff backoff{Duration{timeout_ns} > longest_timeout ? -1ns : std::max(Duration{timeout_ns}, 0ns),
-                    reads_clock_at_once ? 1 : polls_between_clock_readings};
+                    reads_clock_at_once ? 1 : polls_between_clock_readings, memory};
     while (true) {
         const int events = poll();
         if (done()) {
@@ -94,12 +102,17 @@ bool Waiter::back_off(Backoff& backoff, int descriptor) {
     }
 
     const Duration idle = now - backoff.idle_since;
-    const Duration spin_time = oversubscribed_ ? 0ns : settings_.spin_time;
     backoff.polls_left = 1;
-    if (idle >= spin_time + (now < no_yields_until_ ? 0ns : settings_.yield_time)) {
-        if (worker_.arm()) {
+    if (idle >= spin_time() + (now < no_yields_until_ ? 0ns : settings_.yield_time)) {
+        MemoryWatch* const memory = backoff.memory;
+        if (memory != nullptr) {
+            memory->before_sleep();
+        }
+        if (arm_worker()) {
             backoff.refusals = 0;
-            sleep(left, idle, descriptor);
+            if (memory == nullptr || !memory->holds()) {
+                sleep(memory != nullptr ? shorter(left, memory->longest_sleep(idle)) : left, idle, descriptor);
+            }
             return true;
         }
         // A module has work that only polling gets done.
@@ -107,7 +120,7 @@ bool Waiter::back_off(Backoff& backoff, int descriptor) {
         if (++backoff.refusals % 64 == 0) {
             sched_yield();
         }
-    } else if (idle >= spin_time) {
+    } else if (idle >= spin_time()) {
         sched_yield();
         // A yield to a process that computes costs a whole time slice, while a sleeper runs as soon as it is woken.
         if (const Duration away = Clock::now() - now; away > slow_yield) {
@@ -194,6 +207,17 @@ ferry_status Waiter::wait_any(std::int64_t timeout_ns) {
     return status == FERRY_ERR_TIMEOUT ? timed_out(timeout_ns, "nothing happened") : status;
 }
 
+// The word is read once for each poll, since it may stop meeting the condition.
+ferry_status Waiter::wait_for(MemoryWatch& memory, std::int64_t timeout_ns) {
+    bool holds = memory.holds();
+    const auto is_done = [&] { return (holds = memory.holds()) || worker_.has_unhandled_error(); };
+    const ferry_status status = holds ? FERRY_DONE : wait_until(is_done, timeout_ns, -1, &memory);
+    if (status == FERRY_ERR_TIMEOUT) {
+        return timed_out(timeout_ns, "the word did not meet the condition");
+    }
+    return status < 0 || holds ? status : worker_.take_unhandled_error();
+}
+
 void Waiter::wait_readable(int descriptor) {
     pollfd watched{descriptor, POLLIN, 0};
     support::check(wait_until([&] { return ::poll(&watched, 1, 0) > 0; }, FERRY_FOREVER, descriptor));
@@ -222,7 +246,7 @@ bool Waiter::arm() {
         bell_.ring();
     }
     listening_ = true;
-    return !woken_.exchange(false) && worker_.arm();
+    return !woken_.exchange(false) && arm_worker();
 }
 
 void Waiter::wake() {

@@ -8,6 +8,7 @@
 #include <map>
 
 #include "core/core.hpp"
+#include "progress/memory_watch.hpp"
 #include "progress/worker_lock.hpp"
 
 namespace ferry::progress {
@@ -18,6 +19,10 @@ public:
 
     /// Whether this node has more workers than processors for them, so that spinning would only starve them.
     void set_oversubscribed(bool oversubscribed) { oversubscribed_ = oversubscribed; }
+    /// How long a wait polls before it yields.
+    [[nodiscard]] support::Duration spin_time() const {
+        return oversubscribed_ ? support::Duration{} : settings_.spin_time;
+    }
     /// The lock that callers hold, exactly once; null if the worker has none.
     void set_lock(WorkerLock* lock, bool many_threads);
 
@@ -36,6 +41,7 @@ public:
     ferry_status wait(ferry_completion& completion, std::int64_t timeout_ns);
     ferry_status wait_room(std::int64_t timeout_ns);
     ferry_status wait_any(std::int64_t timeout_ns);
+    ferry_status wait_for(MemoryWatch& memory, std::int64_t timeout_ns);
     void wait_readable(int descriptor);
 
     /// Makes the calling thread the one whose collectives progress the worker.
@@ -51,6 +57,9 @@ public:
     bool arm();
     /// Any thread may call this, without the lock.
     void wake();
+
+    /// Makes a sleeper poll once, and go on waiting. Any thread may call this.
+    void interrupt_sleep() const { bell_.ring(); }
 
     /// For the lock's holder, after a change that a sleeping thread may be waiting for.
     void wake_sleeper() {
@@ -68,7 +77,8 @@ private:
     struct Backoff;
 
     template <class Done>
-    ferry_status wait_until(Done done, std::int64_t timeout_ns, int descriptor = -1);
+    ferry_status wait_until(Done done, std::int64_t timeout_ns, int descriptor = -1, MemoryWatch* memory = nullptr);
+    bool arm_worker();
     bool back_off(Backoff& backoff, int descriptor);
     void sleep(support::Duration most, support::Duration idle, int descriptor);
     std::uint64_t& events_seen();
@@ -92,6 +102,7 @@ private:
     std::condition_variable_any sleeper_woke_;
     const base::Settings& settings_;
     kit::Poller poller_;
+    std::size_t watched_ = 0;  // interfaces
     kit::Bell bell_;
     std::optional<kit::Timer> timer_;  // wakes an event loop for checks, and for modules that cannot
 };

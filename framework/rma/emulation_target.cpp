@@ -58,11 +58,13 @@ void EmulationTarget::answer_after(Endpoint& endpoint, Header request, Start sta
     answer.resume = [](core::Continuation& self, ferry_status status) noexcept {
         auto& due = static_cast<DeferredAnswer&>(self);
         due.endpoint->answer(due.request, status, status == FERRY_DONE ? due.data : Bytes{});
+        --due.endpoint->holds;
         due.downloaded.reset();
         due.target->answers_.give_back(due);
     };
     answer.target = this;
     answer.endpoint = &endpoint;
+    ++endpoint.holds;
     answer.request = request;
     answer.data = {};
     if (const ferry_status status = support::guard([&] { return start(answer); }); status != FERRY_POSTED) {

@@ -26,7 +26,11 @@ public:
     /// Ends the streaming if the target has fallen behind. Returns whether it goes on.
     bool poll() noexcept;
 
-    bool is_polled = false;
+    [[nodiscard]] bool is_polled() const { return is_polled_; }
+    void set_polled(bool polled) {
+        is_polled_ = polled;
+        polled ? ++endpoint_.holds : --endpoint_.holds;
+    }
 
 private:
     struct LateAnswers : core::Continuation {
@@ -40,6 +44,7 @@ private:
     void fall_back() noexcept;
 
     Endpoint& endpoint_;
+    bool is_polled_ = false;
     // A list through Transfer::next_streamed.
     Transfer* receiving_ = nullptr;
     Transfer* requesting_ = nullptr;

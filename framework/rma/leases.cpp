@@ -12,7 +12,8 @@ ferry_lease Leases::begin(std::uint32_t rank, std::span<std::byte> memory, const
     const std::uint32_t access = options.access != 0 ? options.access : both;
     ferry_device* const device = resources_.accelerators.device_of_buffer(memory);
     ExposedBuffer buffer;
-    buffer.open_lease(resources_, *resources_.directory.route(rank).main.config, options.worker, memory, device,
+    const auto process = resources_.directory.process(rank);
+    buffer.open_lease(resources_, *resources_.directory.route(*process).main.config, options.worker, memory, device,
                       access);
     const std::scoped_lock lock{mutex_};
     const ferry_lease lease{std::bit_cast<ferry_key>(buffer.key()), buffer.offset(), ++last_id_};

@@ -207,6 +207,9 @@ void* OneSided::direct_pointer(const ferry_btl_key& key) {
                     endpoint.peer.rank);
     }
     support::check(status);
+    if (pointer != nullptr) {
+        worker_.resources.directory.keep(endpoint.process);  // the mapping ends with it
+    }
     return pointer;
 }
 

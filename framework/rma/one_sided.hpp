@@ -21,7 +21,7 @@ public:
         constexpr bool is_put = kind == Kind::put;
         Endpoint* const endpoint = worker_.find_endpoint(key);
         if (endpoint != nullptr && local != nullptr &&
-            may_take_fast_path(key, offset, size, is_put ? FERRY_ACCESS_WRITE : FERRY_ACCESS_READ, flags) &&
+            may_take_fast_path(*endpoint, key, offset, size, is_put ? FERRY_ACCESS_WRITE : FERRY_ACCESS_READ, flags) &&
             !finder_.finds(local, size)) [[likely]] {
             const core::Lane& lane = endpoint->lane;
             const wireup::FastPaths::Sizes& sizes =
@@ -55,7 +55,7 @@ public:
         const std::size_t width = kit::atomic_width(atomic.type);
         if (endpoint != nullptr && atomic.op < FERRY_ATOMIC_OPS && atomic.type < FERRY_ATOMIC_TYPES &&
             key.atomic_domain == 0 && declares(key, atomic) && ((key.address + offset) & (width - 1)) == 0 &&
-            may_take_fast_path(key, offset, width, FERRY_ACCESS_ATOMIC, flags) && !fetches_to_device(atomic))
+            may_take_fast_path(*endpoint, key, offset, width, FERRY_ACCESS_ATOMIC, flags) && !fetches_to_device(atomic))
             [[likely]] {
             const core::Lane& lane = endpoint->lane;
             const ferry_btl_access access{&key,  key.module_data + lane.key_offset, offset,  nullptr, width,
@@ -94,10 +94,10 @@ private:
         return finder_.may_find() && atomic.result != nullptr && finder_.finds(atomic.result, 1);
     }
 
-    [[nodiscard, gnu::always_inline]] bool may_take_fast_path(const ferry_btl_key& key, std::uint64_t offset,
-                                                              std::uint64_t size, std::uint32_t right,
-                                                              std::uint32_t flags) const {
-        return flags <= FERRY_COMPLETE_REMOTE && (key.access & FERRY_BTL_ACCESS_UNPINNED) == 0 &&
+    [[nodiscard, gnu::always_inline]] bool may_take_fast_path(const Endpoint& endpoint, const ferry_btl_key& key,
+                                                              std::uint64_t offset, std::uint64_t size,
+                                                              std::uint32_t right, std::uint32_t flags) const {
+        return flags <= FERRY_COMPLETE_REMOTE && (key.access & endpoint.fast_paths->slow_keys) == 0 &&
                kit::check_access(key.size, key.access, offset, size, right) == FERRY_DONE && transfers_.has_spare();
     }
 

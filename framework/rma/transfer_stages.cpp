@@ -172,7 +172,8 @@ ferry_status Transfers::stream(Transfer& transfer) {
         state.stage = state.rest.size != 0 ? Stage::moving : Stage::finished;
         return FERRY_DONE;
     }
-    if (!std::exchange(stream->is_polled, true)) {
+    if (!stream->is_polled()) {
+        stream->set_polled(true);
         streams_.push_back(stream.get());
     }
     worker_.poll_later();

@@ -34,7 +34,8 @@ bool has_anything_to_flush(const Endpoint& endpoint) {
     const EndpointState& of_endpoint = state_of(endpoint);
     return endpoint.needs_flush || of_endpoint.error_for_flush || !of_endpoint.transfers.empty() ||
            endpoint.queued_messages() != 0 ||
-           (!endpoint.has_failed() && !endpoint.is_connecting() && endpoint.lane.operations->drain != nullptr);
+           (!endpoint.has_failed() && !endpoint.is_connecting() && !endpoint.has_sent_only_hello() &&
+            endpoint.lane.operations->drain != nullptr);
 }
 
 }  // namespace
@@ -128,24 +129,28 @@ void Transfers::adopt(Kind kind, Endpoint& endpoint, const ferry_btl_access& acc
 
 ferry_status Transfers::flush(std::optional<std::uint32_t> rank, ferry_completion* completion) {
     to_flush_.clear();
-    worker_.for_each_endpoint(rank, [this](Endpoint& endpoint) {
-        if (has_anything_to_flush(endpoint)) {
+    bool is_connected = false;
+    worker_.for_each_endpoint(rank, [&](Endpoint& endpoint) {
+        is_connected = true;
+        if (has_anything_to_flush(endpoint) && !endpoint.is_removed()) {
             to_flush_.push_back(&endpoint);
         }
     });
-    if (to_flush_.empty()) {
+    if (const wireup::Directory& directory = worker_.resources.directory;
+        rank && !is_connected && !directory.has_left_in_order(*rank)) {
+        static_cast<void>(directory.process(*rank));
+    }
+    if (to_flush_.empty() && (rank || !error_for_flush_)) {
         return FERRY_DONE;
     }
     Transfer& group = create(Kind::flush_group, nullptr);
     group.state.stage = Stage::finished;
     group.state.completion = completion;
+    if (const std::optional<Error> earlier = rank ? std::nullopt : std::exchange(error_for_flush_, std::nullopt)) {
+        record_error(group, support::fail(earlier->status(), "{}", earlier->what()));
+    }
     for (Endpoint* endpoint : to_flush_) {
-        const ferry_status status = support::guard([&] {
-            Transfer& member = create(Kind::flush, endpoint);
-            member.state.stage = Stage::behind_others;
-            member.state.parent = &group;
-            return start(member);
-        });
+        const ferry_status status = support::guard([&] { return flush(*endpoint, group); });
         if (status == FERRY_POSTED) {
             ++group.state.pieces;
         } else if (status < 0) {
@@ -157,6 +162,13 @@ ferry_status Transfers::flush(std::optional<std::uint32_t> rank, ferry_completio
     }
     core::add_pending(completion);
     return FERRY_POSTED;
+}
+
+ferry_status Transfers::flush(Endpoint& endpoint, core::Continuation& next) {
+    Transfer& transfer = create(Kind::flush, &endpoint);
+    transfer.state.stage = Stage::behind_others;
+    transfer.state.parent = &next;
+    return start(transfer);
 }
 
 // ---- Going on ----
@@ -311,6 +323,17 @@ void Transfers::add_endpoint(Endpoint& endpoint) {
     endpoint.states[EndpointState::slot] = std::make_unique<EndpointState>();
 }
 
+// The next flush of all still reports what this one's would have.
+void Transfers::forget(Endpoint& endpoint) noexcept {
+    if (!error_for_flush_ && !endpoint.is_removed()) {
+        error_for_flush_ = state_of(endpoint).error_for_flush;
+        if (!error_for_flush_ && endpoint.needs_flush && !endpoint.peer_finished()) {
+            const ferry_status status = explain(endpoint.status(), Kind::flush, endpoint, {}, 0, 0);
+            support::guard([&] { error_for_flush_.emplace(status, support::last_error()); });
+        }
+    }
+}
+
 int Transfers::poll() noexcept {
     int events = 0;
     // By index, since a callback may add a stream.
@@ -319,7 +342,7 @@ int Transfers::poll() noexcept {
             ++index;
             worker_.poll_later();
         } else {
-            streams_[index]->is_polled = false;
+            streams_[index]->set_polled(false);
             streams_[index] = streams_.back();
             streams_.pop_back();
             ++events;

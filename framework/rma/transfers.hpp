@@ -88,6 +88,8 @@ public:
     ferry_status flush(std::optional<std::uint32_t> rank, ferry_completion* completion);
 
     void add_endpoint(Endpoint& endpoint) override;
+    ferry_status flush(Endpoint& endpoint, core::Continuation& next) override;
+    void forget(Endpoint& endpoint) noexcept override;
     int poll() noexcept override;
     [[nodiscard]] bool is_busy_with(const Endpoint& endpoint) const override {
         return !state_of(endpoint).transfers.empty();
@@ -168,7 +170,8 @@ private:
     support::Pool<StagedPiece> staged_pool_;
     std::array<std::uint32_t, 2> staged_pieces_{};  // as in EndpointState, over all endpoints
     std::vector<Endpoint*> to_flush_;
-    std::vector<GetStream*> streams_;  // those that need polls
+    std::optional<Error> error_for_flush_;  // of an endpoint that has been freed
+    std::vector<GetStream*> streams_;       // those that need polls
     const ferry_btl_key* flush_target_ = nullptr;
     std::uint64_t stripe_from_;
 };

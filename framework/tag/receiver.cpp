@@ -7,6 +7,11 @@ namespace {
 // A larger block does not stay with its record, or a flood would leave its memory behind.
 constexpr std::size_t largest_kept_data = 256;
 
+// Whether nobody would learn that it has been dropped.
+bool is_lost_unseen(const UnexpectedMessage& message) {
+    return !message.rts.has(Rts::wants_answer) && !message.rts.label().has(Label::collective);
+}
+
 }  // namespace
 
 Receiver::Receiver(const WorkerParts& parts) : worker_{parts.worker}, matched_{parts} {
@@ -30,10 +35,20 @@ bool Receiver::ends_receives(const Endpoint& endpoint) const {
 
 // ---- Taking an unexpected message ----
 
+// Nothing tells a worker that the program has added a failed peer again, so that is noticed here.
+UnexpectedMessage* Receiver::find_unexpected(Queues& queues, const ferry_filter& filter) {
+    UnexpectedMessage* message = queues.unexpected.find(filter);
+    for (; message != nullptr && message->peer->endpoint.is_discarded(); message = queues.unexpected.find(filter))
+        [[unlikely]] {
+        discard(message->peer->endpoint);
+    }
+    return message;
+}
+
 std::optional<ferry_status> Receiver::receive_unexpected(Queues& queues, const ferry_filter& filter,
                                                          device::Segments segments, ferry_envelope* envelope,
                                                          ferry_completion* completion) {
-    UnexpectedMessage* const message = queues.unexpected.find(filter);
+    UnexpectedMessage* const message = find_unexpected(queues, filter);
     if (message == nullptr) {
         return std::nullopt;
     }
@@ -43,7 +58,7 @@ std::optional<ferry_status> Receiver::receive_unexpected(Queues& queues, const f
 }
 
 ferry_status Receiver::probe(const ferry_filter& filter, ferry_envelope* envelope, std::uint64_t* ticket) {
-    UnexpectedMessage* const message = tagged_.unexpected.find(filter);
+    UnexpectedMessage* const message = find_unexpected(tagged_, filter);
     if (message == nullptr) {
         check_source(filter);
         return FERRY_RETRY;
@@ -92,6 +107,7 @@ ferry_status Receiver::unpack(Receive& receive, UnexpectedMessage& message) noex
     const Rts rts = message.rts;
     const Bytes data{message.data.bytes.get(), message.remote_size() + message.head_arrived};
     peer.window.release(rts.cost());
+    --peer.endpoint.holds;
     message.ticket = 0;
     ferry_status status = FERRY_DONE;
     if (message.has_head() && !rts.has(Rts::wants_answer) && !receive.discards && message.head_status >= 0) {
@@ -182,11 +198,54 @@ void Receiver::purge(Endpoint& endpoint) {
             messages_.give_back(*slot->item);
         }
     }
-    if (ends_receives(endpoint)) {
+    if (!endpoint.is_retired()) {
+        fail_posted(endpoint);
+    }
+    matched_.purge(peer);
+}
+
+void Receiver::fail_posted(const Endpoint& endpoint) noexcept {
+    if (ends_receives(endpoint) || endpoint.is_removed()) {
         fail_posted([&](const Receive& receive) { return same_peer(receive.filter.source, endpoint.peer); },
                     [&] { return endpoint.status(); });
     }
-    matched_.purge(peer);
+}
+
+// ---- Dropping unexpected messages ----
+
+Receive& Receiver::create_discarding_receive() {
+    Receive& receive = matched_.create({}, nullptr);
+    receive.discards = true;
+    return receive;
+}
+
+template <class Chosen>
+void Receiver::discard_unexpected(Queues& queues, Chosen chosen) {
+    for (UnexpectedMessage* next = queues.unexpected.oldest(); next != nullptr;) {
+        if (UnexpectedMessage& message = *std::exchange(next, next->hook.next); chosen(message)) {
+            Receive& receive = create_discarding_receive();
+            queues.unexpected.remove(message);
+            take_unexpected(receive, message, nullptr);
+        }
+    }
+}
+
+void Receiver::discard(Endpoint& endpoint) {
+    for (Queues* queues : all_queues()) {
+        if (endpoint.holds != 0) {
+            discard_unexpected(*queues,
+                               [&](const UnexpectedMessage& message) { return &message.peer->endpoint == &endpoint; });
+        }
+    }
+}
+
+void Receiver::discard_collective(const std::function<bool(const ferry_envelope&)>& chosen) {
+    discard_unexpected(collective_, [&](const UnexpectedMessage& message) { return chosen(message.envelope); });
+}
+
+void Receiver::drop_at_close(UnexpectedMessage& message) {
+    dropped_ += is_lost_unseen(message) ? 1U : 0U;
+    take_unexpected(create_discarding_receive(), message, nullptr);
 }
 
 void Receiver::close() {
@@ -194,24 +253,16 @@ void Receiver::close() {
     fail_posted([](const Receive&) { return true; },
                 [] { return support::fail(FERRY_ERR_CANCELLED, "the worker was destroyed before a message matched"); });
     for (Queues* queues : all_queues()) {
-        while (UnexpectedMessage* const message = queues->unexpected.oldest()) {
-            Receive& receive = create_discarding_receive(message->rts);
-            queues->unexpected.remove(*message);
-            take_unexpected(receive, *message, nullptr);
-        }
+        discard_unexpected(*queues, [this](const UnexpectedMessage& message) {
+            dropped_ += is_lost_unseen(message) ? 1U : 0U;
+            return true;
+        });
     }
     for (UnexpectedMessage& message : messages_.all()) {
         if (message.ticket != 0) {
-            take_unexpected(create_discarding_receive(message.rts), message, nullptr);
+            drop_at_close(message);
         }
     }
-}
-
-Receive& Receiver::create_discarding_receive(const Rts& rts) {
-    Receive& receive = matched_.create({}, nullptr);
-    receive.discards = true;
-    dropped_ += rts.has(Rts::wants_answer) ? 0U : 1U;
-    return receive;
 }
 
 void Receiver::reset() {
@@ -247,7 +298,9 @@ void Receiver::list_awaited(const Endpoint* endpoint, std::vector<std::string>& 
         if (!found.empty()) {
             add_awaited(awaited,
                         queues == &tagged_ ? fmt::format("a message with tag {:#x}", found[0]->filter.tag)
-                                           : "an untagged message",
+                        : queues == &untagged_
+                            ? "an untagged message"
+                            : fmt::format("its part in a collective of group {}", found[0]->filter.tag >> 32U),
                         found.size());
         }
     }

@@ -59,6 +59,12 @@ public:
 
     ferry_status receive_untagged(ferry_peer source, device::Segments segments, ferry_envelope* envelope,
                                   ferry_completion* completion);
+    ferry_status receive_collective(const ferry_filter& filter, ferry_segment buffer, ferry_envelope& envelope,
+                                    ferry_completion& completion) {
+        return receive(collective_, filter, {&buffer, 1}, &envelope, &completion);
+    }
+    /// Drops the unexpected messages of collectives that `chosen` accepts.
+    void discard_collective(const std::function<bool(const ferry_envelope&)>& chosen);
     ferry_status receive_many(ferry_peer source, ferry_segment buffer, std::size_t least, ferry_arrival& arrival,
                               ferry_completion& completion);
 
@@ -73,6 +79,8 @@ public:
     void set_keeps_receives(bool keeps) { keeps_receives_ = keeps; }
 
     void purge(Endpoint& endpoint) override;
+    void retire(Endpoint& endpoint) noexcept override { fail_posted(endpoint); }
+    void discard(Endpoint& endpoint) override;
     void list_awaited(const Endpoint* endpoint, std::vector<std::string>& awaited) override;
     void for_each_completion(const core::CompletionVisitor& visit) override;
     /// Cancels the posted receives, and discards all messages.
@@ -86,8 +94,10 @@ private:
         UnexpectedQueue<UnexpectedMessage> unexpected;
     };
 
-    Queues& queues_of(const Label& label) { return label.has(Label::untagged) ? untagged_ : tagged_; }
-    std::array<Queues*, 2> all_queues() { return {&tagged_, &untagged_}; }
+    Queues& queues_of(const Label& label) {
+        return label.has(Label::untagged) ? untagged_ : label.has(Label::collective) ? collective_ : tagged_;
+    }
+    std::array<Queues*, 3> all_queues() { return {&tagged_, &untagged_, &collective_}; }
 
     [[gnu::always_inline]] ferry_status receive(Queues& queues, const ferry_filter& filter, device::Segments segments,
                                                 ferry_envelope* envelope, ferry_completion* completion) {
@@ -137,7 +147,12 @@ private:
     std::size_t end_posted(ferry_completion& completion, End end);
     template <class Chosen, class Status>
     void fail_posted(Chosen chosen, Status status);
-    Receive& create_discarding_receive(const Rts& rts);
+    void fail_posted(const Endpoint& endpoint) noexcept;
+    UnexpectedMessage* find_unexpected(Queues& queues, const ferry_filter& filter);
+    template <class Chosen>
+    void discard_unexpected(Queues& queues, Chosen chosen);
+    Receive& create_discarding_receive();
+    void drop_at_close(UnexpectedMessage& message);
 
     // receiver_untagged.cpp
     Receive* match_untagged(ferry_peer source, std::uint64_t size);
@@ -147,6 +162,7 @@ private:
     // receiver_wire.cpp
     void install_handlers();
     Receive* match(ferry_peer source, const Label& label, std::uint64_t size);
+    Receive* match_collective(ferry_peer source, std::uint64_t tag);
     void serve_eager(Endpoint& endpoint, Header header, Bytes data);
     void serve_rts(Endpoint& endpoint, Header header, Bytes data);
     void serve_head(Endpoint& endpoint, Header header, Bytes data);
@@ -158,6 +174,7 @@ private:
     Queues tagged_;
     MatchedReceives matched_;
     Queues untagged_;
+    Queues collective_;
     support::Pool<Slice> slices_;
     support::Pool<UnexpectedMessage> messages_;
     std::uint32_t last_ticket_ = 0;

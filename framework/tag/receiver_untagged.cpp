@@ -16,7 +16,7 @@ ferry_status Receiver::receive_untagged(ferry_peer source, device::Segments segm
 ferry_status Receiver::receive_many(ferry_peer source, ferry_segment buffer, std::size_t least, ferry_arrival& arrival,
                                     ferry_completion& completion) {
     const ferry_filter filter = any_from(source);
-    UnexpectedMessage* message = untagged_.unexpected.find(filter);
+    UnexpectedMessage* message = find_unexpected(untagged_, filter);
     if (message == nullptr) {
         check_source(filter);
     }
@@ -25,7 +25,7 @@ ferry_status Receiver::receive_many(ferry_peer source, ferry_segment buffer, std
     whole.least = std::max<std::size_t>(least, 1);
     post(untagged_, whole, filter, &completion);
     const ferry_status status = support::guard([&] {
-        for (; message != nullptr; message = whole.arrival != nullptr ? untagged_.unexpected.find(filter) : nullptr) {
+        for (; message != nullptr; message = whole.arrival != nullptr ? find_unexpected(untagged_, filter) : nullptr) {
             const ferry_peer sender = message->envelope.source;
             Receive& part = slice(whole, message->envelope.size);
             ferry_completion* const of_part = part.completion;

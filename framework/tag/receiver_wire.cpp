@@ -12,9 +12,17 @@ void expect_head(UnexpectedMessage& message) {
 
 }  // namespace
 
+[[gnu::noinline]] Receive* Receiver::match_collective(ferry_peer source, std::uint64_t tag) {
+    Receive* const receive = collective_.posted.find(source, tag);
+    if (receive != nullptr) {
+        collective_.posted.remove(*receive);
+    }
+    return receive;
+}
+
 [[gnu::always_inline]] inline Receive* Receiver::match(ferry_peer source, const Label& label, std::uint64_t size) {
-    if (label.has(Label::untagged)) [[unlikely]] {
-        return match_untagged(source, size);
+    if ((label.flags & Label::other_queues) != 0) [[unlikely]] {
+        return label.has(Label::untagged) ? match_untagged(source, size) : match_collective(source, label.tag);
     }
     Receive* const receive = tagged_.posted.find(source, label.tag);
     if (receive != nullptr) {
@@ -24,8 +32,7 @@ void expect_head(UnexpectedMessage& message) {
 }
 
 [[gnu::always_inline]] inline void Receiver::serve_eager(Endpoint& endpoint, Header header, Bytes data) {
-    Label label{take<std::uint64_t>(data), 0,
-                static_cast<std::uint16_t>(header.slot() & (Label::has_immediate | Label::untagged))};
+    Label label{take<std::uint64_t>(data), 0, static_cast<std::uint16_t>(header.slot() & Label::all_flags)};
     if (label.has(Label::has_immediate)) {
         label.immediate = take<std::uint64_t>(data);
     }
@@ -120,8 +127,9 @@ void Receiver::keep(Peer& peer, const Rts& rts, Bytes remote, Bytes head) {
     support::copy(message.data.bytes.get(), head.data(), head.size());
     message.head_arrived = head.size();
     expect_head(message);
+    ++peer.endpoint.holds;  // until unpack()
     if (closed_) [[unlikely]] {
-        take_unexpected(create_discarding_receive(rts), message, nullptr);
+        drop_at_close(message);
     } else {
         queues_of(rts.label()).unexpected.add(message);
     }

@@ -45,7 +45,7 @@ class Sender final : public core::Layer {
 public:
     explicit Sender(const WorkerParts& parts);
 
-    /// `label` has no flag but has_immediate; `flags` are the user's.
+    /// `flags` are the user's, and alone make a message untagged.
     [[gnu::always_inline]] ferry_status send(ferry_peer to, const Label& label, device::Segments segments,
                                              std::uint32_t flags, ferry_completion* completion) {
         Endpoint* const endpoint = parts_.worker.find_endpoint(to);

@@ -2,7 +2,7 @@
 //
 //   Sender            chooses a protocol, sends the first packet and then whatever the receiver asks for
 //   Receiver          matches arriving messages with posted receives, and keeps the unexpected ones. Untagged
-//                     messages have queues of their own, and differ in nothing else.
+//                     messages and those of collectives have queues of their own, and differ in nothing else.
 //   MatchedReceives   finishes a receive once it has matched; the Receiver owns it
 //   Peers             keeps each endpoint's eager credits: bytes that may be sent unasked, unrelated to core's credits
 //

@@ -38,13 +38,16 @@ struct Service {
         sender_fin,                 // SenderFin
         receiver_fin,               // ReceiverFin
         credit_request,             // the bytes of eager credit that the sender lacks
-        credit_grant                // CreditGrant
+        credit_grant,               // CreditGrant
+        end
     };
 };
 
 /// What travels with a message beside its payload.
 struct Label {
-    enum Flag : std::uint16_t { has_immediate = 8, untagged = 16 };  // clear of Rts's flags
+    enum Flag : std::uint16_t { has_immediate = 8, untagged = 16, collective = 32 };  // clear of Rts's flags
+    static constexpr std::uint16_t other_queues = untagged | collective;
+    static constexpr std::uint16_t all_flags = has_immediate | other_queues;
 
     [[nodiscard]] bool has(Flag flag) const { return (flags & flag) != 0; }
     /// What precedes the payload in an eager packet.
@@ -88,9 +91,7 @@ struct Rts {
         return {label.tag, size, size, send_id, label.flags, Protocol::eager, 0, label.immediate};
     }
 
-    [[nodiscard]] Label label() const {
-        return {tag, immediate, static_cast<std::uint16_t>(flags & (Label::has_immediate | Label::untagged))};
-    }
+    [[nodiscard]] Label label() const { return {tag, immediate, static_cast<std::uint16_t>(flags & Label::all_flags)}; }
     [[nodiscard]] bool has(Flag flag) const { return (flags & flag) != 0; }
     [[nodiscard]] bool reads() const { return protocol == Protocol::read || protocol == Protocol::runting_read; }
     /// In eager credits.

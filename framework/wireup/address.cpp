@@ -1,5 +1,7 @@
 #include "wireup/address.hpp"
 
+#include <cereal/external/base64.hpp>
+
 #include <ferry/ferry.h>
 
 #include "support/packing.hpp"
@@ -12,6 +14,9 @@ using base::Capabilities;
 using support::error;
 
 constexpr std::uint32_t magic = 0x79727266;
+constexpr std::size_t header_size = 20;
+constexpr std::size_t longest_address = FERRY_BTL_MAX_ADDRESS - sizeof(ferry_btl_connection);
+constexpr std::string_view text_prefix = "ferry:";
 
 template <class T>
 std::string_view bytes_of(const T& value) {
@@ -62,24 +67,29 @@ std::string Address::encode() const {
     whole.value(std::uint32_t{wire_version});
     whole.value(support::digest(body.bytes()));
     whole.text(body.bytes());
-    if (whole.bytes().size() > FERRY_BTL_MAX_ADDRESS) {
+    if (whole.bytes().size() > longest_address) {
         throw error(FERRY_ERR_RESOURCE,
                     "this context's address takes {} bytes, and the limit is {}; have fewer workers, lower "
                     "btl_base_rails, or exclude some components",
-                    whole.bytes().size(), int{FERRY_BTL_MAX_ADDRESS});
+                    whole.bytes().size(), longest_address);
     }
     return whole.bytes();
 }
 
+std::size_t Address::size_in(std::string_view bytes) {
+    return bytes.size() < header_size ? bytes.size()
+                                      : header_size + from_bytes<std::uint32_t>(bytes.substr(header_size - 4));
+}
+
 Address Address::decode(std::string_view bytes) {
     support::Unpacker whole{bytes};
-    if (bytes.size() < 20 || whole.value<std::uint32_t>() != magic) {
+    if (bytes.size() < header_size || whole.value<std::uint32_t>() != magic) {
         throw error(FERRY_ERR_ARGUMENT, "these {} bytes are not an address from ferry_address()", bytes.size());
     }
     check_wire_version(whole.value<std::uint32_t>());
     const auto checksum = whole.value<std::uint64_t>();
     const auto length = whole.value<std::uint32_t>();
-    const std::string_view rest = bytes.substr(20, length);
+    const std::string_view rest = bytes.substr(header_size, length);
     if (rest.size() != length || support::digest(rest) != checksum) {
         throw error(FERRY_ERR_ARGUMENT, "the address was damaged or cut short on its way here");
     }
@@ -105,6 +115,24 @@ Address Address::decode(std::string_view bytes) {
         throw error(FERRY_ERR_PROTOCOL, "the address holds values that ferry would not give it");
     }
     return address;
+}
+
+std::string address_as_text(std::string_view address) {
+    return std::string{text_prefix} +
+           cereal::base64::encode(reinterpret_cast<const unsigned char*>(address.data()), address.size());
+}
+
+std::string address_from_any(std::string_view given) {
+    if (!support::trim(given).starts_with(text_prefix)) {
+        return std::string{given};
+    }
+    std::string text{support::trim(given).substr(text_prefix.size())};
+    std::erase_if(text, [](unsigned char letter) { return std::isspace(letter) != 0; });
+    text = cereal::base64::decode(text);
+    if (Address::size_in(text) != text.size() || !text.starts_with(bytes_of(magic))) {
+        throw error(FERRY_ERR_ARGUMENT, "the address was damaged or cut short on its way here");
+    }
+    return text;
 }
 
 }  // namespace ferry::wireup

@@ -36,9 +36,17 @@ struct Address {
     bool checksums = false;
     std::uint32_t job_size = 0;
 
+    /// The size of the encoded address with which the bytes begin.
+    static std::size_t size_in(std::string_view bytes);
+
     [[nodiscard]] std::string encode() const;
     /// Throws unless the bytes are a whole address of this wire version.
     static Address decode(std::string_view bytes);
 };
+
+/// An encoded address as one word of text.
+std::string address_as_text(std::string_view address);
+/// Decodes such a text, even if it was wrapped or has blanks around it. Any other bytes come back as they are.
+std::string address_from_any(std::string_view given);
 
 }  // namespace ferry::wireup

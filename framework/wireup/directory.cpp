@@ -1,405 +1,229 @@
+// Which processes the directory knows, and under which ranks.
 #include "wireup/directory.hpp"
 
 #include <algorithm>
-#include <bit>
-#include <cstring>
-
-#include <fmt/ranges.h>
 
 #include "support/error.hpp"
-#include "support/text.hpp"
 
 namespace ferry::wireup {
 namespace {
 
-using base::Modules;
 using support::error;
 
-bool within_reach(const Module& module, const Address& own, const Address& peer) {
-    const std::uint32_t reach = module.operations.reach;
-    return reach == FERRY_BTL_NETWORK || (reach == FERRY_BTL_NODE ? peer.node == own.node : peer.id == own.id);
-}
-
-const Address::Entry* entry_for(const Module& module, const Address& peer) {
-    const auto found = std::ranges::find(peer.modules, module.component, &Address::Entry::component);
-    return found != peer.modules.end() ? &*found : nullptr;
-}
-
-kit::BtlFlags native_flags(const EndpointConfig& config) {
-    kit::BtlFlags flags = kit::flags_of(config.capabilities);
-    if (config.put.memory == 0) {
-        flags = flags.without(FERRY_BTL_PUT);
-    }
-    if (config.get.memory == 0) {
-        flags = flags.without(FERRY_BTL_GET);
-    }
-    if (config.remote != FERRY_REMOTE_NATIVE) {
-        flags = flags.without(FERRY_BTL_RDMA_REMOTE_COMPLETION);
-    }
-    return flags;
-}
-
-// Leaves room for the digest, and takes away the operations whose data would bypass it.
-void restrict_to_checked_messages(Capabilities& capabilities) {
-    if (capabilities.max_send_size < FERRY_BTL_MIN_SEND_SIZE + checksum_size) {
-        throw error(FERRY_ERR_UNREACHABLE, "btl_base_checksum needs a max_send_size of at least {}",
-                    FERRY_BTL_MIN_SEND_SIZE + checksum_size);
-    }
-    capabilities.max_send_size -= checksum_size;
-    capabilities.flags &= FERRY_BTL_SEND;
-}
-
-// A dead peer or a passing shortage must not make the route fall back on a slower module for good.
-bool is_final(const Error& problem) {
-    return problem.status() == FERRY_ERR_PEER_FAILED || problem.status() == FERRY_ERR_RESOURCE;
-}
-
-std::vector<std::vector<const Module*>> by_component(const Modules& modules) {
-    std::vector<std::vector<const Module*>> groups;
-    for (const auto& module : modules.all()) {
-        if (groups.empty() || groups.back().front()->component != module->component) {
-            groups.emplace_back();
-        }
-        groups.back().push_back(module.get());
-    }
-    return groups;
-}
-
-std::string why_it_lost(const Module& loser, const Module& winner) {
-    const Capabilities& own = loser.capabilities;
-    const Capabilities& best = winner.capabilities;
-    if (own.exclusivity != best.exclusivity) {
-        return fmt::format("its exclusivity {} is below the {} of {}", own.exclusivity, best.exclusivity,
-                           winner.name());
-    }
-    return fmt::format("its exclusivity equals that of {}, and neither its latency nor its bandwidth is better",
-                       winner.name());
-}
+// Bounds the memory of a server whose clients come and go.
+constexpr std::size_t most_forgotten = 1024;
 
 }  // namespace
 
-Directory::Directory(const Modules& modules, const base::Settings& settings, support::Log& log,
-                     const bootstrap::Job& job)
-    : modules_{modules}, settings_{settings}, log_{log}, job_{job}, processes_(job.size) {}
+Process::~Process() {
+    for (const Attachment& attachment : attachments_) {
+        attachment.module->operations.detach(attachment.remote);
+    }
+    directory_.forget(*this);
+}
 
-Directory::~Directory() {
-    for (const auto& each : processes_) {
-        if (!each) {
-            continue;
+Address Process::decoded() const {
+    if (ShortAddress::is_one(address_)) {
+        return {.id = id, .rank = identify(address_).rank};
+    }
+    return route_ ? route_->address : Address::decode(address_);
+}
+
+Directory::Directory(base::Modules& modules, const base::Settings& settings, support::Log& log,
+                     const bootstrap::Job& job)
+    : modules_{modules}, settings_{settings}, log_{log}, job_{job}, next_rank_{job.size} {}
+
+// The processes end first, since each calls forget().
+Directory::~Directory() { std::exchange(entries_, {}); }
+
+// ---- Coming ----
+
+void Directory::enter(std::string_view address, std::shared_ptr<Process>& process) {
+    const Identity peer = identify(address);
+    if (entries_.empty()) {
+        own_ = Address::decode(address);
+    }
+    const auto known = ranks_by_id_.find(peer.id);
+    process = known != ranks_by_id_.end() ? find(known->second) : nullptr;
+    if (process) {
+        if (ShortAddress::is_one(process->address_)) {
+            process->address_ = address;
         }
-        for (const Attachment& attachment : each->attachments) {
-            attachment.module->operations.detach(attachment.remote);
-        }
+        return;
+    }
+    const auto returning = std::ranges::find(forgotten_, peer.id, &Forgotten::id);
+    const bool is_member =
+        peer.job == Identity::digest_of(job_.id) && peer.rank < job_.size && !entries_.contains(peer.rank);
+    if (next_rank_ == FERRY_ANY_RANK) {
+        throw error(FERRY_ERR_RESOURCE, "this context has met {} processes, and has no rank left", next_rank_);
+    }
+    const std::uint32_t rank = known != ranks_by_id_.end()     ? known->second
+                               : returning != forgotten_.end() ? returning->rank
+                               : is_member                     ? peer.rank
+                                                               : next_rank_++;
+    process = std::make_shared<Process>(*this, rank, peer.id, address);
+    ranks_by_id_[peer.id] = rank;
+    entries_[rank] = {process, rank < job_.size ? process : nullptr};
+    if (returning != forgotten_.end()) {
+        process->departure_ = returning->departure;
+        forgotten_.erase(returning);
     }
 }
 
 std::uint32_t Directory::add(std::string_view address) {
-    const Identity peer = identify(address);
+    std::shared_ptr<Process> process;
     const std::scoped_lock lock{mutex_};
-    if (ranks_by_id_.empty()) {
-        own_ = Address::decode(address);
-    }
-    if (const auto known = ranks_by_id_.find(peer.id); known != ranks_by_id_.end()) {
-        if (std::string& stored = processes_[known->second]->address; ShortAddress::is_one(stored)) {
-            stored = address;
-        }
-        return known->second;
-    }
-    const bool keeps_rank = peer.job == Identity::digest_of(job_.id) && peer.rank < job_.size && !processes_[peer.rank];
-    const std::uint32_t rank = keeps_rank ? peer.rank : static_cast<std::uint32_t>(processes_.size());
-    processes_.resize(std::max<std::size_t>(processes_.size(), rank + 1));
-    processes_[rank] = std::make_unique<Process>(Process{std::string{address}});
-    return ranks_by_id_[peer.id] = rank;
+    enter(address, process);
+    entries_.at(process->rank).kept = process;
+    process->departure_.reset();
+    ++process->additions_;
+    return process->rank;
 }
 
-Address Directory::Process::decoded() const {
-    if (ShortAddress::is_one(address)) {
-        const Identity identity = identify(address);
-        return {.id = identity.id, .rank = identity.rank};
-    }
-    return route ? route->address : Address::decode(address);
+std::shared_ptr<Process> Directory::meet(std::string_view address) {
+    std::shared_ptr<Process> process;
+    const std::scoped_lock lock{mutex_};
+    enter(address, process);
+    return process;
 }
 
-// Replaces a short address by the whole. The lock is free meanwhile, so that other workers can go on.
-void Directory::resolve(std::uint32_t rank, std::unique_lock<std::mutex>& lock) {
-    std::string& address = process(rank).address;
-    if (!ShortAddress::is_one(address)) {
+void Directory::readmit(Process& process) {
+    const std::scoped_lock lock{mutex_};
+    process.departure_.reset();
+}
+
+void Directory::keep(const std::shared_ptr<Process>& process) {
+    const std::scoped_lock lock{mutex_};
+    entries_.at(process->rank).kept = process;
+}
+
+void Directory::add_networks(base::Modules& networks, const Address& own) {
+    const std::scoped_lock lock{mutex_};
+    own_ = own;
+    modules_.append(networks);
+}
+
+// ---- Going ----
+
+bool Directory::keeps(const Process& process) const {
+    const std::scoped_lock lock{mutex_};
+    return entries_.at(process.rank).kept != nullptr;
+}
+
+void Directory::let_go(Process& process, const Departure& departure) {
+    const std::scoped_lock lock{mutex_};
+    if (!entries_.at(process.rank).kept && process.connections == 0 && !process.departure_) {
+        process.departure_ = departure;
+    }
+}
+
+void Directory::remove(std::uint32_t rank, const Departure& departure) {
+    std::shared_ptr<Process> process;
+    const std::scoped_lock lock{mutex_};
+    if (process = find(rank); !process) {
+        check_rank(rank);
         return;
     }
-    const ShortAddress known = ShortAddress::decode(address);
-    lock.unlock();
-    std::string whole;
-    const ferry_status status = support::guard([&] { whole = known.resolve(settings_.peer_timeout); });
-    lock.lock();
-    if (ShortAddress::is_one(address) && status < 0) {
-        throw error(status, "cannot connect to rank {}: {}", rank, support::last_error());
-    }
-    if (ShortAddress::is_one(address)) {
-        address = std::move(whole);
+    process->departure_ = departure;
+    if (rank >= job_.size) {
+        entries_.at(rank).kept.reset();
     }
 }
 
-Directory::Process& Directory::process(std::uint32_t rank) const {
-    if (rank >= processes_.size()) {
-        throw error(FERRY_ERR_ARGUMENT, "there is no rank {}: ranks run from 0 to {}", rank, processes_.size() - 1);
+void Directory::forget(Process& process) noexcept {
+    const std::scoped_lock lock{mutex_};
+    // Another thread may have met it again meanwhile.
+    if (const auto entry = entries_.find(process.rank); entry != entries_.end() && entry->second.process.expired()) {
+        entries_.erase(entry);
+        ranks_by_id_.erase(process.id);
+        if (process.departure_) {
+            support::guard([&] { forgotten_.push_back({process.id, process.rank, *process.departure_}); });
+        }
+        if (forgotten_.size() > most_forgotten) {
+            forgotten_.pop_front();
+        }
     }
-    if (!processes_[rank]) {
+}
+
+// ---- Looking up ----
+
+std::shared_ptr<Process> Directory::find(std::uint32_t rank) const {
+    const auto entry = entries_.find(rank);
+    return entry != entries_.end() ? entry->second.process.lock() : nullptr;
+}
+
+const Departure* Directory::departure_of(std::uint32_t rank, const Process* process) const {
+    if (process != nullptr) {
+        return process->departure_ ? &*process->departure_ : nullptr;
+    }
+    const auto found = std::ranges::find(forgotten_, rank, &Forgotten::rank);
+    return found != forgotten_.end() ? &found->departure : nullptr;
+}
+
+// For a rank that has no Process: throws unless it has had one.
+void Directory::check_rank(std::uint32_t rank) const {
+    if (rank >= next_rank_) {
+        throw error(FERRY_ERR_ARGUMENT, "there is no rank {}: ranks run from 0 to {}", rank, next_rank_ - 1);
+    }
+    if (rank < job_.size) {
         throw error(FERRY_ERR_UNREACHABLE, "the address of rank {} is not known; pass it to ferry_add_peer() first",
                     rank);
     }
-    return *processes_[rank];
 }
 
-Address Directory::address_of(std::uint32_t rank) const {
+std::shared_ptr<Process> Directory::process(std::uint32_t rank, bool even_if_departed) const {
+    std::shared_ptr<Process> process;
     const std::scoped_lock lock{mutex_};
-    return process(rank).decoded();
+    process = find(rank);
+    if (const Departure* const departure = departure_of(rank, process.get());
+        departure != nullptr && !(process && even_if_departed)) {
+        throw Error{departure->reason};
+    }
+    if (!process) {
+        check_rank(rank);
+        throw error(FERRY_ERR_PEER_FAILED, "rank {} has left, has failed or was removed, some time ago", rank);
+    }
+    return process;
+}
+
+bool Directory::has_left_in_order(std::uint32_t rank) const {
+    std::shared_ptr<Process> process;
+    const std::scoped_lock lock{mutex_};
+    process = find(rank);
+    const Departure* const departure = departure_of(rank, process.get());
+    return departure != nullptr && departure->in_order;
+}
+
+Address Directory::address_of(const Process& process) const {
+    const std::scoped_lock lock{mutex_};
+    return process.id == own_.id ? own_ : process.decoded();
 }
 
 std::vector<Address> Directory::addresses() const {
-    const std::scoped_lock lock{mutex_};
+    std::vector<std::shared_ptr<Process>> processes;
     std::vector<Address> all;
-    all.reserve(ranks_by_id_.size());
-    for (const auto& [id, rank] : ranks_by_id_) {
-        all.push_back(processes_[rank]->decoded());
+    const std::scoped_lock lock{mutex_};
+    processes.reserve(entries_.size());
+    for (const auto& [rank, entry] : entries_) {
+        if (const std::shared_ptr<Process>& process = processes.emplace_back(entry.process.lock())) {
+            all.push_back(process->id == own_.id ? own_ : process->decoded());
+        }
     }
     return all;
 }
 
 std::uint32_t Directory::rank_of(const ferry_btl_key& key) const {
     const std::scoped_lock lock{mutex_};
-    const auto known = ranks_by_id_.find(key.owner);
-    if (known == ranks_by_id_.end()) {
-        throw Error{
-            FERRY_ERR_BAD_KEY,
-            key.owner == 0
-                ? "the key is empty"
-                : "the key belongs to no process that this context knows: it is damaged, or from another context"};
+    if (const auto known = ranks_by_id_.find(key.owner); known != ranks_by_id_.end()) {
+        return known->second;
     }
-    return known->second;
-}
-
-const Route& Directory::route(std::uint32_t rank) {
-    std::unique_lock lock{mutex_};
-    resolve(rank, lock);
-    Process& target = process(rank);
-    if (target.route) {
-        return *target.route;
+    if (const auto gone = std::ranges::find(forgotten_, key.owner, &Forgotten::id); gone != forgotten_.end()) {
+        throw error(gone->departure.reason.status(), "the key's owner is gone: {}", gone->departure.reason.what());
     }
-
-    Address peer = Address::decode(target.address);
-    std::vector<const Attachment*> chosen;
-    std::vector<std::string> outcomes;
-    for (const std::vector<const Module*>& group : by_component(modules_)) {
-        const Module& module = *group.front();
-        const std::string name = group.size() == 1 ? module.name() : module.component;
-        try {
-            check_reach(module, peer);
-            if (!chosen.empty()) {
-                throw Error{FERRY_ERR_UNREACHABLE, why_it_lost(module, *chosen.front()->module)};
-            }
-            chosen = pair_up(target, peer, group, settings_.required);
-            for (const Attachment* attachment : chosen) {
-                outcomes.push_back(attachment == chosen.front()
-                                       ? fmt::format("{}: chosen, with exclusivity {}", attachment->module->name(),
-                                                     module.capabilities.exclusivity)
-                                       : attachment->module->name() + ": a further rail");
-            }
-        } catch (const Error& problem) {
-            if (is_final(problem)) {
-                throw error(problem.status(), "cannot connect to rank {} through {}: {}", rank, name, problem.what());
-            }
-            outcomes.push_back(fmt::format("{}: {}", name, problem.what()));
-        }
-    }
-    for (const base::UnusedComponent& each : modules_.unused()) {
-        outcomes.push_back(fmt::format("{}: {}", each.component, each.reason));
-    }
-    const std::string listed = fmt::to_string(fmt::join(outcomes, "\n  "));
-    if (chosen.empty()) {
-        throw error(FERRY_ERR_UNREACHABLE, "no component reaches rank {} on {} from rank {} on {}:\n  {}", rank,
-                    peer.host, own_.rank, own_.host, listed);
-    }
-
-    const std::string explanation = fmt::to_string(fmt::join(outcomes, "\n"));
-    const auto known = std::ranges::find(explanations_, explanation);
-    target.route = std::make_unique<Route>(
-        Route{rank,
-              std::move(peer),
-              *chosen.front(),
-              {chosen.begin() + 1, chosen.end()},
-              known != explanations_.end() ? &*known : &explanations_.emplace_back(explanation)});
-    std::string{}.swap(target.address);
-    lock.unlock();
-    log_.note(fmt::format("route to rank {}:\n  {}", rank, listed));
-    return *target.route;
-}
-
-bool Directory::reaches(std::uint32_t rank) {
-    const Address peer = address_of(rank);
-    const std::scoped_lock lock{mutex_};
-    return std::ranges::any_of(modules_.all(), [&](const auto& module) {
-        const ferry_status status = support::guard([&] {
-            check_reach(*module, peer);
-            attach(peer, *module, static_cast<std::uint32_t>(entry_for(*module, peer) - peer.modules.data()), {});
-        });
-        return status == FERRY_DONE;
-    });
-}
-
-void Directory::check_reach(const Module& module, const Address& peer) const {
-    if (!within_reach(module, own_, peer)) {
-        throw Error{FERRY_ERR_UNREACHABLE, module.operations.reach == FERRY_BTL_NODE
-                                               ? "it reaches only this node"
-                                               : "it reaches only this process's own context"};
-    }
-    if (entry_for(module, peer) == nullptr) {
-        throw error(FERRY_ERR_UNREACHABLE, "the peer does not have it");
-    }
-}
-
-// Pairs each of the peer's modules with the one of ours that has the lowest latency to it, or among equals the least
-// used.
-std::vector<const Attachment*> Directory::pair_up(Process& process, const Address& peer,
-                                                  std::span<const Module* const> modules, kit::BtlFlags required) {
-    std::vector<const Attachment*> pairs;
-    std::vector<std::string> reasons;
-    const auto cost = [&](const Attachment& attachment) {
-        return std::pair{attachment.config->capabilities.latency,
-                         std::ranges::count(pairs, attachment.module, &Attachment::module)};
-    };
-    for (std::uint32_t index = 0; index < peer.modules.size(); ++index) {
-        std::optional<Candidate> best;
-        for (const Module* module :
-             modules.first(peer.modules[index].component == modules.front()->component ? modules.size() : 0)) {
-            try {
-                Candidate candidate = attach(peer, *module, index, required);
-                if (!best || cost(candidate.attachment) < cost(best->attachment)) {
-                    best = std::move(candidate);
-                }
-            } catch (const Error& problem) {
-                if (is_final(problem)) {
-                    throw;
-                }
-                reasons.push_back(modules.size() == 1 ? problem.what()
-                                                      : "from " + module->device + ", " + problem.what());
-            }
-        }
-        if (best && (pairs.empty() || pairs.front()->config->interchangeable_with(*best->attachment.config))) {
-            pairs.push_back(&keep(process, std::move(*best)));
-        }
-    }
-    if (pairs.empty()) {
-        reasons.erase(std::ranges::unique(reasons).begin(), reasons.end());
-        throw Error{FERRY_ERR_UNREACHABLE, fmt::to_string(fmt::join(reasons, "; "))};
-    }
-    std::ranges::sort(pairs, {}, [](const Attachment* attachment) {
-        return std::tuple{attachment->config->capabilities.latency, attachment->module->index, attachment->peer_module};
-    });
-    return pairs;
-}
-
-const Attachment& Directory::keep(Process& process, Candidate candidate) {
-    Attachment& attachment = process.attachments.emplace_back(candidate.attachment);
-    attachment.remote = candidate.owned.release();
-    return attachment;
-}
-
-Directory::Candidate Directory::attach(const Address& peer, const Module& module, std::uint32_t peer_module,
-                                       kit::BtlFlags required) {
-    const Address::Entry& entry = peer.modules[peer_module];
-    if (((module.capabilities.flags ^ entry.capabilities.flags) & FERRY_BTL_SEND) != 0) {
-        throw error(FERRY_ERR_UNREACHABLE, "only one side has send in btl_{}_flags; set it alike on both",
-                    module.component);
-    }
-    if (peer.checksums != settings_.checksum) {
-        throw error(FERRY_ERR_UNREACHABLE, "only one side has btl_base_checksum; set it alike on both");
-    }
-    Capabilities capabilities = base::shared_by(module.capabilities, entry.capabilities);
-    void* remote = nullptr;
-    support::check(
-        module.operations.attach(module.handle, entry.bytes.data(), entry.bytes.size(), &capabilities, &remote));
-    std::unique_ptr<void, Detach> attached{remote, {&module}};
-    if (settings_.checksum) {
-        restrict_to_checked_messages(capabilities);
-    }
-    const EndpointConfig config{base::normalized(capabilities), peer.flush_target && own_.flush_target};
-    if (const kit::BtlFlags missing = required.without(native_flags(config)); !missing.empty()) {
-        throw error(FERRY_ERR_UNREACHABLE, "btl_base_require asks for native {}, which it lacks",
-                    mca::format_flags(base::flag_names(), missing.bits()));
-    }
-    return {{&module, nullptr, &intern(config), peer_module, entry.key_offset}, std::move(attached)};
-}
-
-const EndpointConfig& Directory::intern(const EndpointConfig& config) {
-    static_assert(std::has_unique_object_representations_v<Capabilities>);
-    const auto known = std::ranges::find_if(configs_, [&](const EndpointConfig& other) {
-        return other.remote == config.remote &&
-               std::memcmp(&other.capabilities, &config.capabilities, sizeof(Capabilities)) == 0;
-    });
-    return known != configs_.end() ? *known : configs_.emplace_back(config);
-}
-
-const Attachment& Directory::attachment_through(std::uint32_t rank, const Module& module) {
-    const Address& peer = route(rank).address;
-    check_reach(module, peer);
-    const std::scoped_lock lock{mutex_};
-    Process& target = process(rank);
-    const auto known = std::ranges::find(target.attachments, &module, &Attachment::module);
-    return known != target.attachments.end() ? *known : *pair_up(target, peer, std::array{&module}, {}).front();
-}
-
-const Attachment* Directory::atomic_attachment(std::uint32_t rank, const ferry_btl_key& key) {
-    const Address& peer = route(rank).address;
-    const std::uint32_t peer_module = key.atomic_domain - 1U;
-    if (peer_module >= peer.modules.size()) {
-        throw error(FERRY_ERR_BAD_KEY, "the key names an atomic domain that rank {} does not have", rank);
-    }
-    const std::scoped_lock lock{mutex_};
-    Process& target = process(rank);
-    if (const auto known = std::ranges::find(target.attachments, peer_module, &Attachment::peer_module);
-        known != target.attachments.end()) {
-        return &*known;
-    }
-    for (const auto& module : modules_.all()) {
-        if (module->component == peer.modules[peer_module].component && within_reach(*module, own_, peer) &&
-            support::guard([&] { keep(target, attach(peer, *module, peer_module, {})); }) == FERRY_DONE) {
-            return &target.attachments.back();
-        }
-    }
-    return nullptr;
-}
-
-// A NIC becomes the domain only if every peer can use its atomics, and some peer's route goes through it. That is
-// judged from the addresses, so that registering contacts nobody.
-std::uint8_t Directory::choose_atomic_domain(const ferry_btl_key& draft) const {
-    if (settings_.checksum) {
-        return 0;
-    }
-    const bool declared =
-        std::popcount(draft.atomic_ops) != FERRY_ATOMIC_OPS || std::popcount(draft.atomic_types) != FERRY_ATOMIC_TYPES;
-    for (const auto& nic : modules_.all()) {
-        // Atomics that the target's CPU runs are no faster than emulated ones, and would slow its neighbours' down.
-        const bool worthwhile = declared || nic->capabilities.needs_target == 0;
-        if (const EndpointConfig config{nic->capabilities};
-            !worthwhile || config.atomics_coherent_with_cpu() || !config.covers(draft)) {
-            continue;
-        }
-        bool all_can = true;
-        bool some_would = false;
-        for (const Address& peer : addresses()) {
-            const auto serves = [&](const auto& module) {
-                return within_reach(*module, own_, peer) && entry_for(*module, peer) != nullptr;
-            };
-            all_can =
-                all_can && serves(nic) &&
-                EndpointConfig{base::shared_by(nic->capabilities, entry_for(*nic, peer)->capabilities)}.covers(draft);
-            some_would = some_would || (all_can && *std::ranges::find_if(modules_.all(), serves) == nic);
-        }
-        if (all_can && some_would) {
-            return static_cast<std::uint8_t>(nic->index + 1);
-        }
-    }
-    return 0;
+    throw Error{FERRY_ERR_BAD_KEY, key.owner == 0
+                                       ? "the key is empty"
+                                       : "the key belongs to no process that this context knows: it is damaged, from "
+                                         "another context, or of a peer that has left or was removed"};
 }
 
 }  // namespace ferry::wireup

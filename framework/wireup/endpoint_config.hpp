@@ -44,6 +44,7 @@ struct FastPaths {
     }
 
     std::array<ForMemory, 4> by_kind{};
+    std::uint8_t slow_keys = FERRY_BTL_ACCESS_UNPINNED;  // bits of `access`
 };
 
 /// The limits of a module's puts, or of its gets.
@@ -67,14 +68,12 @@ struct TransferLimits {
 };
 
 struct EndpointConfig {
-    explicit EndpointConfig(const Capabilities& given, bool has_flush_target = true);
+    explicit EndpointConfig(const Capabilities& given, bool has_flush_target = true, bool is_network = false);
 
     [[nodiscard]] bool has(kit::BtlFlags flags) const { return kit::flags_of(capabilities).has(flags); }
     [[nodiscard]] bool has_flush() const { return (capabilities.orderings & FERRY_BTL_FLUSH_AFTER_PUT) != 0; }
     [[nodiscard]] bool messages_follow_puts() const;
-    [[nodiscard]] bool can_use(const ferry_btl_key& key) const {
-        return capabilities.key_size == 0 || (key.access & FERRY_BTL_ACCESS_UNPINNED) == 0;
-    }
+    [[nodiscard]] bool can_use(const ferry_btl_key& key) const { return (key.access & unusable_keys) == 0; }
     /// Whether it copies from device to device.
     [[nodiscard]] bool shares_devices() const {
         return put.reaches(FERRY_MEMORY_DEVICE) || get.reaches(FERRY_MEMORY_DEVICE);
@@ -99,6 +98,7 @@ struct EndpointConfig {
 
     Capabilities capabilities;
     ferry_remote_completion remote;
+    std::uint8_t unusable_keys;  // bits of `access`
     TransferLimits put;
     TransferLimits get;
     AtomicSet atomics{};

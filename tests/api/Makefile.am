@@ -7,6 +7,8 @@ tests_bin_api_SOURCES = \
 	%D%/c_boundary.cpp \
 	%D%/courier.cpp \
 	%D%/diagnosis.cpp \
+	%D%/futures.cpp \
+	%D%/groups.cpp \
 	%D%/handlers.cpp \
 	%D%/idle_polls.cpp \
 	%D%/jobs.cpp \

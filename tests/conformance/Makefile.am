@@ -5,6 +5,7 @@ tests_bin_conformance_LDFLAGS = -no-install
 tests_bin_conformance_SOURCES = \
 	%D%/am/longs.cpp \
 	%D%/am/messages.cpp \
+	%D%/collective/collectives.cpp \
 	%D%/huge.cpp \
 	%D%/job.cpp %D%/job.hpp \
 	%D%/launch.cpp \

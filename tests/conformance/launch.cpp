@@ -42,7 +42,8 @@ TEST_CASE("across a partition, a silent peer fails at the deadline and one that 
     Worker worker{context};
     std::vector<std::string> alarms;
     worker.on_error([&](Peer, const Error& error) { alarms.emplace_back(error.what()); });
-    worker.on(first_id, [](const Message&) {});
+    int requests = 0;
+    worker.on(first_id, [&](const Message&) { ++requests; });
     const Rank opposite = (context.rank() + 2) % 4;
     context.barrier();
     worker.wait(worker.request(opposite, first_id));
@@ -59,7 +60,8 @@ TEST_CASE("across a partition, a silent peer fails at the deadline and one that 
     check_contains(alarms.front(), "rank " + std::to_string(opposite) + " has failed");
     check_fails([&] { worker.send(opposite, first_id); }, FERRY_ERR_PEER_FAILED);
     worker.wait(worker.request(context.rank() ^ 1U, first_id));
-    context.barrier();
+    await(worker, [&] { return requests == 3; });
+    check_fails([&] { context.barrier(); }, FERRY_ERR_PEER_FAILED, {"a barrier failed"});
 }
 
 TEST_CASE("jobs end in any order, with full queues, peers never contacted and ranks in a fence", "[.shutdown]") {

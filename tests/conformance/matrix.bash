@@ -79,6 +79,7 @@ run_matrix() {
     conformance ugni 2 seed=6 btl_base_progress_thread=on
     conformance ugni 2 seed=5 smsg_max_credits=2 local_cq_size=4 remote_cq_size=1 btl_base_credits=2
 
+    label=survivors job conformance '[survivors]' smcuda 5
     suite "conformance: stress" env FERRY_TEST_COMPONENT=smcuda ferry_run -n 2 --timeout 500 conformance '[stress]'
     suite "conformance: beyond 4 GiB" env FERRY_TEST_COMPONENT=smcuda ferry_run -n 2 --timeout 500 conformance '[huge]'
     suite "conformance: a vast vector" env FERRY_TEST_COMPONENT=smcuda ferry_run -n 2 --timeout 500 conformance '[vast]'

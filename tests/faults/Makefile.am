@@ -8,6 +8,7 @@ tests_bin_faults_LDADD = tests/libfamily.la tests/libtraffic.la tests/libharness
 tests_bin_faults_LDFLAGS = -no-install
 tests_bin_faults_SOURCES = \
 	%D%/allocations.cpp \
+	%D%/departures.cpp \
 	%D%/early.cpp \
 	%D%/ends.cpp \
 	%D%/forks.cpp \

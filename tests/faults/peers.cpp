@@ -161,6 +161,8 @@ TEST_CASE("smcuda's native operations finish while the target is stopped, which 
     CHECK(context.route(target.host.key, Operation::fetching_atomic).needs_target);
     CHECK(!worker.wait_any(50ms));
     worker.connect(target.rank);
+    auto flush = worker.flush();
+    worker.wait(flush, 5s);
 }
 
 TEST_CASE("a target that stops while it helps with a copy holds up that copy alone", "[smcuda]") {

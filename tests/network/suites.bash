@@ -28,6 +28,8 @@ run_ofi() {
     suite "network: ofi, a cut link" "$FERRY_SOURCE/tests/network/three_rails" network '[cut]'
     suite "network: ofi, three rails" env -u FERRY_MCA_btl_ofi_if_include "$FERRY_SOURCE/tests/network/three_rails" \
         network '[rails]'
+    suite "network: a server" env -u FERRY_MCA_btl_ofi_if_include "$FERRY_SOURCE/tests/network/two_nodes" --run \
+        bash "$FERRY_SOURCE/tests/network/servers.bash"
     [[ $1 == full ]] || return 0
     for mode in local virt-addr allocated prov-key endpoint rma-event hmem context context2 single-receives; do
         conformance ofi 3 provider_include=net "$without_atomics" force_modes=$mode

@@ -34,7 +34,7 @@ test_traffic_runs_every_pattern_between_two_ranks() {
     local memory
     for memory in heap ferry; do
         perf 2 traffic --size 13,300k --memory $memory
-        equal "$(rows "r['work']")" "trip trip swap swap burst burst burst burst column probe active strided-put strided-put-heap"
+        equal "$(rows "r['work']")" "trip trip swap swap burst burst burst burst column probe allreduce allreduce barrier active strided-put strided-put-heap"
         equal "$(rows "r['size']" | cut -d' ' -f1-4)" "13 307200 13 307200"
         equal "$(rows "min(r['times_ns']) <= r['time_ns'] <= max(r['times_ns'])" | xargs -n1 | sort -u)" True
     done
@@ -130,6 +130,16 @@ test_64_ranks_finish_a_verified_all_to_all_with_1024_descriptors() {
     ulimit -n 1024
     CASE_TIMEOUT=300 expect 0 ferry_run -n 64 ferry_perf alltoall --size 8,3k --iterations 2 --verify --json
     equal "$(rows "r['verified']")" "True True"
+}
+
+test_the_collectives_are_verified_on_any_number_of_ranks() {
+    local ranks
+    for ranks in 1 2 5; do
+        expect 0 ferry_run -n $ranks ferry_perf barrier --iterations 20 --verify
+        expect 0 ferry_run -n $ranks ferry_perf broadcast --size 8,300000 --iterations 20 --verify
+        expect 0 ferry_run -n $ranks ferry_perf allreduce --size 8,300000 --iterations 20 --verify
+        contains out verified
+    done
 }
 
 run_cases "$@"

@@ -4,9 +4,9 @@
 source "$FERRY_SOURCE/tests/harness/cases.bash"
 
 # A folder of framework/ includes only itself and those before it.
-layers=(include support mca bootstrap memory base wireup core device rma am tag progress api tools)
+layers=(include support mca bootstrap memory base wireup core device rma am tag collective progress api tools)
 # Other folders see these only through the header that has the folder's name.
-with_main_header='^framework/(base|wireup|core|device|rma|am|tag|progress)$'
+with_main_header='^framework/(base|wireup|core|device|rma|am|tag|collective|progress)$'
 component_headers='^ferry/((accelerator|btl|plugin|types)\.h|(error|flags)\.hpp|kit/[^/]+)$'
 
 # includes FOLDER: prints FILE, the opening < or ", and HEADER for each #include below it.

@@ -4,6 +4,7 @@ tests_bin_unit_LDADD = tests/libparsers.la tests/libharness.la lib/libframework.
 tests_bin_unit_SOURCES = \
 	%D%/base/device_order.cpp \
 	%D%/bootstrap/bootstrap.cpp \
+	%D%/collective/schedule.cpp \
 	%D%/core/malformed_packets.cpp \
 	%D%/core/pending_queue.cpp \
 	%D%/device/buffer.cpp \

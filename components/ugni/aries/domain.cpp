@@ -149,6 +149,13 @@ void Domain::unbind(Endpoint& endpoint, std::uint32_t domain, std::vector<std::b
     }
 }
 
+// Steps that are scheduled may still refer to it.
+void Domain::destroy(Endpoint& endpoint) {
+    std::erase_if(events_, [&](const Event& event) { return event.endpoint == &endpoint; });
+    after(schedule_.hostile() ? Schedule::longest_delay : 0,
+          [this, ending = &endpoint] { endpoints_.remove_if([&](const Endpoint& each) { return &each == ending; }); });
+}
+
 void Domain::tick() {
     ++now_;
     while (!scheduled_.empty() && scheduled_.begin()->first <= now_) {

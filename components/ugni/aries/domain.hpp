@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <list>
 #include <span>
 
 #include "connection.hpp"
@@ -85,6 +86,9 @@ public:
     /// Sends a last datagram at once, and fails the endpoint.
     void unbind(Endpoint& endpoint, std::uint32_t domain, std::vector<std::byte> data);
 
+    /// For a lost endpoint whose completions have been taken.
+    void destroy(Endpoint& endpoint);
+
     void tick();
     /// Collects responses, and detects NICs that have gone while nothing was in flight.
     void check_connections();
@@ -115,7 +119,7 @@ private:
     std::size_t local_queue_size_;
     Schedule schedule_;
     kit::Poller poller_;
-    std::deque<Endpoint> endpoints_;
+    std::list<Endpoint> endpoints_;
     std::multimap<std::uint64_t, std::function<void()>> scheduled_;
     std::deque<Event> events_;
     std::size_t posts_ = 0;  // posts whose completions have not been taken

@@ -82,7 +82,8 @@ void Engine::serve(kit::Descriptor& connection) {
     }
     if (ended) {
         poller_.forget(connection.get());
-        const kit::Descriptor closing = std::move(connection);
+        connections_.remove_if(
+            [ending = connection.get()](const kit::Descriptor& each) { return each.get() == ending; });
     }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <thread>
 
 #include "nic.hpp"
@@ -25,7 +26,7 @@ private:
     kit::Descriptor listener_;
     kit::Poller poller_;
     kit::Bell stop_;
-    std::deque<kit::Descriptor> connections_;
+    std::list<kit::Descriptor> connections_;
     std::thread thread_;
 };
 

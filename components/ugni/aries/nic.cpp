@@ -113,13 +113,17 @@ Status Nic::check_locked(MemoryHandle handle, std::uint64_t address, std::uint64
 
 MailboxId Nic::create_mailbox(std::uint32_t domain, std::uint32_t credits) {
     const std::scoped_lock lock{mutex_};
-    mailboxes_.push_back({domain, credits});
-    return MailboxId{mailboxes_.size() - 1};
+    return mailboxes_.emplace(MailboxId{++handles_}, Mailbox{domain, credits}).first->first;
+}
+
+void Nic::destroy_mailbox(MailboxId id) {
+    const std::scoped_lock lock{mutex_};
+    mailboxes_.erase(id);
 }
 
 std::optional<Nic::Message> Nic::next_message(MailboxId id) {
     const std::scoped_lock lock{mutex_};
-    Mailbox& mailbox = mailboxes_.at(static_cast<std::size_t>(id));
+    Mailbox& mailbox = mailboxes_.at(id);
     auto node = mailbox.messages.extract(mailbox.next);
     if (!node) {
         return std::nullopt;
@@ -130,7 +134,7 @@ std::optional<Nic::Message> Nic::next_message(MailboxId id) {
 
 std::uint64_t Nic::released_by_peer(MailboxId id) const {
     const std::scoped_lock lock{mutex_};
-    return mailboxes_.at(static_cast<std::size_t>(id)).released_by_peer;
+    return mailboxes_.at(id).released_by_peer;
 }
 
 Nic::Arrivals Nic::take_arrivals(std::uint32_t domain) {
@@ -143,6 +147,11 @@ bool Nic::arm(std::uint32_t domain) {
     Queue& queue = queues_.at(domain);
     queue.armed = true;
     return queue.arrivals.datagrams.empty() && queue.arrivals.events.empty();
+}
+
+void Nic::watch_memory(std::uint32_t domain, bool watches) {
+    const std::scoped_lock lock{mutex_};
+    queues_.at(domain).memory_watches += watches ? 1 : -1;
 }
 
 void Nic::signal(Queue& queue) {
@@ -163,6 +172,11 @@ Packet Nic::execute(Packet request) {
         request.header.status = enter_mailbox(request);
     } else {
         request.header.status = access_memory(request);
+        for (Queue& queue : queues_) {
+            if (queue.memory_watches != 0 && (kind == Kind::put || kind == Kind::amo)) {
+                signal(queue);
+            }
+        }
     }
     if (kind != Kind::get && kind != Kind::amo) {
         request.payload.clear();
@@ -196,10 +210,11 @@ Status Nic::access_memory(Packet& packet) {
 
 Status Nic::enter_mailbox(Packet& packet) {
     const Packet::Header& header = packet.header;
-    if (static_cast<std::size_t>(header.mailbox) >= mailboxes_.size()) {
-        return Status::invalid_parameter;
+    const auto found = mailboxes_.find(header.mailbox);
+    if (found == mailboxes_.end()) {
+        return Status::unreachable;
     }
-    Mailbox& mailbox = mailboxes_[static_cast<std::size_t>(header.mailbox)];
+    Mailbox& mailbox = found->second;
     if (header.kind == Kind::credit) {
         mailbox.released_by_peer = std::max(mailbox.released_by_peer, header.sequence);
     } else if (header.sequence - mailbox.next < mailbox.credits) {

@@ -47,6 +47,7 @@ public:
                                std::uint32_t rights) const;
 
     MailboxId create_mailbox(std::uint32_t domain, std::uint32_t credits);
+    void destroy_mailbox(MailboxId id);
     /// The next in the order of sending, however they arrived.
     std::optional<Message> next_message(MailboxId id);
     /// How many of our messages the peer that writes to this mailbox has released.
@@ -55,6 +56,8 @@ public:
     Arrivals take_arrivals(std::uint32_t domain);
     /// After a true answer, the domain's bell rings at the next arrival.
     bool arm(std::uint32_t domain);
+    /// While a domain has begun more watches than it has ended, each put and AMO counts as an arrival for its bell.
+    void watch_memory(std::uint32_t domain, bool watches);
     [[nodiscard]] const kit::Bell& bell(std::uint32_t domain) const { return queues_.at(domain).bell; }
 
     Packet execute(Packet request);
@@ -77,6 +80,7 @@ private:
     struct Queue {
         Arrivals arrivals;
         bool armed = false;
+        int memory_watches = 0;
         kit::Bell bell;
     };
 
@@ -93,7 +97,7 @@ private:
     bool up_ = true;
     std::uint64_t handles_ = 0;
     std::map<MemoryHandle, Memory> memory_;
-    std::deque<Mailbox> mailboxes_;
+    std::map<MailboxId, Mailbox> mailboxes_;
     std::vector<Queue> queues_;
 };
 

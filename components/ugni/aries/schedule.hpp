@@ -13,20 +13,22 @@ public:
     Schedule(std::uint64_t seed, std::uint64_t stream)
         : hostile_{seed != 0}, random_{seed * 0x9e3779b97f4a7c15 + stream} {}
 
+    static constexpr std::uint64_t longest_delay = 1024;
+
     [[nodiscard]] bool hostile() const { return hostile_; }
     bool one_in(std::uint64_t times) { return hostile_ && random_() % times == 0; }
 
     /// Mostly short, and now and then long enough for many others to overtake.
     std::uint64_t delay() {
         std::uint64_t most = 2;
-        while (most < 1024 && one_in(4)) {
+        while (most < longest_delay && one_in(4)) {
             most *= 8;
         }
         return hostile_ ? random_() % most : 0;
     }
 
     /// For data whose transfer has already completed locally, where a long delay exposes ordering bugs.
-    std::uint64_t long_delay() { return one_in(2) ? random_() % 1024 : delay(); }
+    std::uint64_t long_delay() { return one_in(2) ? random_() % longest_delay : delay(); }
 
     /// A multiple of 8, since an aligned word always lands whole.
     std::uint64_t packet_size(std::uint64_t length) {

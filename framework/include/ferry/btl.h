@@ -12,8 +12,8 @@
  * never chooses a protocol and never emulates.
  *
  * Arguments are valid only during the call, with these exceptions. After FERRY_POSTED, an access's local memory and
- * an atomic's result stay valid until `completed`. The upcalls and links live as long as their port, and the scope
- * as long as the modules. What a component passes to an upcall need be valid only during that upcall. */
+ * an atomic's result stay valid until `completed`. The upcalls live as long as their port, a link until `release`,
+ * and the scope as long as the modules. What a component passes to an upcall need be valid only during that upcall. */
 #ifndef FERRY_BTL_H
 #define FERRY_BTL_H
 
@@ -66,10 +66,17 @@ enum {
     FERRY_BTL_ACCESS_LOCAL_WRITE = 8, /* ferry registers it as the destination of a get */
     FERRY_BTL_ACCESS_INTERNAL = 16,   /* ferry has registered it itself, and it outlives all accesses to it */
     FERRY_BTL_ACCESS_UNPINNED = 32,   /* cannot be pinned; never given to a module that has a key_size */
-    FERRY_BTL_ACCESS_LEASE = 64       /* registered for a single transfer */
+    FERRY_BTL_ACCESS_LEASE = 64,      /* registered for a single transfer */
+    FERRY_BTL_ACCESS_NODE_ONLY = 128  /* registered while networks were closed; never given to a network's module */
 };
 
-enum { FERRY_BTL_MAX_ADDRESS = 3584 }; /* bytes in a context's whole address */
+enum { FERRY_BTL_MAX_ADDRESS = 3584 }; /* bytes in a context's whole address, and in an introduction */
+
+/* Tells a connection from earlier ones between the same two workers. Each end numbers its own, from 1 up. */
+typedef struct ferry_btl_connection {
+    uint64_t own;
+    uint64_t peer; /* 0 until the peer's introduction has been accepted */
+} ferry_btl_connection;
 
 enum { FERRY_BTL_MIN_SEND_SIZE = 64, FERRY_BTL_KEY_DATA = 80 };
 
@@ -143,13 +150,15 @@ typedef struct ferry_btl_access {
 typedef void (*ferry_btl_handler)(void* link, uint32_t tag, const void* data, size_t size);
 enum { FERRY_BTL_HANDLERS = 512 };
 
-/* A port calls these from its progress or check, and from nowhere else. */
+/* A port calls these from its progress or check, and but for `introduce` from nowhere else. */
 typedef struct ferry_btl_upcalls {
     size_t struct_size;
     void* port; /* ferry's own handle for the port; pass it to accept */
-    /* Reports first contact from a peer's worker, given the full address of its context. ferry connects back and
-     * sets `link`. FERRY_ERR_PEER_FAILED sets `link` too: the sender is gone, but its messages must still be
-     * delivered. After any other error, reject the sender so that it does not wait forever. */
+    /* Reports first contact from a peer's worker, given its introduction or the full address of its context. ferry
+     * connects back and sets `link`. FERRY_ERR_PEER_FAILED sets `link` too: the sender is gone, but its messages must
+     * still be delivered. After any other error, reject the sender so that it does not wait forever.
+     * FERRY_ERR_CANCELLED means that this connection has ended here, and a later one with the sender must not suffer.
+     * It may make the same calls as a handler. */
     ferry_status (*accept)(void* port, const void* address, size_t size, uint32_t worker, void** link);
     /* A port passes a message to handlers[tag % FERRY_BTL_HANDLERS], or to deliver, which does that look-up. */
     const ferry_btl_handler* handlers;
@@ -162,6 +171,9 @@ typedef struct ferry_btl_upcalls {
     /* Reports the final result of a connect that returned FERRY_POSTED: FERRY_DONE or an error. If the peer has not
      * replied within about a second, report FERRY_RETRY first, so that ferry can try another rail. */
     void (*reached)(void* link, void* endpoint, ferry_status status);
+    /* Writes the introduction for the peer's accept, and returns its size. It is this context's address, and then the
+     * link's ferry_btl_connection. */
+    size_t (*introduce)(void* link, void* introduction);
 } ferry_btl_upcalls;
 
 typedef struct ferry_btl_device {
@@ -188,7 +200,7 @@ typedef struct ferry_btl_setup {
     uint64_t node_id;        /* equal for processes under one running kernel */
     int64_t peer_timeout_ns; /* a peer that is silent for this long has failed */
     uint32_t survey;         /* not 0 if only the capabilities are wanted, and the modules will be closed unused */
-    uint32_t reserved;
+    uint32_t user_workers;   /* of `workers`, the program's own; any further one carries little traffic */
 } ferry_btl_setup;
 
 /* A word of memory, and the value that it has while nothing arrives. */
@@ -282,6 +294,13 @@ typedef struct ferry_btl_operations {
      * local memory. `size` is their sum. The local memory is not registered. */
     ferry_status (*put_blocks)(void* endpoint, const ferry_btl_access* access, uint64_t block_size, uint64_t stride);
     ferry_status (*get_blocks)(void* endpoint, const ferry_btl_access* access, uint64_t block_size, uint64_t stride);
+    /* Frees all that the port has for a link, and makes no more upcalls with it. It follows disconnect and the last
+     * completion, never within an upcall, and is repeated after FERRY_RETRY. A new connection to the same worker may
+     * exist already. A module that has this must introduce its links; without it, no connection is made again. */
+    ferry_status (*release)(void* port, void* link);
+    /* Begins or ends a watch on a region of ours; several may overlap. Meanwhile a peer's put or atomic there makes the
+     * armed descriptor readable. Without this, ferry looks at the memory every millisecond. */
+    void (*watch)(void* port, const ferry_btl_key* key, int watches);
     /* Not 0 if a put or get of host memory with a NULL token never returns FERRY_POSTED. */
     uint32_t copies_at_once;
     /* Not 0 if register_memory is cheaper for a region that has a parent, whose pages are pinned already. */

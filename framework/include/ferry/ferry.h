@@ -56,7 +56,7 @@ typedef struct ferry_bootstrap {
     void* arg;
     uint32_t local_size; /* ranks on this node; 0 if unknown. If it is `size`, networks are opened on demand. */
     uint32_t local_rank; /* spreads the ranks of a node over its devices */
-    uint32_t may_grow;   /* not 0 if processes of other jobs may be added, so that networks are always opened */
+    uint32_t may_grow;   /* not 0 if processes of other jobs may be added, so that networks are opened at once */
 } ferry_bootstrap;
 
 typedef struct ferry_setting {
@@ -85,18 +85,23 @@ FERRY_EXPORT ferry_status ferry_context_destroy(ferry_context* context);
 FERRY_EXPORT uint32_t ferry_rank(const ferry_context* context);
 FERRY_EXPORT uint32_t ferry_size(const ferry_context* context);
 
-/* The address by which others reach this context; valid as long as the context. */
+/* The address by which others reach this context; valid as long as the context. The first request for any form of it
+ * opens the networks that a job on one node has left closed, unless an embedder has described a job of several ranks.
+ */
 FERRY_EXPORT ferry_status ferry_address(const ferry_context* context, const void** address, size_t* size);
+/* The same as one word of text, for a file or a command line. */
+FERRY_EXPORT ferry_status ferry_address_text(ferry_context* context, const char** text);
 /* Writes an address of FERRY_SHORT_ADDRESS bytes, for a runtime that has no room for the whole. From now on a thread
  * serves the whole address, and a peer that has the short one waits for it at first contact. */
 FERRY_EXPORT ferry_status ferry_short_address(ferry_context* context, void* address);
-/* Adds a peer by either kind of address, and contacts nobody. A member of this job keeps its own rank; any other
- * process gets the next free rank from ferry_size() on. Adding a context twice gives the same rank. */
+/* Adds a peer by any form of its address, and sends it nothing. A member of this job keeps its own rank; any other
+ * process gets a new one, from ferry_size() on. Adding a context twice gives the same rank. If its connection has
+ * failed or was removed, the next operation makes a new one. ferry_peers(7) is the manual. */
 FERRY_EXPORT ferry_status ferry_add_peer(ferry_context* context, const void* address, size_t size, uint32_t* rank);
 /* Fails as ferry_add_peer() would for bytes that are no address of this release. */
 FERRY_EXPORT ferry_status ferry_check_address(const void* address, size_t size);
 
-/* Collectives for set-up, one at a time. They progress worker 0 if it is locked, or if this thread was the last to
+/* Blocking collectives, one at a time. They progress worker 0 if it is locked, or if this thread was the last to
  * create or progress it. `all` has room for `size` bytes from each rank. Both buffers must be host memory. */
 FERRY_EXPORT ferry_status ferry_barrier(ferry_context* context);
 FERRY_EXPORT ferry_status ferry_allgather(ferry_context* context, const void* mine, void* all, size_t size);
@@ -202,11 +207,34 @@ FERRY_EXPORT ferry_status ferry_wait_room(ferry_worker* worker, int64_t timeout_
  * Without an error handler, it also returns each error that belongs to no completion, once. */
 FERRY_EXPORT ferry_status ferry_wait_any(ferry_worker* worker, int64_t timeout_ns);
 
-/* Non-blocking waits, for handlers. Both return FERRY_POSTED, and ferry_forget() cancels them. ferry_watch_room()
+enum ferry_comparison {
+    FERRY_EQUAL = 0,
+    FERRY_NOT_EQUAL = 1,
+    FERRY_GREATER = 2,
+    FERRY_GREATER_EQUAL = 3,
+    FERRY_LESS = 4,
+    FERRY_LESS_EQUAL = 5
+};
+
+/* Holds if the word stands in that relation to `value`. */
+typedef struct ferry_condition {
+    uint32_t comparison; /* ferry_comparison */
+    uint32_t type;       /* ferry_atomic_type */
+    ferry_atomic_value value;
+} ferry_condition;
+
+/* Progresses until an aligned word of host memory in one of this context's own regions meets the condition. It sleeps
+ * meanwhile, and a peer's put or atomic wakes it. It returns errors that belong to no completion as ferry_wait_any()
+ * does. The region must stay registered. */
+FERRY_EXPORT ferry_status ferry_wait_until(ferry_worker* worker, const ferry_key* key, uint64_t offset,
+                                           const ferry_condition* condition, int64_t timeout_ns);
+
+/* Non-blocking waits, for handlers. They return FERRY_POSTED, and ferry_forget() cancels them. ferry_watch_room()
  * completes when ferry_wait_room() would return. ferry_watch_peer() connects, and completes with the error that says
- * how the peer ended, after its last message has been handled. */
+ * how the peer ended, after its last message has been handled. ferry_watch_time() completes after the delay. */
 FERRY_EXPORT ferry_status ferry_watch_room(ferry_worker* worker, ferry_completion* completion);
 FERRY_EXPORT ferry_status ferry_watch_peer(ferry_worker* worker, ferry_peer peer, ferry_completion* completion);
+FERRY_EXPORT ferry_status ferry_watch_time(ferry_worker* worker, int64_t delay_ns, ferry_completion* completion);
 /* Calls `function` now, under the rules of a handler: it cannot wait, and no handler or callback of a locked worker
  * runs meanwhile. State that only handlers and such functions touch needs no lock of its own. */
 FERRY_EXPORT ferry_status ferry_run_as_handler(ferry_worker* worker, void (*function)(void* arg), void* arg);
@@ -224,9 +252,33 @@ FERRY_EXPORT void ferry_worker_wake(ferry_worker* worker);
 typedef void (*ferry_error_handler)(void* arg, ferry_peer peer, ferry_status status, const char* text);
 FERRY_EXPORT ferry_status ferry_set_error_handler(ferry_worker* worker, ferry_error_handler handler, void* arg);
 
-/* Connects now, as the first operation would; from then on the peer's death is detected. Across a network it returns
- * FERRY_RETRY until the peer has been reached. */
+/* ---- Peers that come and go. ferry_peers(7) is their manual. ---- */
+
+/* Connects now, as the first operation would; from then on the peer's death is detected, and a peer outside the job is
+ * told. Across a network it returns FERRY_RETRY until the peer has been reached. */
 FERRY_EXPORT ferry_status ferry_connect(ferry_worker* worker, ferry_peer peer);
+
+enum ferry_removal {
+    FERRY_REMOVE_IN_ORDER = 0, /* first finishes this worker's operations with the peer, which must progress */
+    FERRY_REMOVE_AT_ONCE = 1   /* fails them, and needs nothing of the peer */
+};
+
+/* Ends this worker's connections to a rank, and drops the messages from it that have not been received. No worker
+ * connects to the rank again until it is added again or makes contact. It returns FERRY_DONE or FERRY_POSTED, and
+ * completes after all operations with the rank. */
+FERRY_EXPORT ferry_status ferry_remove_peer(ferry_worker* worker, uint32_t rank, uint32_t removal,
+                                            ferry_completion* completion);
+
+enum ferry_peer_event {
+    FERRY_PEER_CONNECTED = 0, /* it has opened a connection; this comes before its first message */
+    FERRY_PEER_LEFT = 1,      /* it has removed this process in order, or destroyed its context */
+    FERRY_PEER_FAILED = 2
+};
+
+/* Hears of each connection that a peer opens, and of the end of each that this worker has not removed. A peer's failure
+ * then does not go to the error handler. `text` is valid until the handler returns. NULL removes the handler. */
+typedef void (*ferry_peer_handler)(void* arg, ferry_peer peer, uint32_t event, const char* text);
+FERRY_EXPORT ferry_status ferry_set_peer_handler(ferry_worker* worker, ferry_peer_handler handler, void* arg);
 
 /* ---- Active messages: reliable, and ordered between two workers ---- */
 
@@ -500,6 +552,34 @@ FERRY_EXPORT ferry_status ferry_flush_all(ferry_worker* worker, ferry_completion
 /* Sets `pointer` to the region's address in this process, or to NULL if it cannot be mapped here. Loads and stores
  * through it are unchecked, and valid while the region is registered. */
 FERRY_EXPORT ferry_status ferry_direct_pointer(ferry_worker* worker, const ferry_key* key, void** pointer);
+
+/* ---- Non-blocking collectives. ferry_collectives(7) is their manual. ---- */
+
+/* The group that always exists: the workers with this one's index, of all ranks of the job, in rank order. */
+#define FERRY_ALL_RANKS 0U
+
+/* Defines a group under a number of the caller's choice, and sends nothing. Each member gives the same number, and the
+ * same workers in the same order. This worker must be among them. */
+FERRY_EXPORT ferry_status ferry_group_create(ferry_worker* worker, uint32_t group, const ferry_peer* members,
+                                             size_t count);
+/* Refused while one of its collectives is under way. */
+FERRY_EXPORT ferry_status ferry_group_destroy(ferry_worker* worker, uint32_t group);
+
+/* These return FERRY_DONE or FERRY_POSTED, and borrow their buffers, which must be host memory. All members post the
+ * same collectives in the same order, and they run in that order. After one has failed, all later ones of the group do.
+ */
+FERRY_EXPORT ferry_status ferry_group_barrier(ferry_worker* worker, uint32_t group, ferry_completion* completion);
+/* `root` is a place in the list of members. */
+FERRY_EXPORT ferry_status ferry_group_broadcast(ferry_worker* worker, uint32_t group, uint32_t root, void* data,
+                                                size_t size, ferry_completion* completion);
+/* `all` has room for `size` bytes from each member, and may hold `mine`. */
+FERRY_EXPORT ferry_status ferry_group_allgather(ferry_worker* worker, uint32_t group, const void* mine, void* all,
+                                                size_t size, ferry_completion* completion);
+/* Combines `count` elements of a ferry_atomic_type by a ferry_atomic_op other than FERRY_ATOMIC_CSWAP. `result` may be
+ * `mine`. Every member gets the same bits, and so does every run with the same list. */
+FERRY_EXPORT ferry_status ferry_group_allreduce(ferry_worker* worker, uint32_t group, uint32_t op, uint32_t type,
+                                                const void* mine, void* result, size_t count,
+                                                ferry_completion* completion);
 
 /* ---- Routes and counters ---- */
 

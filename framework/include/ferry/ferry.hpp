@@ -3,6 +3,7 @@
 #pragma once
 
 #include <ferry/cpp/context.hpp>
+#include <ferry/cpp/group.hpp>
 #include <ferry/cpp/memory.hpp>
 #include <ferry/cpp/worker.hpp>
 #include <ferry/rma/object.hpp>

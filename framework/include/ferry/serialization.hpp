@@ -3,3 +3,4 @@
 
 #include <ferry/ferry.hpp>
 #include <ferry/serialization/courier.hpp>
+#include <ferry/serialization/when_all.hpp>

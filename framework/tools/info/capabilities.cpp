@@ -49,7 +49,8 @@ std::vector<CapabilityRow> survey_capabilities(const base::Plugins& plugins) {
     };
     for (const base::Component& component : plugins.components()) {
         base::Modules modules;
-        modules.try_open(component, {support::random_id(), 1, {.size = 2, .local_size = 2}, plugins.settings(), true});
+        modules.try_open(component,
+                         {support::random_id(), 1, {.size = 2, .local_size = 2}, plugins.settings(), 1, true});
         for (const auto& module : modules.all()) {
             rows.push_back(row_of(component, *module));
         }

@@ -4,6 +4,7 @@ bin_ferry_perf_LDADD = lib/libferry.la $(FMT_LIBS)
 bin_ferry_perf_LDFLAGS = $(relocatable_ldflags)
 bin_ferry_perf_SOURCES = \
 	%D%/bench.cpp %D%/bench.hpp \
+	%D%/collective_tests.cpp \
 	%D%/floor.cpp %D%/floor.hpp %D%/floor_lines.hpp \
 	%D%/gpu.cpp %D%/gpu.hpp \
 	%D%/job_tests.cpp \

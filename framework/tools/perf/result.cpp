@@ -8,7 +8,10 @@
 namespace ferry::perf {
 namespace {
 
-bool is_latency(const Options& options) { return options.test->name.ends_with("_lat"); }
+bool is_latency(const Options& options) {
+    const Test& test = *options.test;
+    return test.name.ends_with("_lat") || test.run == barrier || test.run == broadcast || test.run == allreduce;
+}
 
 double rounded(double number) { return std::stod(fmt::format("{:.5g}", number)); }
 

@@ -19,6 +19,9 @@ Result request_lat(Bench& bench, std::size_t size);
 Result alltoall(Bench& bench, std::size_t size);
 Result ring_lat(Bench& bench, std::size_t size);
 Result idle_lat(Bench& bench, std::size_t size);
+Result barrier(Bench& bench, std::size_t size);
+Result broadcast(Bench& bench, std::size_t size);
+Result allreduce(Bench& bench, std::size_t size);
 Result tag_lat(Bench& bench, std::size_t size);
 Result tag_stream(Bench& bench, std::size_t size);
 Result long_lat(Bench& bench, std::size_t size);
@@ -41,6 +44,9 @@ inline constexpr auto tests = std::to_array<Test>({
     {"alltoall", Sizes::message, alltoall, "a message from every rank to every other, in total"},
     {"ring_lat", Sizes::message, ring_lat, "one hop of an active message that goes round all ranks"},
     {"idle_lat", Sizes::message, idle_lat, "a poll that finds nothing, after an all-to-all"},
+    {"barrier", Sizes::word, barrier, "ferry_barrier() over all ranks"},
+    {"broadcast", Sizes::any, broadcast, "a broadcast to all ranks, from each in turn"},
+    {"allreduce", Sizes::any, allreduce, "a sum of doubles over all ranks"},
     {"tag_lat", Sizes::any, tag_lat, "half the round trip of a tagged message"},
     {"tag_rate", Sizes::any, tag_stream, "a stream of tagged messages"},
     {"tag_bw", Sizes::any, tag_stream, "a stream of tagged messages, as tag_rate"},

@@ -28,6 +28,8 @@ struct Work {
     std::vector<Sample> samples{};
 };
 
+inline constexpr std::array<std::size_t, 3> allreduce_sizes{8, 64U << 10U, 4U << 20U};
+
 /// A column of a matrix of words.
 struct Column {
     static constexpr std::size_t words = 4096;

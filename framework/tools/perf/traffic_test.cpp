@@ -93,6 +93,20 @@ std::vector<Work> traffic(Bench& bench) {
     TaggedMessages messages{bench, source.bytes(), destination.bytes()};
     Traffic patterns{messages, leads, source.bytes(), destination.bytes(), options.sizes};
 
+    Group all{bench.worker};
+    for (const std::size_t bytes : allreduce_sizes) {
+        if (bytes <= size) {
+            patterns.add("allreduce", bytes, [&, bytes] {
+                const std::size_t count = bytes / sizeof(std::uint64_t);
+                bench.worker.wait(all.allreduce(
+                    AtomicOp::bit_or, {reinterpret_cast<const std::uint64_t*>(patterns.written(bytes).data()), count},
+                    std::span{reinterpret_cast<std::uint64_t*>(destination.bytes().data()), count}));
+                read_all(destination.bytes().first(bytes), patterns.value());
+            });
+        }
+    }
+    patterns.add("barrier", 0, [&] { bench.context.barrier(); });
+
     std::uint64_t arrived = 0;
     std::uint64_t awaited = 0;
     bench.worker.on(ping, [&](const Message& message) {

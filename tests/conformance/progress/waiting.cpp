@@ -45,6 +45,25 @@ TEST_CASE("a sleeping worker misses no wake-up") {
     pass_tokens(job, [&] { REQUIRE(job.worker.wait_any(patience)); });
 }
 
+TEST_CASE("a rank that waits for a word sees each put and atomic that meets its condition") {
+    Job job{always_sleep()};
+    for (const Memory kind : {Memory::heap, Memory::host}) {
+        const Window window{job, kind, 64};
+        const auto own = window.all[job.rank].as<std::int64_t>() + 1;
+        const auto next = window.next.as<std::int64_t>() + 1;
+        CHECK_FALSE(job.worker.wait_until(own, Comparison::not_equal, 0, 1ms));
+        job.context.barrier();
+        for (std::int64_t lap = 1; lap <= 20; ++lap) {
+            REQUIRE(job.worker.wait_until(own, Comparison::less_equal, job.rank == 0 ? 1 - lap : -lap, patience));
+            const std::int64_t token = -lap;
+            job.worker.wait(lap % 2 == 0 ? job.worker.put(next, {&token, 1})
+                                         : job.worker.update(next, AtomicOp::add, -1));
+        }
+        CHECK(job.worker.wait_until(own, Comparison::equal, -20, patience));
+        job.settle();
+    }
+}
+
 TEST_CASE("the descriptor serves an event loop") {
     Job job;
     pass_tokens(job, [&] {

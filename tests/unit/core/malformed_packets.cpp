@@ -54,7 +54,7 @@ TEST_CASE("a malformed message fails its endpoint, and says what was wrong") {
     };
     check({1, Header::reply, 7}, {}, "an answer to no request");
     check(request(Service::put).answered(FERRY_DONE), {}, "an answer to no request");
-    check(request(core::first_service + core::most_services - 1), {}, "a service that does not exist");
+    check(request(core::hello_service - 1), {}, "a service that does not exist");
     check(request(FERRY_BTL_HANDLERS - 1), {}, "a service that does not exist");
     check({Service::put, Header::control}, {}, "a kind that its service does not take");
     check(request(Service::get), bytes_of(1), "a malformed message");

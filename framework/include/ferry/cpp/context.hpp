@@ -33,9 +33,9 @@ struct Bootstrap {
     std::uint64_t job = 0;
     /// Fills `all` in rank order, calling `idle` while it waits. Without it, peers come from add_peer().
     std::function<void(Bytes mine, std::span<std::byte> all, const std::function<void()>& idle)> allgather{};
-    std::uint32_t local_size = 0;  ///< 0 if unknown; if it is `size`, no network component is opened
+    std::uint32_t local_size = 0;  ///< 0 if unknown; if it is `size`, networks are opened on demand
     std::uint32_t local_rank = 0;
-    bool may_grow = false;  ///< processes of other jobs may be added, so networks are always opened
+    bool may_grow = false;  ///< processes of other jobs may be added, so networks are opened at once
 };
 
 struct Options {
@@ -68,6 +68,15 @@ public:
         detail::check(ferry_address(native(), &data, &length));
         return {static_cast<const std::byte*>(data), length};
     }
+
+    /// The address as one word of text.
+    [[nodiscard]] std::string_view address_text() const {
+        const char* text = nullptr;
+        detail::check(ferry_address_text(native(), &text));
+        return text;
+    }
+
+    Rank add_peer(std::string_view text) { return add_peer(Bytes{std::as_bytes(std::span{text})}); }
 
     Rank add_peer(Bytes address) {
         Rank added = 0;

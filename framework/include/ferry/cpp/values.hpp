@@ -45,6 +45,12 @@ enum class Memory : std::uint32_t { host = FERRY_MEMORY_HOST, heap = FERRY_MEMOR
 enum class Threads : std::uint32_t { one_at_a_time = 0, any = FERRY_WORKER_LOCKED };
 /// With host_only, the caller promises that no buffer is device memory, so the driver is never queried.
 enum class Buffers : std::uint32_t { anywhere = 0, host_only = FERRY_WORKER_HOST_ONLY };
+enum class Removal : std::uint32_t { in_order = FERRY_REMOVE_IN_ORDER, at_once = FERRY_REMOVE_AT_ONCE };
+enum class PeerEvent : std::uint32_t {
+    connected = FERRY_PEER_CONNECTED,
+    left = FERRY_PEER_LEFT,
+    failed = FERRY_PEER_FAILED
+};
 enum class LogLevel : std::uint32_t { warning = FERRY_LOG_WARNING, info = FERRY_LOG_INFO };
 enum class Path : std::uint32_t {
     unavailable = FERRY_PATH_UNAVAILABLE,
@@ -66,6 +72,15 @@ enum class Locality : std::uint32_t {
     same_package = FERRY_SAME_PACKAGE,
     same_cache = FERRY_SAME_CACHE,
     same_core = FERRY_SAME_CORE,
+};
+
+enum class Comparison : std::uint32_t {
+    equal = FERRY_EQUAL,
+    not_equal = FERRY_NOT_EQUAL,
+    greater = FERRY_GREATER,
+    greater_equal = FERRY_GREATER_EQUAL,
+    less = FERRY_LESS,
+    less_equal = FERRY_LESS_EQUAL,
 };
 
 enum class AtomicOp : std::uint32_t {

@@ -31,8 +31,27 @@ public:
     [[nodiscard]] ferry_worker* native() const { return handle_; }
     [[nodiscard]] const Context& context() const { return state_->context(); }
     [[nodiscard]] std::uint32_t index() const { return ferry_worker_index(handle_); }
+
+    // ---- Peers ----
+
     void connect(Peer peer) {
         detail::post_with_retry(handle_, [&] { return ferry_connect(handle_, peer.native()); });
+    }
+
+    /// Never Post::retry.
+    Post try_remove_peer(Rank rank, Removal how, Completion& completion) {
+        return detail::post(ferry_remove_peer(handle_, rank, detail::number(how), completion.native(handle_)));
+    }
+    Pending<> remove_peer(Rank rank, Removal how = Removal::in_order) {
+        return start<void>([&](ferry_completion* completion, void*) {
+            return ferry_remove_peer(handle_, rank, detail::number(how), completion);
+        });
+    }
+
+    /// Sets the handler for the start and the end of connections. A peer's failure then does not go to on_error().
+    template <std::invocable<Peer, PeerEvent, std::string_view> Function>
+    void on_peer(Function function) {
+        state_->set_peer_handler(std::move(function));
     }
 
     // ---- Handlers ----
@@ -88,6 +107,15 @@ public:
             late = left == Timeout{0};
         }
         return true;
+    }
+
+    /// Sleeps until a word of this context's own memory compares so with `value`. False if it did not in time.
+    template <AtomicWord T>
+    bool wait_until(const Remote<T>& word, Comparison comparison, Operand<T> value, Timeout timeout = forever) {
+        ferry_condition condition{detail::number(comparison), atomic_type_of<T>, {}};
+        std::memcpy(&condition.value, &value, sizeof value);
+        const ferry_status status = ferry_wait_until(handle_, &word.key, word.offset, &condition, timeout.count());
+        return detail::check_progress(status == FERRY_ERR_TIMEOUT ? FERRY_RETRY : status) == FERRY_DONE;
     }
 
     /// Throws the first error among the completion's operations, or FERRY_ERR_TIMEOUT while some are pending.
@@ -456,6 +484,8 @@ public:
     }
 
 private:
+    friend class Group;
+
     template <class Result, class Attempt, class Owner = std::nullptr_t>
     [[gnu::always_inline]] Pending<Result> start(Attempt attempt, const Owner& temporary = nullptr) {
         detail::check(detail::may_wait(handle_));  // so that ~Pending can wait

@@ -24,6 +24,7 @@ public:
             ferry_set_handler(handle_, id, nullptr, nullptr);
         }
         ferry_set_error_handler(handle_, nullptr, nullptr);
+        ferry_set_peer_handler(handle_, nullptr, nullptr);
         // The library itself warns of a time-out, and of unreported errors.
         if (ferry_worker_destroy(handle_) == FERRY_ERR_MISUSE) {
             warn(context_, {"a Worker cannot end here, and is left behind: ", ferry_last_error()});
@@ -69,6 +70,18 @@ public:
         });
     }
 
+    template <class Function>
+    void set_peer_handler(Function function) {
+        auto closure = std::make_shared<Function>(std::move(function));
+        const ferry_peer_handler run = [](void* arg, ferry_peer peer, std::uint32_t event, const char* text) {
+            call_from_c([&] { (*static_cast<Function*>(arg))(Peer{peer}, PeerEvent{event}, std::string_view{text}); });
+        };
+        replace([&] {
+            check(ferry_set_peer_handler(handle_, run, closure.get()));
+            return std::exchange(peer_handler_, std::move(closure));
+        });
+    }
+
 private:
     void install(HandlerId id, ferry_handler run, std::shared_ptr<void> closure) {
         replace([&] {
@@ -111,6 +124,7 @@ private:
     LiveWorker live_;
     std::array<std::shared_ptr<void>, FERRY_HANDLERS> handlers_;
     std::shared_ptr<void> error_handler_;
+    std::shared_ptr<void> peer_handler_;
     std::vector<std::shared_ptr<void>> replaced_;
 };
 

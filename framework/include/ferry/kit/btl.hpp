@@ -4,6 +4,7 @@
 #include <atomic>
 #include <concepts>
 #include <memory>
+#include <vector>
 
 #include <ferry/btl.h>
 #include <ferry/flags.hpp>
@@ -96,6 +97,32 @@ Address read_address(Bytes bytes, decltype(Address::version) version) {
 [[gnu::always_inline]] inline void deliver(const ferry_btl_upcalls& upcalls, void* link, std::uint32_t tag,
                                            const void* data, std::size_t size) {
     upcalls.handlers[tag % FERRY_BTL_HANDLERS](link, tag, data, size);
+}
+
+/// What a connect request carries for the peer's accept.
+inline std::vector<std::byte> introduce(const ferry_btl_upcalls& upcalls, void* link) {
+    std::vector<std::byte> introduction(FERRY_BTL_MAX_ADDRESS);
+    introduction.resize(upcalls.introduce(link, introduction.data()));
+    return introduction;
+}
+
+/// The connection that an introduction is for, as its sender sees it.
+inline ferry_btl_connection connection_in(Bytes introduction) {
+    ferry_btl_connection connection{};
+    if (introduction.size() >= sizeof connection) {
+        std::memcpy(&connection, introduction.last(sizeof connection).data(), sizeof connection);
+    }
+    return connection;
+}
+
+inline ferry_btl_connection connection_of(const ferry_btl_upcalls& upcalls, void* link) {
+    std::array<std::byte, FERRY_BTL_MAX_ADDRESS> introduction;  // NOLINT(*-member-init)
+    return connection_in(std::span{introduction}.first(upcalls.introduce(link, introduction.data())));
+}
+
+/// Whether a peer that names `theirs`, in a disconnect say, means our connection `ours` and not an earlier one.
+constexpr bool is_same_connection(ferry_btl_connection ours, ferry_btl_connection theirs) {
+    return theirs.peer != 0 ? theirs.peer == ours.own : ours.peer == 0 || ours.peer == theirs.own;
 }
 
 /// The type that a port's activity() returns a reference to. Most polls skip the port while it is 0.
@@ -205,6 +232,16 @@ constexpr void fill_port(ferry_btl_operations& table) {
     if constexpr (requires { &Port::idle_words; }) {
         table.idle_words = [](void* port, ferry_btl_idle_word* words, int most) {
             return as<Port>(port).idle_words(std::span{words, static_cast<std::size_t>(most)});
+        };
+    }
+    if constexpr (requires { &Port::release; }) {
+        table.release = [](void* port, void* link) {
+            return guard([&] { return as<Port>(port).release(link) ? FERRY_DONE : FERRY_RETRY; });
+        };
+    }
+    if constexpr (requires { &Port::watch; }) {
+        table.watch = [](void* port, const ferry_btl_key* key, int watches) {
+            guard([&] { as<Port>(port).watch(*key, watches != 0); });
         };
     }
     if constexpr (requires { &Port::check; }) {

@@ -33,14 +33,18 @@ inline constexpr bool is_sanitized = false;
 
 inline const bool uses_string_copy = !is_sanitized && has_fast_string_copy();
 
+inline bool suits_string_copy(const void* destination, const void* source) {
+    // A Zen 4 is twenty times slower when the destination lies just past the source modulo 4096.
+    const std::uintptr_t distance =
+        reinterpret_cast<std::uintptr_t>(destination) - reinterpret_cast<std::uintptr_t>(source);
+    return uses_string_copy && (distance - 1) % 4096 >= 63;
+}
+
 /// Copies ranges that do not overlap, or returns false if another routine is faster.
 inline bool try_string_copy([[maybe_unused]] void* destination, [[maybe_unused]] const void* source,
                             [[maybe_unused]] std::size_t size) {
 #if defined(__x86_64__)
-    // A Zen 4 is twenty times slower when the destination lies just past the source modulo 4096.
-    const std::uintptr_t distance =
-        reinterpret_cast<std::uintptr_t>(destination) - reinterpret_cast<std::uintptr_t>(source);
-    if (uses_string_copy && (distance - 1) % 4096 >= 63) {
+    if (suits_string_copy(destination, source)) {
         asm volatile("rep movsb" : "+D"(destination), "+S"(source), "+c"(size) : : "memory");
         return true;
     }

@@ -65,33 +65,40 @@ public:
         });
     }
 
-    /// `function` takes the arguments, or the calling Peer and then the arguments. What it throws fails the call.
+    /// `function` takes the arguments, or the calling Peer and then the arguments. What it throws fails the call. If it
+    /// returns a Future, that answers the call later, and the arguments live until then.
     template <class Result, class... Parameters, class Function>
     void serve(Procedure<Result(Parameters...)> procedure, Function function) {
+        using Value = std::remove_cvref_t<Result>;
         auto service = std::make_shared<detail::Dispatcher::Service>();
-        service->result_type = detail::ResultType::of<std::remove_cvref_t<Result>>;
+        service->result_type = detail::ResultType::of<Value>;
         service->run = [&dispatcher = *dispatcher_, kept = std::make_shared<Function>(std::move(function))](
-                           Peer caller, IncomingArchive& archive) {
+                           Peer caller, IncomingArchive& archive) -> detail::Dispatcher::Answer {
             auto arguments = archive.load<std::tuple<std::remove_cvref_t<Parameters>...>>();
-            const auto run = [&]() -> std::remove_cvref_t<Result> {
-                return static_cast<std::remove_cvref_t<Result>>(invoke(*kept, caller, std::move(arguments)));
-            };
-            if constexpr (std::is_void_v<Result>) {
-                run();
-                return dispatcher.archive();
+            const auto run = [&]() -> decltype(auto) { return invoke(*kept, caller, std::move(arguments)); };
+            if constexpr (detail::IsFuture<decltype(run())>) {
+                return answer_later<Value>(dispatcher.weak_from_this(), kept, caller, std::move(arguments));
             } else {
-                return dispatcher.archive(run());
+                return archive_result<Value>(dispatcher, run);
             }
         };
         run_as_handler([&](detail::Dispatcher& it) { it.services[procedure.id] = std::move(service); });
     }
 
+    template <class Result = void>
+    [[nodiscard]] Promise<Result> promise() const {
+        return Promise<Result>{dispatcher_->executor};
+    }
+
     template <class Result, class... Parameters, class... Arguments>
         requires(sizeof...(Parameters) == sizeof...(Arguments))
-    Future<std::remove_cvref_t<Result>> call(Peer to, Procedure<Result(Parameters...)> procedure,
-                                             Arguments&&... arguments) {
-        auto outcome = std::make_shared<detail::OutcomeOf<std::remove_cvref_t<Result>>>(dispatcher_->worker);
-        start<Parameters...>(to, procedure.id, outcome, std::forward<Arguments>(arguments)...);
+    [[nodiscard]] Future<std::remove_cvref_t<Result>> call(Peer to, Procedure<Result(Parameters...)> procedure,
+                                                           Arguments&&... arguments) {
+        using Value = std::remove_cvref_t<Result>;
+        auto outcome = std::make_shared<detail::OutcomeOf<Value>>(dispatcher_->executor, to);
+        detail::Serialized archive = dispatcher_->archive(
+            detail::as_parameter<std::remove_cvref_t<Parameters>>(std::forward<Arguments>(arguments))...);
+        run_as_handler([&](detail::Dispatcher& it) { it.call(procedure.id, std::move(archive), outcome); });
         return Future{std::move(outcome)};
     }
 
@@ -99,22 +106,21 @@ public:
     template <class... Parameters, class... Arguments>
         requires(sizeof...(Parameters) == sizeof...(Arguments))
     void send(Peer to, Procedure<void(Parameters...)> procedure, Arguments&&... arguments) {
-        start<Parameters...>(to, procedure.id, std::make_shared<detail::OutcomeOf<void>>(dispatcher_->worker),
-                             std::forward<Arguments>(arguments)...);
+        static_cast<void>(call(to, procedure, std::forward<Arguments>(arguments)...));
     }
 
     /// Progresses until all its calls and messages have completed. Then throws the first failure that neither a Future
     /// nor on_error() has reported.
     void flush(Timeout timeout = forever) {
         detail::check_progress(ferry_wait(dispatcher_->worker, &dispatcher_->calls, timeout.count()));
-        if (const std::optional<Error> error = dispatcher_->failures->take()) {
+        if (const std::optional<Error> error = dispatcher_->executor->failures.take()) {
             throw Error{*error};
         }
     }
 
     /// Sets the handler for failures that no Future reports. Without one, flush() throws them.
     void on_error(std::function<void(Peer, const Error&)> function) {
-        run_as_handler([&](detail::Dispatcher& it) { it.failures->set_handler(std::move(function)); });
+        run_as_handler([&](detail::Dispatcher& it) { it.executor->failures.set_handler(std::move(function)); });
     }
 
 private:
@@ -126,16 +132,26 @@ private:
     }
 
     template <class Function, class... Values>
-    static decltype(auto) invoke(Function& function, Peer caller, std::tuple<Values...>&& arguments) {
+    static decltype(auto) invoke(Function& function, Peer& caller, std::tuple<Values...>&& arguments) {
+        if constexpr (std::invocable<Function&, Values...>) {
+            return std::apply(function, std::move(arguments));
+        } else {
+            static_assert(std::invocable<Function&, Peer, Values...>,
+                          "ferry: this function does not take its procedure's parameters, by value or by const "
+                          "or rvalue reference, with or without a ferry::Peer before them");
+            return std::apply(
+                [&](Values&&... each) -> decltype(auto) {
+                    return std::invoke(function, std::move(caller), std::move(each)...);
+                },
+                std::move(arguments));
+        }
+    }
+
+    /// For the program's own code, whose exceptions the caller gets as FERRY_ERR_REMOTE.
+    template <class Step>
+    static decltype(auto) run_remotely(Step step) {
         try {
-            if constexpr (std::invocable<Function&, Values...>) {
-                return std::apply(function, std::move(arguments));
-            } else {
-                static_assert(std::invocable<Function&, Peer, Values...>,
-                              "ferry: this function does not take its procedure's parameters, by value or by const "
-                              "or rvalue reference, with or without a ferry::Peer before them");
-                return std::apply(std::bind_front(std::ref(function), caller), std::move(arguments));
-            }
+            return step();
         } catch (const std::exception& problem) {
             throw Error{FERRY_ERR_REMOTE, problem.what()};
         } catch (...) {
@@ -143,11 +159,29 @@ private:
         }
     }
 
-    template <class... Parameters, class... Arguments>
-    void start(Peer to, std::uint32_t procedure, std::shared_ptr<detail::Outcome> outcome, Arguments&&... arguments) {
-        detail::Serialized archive = dispatcher_->archive(
-            detail::as_parameter<std::remove_cvref_t<Parameters>>(std::forward<Arguments>(arguments))...);
-        run_as_handler([&](detail::Dispatcher& it) { it.call(to, procedure, std::move(archive), std::move(outcome)); });
+    template <class Result, class Step>
+    static detail::Serialized archive_result(const detail::Dispatcher& dispatcher, Step step) {
+        if constexpr (std::is_void_v<Result>) {
+            run_remotely(step);
+            return dispatcher.archive();
+        } else {
+            return dispatcher.archive(static_cast<Result>(run_remotely(step)));
+        }
+    }
+
+    template <class Result, class Function, class Arguments>
+    static Future<detail::Serialized> answer_later(std::weak_ptr<detail::Dispatcher> owner,
+                                                   std::shared_ptr<Function> function, Peer caller,
+                                                   Arguments arguments) {
+        // The answer may be another Courier's future, and this coroutine must belong to ours.
+        Promise<void> start{owner.lock()->executor};
+        Future<void> started = start.future();
+        start.set_value();
+        co_await started;
+        auto answer = run_remotely([&] { return invoke(*function, caller, std::move(arguments)); });
+        co_await detail::Ready{answer};
+        const std::shared_ptr<detail::Dispatcher> dispatcher = owner.lock();
+        co_return dispatcher ? archive_result<Result>(*dispatcher, [&] { return answer.get(); }) : detail::Serialized{};
     }
 
     template <class Step>

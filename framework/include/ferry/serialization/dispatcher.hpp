@@ -1,30 +1,55 @@
 // The protocol of a Courier, over one handler. Every archive is kept until its receiver has read it:
 //
 //     call      a request, with the arguments
-//     result    once the procedure has run, with its value or its error text. It releases the call.
+//     taken     if the procedure will answer later. It releases the call, which leaves the caller's window.
+//     result    once the procedure has answered, with its value or its error text. It releases the call.
 //     release   once a result's chunks have been read, if it had any
 //
 // All of it runs as a handler, and so needs no lock.
 #pragma once
 
+#include <set>
+#include <variant>
+
 #include <ferry/serialization/future.hpp>
+#include <ferry/serialization/incoming.hpp>
 #include <ferry/serialization/outgoing.hpp>
 
 namespace ferry::detail {
 
+/// Adds one to a completion's `pending` for its lifetime. Only for code that runs as a handler.
+class PendingGuard {
+public:
+    explicit PendingGuard(ferry_completion& count) : count_{&count} { add(1); }
+    PendingGuard(PendingGuard&& other) noexcept : count_{std::exchange(other.count_, nullptr)} {}
+    PendingGuard& operator=(PendingGuard&&) = delete;
+    ~PendingGuard() { add(UINT32_MAX); }
+
+private:
+    void add(std::uint32_t amount) {
+        if (count_ != nullptr) {
+            __atomic_store_n(&count_->pending, count_->pending + amount, __ATOMIC_RELEASE);
+        }
+    }
+
+    ferry_completion* count_;
+};
+
 class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
 public:
+    using Answer = std::variant<Serialized, Future<Serialized>>;
+
     struct Service {
         std::uint64_t result_type;
-        std::function<Serialized(Peer caller, IncomingArchive& arguments)> run;
+        std::function<Answer(Peer caller, IncomingArchive& arguments)> run;
     };
 
-    /// The most outstanding calls to one peer. Further calls are queued at the sender.
+    /// The most calls to one peer whose procedures have not yet run. Further calls are queued at the sender.
     static constexpr std::size_t window = 64;
 
     Dispatcher(const Worker& its_worker, HandlerId handler, const ArchiveOptions& options)
         : worker{its_worker.native()},
-          failures{std::make_shared<Failures>(its_worker.context(), worker)},
+          executor{std::make_shared<Executor>(its_worker.context(), worker)},
           context_{its_worker.context()},
           index_{its_worker.index()},
           handler_{handler},
@@ -37,12 +62,19 @@ public:
     }
 
     /// Throws if the call is already known to fail.
-    void call(Peer to, std::uint32_t procedure, Serialized arguments, std::shared_ptr<Outcome> outcome) {
-        PeerState& state = state_of(to);
-        watch(state);
-        const Header header{Kind::call, procedure, ++serial_, outcome->type};
-        Call call{{header, std::move(arguments)}, std::move(outcome), PendingGuard{calls}};
-        if (state.waiting.empty() && state.sent.size() < window && check(request(state, call)) != FERRY_RETRY) {
+    template <class Result>
+    void call(std::uint32_t procedure, Serialized arguments, std::shared_ptr<OutcomeOf<Result>> outcome) {
+        const auto load = [](Outcome& target, IncomingArchive& archive) {
+            static_cast<OutcomeOf<Result>&>(target).value.emplace(archive.load<ValueOf<Result>>());
+        };
+        const SharedState connection = state_of(outcome->callee);
+        PeerState& state = *connection;
+        if (state.end) {
+            throw Error{*state.end};
+        }
+        const Header header{Kind::call, procedure, ++serial_, ResultType::of<Result>};
+        Call call{{header, std::move(arguments)}, std::move(outcome), load, PendingGuard{calls}};
+        if (state.waiting.empty() && state.has_room() && check(request(state, call)) != FERRY_RETRY) {
             state.sent.emplace(serial_, std::move(call));
         } else {
             state.waiting.push_back(std::move(call));
@@ -55,9 +87,15 @@ public:
         if (words.size_bytes() == sizeof header) {
             std::memcpy(static_cast<void*>(&header), words.data(), sizeof header);
         }
-        PeerState& state = state_of(message.source());
+        const SharedState connection = state_of(message.source());
+        PeerState& state = *connection;
         if (header.kind == Kind::release) {
             state.awaiting_release.erase(header.serial);
+        } else if (header.kind == Kind::taken) {
+            if (auto call = state.sent.extract(header.serial)) {
+                call.mapped().outgoing.archive = {};
+                state.taken.insert(std::move(call));
+            }
         } else if (header.kind == Kind::call || header.kind == Kind::result) {
             accept(state, header, message.data());
         } else {
@@ -69,36 +107,38 @@ public:
 
     /// From now on no user code runs, and incoming calls are refused.
     void begin_to_close() {
-        closing_ = true;
+        executor->close();
         services.clear();
-        failures->close();
     }
 
     /// Cancels all that is outstanding.
     void close() {
         const Error reason{FERRY_ERR_CANCELLED, "its Courier was destroyed before it had ended"};
         ferry_refuse_messages(worker, number(handler_));
-        for (auto& [key, state] : peers_) {
+        while (!peers_.empty()) {
+            const SharedState connection = peers_.begin()->second;
+            PeerState& state = *connection;
             for (auto& [serial, call] : state.sent) {
                 abandon(call.outgoing.archive);
             }
             for (auto& [serial, response] : state.awaiting_release) {
                 abandon(response.archive);
             }
-            for (const std::shared_ptr<Incoming>& incoming : std::exchange(state.arrived, {})) {
-                dispatch(state, *incoming, reason);
+            fail_arrived(state, reason);
+            for (const std::uint64_t serial : std::exchange(state.unanswered, {})) {
+                queue_result(state, serial, {}, reason);
             }
             send_responses(state, 0);
-            fail_peer(state, reason);
-            ferry_forget(worker, &state.watch);
+            end_connection(state, reason);
         }
+        stalled_.clear();
         ferry_forget(worker, &room_);
         closed_ = true;
     }
 
     ferry_worker* const worker;
     std::unordered_map<std::uint32_t, std::shared_ptr<Service>> services;
-    const std::shared_ptr<Failures> failures;
+    const std::shared_ptr<Executor> executor;
     ferry_completion calls{};      ///< counts our outstanding calls
     ferry_completion responses{};  ///< counts the results and releases that peers are waiting for
 
@@ -106,7 +146,7 @@ private:
     // The most archives of one peer whose chunks are fetched at once.
     static constexpr std::size_t read_ahead = 8;
 
-    enum class Kind : std::uint32_t { call = 1, result, release };
+    enum class Kind : std::uint32_t { call = 1, result, release, taken };
 
     struct Header {
         Kind kind;
@@ -121,17 +161,19 @@ private:
     struct Call {
         Outgoing outgoing;
         std::shared_ptr<Outcome> outcome;
+        void (*load)(Outcome& target, IncomingArchive& archive);
         PendingGuard pending_guard;
     };
     struct Response : Outgoing {
         PendingGuard pending_guard;
     };
     struct PeerState;
+    using SharedState = std::shared_ptr<PeerState>;
 
     /// A completion with a weak reference to the dispatcher, which may be gone when the callback runs.
     struct Hook : ferry_completion {
         std::weak_ptr<Dispatcher> owner{};
-        PeerState* state = nullptr;
+        SharedState state{};
     };
 
     /// An archive that has arrived. It owns itself while reads are under way.
@@ -150,27 +192,45 @@ private:
         std::uint64_t serial = 0;
     };
 
-    struct PeerState {
+    /// What belongs to one connection. A peer that connects again gets a new one.
+    struct PeerState : std::enable_shared_from_this<PeerState> {
+        explicit PeerState(Peer its_peer) : peer{its_peer} {}
+
+        [[nodiscard]] bool has_room() const { return sent.size() < window; }
+
         Peer peer;
         Hook watch{};
+        std::optional<Error> end;
         bool stalled = false;  // listed in stalled_
-        std::deque<Call> waiting{};
-        std::map<std::uint64_t, Call> sent{};
-        std::deque<Response> unsent_responses{};
-        std::map<std::uint64_t, Response> awaiting_release{};
-        std::deque<std::shared_ptr<Incoming>> arrived{};
+        std::deque<Call> waiting;
+        std::map<std::uint64_t, Call> sent;
+        std::map<std::uint64_t, Call> taken;
+        std::set<std::uint64_t> unanswered;  // its calls whose procedures have returned a Future
+        std::deque<Response> unsent_responses;
+        std::map<std::uint64_t, Response> awaiting_release;
+        std::deque<std::shared_ptr<Incoming>> arrived;
     };
 
-    PeerState& state_of(Peer peer) {
-        const auto known = peers_.find({peer.rank, peer.worker});
-        return known != peers_.end() ? known->second
-                                     : peers_.emplace(std::pair{peer.rank, peer.worker}, PeerState{peer}).first->second;
+    /// If the peer cannot be watched, the state has ended already, and is not kept.
+    SharedState state_of(Peer peer) {
+        if (const auto known = peers_.find({peer.rank, peer.worker}); known != peers_.end()) {
+            return known->second;
+        }
+        SharedState state = peers_[{peer.rank, peer.worker}] = std::make_shared<PeerState>(peer);
+        state->watch = hook(state.get(), [](ferry_completion* record, ferry_status status) {
+            const Hook ended = *static_cast<Hook*>(record);
+            resume(ended, [&](Dispatcher& self) { self.end_connection(*ended.state, {status, ferry_last_error()}); });
+        });
+        if (const ferry_status status = ferry_watch_peer(worker, peer.native(), &state->watch); status < 0) {
+            end_connection(*state, {status, ferry_last_error()});
+        }
+        return state;
     }
 
     // ---- Callbacks ----
 
     Hook hook(PeerState* state, void (*callback)(ferry_completion*, ferry_status)) {
-        return {{callback, 0, FERRY_DONE}, weak_from_this(), state};
+        return {{callback, 0, FERRY_DONE}, weak_from_this(), state != nullptr ? state->shared_from_this() : nullptr};
     }
 
     template <class Step>
@@ -180,24 +240,14 @@ private:
         }
     }
 
-    void watch(PeerState& state) {
-        if (state.watch.pending == 0) {
-            state.watch = hook(&state, [](ferry_completion* record, ferry_status status) {
-                const Hook& ended = *static_cast<Hook*>(record);
-                resume(ended, [&](Dispatcher& self) { self.fail_peer(*ended.state, {status, ferry_last_error()}); });
-            });
-            check(ferry_watch_peer(worker, state.peer.native(), &state.watch));
-        }
-    }
-
     void await_room(PeerState& state) {
         if (!std::exchange(state.stalled, true)) {
-            stalled_.push_back(&state);
+            stalled_.push_back(state.shared_from_this());
         }
         if (room_.pending == 0) {
             room_ = hook(nullptr, [](ferry_completion* record, ferry_status) {
                 resume(*static_cast<Hook*>(record), [](Dispatcher& self) {
-                    for (PeerState* each : std::exchange(self.stalled_, {})) {
+                    for (const SharedState& each : std::exchange(self.stalled_, {})) {
                         each->stalled = false;
                         self.progress_peer(*each);
                     }
@@ -212,9 +262,14 @@ private:
         const std::unique_ptr<RequestCompletion> completion{static_cast<RequestCompletion*>(record)};
         if (status < 0) {
             resume(*completion, [&](Dispatcher& self) {
-                if (auto lost = completion->state->sent.extract(completion->serial)) {
-                    self.complete_call(*completion->state, std::move(lost.mapped()), Error{status, ferry_last_error()});
-                    self.progress_peer(*completion->state);
+                PeerState& state = *completion->state;
+                const Error reason{status, ferry_last_error()};
+                // Before the watch says so, since the call's continuation may connect again.
+                if (status == FERRY_ERR_PEER_FAILED) {
+                    self.end_connection(state, reason);
+                } else if (auto lost = state.sent.extract(completion->serial)) {
+                    complete_call(state, std::move(lost.mapped()), reason);
+                    self.progress_peer(state);
                 }
             });
         }
@@ -255,7 +310,7 @@ private:
     }
 
     void send_calls(PeerState& state) {
-        while (!state.waiting.empty() && state.sent.size() < window) {
+        while (!state.waiting.empty() && state.has_room()) {
             const ferry_status status = request(state, state.waiting.front());
             if (status == FERRY_RETRY) {
                 return;
@@ -311,9 +366,10 @@ private:
         static_cast<Hook&>(*incoming) = hook(&state, read_ended);
         incoming->header = header;
         incoming->pending_guard.emplace(responses);
-        if (auto call =
-                header.kind == Kind::result ? state.sent.extract(header.serial) : decltype(state.sent)::node_type{}) {
-            incoming->call.emplace(std::move(call.mapped())).outgoing.archive = {};
+        for (std::map<std::uint64_t, Call>* const open : {&state.sent, &state.taken}) {
+            if (header.kind == Kind::result && open->contains(header.serial)) {
+                incoming->call.emplace(std::move(open->extract(header.serial).mapped())).outgoing.archive = {};
+            }
         }
         incoming->error = failure_of(
             [&] { incoming->needs_release = !incoming->archive.emplace(context_, message).chunks_.empty(); });
@@ -341,8 +397,9 @@ private:
     const std::shared_ptr<Service>& service_for(const Header& call) const {
         const auto found = services.find(call.detail);
         if (found == services.end()) {
-            throw closing_ ? Error{FERRY_ERR_CANCELLED, "the Courier there is being destroyed"}
-                           : Error{FERRY_ERR_NO_HANDLER, "it is not served there; call serve() before progressing"};
+            throw executor->is_closed()
+                ? Error{FERRY_ERR_CANCELLED, "the Courier there is being destroyed"}
+                : Error{FERRY_ERR_NO_HANDLER, "it is not served there; call serve() before progressing"};
         }
         if (!ResultType::may_agree(call.result_type, found->second->result_type)) {
             throw Error{FERRY_ERR_PROTOCOL, "it is served there with another result type"};
@@ -367,16 +424,16 @@ private:
         const Header& header = incoming.header;
         incoming.pending_guard.reset();
         if (header.kind == Kind::call) {
-            Serialized result;
+            Answer answer;
             error = error ? error : failure_of([&] {
                 const std::shared_ptr<Service> service = service_for(header);  // it may replace itself
-                result = service->run(state.peer, *incoming.archive);
-                if (result.size.chunks != 0) {
-                    watch(state);
-                }
+                answer = service->run(state.peer, *incoming.archive);
             });
-            queue_response(state, {Kind::result, error ? number(-error->status()) : 0, header.serial},
-                           error ? archive(std::string{error->what()}.substr(0, 4096)) : std::move(result));
+            if (auto* const later = std::get_if<Future<Serialized>>(&answer)) {
+                await_answer(state, header.serial, std::move(*later));
+            } else {
+                queue_result(state, header.serial, std::move(std::get<Serialized>(answer)), error);
+            }
             return;
         }
         if (incoming.needs_release) {
@@ -389,7 +446,7 @@ private:
                                     -static_cast<int>(std::min(header.detail, number(-FERRY_ERR_REMOTE)))),
                                 incoming.archive->load<std::string>()};
                 }
-                incoming.call->outcome->load(*incoming.archive);
+                incoming.call->load(*incoming.call->outcome, *incoming.archive);
             });
             Call call = std::move(*incoming.call);
             incoming.call.reset();
@@ -397,38 +454,68 @@ private:
         }
     }
 
+    void await_answer(PeerState& state, std::uint64_t serial, Future<Serialized> answer) {
+        state.unanswered.insert(serial);
+        if (!answer.ready()) {
+            queue_response(state, {Kind::taken, 0, serial}, {});
+        }
+        std::move(answer).then(
+            [weak = state.weak_from_this(), owner = weak_from_this(), serial](Future<Serialized> ready) {
+                Serialized result;
+                const std::optional<Error> error = failure_of([&] { result = ready.get(); });
+                const SharedState caller = weak.lock();
+                if (const std::shared_ptr<Dispatcher> self = owner.lock();
+                    self && caller && caller->unanswered.erase(serial) != 0) {
+                    self->queue_result(*caller, serial, std::move(result), error);
+                    self->send_responses(*caller, 0);
+                }
+            });
+    }
+
+    void queue_result(PeerState& state, std::uint64_t serial, Serialized result, const std::optional<Error>& error) {
+        queue_response(state, {Kind::result, error ? number(-error->status()) : 0, serial},
+                       error ? archive(std::string{error->what()}.substr(0, 4096)) : std::move(result));
+    }
+
+    // A procedure that has destroyed its Courier still answers.
     void queue_response(PeerState& state, const Header& header, Serialized archive) {
-        state.unsent_responses.push_back({{header, std::move(archive)}, PendingGuard{responses}});
+        if (!state.end || closed_) {
+            state.unsent_responses.push_back({{header, std::move(archive)}, PendingGuard{responses}});
+        }
     }
 
     // ---- Ends ----
 
-    void complete_call(const PeerState& state, Call call, const std::optional<Error>& error) {
+    static void complete_call(const PeerState& state, Call call, const std::optional<Error>& error) {
         call.outgoing.archive = {};  // before another thread can see the call complete
-        Outcome& outcome = *call.outcome;
         if (error) {
-            outcome.error.emplace(error->status(), "the call of procedure " +
-                                                       std::to_string(call.outgoing.header.detail) + " on rank " +
-                                                       std::to_string(state.peer.rank) + " failed: " + error->what());
-            outcome.unreported = failures;
-            outcome.callee = state.peer;
+            call.outcome->failure = std::make_exception_ptr(Error{
+                error->status(), "the call of procedure " + std::to_string(call.outgoing.header.detail) + " on rank " +
+                                     std::to_string(state.peer.rank) + " failed: " + error->what()});
         }
-        const auto continuation = std::move(outcome.continuation);
-        __atomic_store_n(&outcome.done.pending, 0, __ATOMIC_RELEASE);
-        if (continuation && !closing_) {
-            call_from_c([&] {
-                try {
-                    continuation(call.outcome);
-                } catch (const Error& problem) {
-                    failures->add(state.peer, problem);
-                }
-            });
+        call.outcome->finish();
+    }
+
+    void fail_arrived(PeerState& state, const Error& reason) {
+        for (const std::shared_ptr<Incoming>& incoming : std::exchange(state.arrived, {})) {
+            dispatch(state, *incoming, reason);
         }
     }
 
-    void fail_peer(PeerState& state, const Error& reason) {
+    /// The caller holds the state.
+    void end_connection(PeerState& state, const Error& reason) {
+        if (state.end) {
+            return;
+        }
+        state.end = reason;
+        peers_.erase({state.peer.rank, state.peer.worker});
+        ferry_forget(worker, &state.watch);
+        state.watch.state = nullptr;
+        fail_arrived(state, reason);
+        state.unanswered.clear();
         state.unsent_responses.clear();
         state.awaiting_release.clear();
+        state.sent.merge(state.taken);
         for (auto& [serial, call] : std::exchange(state.sent, {})) {
             complete_call(state, std::move(call), reason);
         }
@@ -449,11 +536,10 @@ private:
     std::uint32_t index_;
     HandlerId handler_;
     ArchiveOptions options_;
-    std::map<std::pair<Rank, std::uint32_t>, PeerState> peers_;
-    std::vector<PeerState*> stalled_;
+    std::map<std::pair<Rank, std::uint32_t>, SharedState> peers_;
+    std::vector<SharedState> stalled_;
     Hook room_{};
     std::uint64_t serial_ = 0;
-    bool closing_ = false;
     bool closed_ = false;
 };
 
