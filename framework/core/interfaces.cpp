@@ -109,7 +109,7 @@ bool Interfaces::has_silent_puts() const {
 
 void Interfaces::watch_with(const kit::Poller& poller, std::size_t& watched) const {
     for (; watched < interfaces_.size(); ++watched) {
-        const Interface& interface = interfaces_[watched];
+        const Interface& interface = all()[watched];
         if (const auto descriptor = interface.module->operations.descriptor) {
             poller.watch(descriptor(interface.port));
         }
