@@ -11,7 +11,7 @@ package/%: %D%/package/%.in Makefile
 
 # bash loads a command's completion from the file of its name.
 completionsdir = $(datadir)/bash-completion/completions
-completions_DATA = package/ferry_info package/ferry_perf package/ferry_run
+completions_DATA = package/ferry_check  package/ferry_info package/ferry_perf package/ferry_run
 CLEANFILES += $(completions_DATA)
 $(completions_DATA): %D%/package/completion.bash
 	$(AM_V_GEN)$(MKDIR_P) package && cp -f $< $@
@@ -22,4 +22,4 @@ adapter_cxxflags = -fno-tree-vectorize -fno-plt
 include %D%/libfabric/Makefile.am
 include %D%/openmpi/Makefile.am
 
-EXTRA_DIST += %D%/gpu-bundle %D%/quickstart %D%/install-packages %D%/bench %D%/examples %D%/package %D%/softroce
+EXTRA_DIST += %D%/aarch64 %D%/gpu-bundle %D%/quickstart %D%/install-packages %D%/bench %D%/examples %D%/package %D%/softroce

@@ -73,6 +73,7 @@ kitinclude_HEADERS = \
 	%D%/include/ferry/kit/ring.hpp \
 	%D%/include/ferry/kit/service_thread.hpp \
 	%D%/include/ferry/kit/shared_file.hpp \
+	%D%/include/ferry/kit/spin.hpp \
 	%D%/include/ferry/kit/string_copy.hpp \
 	%D%/include/ferry/kit/thread.hpp
 
@@ -129,6 +130,7 @@ lib_libframework_la_SOURCES = \
 	%D%/wireup/address.cpp %D%/wireup/address.hpp \
 	%D%/wireup/address_server.cpp \
 	%D%/wireup/directory.cpp %D%/wireup/directory.hpp \
+	%D%/wireup/peer_kinds.cpp %D%/wireup/peer_kinds.hpp \
 	%D%/wireup/endpoint_config.cpp %D%/wireup/endpoint_config.hpp \
 	%D%/wireup/routes.cpp \
 	%D%/wireup/short_address.cpp %D%/wireup/short_address.hpp \
@@ -218,6 +220,7 @@ lib_libframework_la_SOURCES = \
 	%D%/api/context_address.cpp \
 	%D%/api/context_calls.cpp \
 	%D%/api/context_collectives.cpp \
+	%D%/api/context_job.cpp \
 	%D%/api/forks.cpp %D%/api/forks.hpp \
 	%D%/api/rma_calls.cpp \
 	%D%/api/routes.cpp \

@@ -3,6 +3,7 @@ dist_man_MANS += \
 	%D%/ferry.7 \
 	%D%/ferry_btl.7 \
 	%D%/ferry_changes.7 \
+	%D%/ferry_check.1 \
 	%D%/ferry_collectives.7 \
 	%D%/ferry_completion.7 \
 	%D%/ferry_component.7 \

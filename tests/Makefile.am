@@ -9,12 +9,12 @@ EXTRA_DIST += %D%/run %D%/instructions %D%/minimal-root %D%/harness/cases.bash %
 include %D%/doubles/cuda/Makefile.am
 
 if HAVE_CATCH2
-check_LTLIBRARIES += %D%/libharness.la
+noinst_LTLIBRARIES += %D%/libharness.la
 %C%_libharness_la_SOURCES = %D%/harness/catch.hpp %D%/harness/confine.hpp %D%/harness/main.cpp
 %C%_libharness_la_CPPFLAGS = $(test_cppflags)
 %C%_libharness_la_LIBADD = $(CATCH2_LIBS)
 
-check_LTLIBRARIES += %D%/libtraffic.la
+noinst_LTLIBRARIES += %D%/libtraffic.la
 %C%_libtraffic_la_SOURCES = %D%/harness/traffic.hpp %D%/harness/traffic.cpp
 %C%_libtraffic_la_CPPFLAGS = $(test_cppflags)
 

@@ -5,6 +5,7 @@ lib_ferry_mca_btl_ofi_la_LDFLAGS = $(component_ldflags)
 lib_ferry_mca_btl_ofi_la_SOURCES = \
 	%D%/address.cpp %D%/address.hpp \
 	%D%/component.cpp \
+	%D%/cxi.hpp \
 	%D%/discovery.cpp %D%/discovery.hpp \
 	%D%/domain.cpp %D%/domain.hpp \
 	%D%/endpoint.cpp %D%/endpoint.hpp \
@@ -14,7 +15,6 @@ lib_ferry_mca_btl_ofi_la_SOURCES = \
 	%D%/port.cpp %D%/port.hpp \
 	%D%/quirks.hpp \
 	%D%/rdm_endpoint.cpp %D%/rdm_endpoint.hpp \
-	%D%/spin_lock.hpp \
 	%D%/tcp_connection.cpp %D%/tcp_connection.hpp \
 	%D%/wire.hpp
 endif

@@ -47,8 +47,8 @@ void check_reach(const Device& device, const Identity& own, const std::vector<Ip
     if (peer.protocol != own.protocol) {
         refuse("the peer's libfabric has another protocol for " + provider_of(own) + "; use one version on both");
     }
-    if (core_of(device.provider()) == "shm" && !own.sees_process_of(peer)) {
-        refuse("provider shm reaches only this node");
+    if (device.quirks.is_node_local && !own.sees_process_of(peer)) {
+        refuse("provider " + provider_of(own) + " reaches only this node");
     }
     if (peer.ip.version != own.ip.version) {
         refuse("the peer's " + peer.place() + " and this process's " + own.place() + " are of different kinds");

@@ -6,6 +6,7 @@
 // packet to the Endpoint that the header names, which restores the order, returns credits and calls the handler. While
 // a worker does not poll, the module's service thread polls for it, and leaves the upcalls to the worker.
 #include <ferry/kit/btl.hpp>
+#include <ferry/kit/devices.hpp>
 #include <ferry/kit/foreign.hpp>
 #include <ferry/kit/hazard.hpp>
 
@@ -18,6 +19,25 @@ namespace {
 // A connect request must fit in a packet, however small max_send_size is.
 constexpr std::size_t smallest_body = 4096;
 static_assert(sizeof(Identity) + 256 + FERRY_BTL_MAX_ADDRESS <= smallest_body);
+
+constexpr std::uint32_t exclusivity_of_verbs = 1024;
+constexpr std::uint32_t latency_of_verbs = 2;
+
+// libfabric reads its variables once, before a provider can be chosen.
+bool may_use_cxi(const kit::Scope& scope) {
+    const kit::NameFilter providers{scope, parameters::provider_include, parameters::provider_exclude};
+    return providers.admits([](const std::string& name) { return name == "cxi"; }) &&
+           (providers.includes() || access("/dev/cxi0", F_OK) == 0);
+}
+
+// ferry has its own registration cache, and libfabric's would patch the C library. But cxi takes no descriptor for a
+// send, so there libfabric's must keep the packets pinned.
+std::pair<const char*, const char*> cache_variable(const kit::Scope& scope) {
+    if (!may_use_cxi(scope)) {
+        return {"FI_MR_CACHE_MAX_COUNT", "0"};
+    }
+    return {"FI_MR_CACHE_MONITOR", access("/dev/kdreg2", F_OK) == 0 ? "kdreg2" : "userfaultfd"};
+}
 
 class Module {
 public:
@@ -49,7 +69,13 @@ public:
           capabilities_{*setup.capabilities} {
         domain_.limit_capabilities(capabilities_);
         const Quirks& quirks = domain_.device().quirks;
-        checks_keys_ = parameters::is_on(scope_, parameters::check_keys, quirks.mishandles_bad_keys);
+        checks_keys_ = parameters::is_on(scope_, parameters::check_keys, !domain_.refuses_stale_keys());
+        // So that bandwidth decides, where a node has both kinds of NIC. Other values than the defaults are the user's.
+        if (quirks.rivals_verbs && capabilities_.exclusivity == capabilities.exclusivity &&
+            capabilities_.latency == capabilities.latency) {
+            capabilities_.exclusivity = exclusivity_of_verbs;
+            capabilities_.latency = latency_of_verbs;
+        }
         const bool use_descriptor = quirks.broken_descriptor == nullptr &&
                                     parameters::is_on(scope_, parameters::use_descriptor, !quirks.slow_with_descriptor);
         capabilities_.needs_target |= checks_keys_ ? 1 : 0;
@@ -73,8 +99,10 @@ public:
         const kit::Scope scope{setup.scope};
         // Held until the last endpoint is open: providers read variables late, and shm installs signal handlers then.
         const kit::ForeignCall unchanged{
-            {"IPATH_NO_BACKTRACE", "1"},          // Debian's build brings in a library that would catch crashes
-            {"FI_MR_CACHE_MAX_COUNT", "0"},       // ferry has its own cache, and this one would patch the C library
+            {"IPATH_NO_BACKTRACE", "1"},  // Debian's build brings in a library that would catch crashes
+            cache_variable(scope),
+            {"FI_OFI_RXM_MSG_RX_SIZE", "128"},    // or ofi_rxm posts thousands of receives on each interface
+            {"FI_OFI_RXM_BUFFER_SIZE", "4096"},   // or each of its endpoints takes 35 MiB
             {"FI_OFI_RXM_EAGER_LIMIT", "66000"},  // or tcp;ofi_rxm sends our longer packets by rendezvous
             {"FI_OFI_RXM_USE_SRX", "1"},  // or verbs;ofi_rxm crashes when a packet arrives while an endpoint closes
         };

@@ -19,7 +19,11 @@ struct Features {
 
 Info hints_for(const Library& library, const std::string& provider, Features features) {
     Info hints = library.copy(nullptr);
-    hints->caps = FI_MSG | features.caps;
+    // Unless it is told that only other nodes matter, efa also opens shm, and then has no descriptor. The software
+    // providers would hide loopback.
+    const Quirks quirks = quirks_of(provider, library.major_version());
+    const bool is_remote = !provider.empty() && !quirks.is_node_local && !quirks.is_software;
+    hints->caps = FI_MSG | features.caps | (is_remote ? FI_REMOTE_COMM : 0);
     hints->mode = FI_CONTEXT | FI_CONTEXT2;
     hints->ep_attr->type = FI_EP_RDM;
     hints->tx_attr->op_flags = features.delivery_complete ? FI_DELIVERY_COMPLETE : 0;
@@ -123,7 +127,10 @@ private:
     [[nodiscard]] std::vector<Device> devices_in(const Info& list, const std::string& provider) const {
         std::vector<Device> found;
         for (const fi_info* info = list.get(); info != nullptr; info = info->next) {
-            if (info->fabric_attr->prov_name != provider || !is_usable(provider) ||
+            // That fabric leaves ordering, flow control and the peers' addresses to its user.
+            const bool is_raw =
+                info->fabric_attr->name != nullptr && info->fabric_attr->name == std::string_view{"efa-direct"};
+            if (is_raw || info->fabric_attr->prov_name != provider || !is_usable(provider) ||
                 info->domain_attr->mr_key_size > sizeof(std::uint64_t)) {
                 continue;
             }
@@ -184,12 +191,22 @@ std::string interface_of_default_route() {
     return {};
 }
 
-// Always keep the default route's interface: the nearest ones may reach no peer, and it most likely reaches all.
+// Always keep the default route's interface: the fastest ones may reach no peer, and it most likely reaches all.
 std::vector<Device> choose_rails(const ferry_btl_setup& setup, std::vector<Device> devices) {
     const std::string uplink = interface_of_default_route();
     return kit::choose_devices(setup, std::move(devices), [&](const Device& device) {
         return ferry_btl_device{device.name(), device.pci.c_str(), device.bandwidth, device.name() == uplink ? 1U : 0U};
     });
+}
+
+// The bits are those of the mask in discover().
+void report_lacking(const kit::Scope& scope, const std::string& provider, unsigned lacking) {
+    constexpr std::array features{"FI_MULTI_RECV", "atomics", "FI_DELIVERY_COMPLETE", "RMA"};
+    for (std::size_t bit = 0; bit < features.size(); ++bit) {
+        if ((lacking >> bit & 1U) != 0) {
+            scope.note("ofi uses provider " + provider + " without " + features.at(bit) + ", because it offers none");
+        }
+    }
 }
 
 }  // namespace
@@ -209,6 +226,12 @@ std::vector<Device> discover(const Library& library, const ferry_btl_setup& setu
             scope.note("ofi uses provider " + provider + " without " + feature + ", because " + fault);
         }
     }
+    if (provider == "efa" && library.api_version() < api_with_efa_rdma &&
+        std::getenv("FI_EFA_USE_DEVICE_RDMA") == nullptr) {
+        scope.warn("with libfabric " + library.version() +
+                   ", efa emulates RDMA on its first two generations of device; "
+                   "use libfabric 1.18 or later or, if the instance has RDMA, set FI_EFA_USE_DEVICE_RDMA=1");
+    }
     const bool single = quirks.broken_multi_receive != nullptr ||
                         (scope.get<int>(parameters::force_modes) & parameters::single_receives) != 0;
     const bool rma = quirks.broken_rma == nullptr && (wanted.has(FERRY_BTL_PUT) || wanted.has(FERRY_BTL_GET));
@@ -225,6 +248,7 @@ std::vector<Device> discover(const Library& library, const ferry_btl_setup& setu
                 for (const Device& device : devices) {
                     device.info->caps &= features.caps | ~(FI_RMA | FI_ATOMIC | FI_MULTI_RECV);
                 }
+                report_lacking(scope, provider, all & ~kept);
                 return choose_rails(setup, std::move(devices));
             }
         }

@@ -3,6 +3,7 @@
 #include <ferry/kit/devices.hpp>
 #include <ferry/kit/hazard.hpp>
 
+#include "cxi.hpp"
 #include "parameters.hpp"
 
 namespace ferry::ofi {
@@ -64,6 +65,10 @@ Domain::Domain(const Library& library, Device device, int forced, std::uint64_t 
     domain_ = library.make<fid_domain>("cannot open the domain", [&](auto** made) {
         return fi_domain(fabric_.get(), device_.info.get(), made, nullptr);
     });
+    if (device_.quirks.is_cxi) {
+        mr_mode_ |= cxi::take_descriptors(*domain_) ? FI_MR_LOCAL : 0;
+        refuses_stale_keys_ = cxi::refuse_stale_keys(*domain_);
+    }
 }
 
 bool Domain::has_atomic(std::uint32_t op, std::uint32_t type) const {
@@ -100,7 +105,7 @@ void Domain::limit_capabilities(ferry_btl_capabilities& capabilities) const {
     capabilities.max_send_size = std::min(
         {capabilities.max_send_size, largest - 2 * sizeof(Header), is_on_nic ? usual_message_on_nic : longest_message});
     capabilities.bandwidth = capabilities.bandwidth != 0 ? capabilities.bandwidth : device_.bandwidth;
-    capabilities.needs_target = info.domain_attr->data_progress != FI_PROGRESS_AUTO ? 1 : 0;
+    capabilities.needs_target = info.domain_attr->data_progress != FI_PROGRESS_AUTO && !device_.quirks.is_cxi ? 1 : 0;
 }
 
 Owned<fid_mr> Domain::pin(std::span<std::byte> memory, std::uint64_t access, fid_ep* endpoint) {

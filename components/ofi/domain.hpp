@@ -31,6 +31,13 @@ public:
     [[nodiscard]] fid_fabric* fabric() const { return fabric_.get(); }
     [[nodiscard]] fid_domain* native() const { return domain_.get(); }
     [[nodiscard]] bool has_mode(int mr_mode) const { return (mr_mode_ & mr_mode) != 0; }
+    /// Otherwise a stale key drops the connection, hangs, ends the owner's process or reaches another region.
+    [[nodiscard]] bool refuses_stale_keys() const { return refuses_stale_keys_; }
+    /// Whether an access that ends with this error has failed alone, because of its key.
+    [[nodiscard]] bool means_bad_key(int error) const {
+        return error == FI_EACCES || error == FI_EKEYREJECTED || error == FI_ENOKEY || error == FI_EINVAL ||
+               (error == FI_EIO && device_.quirks.is_cxi);
+    }
     /// Whether gets land in a bounce buffer. libfabric cannot cancel a get, and a peer that was declared failed may
     /// still answer it. Software providers copy anyway, so bouncing is cheap and keeps late data out of the user's
     /// memory.
@@ -77,6 +84,7 @@ private:
     Device device_;
     int mr_mode_;
     bool endpoint_mode_forced_;
+    bool refuses_stale_keys_ = false;
     std::size_t forced_context_size_;
     Owned<fid_fabric> fabric_;
     Owned<fid_domain> domain_;

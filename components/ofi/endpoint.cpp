@@ -311,7 +311,7 @@ void Endpoint::retry() {
 
 void Endpoint::on_completion(Request& request, int error) {
     const bool is_access = request.type != Type::packet;
-    if (is_access && (error == FI_EACCES || error == FI_EKEYREJECTED || error == FI_ENOKEY || error == FI_EINVAL)) {
+    if (is_access && port_.shared.domain.means_bad_key(error)) {
         finish_access(request, FERRY_ERR_BAD_KEY);
         return;
     }

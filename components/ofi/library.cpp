@@ -48,10 +48,17 @@ Info Library::copy(const fi_info* info) const {
     return made;
 }
 
+// A version promises the sizes of the structs that ferry passes. Those are the same in 1.18 as in earlier headers, but
+// not in all later ones.
+std::uint32_t Library::api_version() const {
+    return std::min(version_,
+                    std::max<std::uint32_t>(FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION), api_with_efa_rdma));
+}
+
 Info Library::find(const fi_info& hints) const {
-    const auto api = std::min<std::uint32_t>(version_, FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION));
     fi_info* found = nullptr;
-    const int result = getinfo_(api, nullptr, nullptr, hides_other_providers() ? include_hidden : 0, &hints, &found);
+    const int result =
+        getinfo_(api_version(), nullptr, nullptr, hides_other_providers() ? include_hidden : 0, &hints, &found);
     check(result == -FI_ENODATA ? 0 : result, "cannot list libfabric's providers");
     return {found, freeinfo_};
 }

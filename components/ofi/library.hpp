@@ -15,6 +15,9 @@ inline constexpr const char* own_provider = "ferry";
 /// Whether FI_PROVIDER names that one alone. A layered provider then cannot open its core.
 bool hides_other_providers();
 
+/// From this version of the API on, efa uses its device's RDMA on every kind of instance.
+inline constexpr std::uint32_t api_with_efa_rdma = FI_VERSION(1, 18);
+
 using Info = std::unique_ptr<fi_info, void (*)(fi_info*)>;
 
 struct Close {
@@ -34,6 +37,8 @@ public:
 
     /// Such as "1.17".
     [[nodiscard]] std::string version() const;
+    /// The version of the API that ferry asks for.
+    [[nodiscard]] std::uint32_t api_version() const;
     [[nodiscard]] unsigned major_version() const { return FI_MAJOR(version_); }
     /// Duplicates `info`; null gives an empty one. The library must allocate it, since its size varies with the
     /// version.

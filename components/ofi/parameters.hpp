@@ -62,8 +62,8 @@ inline constexpr ferry_parameter check_keys =
                    .default_value = "auto",
                    .enumerators = choices,
                    .help =
-                       "Whether a region's owner is asked before its key is used; auto does so on providers that "
-                       "cannot refuse a bad key, or stop an access"};
+                       "Whether a region's owner is asked before its key is used; auto does so unless the provider is "
+                       "known to refuse a stale key"};
 
 enum Mode {
     local = 1,

@@ -291,6 +291,12 @@ void Port::run_timers() {
     }
     last_tick_ = now;
     events_ += std::exchange(lacked_requests_, false) ? 1 : 0;
+    // Such an error names no peer. If it has lost a packet, that peer's silence fails it.
+    kit::guard([&] {
+        while (const std::optional<std::string> problem = rdm.take_async_error()) {
+            shared.scope.note(std::string{shared.domain.device().name()} + " reports: " + *problem);
+        }
+    });
     std::array<epoll_event, 16> room{};
     const auto ended = processes_.ready(room);
     // Receive the last packets of exited processes before failing their endpoints.

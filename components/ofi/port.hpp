@@ -5,9 +5,9 @@
 
 #include <ferry/kit/btl.hpp>
 #include <ferry/kit/service_thread.hpp>
+#include <ferry/kit/spin.hpp>
 
 #include "endpoint.hpp"
-#include "spin_lock.hpp"
 
 namespace ferry::ofi {
 
@@ -103,7 +103,7 @@ public:
     RdmEndpoint& rdm;
     const std::uint32_t worker;
     const ferry_btl_upcalls upcalls;
-    SpinLock mutex;
+    kit::SpinLock mutex;  // most providers progress only when polled, so other threads poll for a busy worker
     kit::PeerClock clock;
     Endpoint* accepting = nullptr;  // whose upcall `accept` is under way
 

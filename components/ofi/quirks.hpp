@@ -1,4 +1,5 @@
-// Where providers differ from what they advertise. tests/programs/bare_fabric.cpp shows each fault without ferry.
+// Where providers differ from what they advertise. tests/programs/bare_fabric.cpp shows each fault of the software
+// providers without ferry, and tests/doubles/fabric models efa and cxi.
 #pragma once
 
 #include <algorithm>
@@ -10,8 +11,11 @@ namespace ferry::ofi {
 struct Quirks {
     bool is_software = false;
     bool runs_on_tcp = false;
-    /// A bad key drops the connection and the messages in it, hangs, or goes unnoticed.
-    bool mishandles_bad_keys = false;
+    bool is_node_local = false;
+    /// It drives a NIC that verbs cannot, and that is as good as those that verbs can.
+    bool rivals_verbs = false;
+    /// It declares manual progress, but its NIC serves RMA alone. It reports a refused key as FI_EIO.
+    bool is_cxi = false;
     /// FI_WAIT_FD adds a third to the latency.
     bool slow_with_descriptor = false;
     // For each feature that must not be used, the reason; otherwise null.
@@ -29,7 +33,9 @@ inline Quirks quirks_of(std::string_view provider, unsigned major_version) {
     const bool is_software = std::ranges::count(software, core_of(provider)) != 0;
     Quirks quirks{.is_software = is_software,
                   .runs_on_tcp = core_of(provider) == "tcp" || core_of(provider) == "net",
-                  .mishandles_bad_keys = is_software || core_of(provider) == "verbs",
+                  .is_node_local = provider == "shm" || provider == "sm2",
+                  .rivals_verbs = provider == "efa" || provider == "cxi",
+                  .is_cxi = provider == "cxi",
                   .slow_with_descriptor = provider == "tcp;ofi_rxm"};
     if (provider == "net") {
         quirks.broken_atomics = "it answers each atomic with FI_ENOSYS";

@@ -38,6 +38,13 @@ RdmEndpoint::RdmEndpoint(Domain& domain, std::size_t largest_body, bool use_desc
     });
     library.check(fi_ep_bind(native(), &cq_->fid, FI_TRANSMIT | FI_RECV), "cannot bind a completion queue");
     library.check(fi_ep_bind(native(), &av_->fid, 0), "cannot bind an address table");
+    // efa aborts the process if it has such an error to report, and no queue for it.
+    if (!domain.device().quirks.is_software) {
+        fi_eq_attr events{};
+        eq_ = library.make<fid_eq>("cannot open an event queue",
+                                   [&](auto** made) { return fi_eq_open(domain.fabric(), &events, made, nullptr); });
+        library.check(fi_ep_bind(native(), &eq_->fid, 0), "cannot bind an event queue");
+    }
     multi_receive_ = multi_receive_ && fi_setopt(&native()->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &packet_size_,
                                                  sizeof packet_size_) == 0;
     const int enabled = fi_enable(native());
@@ -102,6 +109,8 @@ void RdmEndpoint::remove_peer(const std::string& name) noexcept {
 void RdmEndpoint::add_requests(std::size_t count, std::size_t size, std::vector<Request*>& to) {
     const std::size_t stride = kit::round_up(size, 64);
     Slab slab{kit::Mapping{-1, 0, count * stride}, nullptr};
+    // Its own flags keep it from merging with a mapping that ferry's cache watches, where libfabric's then could not.
+    madvise(slab.memory.data(), slab.memory.size(), MADV_DONTDUMP);
     void* descriptor = nullptr;
     if (domain_.has_mode(FI_MR_LOCAL)) {
         slab.pinned =
@@ -221,6 +230,20 @@ void RdmEndpoint::handle_error(Listener& listener) {
     } else if (!multi_receive_ || (problem.flags & FI_MULTI_RECV) != 0) {
         unposted_.push_back(&*found);
     }
+}
+
+std::optional<std::string> RdmEndpoint::take_async_error() const {
+    std::uint32_t kind = 0;
+    fi_eq_err_entry entry{};
+    ssize_t result = eq_ ? 1 : 0;
+    while (result > 0) {
+        result = fi_eq_read(eq_.get(), &kind, &entry, sizeof entry, 0);
+    }
+    entry = {};
+    if (result != -FI_EAVAIL || fi_eq_readerr(eq_.get(), &entry, 0) <= 0) {
+        return std::nullopt;
+    }
+    return domain_.library().describe(entry.err) + " (the provider's error " + std::to_string(entry.prov_errno) + ")";
 }
 
 void RdmEndpoint::complete(Listener& listener, Request& request, int error) {

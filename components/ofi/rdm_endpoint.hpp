@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <map>
+#include <optional>
 
 #include <ferry/kit/plugin.hpp>
 #include <ferry/kit/posix.hpp>
@@ -128,6 +129,9 @@ public:
         return handle(listener, count);
     }
 
+    /// The next error that belongs to no operation.
+    [[nodiscard]] std::optional<std::string> take_async_error() const;
+
     /// -1 if the provider has none.
     [[nodiscard]] int descriptor() const { return descriptor_; }
     /// False if there is work that the descriptor may not signal.
@@ -172,6 +176,7 @@ private:
     std::vector<Request::Stage> spare_stages_;
     std::map<std::string, Peer> peers_;
     std::vector<Slab> slabs_;
+    Owned<fid_eq> eq_;  // null on the software providers, which put nothing there
     Owned<fid_cq> cq_;
     Owned<fid_av> av_;
     Owned<fid_ep> endpoint_;

@@ -101,6 +101,7 @@ public:
     [[nodiscard]] ferry_status get(const ferry_btl_access& access) const noexcept {
         return with_region(access, FERRY_ACCESS_READ, [&](const void* target) {
             kit::copy(access.local, target, access.size);
+            kit::complete_loads();
             return FERRY_DONE;
         });
     }

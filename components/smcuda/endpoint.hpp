@@ -88,6 +88,7 @@ public:
             if (const std::byte* const target =
                     remote_.find_on_heap(*access.key, access.offset, access.size, FERRY_ACCESS_READ)) [[likely]] {
                 kit::copy(access.local, target, access.size);
+                kit::complete_loads();
                 return FERRY_DONE;
             }
         }

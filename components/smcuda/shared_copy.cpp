@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <ferry/kit/memcheck.hpp>
+#include <ferry/kit/spin.hpp>
 
 #include "remote.hpp"
 
@@ -24,6 +25,7 @@ std::uint64_t pieces_in(std::uint64_t size) { return (size + piece_of(size) - 1)
 template <class Condition>
 void spin_while(Condition condition, Clock::duration longest) {
     for (const auto deadline = Clock::now() + longest; condition() && Clock::now() < deadline;) {
+        kit::spin_hint();
     }
 }
 

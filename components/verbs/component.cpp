@@ -1,18 +1,16 @@
 // verbs: the transport over InfiniBand and RoCE, on reliable connected (RC) queue pairs.
 //
-// A Module owns one Device, its registrations, a ConnectionManager, and per worker the Queues: a completion queue, a
-// shared receive queue and send buffers. An Endpoint owns the queue pair that sends to one peer worker; the connection
-// manager has the peer create the receiving one. A message is one SEND with its tag as immediate data. It lands in the
-// peer worker's shared receive queue, and that worker's Port finds the link by queue pair number and calls the handler.
-// Puts, gets and atomics are RDMA operations on the same queue pair.
-#include <variant>
+// A Module owns one Device, its Regions, a ConnectionManager, and per worker the Queues: a completion queue, a shared
+// receive queue and buffers. An Endpoint sends to one peer worker, on a queue pair that its Port's ConnectionCache
+// lends it; the Receiver of that worker's Port makes the other end. A message is one SEND with its tag as immediate
+// data, and spends a credit. It lands in the shared receive queue, and the Port finds the link by queue pair number and
+// calls the handler. Puts, gets and atomics are RDMA operations on the same queue pair.
+#include <charconv>
 
 #include <ferry/kit/btl.hpp>
 
-#include "key.hpp"
 #include "parameters.hpp"
 #include "port.hpp"
-#include "windows.hpp"
 
 namespace ferry::verbs {
 namespace {
@@ -20,6 +18,16 @@ namespace {
 // The context's address is sent first on a connection, and must fit however small max_send_size is.
 constexpr std::uint64_t smallest_buffer = FERRY_BTL_MAX_ADDRESS;
 constexpr std::uint64_t largest_buffer = 65536;
+
+// Beyond this many in each direction, a NIC's cache of queue pairs gains nothing, and a worker's queues grow large.
+constexpr std::uint32_t most_connections_by_default = 2048;
+// A context's own worker talks to its neighbours in a tree.
+constexpr std::uint32_t connections_of_own_worker = 64;
+
+std::string describe_pkey(std::uint32_t key) {
+    std::array<char, 8> digits{};
+    return "0x" + std::string{digits.data(), std::to_chars(digits.begin(), digits.end(), key, 16).ptr};
+}
 
 class Module {
 public:
@@ -46,10 +54,11 @@ public:
         : scope_{setup.scope},
           device_{std::move(device)},
           capabilities_{limit_capabilities(*setup.capabilities)},
-          queues_{make_queues(setup.workers)},
-          cm_{setup, device_, queues_},
-          windows_{device_, cm_.identity()},
-          address_{wire_version, cm_.identity(), std::hash<std::string>{}(device_.name()), device_.gids()} {}
+          queues_{make_queues(setup)},
+          cm_{setup, device_},
+          regions_{device_, cm_.identity(), (capabilities_.orderings & FERRY_BTL_PUT_AFTER_PUT) == 0},
+          address_{wire_version, device_.pkey(), cm_.identity(), std::hash<std::string>{}(device_.name()),
+                   device_.gids()} {}
 
     static void open(const ferry_btl_setup& setup) {
         std::vector<Device> devices = Device::discover(setup);
@@ -74,10 +83,15 @@ public:
         }
     }
 
-    [[nodiscard]] kit::Bytes address() const { return kit::bytes_of(address_); }
+    [[nodiscard]] kit::Bytes address() const { return address_.encoded(); }
 
     [[nodiscard]] std::unique_ptr<Route> attach(kit::Bytes bytes, ferry_btl_capabilities& shared) const {
-        const auto peer = kit::read_address<Address>(bytes, wire_version);
+        const Address peer = Address::decode(bytes);
+        if (((peer.pkey ^ address_.pkey) & ~full_member) != 0 || ((peer.pkey | address_.pkey) & full_member) == 0) {
+            throw Error{FERRY_ERR_UNREACHABLE, "this port's partition key " + describe_pkey(address_.pkey) +
+                                                   " does not reach the peer's " + describe_pkey(peer.pkey) +
+                                                   "; set btl_verbs_pkey"};
+        }
         const Path path = choose_path(address_.gids, peer.gids);
         // Separate fabrics often share the default subnet prefix; then only equal device names suggest the same fabric.
         const bool doubtful = path.from.type == Gid::infiniband && peer.device != address_.device;
@@ -86,54 +100,17 @@ public:
     }
 
     [[nodiscard]] std::unique_ptr<Port> open_port(std::uint32_t worker, const ferry_btl_upcalls& upcalls) {
-        return std::make_unique<Port>(scope_, device_, queues_.at(worker), cm_, worker, upcalls);
+        return std::make_unique<Port>(scope_, device_, regions_, queues_.at(worker), cm_, worker, upcalls);
     }
 
     void register_memory(const ferry_btl_region& region, void* key_data) {
-        const ferry_btl_key& key = *region.key;
-        KeyData data{};
-        if (key.size != 0) {
-            Region made = open_region(region, data);
-            const std::scoped_lock lock{mutex_};
-            regions_.emplace(key.stamp, std::move(made));
-        }
-        data.checksum = data.checksum_for(key);
+        const KeyData data = regions_.add(region);
         std::memcpy(key_data, &data, sizeof data);
     }
 
-    void deregister_memory(const ferry_btl_key& key, const void*) {
-        std::unique_lock lock{mutex_};
-        const auto ending = regions_.extract(key.stamp);
-        lock.unlock();
-        if (auto* const window = ending ? std::get_if<Windows::Window>(&ending.mapped()) : nullptr) {
-            windows_.unbind(std::move(*window));
-        }
-    }
+    void deregister_memory(const ferry_btl_key& key, const void*) { regions_.remove(key); }
 
 private:
-    using Region = std::variant<Owned<ibv_mr>, Windows::Window>;
-
-    Region open_region(const ferry_btl_region& region, KeyData& data) {
-        const ferry_btl_key& key = *region.key;
-        const unsigned access = access_of(key);
-        if (region.parent != nullptr) {
-            std::unique_lock lock{mutex_};
-            ibv_mr& parent = *std::get<Owned<ibv_mr>>(regions_.at(region.parent->stamp));
-            lock.unlock();
-            if (auto window =
-                    windows_.bind(parent, key.address, key.size, access & ~unsigned{IBV_ACCESS_LOCAL_WRITE})) {
-                data = {window->native->rkey, parent.lkey, 0};
-                return std::move(*window);
-            }
-        }
-        const bool may_be_parent = windows_.are_offered() && (key.access & FERRY_ACCESS_ALL) == 0;
-        Owned<ibv_mr> pinned = device_.pin(reinterpret_cast<void*>(key.address), key.size,
-                                           access | (may_be_parent ? unsigned{IBV_ACCESS_MW_BIND} : 0U));
-        data = {pinned->rkey, pinned->lkey, 0};
-        return pinned;
-    }
-    [[nodiscard]] bool has_atomics() const { return device_.limits().atomic_cap != IBV_ATOMIC_NONE; }
-
     static std::uint32_t buffer_size(std::uint64_t max_send_size) {
         return static_cast<std::uint32_t>(kit::round_up(std::max(max_send_size, smallest_buffer), 64));
     }
@@ -145,30 +122,35 @@ private:
         own.max_send_size = std::min(own.max_send_size, largest_buffer);
         own.put_registers_from = own.get_registers_from = buffer_size(own.max_send_size) + 1;
         own.bandwidth = own.bandwidth != 0 ? own.bandwidth : device_.bandwidth();
-        if (!has_atomics()) {
+        // Relaxed ordering gives that up for bandwidth. Only messages over put need it.
+        own.orderings &= (own.flags & FERRY_BTL_SEND) != 0 ? ~unsigned{FERRY_BTL_PUT_AFTER_PUT} : ~0U;
+        if (!device_.has_atomics()) {
             own.flags = kit::flags_of(own).without({FERRY_BTL_ATOMICS, FERRY_BTL_FETCHING_ATOMICS}).bits();
             own.atomic_flags = 0;
         }
         return own;
     }
 
-    [[nodiscard]] std::deque<Queues> make_queues(std::uint32_t workers) const {
-        const Queues::Sizes sizes{buffer_size(capabilities_.max_send_size),
-                                  scope_.get<std::uint32_t>(parameters::send_queue),
-                                  scope_.get<std::uint32_t>(parameters::receive_queue)};
+    // By default the node's processes share half of the device's queue pairs, and leave the rest to other libraries.
+    [[nodiscard]] std::deque<Queues> make_queues(const ferry_btl_setup& setup) const {
+        const auto given = scope_.get<std::uint32_t>(parameters::queue_pairs);
+        const std::uint32_t sharers =
+            std::max(setup.local_processes != 0 ? setup.local_processes : std::thread::hardware_concurrency(), 1U);
+        const std::uint32_t each_way =
+            (given != 0 ? given : static_cast<std::uint32_t>(device_.limits().max_qp) / 2 / sharers) / 2;
+        const std::uint32_t of_own = std::min(each_way / setup.workers, connections_of_own_worker);
+        const std::uint32_t of_user =
+            std::min((each_way - of_own * (setup.workers - setup.user_workers)) / setup.user_workers,
+                     given != 0 ? given : most_connections_by_default);
         std::deque<Queues> queues;
-        while (queues.size() < workers) {
-            queues.emplace_back(device_, sizes);
+        while (queues.size() < setup.workers) {
+            queues.emplace_back(device_,
+                                Queues::Sizes{buffer_size(capabilities_.max_send_size),
+                                              scope_.get<std::uint32_t>(parameters::send_queue),
+                                              scope_.get<std::uint32_t>(parameters::receive_queue),
+                                              std::max(queues.size() < setup.user_workers ? of_user : of_own, 1U)});
         }
         return queues;
-    }
-
-    [[nodiscard]] unsigned access_of(const ferry_btl_key& key) const {
-        const auto grant = [&](unsigned bit, unsigned access) { return (key.access & bit) != 0 ? access : 0; };
-        return grant(FERRY_ACCESS_READ, IBV_ACCESS_REMOTE_READ) |
-               grant(FERRY_ACCESS_WRITE, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE) |
-               grant(FERRY_ACCESS_ATOMIC, has_atomics() ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_ATOMIC : 0) |
-               grant(FERRY_BTL_ACCESS_LOCAL_WRITE, IBV_ACCESS_LOCAL_WRITE);
     }
 
     kit::Scope scope_;
@@ -176,10 +158,8 @@ private:
     ferry_btl_capabilities capabilities_;
     std::deque<Queues> queues_;  // one for each worker
     ConnectionManager cm_;
-    Windows windows_;
+    Regions regions_;
     Address address_;
-    std::mutex mutex_;
-    std::unordered_map<std::uint64_t, Region> regions_;  // by stamp
 };
 
 }  // namespace

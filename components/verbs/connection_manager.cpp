@@ -10,25 +10,31 @@ using Kind = CmMessage::Kind;
 using Duration = ConnectionManager::Clock::duration;
 
 constexpr Duration route_retry_interval = 5s;
-constexpr Duration qp_check_interval = 200ms;
 constexpr std::chrono::milliseconds retransmit_pause = 10ms;
 constexpr std::chrono::milliseconds keep_alive_pause = 250ms;
 // The record of a peer that is gone answers its late messages, and its address handle may be in use by a datagram.
 constexpr std::size_t most_ended_sessions = 256;
 
-CmMessage make_message(Kind kind, std::uint32_t from_worker = 0, std::uint32_t to_worker = 0, std::uint32_t qp = 0) {
-    return {0, 0, 0, 0, {}, {}, kind, qp, from_worker, to_worker};
+CmEvent::Kind event_for(Kind kind) {
+    switch (kind) {
+        case Kind::connect_request: return CmEvent::Kind::requested;
+        case Kind::pause: return CmEvent::Kind::paused;
+        case Kind::resume: return CmEvent::Kind::resumed;
+        case Kind::broken: return CmEvent::Kind::broken;
+        case Kind::close: return CmEvent::Kind::closed;
+        case Kind::reclaim: return CmEvent::Kind::reclaimed;
+        case Kind::credit: return CmEvent::Kind::credited;
+        default: return CmEvent::Kind::failed;
+    }
 }
 
 }  // namespace
 
-ConnectionManager::ConnectionManager(const ferry_btl_setup& setup, const Device& device,
-                                     const std::deque<Queues>& queues)
+ConnectionManager::ConnectionManager(const ferry_btl_setup& setup, const Device& device)
     : scope_{setup.scope},
       device_{device},
-      queues_{queues},
       peer_timeout_{std::chrono::nanoseconds{setup.peer_timeout_ns}},
-      event_queues_(queues.size()),
+      event_queues_(setup.workers),
       clock_{2 * keep_alive_pause},
       datagrams_{device},
       own_{setup.context_id,
@@ -63,53 +69,34 @@ Session ConnectionManager::session_with(const Identity& peer, const Path& path) 
     return (known != nullptr && known->state != Peer::State::failed ? *known : add_peer(peer, path)).session;
 }
 
-std::uint64_t ConnectionManager::connect(std::uint32_t from_worker, PeerWorker peer, ferry_btl_connection connection,
-                                         const Path& path, std::uint32_t qp) {
+std::uint64_t ConnectionManager::notify(std::uint32_t from_worker, PeerWorker peer, CmMessage message) {
     const std::scoped_lock lock{mutex_};
-    event_queues_[from_worker].activity = 1;
     Peer* const known = find_peer(peer.session);
-    if (known == nullptr) {
+    if (message.kind == Kind::connect_request && known == nullptr) {
         throw Error{FERRY_ERR_PEER_FAILED, "it has finished or failed"};
     }
-    if (known->is_gone()) {
+    if (message.kind == Kind::connect_request && known->is_gone()) {
         post_peer_gone(from_worker, *known);
+    }
+    // A peer that has never answered may not exist, and would be waited for at the end.
+    if (known == nullptr || known->is_gone() ||
+        (message.kind == Kind::disconnect && known->state != Peer::State::alive)) {
         return 0;
     }
-    CmMessage message = make_message(Kind::connect_request, from_worker, peer.worker, qp);
-    message.path = path;
-    message.connection = connection;
+    message.from_worker = from_worker;
+    message.to_worker = peer.worker;
     return send_reliably(*known, message);
 }
 
-void ConnectionManager::disconnect(std::uint32_t from_worker, PeerWorker peer, ferry_btl_connection connection) {
+void ConnectionManager::cancel(std::uint64_t serial) noexcept {
     const std::scoped_lock lock{mutex_};
-    Peer* const known = find_peer(peer.session);
-    if (known == nullptr || known->is_gone()) {
-        return;
-    }
-    std::erase_if(pending_, [&](const PendingRequest& pending) {
-        return pending.peer == known && pending.message.kind == Kind::connect_request &&
-               pending.message.from_worker == from_worker && pending.message.connection.own == connection.own;
-    });
-    if (InboundConnection& inbound = known->inbound[{peer.worker, from_worker}];
-        connection.peer != 0 ? inbound.connection.own == connection.peer
-                             : kit::is_same_connection(connection, inbound.connection)) {
-        retire_qp(from_worker, std::move(inbound.qp));
-    }
-    if (known->state == Peer::State::alive) {
-        CmMessage message = make_message(Kind::disconnect, from_worker, peer.worker);
-        message.connection = connection;
-        send_reliably(*known, message);
-    }
+    forget_request(serial);
 }
 
-void ConnectionManager::pause(std::uint32_t from_worker, PeerWorker peer, ferry_btl_connection connection,
-                              bool paused) {
+void ConnectionManager::answer(PeerWorker peer, std::uint64_t request, std::uint32_t qp, std::uint32_t credits) {
     const std::scoped_lock lock{mutex_};
     if (Peer* const known = find_peer(peer.session); known != nullptr && !known->is_gone()) {
-        CmMessage message = make_message(paused ? Kind::pause : Kind::resume, from_worker, peer.worker);
-        message.connection = connection;
-        send_reliably(*known, message);
+        send(*known, {.serial = request, .kind = Kind::reply, .qp = qp, .credits = credits});
     }
 }
 
@@ -119,46 +106,28 @@ bool ConnectionManager::has_finished(Session session) {
     return known != nullptr && known->state == Peer::State::finished;
 }
 
-std::optional<PeerWorker> ConnectionManager::sender_of(std::uint32_t qp) {
-    const std::scoped_lock lock{mutex_};
-    const auto known = senders_.find(qp);
-    return known != senders_.end() ? std::optional{known->second} : std::nullopt;
-}
-
-void ConnectionManager::forget_sender(std::uint32_t qp) {
-    const std::scoped_lock lock{mutex_};
-    senders_.erase(qp);
-}
-
 std::vector<CmEvent> ConnectionManager::take_events(std::uint32_t worker) {
     const std::scoped_lock lock{mutex_};
     EventQueue& event_queue = event_queues_[worker];
-    event_queue.bell.silence();
     event_queue.has_events = false;
     return std::exchange(event_queue.events, {});
-}
-
-void ConnectionManager::deactivate(std::uint32_t worker) {
-    const std::scoped_lock lock{mutex_};
-    const auto is_connected = [&](const auto& peer) {
-        return std::ranges::any_of(peer.second.inbound,
-                                   [&](const auto& entry) { return entry.first.second == worker && entry.second.qp; });
-    };
-    event_queues_[worker].activity =
-        event_queues_[worker].has_events || std::ranges::any_of(peers_, is_connected) ? 1 : 0;
 }
 
 // Announces the shutdown, so that peers can tell an orderly close from a crash.
 void ConnectionManager::send_shutdowns() {
     const std::scoped_lock lock{mutex_};
     closing_ = true;
-    std::erase_if(pending_, [](const PendingRequest& pending) { return pending.message.kind != Kind::disconnect; });
+    for (auto next = pending_.begin(); next != pending_.end();) {
+        if (const CmMessage& message = (next++)->second.message; message.kind != Kind::disconnect) {
+            forget_request(message.serial);
+        }
+    }
     for (auto& [session, peer] : peers_) {
         // A peer that has not replied yet may still have received our connect request.
         const bool in_touch = peer.state == Peer::State::alive ||
                               (!peer.is_gone() && peer.keep_alive.silence(clock_.now()) < kit::Handshake::late_after);
         if (in_touch && peer.identity.context != own_.context) {
-            send_reliably(peer, make_message(Kind::shutdown));
+            send_reliably(peer, {.kind = Kind::shutdown});
         }
     }
 }
@@ -178,7 +147,8 @@ ConnectionManager::Peer* ConnectionManager::newest_peer(std::uint64_t module) {
 void ConnectionManager::forget_old_peers() {
     for (; ended_sessions_.size() > most_ended_sessions; ended_sessions_.pop_front()) {
         Peer& oldest = peers_.at(ended_sessions_.front());
-        std::erase_if(pending_, [&](const PendingRequest& pending) { return pending.peer == &oldest; });
+        forget_requests(oldest);
+        sessions_by_context_.erase({oldest.identity.context, oldest.session});
         if (newest_peer(oldest.identity.module) == &oldest) {
             newest_sessions_.erase(oldest.identity.module);
         }
@@ -195,6 +165,7 @@ ConnectionManager::Peer& ConnectionManager::add_peer(const Identity& identity, c
              {peer_timeout_, clock_.now()}};
     Peer& peer = peers_.emplace(session, std::move(met)).first->second;
     newest_sessions_[identity.module] = session;
+    sessions_by_context_.emplace(identity.context, session);
     if (peer.process) {
         poller_.watch(peer.process.get(), &peer);
     }
@@ -203,9 +174,24 @@ ConnectionManager::Peer& ConnectionManager::add_peer(const Identity& identity, c
 
 std::uint64_t ConnectionManager::send_reliably(Peer& peer, CmMessage message) {
     message.serial = ++last_serial_;
-    pending_.push_back({&peer, message, {{}, clock_.now()}});
+    peer.pending.insert(message.serial);
+    pending_.emplace(message.serial, PendingRequest{&peer, message, {{}, clock_.now()}})
+        .first->second.handshake.send_due(clock_.last());
+    due_.push_back(message.serial);
     thread_.wake();
     return message.serial;
+}
+
+void ConnectionManager::forget_request(std::uint64_t serial) noexcept {
+    if (const auto ended = pending_.extract(serial)) {
+        ended.mapped().peer->pending.erase(serial);
+    }
+}
+
+void ConnectionManager::forget_requests(Peer& peer) noexcept {
+    for (const std::uint64_t serial : std::exchange(peer.pending, {})) {
+        pending_.erase(serial);
+    }
 }
 
 void ConnectionManager::send(Peer& peer, CmMessage message) {
@@ -232,19 +218,7 @@ void ConnectionManager::post_event(std::uint32_t worker, CmEvent event) {
     EventQueue& event_queue = event_queues_.at(worker);
     event_queue.events.push_back(std::move(event));
     event_queue.has_events = true;
-    event_queue.activity = 1;
-    event_queue.bell.ring();
-}
-
-// Hands a queue pair to its worker to destroy. It is first moved to the error state, or it could consume a shared
-// receive that its destruction would never return.
-void ConnectionManager::retire_qp(std::uint32_t worker, Owned<ibv_qp> qp) {
-    if (qp) {
-        ibv_qp_attr stopped{};
-        stopped.qp_state = IBV_QPS_ERR;
-        ibv_modify_qp(qp.get(), &stopped, IBV_QP_STATE);
-        post_event(worker, {.kind = CmEvent::Kind::retired, .peer = {}, .retired = std::move(qp)});
-    }
+    thread_.wake();
 }
 
 void ConnectionManager::post_peer_gone(std::uint32_t worker, const Peer& peer) {
@@ -264,10 +238,7 @@ void ConnectionManager::set_failed(Peer& peer, Peer::State state, const std::str
     ended_sessions_.push_back(peer.session);
     peer.state = state;
     peer.reason = reason;
-    std::erase_if(pending_, [&](const PendingRequest& pending) { return pending.peer == &peer; });
-    for (auto& [workers, inbound] : std::exchange(peer.inbound, {})) {
-        retire_qp(workers.second, std::move(inbound.qp));
-    }
+    forget_requests(peer);
     for (std::uint32_t worker = 0; worker < event_queues_.size(); ++worker) {
         post_peer_gone(worker, peer);
     }
@@ -287,7 +258,8 @@ std::chrono::milliseconds ConnectionManager::service() noexcept {
                 set_failed(*static_cast<Peer*>(event.data.ptr), Peer::State::failed, "its process has ended");
             }
         }
-        run_timers(clock_.now());
+        check_peers(clock_.now());
+        retransmit(clock_.last());
         forget_old_peers();
     });
     if (status < 0) {
@@ -336,10 +308,8 @@ ConnectionManager::Peer* ConnectionManager::peer_for(const CmMessage& message) {
         return nullptr;
     }
     if (message.to_session != 0) {
-        CmMessage refusal = make_message(Kind::abort);
-        refusal.from_session = message.to_session;
-        refusal.to_session = message.from_session;
-        send(newest != nullptr ? *newest : add_peer(message.from, path), refusal);
+        send(newest != nullptr ? *newest : add_peer(message.from, path),
+             {.from_session = message.to_session, .to_session = message.from_session, .kind = Kind::abort});
         return nullptr;
     }
     if (newest != nullptr) {
@@ -365,7 +335,6 @@ void ConnectionManager::on_message(const CmMessage& message) {
     if (peer == nullptr) {
         return;
     }
-    const PeerWorker sender{peer->session, message.from_worker};
     peer->keep_alive.reset(clock_.now());
     peer->state = std::max(peer->state, Peer::State::alive);
     if (message.kind == Kind::reply) {
@@ -377,131 +346,91 @@ void ConnectionManager::on_message(const CmMessage& message) {
         return;
     }
     if (peer->state == Peer::State::failed) {
-        send(*peer, make_message(Kind::abort));
+        send(*peer, {.kind = Kind::abort});
         return;
     }
-    CmMessage reply = make_message(Kind::reply);
-    reply.serial = message.serial;
     if (message.kind == Kind::connect_request && closing_) {
-        send_reliably(*peer, make_message(Kind::shutdown));
+        send_reliably(*peer, {.kind = Kind::shutdown});
         return;
     }
-    if (message.kind == Kind::connect_request && !peer->is_gone()) {
-        reply.qp = accept(*peer, message);
-    } else if (message.kind == Kind::disconnect) {
-        on_disconnect(*peer, message);
-    } else if (message.kind == Kind::pause || message.kind == Kind::resume) {
-        // Ignore duplicates, and a message that a later one has overtaken.
-        if (std::uint64_t& latest = peer->inbound[{message.from_worker, message.to_worker}].pause_serial;
-            message.serial > latest) {
-            latest = message.serial;
-            post_event(message.to_worker,
-                       {.kind = message.kind == Kind::pause ? CmEvent::Kind::paused : CmEvent::Kind::resumed,
-                        .peer = sender,
-                        .connection = message.connection});
+    if (message.kind == Kind::shutdown) {
+        for (auto each = sessions_by_context_.lower_bound({message.from.context, {}});
+             each != sessions_by_context_.end() && each->first == message.from.context; ++each) {
+            set_failed(peers_.at(each->second), Peer::State::finished, "it has destroyed its context");
         }
-    } else if (message.kind == Kind::broken) {
-        post_event(message.to_worker, {CmEvent::Kind::broken, sender, message.qp, message.next_psn});
-    } else if (message.kind == Kind::shutdown) {
-        for (auto& [session, each] : peers_) {
-            if (each.identity.context == message.from.context) {
-                set_failed(each, Peer::State::finished, "it has destroyed its context");
-            }
-        }
+    } else if (message.kind != Kind::ping && !peer->is_gone()) {
+        pass_to_worker(*peer, message);
     }
-    send(*peer, reply);
+    // A connect request is answered by its worker's port.
+    if (message.kind != Kind::connect_request || peer->is_gone()) {
+        send(*peer, {.serial = message.serial, .kind = Kind::reply});
+    }
 }
 
-void ConnectionManager::on_disconnect(Peer& peer, const CmMessage& message) {
-    InboundConnection& inbound = peer.inbound[{message.from_worker, message.to_worker}];
-    if (inbound.connection.own <= message.connection.own && message.serial > inbound.serial &&
-        message.connection.own != 0) {
-        inbound.serial = message.serial;  // its connect request may still arrive
-        retire_qp(message.to_worker, std::move(inbound.qp));
-    }
-    post_event(message.to_worker, {.kind = CmEvent::Kind::failed,
-                                   .peer = {peer.session, message.from_worker},
-                                   .connection = message.connection,
-                                   .reason = "it has broken off the connection"});
+void ConnectionManager::pass_to_worker(const Peer& peer, const CmMessage& message) {
+    post_event(message.to_worker, {event_for(message.kind),
+                                   {peer.session, message.from_worker},
+                                   message.serial,
+                                   message.request,
+                                   message.qp,
+                                   message.credits,
+                                   message.next_psn,
+                                   message.connection,
+                                   {peer.identity, {message.path.to, message.path.from}},
+                                   message.kind == Kind::disconnect ? "it has broken off the connection" : ""});
 }
 
 void ConnectionManager::on_reply(Peer& peer, const CmMessage& reply) {
-    const auto pending = std::ranges::find_if(pending_, [&](const PendingRequest& each) {
-        return each.peer == &peer && each.message.serial == reply.serial;
-    });
-    if (pending == pending_.end()) {
+    const auto found = pending_.find(reply.serial);
+    if (found == pending_.end() || found->second.peer != &peer) {
         return;
     }
-    if (const CmMessage& request = pending->message; request.kind == Kind::connect_request) {
+    if (const CmMessage& request = found->second.message; request.kind == Kind::connect_request) {
+        if (reply.qp == CmMessage::queued) {
+            found->second.is_queued = true;
+            return;
+        }
         post_event(request.from_worker, {.kind = reply.qp != 0 ? CmEvent::Kind::established : CmEvent::Kind::rejected,
                                          .peer = {peer.session, request.to_worker},
+                                         .request = request.serial,
                                          .qp = reply.qp,
-                                         .request = request.serial});
+                                         .credits = reply.credits});
     }
-    pending_.erase(pending);
+    forget_request(reply.serial);
 }
 
-// Creates the receiving queue pair, and returns its number or 0. Duplicate and outdated requests change nothing.
-std::uint32_t ConnectionManager::accept(Peer& peer, const CmMessage& request) {
-    InboundConnection& inbound = peer.inbound[{request.from_worker, request.to_worker}];
-    if (request.serial > inbound.serial) {
-        inbound.serial = request.serial;
-        if (inbound.qp) {
-            retire_qp(request.to_worker, std::move(inbound.qp));
-        }
-        try {
-            Owned<ibv_qp> qp = queues_[request.to_worker].make_receiver();
-            device_.connect(*qp, {request.path.to, request.path.from}, peer.identity, request.qp);
-            senders_[qp->qp_num] = {peer.session, request.from_worker};
-            inbound.connection = request.connection;
-            inbound.qp = std::move(qp);
-            inbound.peer_qp = request.qp;
-            event_queues_[request.to_worker].activity = 1;
-        } catch (const Error& problem) {
-            scope_.warn(std::string{"turning away a peer that made contact through verbs: "} + problem.what());
+void ConnectionManager::retransmit(Duration now) {
+    if (due_.empty() && now >= next_retransmission_) {
+        next_retransmission_ = now + retransmit_pause / 2;
+        for (auto& [serial, pending] : pending_) {
+            if (pending.handshake.send_due(now)) {
+                due_.push_back(serial);
+            }
+            if (pending.message.kind == Kind::connect_request && !pending.is_queued &&
+                pending.handshake.turned_late(now)) {
+                post_event(pending.message.from_worker, {.kind = CmEvent::Kind::late,
+                                                         .peer = {pending.peer->session, pending.message.to_worker},
+                                                         .request = serial});
+            }
         }
     }
-    return inbound.qp ? inbound.qp->qp_num : 0;
-}
-
-// Works around Soft-RoCE: if a region is deregistered during a read, it sends a NAK with the PSN of the read's first
-// packet. The initiator drops that as a duplicate, and would wait forever.
-void ConnectionManager::report_broken(Peer& peer) {
-    for (auto& [workers, inbound] : peer.inbound) {
-        ibv_qp_attr now{};
-        ibv_qp_init_attr made{};
-        if (inbound.qp && inbound.peer_qp != 0 &&
-            ibv_query_qp(inbound.qp.get(), &now, IBV_QP_STATE | IBV_QP_RQ_PSN, &made) == 0 &&
-            now.qp_state == IBV_QPS_ERR) {
-            CmMessage message =
-                make_message(Kind::broken, workers.second, workers.first, std::exchange(inbound.peer_qp, 0));
-            message.next_psn = now.rq_psn;
-            send_reliably(peer, message);
+    for (; !due_.empty() && datagrams_.has_room(); due_.pop_front()) {
+        if (const auto found = pending_.find(due_.front()); found != pending_.end()) {
+            send(*found->second.peer, found->second.message);
         }
     }
 }
 
-void ConnectionManager::run_timers(Duration now) {
-    if (now - qps_checked_at_ >= qp_check_interval && device_.is_soft_roce() && !closing_) {
-        qps_checked_at_ = now;
-        for (auto& [session, peer] : peers_) {
-            report_broken(peer);
-        }
+// Only the peers that this module has been in contact with are known here.
+void ConnectionManager::check_peers(Duration now) {
+    if (now < next_peer_check_ || closing_) {
+        return;
     }
-    for (PendingRequest& pending : pending_) {
-        if (datagrams_.has_room() && pending.handshake.send_due(now)) {
-            send(*pending.peer, pending.message);
-        }
-        if (pending.message.kind == Kind::connect_request && pending.handshake.turned_late(now)) {
-            post_event(pending.message.from_worker, {.kind = CmEvent::Kind::late,
-                                                     .peer = {pending.peer->session, pending.message.to_worker},
-                                                     .request = pending.message.serial});
-        }
-    }
+    next_peer_check_ = now + std::min<Duration>(keep_alive_pause / 2, peer_timeout_ / 8);
     for (auto& [session, peer] : peers_) {
         const bool is_watched =
             peer.state == Peer::State::alive && (peer.process || peer.identity.context == own_.context);
-        if (peer.is_gone() || closing_) {
+        if (peer.is_gone()) {
             continue;
         }
         if (peer.keep_alive.expired(now, is_watched)) {
@@ -510,11 +439,10 @@ void ConnectionManager::run_timers(Duration now) {
                            kit::describe_timeout(peer_timeout_) + peer.reason);
             // Tell the peer, in case it resumes. If this is lost, its next message gets the same abort.
             if (peer.route) {
-                send(peer, make_message(Kind::abort));
+                send(peer, {.kind = Kind::abort});
             }
-        } else if (!is_watched && peer.keep_alive.ping_due(now) &&
-                   std::ranges::count(pending_, &peer, &PendingRequest::peer) == 0) {
-            send_reliably(peer, make_message(Kind::ping));
+        } else if (!is_watched && peer.keep_alive.ping_due(now) && peer.pending.empty()) {
+            send_reliably(peer, {.kind = Kind::ping});
         }
     }
 }

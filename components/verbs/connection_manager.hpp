@@ -2,16 +2,16 @@
 
 #include <atomic>
 #include <deque>
-#include <list>
 #include <map>
 #include <mutex>
+#include <ranges>
+#include <set>
 
 #include <ferry/kit/btl.hpp>
 #include <ferry/kit/liveness.hpp>
 #include <ferry/kit/service_thread.hpp>
 
 #include "datagrams.hpp"
-#include "queues.hpp"
 
 namespace ferry::verbs {
 
@@ -28,25 +28,50 @@ struct PeerWorker {
 
 /// An event that the connection manager queues for a worker.
 struct CmEvent {
-    enum class Kind { established, late, rejected, retired, broken, paused, resumed, finished, failed };
+    enum class Kind {
+        // For an endpoint's connect request.
+        established,
+        late,
+        rejected,
+        broken,
+        reclaimed,
+        credited,
+        // From a sender.
+        requested,
+        closed,
+        paused,
+        resumed,
+        // Of one worker, or of all.
+        failed,
+        finished
+    };
     static constexpr std::uint32_t all_workers = UINT32_MAX;
 
-    [[nodiscard]] bool concerns(PeerWorker sender) const {
-        return sender.session == peer.session && (peer.worker == all_workers || peer.worker == sender.worker);
+    [[nodiscard]] bool is_from_sender() const { return kind >= Kind::requested; }
+    [[nodiscard]] bool is_end() const { return kind >= Kind::failed; }
+
+    /// The entries of a map by PeerWorker that it concerns.
+    template <class Map>
+    [[nodiscard]] auto concerned_in(Map& map) const {
+        return std::ranges::subrange{map.lower_bound({peer.session, peer.worker == all_workers ? 0 : peer.worker}),
+                                     map.upper_bound(peer)};
     }
 
     Kind kind;
-    PeerWorker peer;       // its worker may be all_workers
-    std::uint32_t qp = 0;  // established: the peer's queue pair; broken: ours
+    PeerWorker peer;            // its worker may be all_workers
+    std::uint64_t serial = 0;   // of the peer's CM message
+    std::uint64_t request = 0;  // the serial of the connect request that it is about
+    std::uint32_t qp = 0;       // the peer's
+    std::uint32_t credits = 0;
     std::uint32_t next_psn = 0;
-    std::uint64_t request = 0;                         // the serial of the connect request that it answers
     std::optional<ferry_btl_connection> connection{};  // as the peer sees it; without it, any
-    Owned<ibv_qp> retired{};  // the worker destroys it after polling, or its completions could be lost
+    Route route{};
     std::string reason{};
 };
 
-/// A module's connection manager (CM). Its service thread sends and accepts connect requests, detects failed peers and
-/// handles the device's asynchronous events, so that none of this waits for a worker. Thread-safe.
+/// A module's connection manager (CM). Its service thread carries the messages by which workers open and close queue
+/// pairs, detects failed peers and handles the device's asynchronous events, so that none of this waits for a worker.
+/// Thread-safe.
 ///
 /// A connection carries one direction only. So two workers that connect to each other at once need no tie-break, and a
 /// bad access breaks only the connection of its initiator.
@@ -54,7 +79,7 @@ class ConnectionManager {
 public:
     using Clock = std::chrono::steady_clock;
 
-    ConnectionManager(const ferry_btl_setup& setup, const Device& device, const std::deque<Queues>& queues);
+    ConnectionManager(const ferry_btl_setup& setup, const Device& device);
     ConnectionManager(const ConnectionManager&) = delete;
     ConnectionManager& operator=(const ConnectionManager&) = delete;
     ~ConnectionManager();
@@ -63,45 +88,26 @@ public:
 
     /// Begins a new session if there is none, or the last has failed.
     Session session_with(const Identity& peer, const Path& path);
-    /// Sends a connect request for our queue pair number `qp`, and returns its serial. The result arrives as an event.
-    std::uint64_t connect(std::uint32_t from_worker, PeerWorker peer, ferry_btl_connection connection, const Path& path,
-                          std::uint32_t qp);
-    /// Ends both directions. To reject a sender, give a `connection` that has only the peer's number.
-    void disconnect(std::uint32_t from_worker, PeerWorker peer, ferry_btl_connection connection);
-    /// Asks a peer to stop or resume sending. The receive queue is shared, so it cannot push back on a single sender.
-    void pause(std::uint32_t from_worker, PeerWorker peer, ferry_btl_connection connection, bool paused);
+    /// Sends a message to a worker until it is acknowledged, and returns its serial. A connect request is answered by
+    /// an event.
+    std::uint64_t notify(std::uint32_t from_worker, PeerWorker peer, CmMessage message);
+    /// Stops repeating a message.
+    void cancel(std::uint64_t serial) noexcept;
+    /// Replies to a connect request.
+    void answer(PeerWorker peer, std::uint64_t request, std::uint32_t qp, std::uint32_t credits);
     [[nodiscard]] bool has_finished(Session session);
-    /// The peer worker that sends to an inbound queue pair, until forget_sender().
-    [[nodiscard]] std::optional<PeerWorker> sender_of(std::uint32_t qp);
-    void forget_sender(std::uint32_t qp);
 
     [[nodiscard]] bool has_events(std::uint32_t worker) const {
         return event_queues_[worker].has_events.load(std::memory_order_relaxed);
     }
     std::vector<CmEvent> take_events(std::uint32_t worker);
-    /// Set by a connect request from either side, and by any event for the worker.
-    [[nodiscard]] const kit::ActivityWord& activity(std::uint32_t worker) const {
-        return event_queues_[worker].activity;
-    }
-    /// For a worker that has no live endpoint: clears its activity word, unless a peer is still connected to it.
-    void deactivate(std::uint32_t worker);
-    /// Readable while the worker has events.
-    [[nodiscard]] int descriptor(std::uint32_t worker) const { return event_queues_[worker].bell.descriptor(); }
+    /// It runs its tasks after each event.
+    [[nodiscard]] kit::ServiceThread& thread() { return thread_; }
 
 private:
     struct EventQueue {
         std::vector<CmEvent> events;
         std::atomic<bool> has_events{false};
-        kit::ActivityWord activity{0};  // written under the lock
-        kit::Bell bell;
-    };
-
-    struct InboundConnection {
-        std::uint64_t serial = 0;
-        Owned<ibv_qp> qp;
-        ferry_btl_connection connection{};  // as the sender saw it
-        std::uint64_t pause_serial = 0;     // of the latest pause or resume
-        std::uint32_t peer_qp = 0;          // the sender's queue pair; 0 once it has been told that ours is broken
     };
 
     struct Peer {
@@ -119,7 +125,7 @@ private:
         std::string reason{};
         Owned<ibv_ah> route{};
         Clock::time_point next_route_attempt{};
-        std::map<std::pair<std::uint32_t, std::uint32_t>, InboundConnection> inbound{};  // by its worker and ours
+        std::set<std::uint64_t> pending{};  // serials
     };
 
     /// A CM message that is retransmitted until its reply arrives.
@@ -127,6 +133,7 @@ private:
         Peer* peer;
         CmMessage message;
         kit::Handshake handshake;
+        bool is_queued = false;  // at the peer, which has said so
     };
 
     Peer* find_peer(Session session);
@@ -134,9 +141,10 @@ private:
     Peer& add_peer(const Identity& identity, const Path& path);
     void forget_old_peers();
     std::uint64_t send_reliably(Peer& peer, CmMessage message);
+    void forget_request(std::uint64_t serial) noexcept;
+    void forget_requests(Peer& peer) noexcept;
     void send(Peer& peer, CmMessage message);
     void post_event(std::uint32_t worker, CmEvent event);
-    void retire_qp(std::uint32_t worker, Owned<ibv_qp> qp);
     void post_peer_gone(std::uint32_t worker, const Peer& peer);
     void set_failed(Peer& peer, Peer::State state, const std::string& reason);
 
@@ -144,29 +152,29 @@ private:
     void on_async_events();
     Peer* peer_for(const CmMessage& message);
     void on_message(const CmMessage& message);
-    void on_disconnect(Peer& peer, const CmMessage& message);
     void on_reply(Peer& peer, const CmMessage& reply);
-    std::uint32_t accept(Peer& peer, const CmMessage& request);
-    void run_timers(Clock::duration now);
-    void report_broken(Peer& peer);
+    void pass_to_worker(const Peer& peer, const CmMessage& message);
+    void retransmit(Clock::duration now);
+    void check_peers(Clock::duration now);
     void send_shutdowns();
 
     kit::Scope scope_;
     const Device& device_;
-    const std::deque<Queues>& queues_;
     Clock::duration peer_timeout_;
     std::vector<EventQueue> event_queues_;
 
     std::mutex mutex_;
     std::map<Session, Peer> peers_;
     std::map<std::uint64_t, Session> newest_sessions_;  // by module
-    std::deque<Session> ended_sessions_;                // the oldest first
+    std::set<std::pair<std::uint64_t, Session>> sessions_by_context_;
+    std::deque<Session> ended_sessions_;  // the oldest first
     std::uint64_t last_session_ = 0;
-    std::map<std::uint32_t, PeerWorker> senders_;
-    std::list<PendingRequest> pending_;
+    std::map<std::uint64_t, PendingRequest> pending_;  // by serial
+    std::deque<std::uint64_t> due_;                    // of those, the ones that wait for room in the send queue
     std::uint64_t last_serial_ = 0;
     kit::PeerClock clock_;
-    Clock::duration qps_checked_at_{};
+    Clock::duration next_retransmission_{};
+    Clock::duration next_peer_check_{};
     bool closing_ = false;
     Datagrams datagrams_;  // destroyed before the address handles that its sends use
     Identity own_;

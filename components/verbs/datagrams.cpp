@@ -22,6 +22,7 @@ Datagrams::Datagrams(const Device& device)
     ibv_qp_attr to{};
     to.qp_state = IBV_QPS_INIT;
     to.port_num = device.port();
+    to.pkey_index = device.pkey_index();
     to.qkey = queue_key;
     device.modify(*qp_, to, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
     for (std::uint64_t index = 0; index < depth; ++index) {

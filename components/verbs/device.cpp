@@ -1,5 +1,7 @@
 #include "device.hpp"
 
+#include <endian.h>
+
 #include <filesystem>
 #include <fstream>
 
@@ -11,7 +13,7 @@ namespace ferry::verbs {
 namespace {
 
 constexpr std::array<std::uint8_t, 12> mapped_ipv4{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
-constexpr std::uint8_t forever = 7;  // as rnr_retry: retry without limit while the peer has no receive posted
+constexpr std::uint8_t forever = 7;  // as rnr_retry. Credits leave it only the receive that a dying sender takes along.
 
 kit::Ip address_of(const ibv_gid& gid) {
     const std::span<const std::uint8_t> raw{gid.raw};
@@ -44,6 +46,15 @@ void replace_queues_in_child() {
     }
 }
 
+// Before Linux 5.12, a write after fork() would move a pinned page away from under the NIC.
+void protect_pinned_pages_from_fork(const kit::Scope& scope) {
+    if (ibv_is_fork_initialized() == IBV_FORK_DISABLED && ibv_fork_init() != 0) {
+        scope.warn(
+            "this kernel does not protect pinned memory from fork(), and another library has pinned some already; "
+            "set RDMAV_FORK_SAFE=1 if the program forks");
+    }
+}
+
 }  // namespace
 
 std::vector<Device> Device::discover(const ferry_btl_setup& setup) {
@@ -68,6 +79,7 @@ std::vector<Device> Device::discover(const ferry_btl_setup& setup) {
                     throw Error{FERRY_ERR_UNSUPPORTED,
                                 opened.name_ + " is not active, but " + ibv_port_state_str(opened.link_.state)};
                 }
+                opened.choose_partition();
                 found.push_back(std::move(opened));
             } catch (const Error& problem) {
                 reasons += (reasons.empty() ? "" : "; ") + std::string{problem.what()};
@@ -77,6 +89,7 @@ std::vector<Device> Device::discover(const ferry_btl_setup& setup) {
     if (found.empty()) {
         throw Error{FERRY_ERR_UNSUPPORTED, reasons.empty() ? "this host has no RDMA device" : reasons};
     }
+    protect_pinned_pages_from_fork(scope);
     return kit::choose_devices(setup, std::move(found), [](const Device& device) {
         return ferry_btl_device{device.name_.c_str(), device.pci_.c_str(), device.bandwidth(), 0};
     });
@@ -105,6 +118,24 @@ Device::Device(ibv_device& device, std::uint8_t port, const kit::Scope& scope)
     pci_ = std::filesystem::read_symlink(std::filesystem::path{device.ibdev_path} / "device", absent).filename();
     set_nonblocking(context_->async_fd);
     domain_ = own(ibv_alloc_pd(context()), "create a protection domain", 0);
+}
+
+// The table's first entry is often the default partition, in which a cluster's nodes are only limited members.
+void Device::choose_partition() {
+    const std::uint32_t wanted = scope_.get<std::uint32_t>(parameters::pkey) & ~full_member;
+    for (std::uint16_t index = 0; index < link_.pkey_tbl_len && (pkey_ & full_member) == 0; ++index) {
+        __be16 entry = 0;
+        const std::uint16_t key = ibv_query_pkey(context(), port_, index, &entry) == 0 ? be16toh(entry) : 0;
+        const std::uint32_t partition = key & ~full_member;
+        if (partition != 0 && (wanted == 0 || partition == wanted) && (pkey_ == 0 || (key & full_member) != 0)) {
+            pkey_ = key;
+            pkey_index_ = index;
+        }
+    }
+    if (pkey_ == 0) {
+        throw Error{FERRY_ERR_UNSUPPORTED,
+                    name_ + " is in no partition" + (wanted != 0 ? " that btl_verbs_pkey names" : "")};
+    }
 }
 
 std::uint32_t Device::bandwidth() const {
@@ -146,8 +177,8 @@ void Device::fail(const char* what, std::size_t size, int code) const {
     kit::throw_unpinnable(name_ + " cannot " + what, size, code);
 }
 
-Owned<ibv_mr> Device::pin(void* memory, std::size_t size, unsigned access) const {
-    return own(ibv_reg_mr(domain(), memory, size, access), "pin memory", size);
+Owned<ibv_mr> Device::pin(void* memory, std::size_t size, std::uint64_t iova, unsigned access) const {
+    return own(ibv_reg_mr_iova2(domain(), memory, size, iova, access), "pin memory", size);
 }
 
 ibv_ah_attr Device::route(const Path& path, const Identity& peer) const {
@@ -173,8 +204,9 @@ void Device::connect(ibv_qp& queue, const Path& path, const Identity& peer, std:
     ibv_qp_attr to{};
     to.qp_state = IBV_QPS_INIT;
     to.port_num = port_;
-    to.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
-                         (limits_.atomic_cap != IBV_ATOMIC_NONE ? unsigned{IBV_ACCESS_REMOTE_ATOMIC} : 0U);
+    to.pkey_index = pkey_index_;
+    to.qp_access_flags =
+        IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | (has_atomics() ? unsigned{IBV_ACCESS_REMOTE_ATOMIC} : 0U);
     modify(queue, to, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
 
     to.qp_state = IBV_QPS_RTR;

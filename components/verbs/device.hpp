@@ -33,7 +33,7 @@ using Owned = std::unique_ptr<Object, Destroy>;
 /// An active port of a device, opened. Thread-safe.
 class Device {
 public:
-    /// Opens the ports that the parameters allow, nearest first. Throws, with the reason, if there are none.
+    /// Opens the ports that the parameters allow, the best first. Throws, with the reason, if there are none.
     static std::vector<Device> discover(const ferry_btl_setup& setup);
 
     [[nodiscard]] const std::string& name() const { return name_; }
@@ -41,6 +41,9 @@ public:
     [[nodiscard]] ibv_pd* domain() const { return domain_.get(); }
     [[nodiscard]] std::uint8_t port() const { return port_; }
     [[nodiscard]] const ibv_device_attr& limits() const { return limits_; }
+    [[nodiscard]] std::uint16_t pkey() const { return pkey_; }
+    [[nodiscard]] std::uint16_t pkey_index() const { return pkey_index_; }
+    [[nodiscard]] bool has_atomics() const { return limits_.atomic_cap != IBV_ATOMIC_NONE; }
     [[nodiscard]] bool is_soft_roce() const { return limits_.vendor_id == 0xffffff; }
     [[nodiscard]] const ibv_port_attr& link() const { return link_; }
     [[nodiscard]] std::uint32_t bandwidth() const;
@@ -54,7 +57,8 @@ public:
         }
         return Owned<Object>{made};
     }
-    [[nodiscard]] Owned<ibv_mr> pin(void* memory, std::size_t size, unsigned access) const;
+    /// The NIC knows the memory by addresses that begin at `iova`.
+    [[nodiscard]] Owned<ibv_mr> pin(void* memory, std::size_t size, std::uint64_t iova, unsigned access) const;
 
     [[nodiscard]] ibv_ah_attr route(const Path& path, const Identity& peer) const;
     /// Moves a new RC queue pair through INIT and RTR to RTS, connected to the peer's `peer_qp`.
@@ -64,12 +68,15 @@ public:
 private:
     Device(ibv_device& device, std::uint8_t port, const kit::Scope& scope);
 
+    void choose_partition();
     [[noreturn]] void fail(const char* what, std::size_t size, int code) const;
 
     kit::Scope scope_;
     std::string name_;
     std::string pci_;
     std::uint8_t port_;
+    std::uint16_t pkey_ = 0;
+    std::uint16_t pkey_index_ = 0;
     Owned<ibv_context> context_;
     Owned<ibv_pd> domain_;
     ibv_device_attr limits_{};
@@ -101,7 +108,8 @@ public:
     Buffers(const Device& device, std::size_t count, std::size_t size)
         : size_{size},
           memory_{-1, 0, count * size},
-          pinned_{device.pin(memory_.data(), count * size, IBV_ACCESS_LOCAL_WRITE)} {}
+          pinned_{device.pin(memory_.data(), count * size, reinterpret_cast<std::uintptr_t>(memory_.data()),
+                             IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_RELAXED_ORDERING)} {}
 
     [[nodiscard]] std::byte* data(std::size_t index) const { return memory_.data() + index * size_; }
     [[nodiscard]] ibv_sge operator[](std::size_t index) const {

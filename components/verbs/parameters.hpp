@@ -24,7 +24,23 @@ inline constexpr ferry_parameter receive_queue =
                    .default_value = "128",
                    .minimum = 1,
                    .maximum = 16384,
-                   .help = "Messages, from all peers together, that a worker holds before senders must wait"};
+                   .help = "Messages, from all peers together, that a worker holds beyond four from each"};
+inline constexpr ferry_parameter queue_pairs = kit::Parameter{
+    .name = "queue_pairs",
+    .type = FERRY_PARAMETER_INT,
+    .level = 4,
+    .default_value = "0",
+    .maximum = 1 << 24,
+    .help =
+        "The most reliable queue pairs that a context keeps open on one device, and at least two for each worker; "
+        "0 means its share of what the device has"};
+inline constexpr ferry_parameter pkey =
+    kit::Parameter{.name = "pkey",
+                   .type = FERRY_PARAMETER_INT,
+                   .level = 4,
+                   .default_value = "0",
+                   .maximum = 0xffff,
+                   .help = "The partition key to use; 0 means the first of which the port is a full member"};
 inline constexpr ferry_parameter ack_timeout =
     kit::Parameter{.name = "ack_timeout",
                    .type = FERRY_PARAMETER_INT,
@@ -49,7 +65,7 @@ inline constexpr ferry_parameter traffic_class =
                    .maximum = 255,
                    .help = "RoCE's traffic class: four times the DSCP, plus the ECN bits"};
 
-inline constexpr std::array all{if_include,  if_exclude,    send_queue,   receive_queue,
-                                ack_timeout, service_level, traffic_class};
+inline constexpr std::array all{if_include, if_exclude,  send_queue,    receive_queue, queue_pairs,
+                                pkey,       ack_timeout, service_level, traffic_class};
 
 }  // namespace ferry::verbs::parameters

@@ -33,19 +33,43 @@ struct Identity {
     std::uint8_t reads;  // RDMA reads and atomics that it serves at once per queue pair
 };
 
-/// A module's address.
+/// A module's address. The unused entries at the end of `gids` are left out of it.
 struct Address {
-    std::uint64_t version;
+    static Address decode(std::span<const std::byte> bytes) {
+        Address peer{};
+        std::ranges::copy(bytes.first(std::min(bytes.size(), sizeof peer)), reinterpret_cast<std::byte*>(&peer));
+        if (peer.version != wire_version || bytes.size() != peer.encoded().size()) {
+            throw Error{FERRY_ERR_UNREACHABLE, "the peer has another version of it"};
+        }
+        return peer;
+    }
+
+    [[nodiscard]] std::span<const std::byte> encoded() const {
+        const auto unused = static_cast<std::size_t>(std::ranges::count(gids, Gid::none, &Gid::type));
+        return std::as_bytes(std::span{this, 1}).first(sizeof *this - unused * sizeof(Gid));
+    }
+
+    std::uint32_t version;
+    std::uint32_t pkey;
     Identity identity;
     std::uint64_t device;  // a hash of its name
     GidTable gids;
 };
+
+/// The bit of a partition key that says full membership. Two limited members cannot talk.
+inline constexpr std::uint32_t full_member = 0x8000;
 
 struct Path {
     [[nodiscard]] bool is_routed() const { return !from.address.subnet_holds(to.address); }
 
     Gid from;
     Gid to;
+};
+
+/// A peer's module, and the path to it.
+struct Route {
+    Identity peer;
+    Path path;
 };
 
 inline std::string describe(const Gid& gid) {

@@ -5,34 +5,47 @@
 namespace ferry::verbs {
 namespace {
 
-// A window's rkeys differ in only 8 bits, so the window is destroyed before an old rkey could recur.
 constexpr unsigned max_binds = 250;
+constexpr std::size_t most_spares = 64;
 constexpr std::chrono::seconds bind_timeout{5};
 
 }  // namespace
 
-std::optional<Windows::Window> Windows::bind(ibv_mr& pinned, std::uint64_t address, std::uint64_t size,
-                                             unsigned access) {
+std::optional<Windows::Window> Windows::bind(ibv_mr& pinned, std::uint64_t iova, std::uint64_t size, unsigned access) {
     const std::scoped_lock lock{mutex_};
     broken_ = broken_ || !are_offered() || (!qp_ && kit::guard([&] { connect(); }) != FERRY_DONE);
     if (broken_) {
         return std::nullopt;
     }
-    if (spare_.empty()) {
-        spare_.push_back({Owned<ibv_mw>{ibv_alloc_mw(device_.domain(), IBV_MW_TYPE_1)}});
+    std::vector<Window>& own = unbound_[&pinned].usable;
+    std::vector<Window>& source = own.empty() ? spare_ : own;
+    if (source.empty()) {
+        source.push_back({Owned<ibv_mw>{ibv_alloc_mw(device_.domain(), IBV_MW_TYPE_1)}});
     }
-    Window window = std::move(spare_.back());
-    spare_.pop_back();
+    Window window = std::move(source.back());
+    source.pop_back();
     window.parent = &pinned;
-    return window.native && post(window, {&pinned, address, size, access}) ? std::optional{std::move(window)}
-                                                                           : std::nullopt;
+    return window.native && post(window, {&pinned, iova, size, access}) ? std::optional{std::move(window)}
+                                                                        : std::nullopt;
 }
 
-// Rebinds the window to nothing and keeps it for reuse. Destroying it also revokes the key, but is slower.
+// Rebinds the window to nothing. If that fails, destroying it revokes the key, and no window is bound again.
 void Windows::unbind(Window window) noexcept {
     const std::scoped_lock lock{mutex_};
-    if (!broken_ && window.binds < max_binds && post(window, {window.parent, 0, 0, 0})) {
-        kit::guard([&] { spare_.push_back(std::move(window)); });
+    broken_ = broken_ || !post(window, {window.parent, 0, 0, 0}) ||
+              kit::guard([&] {
+                  OfParent& kept = unbound_[window.parent];
+                  (window.binds < max_binds ? kept.usable : kept.worn).push_back(std::move(window));
+              }) != FERRY_DONE;
+}
+
+void Windows::forget(ibv_mr& pinned) noexcept {
+    const std::scoped_lock lock{mutex_};
+    if (const auto ending = unbound_.extract(&pinned)) {
+        kit::guard([&] {
+            std::ranges::move(ending.mapped().usable, std::back_inserter(spare_));
+            spare_.resize(std::min(spare_.size(), most_spares));
+        });
     }
 }
 

@@ -1,4 +1,4 @@
-# Completion for ferry_info, ferry_perf and ferry_run. Options and parameters are asked of the tools themselves.
+# Completion for ferry's tools. Options and parameters are asked of the tools themselves.
 
 # The records of the ferry_info that lies beside the tool.
 _ferry_records() {
@@ -59,7 +59,7 @@ _ferry() {
     *,--path) _ferry_offer "all $(_ferry_records | awk -F: '$1 == "path" { print $2 }')" ;;
     *,--tune | *,-n | *,--timeout | *,--size | *,--iterations | *,--queued | *,--level | *,--type) ;;
     *)
-        if [[ $word == -* || $tool == *ferry_info ]]; then
+        if [[ $word == -* || $tool == *ferry_info || $tool == *ferry_check ]]; then
             _ferry_offer "$("$tool" --help | awk '/^  -/ { gsub(",", " ", $1); print $1 }')"
         elif [[ $tool == *ferry_perf ]]; then
             _ferry_offer "$("$tool" --help | awk 'listing { print $1 } /^Tests:/ { listing = 1 }')"
@@ -70,4 +70,4 @@ _ferry() {
     esac
 }
 
-complete -o default -F _ferry ferry_info ferry_perf ferry_run
+complete -o default -F _ferry ferry_check ferry_info ferry_perf ferry_run

@@ -3,11 +3,8 @@
 #include <fmt/ranges.h>
 
 #include "memory/atomic_claims.hpp"
-#include "support/packing.hpp"
 #include "support/process_wide.hpp"
 #include "support/random.hpp"
-#include "support/scope_exit.hpp"
-#include "support/text.hpp"
 
 using namespace ferry;
 using support::error;
@@ -34,66 +31,6 @@ ferry_context::ferry_context(const ferry_context_options& options) : log_{option
     if (job().size > 1) {
         log_.set_rank(job().rank);
     }
-}
-
-// Networks are slow to open, so a job on one node first tries without them.
-void ferry_context::start(const ferry_context_options& options, const mca::Inputs& inputs) {
-    bootstrap::Job layout = job();
-    if (!open(options, inputs, layout)) {
-        log_.note("some ranks of this node cannot share memory, so the networks are opened too");
-        tear_down();
-        layout.needs_network = true;
-        open(options, inputs, layout);
-    }
-    detect_oversubscription();
-    fork_watch_.emplace(*this);
-}
-
-// False if networks were left closed, and turn out to be needed.
-bool ferry_context::open(const ferry_context_options& options, const mca::Inputs& inputs,
-                         const bootstrap::Job& layout) {
-    log_.hold_warnings();
-    // A rank that fails still takes part in the exchange, so that the others learn why.
-    std::optional<Error> failure;
-    if (const ferry_status status = support::guard([&] { set_up(options, inputs, layout); }); status < 0) {
-        failure.emplace(status, support::last_error());
-    }
-    const bool exchanges = job().size > 1 && bootstrap_->has_collectives();
-    const bool any_closed = exchanges ? exchange_addresses(failure) : job().size > 1 && modules_.left_network_closed();
-    log_.release_warnings(true);
-    if (failure) {
-        throw Error{*failure};
-    }
-    const auto reaches_others = [](const auto& module) { return module->operations.reach != FERRY_BTL_PROCESS; };
-    if (exchanges && (any_closed || bootstrap_->is_launcher())) {
-        return confirm_neighbours(any_closed);
-    }
-    return !any_closed || std::ranges::any_of(modules_.all(), reaches_others);
-}
-
-// Reaching is taken to be transitive, so each rank tries only the two beside it. If the ranks have no routes to each
-// other, their collectives stay with the launcher.
-bool ferry_context::confirm_neighbours(bool any_closed) {
-    struct Reach {
-        bool somehow;
-        bool as_required;
-    };
-    const std::uint32_t size = job().size;
-    const auto reaches = [&](kit::BtlFlags required) {
-        return directory_->try_to_reach((job().rank + 1) % size, required) == FERRY_DONE &&
-               (size == 2 || directory_->try_to_reach((job().rank + size - 1) % size, required) == FERRY_DONE);
-    };
-    const bool as_required = reaches(plugins_->settings().required);
-    const Reach mine{as_required || reaches({}), as_required};
-    std::vector<Reach> all(size);
-    bootstrap_->allgather(kit::bytes_of(mine), reinterpret_cast<std::byte*>(all.data()), bootstrap::blocking_idle());
-    if (bootstrap_->is_launcher() && std::ranges::all_of(all, &Reach::as_required)) {
-        own_worker_ = workers_.back().get();
-        own_worker_->try_acquire(FERRY_WORKER_HOST_ONLY);
-        // Its collectives report the failures that matter.
-        own_worker_->core.set_error_handler([](void*, ferry_peer, ferry_status, const char*) {}, nullptr);
-    }
-    return !any_closed || std::ranges::all_of(all, &Reach::somehow);
 }
 
 void ferry_context::tear_down() {
@@ -148,12 +85,16 @@ void ferry_context::set_up(const ferry_context_options& options, const mca::Inpu
                     fmt::join(plugins_->repository().folders(), ":"),
                     reasons.empty() ? "; there are none" : ":" + reasons);
     }
+    const bool may_confirm_routes = joining() == Joining::by_exchange && !layout.needs_network;
+    const bool closed_a_network = may_confirm_routes && modules_.keep_only_best_network();
+    modules_.assign_key_space(log_);
     add_registrars(modules_);
-    // An embedder that describes several ranks asks for the address only to pass it among them.
-    may_open_networks_ = modules_.left_network_closed() && (job().size == 1 || bootstrap_->is_launcher());
+    // An embedder that describes several ranks on one node asks for the address only to pass it among them.
+    may_open_networks_ =
+        closed_a_network || (modules_.left_network_closed() && (job().size == 1 || bootstrap_->is_launcher()));
     if (may_open_networks_) {
         modules_.reserve_for_networks(settings.rails);
-        regions_->set_node_only(true);
+        regions_->set_early(true);
     }
     add_mailboxes(modules_);
 
@@ -169,6 +110,9 @@ void ferry_context::set_up(const ferry_context_options& options, const mca::Inpu
     add_to_address(modules_, own);
     plugins_->context_parts().address.set(own.encode());
     directory_->add(address());
+    if (joining() == Joining::by_lookup) {
+        directory_->fetch_with([this](std::uint32_t rank) { return look_up_address(rank); });
+    }
 }
 
 // Before mailboxes wrap a module's handle, since regions go to the module itself.
@@ -189,72 +133,6 @@ void ferry_context::add_mailboxes(const base::Modules& modules) {
             am::add_mailboxes(*module, {heap_, *regions_, module_options_->workers, job()});
         }
     }
-}
-
-// Returns whether any rank has left a network closed.
-bool ferry_context::exchange_addresses(const std::optional<Error>& own_failure) {
-    const std::uint64_t own_warnings = support::digest(fmt::to_string(fmt::join(log_.held_warnings(), "\n")));
-    support::Packer mine;
-    mine.value(own_warnings);
-    mine.value(static_cast<std::uint8_t>(modules_.left_network_closed()));
-    mine.value(std::int32_t{own_failure ? own_failure->status() : FERRY_DONE});
-    mine.text(own_failure ? std::string{own_failure->what()}.substr(0, 4096) : address());
-    std::vector<std::string> all;
-    try {
-        all = allgather_strings(mine.bytes());
-    } catch (const Error&) {
-        log_.release_warnings(true);
-        if (own_failure) {
-            return false;
-        }
-        throw;
-    }
-
-    bool any_closed = false;
-    std::optional<Error> other_failure;
-    for (std::uint32_t rank = 0; rank < all.size(); ++rank) {
-        support::Unpacker theirs{all[rank]};
-        // Warnings that ranks share are said by the lowest of them.
-        if (theirs.value<std::uint64_t>() == own_warnings) {
-            log_.release_warnings(rank == job().rank);
-        }
-        any_closed = theirs.value<std::uint8_t>() != 0 || any_closed;
-        const bool failed = theirs.value<std::int32_t>() != FERRY_DONE;
-        const std::string_view text = theirs.text();
-        if (own_failure || other_failure) {
-            continue;
-        }
-        if (failed) {
-            other_failure = error(FERRY_ERR_PEER_FAILED, "rank {} could not start: {}", rank, text);
-        } else if (directory_->add(text) != rank) {
-            other_failure =
-                error(FERRY_ERR_ARGUMENT,
-                      "the process in place {} of the bootstrap's allgather gives another rank or job id", rank);
-        }
-    }
-    if (other_failure) {
-        throw Error{*other_failure};
-    }
-    return any_closed;
-}
-
-void ferry_context::detect_oversubscription() {
-    const wireup::Address own = directory_->address_of(job().rank);
-    support::Processors usable;
-    std::uint32_t workers = 0;
-    for (const wireup::Address& neighbour : directory_->addresses()) {
-        if (neighbour.node == own.node) {
-            workers += neighbour.workers;
-            usable.merge(support::parse_processors(neighbour.processors));
-        }
-    }
-    const double processors = std::min(static_cast<double>(usable.size()), support::cpu_quota().value_or(1e9));
-    const bool oversubscribed = workers > std::max(processors, 1.0);
-    for (const auto& worker : workers_) {
-        worker->waiter.set_oversubscribed(oversubscribed);
-    }
-    log_.note(fmt::format("this node has {} workers on {:g} usable processors, so waiting {}", workers, processors,
-                          oversubscribed ? "yields at once" : "spins first"));
 }
 
 bool ferry_context::has_workers_in_use() const { return std::ranges::any_of(user_workers(), &ferry_worker::has_owner); }

@@ -13,8 +13,9 @@
 #include "bootstrap/bootstrap.hpp"
 #include "support/topology.hpp"
 
-/// context.cpp has its start and its memory, context_address.cpp its address and the networks that are opened late, and
-/// context_collectives.cpp the blocking collectives. Each member depends only on those before it.
+/// context.cpp has its parts and its memory, context_job.cpp its start, context_address.cpp its address and the
+/// networks that are opened late, and context_collectives.cpp the blocking collectives. Each member depends only on
+/// those before it.
 struct ferry_context {
     struct Destroy {
         void operator()(ferry_context* context) const;
@@ -63,21 +64,29 @@ private:
     explicit ferry_context(const ferry_context_options& options);
     ~ferry_context() = default;
 
-    void start(const ferry_context_options& options, const ferry::mca::Inputs& inputs);
-    bool open(const ferry_context_options& options, const ferry::mca::Inputs& inputs,
-              const ferry::bootstrap::Job& layout);
     void set_up(const ferry_context_options& options, const ferry::mca::Inputs& inputs,
                 const ferry::bootstrap::Job& layout);
     void tear_down();
     [[nodiscard]] std::span<const std::unique_ptr<ferry_worker>> user_workers() const {
         return std::span{workers_}.first(module_options_->user_workers);
     }
-    bool confirm_neighbours(bool any_closed);
     void add_registrars(const ferry::base::Modules& modules);
     void add_mailboxes(const ferry::base::Modules& modules);
-    bool exchange_addresses(const std::optional<ferry::Error>& own_failure);
-    void detect_oversubscription();
     ferry_locality locality_of(const ferry::wireup::Address& peer);
+
+    // context_job.cpp
+    /// How the ranks get each other's addresses.
+    enum class Joining : std::uint8_t { by_program, by_exchange, by_lookup };
+    [[nodiscard]] Joining joining() const;
+    void start(const ferry_context_options& options, const ferry::mca::Inputs& inputs);
+    bool open(const ferry_context_options& options, const ferry::mca::Inputs& inputs,
+              const ferry::bootstrap::Job& layout);
+    bool exchange_addresses(const std::string& announcement);
+    void publish_address(const std::string& announcement);
+    [[nodiscard]] std::string look_up_address(std::uint32_t rank) const;
+    bool confirm_routes(bool any_closed);
+    void start_own_worker();
+    void detect_oversubscription();
 
     // context_address.cpp
     [[nodiscard]] const std::string& address() const { return plugins_->context_parts().address.get(); }

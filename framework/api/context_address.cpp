@@ -13,6 +13,7 @@ wireup::Address ferry_context::describe_self() const {
                         support::host_name(),
                         support::format_processors(support::allowed_processors())};
     own.job_size = job().size;
+    own.local_size = job().local_size;
     own.checksums = plugins_->settings().checksum;
     own.unexpected_share = tag::share_of_each_rank(plugins_->settings().unexpected_limit, job().size);
     return own;
@@ -27,7 +28,8 @@ void ferry_context::add_to_address(const base::Modules& modules, wireup::Address
                                module->capabilities,
                                module->key_offset,
                                {static_cast<const char*>(bytes), size},
-                               module->tuning.in_order_128});
+                               module->tuning.in_order_128,
+                               module->is_late});
         if (!own.flush_target && wireup::EndpointConfig{module->capabilities}.remote == FERRY_REMOTE_BY_GET) {
             const std::size_t length = rma::Transfers::flush_target_stride * (workers_.size() + 1);
             const ferry_btl_key& flush_target =
@@ -55,8 +57,9 @@ void ferry_context::open_networks() {
     }
     const ferry_status status = support::guard([&] {
         late_networks_ = modules_.open_networks(*module_options_);
+        late_networks_.assign_key_space(log_);
         add_registrars(late_networks_);
-        regions_->set_node_only(false);
+        regions_->set_early(false);
         add_mailboxes(late_networks_);
         for (const auto& worker : workers_) {
             worker->core.open_interfaces(late_networks_);

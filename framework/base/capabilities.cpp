@@ -208,6 +208,7 @@ Capabilities shared_by(Capabilities own, const Capabilities& other) {
     own.eager_limit = std::min(own.eager_limit, other.eager_limit);
     own.put_limit = tighter(own.put_limit, other.put_limit);
     own.get_limit = tighter(own.get_limit, other.get_limit);
+    own.bandwidth = static_cast<std::uint32_t>(tighter(own.bandwidth, other.bandwidth));
     return normalized(own);
 }
 

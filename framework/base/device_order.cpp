@@ -16,7 +16,7 @@ auto distance_of(const std::optional<Processors>& near, const Processors& own, s
              : 0;
     // Of two parts of the machine that both hold the process, the smaller is the nearer.
     const std::size_t extent = near && shared == own.size() ? near->size() : 0;
-    return std::tuple{!near, ~shared, extent, ~bandwidth};
+    return std::tuple{~bandwidth, !near, ~shared, extent};
 }
 
 // The rotation for this process. Launchers often place ranks on packages round-robin, so all ranks near a device may

@@ -9,7 +9,7 @@
 
 namespace ferry::base {
 
-/// The indices of the network devices, the nearest to `processors` first and then the fastest. Equal devices are
+/// The indices of the network devices, the fastest first and then the nearest to `processors`. Equal devices are
 /// rotated, so that the processes of a node spread over them.
 std::vector<std::size_t> order_devices(const support::Topology& topology, std::span<const ferry_btl_device> devices,
                                        const support::Processors& processors, std::uint32_t local_rank);

@@ -97,6 +97,48 @@ void Modules::open(const Component& component, const Options& options) {
         throw error(FERRY_ERR_CONFIGURATION, "the btl parameter asks for {}, but it cannot be used: {}",
                     unused_.back().component, unused_.back().reason);
     }
+    if (modules_.size() != before && operations_of(*component.plugin).reach == FERRY_BTL_NETWORK) {
+        open_networks_.push_back(&component);
+    }
+}
+
+bool Modules::keep_only_best_network() {
+    const auto best = std::ranges::find(modules_, FERRY_BTL_NETWORK, [](const auto& module) {
+        return static_cast<ferry_btl_reach>(module->operations.reach);
+    });
+    const std::string kept = best != modules_.end() ? (*best)->component : "";
+    const std::size_t before = modules_.size();
+    for (const Component* component : open_networks_) {
+        if (const std::string& name = component->plugin->owner.component; name != kept && !component->plugin->named) {
+            std::erase_if(modules_, [&](const auto& module) { return module->component == name; });
+            std::erase_if(unused_, [&](const UnusedComponent& each) { return each.component == name; });
+            add_unused({name, fmt::format("closed, because {} reaches the whole job", kept)});
+            closed_networks_.push_back(component);
+        }
+    }
+    renumber();
+    return modules_.size() != before;
+}
+
+void Modules::assign_key_space(support::Log& log) {
+    std::vector<std::string> refused;
+    for (std::unique_ptr<Module>& module : modules_) {
+        if (const std::uint32_t size = module->capabilities.key_size; key_bytes_ + size <= FERRY_BTL_KEY_DATA) {
+            module->key_offset = std::exchange(key_bytes_, key_bytes_ + size);
+        } else {
+            refused.push_back(module->name());
+            add_unused({module->component, fmt::format("keys have no room for {}: it needs {} bytes, and other modules "
+                                                       "have taken {} of {}",
+                                                       module->name(), size, key_bytes_, int{FERRY_BTL_KEY_DATA})});
+            module.reset();
+        }
+    }
+    std::erase(modules_, nullptr);
+    renumber();
+    if (!refused.empty()) {
+        log.warn(fmt::format("a key has room for ten network devices, so ferry goes without {}; lower btl_base_rails",
+                             fmt::join(refused, ", ")));
+    }
 }
 
 void Modules::try_open(const Component& component, const Options& options) {
@@ -135,8 +177,8 @@ void Modules::try_open(const Component& component, const Options& options) {
             adopt(std::move(module));
         }
         if (!passed_over.empty()) {
-            add_unused(
-                {name, fmt::format("btl_base_rails leaves out the farther devices {}", fmt::join(passed_over, ", "))});
+            add_unused({name, fmt::format("btl_base_rails leaves out the slower or farther devices {}",
+                                          fmt::join(passed_over, ", "))});
         }
     } catch (const Error& problem) {
         add_unused({name, problem.what()});
@@ -156,6 +198,9 @@ Modules Modules::open_networks(const Options& options) const {
     for (const Component* component : closed_networks_) {
         networks.try_open(*component, options);
     }
+    for (const auto& module : networks.modules_) {
+        module->is_late = true;
+    }
     return networks;
 }
 
@@ -174,15 +219,12 @@ void Modules::adopt(std::unique_ptr<Module> module) {
     if (modules_.size() == most_modules_) {
         throw error(FERRY_ERR_RESOURCE, "{} is one device more than btl_base_rails allows", module->name());
     }
-    const std::uint32_t key_size = module->capabilities.key_size;
-    if (key_bytes_ + key_size > FERRY_BTL_KEY_DATA) {
-        throw error(FERRY_ERR_RESOURCE,
-                    "keys have no room for {}: it needs {} bytes, and other modules have taken {} of {}",
-                    module->name(), key_size, key_bytes_, int{FERRY_BTL_KEY_DATA});
-    }
-    module->key_offset = std::exchange(key_bytes_, key_bytes_ + key_size);
     const auto place = std::ranges::upper_bound(modules_, module->priority, {}, &Module::priority);
     modules_.insert(place, std::move(module));
+    renumber();
+}
+
+void Modules::renumber() {
     for (std::uint32_t index = 0; index < modules_.size(); ++index) {
         modules_[index]->index = first_index_ + index;
     }

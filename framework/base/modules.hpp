@@ -26,9 +26,10 @@ struct Module {
     Tuning tuning{};
     std::uint32_t index = 0;
     /// Exclusivity, then latency, then bandwidth; the lowest value wins. All modules of a component have the priority
-    /// of its nearest one, so that they stay together.
+    /// of its best one, so that they stay together.
     std::tuple<std::uint32_t, std::uint32_t, std::uint32_t> priority{};
     std::uint32_t key_offset = 0;
+    bool is_late = false;        // it was opened after the context had started
     bool needs_polling = false;  // its messages arrive as puts, which wake no sleeper
 };
 
@@ -65,6 +66,12 @@ public:
     void try_open(const Component& component, const Options& options);
     void add_unused(UnusedComponent each) { unused_.push_back(std::move(each)); }
 
+    /// Closes the networks that would serve only the peers that the best cannot reach, unless the btl parameter names
+    /// them. Returns whether there were any.
+    bool keep_only_best_network();
+    /// Gives each module its part of a key, the best first. Those for which keys have no room are closed.
+    void assign_key_space(support::Log& log);
+
     /// Makes room for the modules of the networks that were left closed.
     void reserve_for_networks(std::uint32_t rails);
     /// The most that all() will ever hold.
@@ -78,14 +85,16 @@ public:
         return {modules_.data(), __atomic_load_n(&count_, __ATOMIC_ACQUIRE)};
     }
     [[nodiscard]] const std::vector<UnusedComponent>& unused() const { return unused_; }
-    /// Whether a component was not opened because the whole job is on this node.
+    /// Whether a network is closed because the job seems not to need it.
     [[nodiscard]] bool left_network_closed() const { return !closed_networks_.empty(); }
 
 private:
     void adopt(std::unique_ptr<Module> module);
+    void renumber();
 
     std::vector<std::unique_ptr<Module>> modules_;
     std::vector<UnusedComponent> unused_;
+    std::vector<const Component*> open_networks_;
     std::vector<const Component*> closed_networks_;
     std::size_t count_ = 0;  // of `modules_`, for other threads
     std::uint32_t first_index_ = 0;

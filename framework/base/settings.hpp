@@ -10,6 +10,7 @@
 namespace ferry::base {
 
 inline constexpr std::uint32_t most_credits = 2048;
+inline constexpr std::uint32_t default_exchange_limit = 1024;
 
 /// The values of the btl_base parameters.
 struct Settings {
@@ -25,6 +26,7 @@ struct Settings {
     support::Duration peer_timeout;
     support::Duration spin_time;
     support::Duration yield_time;
+    std::uint32_t exchange_limit;
     std::uint32_t rails;
     std::uint64_t stripe_from;
     memory::CacheLimits cache;

@@ -20,6 +20,7 @@ using support::error;
 
 constexpr std::uint32_t largest_job = 1U << 24U;
 constexpr std::uint64_t longest_text = 1U << 20U;
+constexpr std::size_t longest_address_text = 8192;
 
 class Embedded final : public Bootstrap {
 public:
@@ -55,6 +56,19 @@ public:
                    result != 0) {
             throw error(FERRY_ERR_PEER_FAILED, "the bootstrap's allgather failed with result {}", result);
         }
+    }
+
+    [[nodiscard]] bool has_lookup() const override { return given_.lookup != nullptr; }
+
+    [[nodiscard]] std::string look_up(std::uint32_t rank, support::Duration) const override {
+        std::string address(longest_address_text, '\0');
+        const std::size_t size = given_.lookup(given_.arg, rank, address.data(), address.size());
+        if (size == 0 || size > address.size()) {
+            throw error(FERRY_ERR_UNREACHABLE, "the bootstrap's lookup gives {} bytes for the address of rank {}", size,
+                        rank);
+        }
+        address.resize(size);
+        return address;
     }
 
 private:

@@ -2,6 +2,7 @@
 
 #include <sys/prctl.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include <ferry/kit/posix.hpp>
@@ -117,7 +118,10 @@ std::unique_ptr<Bootstrap> join_ferry_run() {
         throw error(FERRY_ERR_CONFIGURATION, "{} is {}, but {} is {}", launcher::rank_variable, rank,
                     launcher::size_variable, size);
     }
-    return std::make_unique<FerryRunBootstrap>(Job{rank, size, size, support::digest(socket_name), rank}, socket_name);
+    const auto local_size = std::clamp(number_from_environment<std::uint32_t>(launcher::local_size_variable), 1U, size);
+    const std::string_view name = socket_name;
+    return std::make_unique<FerryRunBootstrap>(
+        Job{rank, size, local_size, support::digest(name.substr(0, name.find('/'))), rank % local_size}, name);
 }
 
 }  // namespace ferry::bootstrap

@@ -10,6 +10,9 @@ namespace ferry::bootstrap::launcher {
 
 inline constexpr const char* rank_variable = "FERRY_RANK";
 inline constexpr const char* size_variable = "FERRY_SIZE";
+// How many consecutive ranks share a node.
+inline constexpr const char* local_size_variable = "FERRY_RUN_LOCAL_SIZE";
+// Up to its first slash, the socket's name is that of the job.
 inline constexpr const char* socket_variable = "FERRY_RUN_SOCKET";
 // Authenticates a rank: anyone can list socket names, but not read a rank's environment.
 inline constexpr const char* token_variable = "FERRY_RUN_TOKEN";

@@ -78,6 +78,21 @@ public:
         return Value{status == PMIX_SUCCESS ? value : nullptr};
     }
 
+    // From the rank's own node. This node may hold what the rank had published before this key, so a miss is repeated.
+    [[nodiscard]] Value fetch(pmix_rank_t rank, const char* key, support::Duration timeout) const {
+        pmix_proc_t owner = self_;
+        owner.rank = rank;
+        std::array directives{directive(PMIX_TIMEOUT), directive("pmix.get.refresh")};
+        directives[0].value.type = PMIX_INT;
+        directives[0].value.data.integer = static_cast<int>(std::chrono::ceil<std::chrono::seconds>(timeout).count());
+        pmix_value_t* value = nullptr;
+        pmix_status_t status = get_(&owner, key, directives.data(), 1, &value);
+        status = status == PMIX_ERR_NOT_FOUND ? get_(&owner, key, directives.data(), 2, &value) : status;
+        check(status, fmt::format("the launcher cannot give the address of rank {}", rank).c_str(),
+              FERRY_ERR_PEER_FAILED);
+        return Value{value};
+    }
+
     void publish(const char* key, std::span<const std::byte> bytes) const {
         pmix_value_t value{};
         value.type = PMIX_BYTE_OBJECT;
@@ -162,8 +177,7 @@ public:
             client_->fence(false, idle);
             return;
         }
-        // PMIx keeps published values for the whole job, so each all-gather needs a new key.
-        const std::string key = fmt::format("ferry.{}", support::next_serial_number());
+        const std::string key = new_key();
         client_->publish(key.c_str(), mine);
         client_->fence(true, idle);
         for (std::uint32_t rank = 0; rank < job().size; ++rank) {
@@ -178,8 +192,28 @@ public:
         }
     }
 
+    [[nodiscard]] bool has_lookup() const override { return true; }
+
+    void publish(const std::string& text) override {
+        published_as_ = new_key();
+        client_->publish(published_as_.c_str(), std::as_bytes(std::span{text}));
+        client_->fence(false, blocking_idle());
+    }
+
+    [[nodiscard]] std::string look_up(std::uint32_t rank, support::Duration timeout) const override {
+        const Value value = client_->fetch(rank, published_as_.c_str(), timeout);
+        if (value->type != PMIX_BYTE_OBJECT) {
+            throw error(FERRY_ERR_PROTOCOL, "the launcher gives no bytes for the address of rank {}", rank);
+        }
+        return {value->data.bo.bytes, value->data.bo.size};
+    }
+
 private:
+    // PMIx keeps published values for the whole job, so each needs a new key.
+    static std::string new_key() { return fmt::format("ferry.{}", support::next_serial_number()); }
+
     std::unique_ptr<Client> client_;
+    std::string published_as_;
 };
 
 std::unique_ptr<Bootstrap> join() {

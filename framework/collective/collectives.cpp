@@ -25,8 +25,8 @@ Collectives::Collectives(const WorkerParts& parts, memory::DeviceFinder& finder)
 
 // ---- Groups ----
 
-Group& Collectives::add(std::uint32_t id, std::span<const ferry_peer> members) {
-    Group& added = groups_.try_emplace(id, parts_, id, std::vector(members.begin(), members.end())).first->second;
+Group& Collectives::add(std::uint32_t id, Members members) {
+    Group& added = groups_.try_emplace(id, parts_, id, std::move(members)).first->second;
     for (const Failure& failure : failures_) {
         if (failure.from.group == id) {
             added.on_abort({{id, 0}, failure.reason});
@@ -39,20 +39,14 @@ void Collectives::create(std::uint32_t id, std::span<const ferry_peer> members) 
     if (id == FERRY_ALL_RANKS || groups_.contains(id)) {
         throw error(FERRY_ERR_MISUSE, "this worker has a group {} already", id);
     }
-    add(id, members);
+    add(id, {parts_.worker, {members.begin(), members.end()}});
 }
 
 Group& Collectives::create_all_ranks(std::uint32_t id) {
     if (id != FERRY_ALL_RANKS) {
         throw error(FERRY_ERR_ARGUMENT, "this worker has no group {}; make it with ferry_group_create()", id);
     }
-    const core::Worker& worker = parts_.worker;
-    std::vector<ferry_peer> members(worker.resources.job.size);
-    for (std::uint32_t rank = 0; rank < members.size(); ++rank) {
-        members[rank] = {rank,
-                         worker.is_internal() ? worker.resources.directory.address_of(rank).workers : worker.index};
-    }
-    return add(id, members);
+    return add(id, Members::all_ranks(parts_.worker));
 }
 
 void Collectives::destroy(std::uint32_t id) {

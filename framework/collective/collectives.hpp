@@ -34,7 +34,7 @@ private:
         return known != groups_.end() ? known->second : create_all_ranks(id);
     }
     Group& create_all_ranks(std::uint32_t id);
-    Group& add(std::uint32_t id, std::span<const ferry_peer> members);
+    Group& add(std::uint32_t id, Members members);
     void check_buffer(const void* buffer, std::size_t size, const char* name) const;
     void remember(const Failure& failure);
     void serve_probe(core::Endpoint& endpoint, core::Header header, core::Bytes data);

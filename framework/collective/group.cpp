@@ -33,10 +33,10 @@ void send_abort(core::Worker& worker, ferry_peer peer, const Failure& failure) n
     });
 }
 
-Group::Group(const WorkerParts& parts, std::uint32_t id, std::vector<ferry_peer> members)
+Group::Group(const WorkerParts& parts, std::uint32_t id, Members members)
     : ferry_completion{message_ended, 0, FERRY_DONE},
       parts_{parts},
-      members_{parts.worker, std::move(members)},
+      members_{std::move(members)},
       position_{id, 0},
       room_{{[](ferry_completion* self, ferry_status result) {
                  message_ended(static_cast<RoomWatch*>(self)->group, result);
@@ -229,7 +229,8 @@ void Group::fail(const Error& reason) noexcept {
         for (const Members::Order* order : {&members_.as_listed, &members_.by_node}) {
             for (const std::uint32_t position : order->topology.neighbours()) {
                 if (const std::uint32_t place = order->place_at(position); std::ranges::count(places, place) == 0) {
-                    send_abort(parts_.worker, members_.peers[places.emplace_back(place)], *failure_);
+                    places.push_back(place);
+                    support::guard([&] { send_abort(parts_.worker, members_.at(place), *failure_); });
                 }
             }
         }

@@ -23,7 +23,7 @@ struct Failure {
 /// Runs one group's collectives in order. It is the completion of its own messages.
 class Group : private ferry_completion {
 public:
-    Group(const WorkerParts& parts, std::uint32_t id, std::vector<ferry_peer> members);
+    Group(const WorkerParts& parts, std::uint32_t id, Members members);
     Group(const Group&) = delete;
     Group& operator=(const Group&) = delete;
     ~Group() = default;
@@ -39,14 +39,12 @@ public:
     void cancel() noexcept;
     void for_each_completion(const core::CompletionVisitor& visit);
 
-    [[nodiscard]] std::uint32_t size() const { return static_cast<std::uint32_t>(members_.peers.size()); }
+    [[nodiscard]] std::uint32_t size() const { return members_.size; }
     [[nodiscard]] bool is_busy() const { return running_ || !waiting_.empty() || in_callback_; }
     [[nodiscard]] const std::optional<Failure>& failure() const { return failure_; }
 
 private:
-    [[nodiscard]] ferry_peer neighbour() const {
-        return members_.peers[order_->place_at(schedule_.steps[step_].neighbour)];
-    }
+    [[nodiscard]] ferry_peer neighbour() { return members_.at(order_->place_at(schedule_.steps[step_].neighbour)); }
     [[nodiscard]] bool has_failed() const { return failure_ && position_.follows_or_is(failure_->from); }
 
     ferry_status start(const Call& call) noexcept;

@@ -1,6 +1,5 @@
 #include "collective/members.hpp"
 
-#include <map>
 #include <numeric>
 #include <set>
 
@@ -15,14 +14,47 @@ std::uint32_t Members::Order::position_of(std::uint32_t place) const {
     return places.empty() ? place : static_cast<std::uint32_t>(std::ranges::find(places, place) - places.begin());
 }
 
-Members::Members(const core::Worker& worker, std::vector<ferry_peer> list) : peers{std::move(list)} {
-    const wireup::Directory& directory = worker.resources.directory;
-    const auto size = static_cast<std::uint32_t>(peers.size());
+ferry_peer Members::like_on(std::uint32_t rank) {
+    if (!worker_->is_internal()) {
+        return {rank, worker_->index};
+    }
+    if (!own_workers_.contains(rank)) {
+        own_workers_.emplace(rank, worker_->resources.directory.address_of(rank).workers);
+    }
+    return {rank, own_workers_.at(rank)};
+}
+
+Members Members::all_ranks(const core::Worker& worker) {
+    const bootstrap::Job& job = worker.resources.job;
+    wireup::Directory& directory = worker.resources.directory;
+    Members all{worker};
+    if (!directory.fetches_addresses()) {
+        std::vector<ferry_peer> list(job.size);
+        std::ranges::generate(list, [&, rank = 0U]() mutable { return all.like_on(rank++); });
+        return {worker, std::move(list)};
+    }
+    all.size = job.size;
+    all.own_place = job.rank;
+    all.digest = job.id ^ job.size;
+    // All must assume the same nodes: consecutive ranks, as many as on the first. A wrong guess costs only speed.
+    const std::uint32_t per_node = directory.whole_address_of(*directory.process(0, true)).local_size;
+    std::vector<std::uint32_t> starts;
+    for (std::uint32_t start = 0; per_node > 1 && per_node < job.size && start < job.size; start += per_node) {
+        starts.push_back(start);
+    }
+    all.as_listed = {{job.size, job.rank}};
+    all.by_node = {{job.size, job.rank, starts}};
+    return all;
+}
+
+Members::Members(const core::Worker& worker, std::vector<ferry_peer> list)
+    : size{static_cast<std::uint32_t>(list.size())}, worker_{&worker}, peers_{std::move(list)} {
+    wireup::Directory& directory = worker.resources.directory;
     std::set<std::pair<std::uint32_t, std::uint32_t>> seen;
     std::map<std::uint64_t, std::uint32_t> node_numbers;
     std::vector<std::uint32_t> node_of;
     support::Packer identities;
-    for (const ferry_peer peer : peers) {
+    for (const ferry_peer peer : peers_) {
         const auto process = directory.process(peer.rank, worker.is_internal());
         const wireup::Address address = directory.whole_address_of(*process);
         if (!seen.emplace(peer.rank, peer.worker).second) {

@@ -12,7 +12,8 @@ namespace {
 
 using support::error;
 
-constexpr std::size_t granule = 64;
+// Blocks share no cache line.
+const auto granule = static_cast<std::size_t>(std::max(sysconf(_SC_LEVEL1_DCACHE_LINESIZE), 64L));
 constexpr std::size_t first_arena = std::size_t{16} << 20U;
 constexpr std::size_t largest_block = std::size_t{1} << 46U;
 // Smaller blocks keep their pages when freed, since they are likely to be wanted again.

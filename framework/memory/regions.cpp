@@ -76,12 +76,12 @@ Regions::~Regions() {
     }
 }
 
-void Regions::set_node_only(bool node_only) {
+void Regions::set_early(bool is_early) {
     const std::scoped_lock lock{mutex_};
-    if (node_only) {
-        node_registrars_ = registrars_;
+    if (is_early) {
+        early_registrars_ = registrars_;
     }
-    node_only_ = node_only;
+    is_early_ = is_early;
 }
 
 ferry_btl_key Regions::key_with_options(void* memory, std::size_t size, const ferry_region_options& options) const {
@@ -169,12 +169,13 @@ Region& Regions::try_add(const ferry_btl_key& draft, ferry_device* device, const
 
     const std::scoped_lock lock{mutex_};
     key.slot = take_slot();
-    key.access = static_cast<std::uint8_t>(key.access | (node_only_ ? FERRY_BTL_ACCESS_NODE_ONLY : 0));
-    const std::span<const Registrar> registrars = registrars_for(node_only_);
+    key.access = static_cast<std::uint8_t>(key.access | (is_early_ ? FERRY_BTL_ACCESS_EARLY : 0));
+    const std::span<const Registrar> registrars = registrars_for(is_early_);
     key.stamp = (last_stamp_ += 2) + (kit::is_brief(key) || is_named || !has_barriers_ ? 1 : 0);
     Region& region = at(key.slot);
     region.key = key;
     region.table = this;
+    region.windows = 0;
     description.key = &region.key;
     description.parent = parent != nullptr ? &parent->key : nullptr;
     std::size_t done = 0;

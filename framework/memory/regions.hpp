@@ -91,7 +91,8 @@ struct Region {
     ferry_btl_key key{};
     Regions* table = nullptr;
     std::optional<std::uint64_t> name;
-    mutable const void* borrower = nullptr;  // for the registration cache
+    mutable const void* borrower = nullptr;         // for the registration cache
+    mutable std::atomic<std::uint32_t> windows{0};  // the regions that have had it as their parent
 };
 
 /// Hazard words: the stamps of the regions that one worker is accessing; see <ferry/kit/hazard.hpp>.
@@ -135,19 +136,21 @@ public:
     void disown() { inherited_ = true; }
     [[nodiscard]] bool is_inherited() const { return inherited_; }
 
-    /// Must precede the first add(), or come while new regions are node-only.
+    /// Must precede the first add(), or come while new regions are early.
     void add_registrar(const Registrar& registrar) { registrars_.push_back(registrar); }
-    /// While networks are closed but may be opened, new regions are marked FERRY_BTL_ACCESS_NODE_ONLY. Such a region
+    /// While networks are closed but may be opened, new regions are marked FERRY_BTL_ACCESS_EARLY. Such a region
     /// never meets the registrars that are added meanwhile.
-    void set_node_only(bool node_only);
+    void set_early(bool is_early);
     /// Whether a module that was opened after this region was registered lacks it.
     [[nodiscard]] bool is_outdated(const Region& region) const {
-        return (region.key.access & FERRY_BTL_ACCESS_NODE_ONLY) != 0 && !node_only_;
+        return (region.key.access & FERRY_BTL_ACCESS_EARLY) != 0 && !is_early_;
     }
 
     [[nodiscard]] bool binds_windows() const {
-        return std::ranges::any_of(registrars_for(node_only_), &Registrar::binds_windows);
+        return std::ranges::any_of(registrars_for(is_early_), &Registrar::binds_windows);
     }
+    [[nodiscard]] bool pins() const { return std::ranges::any_of(registrars_for(is_early_), &Registrar::pins); }
+    [[nodiscard]] std::size_t workers() const { return hazards_.size(); }
     [[nodiscard]] Hazards& hazards_of(std::uint32_t worker) const { return hazards_[worker]; }
 
     /// Validates the options and the memory, and returns a draft key for add().
@@ -211,11 +214,11 @@ private:
     Region& try_add(const ferry_btl_key& draft, ferry_device* device, const Region* parent);
     void wait_for_workers(std::uint64_t stamp) const;
     std::uint32_t take_slot();
-    [[nodiscard]] std::span<const Registrar> registrars_for(bool node_only) const {
-        return node_only ? node_registrars_ : registrars_;
+    [[nodiscard]] std::span<const Registrar> registrars_for(bool is_early) const {
+        return is_early ? early_registrars_ : registrars_;
     }
     [[nodiscard]] std::span<const Registrar> registrars_of(const Region& region) const {
-        return registrars_for((region.key.access & FERRY_BTL_ACCESS_NODE_ONLY) != 0);
+        return registrars_for((region.key.access & FERRY_BTL_ACCESS_EARLY) != 0);
     }
     static void deregister_from_modules(const Region& region, std::span<const Registrar> registrars);
 
@@ -226,8 +229,8 @@ private:
     const Heap& heap_;
     mutable std::vector<Hazards> hazards_;
     std::vector<Registrar> registrars_;
-    std::vector<Registrar> node_registrars_;
-    std::atomic<bool> node_only_{false};
+    std::vector<Registrar> early_registrars_;
+    std::atomic<bool> is_early_{false};
     std::function<bool(std::size_t)> evict_;
     mutable std::mutex mutex_;
     std::uint64_t last_stamp_;

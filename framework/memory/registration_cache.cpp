@@ -11,6 +11,9 @@ namespace {
 
 using support::AddressRange;
 
+// By then, pinning the same kind of memory again and again has cost enough to speak of.
+constexpr std::uint64_t unwatched_before_warning = 1000;
+
 AddressRange range_of(std::span<std::byte> memory) { return AddressRange::of(memory.data(), memory.size()); }
 
 AddressRange range_of(const Registration& registration) {
@@ -26,15 +29,21 @@ AddressRange whole_pages(AddressRange range) {
 
 RegistrationCache::RegistrationCache(Regions& regions, const Heap& heap, CacheLimits limits, support::Log& log,
                                      bool stats)
-    : regions_{regions}, heap_{heap}, limits_{limits}, log_{log}, stats_{stats} {
+    : regions_{regions}, heap_{heap}, limits_{limits}, log_{log}, stats_{stats}, shards_(regions.workers()) {
     regions_.on_shortage([this](std::size_t bytes) { return evict_idle(bytes); });
 }
 
 RegistrationCache::~RegistrationCache() {
     regions_.on_shortage({});
     if (stats_ && misses_ != 0) {
-        support::guard(
-            [&] { log_.report(fmt::format("stats: registration cache: hits {}, misses {}", hits_, misses_)); });
+        std::uint64_t hits = 0;
+        for (const Shard& shard : shards_) {
+            hits += shard.hits;
+        }
+        support::guard([&] {
+            log_.report(fmt::format("stats: registration cache: hits {}, misses {}, of which it could not keep {}",
+                                    hits, misses_.load(), unwatched_.load()));
+        });
     }
 }
 
@@ -44,6 +53,7 @@ Registration RegistrationCache::acquire(std::span<std::byte> memory, std::uint32
     if (Registration found = find(range, access, worker, borrower)) {
         return found;
     }
+    ++misses_;
     ferry_btl_region place{};
     heap_.locate(memory.data(), memory.size(), place);
     const bool on_heap = place.file >= 0;
@@ -78,13 +88,19 @@ RegistrationCache::Range RegistrationCache::widen_on_heap(std::span<std::byte> m
 }
 
 void RegistrationCache::invalidate(std::span<std::byte> memory) {
-    const std::scoped_lock lock{mutex_};
-    evict_overlapping(range_of(memory));
+    for (Shard& shard : shards_) {
+        const std::scoped_lock lock{shard.mutex};
+        evict_overlapping(shard, range_of(memory));
+    }
 }
 
 void RegistrationCache::release_unmapped() {
-    if (const std::unique_lock lock{mutex_, std::try_to_lock}; lock) {
-        evict_unmapped();
+    const support::UnmapMonitor* const monitor = monitor_;
+    for (Shard& shard : shards_) {
+        if (monitor != nullptr && monitor->position() != shard.seen && shard.mutex.try_lock()) {
+            const std::scoped_lock lock{std::adopt_lock, shard.mutex};
+            evict_unmapped(shard);
+        }
     }
 }
 
@@ -100,8 +116,8 @@ void RegistrationCache::warn_of_copying(const Error& shortage) const {
 
 // Calls visit(entry) for each that may overlap the range, until it returns false. It may evict that entry.
 template <class Visit>
-void RegistrationCache::visit_near(Range range, Visit visit) {
-    for (auto& [width, starts] : by_start_) {
+void RegistrationCache::visit_near(Shard& shard, Range range, Visit visit) {
+    for (auto& [width, starts] : shard.by_start) {
         const std::uintptr_t reach = std::min(range.start, (std::uintptr_t{1} << width) - 1);
         for (auto place = starts.lower_bound(range.start - reach); place != starts.end() && place->first < range.end;) {
             if (!visit((place++)->second)) {
@@ -112,97 +128,129 @@ void RegistrationCache::visit_near(Range range, Visit visit) {
 }
 
 Registration RegistrationCache::find(Range range, std::uint32_t access, std::uint32_t worker, const void* borrower) {
-    const std::scoped_lock lock{mutex_};
+    Shard& shard = shard_of(worker);
+    const std::scoped_lock lock{shard.mutex};
     Registration found;
     const auto look = [&](Entries::iterator place) {
-        const Registration& entry = *place;
+        const Registration& entry = place->registration;
         const bool grants = (entry->key.access & (access | FERRY_ACCESS_ALL)) == access;
         if (range_of(entry).contains(range) && grants && entry->key.worker == worker && !regions_.is_outdated(*entry) &&
             (entry->borrower == borrower || entry.use_count() == 1)) {
-            entries_.splice(entries_.end(), entries_, place);
+            place->used_at = misses_;
+            shard.entries.splice(shard.entries.end(), shard.entries, place);
             found = entry;
         }
         return !found;
     };
     const Range first_byte{range.start, range.start + 1};
-    evict_unmapped();
-    visit_near(first_byte, look);
+    evict_unmapped(shard);
+    visit_near(shard, first_byte, look);
     // Only memory that the program can unmap needs the kernel's word that no other thread is doing so.
     if (found && found->key.memory_kind != FERRY_MEMORY_HEAP) {
-        const bool up_to_date = monitor_->is_up_to_date();
-        if (!up_to_date || monitor_->position() != seen_) {
+        const support::UnmapMonitor& monitor = *monitor_;
+        const bool up_to_date = monitor.is_up_to_date();
+        if (!up_to_date || monitor.position() != shard.seen) {
             found.reset();
-            evict_unmapped();
+            evict_unmapped(shard);
         }
         if (up_to_date && !found) {
-            visit_near(first_byte, look);
+            visit_near(shard, first_byte, look);
         }
     }
-    ++(found ? hits_ : misses_);
     if (found) {
+        ++shard.hits;
         found->borrower = borrower;
     }
     return found;
 }
 
-bool RegistrationCache::watch(Range range) {
-    std::unique_lock lock{mutex_};
-    if (!std::exchange(monitor_tried_, true)) {
-        try {
-            monitor_ = support::share_unmap_monitor();
-            seen_ = monitor_->position();
-        } catch (const Error& problem) {
-            log_.note(fmt::format("only registrations of ferry's heap are cached: {}", problem.what()));
+void RegistrationCache::start_monitor() {
+    try {
+        owned_monitor_ = support::share_unmap_monitor();
+        for (Shard& shard : shards_) {
+            shard.seen = owned_monitor_->position();
         }
+        monitor_ = owned_monitor_.get();
+    } catch (const Error& problem) {
+        why_no_monitor_ = problem.what();
+        log_.note(fmt::format("only registrations of ferry's heap are cached: {}", why_no_monitor_));
     }
-    lock.unlock();
-    return monitor_ && monitor_->watch(range);
+}
+
+bool RegistrationCache::watch(Range range) {
+    std::call_once(monitor_started_, [this] { start_monitor(); });
+    const char* const refusal = owned_monitor_ ? owned_monitor_->watch(range) : why_no_monitor_.c_str();
+    if (refusal != nullptr && ++unwatched_ == unwatched_before_warning && regions_.pins()) {
+        log_.warn(
+            fmt::format("memory is registered anew for each transfer, which is slow, because {}; allocate it with "
+                        "ferry_allocate(), or see ferry_info --doctor",
+                        refusal));
+    }
+    return refusal == nullptr;
 }
 
 void RegistrationCache::insert(const Registration& registration) {
-    const std::scoped_lock lock{mutex_};
     const Range range = range_of(registration);
-    Entries added{registration};
-    by_start_[static_cast<int>(std::bit_width(range.size()))].emplace(range.start, added.begin());
-    entries_.splice(entries_.end(), added);
+    Shard& shard = shard_of(registration->key.worker);
+    std::unique_lock lock{shard.mutex};
+    Entries added{{registration, misses_}};
+    shard.by_start[static_cast<int>(std::bit_width(range.size()))].emplace(range.start, added.begin());
+    shard.entries.splice(shard.entries.end(), added);
+    ++entries_;
     bytes_ += range.size();
-    while (entries_.size() > limits_.entries || bytes_ > limits_.bytes) {
-        evict(entries_.begin());
+    lock.unlock();
+    while (entries_ > limits_.entries || bytes_ > limits_.bytes) {
+        evict_oldest();
     }
 }
 
-// A transfer that still uses the registration keeps it alive.
-RegistrationCache::Entries::iterator RegistrationCache::evict(Entries::iterator entry) {
-    const Range range = range_of(*entry);
-    auto& starts = by_start_.at(static_cast<int>(std::bit_width(range.size())));
-    const auto [first, last] = starts.equal_range(range.start);
-    starts.erase(std::find_if(first, last, [&](const auto& place) { return place.second == entry; }));
-    bytes_ -= range.size();
-    return entries_.erase(entry);
+void RegistrationCache::evict_oldest() {
+    Shard& oldest = *std::ranges::min_element(shards_, {}, [](Shard& shard) {
+        const std::scoped_lock lock{shard.mutex};
+        return shard.entries.empty() ? UINT64_MAX : shard.entries.front().used_at;
+    });
+    if (const std::scoped_lock lock{oldest.mutex}; !oldest.entries.empty()) {
+        evict(oldest, oldest.entries.begin());
+    }
 }
 
-void RegistrationCache::evict_overlapping(Range range) {
-    visit_near(range, [&](Entries::iterator entry) {
-        if (range_of(*entry).overlaps(range)) {
-            evict(entry);
+bool RegistrationCache::evict_idle(std::size_t bytes) {
+    const std::size_t before = bytes_;
+    for (Shard& shard : shards_) {
+        const std::scoped_lock lock{shard.mutex};
+        evict_unmapped(shard);
+        for (auto entry = shard.entries.begin(); entry != shard.entries.end() && bytes_ + bytes > before;) {
+            entry = entry->registration.use_count() == 1 ? evict(shard, entry) : std::next(entry);
+        }
+    }
+    return bytes_ != before;
+}
+
+// A transfer that still uses the registration keeps it alive.
+RegistrationCache::Entries::iterator RegistrationCache::evict(Shard& shard, Entries::iterator entry) {
+    const Range range = range_of(entry->registration);
+    auto& starts = shard.by_start.at(static_cast<int>(std::bit_width(range.size())));
+    const auto [first, last] = starts.equal_range(range.start);
+    starts.erase(std::find_if(first, last, [&](const auto& place) { return place.second == entry; }));
+    --entries_;
+    bytes_ -= range.size();
+    return shard.entries.erase(entry);
+}
+
+void RegistrationCache::evict_overlapping(Shard& shard, Range range) {
+    visit_near(shard, range, [&](Entries::iterator entry) {
+        if (range_of(entry->registration).overlaps(range)) {
+            evict(shard, entry);
         }
         return true;
     });
 }
 
-bool RegistrationCache::evict_idle(std::size_t bytes) {
-    const std::scoped_lock lock{mutex_};
-    const std::size_t before = bytes_;
-    evict_unmapped();
-    for (auto entry = entries_.begin(); entry != entries_.end() && before - bytes_ < bytes;) {
-        entry = entry->use_count() == 1 ? evict(entry) : std::next(entry);
-    }
-    return bytes_ != before;
-}
-
-void RegistrationCache::evict_unmapped() {
-    if (monitor_ && monitor_->position() != seen_) {
-        monitor_->read_log(seen_, [this](Range range) { evict_overlapping(range); });
+void RegistrationCache::evict_unmapped(Shard& shard) {
+    const support::UnmapMonitor* const monitor = monitor_;
+    if (std::uint64_t seen = shard.seen; monitor != nullptr && monitor->position() != seen) {
+        monitor->read_log(seen, [&](Range range) { evict_overlapping(shard, range); });
+        shard.seen = seen;
     }
 }
 

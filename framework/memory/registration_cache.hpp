@@ -19,7 +19,8 @@ struct CacheLimits {
 using Registration = std::shared_ptr<const Region>;
 
 /// An LRU cache of registrations (rcache). It caches only memory whose release it can detect: ferry's heap, and what
-/// the UnmapMonitor can watch. Thread-safe.
+/// the UnmapMonitor can watch. Thread-safe; each worker has entries and a lock of its own, and only a miss touches
+/// another's.
 class RegistrationCache {
 public:
     RegistrationCache(Regions& regions, const Heap& heap, CacheLimits limits, support::Log& log, bool stats);
@@ -39,18 +40,37 @@ public:
 
 private:
     using Range = support::AddressRange;
-    using Entries = std::list<Registration>;
 
+    struct Entry {
+        Registration registration;
+        std::uint64_t used_at;  // as a count of misses
+    };
+    using Entries = std::list<Entry>;
+
+    struct alignas(128) Shard {
+        std::mutex mutex;
+        Entries entries;  // the least recently used first
+        // By the bit width of the size, which bounds the backward search from an address.
+        std::map<int, std::multimap<std::uintptr_t, Entries::iterator>> by_start;
+        std::atomic<std::uint64_t> seen{0};  // of the monitor's log
+        std::uint64_t hits = 0;
+    };
+
+    Shard& shard_of(std::uint32_t worker) { return shards_[worker % shards_.size()]; }
     Registration find(Range range, std::uint32_t access, std::uint32_t worker, const void* borrower);
     [[nodiscard]] Range widen_on_heap(std::span<std::byte> memory, std::uint32_t access) const;
-    template <class Visit>
-    void visit_near(Range range, Visit visit);
+    void start_monitor();
     bool watch(Range range);
     void insert(const Registration& registration);
-    Entries::iterator evict(Entries::iterator entry);
-    void evict_overlapping(Range range);
+    void evict_oldest();
     bool evict_idle(std::size_t bytes);
-    void evict_unmapped();
+
+    // Under the shard's lock.
+    template <class Visit>
+    static void visit_near(Shard& shard, Range range, Visit visit);
+    Entries::iterator evict(Shard& shard, Entries::iterator entry);
+    void evict_overlapping(Shard& shard, Range range);
+    void evict_unmapped(Shard& shard);
 
     Regions& regions_;
     const Heap& heap_;
@@ -58,17 +78,15 @@ private:
     support::Log& log_;
     bool stats_;
 
-    std::mutex mutex_;
-    Entries entries_;  // the least recently used first
-
-    // By the bit width of the size, which bounds the backward search from an address.
-    std::map<int, std::multimap<std::uintptr_t, Entries::iterator>> by_start_;
-    std::size_t bytes_ = 0;
-    std::shared_ptr<support::UnmapMonitor> monitor_;
-    bool monitor_tried_ = false;
-    std::uint64_t seen_ = 0;
-    std::uint64_t hits_ = 0;
-    std::uint64_t misses_ = 0;
+    std::once_flag monitor_started_;
+    std::shared_ptr<support::UnmapMonitor> owned_monitor_;
+    std::atomic<const support::UnmapMonitor*> monitor_{nullptr};
+    std::string why_no_monitor_;
+    std::vector<Shard> shards_;
+    std::atomic<std::size_t> entries_{0};
+    std::atomic<std::size_t> bytes_{0};
+    std::atomic<std::uint64_t> misses_{0};
+    std::atomic<std::uint64_t> unwatched_{0};  // misses that could not be cached
 };
 
 }  // namespace ferry::memory

@@ -60,6 +60,9 @@ void ExposedBuffer::register_exactly(const ContextResources& resources, std::uin
     if ((access & FERRY_BTL_ACCESS_UNPINNED) == 0 && resources.regions.binds_windows()) {
         cached_ = resources.cache.acquire(
             memory_, (access & FERRY_ACCESS_WRITE) != 0 ? FERRY_BTL_ACCESS_LOCAL_WRITE : 0, worker);
+        if (++cached_->windows == FERRY_BTL_WINDOWS_PER_PARENT) {
+            resources.cache.invalidate(memory_);
+        }
     }
     own_.reset(
         &resources.regions.add(memory::key_for(memory_.data(), memory_.size(), access, worker), device, cached_.get()));

@@ -176,7 +176,7 @@ ferry_status OneSided::move_strided(Kind kind, const ferry_btl_key& key, std::ui
             throw error(FERRY_ERR_ARGUMENT, "the local blocks reach beyond their device allocation");
         }
     } catch (const std::exception&) {
-        transfers_.discard(transfer);
+        transfers_.give_back(transfer);
         throw;
     }
     return transfers_.start(transfer);

@@ -59,7 +59,7 @@ Transfer* Transfers::create(Kind kind, const ProtocolTransfer& wanted) {
     const wireup::TransferLimits& limits = transfer.limits(wanted.endpoint.lane);
     if (wanted.must_register && !transfer.involves_device() &&
         std::min(wanted.range.size, limits.limit) >= limits.registers_from && !register_local(transfer)) {
-        discard(transfer);
+        give_back(transfer);
         return nullptr;
     }
     return &transfer;
@@ -83,7 +83,7 @@ ferry_status Transfers::put_notify(Transfer& transfer, std::optional<Notice> not
         if (const ferry_status status =
                 support::guard([&] { transfer.notice.assign(notice->data.begin(), notice->data.end()); });
             status < 0) {
-            discard(transfer);
+            give_back(transfer);
             return status;
         }
     }
@@ -99,7 +99,7 @@ ferry_status Transfers::start(Transfer& transfer) noexcept {
         return conclude(transfer);
     }
     if (status == FERRY_RETRY && !transfer.state.issued && transfer.state.parent == nullptr) {
-        discard(transfer);
+        give_back(transfer);
         return FERRY_RETRY;
     }
     core::add_pending(transfer.state.completion);
@@ -136,7 +136,7 @@ ferry_status Transfers::flush(std::optional<std::uint32_t> rank, ferry_completio
             to_flush_.push_back(&endpoint);
         }
     });
-    if (const wireup::Directory& directory = worker_.resources.directory;
+    if (wireup::Directory& directory = worker_.resources.directory;
         rank && !is_connected && !directory.has_left_in_order(*rank)) {
         static_cast<void>(directory.process(*rank));
     }
@@ -313,7 +313,7 @@ ferry_status Transfers::conclude(Transfer& transfer) noexcept {
             }
         }
     }
-    discard(transfer);
+    give_back(transfer);
     return status;
 }
 

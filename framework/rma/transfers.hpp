@@ -56,7 +56,7 @@ public:
 
     // ---- For the rest of rma ----
 
-    /// A record to fill in, and then to start() or discard().
+    /// A record to fill in, and then to start() or give_back().
     Transfer& create(Transfer::Kind kind, Endpoint& endpoint, const ferry_btl_key& key, Range range,
                      ferry_device* device) {
         Transfer& transfer = create(kind, &endpoint, range);
@@ -65,7 +65,7 @@ public:
         return transfer;
     }
 
-    void discard(Transfer& transfer) {
+    void give_back(Transfer& transfer) {
         transfer.registration.reset();
         transfer.exposed.reset();
         pool_.give_back(transfer);

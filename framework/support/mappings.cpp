@@ -77,7 +77,18 @@ std::vector<MappingInfo> read_list(AddressRange range) {
     return found;
 }
 
+std::uint32_t file_system_of(const std::string& file) {
+    struct statfs system{};
+    statfs(std::filesystem::path{file}.parent_path().c_str(), &system);
+    return static_cast<std::uint32_t>(system.f_type);
+}
+
 }  // namespace
+
+bool MappingInfo::is_private_memory() const {
+    return !shared && (inode == 0 || name.starts_with("/anon_hugepage") ||
+                       (name.ends_with(" (deleted)") && file_system_of(name) == HUGETLBFS_MAGIC));
+}
 
 bool MappingInfo::writes_to_file() const {
     // The kernel's names for shared memory that has no path.
@@ -85,9 +96,8 @@ bool MappingInfo::writes_to_file() const {
     if (!shared || std::ranges::any_of(unnamed, [&](const char* prefix) { return name.starts_with(prefix); })) {
         return false;
     }
-    struct statfs system{};
-    statfs(std::filesystem::path{name}.parent_path().c_str(), &system);
-    return system.f_type != TMPFS_MAGIC && static_cast<std::uint32_t>(system.f_type) != HUGETLBFS_MAGIC;
+    const std::uint32_t system = file_system_of(name);
+    return system != TMPFS_MAGIC && system != HUGETLBFS_MAGIC;
 }
 
 std::vector<MappingInfo> mappings_in(AddressRange range) {

@@ -26,6 +26,9 @@ struct MappingInfo {
     /// Whether stores to it are written back to a file system.
     [[nodiscard]] bool writes_to_file() const;
 
+    /// Whether only this process can replace its pages: it is private, and anonymous or on huge pages with no name.
+    [[nodiscard]] bool is_private_memory() const;
+
     AddressRange range;
     bool writable;
     bool shared;

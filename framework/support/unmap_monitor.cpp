@@ -25,12 +25,12 @@ kit::Descriptor open_userfaultfd() {
     return events;
 }
 
-// The whole mappings that hold a range, if all are private and anonymous. Watching only a part would split a
+// The whole mappings that hold a range, if all are private memory. Watching only a part would split a
 // mapping, and the program's mremap of it would then fail.
-std::optional<AddressRange> anonymous_mappings_around(AddressRange range) {
+std::optional<AddressRange> private_mappings_around(AddressRange range) {
     AddressRange found{range.start, range.start};
     for (const MappingInfo& mapping : mappings_in(range)) {
-        if (mapping.range.start > found.end || mapping.shared || mapping.inode != 0) {
+        if (mapping.range.start > found.end || !mapping.is_private_memory()) {
             return std::nullopt;
         }
         found = {std::min(found.start, mapping.range.start), mapping.range.end};
@@ -67,9 +67,16 @@ bool UnmapMonitor::subscribe(AddressRange range) const {
     return ioctl(events_.get(), UFFDIO_REGISTER, &request) == 0;
 }
 
-bool UnmapMonitor::watch(AddressRange range) const {
-    const std::optional<AddressRange> mappings = anonymous_mappings_around(range);
-    return mappings && subscribe(*mappings);
+const char* UnmapMonitor::watch(AddressRange range) const {
+    const std::optional<AddressRange> mappings = private_mappings_around(range);
+    if (!mappings) {
+        return "it is shared memory or part of a file";
+    }
+    if (subscribe(*mappings)) {
+        return nullptr;
+    }
+    return errno == EBUSY ? "another userfaultfd watches it"
+                          : "userfaultfd refuses it, as it does huge pages before Linux 5.19";
 }
 
 bool UnmapMonitor::is_up_to_date() const {
@@ -123,7 +130,7 @@ void UnmapMonitor::self_test() const {
         const AddressRange first = AddressRange::of(memory.data(), page);
         std::uint64_t seen = position();
         bool reported = false;
-        if (watch(first)) {
+        if (watch(first) == nullptr) {
             make(memory);
             // Retry, because other threads may be unmapping memory too.
             for (int attempt = 0; attempt < 1000 && !is_up_to_date(); ++attempt) {

@@ -25,8 +25,8 @@ public:
     UnmapMonitor& operator=(const UnmapMonitor&) = delete;
     ~UnmapMonitor();
 
-    /// False if the range's pages could change undetected, as those of a file or of shared memory can.
-    [[nodiscard]] bool watch(AddressRange range) const;
+    /// Returns null, or why the range's pages could change undetected.
+    [[nodiscard]] const char* watch(AddressRange range) const;
 
     /// How many changes have been logged.
     [[nodiscard]] std::uint64_t position() const { return logged_.load(); }

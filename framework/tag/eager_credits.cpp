@@ -10,10 +10,16 @@ namespace {
 constexpr std::uint64_t largest_share = std::uint64_t{1} << 20U;
 constexpr std::uint64_t small_window = std::uint64_t{64} << 10U;
 
+constexpr std::uint32_t most_sharers = 4096;
+
 }  // namespace
 
 std::uint64_t share_of_each_rank(std::uint64_t limit, std::uint32_t ranks) {
-    return std::min(limit / 2 / ranks, largest_share);
+    return std::min(limit / 2 / std::min(ranks, most_sharers), largest_share);
+}
+
+std::uint64_t reserve_of(std::uint64_t limit, std::uint32_t ranks) {
+    return limit - share_of_each_rank(limit, ranks) * std::min(ranks, most_sharers);
 }
 
 // What a window has borrowed beyond this size goes back to the reserve as it is repaid.

@@ -1,6 +1,9 @@
 // Flow control that bounds the memory of unexpected messages. A sender spends eager credits, counted in bytes, on all
 // that it sends unasked, and the receiver repays them once it no longer holds those bytes. Up to half of the bound is
 // shared out among the ranks in advance. The rest is a reserve, lent to senders that run out and ask.
+//
+// In a very large job such a share would not pay for one message. There each rank gets that of a smaller job, so the
+// bound is exceeded if more ranks than that job has are waiting at once.
 #pragma once
 
 #include <cstdint>
@@ -13,6 +16,7 @@ inline constexpr std::uint64_t cost_of_record = 256;
 constexpr std::uint64_t cost_of(std::uint64_t payload) { return cost_of_record + payload; }
 
 std::uint64_t share_of_each_rank(std::uint64_t limit, std::uint32_t ranks);
+std::uint64_t reserve_of(std::uint64_t limit, std::uint32_t ranks);
 
 /// What a receiver tells a sender.
 struct CreditGrant {

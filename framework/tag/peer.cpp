@@ -5,7 +5,7 @@ namespace ferry::tag {
 Peers::Peers(core::Worker& worker)
     : resources_{worker.resources},
       share_{share_of_each_rank(resources_.settings.unexpected_limit, resources_.job.size)},
-      reserve_{resources_.settings.unexpected_limit - share_ * resources_.job.size} {
+      reserve_{reserve_of(resources_.settings.unexpected_limit, resources_.job.size)} {
     worker.add_layer(*this);
     set_control_handler<Service::credit_request, &Peers::serve_credit_request>(worker, *this);
     set_control_handler<Service::credit_grant, &Peers::serve_credit_grant>(worker, *this);

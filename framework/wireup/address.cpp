@@ -54,13 +54,18 @@ std::string Address::encode() const {
     body.value(unexpected_share);
     body.value(static_cast<std::uint8_t>(checksums));
     body.value(job_size);
+    body.value(local_size);
     body.value(static_cast<std::uint32_t>(modules.size()));
+    std::string_view previous;
     for (const Entry& entry : modules) {
+        // The rails of a component mostly have the same capabilities, which then stand only once.
+        const std::string_view capabilities = bytes_of(entry.capabilities);
         body.text(entry.component);
-        body.text(bytes_of(entry.capabilities));
+        body.text(std::exchange(previous, capabilities) != capabilities ? capabilities : "");
         body.value(entry.key_offset);
         body.text(entry.bytes);
         body.value(static_cast<std::uint8_t>(entry.in_order_128));
+        body.value(static_cast<std::uint8_t>(entry.is_late));
     }
     support::Packer whole;
     whole.value(magic);
@@ -104,11 +109,16 @@ Address Address::decode(std::string_view bytes) {
     address.unexpected_share = body.value<std::uint64_t>();
     address.checksums = body.value<std::uint8_t>() != 0;
     address.job_size = body.value<std::uint32_t>();
+    address.local_size = body.value<std::uint32_t>();
     bool sound = address.id != 0 && address.workers - 1 < FERRY_MAX_WORKERS;
+    std::string_view capabilities;
     for (auto count = body.value<std::uint32_t>(); count != 0; --count) {
+        const std::string_view component = body.text();
+        const std::string_view given = body.text();
+        capabilities = given.empty() ? capabilities : given;
         const Entry& entry = address.modules.emplace_back(
-            Entry{std::string{body.text()}, from_bytes<Capabilities>(body.text()), body.value<std::uint32_t>(),
-                  std::string{body.text()}, body.value<std::uint8_t>() != 0});
+            Entry{std::string{component}, from_bytes<Capabilities>(capabilities), body.value<std::uint32_t>(),
+                  std::string{body.text()}, body.value<std::uint8_t>() != 0, body.value<std::uint8_t>() != 0});
         sound = sound && std::uint64_t{entry.key_offset} + entry.capabilities.key_size <= FERRY_BTL_KEY_DATA;
     }
     if (!sound) {

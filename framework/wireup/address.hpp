@@ -19,6 +19,7 @@ struct Address {
         std::uint32_t key_offset;
         std::string bytes;
         bool in_order_128 = false;
+        bool is_late = false;
     };
 
     std::uint64_t id = 0;
@@ -35,6 +36,7 @@ struct Address {
     std::uint64_t unexpected_share = 0;
     bool checksums = false;
     std::uint32_t job_size = 0;
+    std::uint32_t local_size = 0;  // 0 if unknown
 
     /// The size of the encoded address with which the bytes begin.
     static std::size_t size_in(std::string_view bytes);

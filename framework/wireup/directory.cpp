@@ -43,6 +43,7 @@ void Directory::enter(std::string_view address, std::shared_ptr<Process>& proces
     if (entries_.empty()) {
         own_ = Address::decode(address);
     }
+    note_kind_of(address);
     const auto known = ranks_by_id_.find(peer.id);
     process = known != ranks_by_id_.end() ? find(known->second) : nullptr;
     if (process) {
@@ -62,12 +63,41 @@ void Directory::enter(std::string_view address, std::shared_ptr<Process>& proces
                                : is_member                     ? peer.rank
                                                                : next_rank_++;
     process = std::make_shared<Process>(*this, rank, peer.id, address);
+    process->additions_ = look_up_ && is_member ? 1 : 0;  // as if it had come by an exchange
     ranks_by_id_[peer.id] = rank;
     entries_[rank] = {process, rank < job_.size ? process : nullptr};
     if (returning != forgotten_.end()) {
         process->departure_ = returning->departure;
         forgotten_.erase(returning);
     }
+}
+
+void Directory::note_kind_of(std::string_view address) {
+    if (!ShortAddress::is_one(address)) {
+        const Address peer = Address::decode(address);
+        kinds_.add(peer, peer.id == own_.id       ? FERRY_BTL_PROCESS
+                         : peer.node == own_.node ? FERRY_BTL_NODE
+                                                  : FERRY_BTL_NETWORK);
+    }
+}
+
+// The ranks that have not been fetched are taken to be like this one.
+void Directory::fetch_with(std::function<std::string(std::uint32_t)> look_up) {
+    look_up_ = std::move(look_up);
+    kinds_.add(own_, job_.local_size == job_.size ? FERRY_BTL_NODE : FERRY_BTL_NETWORK);
+}
+
+// The lock is free during the lookup, so that other workers can go on.
+void Directory::fetch_if_unknown(std::uint32_t rank) {
+    if (const std::scoped_lock lock{mutex_}; !look_up_ || rank >= job_.size || entries_.contains(rank)) {
+        return;
+    }
+    const std::string address = look_up_(rank);
+    if (const Identity peer = identify(address); peer.job != Identity::digest_of(job_.id) || peer.rank != rank) {
+        throw error(FERRY_ERR_ARGUMENT, "the address that was looked up for rank {} is that of rank {} of {} job", rank,
+                    peer.rank, peer.job == Identity::digest_of(job_.id) ? "this" : "another");
+    }
+    meet(address);
 }
 
 std::uint32_t Directory::add(std::string_view address) {
@@ -100,6 +130,7 @@ void Directory::keep(const std::shared_ptr<Process>& process) {
 void Directory::add_networks(base::Modules& networks, const Address& own) {
     const std::scoped_lock lock{mutex_};
     own_ = own;
+    kinds_.add(own, FERRY_BTL_PROCESS);
     modules_.append(networks);
 }
 
@@ -118,6 +149,7 @@ void Directory::let_go(Process& process, const Departure& departure) {
 }
 
 void Directory::remove(std::uint32_t rank, const Departure& departure) {
+    fetch_if_unknown(rank);
     std::shared_ptr<Process> process;
     const std::scoped_lock lock{mutex_};
     if (process = find(rank); !process) {
@@ -171,7 +203,8 @@ void Directory::check_rank(std::uint32_t rank) const {
     }
 }
 
-std::shared_ptr<Process> Directory::process(std::uint32_t rank, bool even_if_departed) const {
+std::shared_ptr<Process> Directory::process(std::uint32_t rank, bool even_if_departed) {
+    fetch_if_unknown(rank);
     std::shared_ptr<Process> process;
     const std::scoped_lock lock{mutex_};
     process = find(rank);
@@ -212,8 +245,13 @@ std::vector<Address> Directory::addresses() const {
     return all;
 }
 
-std::uint32_t Directory::rank_of(const ferry_btl_key& key) const {
-    const std::scoped_lock lock{mutex_};
+std::uint32_t Directory::rank_of(const ferry_btl_key& key) {
+    std::unique_lock lock{mutex_};
+    if (key.owner != 0 && !ranks_by_id_.contains(key.owner)) {
+        lock.unlock();
+        fetch_if_unknown(key.rank);
+        lock.lock();
+    }
     if (const auto known = ranks_by_id_.find(key.owner); known != ranks_by_id_.end()) {
         return known->second;
     }

@@ -7,6 +7,7 @@
 
 #include "base/base.hpp"
 #include "wireup/endpoint_config.hpp"
+#include "wireup/peer_kinds.hpp"
 #include "wireup/short_address.hpp"
 
 namespace ferry::wireup {
@@ -101,23 +102,29 @@ public:
     /// Replaces the context's own address, and offers `networks` to the routes that are derived from now on.
     void add_networks(base::Modules& networks, const Address& own);
 
+    /// From now on, the address of a rank of the job is fetched when it is first needed. Call it before any thread
+    /// runs.
+    void fetch_with(std::function<std::string(std::uint32_t rank)> look_up);
+    [[nodiscard]] bool fetches_addresses() const { return static_cast<bool>(look_up_); }
+
     /// Throws if it is unknown, or has departed. A rank of the job may be asked for `even_if_departed`.
-    [[nodiscard]] std::shared_ptr<Process> process(std::uint32_t rank, bool even_if_departed = false) const;
+    [[nodiscard]] std::shared_ptr<Process> process(std::uint32_t rank, bool even_if_departed = false);
     [[nodiscard]] bool has_left_in_order(std::uint32_t rank) const;
     /// Of a process that has only a short address so far, these know only the id and the rank.
     [[nodiscard]] Address address_of(const Process& process) const;
-    [[nodiscard]] Address address_of(std::uint32_t rank) const { return address_of(*process(rank, true)); }
+    [[nodiscard]] Address address_of(std::uint32_t rank) { return address_of(*process(rank, true)); }
     [[nodiscard]] std::vector<Address> addresses() const;
     /// Fetches it if need be.
-    [[nodiscard]] Address whole_address_of(Process& process) const;
+    [[nodiscard]] Address whole_address_of(Process& process);
     /// Throws unless the key's owner is known.
-    [[nodiscard]] std::uint32_t rank_of(const ferry_btl_key& key) const;
+    [[nodiscard]] std::uint32_t rank_of(const ferry_btl_key& key);
 
     /// Derived at first use. Throws, with every candidate and why it lost, if nothing reaches the process.
     const Route& route(Process& process);
-    /// Tries whether any module with the `required` flags reaches the process, and keeps nothing of the attempt. A
-    /// process that has ended gives FERRY_ERR_PEER_FAILED.
-    [[nodiscard]] ferry_status try_to_reach(std::uint32_t rank, kit::BtlFlags required = {});
+    /// Tries whether any module with the `required` flags and at `least` that reach gets to the process, and keeps
+    /// nothing of the attempt. A process that has ended gives FERRY_ERR_PEER_FAILED.
+    [[nodiscard]] ferry_status try_to_reach(std::uint32_t rank, kit::BtlFlags required = {},
+                                            ferry_btl_reach least = FERRY_BTL_PROCESS);
     /// For a process that chose another module than its route here did.
     const Attachment& attachment_through(Process& process, const Module& module);
     /// The way to the NIC that is the key's atomic domain; null if there is none from here.
@@ -142,13 +149,15 @@ private:
 
     // directory.cpp. The last reference to a Process must not be dropped under the lock.
     void enter(std::string_view address, std::shared_ptr<Process>& process);
+    void note_kind_of(std::string_view address);
+    void fetch_if_unknown(std::uint32_t rank);
     [[nodiscard]] std::shared_ptr<Process> find(std::uint32_t rank) const;
     [[nodiscard]] const Departure* departure_of(std::uint32_t rank, const Process* process) const;
     void check_rank(std::uint32_t rank) const;
     void forget(Process& process) noexcept;
 
     // routes.cpp
-    void resolve(Process& process, std::unique_lock<std::mutex>& lock) const;
+    void resolve(Process& process, std::unique_lock<std::mutex>& lock);
     struct Detach {
         const Module* module;
         void operator()(void* remote) const { module->operations.detach(remote); }
@@ -172,6 +181,8 @@ private:
     bootstrap::Job job_;
     mutable std::mutex mutex_;
     Address own_;
+    std::function<std::string(std::uint32_t)> look_up_;
+    PeerKinds kinds_;
     std::unordered_map<std::uint32_t, Entry> entries_;  // by rank
     std::deque<Forgotten> forgotten_;                   // the oldest first
     std::uint32_t next_rank_;

@@ -83,11 +83,11 @@ TransferLimits::Piece TransferLimits::first_piece(std::uint64_t remote, const vo
     return {true, size & ~mask};
 }
 
-EndpointConfig::EndpointConfig(const Capabilities& given, bool has_flush_target, bool is_network)
+EndpointConfig::EndpointConfig(const Capabilities& given, bool has_flush_target, bool is_late)
     : capabilities{given},
       remote{remote_completion_of(given, has_flush_target)},
       unusable_keys{static_cast<std::uint8_t>((given.key_size != 0 ? FERRY_BTL_ACCESS_UNPINNED : 0) |
-                                              (is_network ? FERRY_BTL_ACCESS_NODE_ONLY : 0))},
+                                              (is_late ? FERRY_BTL_ACCESS_EARLY : 0))},
       // Puts that no flush could complete remotely are emulated, even for a caller who asks only for local completion.
       put{limits_of(has(FERRY_BTL_PUT) && can_complete_remotely(), given.put_memory, given.put_limit,
                     given.put_alignment, given.put_registers_from)},

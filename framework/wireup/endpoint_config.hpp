@@ -68,7 +68,8 @@ struct TransferLimits {
 };
 
 struct EndpointConfig {
-    explicit EndpointConfig(const Capabilities& given, bool has_flush_target = true, bool is_network = false);
+    /// `is_late` says that the peer's module lacks the regions that were registered before it was opened.
+    explicit EndpointConfig(const Capabilities& given, bool has_flush_target = true, bool is_late = false);
 
     [[nodiscard]] bool has(kit::BtlFlags flags) const { return kit::flags_of(capabilities).has(flags); }
     [[nodiscard]] bool has_flush() const { return (capabilities.orderings & FERRY_BTL_FLUSH_AFTER_PUT) != 0; }

@@ -1,6 +1,5 @@
 // How the directory chooses the modules that reach a process.
 #include <algorithm>
-#include <bit>
 #include <cstring>
 
 #include <fmt/ranges.h>
@@ -79,7 +78,7 @@ std::string why_it_lost(const Module& loser, const Module& winner) {
 }  // namespace
 
 // Replaces a short address by the whole. The lock is free meanwhile, so that other workers can go on.
-void Directory::resolve(Process& process, std::unique_lock<std::mutex>& lock) const {
+void Directory::resolve(Process& process, std::unique_lock<std::mutex>& lock) {
     std::string& address = process.address_;
     if (!ShortAddress::is_one(address)) {
         return;
@@ -93,11 +92,12 @@ void Directory::resolve(Process& process, std::unique_lock<std::mutex>& lock) co
         throw error(status, "cannot connect to rank {}: {}", process.rank, support::last_error());
     }
     if (ShortAddress::is_one(address)) {
+        note_kind_of(whole);
         address = std::move(whole);
     }
 }
 
-Address Directory::whole_address_of(Process& process) const {
+Address Directory::whole_address_of(Process& process) {
     std::unique_lock lock{mutex_};
     resolve(process, lock);
     return process.decoded();
@@ -159,12 +159,13 @@ const Route& Directory::route(Process& process) {
     return *process.route_;
 }
 
-ferry_status Directory::try_to_reach(std::uint32_t rank, kit::BtlFlags required) {
+ferry_status Directory::try_to_reach(std::uint32_t rank, kit::BtlFlags required, ferry_btl_reach least) {
     const Address peer = address_of(rank);
     const std::scoped_lock lock{mutex_};
     for (const auto& module : modules_.all()) {
         for (std::uint32_t index = 0; index < peer.modules.size(); ++index) {
-            if (peer.modules[index].component == module->component && within_reach(*module, own_, peer)) {
+            if (peer.modules[index].component == module->component && module->operations.reach >= least &&
+                within_reach(*module, own_, peer)) {
                 if (const ferry_status status = support::guard([&] { attach(peer, *module, index, required); });
                     status == FERRY_DONE || status == FERRY_ERR_PEER_FAILED) {
                     return status;
@@ -186,15 +187,15 @@ void Directory::check_reach(const Module& module, const Address& peer) const {
     }
 }
 
-// Pairs each of the peer's modules with the one of ours that has the lowest latency to it, or among equals the least
-// used.
+// Pairs each of the peer's modules with the one of ours that has the lowest latency to it, or among equals the fastest
+// and then the least used. The fastest pair comes first.
 std::vector<const Attachment*> Directory::pair_up(Process& process, const Address& peer,
                                                   std::span<const Module* const> modules, kit::BtlFlags required) {
     std::vector<const Attachment*> pairs;
     std::vector<std::string> reasons;
     const auto cost = [&](const Attachment& attachment) {
-        return std::pair{attachment.config->capabilities.latency,
-                         std::ranges::count(pairs, attachment.module, &Attachment::module)};
+        return std::tuple{attachment.config->capabilities.latency, ~attachment.config->capabilities.bandwidth,
+                          std::ranges::count(pairs, attachment.module, &Attachment::module)};
     };
     for (std::uint32_t index = 0; index < peer.modules.size(); ++index) {
         std::optional<Candidate> best;
@@ -222,7 +223,8 @@ std::vector<const Attachment*> Directory::pair_up(Process& process, const Addres
         throw Error{FERRY_ERR_UNREACHABLE, fmt::to_string(fmt::join(reasons, "; "))};
     }
     std::ranges::sort(pairs, {}, [](const Attachment* attachment) {
-        return std::tuple{attachment->config->capabilities.latency, attachment->module->index, attachment->peer_module};
+        const Capabilities& shared = attachment->config->capabilities;
+        return std::tuple{~shared.bandwidth, shared.latency, attachment->module->index, attachment->peer_module};
     });
     return pairs;
 }
@@ -251,8 +253,7 @@ Directory::Candidate Directory::attach(const Address& peer, const Module& module
     if (settings_.checksum) {
         restrict_to_checked_messages(capabilities);
     }
-    const EndpointConfig config{base::normalized(capabilities), peer.flush_target && own_.flush_target,
-                                module.operations.reach == FERRY_BTL_NETWORK};
+    const EndpointConfig config{base::normalized(capabilities), peer.flush_target && own_.flush_target, entry.is_late};
     if (const kit::BtlFlags missing = required.without(native_flags(config)); !missing.empty()) {
         throw error(FERRY_ERR_UNREACHABLE, "btl_base_require asks for native {}, which it lacks",
                     mca::format_flags(base::flag_names(), missing.bits()));
@@ -297,39 +298,9 @@ const Attachment* Directory::atomic_attachment(Process& process, const ferry_btl
     return nullptr;
 }
 
-// A NIC becomes the domain only if every peer can use its atomics, and some peer's route goes through it. That is
-// judged from the addresses, so that registering contacts nobody.
 std::uint8_t Directory::choose_atomic_domain(const ferry_btl_key& draft) const {
-    if (settings_.checksum) {
-        return 0;
-    }
-    const bool declared =
-        std::popcount(draft.atomic_ops) != FERRY_ATOMIC_OPS || std::popcount(draft.atomic_types) != FERRY_ATOMIC_TYPES;
-    const auto modules = modules_.all();
-    for (const auto& nic : modules) {
-        // Atomics that the target's CPU runs are no faster than emulated ones, and would slow its neighbours' down.
-        const bool worthwhile = declared || nic->capabilities.needs_target == 0;
-        if (const EndpointConfig config{nic->capabilities};
-            !worthwhile || config.atomics_coherent_with_cpu() || !config.covers(draft)) {
-            continue;
-        }
-        const Address own = address_of(job_.rank);
-        bool all_can = true;
-        bool some_would = false;
-        for (const Address& peer : addresses()) {
-            const auto serves = [&](const auto& module) {
-                return within_reach(*module, own, peer) && entry_for(*module, peer) != nullptr;
-            };
-            all_can =
-                all_can && serves(nic) &&
-                EndpointConfig{base::shared_by(nic->capabilities, entry_for(*nic, peer)->capabilities)}.covers(draft);
-            some_would = some_would || (all_can && *std::ranges::find_if(modules, serves) == nic);
-        }
-        if (all_can && some_would) {
-            return static_cast<std::uint8_t>(nic->index + 1);
-        }
-    }
-    return 0;
+    const std::scoped_lock lock{mutex_};
+    return settings_.checksum ? 0 : kinds_.choose_atomic_domain(modules_, draft);
 }
 
 }  // namespace ferry::wireup

@@ -3,6 +3,7 @@
 //   Address          all that a peer needs to reach this context, as a plain value
 //   ShortAddress     64 bytes by which a peer fetches that from the context's AddressServer, at first contact
 //   Directory        the known Processes by rank, and the Route to each
+//   PeerKinds        the few kinds of peer that there are, from which a region's atomic domain is chosen
 //   EndpointConfig   what follows from the capabilities that two modules share: which operations are native, their
 //                    limits, and how a put becomes remotely complete
 //

@@ -47,7 +47,7 @@ void ferry_layout_of_components(smcuda::Address*, smcuda::Header*, smcuda::Contr
 static_assert(FERRY_HANDLERS == 256 && FERRY_MAX_MESSAGE == 1 << 20 && FERRY_MAX_ARGUMENTS == 16 &&
               FERRY_MAX_WORKERS == 256 && FERRY_MAX_DIMENSIONS == 16 && FERRY_PLUGIN_ABI_MAJOR == 2);
 static_assert(FERRY_BTL_ACCESS_LOCAL_WRITE == 8 && FERRY_BTL_ACCESS_INTERNAL == 16 && FERRY_BTL_ACCESS_UNPINNED == 32 &&
-              FERRY_BTL_ACCESS_LEASE == 64 && FERRY_BTL_ACCESS_NODE_ONLY == 128 && FERRY_BTL_MAX_ADDRESS == 3584 &&
+              FERRY_BTL_ACCESS_LEASE == 64 && FERRY_BTL_ACCESS_EARLY == 128 && FERRY_BTL_MAX_ADDRESS == 3584 &&
               FERRY_BTL_MIN_SEND_SIZE == 64 && FERRY_BTL_FRAGMENT_SIZE == 16384);
 static_assert(core::Header{0x102, core::Header::reply, 0xabc, FERRY_ERR_MISUSE}.as_fragment().bits() == 0x02abcd02);
 static_assert(core::Header{1}.framed(0x45).bits() == 0xc5000001);

@@ -14,6 +14,7 @@ tests_bin_api_SOURCES = \
 	%D%/jobs.cpp \
 	%D%/large_messages.cpp \
 	%D%/lifetimes.cpp \
+	%D%/lookup.cpp \
 	%D%/names.cpp \
 	%D%/pair.hpp \
 	%D%/protocols.cpp \

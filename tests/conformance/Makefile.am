@@ -16,4 +16,13 @@ tests_bin_conformance_SOURCES = \
 	%D%/stress.cpp \
 	%D%/tag/tagged.cpp \
 	%D%/tag/tagged_model.cpp
+
+# The same cases, installed for ferry_check.
+bin_PROGRAMS += bin/ferry_conformance
+bin_ferry_conformance_SOURCES =
+nodist_EXTRA_bin_ferry_conformance_SOURCES = %D%/link-as-cxx.cpp
+bin_ferry_conformance_LDADD = $(tests_bin_conformance_OBJECTS) $(tests_bin_conformance_LDADD)
+bin_ferry_conformance_DEPENDENCIES = $(bin_ferry_conformance_LDADD)
+bin_ferry_conformance_LDFLAGS = $(relocatable_ldflags)
+
 EXTRA_DIST += %D%/matrix.bash

@@ -61,7 +61,12 @@ bool Job::can_complete_remotely() const {
            has(has("send") ? "send-after-put" : "put-after-put", "orderings");
 }
 
+bool Job::is_on_any_device() { return std::getenv("FERRY_TEST_ANY_DEVICE") != nullptr; }
+
 bool Job::is_native(Operation operation, Memory kind) const {
+    if (is_on_any_device()) {
+        return context.route(next, operation, kind).path == Path::native;
+    }
     const bool unmapped = component == "smcuda" && kind == Memory::host;
     const bool reaches = !unmapped || context.parameter("btl_smcuda_single_copy_mechanism").value == "cma";
     const bool cpu_atomics = !unmapped && has("global", "atomic_flags");

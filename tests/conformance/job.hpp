@@ -22,6 +22,8 @@ struct Job {
     // What should carry an operation to `next`, worked out from the parameters and not asked of the library.
     [[nodiscard]] bool has(const std::string& flag, const std::string& parameter = "flags") const;
     [[nodiscard]] bool can_complete_remotely() const;
+    /// Under ferry_check the device's capabilities are not known in advance, so the route is asked after all.
+    [[nodiscard]] static bool is_on_any_device();
     [[nodiscard]] bool is_native(Operation operation, Memory kind) const;
     [[nodiscard]] const char* protocol(Operation operation, Memory kind) const {
         return is_native(operation, kind) ? "native" : "emulated";

@@ -102,7 +102,7 @@ TEST_CASE("a large transfer is shared among the rails, and a small one is not", 
 TEST_CASE("btl_base_rails bounds the devices in use, and the route names those left out", "[rails]") {
     const Context context = make_context({{"btl_base_rails", "1"}});
     const std::string explanation{context.route(0).explanation};
-    check_contains(explanation, "btl_base_rails leaves out the farther devices");
+    check_contains(explanation, "btl_base_rails leaves out the slower or farther devices");
     CHECK(explanation.find("a further rail") == std::string::npos);
 }
 

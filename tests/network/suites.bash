@@ -9,6 +9,18 @@ is_built() {
     return 1
 }
 
+# On the libfabric double.
+run_nics() {
+    local -x FERRY_MCA_btl_ofi_library=$FERRY_BUILD/tests/doubles/.libs/libfabric_double.so FERRY_MCA_btl_ofi_if_include=
+    local -x FERRY_TEST_NIC FERRY_MCA_btl_ofi_provider_include
+    for FERRY_TEST_NIC in efa cxi; do
+        FERRY_MCA_btl_ofi_provider_include=$FERRY_TEST_NIC
+        label="as $FERRY_TEST_NIC" conformance ofi 2
+        suite "network: ofi, as $FERRY_TEST_NIC" network "[$FERRY_TEST_NIC]"
+        [[ $1 != full ]] || label="as $FERRY_TEST_NIC" conformance ofi 3 btl_base_progress_thread=on
+    done
+}
+
 run_ofi() {
     is_built ofi || return 0
     local -x FERRY_TEST_COMPONENT=ofi
@@ -26,8 +38,10 @@ run_ofi() {
     suite "network: ofi, stopped peers" network '[stopped]'
     FERRY_MCA_btl_ofi_provider_include=tcp suite "network: ofi, stopped peers on ofi_rxm" network '[stopped]'
     suite "network: ofi, a cut link" "$FERRY_SOURCE/tests/network/three_rails" network '[cut]'
-    suite "network: ofi, three rails" env -u FERRY_MCA_btl_ofi_if_include "$FERRY_SOURCE/tests/network/three_rails" \
+    suite "network: ofi, three rails" env -u FERRY_MCA_btl_ofi_if_include FERRY_MCA_btl_base_rails=3 "$FERRY_SOURCE/tests/network/three_rails" \
         network '[rails]'
+    suite "network: ofi, a large node" bash "$FERRY_SOURCE/tests/network/large_node.bash"
+    run_nics "$1"
     suite "network: a server" env -u FERRY_MCA_btl_ofi_if_include "$FERRY_SOURCE/tests/network/two_nodes" --run \
         bash "$FERRY_SOURCE/tests/network/servers.bash"
     [[ $1 == full ]] || return 0
@@ -60,13 +74,18 @@ run_fetched() {
     # shellcheck disable=SC2034
     local label=Soft-RoCE
     local -x FERRY_TEST_COMPONENT=verbs
+    local connectx=(env FERRY_TEST_ADAPTER=/dev/shm/adapter LD_PRELOAD="$FERRY_BUILD/tests/doubles/.libs/verbs_double.so")
     conformance verbs 2
     suite "network: verbs, Soft-RoCE" "${through[@]}" sh -c \
         "FERRY_TEST_KILLS=5 faults '~[smcuda]' && network '[any],[verbs],[rails]~[ofi]'"
     suite "network: verbs, Soft-RoCE, stopped peers" "${through[@]}" network '[stopped]'
-    suite "network: verbs, Soft-RoCE, the cable" "${guest[@]}" network '[cable]'
+    suite "network: verbs, Soft-RoCE, as ConnectX" "${through[@]}" "${connectx[@]}" network '[connectx]'
+    suite "network: verbs, Soft-RoCE, as root" "${guest[@]}" env -u FERRY_MCA_btl_ofi_if_include \
+        bash "$FERRY_SOURCE/tests/network/guest.bash"
     suite "network: Yama, in the guest" "${guest[@]}" bash "$FERRY_SOURCE/tests/network/yama.bash"
     [[ $1 == full ]] || return 0
+    suite "conformance: verbs, Soft-RoCE, as ConnectX with one queue pair each way" "${through[@]}" "${connectx[@]}" \
+        ferry_run -n 3 --timeout 440 --mca btl_base_rails 1 --mca btl_verbs_queue_pairs 4 conformance --abort
     conformance ofi 2 provider_include='verbs;ofi_rxm' btl_base_rails=1
     gpu verbs 2 '~[ipc]~[double]~[.]'
     conformance verbs 3 btl_base_rails=1

@@ -92,6 +92,27 @@ TEST_CASE("a NIC that pins pages never sends those that were unmapped, moved or 
     check_contains(log, "registration cache: hits 400, misses 400");
 }
 
+// It needs root, to reserve the pages.
+TEST_CASE("huge pages are cached, and never stale", "[hugetlb]") {
+    constexpr std::size_t size = 2 << 20;
+    std::ofstream{"/proc/sys/vm/nr_hugepages"} << 4;
+    std::string log;
+    {
+        const Context context = logging_to(log, {{"btl_base_stats", "true"}, {"btl_base_rails", "1"}});
+        Worker worker{context};
+        std::vector<std::byte> target(65536);
+        const Region region{context, target};
+        for (int round = 0; round < 3; ++round) {
+            const kit::Mapping huge{-1, 0, size, MAP_HUGETLB};
+            std::ranges::copy(pattern(target.size(), round), huge.data());
+            worker.wait(worker.put(region.remote(), Bytes{huge.data(), target.size()}));
+            CHECK(is_pattern(target, target.size(), round));
+            worker.wait(worker.put(region.remote(), Bytes{huge.data(), target.size()}));
+        }
+    }
+    check_contains(log, "registration cache: hits 3, misses 3");
+}
+
 TEST_CASE("under a locked-memory limit of 64 KiB, the error names host, limit, need and remedy", "[verbs]") {
     const LockedMemoryLimit limit{64 << 10};
     std::string log;

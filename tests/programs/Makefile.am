@@ -7,6 +7,11 @@ tests_bin_crowd_SOURCES = %D%/crowd.cpp
 tests_bin_crowd_LDADD = lib/libferry.la
 tests_bin_crowd_LDFLAGS = -no-install
 
+check_PROGRAMS += tests/bin/startup
+tests_bin_startup_SOURCES = contrib/bench/startup.cpp
+tests_bin_startup_LDADD = lib/libferry.la
+tests_bin_startup_LDFLAGS = -no-install
+
 EXTRA_PROGRAMS += tests/bin/hot_paths
 tests_bin_hot_paths_SOURCES = %D%/hot_paths.c
 tests_bin_hot_paths_LDADD = lib/libferry.la

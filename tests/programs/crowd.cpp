@@ -1,4 +1,4 @@
-// Usage: crowd all-to-all | fresh | ring | races | stop RANK | kill RANK
+// Usage: crowd all-to-all | listeners | fresh | ring | races | stop RANK | kill RANK
 // Jobs for tests/tools/hosts.bash. Rank 0 prints what it finds.
 #include <malloc.h>
 #include <poll.h>
@@ -82,6 +82,15 @@ void all_to_all(Context& context, Worker& worker, long private_before) {
     }
 }
 
+void show_listeners(Context& context) {
+    if (context.rank() == 0) {
+        std::printf("KiB resident: %ld\n",
+                    kibibytes_in_use("Anon") + kibibytes_in_use("Shmem") + kibibytes_in_use("File"));
+        std::fflush(stdout);
+        require(std::system("ss --listening --tcp --numeric --no-header") == 0);
+    }
+}
+
 // Data arrives in memory that has never been written, in each way.
 void fill_fresh_memory(Context& context, Worker& worker) {
     constexpr std::size_t size = 1 << 20;
@@ -158,6 +167,9 @@ int main(int count, char** words) try {
     Worker worker{context};
     if (arguments.at(0) == "all-to-all") {
         all_to_all(context, worker, private_before);
+    } else if (arguments[0] == "listeners") {
+        all_to_all(context, worker, private_before);
+        show_listeners(context);
     } else if (arguments[0] == "fresh") {
         fill_fresh_memory(context, worker);
     } else if (arguments[0] == "ring") {

@@ -170,7 +170,7 @@ test_ranks_inherit_nothing_of_the_launchers_own() {
     expect 0 sh -c '"$@" >direct; ferry_run -n 1 "$@"' sh grep -E '^Sig(Blk|Ign)' /proc/self/status
     equal "$(cat out)" "$(cat direct)"
     expect 0 env -i "$FERRY_BUILD/bin/ferry_run" -n 1 /usr/bin/env
-    equal "$(cut -d= -f1 out | sorted -)" 'FERRY_RANK FERRY_RUN_SOCKET FERRY_RUN_TOKEN FERRY_SIZE'
+    equal "$(cut -d= -f1 out | sorted -)" 'FERRY_RANK FERRY_RUN_LOCAL_SIZE FERRY_RUN_SOCKET FERRY_RUN_TOKEN FERRY_SIZE'
 }
 
 test_binding() {

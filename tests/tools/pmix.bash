@@ -81,6 +81,14 @@ test_four_ranks_on_two_nodes_use_smcuda_inside_each_and_ofi_between() {
     passes 1
 }
 
+test_ranks_that_fetch_addresses_at_first_contact_reach_each_other_in_each_context() {
+    needs_launcher
+    expect 0 "$FERRY_SOURCE/tests/network/two_nodes" mpirun env FERRY_MCA_btl_ofi_if_{include,exclude}= \
+        FERRY_MCA_btl_base_exchange_limit=0 FERRY_TEST_COMPONENT=ofi conformance '[nodes],[collective]'
+    lacks out 'FAIL '
+    contains out 'PASS on two nodes'
+}
+
 test_a_partition_between_two_nodes_is_noticed() {
     needs_launcher
     expect 0 "$FERRY_SOURCE/tests/network/two_nodes" mpirun conformance '[partition]'

@@ -67,7 +67,7 @@ enum {
     FERRY_BTL_ACCESS_INTERNAL = 16,   /* ferry has registered it itself, and it outlives all accesses to it */
     FERRY_BTL_ACCESS_UNPINNED = 32,   /* cannot be pinned; never given to a module that has a key_size */
     FERRY_BTL_ACCESS_LEASE = 64,      /* registered for a single transfer */
-    FERRY_BTL_ACCESS_NODE_ONLY = 128  /* registered while networks were closed; never given to a network's module */
+    FERRY_BTL_ACCESS_EARLY = 128      /* registered while networks were closed; never given to a module opened since */
 };
 
 enum { FERRY_BTL_MAX_ADDRESS = 3584 }; /* bytes in a context's whole address, and in an introduction */
@@ -121,6 +121,9 @@ typedef struct __attribute__((may_alias)) ferry_btl_key {
     uint8_t memory_kind;
     uint8_t module_data[FERRY_BTL_KEY_DATA];
 } ferry_btl_key;
+
+/* About so many regions have one parent, before ferry registers that anew. */
+enum { FERRY_BTL_WINDOWS_PER_PARENT = 4096 };
 
 typedef struct ferry_btl_region {
     const ferry_btl_key* key;
@@ -180,7 +183,7 @@ typedef struct ferry_btl_device {
     const char* name;   /* as the operating system knows it */
     const char* pci;    /* such as "0000:3b:00.0"; empty if unknown */
     uint32_t bandwidth; /* Mbit/s */
-    uint32_t essential; /* not 0: if there are too many devices, drop the farthest rather than this one */
+    uint32_t essential; /* not 0: if there are too many devices, drop another rather than this one */
 } ferry_btl_device;
 
 typedef struct ferry_btl_setup {
@@ -194,7 +197,7 @@ typedef struct ferry_btl_setup {
     /* Hands a module to ferry, which may close it at once. */
     void (*add_module)(const struct ferry_btl_setup* setup, void* module, const char* device,
                        const ferry_btl_capabilities* capabilities);
-    /* Writes the indices of the devices that should get a module, nearest first, and returns their number. */
+    /* Writes the indices of the devices that should get a module, the best first, and returns their number. */
     size_t (*choose_devices)(const struct ferry_btl_setup* setup, const ferry_btl_device* devices, size_t count,
                              size_t* chosen);
     uint64_t node_id;        /* equal for processes under one running kernel */

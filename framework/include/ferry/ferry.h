@@ -51,12 +51,17 @@ typedef struct ferry_bootstrap {
     uint32_t size;
     uint64_t job; /* equal on all ranks; keeps the ranks of two jobs apart in ferry_add_peer() */
     /* Gathers `size` bytes from every rank into `all`, in rank order, and returns 0 on success. While it
-     * waits it should call idle(idle_arg). If NULL, peers come from ferry_add_peer() alone. */
+     * waits it should call idle(idle_arg). If NULL, peers come from `lookup` or ferry_add_peer(). */
     int (*allgather)(void* arg, const void* mine, void* all, size_t size, void (*idle)(void*), void* idle_arg);
     void* arg;
     uint32_t local_size; /* ranks on this node; 0 if unknown. If it is `size`, networks are opened on demand. */
     uint32_t local_rank; /* spreads the ranks of a node over its devices */
     uint32_t may_grow;   /* not 0 if processes of other jobs may be added, so that networks are opened at once */
+    /* If not NULL, no addresses are exchanged at the start. Each rank passes what ferry_address() gives to the
+     * embedder's own store, and this fetches another's from there at first contact. It copies the address, in any form,
+     * and returns its size, or 0 if it cannot be had. It may wait, must not call ferry, and is called by any thread
+     * that does. */
+    size_t (*lookup)(void* arg, uint32_t rank, void* address, size_t capacity);
 } ferry_bootstrap;
 
 typedef struct ferry_setting {
@@ -76,8 +81,8 @@ typedef struct ferry_context_options {
     void* log_arg;
 } ferry_context_options;
 
-/* Collective over the job, unless its bootstrap has no allgather. `options` may be NULL. Its callbacks and their
- * arguments must last as long as the context; `log` may be called by any thread, and must not call ferry. */
+/* Collective over the job, unless its bootstrap has a lookup or no allgather. `options` may be NULL. Its callbacks and
+ * their arguments must last as long as the context; `log` may be called by any thread, and must not call ferry. */
 FERRY_EXPORT ferry_status ferry_context_create(const ferry_context_options* options, ferry_context** context);
 /* Not collective. Releases the regions, leases and heap blocks that remain; refused while a worker exists. No other
  * thread may be using the context. */

@@ -100,7 +100,8 @@ Finding examine_registration_cache() {
         return {"registration cache", ok, "userfaultfd reports memory that is unmapped, moved or discarded"};
     } catch (const Error& failure) {
         return {"registration cache", warning, std::string{"it keeps only ferry's heap, because "} + failure.what(),
-                "allocate with ferry_allocate(), or use Linux 5.11 or later and permit userfaultfd in the container's "
+                "allocate with ferry_allocate(), or use Linux 5.11 or later (6.10 on aarch64) and permit userfaultfd "
+                "in the container's "
                 "seccomp profile"};
     }
 }

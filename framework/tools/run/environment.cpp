@@ -58,6 +58,7 @@ void export_parameters(const Options& options) {
 
 void export_job(std::uint32_t ranks, const std::string& socket_name, std::uint64_t token) {
     set_variable(launcher::size_variable, std::to_string(ranks));
+    set_variable(launcher::local_size_variable, std::to_string(ranks));
     set_variable(launcher::socket_variable, socket_name);
     set_variable(launcher::token_variable, std::to_string(token));
 }

@@ -36,7 +36,7 @@ void check_allreduce(Job& job, Group& all, AtomicOp op, std::size_t count) {
 
 }  // namespace
 
-TEST_CASE("a barrier ends only once all have entered it") {
+TEST_CASE("a barrier ends only once all have entered it", "[collective]") {
     Job job;
     Group all{job.worker};
     const Window window{job, Memory::heap, 8};
@@ -49,7 +49,8 @@ TEST_CASE("a barrier ends only once all have entered it") {
     job.settle();
 }
 
-TEST_CASE("broadcasts and allgathers that are posted together run in order, and leave tagged messages alone") {
+TEST_CASE("broadcasts and allgathers that are posted together run in order, and leave tagged messages alone",
+          "[collective]") {
     Job job;
     Group all{job.worker};
     std::array<std::byte, 8> never{};
@@ -73,7 +74,7 @@ TEST_CASE("broadcasts and allgathers that are posted together run in order, and 
     job.settle();
 }
 
-TEST_CASE("an allreduce combines as the atomics do") {
+TEST_CASE("an allreduce combines as the atomics do", "[collective]") {
     Job job;
     Group all{job.worker};
     for (std::uint32_t number = 0; number < FERRY_ATOMIC_CSWAP; ++number) {
@@ -112,7 +113,7 @@ TEST_CASE("the survivors of a blocking allgather that has failed go on in a grou
     CHECK(job.worker.wait(rest.allreduce(AtomicOp::add, 1)) == std::ssize(survivors));
 }
 
-TEST_CASE("a group has the order of its list, and leaves out the other ranks") {
+TEST_CASE("a group has the order of its list, and leaves out the other ranks", "[collective]") {
     Job job;
     std::vector<Peer> members;
     for (Rank rank = job.context.size(); rank-- > job.context.size() / 3;) {

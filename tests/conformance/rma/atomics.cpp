@@ -92,8 +92,13 @@ TEST_CASE("atomics take the path that the capabilities and the region's declarat
             const Window window{job, kind, 8,
                                 declared ? RegionOptions{.atomic_ops = {AtomicOp::add}, .atomic_types = {FERRY_UINT64}}
                                          : RegionOptions{}};
-            const bool by_nic = declared && job.has("fetching-atomics") && !job.has("global", "atomic_flags") &&
-                                job.component != "self" && job.component != "smcuda";
+            // A NIC that has every operation, and needs no help from the target, needs no declaration.
+            const bool has_all = job.component == "ofi" && !job.context.route(job.next, Operation::put).needs_target;
+            const bool by_nic =
+                job.component != "self" && job.component != "smcuda" &&
+                (Job::is_on_any_device()
+                     ? job.context.route(window.next.key, Operation::fetching_atomic).path == Path::native
+                     : (declared || has_all) && job.has("fetching-atomics") && !job.has("global", "atomic_flags"));
             const Remote<std::uint64_t> word = window.next.as<std::uint64_t>();
             job.worker.wait(job.worker.update(word, AtomicOp::add, 5, Complete::local));
             job.worker.wait(job.worker.flush());

@@ -328,12 +328,18 @@ TEST_CASE("an access beyond a region's bounds, rights or life is refused, whatev
                 key.access = FERRY_ACCESS_ALL;
                 return remote;
             };
+            // Where a provider's NIC alone judges a key, it does not say what is wrong with it.
+            const bool is_terse = job.component == "ofi" && !job.context.route(job.next, Operation::put).needs_target;
+            const auto check_forged = [&](const Outcome& outcome, ferry_status status, const std::string& part) {
+                const bool is_bad_key = is_terse && outcome.status == FERRY_ERR_BAD_KEY;
+                check_outcome(outcome, is_bad_key ? FERRY_ERR_BAD_KEY : status, {is_bad_key ? "damaged" : part});
+            };
             const std::string rank = "rank " + std::to_string(job.next);
             for (const auto& access : std::array<std::function<Outcome(const Remote<>&)>, 3>{put, get, add}) {
                 check_outcome(access(to_open + size), FERRY_ERR_OUT_OF_BOUNDS,
                               {rank, "offset " + std::to_string(size)});
                 check_outcome(access(to_open + (UINT64_MAX - 7)), FERRY_ERR_OUT_OF_BOUNDS, {rank});
-                check_outcome(access(forged(to_open) + size), FERRY_ERR_OUT_OF_BOUNDS, {rank});
+                check_forged(access(forged(to_open) + size), FERRY_ERR_OUT_OF_BOUNDS, rank);
                 check_outcome(access(to_ended), FERRY_ERR_BAD_KEY, {rank, "deregistered"});
                 check_outcome(access({}), FERRY_ERR_BAD_KEY, {"empty"});
                 Remote<> noise{};
@@ -346,11 +352,12 @@ TEST_CASE("an access beyond a region's bounds, rights or life is refused, whatev
                 check_outcome(access(no_slot), FERRY_ERR_BAD_KEY, {rank});
             }
             check_outcome(put(to_open + 1), FERRY_ERR_OUT_OF_BOUNDS, {});
-            for (const bool honest : {true, false}) {
-                check_outcome(put(honest ? to_read : forged(to_read)), FERRY_ERR_ACCESS, {"write"});
-                check_outcome(get(honest ? to_write : forged(to_write)), FERRY_ERR_ACCESS, {"read"});
-                check_outcome(add(honest ? to_write : forged(to_write)), FERRY_ERR_ACCESS, {"atomic"});
-            }
+            check_outcome(put(to_read), FERRY_ERR_ACCESS, {"write"});
+            check_outcome(get(to_write), FERRY_ERR_ACCESS, {"read"});
+            check_outcome(add(to_write), FERRY_ERR_ACCESS, {"atomic"});
+            check_forged(put(forged(to_read)), FERRY_ERR_ACCESS, "write");
+            check_forged(get(forged(to_write)), FERRY_ERR_ACCESS, "read");
+            check_forged(add(forged(to_write)), FERRY_ERR_ACCESS, "atomic");
             CHECK(is_pattern(local.bytes(), size, 1));
             job.settle();
             CHECK(same(storage.bytes(), std::vector<std::byte>(4 * size)));

@@ -78,10 +78,10 @@ TEST_CASE("bound ranks get the devices of their package first and share them eve
     }
 }
 
-TEST_CASE("nearness counts before bandwidth, and a device of unknown place comes last") {
+TEST_CASE("bandwidth counts before nearness, and among equals a device of unknown place comes last") {
     const std::array<ferry_btl_device, 4> mixed{
-        {{"virtual", "", 900}, {"nic0", "", 400}, {"nic2", "", 100}, {"nic3", "", 200}}};
-    CHECK(base::order_devices(two_packages(), mixed, {4, 5}, 1) == Order{3, 2, 1, 0});
+        {{"virtual", "", 400}, {"nic0", "", 400}, {"nic2", "", 1}, {"nic3", "", 400}}};
+    CHECK(base::order_devices(two_packages(), mixed, {4, 5}, 1) == Order{3, 1, 0, 2});
 }
 
 TEST_CASE("a subnet holds the addresses that share its prefix") {

@@ -63,7 +63,7 @@ struct Nic {
     std::size_t registrations = 0;
     HeldLog log;
     Heap heap;
-    Regions regions{1, 0, heap};
+    Regions regions{1, 0, heap, 2};
     RegistrationCache cache;
 };
 
@@ -196,6 +196,29 @@ TEST_CASE("the cache keeps within its bounds, and drops the least recently used 
     }
     Nic off{{0, SIZE_MAX}};
     CHECK(!keeps_anonymous_memory(off));
+}
+
+TEST_CASE("the bounds hold for all workers together") {
+    Nic nic{{2, SIZE_MAX}};
+    const kit::Mapping memory = pages(3);
+    nic.use(memory.data(), page, 0, 0);
+    nic.use(memory.data() + page, page, 0, 1);
+    nic.use(memory.data() + 2 * page, page, 0, 1);
+    nic.use(memory.data() + page, page, 0, 1);
+    CHECK(nic.registrations == 3);
+    CHECK(nic.pinned == 2 * page);
+}
+
+TEST_CASE("memory that the cache cannot keep is reported once it has cost something") {
+    Nic nic;
+    const kit::Descriptor file = kit::create_shared_file("test");
+    kit::reserve_shared(file.get(), 0, page);
+    const kit::Mapping shared{file.get(), 0, page};
+    for (int use = 0; use < 1000; ++use) {
+        CHECK(nic.log.held_warnings().empty());
+        nic.use(shared.data(), page);
+    }
+    check_contains(nic.log.held_warnings().at(0), "because it is shared memory or part of a file");
 }
 
 TEST_CASE("when a NIC has no room, idle registrations make way and those in use do not") {

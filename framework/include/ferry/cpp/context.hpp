@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <functional>
 #include <memory>
@@ -36,6 +37,9 @@ struct Bootstrap {
     std::uint32_t local_size = 0;  ///< 0 if unknown; if it is `size`, networks are opened on demand
     std::uint32_t local_rank = 0;
     bool may_grow = false;  ///< processes of other jobs may be added, so networks are opened at once
+    /// Gives a rank's address at first contact, in place of an exchange at the start; empty if it cannot be had. Any
+    /// thread may call it, and it must not call ferry.
+    std::function<std::vector<std::byte>(Rank)> lookup{};
 };
 
 struct Options {
@@ -164,7 +168,8 @@ private:
                        &own,
                        own.local_size,
                        own.local_rank,
-                       own.may_grow ? 1U : 0U};
+                       own.may_grow ? 1U : 0U,
+                       own.lookup ? look_up : nullptr};
             }
             const ferry_context_options native{sizeof native,
                                                options.workers,
@@ -198,6 +203,13 @@ private:
                 failed = 0;
             });
             return failed;
+        }
+
+        static std::size_t look_up(void* arg, std::uint32_t rank, void* address, std::size_t capacity) {
+            std::vector<std::byte> found;
+            detail::call_from_c([&] { found = static_cast<const Bootstrap*>(arg)->lookup(rank); });
+            std::copy_n(found.begin(), std::min(found.size(), capacity), static_cast<std::byte*>(address));
+            return found.size();
         }
 
         static void log(void* arg, std::uint32_t level, const char* text) {

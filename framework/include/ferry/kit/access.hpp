@@ -116,11 +116,17 @@ inline ferry_status apply_atomic(void* word, const ferry_atomic_args& atomic) {
     }
 }
 
-/// Fences if remote completion was requested: stores are visible to all once they leave the store buffer.
+/// Ends a put by the CPU. Stores are visible to all once they leave the store buffer, so remote completion takes a full
+/// fence. Otherwise they need only stay ahead of the next put's, which costs nothing on x86.
 inline void complete_stores(std::uint32_t flags) {
     if ((flags & FERRY_COMPLETE_REMOTE) != 0) {
         std::atomic_thread_fence(std::memory_order_seq_cst);
+    } else {
+        std::atomic_thread_fence(std::memory_order_release);
     }
 }
+
+/// Ends a get by the CPU, so that a later one sees nothing older.
+inline void complete_loads() { std::atomic_thread_fence(std::memory_order_acquire); }
 
 }  // namespace ferry::kit

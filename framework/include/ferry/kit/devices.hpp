@@ -45,7 +45,7 @@ private:
     std::vector<std::string> names_;
 };
 
-/// Returns the candidates that should get a module, nearest first. `describe` gives each one's ferry_btl_device.
+/// Returns the candidates that should get a module, the best first. `describe` gives each one's ferry_btl_device.
 template <class Candidate, class Describe>
 std::vector<Candidate> choose_devices(const ferry_btl_setup& setup, std::vector<Candidate> candidates,
                                       Describe describe) {
