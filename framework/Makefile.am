@@ -160,7 +160,9 @@ lib_libframework_la_SOURCES = \
 	%D%/device/buffer.cpp %D%/device/buffer.hpp \
 	%D%/device/chunk_pool.cpp %D%/device/chunk_pool.hpp \
 	%D%/device/device.hpp \
+	%D%/device/shared_chunks.cpp %D%/device/shared_chunks.hpp \
 	%D%/device/staging.cpp %D%/device/staging.hpp \
+	%D%/device/stream_order.cpp %D%/device/stream_order.hpp \
 	%D%/rma/accumulate.cpp %D%/rma/accumulate.hpp \
 	%D%/rma/block_cursor.cpp %D%/rma/block_cursor.hpp \
 	%D%/rma/emulation_initiator.cpp %D%/rma/emulation_initiator.hpp \
@@ -171,7 +173,7 @@ lib_libframework_la_SOURCES = \
 	%D%/rma/one_sided.cpp %D%/rma/one_sided.hpp \
 	%D%/rma/rma.hpp \
 	%D%/rma/transfer.cpp %D%/rma/transfer.hpp \
-	%D%/rma/transfer_packing.cpp %D%/rma/transfer_stages.cpp \
+	%D%/rma/transfer_device.cpp %D%/rma/transfer_packing.cpp %D%/rma/transfer_stages.cpp \
 	%D%/rma/transfer_staging.cpp \
 	%D%/rma/transfers.cpp %D%/rma/transfers.hpp \
 	%D%/rma/wire.hpp \
@@ -224,6 +226,7 @@ lib_libframework_la_SOURCES = \
 	%D%/api/forks.cpp %D%/api/forks.hpp \
 	%D%/api/rma_calls.cpp \
 	%D%/api/routes.cpp \
+	%D%/api/device_calls.cpp \
 	%D%/api/tag_calls.cpp \
 	%D%/api/worker.cpp %D%/api/worker.hpp \
 	%D%/api/worker_calls.cpp

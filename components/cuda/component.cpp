@@ -2,95 +2,21 @@
 //
 // An Instance owns the driver's entry points and one ferry_device per CUDA context. query_pointer maps a buffer to its
 // device. start_copy queues a copy and an event on one of that device's streams, and test_event polls the event.
-#include <algorithm>
-#include <list>
-#include <map>
-
 #include <ferry/kit/plugin.hpp>
 
-#include "device.hpp"
-#include "memops.hpp"
+#include "allocations.hpp"
 
 namespace ferry::cuda {
 namespace {
 
-class Instance {
-public:
-    explicit Instance(void* library) : driver_{library} {}
-    Instance(const Instance&) = delete;
-    Instance& operator=(const Instance&) = delete;
-    ~Instance() {
-        devices_.clear();
-        for (const auto& [device, context] : primary_contexts_) {
-            driver_.cuDevicePrimaryCtxRelease(device);
-        }
-    }
+struct Instance {
+    explicit Instance(void* library) : driver{library} {}
 
-    void query(const void* pointer, ferry_device_allocation& allocation) {
-        if (!is_on_device(pointer)) {
-            allocation.device = nullptr;
-            return;
-        }
-        CUcontext context = nullptr;
-        int ordinal = 0;
-        unsigned long long id = 0;
-        std::array attributes{CU_POINTER_ATTRIBUTE_CONTEXT, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-                              CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
-                              CU_POINTER_ATTRIBUTE_BUFFER_ID};
-        std::array<void*, 5> answers{static_cast<void*>(&context), &ordinal, static_cast<void*>(&allocation.base),
-                                     &allocation.size, &id};
-        driver_.check(
-            driver_.cuPointerGetAttributes(attributes.size(), attributes.data(), answers.data(), address_of(pointer)),
-            "cuPointerGetAttributes");
-        allocation.device = &device_for(context, ordinal);
-        allocation.uuid = allocation.device->uuid();
-        allocation.id = id;
-        synchronise_memops(driver_, allocation.device->context(), pointer);
-    }
-
-private:
-    [[nodiscard]] bool is_on_device(const void* pointer) const {
-        unsigned type = 0;
-        unsigned managed = 0;
-        std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED};
-        std::array<void*, 2> answers{&type, &managed};
-        const CUresult result =
-            driver_.cuPointerGetAttributes(attributes.size(), attributes.data(), answers.data(), address_of(pointer));
-        // If the driver is not running, the pointer cannot be device memory.
-        constexpr std::array not_running{CUDA_ERROR_NOT_INITIALIZED, CUDA_ERROR_DEINITIALIZED, CUDA_ERROR_STUB_LIBRARY,
-                                         CUDA_ERROR_NO_DEVICE, CUDA_ERROR_INVALID_CONTEXT};
-        if (result != CUDA_SUCCESS && std::ranges::count(not_running, result) != 0) {
-            return false;
-        }
-        driver_.check(result, "cuPointerGetAttributes");
-        return type == CU_MEMORYTYPE_DEVICE || managed != 0;
-    }
-
-    ferry_device& device_for(CUcontext context, int ordinal) {
-        const std::scoped_lock lock{mutex_};
-        // Pooled and mapped memory belongs to no context.
-        context = context != nullptr ? context : primary_context(ordinal);
-        const unsigned long long id = driver_.id_of(context);
-        const auto known =
-            std::ranges::find_if(devices_, [&](const ferry_device& each) { return each.is(context, id); });
-        return known != devices_.end() ? *known : devices_.emplace_front(driver_, context, id);
-    }
-
-    CUcontext primary_context(int ordinal) {
-        CUdevice device = 0;
-        driver_.check(driver_.cuDeviceGet(&device, ordinal), "cuDeviceGet");
-        if (CUcontext context = nullptr; !primary_contexts_.contains(device)) {
-            driver_.check(driver_.cuDevicePrimaryCtxRetain(&context, device), "cuDevicePrimaryCtxRetain");
-            primary_contexts_[device] = context;
-        }
-        return primary_contexts_[device];
-    }
-
-    Driver driver_;
-    std::mutex mutex_;
-    std::map<CUdevice, CUcontext> primary_contexts_;
-    std::list<ferry_device> devices_;
+    Driver driver;
+    Allocations allocations{driver};
 };
+
+Instance& instance_of(void* instance) { return *static_cast<Instance*>(instance); }
 
 ferry_status open(ferry_scope*, void** instance) {
     // Never closed: the driver is not made to be unloaded.
@@ -102,18 +28,55 @@ ferry_status open(ferry_scope*, void** instance) {
     return kit::guard([&] { *instance = new Instance{library}; });
 }
 
+ferry_status start_copy_rows(ferry_device* device, std::uint32_t direction, void* destination, const void* source,
+                             std::size_t size, const ferry_copy_rows* rows, void** event) {
+    return kit::guard([&] { *event = device->start_copy(direction, destination, source, size, *rows); });
+}
+
+int is_allocated(void* instance, const ferry_device_allocation* allocation) {
+    unsigned long long id = 0;
+    kit::guard([&] { id = Pointer{instance_of(instance).driver, allocation->base}.id; });
+    return id == allocation->id ? 1 : 0;
+}
+
+ferry_status record_event(void* instance, void* stream, ferry_device** device, void** event) {
+    return kit::guard([&] {
+        auto& [driver, allocations] = instance_of(instance);
+        CUcontext context = nullptr;
+        driver.check(driver.cuStreamGetCtx(static_cast<CUstream>(stream), &context), "cuStreamGetCtx");
+        *device = &allocations.device_for(context);
+        *event = (*device)->record_event(static_cast<CUstream>(stream));
+    });
+}
+
+ferry_status locate(void* instance, char* pci, std::size_t size) {
+    const Driver& driver = instance_of(instance).driver;
+    int count = 0;
+    if (driver.cuDeviceGetCount(&count) != CUDA_SUCCESS) {
+        return FERRY_RETRY;
+    }
+    CUdevice device = 0;
+    const bool is_known = driver.cuCtxGetDevice(&device) == CUDA_SUCCESS ||
+                          (count == 1 && driver.cuDeviceGet(&device, 0) == CUDA_SUCCESS);
+    if (!is_known || driver.cuDeviceGetPCIBusId(pci, static_cast<int>(size), device) != CUDA_SUCCESS) {
+        *pci = '\0';
+    }
+    return FERRY_DONE;
+}
+
 constexpr ferry_accelerator_operations operations{
     .struct_size = sizeof(ferry_accelerator_operations),
     .open = open,
-    .close = [](void* instance) { delete static_cast<Instance*>(instance); },
+    .close = [](void* instance) { delete &instance_of(instance); },
     .query_pointer =
         [](void* instance, const void* pointer, ferry_device_allocation* allocation) {
-            return kit::guard([&] { static_cast<Instance*>(instance)->query(pointer, *allocation); });
+            return kit::guard([&] { *allocation = instance_of(instance).allocations.query(pointer); });
         },
     .start_copy =
         [](ferry_device* device, std::uint32_t direction, void* destination, const void* source, std::size_t size,
            void** event) {
-            return kit::guard([&] { *event = device->start_copy(direction, destination, source, size); });
+            const ferry_copy_rows one{1, 0, 0};
+            return start_copy_rows(device, direction, destination, source, size, &one, event);
         },
     .test_event =
         [](ferry_device* device, void* event) {
@@ -127,10 +90,26 @@ constexpr ferry_accelerator_operations operations{
         [](ferry_device* device, void* base, ferry_ipc_handle* handle) {
             return kit::guard([&] { *handle = device->export_handle(base); });
         },
-    .open_handle = [](ferry_device* device, const ferry_device_uuid* owner, const ferry_ipc_handle* handle,
-                      void** base) { return kit::guard([&] { *base = device->open_handle(*owner, *handle); }); },
+    .open_handle = [](ferry_device* device, const ferry_device_uuid*, const ferry_ipc_handle* handle,
+                      void** base) { return kit::guard([&] { *base = device->open_handle(*handle); }); },
     .close_handle = [](ferry_device* device, void* base) { kit::guard([&] { device->close_handle(base); }); },
     .finish_copies = [](ferry_device* device) { return kit::guard([&] { device->finish_copies(); }); },
+    .recall_pointer =
+        [](void* instance, const void* pointer, ferry_device_allocation* allocation) {
+            return kit::guard([&] { *allocation = instance_of(instance).allocations.recall(pointer); });
+        },
+    .is_allocated = is_allocated,
+    .start_copy_rows = start_copy_rows,
+    .record_event = record_event,
+    .allocate = [](ferry_device* device, std::size_t size,
+                   void** memory) { return kit::guard([&] { *memory = device->allocate(size); }); },
+    .deallocate = [](ferry_device* device, void* memory) { kit::guard([&] { device->deallocate(memory); }); },
+    .export_dmabuf =
+        [](ferry_device* device, void* memory, std::size_t size, int* descriptor) {
+            return kit::guard([&] { *descriptor = device->export_dmabuf(memory, size); });
+        },
+    .flush_writes = [](ferry_device* device) { kit::guard([&] { device->flush_writes(); }); },
+    .locate = locate,
 };
 
 }  // namespace

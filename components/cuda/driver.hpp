@@ -69,9 +69,10 @@ public:
     FERRY_CUDA_ENTRY(cuCtxGetId);
     FERRY_CUDA_ENTRY(cuCtxPopCurrent);
     FERRY_CUDA_ENTRY(cuCtxPushCurrent);
-    FERRY_CUDA_ENTRY(cuDeviceCanAccessPeer);
     FERRY_CUDA_ENTRY(cuDeviceGet);
+    FERRY_CUDA_ENTRY(cuDeviceGetAttribute);
     FERRY_CUDA_ENTRY(cuDeviceGetCount);
+    FERRY_CUDA_ENTRY(cuDeviceGetPCIBusId);
     FERRY_CUDA_ENTRY(cuDeviceGetUuid);
     FERRY_CUDA_ENTRY(cuDevicePrimaryCtxRelease);
     FERRY_CUDA_ENTRY(cuDevicePrimaryCtxRetain);
@@ -79,17 +80,41 @@ public:
     FERRY_CUDA_ENTRY(cuEventDestroy);
     FERRY_CUDA_ENTRY(cuEventQuery);
     FERRY_CUDA_ENTRY(cuEventRecord);
+    FERRY_CUDA_ENTRY(cuFlushGPUDirectRDMAWrites);
     FERRY_CUDA_ENTRY(cuGetErrorName);
     FERRY_CUDA_ENTRY(cuIpcCloseMemHandle);
     FERRY_CUDA_ENTRY(cuIpcGetMemHandle);
     FERRY_CUDA_ENTRY(cuIpcOpenMemHandle);
+    FERRY_CUDA_ENTRY(cuMemAddressFree);
+    FERRY_CUDA_ENTRY(cuMemAddressReserve);
+    FERRY_CUDA_ENTRY(cuMemAlloc);
+    FERRY_CUDA_ENTRY(cuMemExportToShareableHandle);
+    FERRY_CUDA_ENTRY(cuMemFree);
+    FERRY_CUDA_ENTRY(cuMemGetAccess);
+    FERRY_CUDA_ENTRY(cuMemGetAddressRange);
+    FERRY_CUDA_ENTRY(cuMemGetAllocationPropertiesFromHandle);
+    FERRY_CUDA_ENTRY(cuMemGetHandleForAddressRange);
     FERRY_CUDA_ENTRY(cuMemHostRegister);
     FERRY_CUDA_ENTRY(cuMemHostUnregister);
+    FERRY_CUDA_ENTRY(cuMemImportFromShareableHandle);
+    FERRY_CUDA_ENTRY(cuMemMap);
+    FERRY_CUDA_ENTRY(cuMemPoolDestroy);
+    FERRY_CUDA_ENTRY(cuMemPoolExportPointer);
+    FERRY_CUDA_ENTRY(cuMemPoolExportToShareableHandle);
+    FERRY_CUDA_ENTRY(cuMemPoolImportFromShareableHandle);
+    FERRY_CUDA_ENTRY(cuMemPoolImportPointer);
+    FERRY_CUDA_ENTRY(cuMemPoolSetAccess);
+    FERRY_CUDA_ENTRY(cuMemRelease);
+    FERRY_CUDA_ENTRY(cuMemRetainAllocationHandle);
+    FERRY_CUDA_ENTRY(cuMemSetAccess);
+    FERRY_CUDA_ENTRY(cuMemUnmap);
+    FERRY_CUDA_ENTRY(cuMemcpy2DAsync);
     FERRY_CUDA_ENTRY(cuMemcpyAsync);
     FERRY_CUDA_ENTRY(cuPointerGetAttributes);
     FERRY_CUDA_ENTRY(cuPointerSetAttribute);
     FERRY_CUDA_ENTRY(cuStreamCreate);
     FERRY_CUDA_ENTRY(cuStreamDestroy);
+    FERRY_CUDA_ENTRY(cuStreamGetCtx);
     FERRY_CUDA_ENTRY(cuStreamIsCapturing);
     FERRY_CUDA_ENTRY(cuStreamSynchronize);
     FERRY_CUDA_ENTRY(cuThreadExchangeStreamCaptureMode);
@@ -127,6 +152,21 @@ public:
 private:
     const Driver& driver_;
     OutsideCapture relaxed_;
+};
+
+/// A reference to the physical memory behind a mapping of the virtual-memory API.
+class PhysicalMemory {
+public:
+    PhysicalMemory(const Driver& driver, CUmemGenericAllocationHandle handle) : driver_{driver}, handle_{handle} {}
+    PhysicalMemory(const PhysicalMemory&) = delete;
+    PhysicalMemory& operator=(const PhysicalMemory&) = delete;
+    ~PhysicalMemory() { driver_.cuMemRelease(handle_); }
+
+    [[nodiscard]] CUmemGenericAllocationHandle get() const { return handle_; }
+
+private:
+    const Driver& driver_;
+    CUmemGenericAllocationHandle handle_;
 };
 
 inline CUdeviceptr address_of(const void* memory) { return reinterpret_cast<std::uintptr_t>(memory); }

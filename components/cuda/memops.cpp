@@ -8,21 +8,6 @@ namespace {
 
 constexpr unsigned context_sync_memops = 0x80;  // CU_CTX_SYNC_MEMOPS, which the header of CUDA 12.0 lacks
 
-// The driver keeps the attribute with the allocation, so ferry needs no list of those that have it.
-bool has_attribute(const Driver& driver, const void* pointer) {
-    CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_SYNC_MEMOPS;
-    unsigned is_set = 0;
-    void* answer = &is_set;
-    return driver.cuPointerGetAttributes(1, &attribute, &answer, address_of(pointer)) == CUDA_SUCCESS && is_set != 0;
-}
-
-// The driver returns only when the allocation's pending memops have ended. Mapped (VMM) memory refuses.
-bool set_attribute(const Driver& driver, CUcontext context, const void* pointer) {
-    const InContext current{driver, context};
-    const unsigned on = 1;
-    return driver.cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, address_of(pointer)) == CUDA_SUCCESS;
-}
-
 // Any use of the legacy stream spoils the capture of a blocking stream. So this waits for an event on a blocking stream
 // of its own, which follows the legacy stream's work.
 void await_legacy_stream(const Driver& driver) {
@@ -65,10 +50,14 @@ void flag_context(const Driver& driver, CUcontext context) {
 
 }  // namespace
 
-void synchronise_memops(const Driver& driver, CUcontext context, const void* pointer) {
-    if (has_attribute(driver, pointer) || set_attribute(driver, context, pointer)) {
-        return;
-    }
+// The driver returns only when the allocation's pending memops have ended.
+bool synchronise_memops_of(const Driver& driver, CUcontext context, const void* pointer) {
+    const InContext current{driver, context};
+    const unsigned on = 1;
+    return driver.cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, address_of(pointer)) == CUDA_SUCCESS;
+}
+
+void synchronise_all_memops(const Driver& driver, CUcontext context) {
     flag_context(driver, context);
     // Mapped memory belongs to no context, so the program may copy it in another than ferry does.
     if (CUcontext own = nullptr;

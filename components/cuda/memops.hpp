@@ -1,12 +1,14 @@
-// cudaMemcpy and cudaMemset may return before they end, and ferry's streams and its peers' do not wait for them.
+// cudaMemcpy and cudaMemset may return before they end. These wait for such calls as are pending, and make later ones
+// end before they return.
 #pragma once
 
 #include "driver.hpp"
 
 namespace ferry::cuda {
 
-/// Waits for the program's pending synchronous copies and memsets of the allocation, and makes its later ones end
-/// before they return. `context` is the one in which ferry copies the allocation. Thread-safe.
-void synchronise_memops(const Driver& driver, CUcontext context, const void* pointer);
+/// For one allocation. False if that refuses, as mapped memory does.
+bool synchronise_memops_of(const Driver& driver, CUcontext context, const void* pointer);
+/// For all memory of the context, and of the calling thread's.
+void synchronise_all_memops(const Driver& driver, CUcontext context);
 
 }  // namespace ferry::cuda

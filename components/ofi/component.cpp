@@ -39,6 +39,12 @@ std::pair<const char*, const char*> cache_variable(const kit::Scope& scope) {
     return {"FI_MR_CACHE_MONITOR", access("/dev/kdreg2", F_OK) == 0 ? "kdreg2" : "userfaultfd"};
 }
 
+bool wants_hmem(const kit::Scope& scope) {
+    bool has_started_cuda = false;
+    kit::guard([&] { has_started_cuda = scope.accelerator().locate().has_value(); });
+    return parameters::is_on(scope, parameters::gpudirect, has_started_cuda);
+}
+
 class Module {
 public:
     using Remote = ofi::Remote;
@@ -52,6 +58,8 @@ public:
         .flags = {FERRY_BTL_SEND, FERRY_BTL_PUT, FERRY_BTL_GET, FERRY_BTL_ATOMICS, FERRY_BTL_FETCHING_ATOMICS,
                   FERRY_BTL_RDMA_REMOTE_COMPLETION},
         .atomic_flags = kit::AtomicFlags::from_bits(FERRY_BTL_ATOMIC_ALL).without(FERRY_BTL_ATOMIC_GLOBAL),
+        .put_memory = kit::any_memory,
+        .get_memory = kit::any_memory,
         .key_size = sizeof(std::uint64_t),
         .eager_limit = longest_message,
         .max_send_size = longest_message,
@@ -97,17 +105,19 @@ public:
 
     static void open(const ferry_btl_setup& setup) {
         const kit::Scope scope{setup.scope};
+        const bool with_hmem = wants_hmem(scope);
         // Held until the last endpoint is open: providers read variables late, and shm installs signal handlers then.
         const kit::ForeignCall unchanged{
             {"IPATH_NO_BACKTRACE", "1"},  // Debian's build brings in a library that would catch crashes
             cache_variable(scope),
+            {"FI_HMEM", with_hmem ? "system,cuda" : "system"},  // or a libfabric with CUDA starts the driver
             {"FI_OFI_RXM_MSG_RX_SIZE", "128"},    // or ofi_rxm posts thousands of receives on each interface
             {"FI_OFI_RXM_BUFFER_SIZE", "4096"},   // or each of its endpoints takes 35 MiB
             {"FI_OFI_RXM_EAGER_LIMIT", "66000"},  // or tcp;ofi_rxm sends our longer packets by rendezvous
             {"FI_OFI_RXM_USE_SRX", "1"},  // or verbs;ofi_rxm crashes when a packet arrives while an endpoint closes
         };
         const Library library{scope.value(parameters::library).text};
-        std::vector<Device> devices = discover(library, setup);
+        std::vector<Device> devices = discover(library, setup, with_hmem);
         std::size_t failures = 0;
         for (Device& device : devices) {
             const std::string name = std::string{device.provider()} + "/" + device.name();
@@ -141,8 +151,30 @@ public:
                                       rdm_endpoints_.at(worker), worker, upcalls);
     }
 
+    [[nodiscard]] const char* why_staged() const {
+        const Device& device = domain_.device();
+        if (device.has_hmem()) {
+            return nullptr;
+        }
+        if (device.quirks.is_software || device.quirks.is_node_local) {
+            return "its provider copies with the processor";
+        }
+        if (wants_hmem(scope_)) {
+            return "its provider offers no FI_HMEM";
+        }
+        return parameters::is_on(scope_, parameters::gpudirect, true)
+                   ? "it asks for FI_HMEM only if CUDA is started before the context is made, or with "
+                     "btl_ofi_gpudirect = always"
+                   : "btl_ofi_gpudirect is never";
+    }
+
     void register_memory(const ferry_btl_region& region, void* key_data) {
-        const std::uint64_t key = domain_.add_region(*region.key, rdm_endpoints_.at(region.key->worker).native());
+        const void* const memory = reinterpret_cast<void*>(region.key->address);
+        const std::optional<int> gpu =
+            region.key->memory_kind == FERRY_MEMORY_DEVICE
+                ? std::optional{kit::pinnable_allocation(scope_.accelerator(), memory).ordinal}
+                : std::nullopt;
+        const std::uint64_t key = domain_.add_region(*region.key, rdm_endpoints_.at(region.key->worker).native(), gpu);
         std::memcpy(key_data, &key, sizeof key);
     }
 

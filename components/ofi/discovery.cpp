@@ -29,7 +29,7 @@ Info hints_for(const Library& library, const std::string& provider, Features fea
     hints->tx_attr->op_flags = features.delivery_complete ? FI_DELIVERY_COMPLETE : 0;
     hints->domain_attr->threading = FI_THREAD_SAFE;
     hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
-    // The last two modes only constrain users of counters or device memory, which ferry is not.
+    // FI_MR_RMA_EVENT constrains only users of counters, which ferry is not.
     hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT |
                                   FI_MR_RMA_EVENT | FI_MR_HMEM;
     hints->fabric_attr->prov_name = provider.empty() ? nullptr : strdup(provider.c_str());
@@ -211,7 +211,7 @@ void report_lacking(const kit::Scope& scope, const std::string& provider, unsign
 
 }  // namespace
 
-std::vector<Device> discover(const Library& library, const ferry_btl_setup& setup) {
+std::vector<Device> discover(const Library& library, const ferry_btl_setup& setup, bool with_hmem) {
     const kit::Scope scope{setup.scope};
     const Search search{library, scope};
     const std::string provider = search.choose_provider();
@@ -243,10 +243,18 @@ std::vector<Device> discover(const Library& library, const ferry_btl_setup& setu
     for (unsigned kept = all; kept <= all; --kept) {
         const auto keeps = [&](unsigned bit, std::uint64_t cap) { return (kept & bit) != 0 ? cap : 0; };
         if ((kept & ~all) == 0) {
-            const Features features{keeps(8, FI_RMA) | keeps(2, FI_ATOMIC) | keeps(1, FI_MULTI_RECV), (kept & 4U) != 0};
+            Features features{keeps(8, FI_RMA) | keeps(2, FI_ATOMIC) | keeps(1, FI_MULTI_RECV), (kept & 4U) != 0};
             if (std::vector<Device> devices = search.devices(provider, features); !devices.empty()) {
+                // A software provider would only stage, and without a pipeline.
+                if (with_hmem && (features.caps & FI_RMA) != 0 && !quirks.is_software && !quirks.is_node_local) {
+                    const Features more{features.caps | FI_HMEM, features.delivery_complete};
+                    if (std::vector<Device> better = search.devices(provider, more); better.size() == devices.size()) {
+                        devices = std::move(better);
+                        features = more;
+                    }
+                }
                 for (const Device& device : devices) {
-                    device.info->caps &= features.caps | ~(FI_RMA | FI_ATOMIC | FI_MULTI_RECV);
+                    device.info->caps &= features.caps | ~(FI_RMA | FI_ATOMIC | FI_MULTI_RECV | FI_HMEM);
                 }
                 report_lacking(scope, provider, all & ~kept);
                 return choose_rails(setup, std::move(devices));

@@ -18,6 +18,8 @@ struct Device {
     [[nodiscard]] const char* name() const { return info->domain_attr->name; }
     [[nodiscard]] bool completes_on_delivery() const { return (info->tx_attr->op_flags & FI_DELIVERY_COMPLETE) != 0; }
 
+    [[nodiscard]] bool has_hmem() const { return (info->caps & FI_HMEM) != 0; }
+
     Info info;
     Quirks quirks;
     Ip ip{};  // empty if the provider has other addresses
@@ -26,7 +28,7 @@ struct Device {
 };
 
 /// Chooses one provider by the parameters, and returns its devices with every feature that ferry can use. Throws if
-/// there are none.
-std::vector<Device> discover(const Library& library, const ferry_btl_setup& setup);
+/// there are none. FI_HMEM is among those only `with_hmem`.
+std::vector<Device> discover(const Library& library, const ferry_btl_setup& setup, bool with_hmem);
 
 }  // namespace ferry::ofi

@@ -1,5 +1,6 @@
 #include "domain.hpp"
 
+#include <ferry/kit/btl.hpp>
 #include <ferry/kit/devices.hpp>
 #include <ferry/kit/hazard.hpp>
 
@@ -94,6 +95,9 @@ void Domain::limit_capabilities(ferry_btl_capabilities& capabilities) const {
     keep_if(any_atomic, FERRY_BTL_ATOMICS | FERRY_BTL_FETCHING_ATOMICS);
     keep_if(device_.completes_on_delivery(), FERRY_BTL_RDMA_REMOTE_COMPLETION);
     capabilities.atomic_flags = any_atomic ? capabilities.atomic_flags : 0;
+    if (!device_.has_hmem()) {
+        kit::remove_memory_kind(capabilities, FERRY_MEMORY_DEVICE);
+    }
 
     const std::uint64_t largest = info.ep_attr->max_msg_size;
     // On TCP a large put is a quarter faster in pieces, which stay in the caches on their way through the kernel.
@@ -108,15 +112,24 @@ void Domain::limit_capabilities(ferry_btl_capabilities& capabilities) const {
     capabilities.needs_target = info.domain_attr->data_progress != FI_PROGRESS_AUTO && !device_.quirks.is_cxi ? 1 : 0;
 }
 
-Owned<fid_mr> Domain::pin(std::span<std::byte> memory, std::uint64_t access, fid_ep* endpoint) {
+Owned<fid_mr> Domain::pin(std::span<std::byte> memory, std::uint64_t access, fid_ep* endpoint, std::optional<int> gpu) {
     const std::size_t key_size = device_.info->domain_attr->mr_key_size;
     const std::uint64_t key_mask = key_size % 8 == 0 ? UINT64_MAX >> 1U : (std::uint64_t{1} << 8 * key_size) - 1;
+    const iovec whole{memory.data(), memory.size()};
+    fi_mr_attr attributes{};
+    attributes.mr_iov = &whole;
+    attributes.iov_count = 1;
+    attributes.access = access;
+    attributes.iface = gpu ? FI_HMEM_CUDA : FI_HMEM_SYSTEM;
+    attributes.device.cuda = gpu.value_or(0);
     fid_mr* made = nullptr;
     int result = -FI_ENOKEY;
     // A short key may have wrapped round to one that is in use.
     for (int attempt = 0; result == -FI_ENOKEY && attempt < 1000; ++attempt) {
-        result =
-            fi_mr_reg(native(), memory.data(), memory.size(), access, 0, next_key_++ & key_mask, 0, &made, nullptr);
+        attributes.requested_key = next_key_++ & key_mask;
+        result = gpu ? fi_mr_regattr(native(), &attributes, 0, &made)
+                     : fi_mr_reg(native(), memory.data(), memory.size(), access, 0, attributes.requested_key, 0, &made,
+                                 nullptr);
     }
     if (result < 0 && result > -FI_ERRNO_OFFSET) {
         kit::throw_unpinnable(std::string{device_.name()} + " cannot pin memory", memory.size(), -result);
@@ -131,13 +144,13 @@ Owned<fid_mr> Domain::pin(std::span<std::byte> memory, std::uint64_t access, fid
     return pinned;
 }
 
-std::uint64_t Domain::add_region(const ferry_btl_key& key, fid_ep* endpoint) {
+std::uint64_t Domain::add_region(const ferry_btl_key& key, fid_ep* endpoint, std::optional<int> gpu) {
     const std::uint32_t granted = key.access & unsigned{FERRY_ACCESS_ALL};
     const bool one_sided = (device_.info->caps & (FI_RMA | FI_ATOMIC)) != 0;
     Region region{
         nullptr, {{key.stamp, key.slot}, key.address, key.size, 0, granted, 0}, Clock::now(), kit::is_brief(key)};
-    if (one_sided && key.size != 0 && (granted != 0 || has_mode(FI_MR_LOCAL))) {
-        region.pinned = pin({reinterpret_cast<std::byte*>(key.address), key.size}, access_of(key), endpoint);
+    if (one_sided && key.size != 0 && (granted != 0 || has_mode(FI_MR_LOCAL) || gpu)) {
+        region.pinned = pin({reinterpret_cast<std::byte*>(key.address), key.size}, access_of(key), endpoint, gpu);
         region.info.remote_key = fi_mr_key(region.pinned.get());
     }
     const std::scoped_lock lock{mutex_};

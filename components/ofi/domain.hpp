@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cstring>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <unordered_map>
 
@@ -52,11 +53,13 @@ public:
     /// Removes the capabilities that the provider lacks.
     void limit_capabilities(ferry_btl_capabilities& capabilities) const;
 
-    /// Registers memory with the provider. Under FI_MR_ENDPOINT it is bound to `endpoint`.
-    [[nodiscard]] Owned<fid_mr> pin(std::span<std::byte> memory, std::uint64_t access, fid_ep* endpoint);
+    /// Registers memory with the provider. Under FI_MR_ENDPOINT it is bound to `endpoint`. `gpu` is the CUDA ordinal of
+    /// device memory.
+    [[nodiscard]] Owned<fid_mr> pin(std::span<std::byte> memory, std::uint64_t access, fid_ep* endpoint,
+                                    std::optional<int> gpu = {});
 
     /// Registers a region, and returns its remote key.
-    std::uint64_t add_region(const ferry_btl_key& key, fid_ep* endpoint);
+    std::uint64_t add_region(const ferry_btl_key& key, fid_ep* endpoint, std::optional<int> gpu);
     /// Returns false while a peer holds the region. No new hold is granted then, and the ports recall the existing
     /// ones.
     bool try_remove_region(const ferry_btl_key& key);

@@ -39,8 +39,8 @@ ferry_status Endpoint::transfer(Type type, const ferry_btl_access& access) {
     Domain& domain = port_.shared.domain;
     const bool staged = type == Type::get && domain.stages_gets();
     const bool copies = staged || (domain.has_mode(FI_MR_LOCAL) && access.local_key == nullptr);
-    void* const descriptor =
-        domain.has_mode(FI_MR_LOCAL) && !copies ? domain.descriptor_of(*access.local_key) : nullptr;
+    const bool needs_descriptor = domain.has_mode(FI_MR_LOCAL) || access.key->memory_kind == FERRY_MEMORY_DEVICE;
+    void* const descriptor = needs_descriptor && !copies ? domain.descriptor_of(*access.local_key) : nullptr;
     Request::Stage stage = staged && access.size > port_.rdm.buffer_size() ? port_.rdm.take_stage() : nullptr;
     Request& request = port_.rdm.take(*this, type);
     request.stage = std::move(stage);

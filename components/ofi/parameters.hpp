@@ -55,6 +55,15 @@ inline constexpr ferry_parameter use_descriptor =
                    .help =
                        "Whether a worker sleeps on the provider's descriptor, and not on a timer; auto does so unless "
                        "that slows every message"};
+inline constexpr ferry_parameter gpudirect =
+    kit::Parameter{.name = "gpudirect",
+                   .type = FERRY_PARAMETER_ENUM,
+                   .level = 4,
+                   .default_value = "auto",
+                   .enumerators = choices,
+                   .help =
+                       "Whether the NIC reaches device memory itself (FI_HMEM), for which libfabric starts CUDA; "
+                       "auto does so if the program has started CUDA before it makes its context"};
 inline constexpr ferry_parameter check_keys =
     kit::Parameter{.name = "check_keys",
                    .type = FERRY_PARAMETER_ENUM,
@@ -96,6 +105,6 @@ inline constexpr ferry_parameter force_modes =
                    .help = "Act as if the provider had asked for these mode bits, or lacked FI_MULTI_RECV"};
 
 inline constexpr std::array all{provider_include, provider_exclude, if_include, if_exclude, library,
-                                window,           use_descriptor,   check_keys, force_modes};
+                                window,           use_descriptor,   check_keys, gpudirect,  force_modes};
 
 }  // namespace ferry::ofi::parameters

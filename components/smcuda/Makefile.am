@@ -12,6 +12,7 @@ lib_ferry_mca_btl_smcuda_la_SOURCES = \
 	%D%/endpoint.cpp %D%/endpoint.hpp \
 	%D%/file_server.cpp %D%/file_server.hpp \
 	%D%/ipc_cache.cpp %D%/ipc_cache.hpp \
+	%D%/ipc_exports.cpp %D%/ipc_exports.hpp \
 	%D%/layout.hpp \
 	%D%/peer_process.cpp %D%/peer_process.hpp \
 	%D%/port.cpp %D%/port.hpp \

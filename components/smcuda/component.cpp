@@ -8,6 +8,7 @@
 // heap directly, other host memory by CMA (cross_memory.hpp), and device memory by CUDA IPC (device_copies.hpp).
 #include <sys/prctl.h>
 
+#include "ipc_exports.hpp"
 #include "port.hpp"
 
 namespace ferry::smcuda {
@@ -91,13 +92,6 @@ constexpr std::array parameters{single_copy_mechanism, allow_ptrace,           r
 // Just below btl_smcuda_rdma_from, from which a receive must not need its sender's progress.
 constexpr std::uint64_t longest_message = (64U << 10U) - kit::ring::line;
 
-constexpr std::uint32_t all_memory = kit::host_and_heap | kit::memory_bit(FERRY_MEMORY_DEVICE);
-
-void remove_memory_kind(ferry_btl_capabilities& capabilities, ferry_memory_kind kind) {
-    capabilities.put_memory &= ~kit::memory_bit(kind);
-    capabilities.get_memory &= ~kit::memory_bit(kind);
-}
-
 class Module {
 public:
     using Remote = smcuda::Remote;
@@ -114,8 +108,8 @@ public:
         .atomic_flags = FERRY_BTL_ATOMIC_ALL,
         .orderings = {FERRY_BTL_PUT_AFTER_PUT, FERRY_BTL_GET_AFTER_PUT, FERRY_BTL_SEND_AFTER_PUT,
                       FERRY_BTL_FLUSH_AFTER_PUT},
-        .put_memory = all_memory,
-        .get_memory = all_memory,
+        .put_memory = kit::any_memory,
+        .get_memory = kit::any_memory,
         .atomic_memory = kit::memory_bit(FERRY_MEMORY_HEAP),
         .eager_limit = longest_message,
         .max_send_size = longest_message,
@@ -144,10 +138,10 @@ public:
         ferry_btl_capabilities own = *setup.capabilities;
         own.max_send_size = size / 4;
         if (!uses_cma) {
-            remove_memory_kind(own, FERRY_MEMORY_HOST);
+            kit::remove_memory_kind(own, FERRY_MEMORY_HOST);
         }
         if (!scope.get<bool>(use_cuda_ipc)) {
-            remove_memory_kind(own, FERRY_MEMORY_DEVICE);
+            kit::remove_memory_kind(own, FERRY_MEMORY_DEVICE);
         }
         kit::add_module(setup, std::make_unique<Module>(setup, size, uses_cma), "", own);
     }
@@ -163,7 +157,7 @@ public:
         auto remote = std::make_unique<Remote>(segment_, peer);
         if (segment_.address().header_address == 0 || peer.header_address == 0 ||
             !remote->cross_memory().probe(peer.header_address, peer.id)) {
-            remove_memory_kind(shared, FERRY_MEMORY_HOST);
+            kit::remove_memory_kind(shared, FERRY_MEMORY_HOST);
         }
         return remote;
     }
@@ -175,13 +169,36 @@ public:
                                       ipc_cache_, service_thread_);
     }
 
-    void register_memory(const ferry_btl_region& region, void*) { segment_.publish(region); }
-    void deregister_memory(const ferry_btl_key& key, const void*) const { segment_.withdraw(key); }
+    [[nodiscard]] const char* why_staged() const {
+        return segment_.scope().get<bool>(use_cuda_ipc) ? nullptr : "btl_smcuda_use_cuda_ipc is off";
+    }
+
+    void register_memory(const ferry_btl_region& region, void*) {
+        if (region.key->memory_kind != FERRY_MEMORY_DEVICE) {
+            segment_.publish(region);
+            return;
+        }
+        try {
+            const DeviceEntry allocation = ipc_exports_.add(*region.key);
+            segment_.publish(region, &allocation);
+        } catch (const std::exception&) {
+            ipc_exports_.remove(*region.key);
+            throw;
+        }
+    }
+
+    void deregister_memory(const ferry_btl_key& key, const void*) {
+        segment_.withdraw(key);
+        if (key.memory_kind == FERRY_MEMORY_DEVICE) {
+            ipc_exports_.remove(key);
+        }
+    }
 
 private:
     Segment segment_;
     IpcCache ipc_cache_;
     kit::ServiceThread service_thread_{"ferry-ipc"};
+    IpcExports ipc_exports_{segment_.scope(), service_thread_};
 };
 
 }  // namespace

@@ -3,7 +3,8 @@
 namespace ferry::smcuda {
 
 ferry_status DeviceCopies::start(Remote& remote, CrossMemory::Direction direction, std::uint64_t address,
-                                 const ferry_btl_access& access, Accessor& accessor, RegionEntry& region) {
+                                 const ferry_btl_access& access, const ferry_btl_rows& rows, Accessor& accessor,
+                                 RegionEntry& region) {
     if (count_ == max_copies) {
         return FERRY_RETRY;
     }
@@ -20,16 +21,18 @@ ferry_status DeviceCopies::start(Remote& remote, CrossMemory::Direction directio
     }
     const kit::Accelerator accelerator = scope_.accelerator();
     ferry_device_allocation local;
-    if (const ferry_status status = accelerator.query(access.local, local); status < 0 || local.device == nullptr) {
+    if (const ferry_status status = accelerator.recall(access.local, local); status < 0 || local.device == nullptr) {
         return status < 0 ? status : FERRY_ERR_UNSUPPORTED;
     }
     // A process cannot open its own IPC handles, and does not need to.
     auto* there = reinterpret_cast<std::byte*>(address);
     IpcCache::Use import;
     if (!remote.process().is_self()) {
-        import = ipc_cache_.open(*access.key, entry, local);
-        if (!import) {
-            return FERRY_ERR_UNSUPPORTED;
+        const ferry_status status = entry.has_handle != 0
+                                        ? ipc_cache_.open(remote.process(), *access.key, entry, local, import)
+                                        : FERRY_ERR_UNSUPPORTED;
+        if (status < 0) {
+            return status;
         }
         there = import->mapped + (address - entry.base);
     }
@@ -40,9 +43,10 @@ ferry_status DeviceCopies::start(Remote& remote, CrossMemory::Direction directio
     copy.token = access.token;
     copy.import = std::move(import);
     copy.access.emplace(accessor, region);
-    const ferry_status status =
-        copy.running.start(accelerator, local.device, FERRY_COPY_BETWEEN_DEVICES, is_put ? there : access.local,
-                           is_put ? access.local : there, access.size);
+    const ferry_status status = copy.running.start(
+        accelerator, local.device, FERRY_COPY_BETWEEN_DEVICES, is_put ? there : access.local,
+        is_put ? access.local : there, access.size,
+        {rows.count, is_put ? rows.stride : rows.local_stride, is_put ? rows.local_stride : rows.stride});
     if (status < 0) {
         copies_.pop_back();
     }

@@ -27,7 +27,8 @@ public:
 
     /// `address` is a validated address in the owner's process. Returns what a put or get returns.
     ferry_status start(Remote& remote, CrossMemory::Direction direction, std::uint64_t address,
-                       const ferry_btl_access& access, Accessor& accessor, RegionEntry& region);
+                       const ferry_btl_access& access, const ferry_btl_rows& rows, Accessor& accessor,
+                       RegionEntry& region);
 
     [[nodiscard]] bool empty() const { return count_ == 0; }
     int poll(const ferry_btl_upcalls& upcalls) noexcept;

@@ -174,7 +174,8 @@ ferry_status Endpoint::copy_across(CrossMemory::Direction direction, const ferry
         [&](RegionEntry& entry, Remote::Place place) {
             if (place.mapped == nullptr && access.key->memory_kind == FERRY_MEMORY_DEVICE) {
                 port_.note_own_work();
-                return port_.device_copies.start(remote_, direction, place.address, access, *accessor_.get(), entry);
+                return port_.device_copies.start(remote_, direction, place.address, access, {1, 0, 0}, *accessor_.get(),
+                                                 entry);
             }
             // Share a mapped copy only if the target can map our buffer too; by CMA it would slow the copy down.
             const bool can_help =
@@ -196,6 +197,17 @@ ferry_status Endpoint::copy_across(CrossMemory::Direction direction, const ferry
         true);
     kit::complete_stores(access.flags);
     return status;
+}
+
+ferry_status Endpoint::copy_rows(const ferry_btl_access& access, const ferry_btl_rows& rows, bool is_put) noexcept {
+    const auto copy = [&](RegionEntry& entry, Remote::Place place) {
+        port_.note_own_work();
+        return port_.device_copies.start(remote_,
+                                         is_put ? CrossMemory::Direction::to_peer : CrossMemory::Direction::from_peer,
+                                         place.address, access, rows, *accessor_.get(), entry);
+    };
+    return counted(*access.key, access.offset, kit::Blocks{access.size, rows.stride}.extent(rows.count * access.size),
+                   is_put ? FERRY_ACCESS_WRITE : FERRY_ACCESS_READ, copy);
 }
 
 ferry_status Endpoint::copy_blocks(CrossMemory::Direction direction, const ferry_btl_access& access,

@@ -99,6 +99,8 @@ public:
         return copy_blocks(CrossMemory::Direction::to_peer, access, blocks);
     }
 
+    ferry_status copy_rows(const ferry_btl_access& access, const ferry_btl_rows& rows, bool is_put) noexcept;
+
     ferry_status get_blocks(const ferry_btl_access& access, kit::Blocks blocks) noexcept {
         return copy_blocks(CrossMemory::Direction::from_peer, access, blocks);
     }

@@ -14,7 +14,7 @@
 #include <ferry/kit/accelerator.hpp>
 #include <ferry/kit/plugin.hpp>
 
-#include "layout.hpp"
+#include "peer_process.hpp"
 
 namespace ferry::smcuda {
 
@@ -33,7 +33,8 @@ public:
         std::uint64_t id;
         std::uint64_t base;  // in the owner
         std::uint64_t size;
-        std::byte* mapped = nullptr;  // null if the open failed; failures are cached too
+        std::byte* mapped = nullptr;                   // null if the open failed; failures are cached too
+        ferry_status refusal = FERRY_ERR_UNREACHABLE;  // what a put or get returns then
         std::size_t users = 0;
         std::size_t uses_until_retry = 0;  // after a transient failure
         bool stale = false;
@@ -52,8 +53,10 @@ public:
     IpcCache& operator=(const IpcCache&) = delete;
     ~IpcCache();
 
-    /// Null if the allocation cannot be reached from the device of `local`; the reason has then been logged, once.
-    Use open(const ferry_btl_key& key, const DeviceEntry& entry, const ferry_device_allocation& local);
+    /// The entry must have a handle. If the allocation cannot be reached from the device of `local`, this logs the
+    /// reason once, and returns what a put or get should.
+    ferry_status open(const PeerProcess& owner, const ferry_btl_key& key, const DeviceEntry& entry,
+                      const ferry_device_allocation& local, Use& use);
     /// Closes a failed neighbour's allocations; the driver cannot free them while they are open here.
     void forget(std::uint64_t owner);
     /// Closes allocations that have been idle for a second. Their owners may have freed them, and need the memory back.
@@ -62,9 +65,12 @@ public:
 private:
     using Name = std::tuple<std::uint64_t, ferry_device*, std::uint64_t>;
 
-    void map(Import& import, const ferry_btl_key& key, const DeviceEntry& entry, const ferry_device_allocation& local);
+    ferry_status map(Import& import, const PeerProcess& owner, const DeviceEntry& entry);
     void make_room(std::uint64_t bytes);
-    void explain(std::uint32_t rank, const std::string& reason, bool was_asked_for);
+    /// Closes the idle allocations of every context in this process, since the driver counts them together. Returns
+    /// whether there were any.
+    bool close_idle_everywhere();
+    void explain(std::uint32_t rank, const std::string& reason, bool is_expected);
     void release(Import& import) noexcept;
     template <class Condition>
     void close_idle(Condition condition) noexcept;
@@ -78,7 +84,7 @@ private:
     kit::Accelerator accelerator_;
     std::list<Import> by_use_;  // the least recent first
     std::map<Name, std::list<Import>::iterator> by_name_;
-    std::uint64_t bytes_ = 0;  // the total size of the open allocations
+    std::uint64_t bytes_ = 0;  // of the GPUs' memory that the open allocations hold
     std::size_t evictions_ = 0;
     std::set<std::string> explained_;
 };

@@ -105,10 +105,7 @@ struct alignas(128) DeviceEntry {
     std::uint64_t size;
     ferry_device_uuid uuid;
     std::uint32_t has_handle;
-    union {
-        ferry_ipc_handle handle;
-        std::array<char, 80> refusal;
-    };
+    ferry_ipc_handle handle;  // its descriptor is the owner's
 };
 
 static_assert(sizeof(DeviceEntry) == 128);

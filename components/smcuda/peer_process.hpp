@@ -26,6 +26,11 @@ public:
     [[nodiscard]] kit::Descriptor open_segment() const { return open(SharedFile::segment, segment_); }
     [[nodiscard]] kit::Descriptor open_heap(const kit::FileName& name) const { return open(SharedFile::heap, name); }
 
+    /// Copies one of its descriptors, which needs the same right as CMA.
+    [[nodiscard]] kit::Descriptor copy_descriptor(int number) const {
+        return {static_cast<int>(syscall(SYS_pidfd_getfd, descriptor(), number, 0)), "pidfd_getfd"};
+    }
+
 private:
     [[nodiscard]] kit::Descriptor open(SharedFile which, const kit::FileName& name) const;
     [[nodiscard]] ServedFile request(SharedFile which) const;

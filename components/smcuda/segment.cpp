@@ -61,7 +61,7 @@ bool Segment::is_in_shared_heap(const void* memory, std::uint64_t size) const {
     });
 }
 
-void Segment::publish(const ferry_btl_region& region) {
+void Segment::publish(const ferry_btl_region& region, const DeviceEntry* allocation) {
     const ferry_btl_key& key = *region.key;
     const bool on_heap = region.file >= 0;
     if (key.slot >= max_regions || (on_heap && region.arena >= max_arenas)) {
@@ -89,9 +89,9 @@ void Segment::publish(const ferry_btl_region& region) {
         arena.address = key.address - region.offset;
         arena.size = region.arena_size;
     }
-    const bool on_device = key.memory_kind == FERRY_MEMORY_DEVICE;
+    const bool on_device = allocation != nullptr;
     if (on_device) {
-        publish_allocation(key);
+        publish_allocation(key, *allocation);
     }
     RegionEntry& entry = table_.at<RegionEntry>()[key.slot];
     entry.start.store(on_heap ? region.offset : key.address, std::memory_order_release);
@@ -149,24 +149,7 @@ void Segment::watch(const ferry_btl_key& key, bool watches) const {
     }
 }
 
-void Segment::publish_allocation(const ferry_btl_key& key) {
-    const kit::Accelerator accelerator = scope_.accelerator();
-    ferry_device_allocation allocation;
-    if (const ferry_status status = accelerator.query(reinterpret_cast<void*>(key.address), allocation); status < 0) {
-        throw Error{status, kit::host().last_error()};
-    }
-    DeviceEntry entry{
-        allocation.id, reinterpret_cast<std::uintptr_t>(allocation.base), allocation.size, allocation.uuid, 0, {}};
-    const auto export_handle = allocation.device != nullptr ? accelerator.operations->export_handle : nullptr;
-    const ferry_status status = export_handle != nullptr
-                                    ? export_handle(allocation.device, allocation.base, &entry.handle)
-                                    : kit::fail(FERRY_ERR_UNSUPPORTED, "it has no IPC handle");
-    entry.has_handle = status == FERRY_DONE ? 1 : 0;
-    if (entry.has_handle == 0) {
-        entry.refusal = {};
-        std::string_view{kit::host().last_error()}.copy(entry.refusal.data(), entry.refusal.size());
-    }
-
+void Segment::publish_allocation(const ferry_btl_key& key, const DeviceEntry& entry) {
     if (!device_table_) {
         device_pages_.resize(Layout::device_table_size / kit::page_size());
         device_table_ = {file_.get(), layout_.device_table_offset(), Layout::device_table_size, MAP_NORESERVE};

@@ -43,7 +43,7 @@ public:
     }
 
     /// Enters a region in the table. ferry serializes calls of publish() and withdraw().
-    void publish(const ferry_btl_region& region);
+    void publish(const ferry_btl_region& region, const DeviceEntry* allocation = nullptr);
     /// Returns when no neighbour is touching the region.
     void withdraw(const ferry_btl_key& key) const;
     /// See ferry_btl_operations::watch. Thread-safe.
@@ -51,7 +51,7 @@ public:
 
 private:
     [[nodiscard]] kit::Mapping map_slot(std::uint64_t ring, std::size_t size) const;
-    void publish_allocation(const ferry_btl_key& key);
+    void publish_allocation(const ferry_btl_key& key, const DeviceEntry& entry);
 
     kit::Scope scope_;
     std::chrono::nanoseconds peer_timeout_;

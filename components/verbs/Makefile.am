@@ -12,6 +12,7 @@ lib_ferry_mca_btl_verbs_la_SOURCES = \
 	%D%/device.cpp %D%/device.hpp \
 	%D%/endpoint.cpp %D%/endpoint.hpp \
 	%D%/endpoint_connection.cpp \
+	%D%/gpudirect.cpp %D%/gpudirect.hpp \
 	%D%/key.hpp \
 	%D%/parameters.hpp \
 	%D%/path.hpp \

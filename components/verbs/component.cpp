@@ -43,6 +43,8 @@ public:
         .flags = {FERRY_BTL_SEND, FERRY_BTL_PUT, FERRY_BTL_GET, FERRY_BTL_ATOMICS, FERRY_BTL_FETCHING_ATOMICS},
         .atomic_flags = {FERRY_BTL_ATOMIC_ADD, FERRY_BTL_ATOMIC_CSWAP},
         .orderings = {FERRY_BTL_PUT_AFTER_PUT, FERRY_BTL_GET_AFTER_PUT, FERRY_BTL_SEND_AFTER_PUT},
+        .put_memory = kit::any_memory,
+        .get_memory = kit::any_memory,
         .key_size = sizeof(KeyData),
         .eager_limit = 8192,
         .max_send_size = 8192,
@@ -56,7 +58,7 @@ public:
           capabilities_{limit_capabilities(*setup.capabilities)},
           queues_{make_queues(setup)},
           cm_{setup, device_},
-          regions_{device_, cm_.identity(), (capabilities_.orderings & FERRY_BTL_PUT_AFTER_PUT) == 0},
+          regions_{device_, gpudirect_, cm_.identity(), (capabilities_.orderings & FERRY_BTL_PUT_AFTER_PUT) == 0},
           address_{wire_version, device_.pkey(), cm_.identity(), std::hash<std::string>{}(device_.name()),
                    device_.gids()} {}
 
@@ -103,6 +105,8 @@ public:
         return std::make_unique<Port>(scope_, device_, regions_, queues_.at(worker), cm_, worker, upcalls);
     }
 
+    [[nodiscard]] const char* why_staged() const { return gpudirect_.why_unavailable(); }
+
     void register_memory(const ferry_btl_region& region, void* key_data) {
         const KeyData data = regions_.add(region);
         std::memcpy(key_data, &data, sizeof data);
@@ -124,6 +128,9 @@ private:
         own.bandwidth = own.bandwidth != 0 ? own.bandwidth : device_.bandwidth();
         // Relaxed ordering gives that up for bandwidth. Only messages over put need it.
         own.orderings &= (own.flags & FERRY_BTL_SEND) != 0 ? ~unsigned{FERRY_BTL_PUT_AFTER_PUT} : ~0U;
+        if (why_staged() != nullptr) {
+            kit::remove_memory_kind(own, FERRY_MEMORY_DEVICE);
+        }
         if (!device_.has_atomics()) {
             own.flags = kit::flags_of(own).without({FERRY_BTL_ATOMICS, FERRY_BTL_FETCHING_ATOMICS}).bits();
             own.atomic_flags = 0;
@@ -155,6 +162,7 @@ private:
 
     kit::Scope scope_;
     Device device_;
+    GpuDirect gpudirect_{scope_, device_};
     ferry_btl_capabilities capabilities_;
     std::deque<Queues> queues_;  // one for each worker
     ConnectionManager cm_;

@@ -197,7 +197,8 @@ ferry_status Endpoint::prepare_access(ibv_wr_opcode opcode, const ferry_btl_acce
         return kit::fail(FERRY_ERR_ARGUMENT, "an access exceeds the port's limit");
     }
     const bool is_transfer = opcode == IBV_WR_RDMA_WRITE || opcode == IBV_WR_RDMA_READ;
-    const bool is_inline = opcode == IBV_WR_RDMA_WRITE && access.size <= port_.queues.inline_size();
+    const bool is_inline = opcode == IBV_WR_RDMA_WRITE && access.size <= port_.queues.inline_size() &&
+                           access.key->memory_kind != FERRY_MEMORY_DEVICE;
     const bool is_registered = is_transfer && access.local_key != nullptr;
     if (const ferry_status status = room(!is_inline && !is_registered); status != FERRY_DONE) {
         return status;

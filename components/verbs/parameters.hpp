@@ -65,7 +65,14 @@ inline constexpr ferry_parameter traffic_class =
                    .maximum = 255,
                    .help = "RoCE's traffic class: four times the DSCP, plus the ECN bits"};
 
+inline constexpr ferry_parameter gpudirect =
+    kit::Parameter{.name = "gpudirect",
+                   .type = FERRY_PARAMETER_BOOL,
+                   .level = 4,
+                   .default_value = "true",
+                   .help = "Let the NIC reach device memory itself, where the kernel allows; otherwise that is staged"};
+
 inline constexpr std::array all{if_include, if_exclude,  send_queue,    receive_queue, queue_pairs,
-                                pkey,       ack_timeout, service_level, traffic_class};
+                                pkey,       ack_timeout, service_level, traffic_class, gpudirect};
 
 }  // namespace ferry::verbs::parameters

@@ -41,13 +41,16 @@ Regions::Region Regions::open(const ferry_btl_region& region, KeyData& data) {
             return std::move(*window);
         }
     }
-    const bool may_be_parent = windows_.are_offered() && (key.access & FERRY_ACCESS_ALL) == 0;
+    const bool on_device = key.memory_kind == FERRY_MEMORY_DEVICE;
+    const bool may_be_parent = windows_.are_offered() && !on_device && (key.access & FERRY_ACCESS_ALL) == 0;
     // The NIC's atomics must follow each other in memory.
     const bool is_relaxed = relaxes_ordering_ && key.atomic_domain == 0;
     const std::uint64_t iova = iova_in(KeyData::hash_of(key), key.address);
-    Owned<ibv_mr> pinned = device_.pin(reinterpret_cast<void*>(key.address), key.size, iova,
-                                       access | (may_be_parent ? unsigned{IBV_ACCESS_MW_BIND} : 0U) |
-                                           (is_relaxed ? unsigned{IBV_ACCESS_RELAXED_ORDERING} : 0U));
+    void* const memory = reinterpret_cast<void*>(key.address);
+    const unsigned flags = access | (may_be_parent ? unsigned{IBV_ACCESS_MW_BIND} : 0U) |
+                           (is_relaxed ? unsigned{IBV_ACCESS_RELAXED_ORDERING} : 0U);
+    Owned<ibv_mr> pinned =
+        on_device ? gpudirect_.pin(memory, key.size, iova, flags) : device_.pin(memory, key.size, iova, flags);
     data = KeyData::of(key, pinned->rkey, iova);
     lkey_of(key) = pinned->lkey;
     return pinned;

@@ -3,6 +3,7 @@
 #include <unordered_map>
 #include <variant>
 
+#include "gpudirect.hpp"
 #include "key.hpp"
 #include "windows.hpp"
 
@@ -12,8 +13,8 @@ namespace ferry::verbs {
 class Regions {
 public:
     /// With `relaxes_ordering`, the NIC may reorder its writes to the regions on their way through PCIe.
-    Regions(const Device& device, const Identity& own, bool relaxes_ordering)
-        : device_{device}, relaxes_ordering_{relaxes_ordering}, windows_{device, own} {}
+    Regions(const Device& device, const GpuDirect& gpudirect, const Identity& own, bool relaxes_ordering)
+        : device_{device}, gpudirect_{gpudirect}, relaxes_ordering_{relaxes_ordering}, windows_{device, own} {}
 
     KeyData add(const ferry_btl_region& region);
     void remove(const ferry_btl_key& key);
@@ -37,6 +38,7 @@ private:
     [[nodiscard]] unsigned access_of(const ferry_btl_key& key) const;
 
     const Device& device_;
+    const GpuDirect& gpudirect_;
     bool relaxes_ordering_;
     kit::Mapping lkeys_{-1, 0, most_slots * sizeof(std::uint32_t), MAP_NORESERVE};  // by slot; peers need none
     Windows windows_;

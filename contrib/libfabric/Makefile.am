@@ -1,7 +1,7 @@
 if HAVE_PROVIDER
 providerdir = $(libdir)/libfabric
 provider_LTLIBRARIES = lib/libfabric/libferry-fi.la
-lib_libfabric_libferry_fi_la_CPPFLAGS = $(component_cppflags) $(PROVIDER_CFLAGS)
+lib_libfabric_libferry_fi_la_CPPFLAGS = $(component_cppflags) $(PROVIDER_CFLAGS) $(CUDA_CPPFLAGS)
 lib_libfabric_libferry_fi_la_CXXFLAGS = $(AM_CXXFLAGS) $(adapter_cxxflags)
 # libfabric unloads its providers at exit, when a program may have left an endpoint and its threads running.
 lib_libfabric_libferry_fi_la_LDFLAGS = -module -avoid-version -Wl,--version-script=$(srcdir)/%D%/exports.map \

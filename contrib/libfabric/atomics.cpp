@@ -77,21 +77,11 @@ public:
     [[nodiscard]] std::size_t count() const { return count_; }
     [[nodiscard]] Buffers buffers() const { return {buffers_.data(), parts_}; }
 
-    /// Valid as long as this.
-    const void* contiguous() {
-        if (parts_ == 1) {
-            return buffers_[0].iov_base;
-        }
-        gather(buffers(), gathered_);
-        return gathered_.data();
-    }
-
 private:
     std::array<iovec, iov_limit>
         buffers_;  // NOLINT(*-member-init): clearing it would take as long as the atomic's post
     std::size_t parts_;
     std::size_t count_ = 0;
-    std::vector<std::byte> gathered_;
 };
 
 constexpr std::uint64_t kind_of(Form form) { return FI_ATOMIC | (form == Form::plain ? FI_WRITE : FI_READ); }
@@ -100,8 +90,8 @@ ssize_t post(Endpoint& endpoint, const Atomic& atomic, Report report) {
     const std::size_t most = most_elements(atomic.form, atomic.type, atomic.op);
     require(most != 0, FI_EOPNOTSUPP, "ferry has no atomic of this type and operation; see fi_atomicvalid()");
     const Type type = types[atomic.type];
-    Array operands{atomic.op != FI_ATOMIC_READ ? atomic.operands : Elements{}, type.size};
-    Array compares{atomic.compares, type.size};
+    const Array operands{atomic.op != FI_ATOMIC_READ ? atomic.operands : Elements{}, type.size};
+    const Array compares{atomic.compares, type.size};
     const Array results{atomic.results, type.size};
     const std::size_t count = atomic.op != FI_ATOMIC_READ ? operands.count() : results.count();
     require(count <= most, FI_EMSGSIZE, "the atomic has too many elements");
@@ -112,9 +102,8 @@ ssize_t post(Endpoint& endpoint, const Atomic& atomic, Report report) {
                 std::ranges::none_of(results.buffers(),
                                      [](const iovec& part) { return part.iov_base == nullptr && part.iov_len != 0; }),
             FI_EINVAL, "the result of an atomic is NULL");
-    return endpoint.accumulate(
-        {operations[atomic.op], type.id, count, operands.contiguous(), compares.contiguous(), nullptr},
-        results.buffers(), atomic.target, report);
+    return endpoint.accumulate({operations[atomic.op], type.id, count, nullptr, nullptr, nullptr}, operands.buffers(),
+                               compares.buffers(), results.buffers(), atomic.target, report);
 }
 
 ssize_t post_usual(Endpoint& endpoint, const Atomic& atomic, void* context) {

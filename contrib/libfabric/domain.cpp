@@ -8,9 +8,13 @@ namespace {
 
 void register_by_attributes(Domain& domain, const fi_mr_attr* attributes, std::uint64_t flags, fid_mr** region) {
     require(attributes != nullptr && region != nullptr, FI_EINVAL, "the attributes or the result are NULL");
-    allow_flags(flags, 0);
+    allow_flags(flags, domain.has_hmem() ? FI_HMEM_DEVICE_ONLY | FI_HMEM_HOST_ALLOC : 0);
     require(attributes->iov_count == 1 && attributes->mr_iov != nullptr, FI_EINVAL, "a region has one buffer");
     require(attributes->offset == 0, FI_EINVAL, "the offset of a region must be 0");
+    // Without FI_HMEM the field is ignored, and an old program's struct lacks it.
+    if (domain.has_hmem() && attributes->iface != FI_HMEM_SYSTEM) {
+        domain.expect_devices(attributes->iface);
+    }
     *region = new MemoryRegion{domain, *attributes};
 }
 
@@ -66,6 +70,8 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
       threading_{attributes_of(info).threading},
       av_type_{info.domain_attr->av_type},
       progresses_itself_{info.domain_attr->data_progress == FI_PROGRESS_AUTO},
+      has_hmem_{(info.caps & FI_HMEM) != 0},
+      registers_devices_{has_hmem_ && (info.domain_attr->mr_mode & FI_MR_HMEM) != 0},
       mutex_{shares_objects()} {
     ops = &table;
     mr = &region_table;
@@ -77,19 +83,30 @@ int Domain::bind(struct fid* other, std::uint64_t flags) {
     return 0;
 }
 
-void Domain::add(ferry_context& context) {
+void Domain::add(Endpoint& endpoint) {
     const std::scoped_lock lock{mutex_};
-    contexts_.push_back(&context);
+    endpoints_.push_back(&endpoint);
+    if (expects_devices_) {
+        endpoint.expect_devices();
+    }
     for (const auto& [key, region] : regions_) {
-        region->register_with(context);
+        region->register_with(endpoint.context());
     }
 }
 
-void Domain::remove(ferry_context& context) noexcept {
+void Domain::remove(Endpoint& endpoint) noexcept {
     const std::scoped_lock lock{mutex_};
-    std::erase(contexts_, &context);
+    std::erase(endpoints_, &endpoint);
     for (const auto& [key, region] : regions_) {
-        region->registrations_.erase(&context);
+        region->registrations_.erase(&endpoint.context());
+    }
+}
+
+void Domain::expect_devices(fi_hmem_iface interface) {
+    require(interface == FI_HMEM_CUDA, FI_ENOSYS, "the only device memory that ferry takes is FI_HMEM_CUDA");
+    const std::scoped_lock lock{mutex_};
+    if (announces_devices() && !std::exchange(expects_devices_, true)) {
+        std::ranges::for_each(endpoints_, &Endpoint::expect_devices);
     }
 }
 
@@ -98,8 +115,8 @@ void Domain::add(MemoryRegion& region) {
     require(region.key != FI_KEY_NOTAVAIL, FI_EKEYREJECTED, "FI_KEY_NOTAVAIL cannot be a region's key");
     require(!regions_.contains(region.key), FI_ENOKEY, "another region of this domain has the requested key");
     require(regions_.size() < most_regions, FI_ENOMEM, "the domain has mr_cnt regions already");
-    for (ferry_context* context : contexts_) {
-        region.register_with(*context);
+    for (const Endpoint* endpoint : endpoints_) {
+        region.register_with(endpoint->context());
     }
     regions_.emplace(region.key, &region);
 }

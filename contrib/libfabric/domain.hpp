@@ -10,6 +10,7 @@
 
 namespace ferry::fi {
 
+class Endpoint;
 class MemoryRegion;
 
 /// It opens no device. Each of its endpoints has a context, and it keeps its memory regions registered with them all.
@@ -18,6 +19,7 @@ public:
     Domain(Fabric& fabric, const fi_info& info, void* context);
 
     [[nodiscard]] std::uint32_t api_version() const { return fabric_->api_version; }
+    [[nodiscard]] bool has_hmem() const { return has_hmem_; }
     [[nodiscard]] fi_av_type av_type() const { return av_type_; }
     [[nodiscard]] bool progresses_itself() const { return progresses_itself_; }
     /// Whether the program may use an endpoint, or what it completes to, from several threads at once.
@@ -27,8 +29,14 @@ public:
 
     static int bind(struct fid* other, std::uint64_t flags);
 
-    void add(ferry_context& context);
-    void remove(ferry_context& context) noexcept;
+    /// Whether an endpoint with FI_HMEM can take all buffers for the host's, until one on a device is registered.
+    [[nodiscard]] bool announces_devices() const { return registers_devices_ && threading_ != FI_THREAD_COMPLETION; }
+
+    // These take the endpoints' locks.
+    void add(Endpoint& endpoint);
+    void remove(Endpoint& endpoint) noexcept;
+    /// For the registration of a buffer on a device.
+    void expect_devices(fi_hmem_iface interface);
     /// For a region that peers may access.
     void add(MemoryRegion& region);
     void remove(MemoryRegion& region) noexcept;
@@ -38,8 +46,11 @@ private:
     fi_threading threading_;
     fi_av_type av_type_;
     bool progresses_itself_;
+    bool has_hmem_;
+    bool registers_devices_;
+    bool expects_devices_ = false;
     OptionalMutex mutex_;
-    std::vector<ferry_context*> contexts_;
+    std::vector<Endpoint*> endpoints_;
     std::unordered_map<std::uint64_t, MemoryRegion*> regions_;  // by key
 };
 

@@ -34,9 +34,12 @@ bool progresses_itself(const Domain& domain, const fi_info& info) {
            (info.domain_attr != nullptr && info.domain_attr->data_progress == FI_PROGRESS_AUTO);
 }
 
-ferry_context* create_context(bool has_progress_thread) {
+ferry_context* create_context(bool has_progress_thread, bool has_hmem) {
     const ferry_bootstrap job = describe_job();
-    std::vector settings{ferry_setting{"accelerator", "^cuda"}};  // buffers are the host's
+    std::vector<ferry_setting> settings;
+    if (!has_hmem) {
+        settings.push_back({"accelerator", "^cuda"});
+    }
     if (has_progress_thread) {
         settings.push_back({"btl_base_progress_thread", "on"});
     }
@@ -82,12 +85,15 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context)
     rma = &rma_table;
     atomic = &atomic_table;
 
-    context_.reset(create_context(progresses_itself(domain, info)));
+    context_.reset(create_context(progresses_itself(domain, info), (capabilities_ & FI_HMEM) != 0));
     check(ferry_short_address(context_.get(), name_.data()));
     ferry_worker* created = nullptr;
     // An MPI program may probe, or cancel a receive, after the source has finalised.
     check(ferry_worker_create(context_.get(), FERRY_WORKER_HOST_ONLY | FERRY_WORKER_KEEPS_RECEIVES, &created));
     worker_.reset(created);
+    if (!domain.announces_devices()) {
+        expect_devices();
+    }
     check(ferry_set_handler(worker(), write_notice, notified, this));
     check(ferry_set_error_handler(
         worker(), [](void*, ferry_peer, ferry_status, const char* text) { warn(text); }, nullptr));
@@ -117,7 +123,7 @@ Endpoint::~Endpoint() {
 
 void Endpoint::detach() noexcept {
     for_each_waitable([this](Waitable& waitable) { waitable.remove(*this); });
-    domain_->remove(*context_);
+    domain_->remove(*this);
     transmit_.queue.reset();
     receive_.queue.reset();
     counters_ = {};
@@ -185,16 +191,27 @@ void Endpoint::bind_counter(Counter& counter, std::uint64_t flags) {
 }
 
 void Endpoint::enable() {
+    bool is_new = false;
     if (const Turn turn{*this}; permitted_ == 0) {
         require(peers_.has_value(), FI_ENOAV, "the endpoint has no address vector");
         require((transmit_.queue || (capabilities_ & (FI_SEND | FI_READ | FI_WRITE)) == 0) &&
                     (receive_.queue || (capabilities_ & FI_RECV) == 0),
                 FI_ENOCQ, "a side of the endpoint has no completion queue");
-        domain_->add(*context_);
         permitted_ = capabilities_;
+        is_new = true;
     }
-    // Without the endpoint's lock, which comes after a Waitable's.
+    // Without the endpoint's lock, which comes after the domain's and a Waitable's.
+    if (is_new) {
+        domain_->add(*this);
+    }
     for_each_waitable([this](Waitable& waitable) { waitable.add(*this); });
+}
+
+void Endpoint::expect_devices() {
+    if (const Turn turn{*this}; (capabilities_ & FI_HMEM) != 0) {
+        check(ferry_worker_allow_devices(worker()));
+        expects_devices_ = true;
+    }
 }
 
 int Endpoint::control(int command, void* argument) {
@@ -315,9 +332,11 @@ void Endpoint::transmitted(ferry_completion* completion, ferry_status status) no
         return;
     }
     const std::byte* next = operation.bounce.data();
-    for (const iovec& buffer : Buffers{operation.scatter_to}.first(status >= 0 ? operation.scatter_to.size() : 0)) {
-        std::copy_n(std::exchange(next, next + buffer.iov_len), buffer.iov_len,
-                    static_cast<std::byte*>(buffer.iov_base));
+    for (const iovec& buffer : operation.scatter_to) {
+        if (status >= 0) {
+            status =
+                ferry_copy(self.worker(), buffer.iov_base, std::exchange(next, next + buffer.iov_len), buffer.iov_len);
+        }
     }
     operation.scatter_to.clear();
     self.complete(operation.report, status);

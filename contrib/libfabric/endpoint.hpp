@@ -71,6 +71,12 @@ public:
     void get_option(int level, int option, void* value, std::size_t* size);
     void set_option(int level, int option, const void* value, std::size_t size);
 
+    // ---- For Domain ----
+
+    [[nodiscard]] ferry_context& context() const { return *context_; }
+    /// From now on any buffer may lie on a device, if the endpoint has FI_HMEM.
+    void expect_devices();
+
     // ---- Progress, for Waitable ----
 
     /// Returns whether anything happened. It does nothing while another thread has the endpoint.
@@ -104,7 +110,8 @@ public:
     void cancel(void* context);
     /// A read or a write.
     ssize_t transfer(Buffers buffers, Target target, std::uint64_t data, Report report);
-    ssize_t accumulate(ferry_accumulate_args arguments, Buffers results, Target target, Report report);
+    ssize_t accumulate(ferry_accumulate_args arguments, Buffers operands, Buffers compares, Buffers results,
+                       Target target, Report report);
 
 private:
     /// The transmit or the receive side.
@@ -257,7 +264,8 @@ private:
     // rma.cpp
     template <class Post>
     ssize_t access(Target target, Report report, Post post);
-    static std::span<std::byte> contiguous(Operation& operation, Buffers buffers, bool is_source);
+    void gather(Buffers buffers, std::vector<std::byte>& into);
+    std::span<std::byte> contiguous(Operation& operation, Buffers buffers, bool is_source, bool on_host = false);
     static void notified(void* self, const ferry_message* notice) noexcept;
 
     OptionalMutex mutex_;
@@ -276,7 +284,9 @@ private:
     RoomWatch room_watch_{{room_returned, 0, FERRY_DONE}, this};
     std::uint64_t capabilities_;
     std::size_t min_multi_receive_ = 64;
-    std::unordered_map<void*, Claim> claims_;  // by context
+    std::unordered_map<void*, Claim> claims_;         // by context
+    std::array<std::vector<std::byte>, 2> gathered_;  // the operands and the compares of an atomic
+    bool expects_devices_ = false;
     bool has_alerted_ = false;
     bool is_closing_ = false;
     Name name_{};
@@ -308,17 +318,6 @@ std::span<const Buffer> checked_list(const Buffer* buffers, std::size_t count) {
         size += buffer.iov_len;
     }
     return size;
-}
-
-inline void gather(Buffers buffers, std::vector<std::byte>& into) {
-    into.clear();
-    for (const iovec& buffer : buffers) {
-        if (const auto* const start = static_cast<const std::byte*>(buffer.iov_base)) {
-            into.insert(into.end(), start, start + buffer.iov_len);
-        } else {
-            require(buffer.iov_len == 0, FI_EINVAL, "a buffer is NULL");
-        }
-    }
 }
 
 [[gnu::always_inline]] inline void Waitable::progress() {

@@ -16,8 +16,15 @@ constexpr std::uint64_t message_directions = FI_SEND | FI_RECV;
 constexpr std::uint64_t access_directions = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
 constexpr std::uint64_t reach = FI_LOCAL_COMM | FI_REMOTE_COMM;
 
-constexpr std::uint64_t transmit_capabilities = message_kinds | access_kinds | FI_SEND | FI_READ | FI_WRITE;
-constexpr std::uint64_t receive_capabilities = message_kinds | access_kinds | FI_RECV | FI_REMOTE_READ |
+#ifdef FERRY_HAVE_CUDA
+constexpr std::uint64_t device_memory = FI_HMEM;
+#else
+constexpr std::uint64_t device_memory = 0;
+#endif
+
+constexpr std::uint64_t transmit_capabilities =
+    message_kinds | access_kinds | FI_SEND | FI_READ | FI_WRITE | device_memory;
+constexpr std::uint64_t receive_capabilities = device_memory | message_kinds | access_kinds | FI_RECV | FI_REMOTE_READ |
                                                FI_REMOTE_WRITE | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE;
 constexpr std::uint64_t all_capabilities = transmit_capabilities | receive_capabilities | reach;
 
@@ -208,7 +215,7 @@ Info grant(std::uint32_t version, const fi_info* hints) {
     const fi_rx_attr receive = hinted(hints, &fi_info::rx_attr);
     info->caps = hints != nullptr && hints->caps != 0
                      ? granted_capabilities(hints->caps) | transmit.caps | receive.caps
-                     : all_capabilities & ~(hints != nullptr ? FI_DIRECTED_RECV & ~receive.caps : 0);
+                     : all_capabilities & ~(hints != nullptr ? (FI_DIRECTED_RECV | FI_HMEM) & ~receive.caps : 0);
     if (hints != nullptr && hints->dest_addr != nullptr) {
         info->dest_addr =
             std::memcpy(allocated(std::malloc(FERRY_SHORT_ADDRESS)), hints->dest_addr, FERRY_SHORT_ADDRESS);
@@ -225,6 +232,10 @@ Info grant(std::uint32_t version, const fi_info* hints) {
     info->ep_attr->type = FI_EP_RDM;
     info->ep_attr->mem_tag_format = wanted_or(hinted(hints, &fi_info::ep_attr).mem_tag_format, any_tag_format);
     grant_domain(*info->domain_attr, hinted(hints, &fi_info::domain_attr), version);
+    // A program that registers its device buffers spares all others the question of where they lie.
+    if ((info->caps & FI_HMEM) != 0) {
+        info->domain_attr->mr_mode |= hinted(hints, &fi_info::domain_attr).mr_mode & FI_MR_HMEM;
+    }
     info->fabric_attr->fabric = hinted(hints, &fi_info::fabric_attr).fabric;
     info->fabric_attr->name = allocated(strdup(provider_name));
     return info;

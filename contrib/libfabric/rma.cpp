@@ -33,9 +33,18 @@ ssize_t Endpoint::access(Target target, Report report, Post post) {
     return conclude(operation, status);
 }
 
-// The memory that ferry may borrow in place of the buffers.
-std::span<std::byte> Endpoint::contiguous(Operation& operation, Buffers buffers, bool is_source) {
-    if (buffers.size() == 1 && (!is_source || (operation.report.flags & FI_INJECT) == 0)) {
+void Endpoint::gather(Buffers buffers, std::vector<std::byte>& into) {
+    into.resize(size_of(buffers));
+    std::byte* next = into.data();
+    for (const iovec& buffer : buffers) {
+        check(ferry_copy(worker(), std::exchange(next, next + buffer.iov_len), buffer.iov_base, buffer.iov_len));
+    }
+}
+
+// The memory that ferry may borrow in place of the buffers. With `on_host` it is never a device's.
+std::span<std::byte> Endpoint::contiguous(Operation& operation, Buffers buffers, bool is_source, bool on_host) {
+    if (buffers.size() == 1 && (!is_source || (operation.report.flags & FI_INJECT) == 0) &&
+        !(on_host && expects_devices_)) {
         return {static_cast<std::byte*>(buffers[0].iov_base), buffers[0].iov_len};
     }
     if (operation.bounce.size() > inject_size) {
@@ -67,9 +76,19 @@ ssize_t Endpoint::transfer(Buffers buffers, Target target, std::uint64_t data, R
     });
 }
 
-ssize_t Endpoint::accumulate(ferry_accumulate_args arguments, Buffers results, Target target, Report report) {
+ssize_t Endpoint::accumulate(ferry_accumulate_args arguments, Buffers operands, Buffers compares, Buffers results,
+                             Target target, Report report) {
+    const auto on_host = [this](Buffers buffers, std::vector<std::byte>& room) -> const void* {
+        if (buffers.size() == 1 && !expects_devices_) {
+            return buffers[0].iov_base;
+        }
+        gather(buffers, room);
+        return room.data();
+    };
     return access(target, report, [&](const ferry_key& key, Operation& operation) {
-        arguments.results = results.empty() ? nullptr : contiguous(operation, results, false).data();
+        arguments.operands = on_host(operands, gathered_[0]);
+        arguments.compares = on_host(compares, gathered_[1]);
+        arguments.results = results.empty() ? nullptr : contiguous(operation, results, false, true).data();
         return ferry_accumulate(worker(), &key, target.offset, &arguments, &operation);
     });
 }

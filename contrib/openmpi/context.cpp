@@ -36,6 +36,12 @@ void check(ferry_status status) {
 }
 
 Context::Context(mca_base_component_t& component, std::uint32_t worker_flags) : component_{component} {
+    if (opal_built_with_cuda_support != (OPAL_CUDA_SUPPORT != 0)) {
+        throw std::runtime_error{std::string{"this Open MPI was built "} +
+                                 (opal_built_with_cuda_support ? "with" : "without") +
+                                 " CUDA, unlike the one that ferry was built against, so their structures differ; "
+                                 "build ferry against this one"};
+    }
     const ferry_bootstrap job = describe_job();
     ferry_context_options options{};
     options.struct_size = sizeof options;

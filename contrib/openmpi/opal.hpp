@@ -5,6 +5,7 @@ extern "C" {
 #include <opal/mca/btl/base/base.h>
 #include <opal/mca/btl/btl.h>
 #include <opal/mca/pmix/pmix.h>
+#include <opal/runtime/opal_params.h>
 #include <opal/runtime/opal_progress.h>
 #include <opal/util/proc.h>
 #include <opal_config.h>

@@ -44,10 +44,17 @@ ferry_status unframe(const core::Endpoint& endpoint, core::Header header, ferry_
     const auto slot = static_cast<std::uint32_t>(destination.slot);
     const ferry_status status =
         regions.resolve(slot, destination.stamp, destination.offset, size, FERRY_ACCESS_WRITE, place);
-    if (status < 0 && (packed || regions.resolve_on_device(slot, destination.stamp, destination.offset, size,
-                                                           FERRY_ACCESS_WRITE, place) == nullptr)) {
-        return support::fail(status, "{} sent a Long of {} bytes that no live region here can take: {}",
-                             core::describe(endpoint.peer), size, support::status_name(status));
+    if (status < 0) [[unlikely]] {
+        ferry_device* const device = packed ? nullptr
+                                            : regions.resolve_on_device(slot, destination.stamp, destination.offset,
+                                                                        size, FERRY_ACCESS_WRITE, place);
+        if (device == nullptr) {
+            return support::fail(status, "{} sent a Long of {} bytes that no live region here can take: {}",
+                                 core::describe(endpoint.peer), size, support::status_name(status));
+        }
+        if (endpoint.lane.config().has_gpudirect()) {
+            endpoint.worker.resources.accelerators.flush_writes(device);
+        }
     }
     if (packed) {
         support::copy(place, rest.data(), size);

@@ -69,7 +69,7 @@ ferry_status LongPuts::send(Endpoint& endpoint, const ferry_am& am, support::Blo
 ferry_status LongPuts::send_copy(Endpoint& endpoint, ferry_am am) {
     support::Block copy = worker_.blocks.take(am.size);
     if (ferry_device* const device = finder_.device_of(payload_of(am))) {
-        staging_.download_now({payload_of(am), device}, copy.bytes.get());
+        staging_.copy_now({{copy.bytes.get(), am.size}, nullptr}, {payload_of(am), device});
     } else {
         support::copy(copy.bytes.get(), am.data, am.size);
     }

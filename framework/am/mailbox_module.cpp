@@ -271,6 +271,9 @@ void wrap_endpoint(ferry_btl_operations& table) {
     table.drain = [](void* endpoint, void* token) { return guard([&] { return as<Mailbox>(endpoint).drain(token); }); };
     table.room = nullptr;
     table.put_blocks = table.get_blocks = nullptr;
+    if (table.copy_rows != nullptr) {
+        table.copy_rows = pass_on<&ferry_btl_operations::copy_rows>;
+    }
     table.put = pass_on<&ferry_btl_operations::put>;
     table.get = pass_on<&ferry_btl_operations::get>;
     table.atomic = pass_on<&ferry_btl_operations::atomic>;

@@ -161,7 +161,15 @@ void ferry_context::check_worker(std::uint32_t index) const {
 memory::Region& ferry_context::add_region(void* memory, std::size_t size, const ferry_region_options& options) {
     check_worker(options.worker);
     if (ferry_device* const device = plugins_->accelerators().device_of({static_cast<std::byte*>(memory), size})) {
-        return regions_->add(regions_->draft(memory, size, options, device), device);
+        ferry_btl_key draft = regions_->draft(memory, size, options, device);
+        try {
+            return regions_->add(draft, device);
+        } catch (const Error& problem) {
+            draft.access |= FERRY_BTL_ACCESS_UNPINNED;
+            memory::Region& region = regions_->add(draft, device);
+            cache_->warn_of_staging(problem);
+            return region;
+        }
     }
     ferry_btl_key draft = regions_->draft(memory, size, options);
     if ((draft.access & (FERRY_ACCESS_ATOMIC | int{FERRY_BTL_ACCESS_UNPINNED})) == FERRY_ACCESS_ATOMIC) {
@@ -189,7 +197,8 @@ memory::Region& ferry_context::add_region(void* memory, std::size_t size, const 
 memory::Region& ferry_context::add_named_region(void* memory, std::size_t size, std::uint64_t name,
                                                 const ferry_region_options& options) {
     check_worker(options.worker);
-    return regions_->add_named(memory, size, name, options);
+    return regions_->add_named(memory, size, name, options,
+                               plugins_->accelerators().device_of_sparse({static_cast<std::byte*>(memory), size}));
 }
 
 void* ferry_context::allocate(std::size_t size, std::size_t alignment) {

@@ -57,6 +57,7 @@ struct ferry_context {
     }
     [[nodiscard]] std::string describe_tagged_protocols(std::uint32_t rank);
     /// `key` is null for a region with the default options.
+    std::string describe_device_path(std::uint32_t rank);
     ferry_route describe_route(std::uint32_t rank, std::uint32_t operation, std::uint32_t memory_kind,
                                const ferry_btl_key* key);
 

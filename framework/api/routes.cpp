@@ -22,6 +22,12 @@ std::string ferry_context::describe_tagged_protocols(std::uint32_t rank) {
     return tag::describe_protocols(directory_->route(*process).main, plugins_->settings().protocol, rank == job().rank);
 }
 
+std::string ferry_context::describe_device_path(std::uint32_t rank) {
+    const auto process = directory_->process(rank);
+    const wireup::Attachment& main = directory_->route(*process).main;
+    return wireup::describe_device_path(*main.module, *main.config);
+}
+
 ferry_route ferry_context::describe_route(std::uint32_t rank, std::uint32_t operation, std::uint32_t memory_kind,
                                           const ferry_btl_key* key) {
     if (operation >= FERRY_OPERATIONS ||

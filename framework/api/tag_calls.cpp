@@ -92,7 +92,8 @@ ferry_status ferry_untagged_receive_many(ferry_worker* worker, ferry_peer source
 
 ferry_status ferry_tag_cancel(ferry_worker* worker, ferry_completion* completion, size_t* cancelled) {
     return call(worker, [=] {
-        const std::size_t count = worker->tag_receiver.cancel(required(completion, "completion"));
+        std::size_t count = worker->tag_receiver.cancel(required(completion, "completion"));
+        count += worker->stream_order.cancel(*completion);
         if (cancelled != nullptr) {
             *cancelled = count;
         }

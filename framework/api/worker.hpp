@@ -48,6 +48,7 @@ struct ferry_worker {
     ferry::core::Worker core;
     ferry::memory::DeviceFinder finder;
     ferry::device::Staging staging{core};
+    ferry::device::StreamOrder stream_order{core};
     ferry::rma::Transfers transfers{core, staging};
     ferry::rma::OneSided one_sided{core, transfers, finder};
     ferry::rma::EmulationTarget emulation_target{core, transfers, staging};

@@ -66,6 +66,7 @@ ferry_status ferry_forget(ferry_worker* worker, ferry_completion* completion) {
         worker->tag_receiver.withdraw(required(completion, "completion"));
         if (completion->pending != 0) {
             core.withdraw_watches(*completion);
+            worker->stream_order.withdraw(*completion);
         }
         if (completion->pending != 0 && !core.is_polling()) {
             core.end_reservation();

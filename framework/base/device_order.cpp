@@ -10,13 +10,14 @@ namespace {
 using support::Processors;
 
 // Smaller is better.
-auto distance_of(const std::optional<Processors>& near, const Processors& own, std::uint32_t bandwidth) {
+auto distance_of(const std::optional<Processors>& near, const Processors& own, std::uint32_t bandwidth,
+                 std::size_t from_gpu) {
     const std::size_t shared =
         near ? static_cast<std::size_t>(std::ranges::count_if(own, [&](unsigned each) { return near->contains(each); }))
              : 0;
     // Of two parts of the machine that both hold the process, the smaller is the nearer.
     const std::size_t extent = near && shared == own.size() ? near->size() : 0;
-    return std::tuple{~bandwidth, !near, ~shared, extent};
+    return std::tuple{~bandwidth, from_gpu, !near, ~shared, extent};
 }
 
 // The rotation for this process. Launchers often place ranks on packages round-robin, so all ranks near a device may
@@ -38,13 +39,15 @@ std::size_t turn_of(const support::Topology& topology, const std::optional<Proce
 }  // namespace
 
 std::vector<std::size_t> order_devices(const support::Topology& topology, std::span<const ferry_btl_device> devices,
-                                       const Processors& processors, std::uint32_t local_rank) {
+                                       const Processors& processors, std::uint32_t local_rank, const char* gpu) {
     std::vector<std::optional<Processors>> near;
+    std::vector<std::size_t> from_gpu;
     for (const ferry_btl_device& device : devices) {
         near.push_back(topology.processors_near(device.pci, device.name));
+        from_gpu.push_back(topology.pci_distance(gpu, device.pci, device.name));
     }
     const auto distance = [&](std::size_t index) {
-        return distance_of(near[index], processors, devices[index].bandwidth);
+        return distance_of(near[index], processors, devices[index].bandwidth, from_gpu[index]);
     };
     std::vector<std::size_t> order(devices.size());
     std::iota(order.begin(), order.end(), 0);

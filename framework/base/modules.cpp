@@ -7,6 +7,7 @@
 #include <fmt/ranges.h>
 
 #include "base/device_order.hpp"
+#include "base/plugins.hpp"
 #include "support/error.hpp"
 #include "support/random.hpp"
 #include "support/text.hpp"
@@ -36,6 +37,9 @@ void add_module(const ferry_btl_setup* setup, void* handle, const char* device, 
             std::make_unique<Module>(plugin.owner.component, device != nullptr ? device : "", operations, handle));
         module.capabilities = shared_by(*claimed, allowed);
         module.tuning = opening.component->tuning;
+        if (const char* const why = operations.why_staged != nullptr ? operations.why_staged(handle) : nullptr) {
+            module.why_staged = why;
+        }
         module.capabilities.flags &= allowed.flags;
         module.capabilities.orderings &= allowed.orderings;
     });
@@ -53,9 +57,12 @@ std::size_t choose_devices(const ferry_btl_setup* setup, const ferry_btl_device*
     std::iota(chosen, chosen + count, 0);
     support::guard([&] {
         if (count > 1) {
-            std::ranges::copy(order_devices(support::Topology::with_devices(), {devices, count},
-                                            support::allowed_processors(), opening.options->job.local_rank),
-                              chosen);
+            const kit::Accelerator* const accelerator = setup->scope->plugins->accelerators().find();
+            const std::string gpu = accelerator != nullptr ? accelerator->locate().value_or("") : "";
+            std::ranges::copy(
+                order_devices(support::Topology::with_devices(), {devices, count}, support::allowed_processors(),
+                              opening.options->job.local_rank, gpu.c_str()),
+                chosen);
         }
         for (std::size_t& index : std::span{chosen, count}.subspan(used)) {
             if (devices[index].essential != 0 && used > 1) {

@@ -24,6 +24,7 @@ struct Module {
     void* handle;
     Capabilities capabilities{};
     Tuning tuning{};
+    std::string why_staged{};  // why it does not reach device memory, if it has said
     std::uint32_t index = 0;
     /// Exclusivity, then latency, then bandwidth; the lowest value wins. All modules of a component have the priority
     /// of its best one, so that they stay together.

@@ -16,6 +16,9 @@ void validate_accelerator(const mca::Plugin& plugin) {
     if (!table.open || !table.close || !table.query_pointer || !table.start_copy || !table.test_event) {
         throw Error{FERRY_ERR_CONFIGURATION, "its table lacks a function that every accelerator needs"};
     }
+    if (!table.allocate != !table.deallocate) {
+        throw Error{FERRY_ERR_CONFIGURATION, "it has only one of allocate and deallocate"};
+    }
     if (!table.pin != !table.unpin) {
         throw Error{FERRY_ERR_CONFIGURATION, "it has only one of pin and unpin"};
     }

@@ -86,7 +86,7 @@ Tuning declare_tuning(mca::Registry& registry, const mca::Plugin& plugin, const 
              .level = 4,
              .help =
                  "Up to this size, device memory is staged through the host, and tagged messages from it are eager; "
-                 "0 means IPC at every size"});
+                 "0 means IPC or GPUDirect RDMA at every size"});
     }
     tuning.packed_long = std::min<std::uint64_t>(tuning.packed_long, FERRY_MAX_MESSAGE);
     tuning.packed_supplied_long = std::min<std::uint64_t>(tuning.packed_supplied_long, FERRY_MAX_MESSAGE);

@@ -14,8 +14,10 @@ void Counters::visit(const char* component, const char* device,
         }
     };
     const auto show_device = [&](const char* operation, const DeviceCounters& on_device) {
-        show(operation, "cuda-ipc", on_device.ipc, false);
-        show(operation, "staged", on_device.staged, true);
+        for (std::size_t path = 0; path < on_device.by_path.size(); ++path) {
+            show(operation, DeviceCounters::names.at(path), on_device.by_path.at(path),
+                 static_cast<DevicePath>(path + 1) >= DevicePath::device_staged);
+        }
     };
     for (const auto& [operation, messages] : {std::pair{"send", sent}, {"receive", received}}) {
         show(operation, "eager", messages.eager, true);

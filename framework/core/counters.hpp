@@ -23,14 +23,15 @@ struct Counter {
     std::uint64_t bytes = 0;
 };
 
-/// How data with a device at either end has travelled. If both were used, it counts as staged.
-enum class DevicePath : std::uint8_t { none, ipc, staged };
+/// How data with a device at either end has travelled. If several were used, the last of them counts.
+enum class DevicePath : std::uint8_t { none, ipc, gpudirect, device_staged, staged };
 
 struct DeviceCounters {
-    void add(DevicePath path, std::uint64_t size) { (path == DevicePath::ipc ? ipc : staged).add(size); }
+    static constexpr std::array names{"cuda-ipc", "gpudirect", "device-staged", "staged"};
 
-    Counter ipc;
-    Counter staged;
+    void add(DevicePath path, std::uint64_t size) { by_path[static_cast<std::size_t>(path) - 1].add(size); }
+
+    std::array<Counter, names.size()> by_path{};
 };
 
 struct MessageCounters {

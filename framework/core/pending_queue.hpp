@@ -23,7 +23,8 @@ enum class Resource : std::uint8_t {
     rma_room,      // for the module's puts, gets, atomics and flushes
     bulk_room,     // for long streams of fragments
     staging_buffer,
-    peer_staging_buffer  // for work that serves the peer, which must not wait behind work that waits for the peer
+    device_staging_buffer,  // apart, since the transfer of one may need one on the host
+    peer_staging_buffer     // for work that serves the peer, which must not wait behind work that waits for the peer
 };
 
 class PendingOperation {

@@ -1,5 +1,7 @@
 #include "device/buffer.hpp"
 
+#include <ferry/kit/plugin.hpp>
+
 #include "support/error.hpp"
 
 namespace ferry::device {
@@ -20,16 +22,36 @@ std::size_t length_of_run(Segments segments) {
     return count;
 }
 
+// Lowers `count` to the segments at the front that lie in the same memory as the first, and returns its device. It asks
+// the driver only about what lies outside `known`, which it keeps up to date.
+ferry_device* locate_run(Segments segments, std::size_t& count, memory::DeviceFinder& finder,
+                         ferry_device_allocation& known) {
+    const auto bytes = [&](std::size_t index) { return kit::bytes_at(segments[index].data, segments[index].size); };
+    if (!memory::may_hold(known, bytes(0))) {
+        known = finder.allocation_of(bytes(0));
+    }
+    if (known.device == nullptr) {
+        count = count > 1 && finder.device_of(bytes(count - 1)) != nullptr ? 1 : count;
+        return nullptr;
+    }
+    std::size_t within = 1;
+    while (within < count && memory::may_hold(known, bytes(within))) {
+        ++within;
+    }
+    count = within;
+    return known.device;
+}
+
 }  // namespace
 
 void Buffer::set_slowly(Segments segments, memory::DeviceFinder& finder) {
     device_ = nullptr;
     size_ = segments_ = 0;
     runs_.clear();
+    ferry_device_allocation known{};
     for (std::size_t count = 1; !segments.empty(); segments = segments.subspan(count)) {
         const auto [data, size] = segments.front();
-        // On a device, neighbouring segments may be different allocations.
-        count = finder.may_find() ? 1 : length_of_run(segments);
+        count = length_of_run(segments);
         if (size == 0) {
             continue;
         }
@@ -38,11 +60,9 @@ void Buffer::set_slowly(Segments segments, memory::DeviceFinder& finder) {
                                  data == nullptr ? "NULL" : "larger than any memory");
         }
         auto* const memory = static_cast<std::byte*>(data);
-        Run run{memory,
-                {size, count > 1 ? distance(data, segments[1].data) : size},
-                size_,
-                size_ + count * size,
-                finder.device_of({memory, size})};
+        ferry_device* const device = finder.may_find() ? locate_run(segments, count, finder, known) : nullptr;
+        Run run{
+            memory, {size, count > 1 ? distance(data, segments[1].data) : size}, size_, size_ + count * size, device};
         device_ = run.device != nullptr ? run.device : device_;
         // Adjacent segments on the host are merged.
         if (run.blocks.stride == size) {

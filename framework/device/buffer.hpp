@@ -22,6 +22,15 @@ public:
     Buffer(std::span<std::byte> memory, ferry_device* device)
         : start_{memory.data()}, size_{memory.size()}, device_{device} {}
 
+    /// Blocks of `bytes` in all, of which the first is at `first`.
+    Buffer(std::byte* first, kit::Blocks blocks, std::uint64_t bytes, ferry_device* device)
+        : start_{first}, size_{bytes}, device_{device} {
+        if (bytes != blocks.size) {
+            runs_.push_back({first, blocks, 0, bytes, device});
+            segments_ = bytes / blocks.size;
+        }
+    }
+
     /// Throws if the segments cannot be memory.
     void set(Segments segments, memory::DeviceFinder& finder) {
         if (segments.size() != 1 || finder.may_find() || !set_on_host(segments[0])) [[unlikely]] {
@@ -46,20 +55,33 @@ public:
     /// For a contiguous buffer.
     [[nodiscard]] std::span<std::byte> whole() const { return {start_, size_}; }
 
-    /// Calls visit(memory, device) for each segment's part of a range, until one returns false.
+    /// One segment on the host, or on a device as many as one 2-D copy takes.
+    struct Part {
+        [[nodiscard]] std::uint64_t size() const { return count * first.size(); }
+
+        std::span<std::byte> first;
+        ferry_device* device;
+        std::uint64_t count = 1;
+        std::uint64_t stride = 0;
+    };
+
+    /// Calls visit(part) for the parts of a range, until one returns false.
     template <class Visit>
     void for_each(std::uint64_t from, std::uint64_t to, Visit visit) const {
         if (contiguous() && from < to) {
-            visit(std::span{start_ + from, to - from}, device_);
+            visit(Part{{start_ + from, to - from}, device_});
             return;
         }
         for (const Run* run = run_at(from); from < to; run += from == run->end ? 1 : 0) {
             const std::span<std::byte> segment = run->segment_from(from);
-            const std::uint64_t size = std::min(to - from, segment.size());
-            if (!visit(segment.first(size), run->device)) {
+            const std::uint64_t left = std::min(to, run->end) - from;
+            const bool has_rows = run->device != nullptr && segment.size() == run->blocks.size && left > segment.size();
+            const Part part{segment.first(std::min(left, segment.size())), run->device,
+                            has_rows ? left / segment.size() : 1, run->blocks.stride};
+            if (!visit(part)) {
                 return;
             }
-            from += size;
+            from += part.size();
         }
     }
 

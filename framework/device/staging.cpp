@@ -29,23 +29,38 @@ ferry_status Staging::start_batch(core::Continuation& next, Start start) {
     return FERRY_POSTED;
 }
 
+void Staging::start_copy(ferry_device* device, ferry_copy_direction direction, std::byte* destination,
+                         const std::byte* source, std::size_t size, ferry_copy_rows rows) {
+    if (copies_.size() - retired_ >= most_running) {
+        retire_oldest(true);
+    }
+    const kit::Accelerator& accelerator = worker_.resources.accelerators.require();
+    support::check(
+        copies_.emplace_back().running.start(accelerator, device, direction, destination, source, size, rows));
+}
+
 void Staging::start_copies(ferry_copy_direction direction, const Buffer& buffer, std::uint64_t offset,
                            std::span<std::byte> staged) {
-    buffer.for_each(offset, offset + staged.size(), [&](std::span<std::byte> part, ferry_device* device) {
-        const auto [to, from] = direction == FERRY_COPY_TO_DEVICE ? std::pair{part.data(), staged.data()}
-                                                                  : std::pair{staged.data(), part.data()};
+    const bool is_upload = direction == FERRY_COPY_TO_DEVICE;
+    buffer.for_each(offset, offset + staged.size(), [&](const Buffer::Part& part) {
+        const std::size_t size = part.first.size();
+        const auto [to, from] =
+            is_upload ? std::pair{part.first.data(), staged.data()} : std::pair{staged.data(), part.first.data()};
         staged = staged.subspan(part.size());
-        if (device == nullptr) {
-            support::copy(to, from, part.size());
-            return true;
+        if (part.device == nullptr) {
+            support::copy(to, from, size);
+        } else {
+            start_copy(part.device, direction, to, from, size,
+                       {part.count, is_upload ? part.stride : size, is_upload ? size : part.stride});
         }
-        if (copies_.size() - retired_ >= most_running) {
-            retire_oldest(true);
-        }
-        const kit::Accelerator& accelerator = worker_.resources.accelerators.require();
-        support::check(copies_.emplace_back().running.start(accelerator, device, direction, to, from, part.size()));
         return true;
     });
+}
+
+ferry_status Staging::copy_on(ferry_device* device, std::byte* destination, const std::byte* source, std::size_t size,
+                              core::Continuation& next) {
+    return start_batch(next,
+                       [&] { start_copy(device, FERRY_COPY_BETWEEN_DEVICES, destination, source, size, {1, 0, 0}); });
 }
 
 ferry_status Staging::download(const Buffer& source, std::uint64_t offset, std::span<std::byte> staged,
@@ -79,16 +94,20 @@ ferry_status Staging::upload_packet(const Buffer& destination, std::uint64_t off
     });
 }
 
-void Staging::download_now(const Buffer& source, std::byte* into) {
-    const Chunk chunk = take_chunk(source.device(), std::min(source.size(), ChunkPool::largest));
-    for (std::uint64_t done = 0; done < source.size(); done += ChunkPool::largest) {
-        const std::size_t size = std::min(source.size() - done, ChunkPool::largest);
-        const std::size_t before = copies_.size();
-        download(source, done, {chunk.get(), size}, core::no_op);
+void Staging::copy_now(const Buffer& destination, const Buffer& source) {
+    const Chunk chunk = take_chunk(source.device() != nullptr ? source.device() : destination.device(),
+                                   std::min(source.size(), ChunkPool::largest));
+    const auto finish = [this, before = copies_.size()] {
         if (const std::optional<Error> problem = wait_and_drop(before)) {
             throw Error{*problem};
         }
-        support::copy(into + done, chunk.get(), size);
+    };
+    for (std::uint64_t done = 0; done < source.size(); done += ChunkPool::largest) {
+        const std::span staged{chunk.get(), std::min(source.size() - done, ChunkPool::largest)};
+        download(source, done, staged, core::no_op);
+        finish();
+        upload(destination, done, staged, core::no_op);
+        finish();
     }
 }
 
@@ -160,8 +179,8 @@ void Staging::reset() {
 void Staging::log_why_staged(const core::Endpoint& endpoint) {
     if (!endpoint.lane.config().shares_devices() && explained_.insert(&endpoint).second) {
         worker_.resources.log.note(
-            fmt::format("device memory is staged through the host for rank {}: {} reaches only host memory there",
-                        endpoint.peer.rank, endpoint.lane.module().name()));
+            fmt::format("for rank {}, device memory is {}", endpoint.peer.rank,
+                        wireup::describe_device_path(endpoint.lane.module(), endpoint.lane.config())));
     }
 }
 

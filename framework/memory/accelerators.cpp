@@ -1,5 +1,6 @@
 #include "memory/accelerators.hpp"
 
+#include <ferry/kit/posix.hpp>
 #include <fmt/ranges.h>
 
 #include "support/error.hpp"
@@ -59,26 +60,69 @@ const kit::Accelerator& Accelerators::require() {
         reasons.empty() ? "no plugin of that kind is loaded" : fmt::to_string(fmt::join(reasons, "; ")));
 }
 
-ferry_device* Accelerators::device_of(std::span<const std::byte> memory) {
-    const kit::Accelerator* const accelerator = memory.empty() ? nullptr : find();
-    if (accelerator == nullptr) {
-        return nullptr;
-    }
-    ferry_device_allocation allocation;
-    support::check(accelerator->query(memory.data(), allocation));
-    const std::size_t offset =
-        reinterpret_cast<std::uintptr_t>(memory.data()) - reinterpret_cast<std::uintptr_t>(allocation.base);
-    if (allocation.device != nullptr && memory.size() > allocation.size - offset) {
-        throw support::error(FERRY_ERR_ARGUMENT,
-                             "a buffer of {} bytes begins at offset {} of a device allocation that has only {}",
-                             memory.size(), offset, allocation.size);
-    }
-    return allocation.device;
+bool may_hold(const ferry_device_allocation& allocation, std::span<const std::byte> memory) {
+    const bool has_range = allocation.range_size != 0;
+    return allocation.device != nullptr &&
+           support::AddressRange::of(has_range ? allocation.range_base : allocation.base,
+                                     has_range ? allocation.range_size : allocation.size)
+               .contains(support::AddressRange::of(memory.data(), std::min<std::size_t>(memory.size(), PTRDIFF_MAX)));
 }
 
-ferry_device* Accelerators::device_of_buffer(std::span<const std::byte> memory) {
-    return !is_open() && (empty() || memory.empty() || support::is_readable(memory.data())) ? nullptr
-                                                                                            : device_of(memory);
+ferry_device_allocation Accelerators::query(std::span<const std::byte> memory) {
+    ferry_device_allocation allocation;
+    if (const ferry_status status = open_.query(memory.data(), allocation); status < 0) {
+        // After a sticky error the driver fails every call, and host memory must go on working.
+        support::check(support::would_fault(memory.data()) ? status : FERRY_DONE);
+        return {};
+    }
+    if (allocation.device != nullptr && !may_hold(allocation, memory)) {
+        throw support::error(
+            FERRY_ERR_ARGUMENT, "a buffer of {} bytes begins at offset {} of a device allocation that has only {}",
+            memory.size(), memory.data() - static_cast<const std::byte*>(allocation.base), allocation.size);
+    }
+    return allocation;
+}
+
+// The driver answers for a freed allocation as it does for host memory, and the processor would fault on it.
+void Accelerators::check_is_mapped(const void* memory) {
+    const std::uintptr_t page = reinterpret_cast<std::uintptr_t>(memory) / kit::page_size();
+    std::atomic<std::uintptr_t>& known = readable_pages_[page % readable_pages_.size()];
+    if (known.load(std::memory_order_relaxed) != page) {
+        if (support::would_fault(memory)) {
+            throw support::error(
+                FERRY_ERR_ARGUMENT,
+                "{} is not host memory, and the device's driver knows no allocation there; it may have "
+                "been freed",
+                memory);
+        }
+        known.store(page, std::memory_order_relaxed);
+    }
+}
+
+ferry_device_allocation Accelerators::allocation_of(std::span<const std::byte> memory) {
+    if (memory.empty() || find() == nullptr) {
+        return {};
+    }
+    const ferry_device_allocation allocation = query(memory);
+    if (allocation.device == nullptr) {
+        check_is_mapped(memory.data());
+    }
+    return allocation;
+}
+
+ferry_device* Accelerators::device_of_sparse(std::span<const std::byte> memory) {
+    return memory.empty() || find() == nullptr ? nullptr : query(memory).device;
+}
+
+ferry_device_allocation Accelerators::allocation_of_buffer(std::span<const std::byte> memory) {
+    return !is_open() && (empty() || memory.empty() || support::is_readable(memory.data())) ? ferry_device_allocation{}
+                                                                                            : allocation_of(memory);
+}
+
+ferry_device_allocation Accelerators::recall(const void* memory) {
+    ferry_device_allocation allocation;
+    support::check(require().recall(memory, allocation));
+    return allocation;
 }
 
 support::TaskThread& Accelerators::loader_thread() {
@@ -87,7 +131,7 @@ support::TaskThread& Accelerators::loader_thread() {
 }
 
 void DeviceFinder::start() {
-    if (!accelerators_.empty()) {
+    if (!accelerators_.empty() && !std::exchange(is_started_, true)) {
         rearm_watch();
         watch_.swap(next_watch_);
         if (!accelerators_.is_open()) {
@@ -97,6 +141,7 @@ void DeviceFinder::start() {
 }
 
 void DeviceFinder::stop() {
+    is_started_ = false;
     if (rearming_.valid()) {
         std::exchange(rearming_, {}).wait();
     }
@@ -118,15 +163,17 @@ void DeviceFinder::rearm_watch() {
 
 bool DeviceFinder::finds_slowly(const void* memory, std::size_t size) noexcept {
     try {
-        return query({static_cast<const std::byte*>(memory), size}) != nullptr;
+        return device_of_slowly({static_cast<const std::byte*>(memory), size}) != nullptr;
     } catch (const std::exception&) {
         return true;
     }
 }
 
-ferry_device* DeviceFinder::query(std::span<const std::byte> memory) {
+ferry_device* DeviceFinder::device_of_slowly(std::span<const std::byte> memory) { return allocation_of(memory).device; }
+
+ferry_device_allocation DeviceFinder::allocation_of(std::span<const std::byte> memory) {
     if (accelerators_.is_open()) {
-        return accelerators_.device_of(memory);
+        return accelerators_.allocation_of(memory);
     }
     if (!rearming_.valid()) {
         next_watch_.trigger();
@@ -136,7 +183,7 @@ ferry_device* DeviceFinder::query(std::span<const std::byte> memory) {
         rearming_ = {};
         watch_.swap(next_watch_);
     }
-    return may_find() ? accelerators_.device_of_buffer(memory) : nullptr;
+    return may_find() ? accelerators_.allocation_of_buffer(memory) : ferry_device_allocation{};
 }
 
 }  // namespace ferry::memory

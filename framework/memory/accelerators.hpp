@@ -34,10 +34,22 @@ public:
     /// Like find(), but throws with each plugin's reason instead of returning null.
     const kit::Accelerator& require();
 
-    /// Null for host memory. Throws if the range extends beyond its device allocation.
-    ferry_device* device_of(std::span<const std::byte> memory);
-    /// device_of() for the data path. It takes the loader's lock only for memory that the CPU cannot read.
-    ferry_device* device_of_buffer(std::span<const std::byte> memory);
+    /// It has no device for host memory. Throws if the range extends beyond its device allocation, or if the address is
+    /// neither the host's nor a device's.
+    ferry_device_allocation allocation_of(std::span<const std::byte> memory);
+    ferry_device* device_of(std::span<const std::byte> memory) { return allocation_of(memory).device; }
+    /// For memory that need not be mapped.
+    ferry_device* device_of_sparse(std::span<const std::byte> memory);
+    /// allocation_of() for the data path. It takes the loader's lock only for memory that the CPU cannot read.
+    ferry_device_allocation allocation_of_buffer(std::span<const std::byte> memory);
+    /// Of device memory that has been through allocation_of(). It does not ask the driver again.
+    ferry_device_allocation recall(const void* memory);
+    /// After a NIC has written to the device.
+    void flush_writes(ferry_device* device) const noexcept {
+        if (device != nullptr && open_.operations->flush_writes != nullptr) {
+            open_.operations->flush_writes(device);
+        }
+    }
     /// The thread that calls the dynamic loader on behalf of workers; started on first use.
     support::TaskThread& loader_thread();
 
@@ -49,15 +61,22 @@ private:
         std::string reason{};
     };
 
+    ferry_device_allocation query(std::span<const std::byte> memory);
+    void check_is_mapped(const void* memory);
+
     support::Log& log_;
     std::deque<Candidate> candidates_;
     std::mutex mutex_;
     std::uint64_t libraries_at_last_try_ = 0;
     kit::Accelerator open_;
     std::atomic<bool> is_open_{false};
+    std::array<std::atomic<std::uintptr_t>, 512> readable_pages_{};  // a direct-mapped cache of page numbers
     std::once_flag thread_started_;
     std::optional<support::TaskThread> loader_thread_;
 };
+
+/// Whether a buffer may lie there: in the allocation, or in the range of addresses that it shares with others.
+bool may_hold(const ferry_device_allocation& allocation, std::span<const std::byte> memory);
 
 /// One worker's test for device memory. It costs one load while no driver is loaded. It never calls the dynamic loader,
 /// whose lock another thread may hold for long: the loader thread re-arms the watch.
@@ -76,17 +95,22 @@ public:
         return __builtin_expect(may_find(), 0) != 0 && finds_slowly(memory, size);
     }
 
-    ferry_device* device_of(std::span<const std::byte> memory) { return may_find() ? query(memory) : nullptr; }
+    ferry_device* device_of(std::span<const std::byte> memory) {
+        return may_find() ? device_of_slowly(memory) : nullptr;
+    }
+    /// Only if may_find().
+    ferry_device_allocation allocation_of(std::span<const std::byte> memory);
 
 private:
     bool finds_slowly(const void* memory, std::size_t size) noexcept;
-    ferry_device* query(std::span<const std::byte> memory);
+    ferry_device* device_of_slowly(std::span<const std::byte> memory);
     void rearm_watch();
 
     support::LoaderWatch watch_;
     Accelerators& accelerators_;
     support::LoaderWatch next_watch_;  // the loader thread's, until `rearming_` is ready
     std::future<void> rearming_;
+    bool is_started_ = false;
 };
 
 }  // namespace ferry::memory

@@ -114,16 +114,18 @@ Region& Regions::add_internal(void* memory, std::size_t size, std::uint32_t acce
     return add(key_for(memory, size, access | FERRY_BTL_ACCESS_INTERNAL, worker), device);
 }
 
-Region& Regions::add_named(void* memory, std::size_t size, std::uint64_t name, const ferry_region_options& options) {
+Region& Regions::add_named(void* memory, std::size_t size, std::uint64_t name, const ferry_region_options& options,
+                           ferry_device* device) {
     ferry_btl_key key = key_with_options(memory, size, options);
     if (size > UINTPTR_MAX - key.address) {
         throw error(FERRY_ERR_ARGUMENT, "{} bytes at {} reach beyond the last address", size, memory);
     }
     key.memory_kind = named_kind;
     const bool writes = (key.access & ~FERRY_ACCESS_READ) != 0;
-    const bool is_sparse = !support::is_mapped(memory, size) || (writes && !is_writable(memory, size));
-    OwnedRegion region{&add(key)};
-    if (writes && !is_sparse) {
+    const bool is_sparse =
+        device == nullptr && (!support::is_mapped(memory, size) || (writes && !is_writable(memory, size)));
+    OwnedRegion region{&add(key, device)};
+    if (writes && !is_sparse && device == nullptr) {
         kit::mark_defined(memory, size);
     }
     const std::scoped_lock lock{mutex_};
@@ -162,9 +164,10 @@ Region& Regions::try_add(const ferry_btl_key& draft, ferry_device* device, const
     heap_.locate(memory, size, description);
     const bool is_named = key.memory_kind == named_kind;
     key.memory_kind = is_named ? named_kind : kind_of(description);
-    if (device != nullptr) {
+    if (device != nullptr && !is_named) {
         key.memory_kind = FERRY_MEMORY_DEVICE;
-        key.access = static_cast<std::uint8_t>((key.access & ~FERRY_ACCESS_ATOMIC) | FERRY_BTL_ACCESS_UNPINNED);
+        key.access = static_cast<std::uint8_t>((key.access & ~FERRY_ACCESS_ATOMIC) |
+                                               (pins_devices() ? 0 : FERRY_BTL_ACCESS_UNPINNED));
     }
 
     const std::scoped_lock lock{mutex_};

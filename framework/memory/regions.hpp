@@ -150,6 +150,11 @@ public:
         return std::ranges::any_of(registrars_for(is_early_), &Registrar::binds_windows);
     }
     [[nodiscard]] bool pins() const { return std::ranges::any_of(registrars_for(is_early_), &Registrar::pins); }
+    [[nodiscard]] bool pins_devices() const {
+        return std::ranges::any_of(registrars_for(is_early_), [](const Registrar& registrar) {
+            return registrar.pins && registrar.takes_devices;
+        });
+    }
     [[nodiscard]] std::size_t workers() const { return hazards_.size(); }
     [[nodiscard]] Hazards& hazards_of(std::uint32_t worker) const { return hazards_[worker]; }
 
@@ -165,7 +170,8 @@ public:
     Region& add_internal(void* memory, std::size_t size, std::uint32_t access, std::uint32_t worker,
                          ferry_device* device = nullptr);
     /// Registers with no module.
-    Region& add_named(void* memory, std::size_t size, std::uint64_t name, const ferry_region_options& options);
+    Region& add_named(void* memory, std::size_t size, std::uint64_t name, const ferry_region_options& options,
+                      ferry_device* device = nullptr);
     [[nodiscard]] NamedRegion find_named(std::uint64_t name) const;
     /// Invalidates the region's key, and returns when nothing accesses its memory any more.
     void revoke(const Region& region) noexcept;

@@ -25,6 +25,13 @@ AddressRange whole_pages(AddressRange range) {
     return {range.start - range.start % page, kit::round_up(range.end, page)};
 }
 
+// Without the size, or each warning would count as a new one.
+std::string_view reason_in(const Error& refusal) {
+    const std::string_view text = refusal.what();
+    const std::size_t colon = text.find(": ");
+    return colon != std::string_view::npos ? text.substr(colon + 2) : text;
+}
+
 }  // namespace
 
 RegistrationCache::RegistrationCache(Regions& regions, const Heap& heap, CacheLimits limits, support::Log& log,
@@ -77,14 +84,65 @@ Registration RegistrationCache::acquire(std::span<std::byte> memory, std::uint32
     }
 }
 
-// An allocator places many buffers in one heap block, so the whole block is registered once. A registration that grants
+Registration RegistrationCache::acquire(Accelerators& accelerators, std::span<std::byte> memory, std::uint32_t access,
+                                        std::uint32_t worker, const void* borrower) {
+    const kit::Accelerator& accelerator = accelerators.require();
+    const ferry_device_allocation allocation = accelerators.recall(memory.data());
+    const bool cacheable = kit::covers(allocation, memory.data(), memory.size()) && limits_.entries != 0 &&
+                           memory.size() <= limits_.bytes && accelerator.operations->is_allocated != nullptr;
+    if (Registration found = cacheable ? find(range_of(memory), access, worker, borrower, &allocation) : nullptr) {
+        return found;
+    }
+    ++misses_;
+    if (cacheable) {
+        // A registration keeps the GPU from using freed memory again, and the driver reports no free.
+        evict_freed(accelerator);
+        std::call_once(sweeper_started_, [&] {
+            sweeper_.add(this, [this, &accelerator] {
+                evict_freed(accelerator);
+                return std::chrono::milliseconds{100};
+            });
+        });
+        if (may_widen(memory.size(), allocation.size, access)) {
+            memory = {static_cast<std::byte*>(allocation.base), allocation.size};
+        }
+    }
+    try {
+        Registration made =
+            OwnedRegion{&regions_.add_internal(memory.data(), memory.size(), access, worker, allocation.device)};
+        made->borrower = borrower;
+        if (cacheable) {
+            insert(made, allocation);
+        }
+        return made;
+    } catch (const Error& problem) {
+        warn_of_staging(problem);
+        throw;
+    }
+}
+
+void RegistrationCache::evict_freed(const kit::Accelerator& accelerator) noexcept {
+    for (Shard& shard : shards_) {
+        const std::scoped_lock lock{shard.mutex};
+        for (auto entry = shard.entries.begin(); entry != shard.entries.end();) {
+            const bool is_freed = entry->allocation.device != nullptr &&
+                                  accelerator.operations->is_allocated(accelerator.instance, &entry->allocation) == 0;
+            entry = is_freed ? evict(shard, entry) : std::next(entry);
+        }
+    }
+}
+
+// An allocator places many buffers in one block, so the whole block is registered once. A registration that grants
 // remote access is never widened.
-RegistrationCache::Range RegistrationCache::widen_on_heap(std::span<std::byte> memory, std::uint32_t access) const {
+bool RegistrationCache::may_widen(std::size_t size, std::size_t to_size, std::uint32_t access) const {
     constexpr std::size_t small_block = std::size_t{4} << 20U;
+    return (access & FERRY_ACCESS_ALL) == 0 && to_size != 0 &&
+           to_size <= std::min(std::max(small_block, 2 * size), limits_.bytes);
+}
+
+RegistrationCache::Range RegistrationCache::widen_on_heap(std::span<std::byte> memory, std::uint32_t access) const {
     const std::span<std::byte> block = heap_.block_around(memory.data());
-    const bool widens = (access & FERRY_ACCESS_ALL) == 0 && !block.empty() &&
-                        block.size() <= std::min(std::max(small_block, 2 * memory.size()), limits_.bytes);
-    return range_of(widens ? block : memory);
+    return range_of(may_widen(memory.size(), block.size(), access) ? block : memory);
 }
 
 void RegistrationCache::invalidate(std::span<std::byte> memory) {
@@ -104,13 +162,15 @@ void RegistrationCache::release_unmapped() {
     }
 }
 
+void RegistrationCache::warn_of_staging(const Error& refusal) const {
+    log_.warn(fmt::format("device memory that the NIC cannot register is staged through the host, which is slower: {}",
+                          reason_in(refusal)));
+}
+
 void RegistrationCache::warn_of_copying(const Error& shortage) const {
-    // Strip the size from the text, or each warning would count as a new one.
-    const std::string_view text = shortage.what();
-    const std::size_t colon = text.find(": ");
-    const std::string_view reason = colon != std::string_view::npos ? text.substr(colon + 2) : text;
     if (support::is_first_occurrence("copying for want of registrations")) {
-        log_.warn(fmt::format("memory that cannot be registered is copied instead, which is slower: {}", reason));
+        log_.warn(fmt::format("memory that cannot be registered is copied instead, which is slower: {}",
+                              reason_in(shortage)));
     }
 }
 
@@ -127,15 +187,19 @@ void RegistrationCache::visit_near(Shard& shard, Range range, Visit visit) {
     }
 }
 
-Registration RegistrationCache::find(Range range, std::uint32_t access, std::uint32_t worker, const void* borrower) {
+Registration RegistrationCache::find(Range range, std::uint32_t access, std::uint32_t worker, const void* borrower,
+                                     const ferry_device_allocation* allocation) {
     Shard& shard = shard_of(worker);
     const std::scoped_lock lock{shard.mutex};
     Registration found;
     const auto look = [&](Entries::iterator place) {
         const Registration& entry = place->registration;
         const bool grants = (entry->key.access & (access | FERRY_ACCESS_ALL)) == access;
-        if (range_of(entry).contains(range) && grants && entry->key.worker == worker && !regions_.is_outdated(*entry) &&
-            (entry->borrower == borrower || entry.use_count() == 1)) {
+        const bool is_same_memory = allocation != nullptr
+                                        ? place->allocation.device != nullptr && place->allocation.id == allocation->id
+                                        : place->allocation.device == nullptr;
+        if (range_of(entry).contains(range) && grants && is_same_memory && entry->key.worker == worker &&
+            !regions_.is_outdated(*entry) && (entry->borrower == borrower || entry.use_count() == 1)) {
             place->used_at = misses_;
             shard.entries.splice(shard.entries.end(), shard.entries, place);
             found = entry;
@@ -146,7 +210,7 @@ Registration RegistrationCache::find(Range range, std::uint32_t access, std::uin
     evict_unmapped(shard);
     visit_near(shard, first_byte, look);
     // Only memory that the program can unmap needs the kernel's word that no other thread is doing so.
-    if (found && found->key.memory_kind != FERRY_MEMORY_HEAP) {
+    if (found && found->key.memory_kind == FERRY_MEMORY_HOST) {
         const support::UnmapMonitor& monitor = *monitor_;
         const bool up_to_date = monitor.is_up_to_date();
         if (!up_to_date || monitor.position() != shard.seen) {
@@ -189,11 +253,11 @@ bool RegistrationCache::watch(Range range) {
     return refusal == nullptr;
 }
 
-void RegistrationCache::insert(const Registration& registration) {
+void RegistrationCache::insert(const Registration& registration, const ferry_device_allocation& allocation) {
     const Range range = range_of(registration);
     Shard& shard = shard_of(registration->key.worker);
     std::unique_lock lock{shard.mutex};
-    Entries added{{registration, misses_}};
+    Entries added{{registration, misses_, allocation}};
     shard.by_start[static_cast<int>(std::bit_width(range.size()))].emplace(range.start, added.begin());
     shard.entries.splice(shard.entries.end(), added);
     ++entries_;

@@ -4,6 +4,9 @@
 #include <map>
 #include <span>
 
+#include <ferry/kit/service_thread.hpp>
+
+#include "memory/accelerators.hpp"
 #include "memory/regions.hpp"
 #include "support/log.hpp"
 #include "support/unmap_monitor.hpp"
@@ -18,9 +21,9 @@ struct CacheLimits {
 /// A registration of a caller's buffer: the local side of a transfer, or open to a peer with the requested access.
 using Registration = std::shared_ptr<const Region>;
 
-/// An LRU cache of registrations (rcache). It caches only memory whose release it can detect: ferry's heap, and what
-/// the UnmapMonitor can watch. Thread-safe; each worker has entries and a lock of its own, and only a miss touches
-/// another's.
+/// An LRU cache of registrations (rcache). It caches only memory whose release it can detect: ferry's heap, what
+/// the UnmapMonitor can watch, and device allocations, which have ids. Thread-safe; each worker has entries and a lock
+/// of its own, and only a miss touches another's.
 class RegistrationCache {
 public:
     RegistrationCache(Regions& regions, const Heap& heap, CacheLimits limits, support::Log& log, bool stats);
@@ -32,18 +35,23 @@ public:
     /// `borrower`, so that it can be revoked when that peer fails.
     Registration acquire(std::span<std::byte> memory, std::uint32_t access, std::uint32_t worker,
                          const void* borrower = nullptr);
+    /// The same for device memory.
+    Registration acquire(Accelerators& accelerators, std::span<std::byte> memory, std::uint32_t access,
+                         std::uint32_t worker, const void* borrower = nullptr);
     /// Evicts the entries for a heap block that is about to be freed.
     void invalidate(std::span<std::byte> memory);
     /// Evicts the entries whose pages the program has unmapped. Cheap when there are none.
     void release_unmapped();
     void warn_of_copying(const Error& shortage) const;
+    void warn_of_staging(const Error& refusal) const;
 
 private:
     using Range = support::AddressRange;
 
     struct Entry {
         Registration registration;
-        std::uint64_t used_at;  // as a count of misses
+        std::uint64_t used_at;               // as a count of misses
+        ferry_device_allocation allocation;  // without a device for host memory
     };
     using Entries = std::list<Entry>;
 
@@ -57,11 +65,14 @@ private:
     };
 
     Shard& shard_of(std::uint32_t worker) { return shards_[worker % shards_.size()]; }
-    Registration find(Range range, std::uint32_t access, std::uint32_t worker, const void* borrower);
+    Registration find(Range range, std::uint32_t access, std::uint32_t worker, const void* borrower,
+                      const ferry_device_allocation* allocation = nullptr);
     [[nodiscard]] Range widen_on_heap(std::span<std::byte> memory, std::uint32_t access) const;
+    [[nodiscard]] bool may_widen(std::size_t size, std::size_t to_size, std::uint32_t access) const;
     void start_monitor();
     bool watch(Range range);
-    void insert(const Registration& registration);
+    void insert(const Registration& registration, const ferry_device_allocation& allocation = {});
+    void evict_freed(const kit::Accelerator& accelerator) noexcept;
     void evict_oldest();
     bool evict_idle(std::size_t bytes);
 
@@ -87,6 +98,8 @@ private:
     std::atomic<std::size_t> bytes_{0};
     std::atomic<std::uint64_t> misses_{0};
     std::atomic<std::uint64_t> unwatched_{0};  // misses that could not be cached
+    std::once_flag sweeper_started_;
+    kit::ServiceThread sweeper_{"ferry-rcache"};  // last, so that it stops first
 };
 
 }  // namespace ferry::memory

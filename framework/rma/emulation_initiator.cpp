@@ -49,34 +49,57 @@ bool is_streamed(const Transfer& transfer) {
            GetStream::applies_to(*transfer.state.endpoint->lane.attachment);
 }
 
-// Gives the key by which the target can move the next `length` bytes, or null. The target's transfer must be wholly
+// Not from the registration cache, where it would stay open to peers.
+void expose(Transfer& transfer) {
+    const Transfer::State& state = transfer.state;
+    const core::Worker& worker = state.endpoint->worker;
+    const std::span<std::byte> memory = transfer.local_memory();
+    const std::uint32_t access = (state.kind == Kind::put ? FERRY_ACCESS_READ : FERRY_ACCESS_WRITE) |
+                                 (state.device != nullptr ? unsigned{FERRY_BTL_ACCESS_UNPINNED} : 0U);
+    transfer.exposed.reset(
+        &worker.resources.regions.add_internal(memory.data(), memory.size(), access, worker.index, state.device));
+}
+
+ferry_status request_assistance(Transfer& transfer, std::uint64_t length) {
+    const Transfer::State& state = transfer.state;
+    const ferry_btl_key& key = transfer.exposed->key;
+    const AssistRequest request{address_of(next_piece(transfer, 0)), length, key,
+                                reinterpret_cast<std::uintptr_t>(state.rest.local) - key.address};
+    return state.endpoint->request(state.kind == Kind::put ? Service::assisted_put : Service::assisted_get,
+                                   kit::bytes_of(request), {.continuation = &transfer});
+}
+
+ferry_status count_request(Transfer::State& state, ferry_status status, std::uint64_t length, bool is_staged) {
+    if (status == FERRY_POSTED) {
+        state.emulated_bytes += length;
+        state.staged_bytes += is_staged ? length : 0;
+    } else if (status == FERRY_RETRY) {
+        state.awaits = core::Resource::request_room;
+    }
+    return status;
+}
+
+// Returns whether the target can move the next `length` bytes through `exposed`. The target's transfer must be wholly
 // native: if it needed a credit, two such transfers could each hold the one that the other waits for. So `length` is
 // lowered to cut off a misaligned start or end, which goes as a message.
-const ferry_btl_key* expose_for_target(Transfer& transfer, std::uint64_t& length) {
+bool expose_for_target(Transfer& transfer, std::uint64_t& length) {
     Transfer::State& state = transfer.state;
     const wireup::EndpointConfig& config = state.endpoint->lane.config();
     const wireup::TransferLimits& reverse = state.kind == Kind::put ? config.get : config.put;
     if (state.unassisted || reverse.memory == 0 || length < smallest_assisted ||
         length <= config.capabilities.eager_limit) {
-        return nullptr;
+        return false;
     }
     const auto piece = reverse.first_piece(transfer.key.address + state.rest.offset, state.rest.local, length);
     length = piece.length;
     if (!piece.native) {
-        return nullptr;
+        return false;
     }
-    // Not from the registration cache, where it would stay open to peers.
     if (!transfer.exposed && !state.unregistrable) {
-        const core::Worker& worker = state.endpoint->worker;
-        const std::span<std::byte> memory = transfer.local_memory();
-        const std::uint32_t access = state.kind == Kind::put ? FERRY_ACCESS_READ : FERRY_ACCESS_WRITE;
-        support::guard([&] {
-            transfer.exposed.reset(
-                &worker.resources.regions.add_internal(memory.data(), memory.size(), access, worker.index));
-        });
+        support::guard([&] { expose(transfer); });
     }
     state.unassisted = !transfer.exposed || !reverse.reaches(transfer.exposed->key.memory_kind);
-    return state.unassisted ? nullptr : &transfer.exposed->key;
+    return !state.unassisted;
 }
 
 }  // namespace
@@ -132,11 +155,8 @@ ferry_status emulate_piece(Transfer& transfer, std::uint64_t& length) {
     bool staged = state.kind != Kind::atomic;
     if (state.kind == Kind::atomic) {
         status = emulate_atomic(endpoint, next_piece(transfer, length), transfer.atomic);
-    } else if (const ferry_btl_key* const key = is_streamed(transfer) ? nullptr : expose_for_target(transfer, length)) {
-        const AssistRequest request{address_of(next_piece(transfer, 0)), length, *key,
-                                    reinterpret_cast<std::uintptr_t>(state.rest.local) - key->address};
-        status = endpoint.request(is_put ? Service::assisted_put : Service::assisted_get, kit::bytes_of(request),
-                                  {.continuation = &transfer});
+    } else if (!is_streamed(transfer) && expose_for_target(transfer, length)) {
+        status = request_assistance(transfer, length);
         staged = endpoint.lane.operations->copies_at_once == 0;
     } else {
         const std::uint64_t packet =
@@ -145,13 +165,14 @@ ferry_status emulate_piece(Transfer& transfer, std::uint64_t& length) {
         length = is_streamed(transfer) ? std::min<std::uint64_t>(length, FERRY_BTL_FRAGMENT_SIZE) : length;
         status = (is_put ? emulate_put : emulate_get)(endpoint, next_piece(transfer, length));
     }
-    if (status == FERRY_POSTED) {
-        state.emulated_bytes += length;
-        state.staged_bytes += staged ? length : 0;
-    } else if (status == FERRY_RETRY) {
-        state.awaits = core::Resource::request_room;
+    return count_request(state, status, length, staged);
+}
+
+ferry_status emulate_between_devices(Transfer& transfer, std::uint64_t length) {
+    if (!transfer.exposed) {
+        expose(transfer);
     }
-    return status;
+    return count_request(transfer.state, request_assistance(transfer, length), length, false);
 }
 
 }  // namespace ferry::rma

@@ -18,5 +18,7 @@ ferry_status request_accumulate(Endpoint& endpoint, const ferry_btl_access& acce
 
 /// Issues one piece from the start of the transfer's rest, and lowers `length` to its size.
 ferry_status emulate_piece(Transfer& transfer, std::uint64_t& length);
+/// Asks the target to copy the next `length` bytes between its device and ours, whose memory must have an IPC handle.
+ferry_status emulate_between_devices(Transfer& transfer, std::uint64_t length);
 
 }  // namespace ferry::rma

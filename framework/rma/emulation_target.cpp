@@ -84,7 +84,7 @@ void EmulationTarget::serve_echo(Endpoint& endpoint, Header header, Bytes) { end
     if (status == FERRY_DONE) [[likely]] {
         support::copy(memory, data.data(), data.size());
     } else if (status == FERRY_ERR_ACCESS) {
-        serve_on_device(endpoint, header, address, data);
+        serve_on_device(endpoint, header, address, {data.size(), 0}, data.size(), data);
         return;
     }
     endpoint.answer(header, status);
@@ -98,7 +98,7 @@ void EmulationTarget::serve_echo(Endpoint& endpoint, Header header, Bytes) { end
     void* memory = nullptr;
     const ferry_status status = resolve(address, address.size, FERRY_ACCESS_READ, memory);
     if (status == FERRY_ERR_ACCESS) [[unlikely]] {
-        serve_on_device(endpoint, header, address, {});
+        serve_on_device(endpoint, header, address, {address.size, 0}, address.size, {});
         return;
     }
     endpoint.answer(header, status, kit::bytes_at(memory, status == FERRY_DONE ? address.size : 0));
@@ -115,6 +115,10 @@ void EmulationTarget::serve_blocks(Endpoint& endpoint, Header header, Bytes data
     const memory::RegionInUse in_use{hazards_, first.stamp};
     void* memory = nullptr;
     const ferry_status status = resolve(first, blocks.extent(first.size), right, memory);
+    if (status == FERRY_ERR_ACCESS) {
+        serve_on_device(endpoint, header, first, blocks, first.size, data);
+        return;
+    }
     if (status == FERRY_DONE) {
         is_put ? kit::unpack(memory, blocks, data.data(), first.size)
                : kit::pack(packed_.data(), memory, blocks, first.size);
@@ -123,18 +127,18 @@ void EmulationTarget::serve_blocks(Endpoint& endpoint, Header header, Bytes data
 }
 
 // A device's region grants the processor no access, so resolve() has refused it.
-void EmulationTarget::serve_on_device(Endpoint& endpoint, Header header, const RemoteAddress& address, Bytes data) {
-    const bool is_put = header.handler() == Service::put;
-    const std::size_t size = is_put ? data.size() : address.size;
+void EmulationTarget::serve_on_device(Endpoint& endpoint, Header header, const RemoteAddress& address,
+                                      kit::Blocks blocks, std::size_t size, Bytes data) {
+    const bool is_put = header.handler() == Service::put || header.handler() == Service::put_blocks;
     void* memory = nullptr;
-    ferry_device* const device =
-        resolve_on_device(address, size, is_put ? FERRY_ACCESS_WRITE : FERRY_ACCESS_READ, memory);
+    ferry_device* const device = resolve_on_device(address, size != 0 ? blocks.extent(size) : 0,
+                                                   is_put ? FERRY_ACCESS_WRITE : FERRY_ACCESS_READ, memory);
     if (device == nullptr) {
         endpoint.answer(header, resolve(address, 0, 0, memory) < 0 ? FERRY_ERR_BAD_KEY : FERRY_ERR_ACCESS);
         return;
     }
     answer_after(endpoint, header, [&](DeferredAnswer& answer) {
-        const device::Buffer buffer{{static_cast<std::byte*>(memory), size}, device};
+        const device::Buffer buffer{static_cast<std::byte*>(memory), blocks, size, device};
         regions_.note_device_copy(address.slot, *worker_.resources.accelerators.require().operations);
         if (is_put) {
             return staging_.upload_packet(buffer, 0, data, answer);
@@ -171,12 +175,39 @@ void EmulationTarget::serve_accumulate(Endpoint& endpoint, Header header, Bytes 
     look_up(address, address.size, rights);
     const memory::RegionInUse in_use{hazards_, address.stamp};
     void* elements = nullptr;
-    const ferry_status status = resolve(address, address.size, rights, elements);
+    const ferry_accumulate_args accumulate{op,
+                                           type,
+                                           address.size / width,
+                                           operands != 0 ? data.data() : nullptr,
+                                           has_compares(op) ? data.data() + operands : nullptr,
+                                           packed_.data()};
+    ferry_status status = resolve(address, address.size, rights, elements);
     if (status == FERRY_DONE) [[likely]] {
-        apply_accumulate(elements, {op, type, address.size / width, operands != 0 ? data.data() : nullptr,
-                                    has_compares(op) ? data.data() + operands : nullptr, packed_.data()});
+        apply_accumulate(elements, accumulate);
+    } else if (status == FERRY_ERR_ACCESS) {
+        status = accumulate_on_device(address, rights, accumulate);
     }
     endpoint.answer(header, status, Bytes{packed_}.first(status == FERRY_DONE && fetches != 0 ? address.size : 0));
+}
+
+// Only a named region grants that. It is atomic against this worker's other accumulates, since it blocks.
+ferry_status EmulationTarget::accumulate_on_device(const RemoteAddress& address, std::uint32_t rights,
+                                                   const ferry_accumulate_args& accumulate) noexcept {
+    void* memory = nullptr;
+    ferry_device* const device = resolve_on_device(address, address.size, rights, memory);
+    if (device == nullptr) {
+        return FERRY_ERR_ACCESS;
+    }
+    return support::guard([&] {
+        std::vector<std::byte> elements(address.size);
+        const device::Buffer here{elements, nullptr};
+        const device::Buffer there{{static_cast<std::byte*>(memory), elements.size()}, device};
+        staging_.copy_now(here, there);
+        apply_accumulate(elements.data(), accumulate);
+        if (accumulate.op != FERRY_ACCUMULATE_READ) {
+            staging_.copy_now(there, here);
+        }
+    });
 }
 
 void EmulationTarget::serve_assist(Endpoint& endpoint, Header header, Bytes data) {

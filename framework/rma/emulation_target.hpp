@@ -35,7 +35,11 @@ private:
     void serve_accumulate(Endpoint& endpoint, Header header, Bytes data);
     void serve_assist(Endpoint& endpoint, Header header, Bytes data);
     void serve_forward(Endpoint& endpoint, Header header, Bytes data);
-    [[gnu::cold]] void serve_on_device(Endpoint& endpoint, Header header, const RemoteAddress& address, Bytes data);
+    /// For `size` bytes in those blocks.
+    [[gnu::cold]] void serve_on_device(Endpoint& endpoint, Header header, const RemoteAddress& address,
+                                       kit::Blocks blocks, std::size_t size, Bytes data);
+    [[gnu::cold]] ferry_status accumulate_on_device(const RemoteAddress& address, std::uint32_t rights,
+                                                    const ferry_accumulate_args& accumulate) noexcept;
 
     /// Replaces a region's name by its slot and stamp, for an access of that size.
     [[gnu::always_inline]] void look_up(RemoteAddress& address, std::uint64_t size, std::uint32_t right) {

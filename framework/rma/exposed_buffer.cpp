@@ -12,7 +12,7 @@ const TransferLimits& limits_for(const EndpointConfig& config, std::uint32_t acc
 }
 
 bool needs_pinning(const EndpointConfig& config, const ferry_device* device) {
-    return device == nullptr && !base::copies_by_processor(config.capabilities);
+    return device != nullptr ? config.has_gpudirect() : !base::copies_by_processor(config.capabilities);
 }
 
 }  // namespace
@@ -31,7 +31,9 @@ bool ExposedBuffer::open(const core::Endpoint& endpoint, std::span<std::byte> me
         const bool pins = needs_pinning(config, device);
         // A cached key stays valid after the message, which is acceptable only for reading.
         if (pins && access == FERRY_ACCESS_READ) {
-            cached_ = resources.cache.acquire(memory, access, endpoint.worker.index, &endpoint);
+            cached_ = device != nullptr ? resources.cache.acquire(resources.accelerators, memory, access,
+                                                                  endpoint.worker.index, &endpoint)
+                                        : resources.cache.acquire(memory, access, endpoint.worker.index, &endpoint);
         } else {
             register_exactly(resources, endpoint.worker.index, device,
                              access | FERRY_BTL_ACCESS_INTERNAL | (pins ? 0U : unsigned{FERRY_BTL_ACCESS_UNPINNED}));
@@ -57,7 +59,7 @@ void ExposedBuffer::open_lease(const ContextResources& resources, const Endpoint
 
 void ExposedBuffer::register_exactly(const ContextResources& resources, std::uint32_t worker, ferry_device* device,
                                      std::uint32_t access) {
-    if ((access & FERRY_BTL_ACCESS_UNPINNED) == 0 && resources.regions.binds_windows()) {
+    if ((access & FERRY_BTL_ACCESS_UNPINNED) == 0 && device == nullptr && resources.regions.binds_windows()) {
         cached_ = resources.cache.acquire(
             memory_, (access & FERRY_ACCESS_WRITE) != 0 ? FERRY_BTL_ACCESS_LOCAL_WRITE : 0, worker);
         if (++cached_->windows == FERRY_BTL_WINDOWS_PER_PARENT) {

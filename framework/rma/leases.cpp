@@ -10,7 +10,7 @@ ferry_lease Leases::begin(std::uint32_t rank, std::span<std::byte> memory, const
         throw error(FERRY_ERR_ARGUMENT, "a lease grants reading and writing, not the access {:#x}", options.access);
     }
     const std::uint32_t access = options.access != 0 ? options.access : both;
-    ferry_device* const device = resources_.accelerators.device_of_buffer(memory);
+    ferry_device* const device = resources_.accelerators.allocation_of_buffer(memory).device;
     ExposedBuffer buffer;
     const auto process = resources_.directory.process(rank);
     buffer.open_lease(resources_, *resources_.directory.route(*process).main.config, options.worker, memory, device,

@@ -171,9 +171,12 @@ ferry_status OneSided::move_strided(Kind kind, const ferry_btl_key& key, std::ui
                 before, offset, after, endpoint.peer.rank, key.size);
         }
         transfer.state.first.size = transfer.state.rest.size = transfer.blocks.block_size();
-        transfer.state.device = finder_.device_of(transfer.local_memory());
-        if (transfer.state.device != finder_.device_of({first.local, 1})) {
-            throw error(FERRY_ERR_ARGUMENT, "the local blocks reach beyond their device allocation");
+        if (finder_.may_find()) {
+            const ferry_device_allocation allocation = finder_.allocation_of({first.local, 1});
+            transfer.state.device = allocation.device;
+            if (allocation.device != nullptr && !memory::may_hold(allocation, transfer.local_memory())) {
+                throw error(FERRY_ERR_ARGUMENT, "the local blocks reach beyond their device allocation");
+            }
         }
     } catch (const std::exception&) {
         transfers_.give_back(transfer);

@@ -77,6 +77,9 @@ public:
         return atomic_slowly(key, offset, atomic, flags, completion);
     }
 
+    /// move() without its fast paths.
+    ferry_status move_slowly(Kind kind, const ferry_btl_key& key, Range range, std::uint32_t flags,
+                             ferry_completion* completion) noexcept;
     ferry_status accumulate(const ferry_btl_key& key, std::uint64_t offset, const ferry_accumulate_args& accumulate,
                             ferry_completion* completion);
     ferry_status move_strided(Kind kind, const ferry_btl_key& key, std::uint64_t offset, void* local,
@@ -101,8 +104,6 @@ private:
                kit::check_access(key.size, key.access, offset, size, right) == FERRY_DONE && transfers_.has_spare();
     }
 
-    ferry_status move_slowly(Kind kind, const ferry_btl_key& key, Range range, std::uint32_t flags,
-                             ferry_completion* completion) noexcept;
     ferry_status atomic_slowly(const ferry_btl_key& key, std::uint64_t offset, const ferry_atomic_args& atomic,
                                std::uint32_t flags, ferry_completion* completion) noexcept;
     ferry_status after_native(ferry_status status, Kind kind, Endpoint& endpoint, const ferry_btl_access& access,

@@ -94,9 +94,27 @@ struct Transfer final : core::Continuation, core::PendingOperation {
         return state.device != nullptr || key.memory_kind == FERRY_MEMORY_DEVICE;
     }
 
+    /// Makes its range the first of a row of blocks.
+    void set_row(ferry_stride row) {
+        blocks.set({state.first.size, &row, 1});
+        state.first.size = state.rest.size = blocks.block_size();
+    }
+
+    /// The blocks that are left in the current row, if the next piece is a whole block. Otherwise that piece alone.
+    [[nodiscard]] ferry_stride rest_of_row() const {
+        return blocks.strided() && state.rest.size == state.first.size ? blocks.rest_of_row() : ferry_stride{1, 0, 0};
+    }
+
     /// The module's limits for it.
     [[nodiscard]] const wireup::TransferLimits& limits(const core::Lane& lane) const {
         return state.kind == Kind::put ? lane.config().put : lane.config().get;
+    }
+
+    /// Whether the module reaches the region from host memory.
+    [[nodiscard]] bool is_native_from_host() const {
+        const core::Lane& lane = state.endpoint->lane;
+        return key.memory_kind != FERRY_MEMORY_DEVICE && limits(lane).reaches(key.memory_kind) &&
+               lane.config().can_use(key);
     }
 
     std::optional<core::Resource> retry() noexcept override;

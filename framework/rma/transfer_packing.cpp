@@ -22,8 +22,7 @@ constexpr std::uint64_t largest_native_piece = 32U << 10U;
 ferry_status Transfers::issue_blocks(Transfer& transfer, std::uint64_t& length) {
     Transfer::State& state = transfer.state;
     const core::Lane& lane = state.endpoint->lane;
-    const bool is_native =
-        transfer.limits(lane).reaches(transfer.key.memory_kind) && lane.config().can_use(transfer.key);
+    const bool is_native = transfer.is_native_from_host();
     const auto packs_in = [&](std::uint64_t room, std::uint64_t longest) {
         return length == state.first.size && length <= longest
                    ? std::min(transfer.blocks.rest_of_row().count, room / length)

@@ -214,8 +214,7 @@ ferry_status Transfers::move(Transfer& transfer) {
 ferry_status Transfers::issue_for_host(Transfer& transfer, std::uint64_t& length) {
     const Transfer::State& state = transfer.state;
     const Lane& lane = state.endpoint->lane;
-    if (transfer.limits(lane).reaches(transfer.key.memory_kind) && lane.config().can_use(transfer.key) &&
-        !state.unregistrable) {
+    if (transfer.is_native_from_host() && !state.unregistrable) {
         const auto piece =
             transfer.limits(lane).first_piece(transfer.key.address + state.rest.offset, state.rest.local, length);
         length = piece.length;
@@ -247,8 +246,8 @@ ferry_status Transfers::issue_native(Transfer& transfer, std::uint64_t& length) 
     }
     ferry_btl_access access = access_of(transfer, lane, length, level);
     // With no token, a module that copies at once may not post; see issue_in_region().
-    access.token = state.region_stamp == 0 ? access.token : nullptr;
-    if (length >= transfer.limits(lane).registers_from && state.device == nullptr) {
+    access.token = state.region_stamp == 0 || state.device != nullptr ? access.token : nullptr;
+    if (state.device != nullptr ? lane.config().has_gpudirect() : length >= transfer.limits(lane).registers_from) {
         if (!register_local(transfer)) {
             return FERRY_ERR_UNSUPPORTED;
         }
@@ -272,7 +271,11 @@ ferry_status Transfers::issue_native(Transfer& transfer, std::uint64_t& length) 
 bool Transfers::register_local(Transfer& transfer) {
     const std::uint32_t access = transfer.state.kind == Kind::put ? 0 : FERRY_BTL_ACCESS_LOCAL_WRITE;
     const auto acquire = [&] {
-        transfer.registration = worker_.resources.cache.acquire(transfer.local_memory(), access, worker_.index);
+        const core::ContextResources& resources = worker_.resources;
+        transfer.registration =
+            transfer.state.device != nullptr
+                ? resources.cache.acquire(resources.accelerators, transfer.local_memory(), access, worker_.index)
+                : resources.cache.acquire(transfer.local_memory(), access, worker_.index);
     };
     transfer.state.unregistrable = !transfer.registration && support::guard(acquire) != FERRY_DONE;
     return !transfer.state.unregistrable;

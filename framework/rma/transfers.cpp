@@ -56,6 +56,9 @@ Transfer* Transfers::create(Kind kind, const ProtocolTransfer& wanted) {
     transfer.state.parent = &wanted.next;
     transfer.state.data_path = &wanted.data_path;
     transfer.state.counters = wanted.endpoint.lane.counters;
+    if (wanted.row.count > 1) [[unlikely]] {
+        transfer.set_row(wanted.row);
+    }
     const wireup::TransferLimits& limits = transfer.limits(wanted.endpoint.lane);
     if (wanted.must_register && !transfer.involves_device() &&
         std::min(wanted.range.size, limits.limit) >= limits.registers_from && !register_local(transfer)) {
@@ -299,6 +302,9 @@ ferry_status Transfers::conclude(Transfer& transfer) noexcept {
         state.endpoint->needs_flush = true;
     }
     if (status >= 0) [[likely]] {
+        if (state.device != nullptr && state.kind == Kind::get && transfer.registration) [[unlikely]] {
+            worker_.resources.accelerators.flush_writes(state.device);
+        }
         count(state);
         if (state.method && state.endpoint != nullptr) {
             state_of(*state.endpoint).get_stream->record_time(transfer);

@@ -5,14 +5,17 @@
 
 namespace ferry::rma {
 
+/// Pieces in staging buffers: those of our own transfers on the host and on a device, and those that serve a peer.
+using StagedCounts = std::array<std::uint32_t, 3>;
+
 /// What rma keeps for one endpoint.
 struct EndpointState : core::LayerState {
     static constexpr std::size_t slot = 0;
 
-    support::List<Transfer> transfers;             // the oldest first
-    std::array<std::uint32_t, 2> staged_pieces{};  // of our own transfers, and of those that serve the peer
-    std::optional<Error> error_for_flush;          // of an operation that had no completion
-    std::unique_ptr<GetStream> get_stream;         // made at first use
+    support::List<Transfer> transfers;  // the oldest first
+    StagedCounts staged_pieces{};
+    std::optional<Error> error_for_flush;   // of an operation that had no completion
+    std::unique_ptr<GetStream> get_stream;  // made at first use
 };
 
 inline EndpointState& state_of(const Endpoint& endpoint) { return endpoint.state<EndpointState>(); }
@@ -33,10 +36,12 @@ struct ProtocolTransfer {
     DataPath& data_path;
     /// Return FERRY_RETRY, rather than emulate, if the module needs the memory registered and that cannot be done.
     bool must_register = false;
+    ferry_stride row{1, 0, 0};  // if `range` is the first of several blocks
 };
 
 /// Runs a worker's Transfers. transfers.cpp has the life of one, transfer_stages.cpp what its stages do,
-/// transfer_staging.cpp the pieces that pass through a staging buffer, and transfer_packing.cpp those of many blocks.
+/// transfer_device.cpp the choice of a path for device memory, transfer_staging.cpp the pieces that pass through a
+/// staging buffer, and transfer_packing.cpp those of many blocks.
 class Transfers final : public core::Layer {
 public:
     Transfers(core::Worker& worker, device::Staging& staging);
@@ -106,6 +111,9 @@ private:
         Transfer* whole = nullptr;
         std::byte* local = nullptr;
         Range staged{};
+        ferry_stride row{};         // of its blocks, which lie side by side in the chunk
+        core::Resource resource{};  // the kind of its chunk
+        DataPath data_path;
         device::Chunk chunk;
         int steps_begun = 0;
         support::ListHook<StagedPiece> hook;
@@ -154,11 +162,17 @@ private:
     ferry_status issue_packed(Transfer& transfer, bool natively, std::uint64_t count);
     void end_packed(PackedPiece& piece, ferry_status status) noexcept;
 
-    // transfer_staging.cpp
+    // transfer_device.cpp
     ferry_status issue_for_device(Transfer& transfer, std::uint64_t& length);
+    ferry_status issue_by_gpudirect(Transfer& transfer, std::uint64_t& length);
+    ferry_status issue_by_ipc(Transfer& transfer, std::uint64_t& length);
+    ferry_status issue_rows(Transfer& transfer, ferry_stride row);
+
+    // transfer_staging.cpp
     ferry_status issue_in_region(Transfer& transfer, std::uint64_t& length);
     [[nodiscard]] ferry_status check_region(const Transfer::State& state) const;
-    ferry_status issue_staged(Transfer& transfer, std::uint64_t& length);
+    /// FERRY_ERR_UNSUPPORTED if it is `on_device`, and the device has no chunk.
+    ferry_status issue_staged(Transfer& transfer, std::uint64_t& length, bool on_device = false);
     ferry_status copy(StagedPiece& piece);
     ferry_status step(StagedPiece& piece, ferry_status status) noexcept;
 
@@ -168,7 +182,7 @@ private:
     memory::Regions& regions_;
     support::Pool<PackedPiece> packed_pool_;
     support::Pool<StagedPiece> staged_pool_;
-    std::array<std::uint32_t, 2> staged_pieces_{};  // as in EndpointState, over all endpoints
+    StagedCounts staged_pieces_{};  // over all endpoints
     std::vector<Endpoint*> to_flush_;
     std::optional<Error> error_for_flush_;  // of an endpoint that has been freed
     std::vector<GetStream*> streams_;       // those that need polls

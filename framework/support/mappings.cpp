@@ -1,9 +1,11 @@
 #include "support/mappings.hpp"
 
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <linux/magic.h>
 #include <sys/ioctl.h>
 #include <sys/statfs.h>
+#include <sys/syscall.h>
 
 #include <cinttypes>
 #include <climits>
@@ -132,6 +134,13 @@ bool is_accessible(const void* memory, std::size_t size, bool for_writing) {
 bool is_readable(const void* address) {
     const auto place = reinterpret_cast<std::uintptr_t>(address);
     return madvise(reinterpret_cast<void*>(place - place % kit::page_size()), 1, MADV_POPULATE_READ) == 0;
+}
+
+// This futex operation reads the word, and with no waiter to wake or move does nothing else.
+bool would_fault(const void* address) {
+    const std::uintptr_t word = reinterpret_cast<std::uintptr_t>(address) / sizeof(int) * sizeof(int);
+    return !is_readable(address) && syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0, word, 0) < 0 &&
+           errno == EFAULT;
 }
 
 }  // namespace ferry::support

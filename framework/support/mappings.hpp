@@ -47,5 +47,7 @@ bool is_accessible(const void* memory, std::size_t size, bool for_writing);
 
 /// Whether the CPU can read the address; false for device memory. It costs a system call.
 bool is_readable(const void* address);
+/// Whether a read there is sure to fault. is_readable() also denies some memory that can be read, such as a driver's.
+bool would_fault(const void* address);
 
 }  // namespace ferry::support

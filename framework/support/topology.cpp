@@ -65,12 +65,35 @@ ferry_locality Topology::locality(const Processors& a, const Processors& b) cons
     return FERRY_SAME_NODE;
 }
 
-std::optional<Processors> Topology::processors_near(const char* pci, const char* name) const {
-    hwloc_obj_t device = hwloc_get_pcidev_by_busidstring(topology_.get(), pci);
-    for (hwloc_obj_t named = hwloc_get_next_osdev(topology_.get(), nullptr); device == nullptr && named != nullptr;
+namespace {
+
+hwloc_obj_t find_device(hwloc_topology* topology, const char* pci, const char* name) {
+    hwloc_obj_t device = hwloc_get_pcidev_by_busidstring(topology, pci);
+    for (hwloc_obj_t named = hwloc_get_next_osdev(topology, nullptr); device == nullptr && named != nullptr;
          named = named->next_cousin) {
         device = named->name != nullptr && std::string_view{named->name} == name ? named : nullptr;
     }
+    return device;
+}
+
+}  // namespace
+
+std::size_t Topology::pci_distance(const char* from_pci, const char* pci, const char* name) const {
+    hwloc_obj_t device = find_device(topology_.get(), pci, name);
+    std::size_t levels = 0;
+    for (hwloc_obj_t above = hwloc_get_pcidev_by_busidstring(topology_.get(), from_pci); above != nullptr;
+         above = above->parent, ++levels) {
+        for (hwloc_obj_t holder = device; holder != nullptr; holder = holder->parent) {
+            if (holder == above) {
+                return levels;
+            }
+        }
+    }
+    return SIZE_MAX;
+}
+
+std::optional<Processors> Topology::processors_near(const char* pci, const char* name) const {
+    hwloc_obj_t device = find_device(topology_.get(), pci, name);
     if (device == nullptr) {
         return std::nullopt;
     }

@@ -25,6 +25,10 @@ public:
     /// The processors local to a device, which is found by PCI address or else by name.
     [[nodiscard]] std::optional<Processors> processors_near(const char* pci, const char* name) const;
 
+    /// How many bridges and other levels lie between a PCI device and the nearest that also holds that network device.
+    /// SIZE_MAX if either is unknown.
+    [[nodiscard]] std::size_t pci_distance(const char* from_pci, const char* pci, const char* name) const;
+
     /// Sets the affinity of the calling process.
     void bind(const Processors& processors) const;
 

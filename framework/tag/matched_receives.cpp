@@ -145,6 +145,9 @@ void MatchedReceives::serve_sender_fin(Endpoint& endpoint, Header header, Bytes 
         require(receive->next <= fin.to && fin.to <= receive->end);
         receive->next = fin.to;
         receive->add_device_path(fin.device_path);
+        if (fin.device_path != 0 && endpoint.lane.config().has_gpudirect()) {
+            parts_.worker.resources.accelerators.flush_writes(receive->buffer.device());
+        }
         if (const ferry_status status = header.status(); status < 0) {
             receive->fail(support::fail(status, "the sender could not write it: {}", support::status_name(status)));
             receive->end = receive->next;

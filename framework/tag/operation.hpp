@@ -29,7 +29,7 @@ struct Operation : core::Continuation {
         --steps;
     }
 
-    /// Gets or puts the range from `next` to `end`, a segment at a time. It stops at one that cannot be registered.
+    /// Gets or puts the range from `next` to `end`, a part at a time. It stops at one that cannot be registered.
     void move_by_rma(rma::Transfers& transfers, rma::Transfer::Kind kind, const RemoteBuffer& remote) noexcept;
 
     /// Takes in the path that the other end's transfers have used.
@@ -49,9 +49,9 @@ struct Operation : core::Continuation {
         }
     }
 
-    /// Whether its buffer may travel from device to device.
+    /// Whether its buffer may travel from device to device within the node.
     [[nodiscard]] bool may_use_ipc() const {
-        return buffer.device() != nullptr && peer->endpoint.lane.config().shares_devices();
+        return buffer.device() != nullptr && peer->endpoint.lane.config().has_ipc();
     }
     [[nodiscard]] RemoteBuffer remote_buffer() const { return {exposed.key(), exposed.offset()}; }
 

@@ -37,7 +37,8 @@ bool should_buffer(const Send& send) {
 
 std::uint64_t runt_of(const Send& send, std::uint64_t alignment) {
     const Peer& peer = *send.peer;
-    if (peer.endpoint.lane.capabilities().max_send_size < alignment || send.may_use_ipc()) {
+    if (peer.endpoint.lane.capabilities().max_send_size < alignment ||
+        (send.buffer.device() != nullptr && peer.endpoint.lane.config().shares_devices())) {
         return 0;
     }
     const std::uint64_t affordable = peer.credits.left - std::min(peer.credits.left, cost_of_record);
@@ -101,7 +102,7 @@ std::uint64_t Sender::alignment_of(const Send& send) {
 }
 
 ferry_status Sender::send_slowly(ferry_peer to, const Label& label, device::Segments segments, std::uint32_t flags,
-                                 ferry_completion* completion) {
+                                 ferry_completion* completion, ferry_device* device) {
     if ((flags & ~std::uint32_t{FERRY_SEND_SYNCHRONOUS | FERRY_SEND_COPY | FERRY_SEND_UNTAGGED | FERRY_SEND_AT_ONCE}) !=
         0) {
         throw support::error(FERRY_ERR_ARGUMENT, "{:#x} is not a set of send flags", flags);
@@ -120,7 +121,11 @@ ferry_status Sender::send_slowly(ferry_peer to, const Label& label, device::Segm
     send.status = FERRY_DONE;
     send.data_path = {};
     ferry_status status = support::guard([&] {
-        send.buffer.set(segments, parts_.finder);
+        if (device != nullptr) {
+            send.buffer = {{static_cast<std::byte*>(segments[0].data), segments[0].size}, device};
+        } else {
+            send.buffer.set(segments, parts_.finder);
+        }
         send.message = Rts::eager(label, send.buffer.size(), send.id);
         if ((flags & FERRY_SEND_COPY) != 0) {
             copy_data(send);
@@ -140,12 +145,9 @@ ferry_status Sender::send_slowly(ferry_peer to, const Label& label, device::Segm
 }
 
 void Sender::copy_data(Send& send) {
-    if (send.buffer.device() != nullptr) {
-        throw Error{FERRY_ERR_UNSUPPORTED, "FERRY_SEND_COPY takes host memory, and this buffer lies on a device"};
-    }
     send.copy = parts_.worker.blocks.take(send.buffer.size());
     const std::span copy{send.copy.bytes.get(), send.buffer.size()};
-    send.buffer.read(0, copy);
+    send.buffer.device() != nullptr ? parts_.staging.copy_now({copy, nullptr}, send.buffer) : send.buffer.read(0, copy);
     send.buffer.set_on_host({copy.data(), copy.size()});
 }
 

@@ -49,12 +49,15 @@ public:
     [[gnu::always_inline]] ferry_status send(ferry_peer to, const Label& label, device::Segments segments,
                                              std::uint32_t flags, ferry_completion* completion) {
         Endpoint* const endpoint = parts_.worker.find_endpoint(to);
+        ferry_device* device = nullptr;
         if (segments.size() == 1 &&
-            can_send_at_once(endpoint, segments[0], flags & ~std::uint32_t{FERRY_SEND_UNTAGGED}) &&
-            !parts_.finder.finds(segments[0].data, segments[0].size)) [[likely]] {
-            return send_at_once(*endpoint, with_flags(label, flags), segments[0]);
+            can_send_at_once(endpoint, segments[0], flags & ~std::uint32_t{FERRY_SEND_UNTAGGED})) [[likely]] {
+            device = parts_.finder.device_of(kit::bytes_at(segments[0].data, segments[0].size));
+            if (device == nullptr) [[likely]] {
+                return send_at_once(*endpoint, with_flags(label, flags), segments[0]);
+            }
         }
-        return send_slowly(to, with_flags(label, flags), segments, flags, completion);
+        return send_slowly(to, with_flags(label, flags), segments, flags, completion, device);
     }
 
     /// The fast path: a tagged, eager message in one packet, from host memory. `endpoint` may be null.
@@ -94,8 +97,10 @@ private:
     }
 
     // sender.cpp
-    [[gnu::noinline]] ferry_status send_slowly(ferry_peer to, const Label& label, device::Segments segments,
-                                               std::uint32_t flags, ferry_completion* completion);
+    [[gnu::noinline]]  /// `device` is that of the only segment, if that is known.
+    ferry_status
+    send_slowly(ferry_peer to, const Label& label, device::Segments segments, std::uint32_t flags,
+                ferry_completion* completion, ferry_device* device);
     void copy_data(Send& send);
     ferry_status start(Send& send, bool synchronous);
     [[nodiscard]] std::optional<Protocol> choose_protocol(Send& send) const;

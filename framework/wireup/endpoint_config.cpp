@@ -160,6 +160,16 @@ const char* describe(ferry_remote_completion remote) {
     return words.at(remote);
 }
 
+std::string describe_device_path(const base::Module& module, const EndpointConfig& config) {
+    if (config.shares_devices()) {
+        return config.has_ipc() ? "CUDA IPC" : "GPUDirect RDMA";
+    }
+    return "staged through the host, because " + (!module.why_staged.empty() ? module.why_staged
+                                                  : EndpointConfig{module.capabilities}.shares_devices()
+                                                      ? "the peer's " + module.component + " reaches only host memory"
+                                                      : module.component + " reaches only host memory");
+}
+
 const char* describe(ferry_path path) {
     constexpr std::array words{"unavailable", "native", "emulated"};
     return words.at(path);

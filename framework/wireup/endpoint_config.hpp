@@ -79,6 +79,9 @@ struct EndpointConfig {
     [[nodiscard]] bool shares_devices() const {
         return put.reaches(FERRY_MEMORY_DEVICE) || get.reaches(FERRY_MEMORY_DEVICE);
     }
+    /// Whether it does so through a NIC, with which both ends must be registered.
+    [[nodiscard]] bool has_gpudirect() const { return shares_devices() && capabilities.key_size != 0; }
+    [[nodiscard]] bool has_ipc() const { return shares_devices() && capabilities.key_size == 0; }
     [[nodiscard]] bool atomics_coherent_with_cpu() const {
         return kit::atomic_flags_of(capabilities).has(FERRY_BTL_ATOMIC_GLOBAL);
     }
@@ -108,5 +111,7 @@ struct EndpointConfig {
 
 const char* describe(ferry_remote_completion remote);
 const char* describe(ferry_path path);
+/// How the module moves data between devices, with the capabilities that it has in common with a peer, or why not.
+std::string describe_device_path(const base::Module& module, const EndpointConfig& config);
 
 }  // namespace ferry::wireup

@@ -1,8 +1,7 @@
 #include "gpu/cuda.hpp"
 
-#include <dlfcn.h>
-
 #include <cstdlib>
+#include <thread>
 
 namespace ferry::test {
 namespace {
@@ -12,45 +11,46 @@ int number_in(const char* variable, int otherwise) {
     return text != nullptr ? std::stoi(text) : otherwise;
 }
 
-// Only once the stream is idle has a copy from pageable memory reached the device.
-void copy(void* destination, const void* source, std::size_t size) {
-    if (size != 0) {
-        must(DRIVER(cuMemcpy)(reinterpret_cast<CUdeviceptr>(destination), reinterpret_cast<CUdeviceptr>(source), size));
-        must(DRIVER(cuStreamSynchronize)(nullptr));
-    }
-}
+int own_ordinal() { return number_in("FERRY_RANK", 0) % number_in("FERRY_TEST_GPUS", 1); }
 
 }  // namespace
 
-void* driver_symbol(const char* name) {
-    static void* const driver = dlopen("libcuda.so.1", RTLD_NOW);
-    void* const symbol = driver != nullptr ? dlsym(driver, name) : nullptr;
-    if (symbol == nullptr) {
-        throw std::runtime_error{std::string{"there is no CUDA driver with "} + name};
-    }
-    return symbol;
-}
-
-bool driver_is_loaded() { return dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD) != nullptr; }
-
-void must(CUresult result) {
-    if (result != CUDA_SUCCESS) {
-        throw std::runtime_error{"a CUDA call of the test failed with " + std::to_string(result)};
-    }
-}
-
 CUdevice own_gpu() {
     CUdevice device = 0;
-    must(DRIVER(cuDeviceGet)(&device, number_in("FERRY_RANK", 0) % number_in("FERRY_TEST_GPUS", 1)));
+    must(DRIVER(cuDeviceGet)(&device, own_ordinal()));
     return device;
 }
 
-CUcontext start_cuda() {
-    CUcontext context = nullptr;
-    must(DRIVER(cuInit)(0));
-    must(DRIVER(cuDevicePrimaryCtxRetain)(&context, own_gpu()));
-    must(DRIVER(cuCtxSetCurrent)(context));
-    return context;
+CUcontext start_cuda() { return start_cuda_on(own_ordinal()); }
+
+bool soon(const std::function<bool()>& condition) {
+    for (int waits = 0; waits < 2000 && !condition(); ++waits) {
+        std::this_thread::sleep_for(10ms);
+    }
+    return condition();
+}
+
+CUdeviceptr Space::map(Place place, std::size_t size) {
+    CUmemAllocationProp properties{};
+    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, own_gpu()};
+    properties.requestedHandleTypes =
+        place != Place::mapped_private ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : CU_MEM_HANDLE_TYPE_NONE;
+    std::size_t granule = 0;
+    must(DRIVER(cuMemGetAllocationGranularity)(&granule, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM));
+    size = (size + granule - 1) / granule * granule;
+    CUdeviceptr address = 0;
+    must(DRIVER(cuMemAddressReserve)(&address, size, 0, 0, 0));
+    for (std::size_t offset = 0; offset < size; offset += mappings_.back()) {
+        const std::size_t piece = mappings_.emplace_back(place == Place::mapped_in_pieces ? granule : size);
+        CUmemGenericAllocationHandle handle{};
+        must(DRIVER(cuMemCreate)(&handle, piece, &properties, 0));
+        must(DRIVER(cuMemMap)(address + offset, piece, 0, handle, 0));
+        must(DRIVER(cuMemRelease)(handle));
+    }
+    const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    must(DRIVER(cuMemSetAccess)(address, size, &access, 1));
+    return address;
 }
 
 Space::Space(const Context& context, Place place, std::size_t size) {
@@ -59,16 +59,37 @@ Space::Space(const Context& context, Place place, std::size_t size) {
         return;
     }
     CUdeviceptr address = 0;
-    must(place == Place::device    ? DRIVER(cuMemAlloc)(&address, size)
-         : place == Place::managed ? DRIVER(cuMemAllocManaged)(&address, size, CU_MEM_ATTACH_GLOBAL)
-                                   : DRIVER(cuMemAllocAsync)(&address, size, nullptr));
+    if (place >= Place::mapped) {
+        address = map(place, size);
+    } else if (place == Place::shared_pool) {
+        CUmemPoolProps properties{};
+        properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+        properties.handleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+        properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, own_gpu()};
+        must(DRIVER(cuMemPoolCreate)(&pool_, &properties));
+        must(DRIVER(cuMemAllocFromPoolAsync)(&address, size, pool_, nullptr));
+    } else {
+        must(place == Place::device    ? DRIVER(cuMemAlloc)(&address, size)
+             : place == Place::managed ? DRIVER(cuMemAllocManaged)(&address, size, CU_MEM_ATTACH_GLOBAL)
+                                       : DRIVER(cuMemAllocAsync)(&address, size, nullptr));
+    }
     bytes_ = {reinterpret_cast<std::byte*>(address), size};
     must(DRIVER(cuStreamSynchronize)(nullptr));
 }
 
 Space::~Space() {  // NOLINT(bugprone-exception-escape): the driver is there by now
-    if (!on_host_) {
-        DRIVER(cuMemFree)(reinterpret_cast<CUdeviceptr>(bytes_.data()));
+    const auto address = reinterpret_cast<CUdeviceptr>(bytes_.data());
+    std::size_t mapped = 0;
+    for (const std::size_t size : mappings_) {
+        DRIVER(cuMemUnmap)(address + std::exchange(mapped, mapped + size), size);
+    }
+    if (mapped != 0) {
+        DRIVER(cuMemAddressFree)(address, mapped);
+    } else if (!on_host_) {
+        DRIVER(cuMemFree)(address);
+    }
+    if (pool_ != nullptr) {
+        DRIVER(cuMemPoolDestroy)(pool_);
     }
 }
 
@@ -76,7 +97,7 @@ void Space::write(Bytes data, std::size_t offset) const {
     if (on_host_) {
         std::ranges::copy(data, bytes(offset).begin());
     } else {
-        copy(bytes(offset).data(), data.data(), data.size());
+        copy_and_wait(bytes(offset).data(), data.data(), data.size());
     }
 }
 
@@ -86,18 +107,23 @@ std::vector<std::byte> Space::read(std::size_t offset, std::size_t size) const {
         return {part.begin(), part.end()};
     }
     std::vector<std::byte> result(part.size());
-    copy(result.data(), part.data(), part.size());
+    copy_and_wait(result.data(), part.data(), part.size());
     return result;
 }
 
-bool GpuJob::shares(const std::string& operation) const {
-    return component == "smcuda" && has(operation) && context.parameter("btl_smcuda_use_cuda_ipc").value == "true" &&
-           std::getenv("FERRY_TEST_DEVICE_PATH") == nullptr;
+std::string GpuJob::device_path() const {
+    if (const char* const given = std::getenv("FERRY_TEST_DEVICE_PATH")) {
+        return given;
+    }
+    return component == "smcuda" && (has("put") || has("get")) &&
+                   context.parameter("btl_smcuda_use_cuda_ipc").value == "true"
+               ? "cuda-ipc"
+               : "staged";
 }
 
-bool GpuJob::shares_messages() const {
+std::string GpuJob::message_path() const {
     const std::string_view forced = context.parameter("btl_base_protocol").value;
-    return (shares("put") || shares("get")) && forced != "eager" && forced != "streamed";
+    return forced != "eager" && forced != "streamed" ? device_path() : "staged";
 }
 
 void GpuJob::pass_on(const Gather& source, const Scatter& destination) {

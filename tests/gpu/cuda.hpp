@@ -1,32 +1,32 @@
 // The tests' own use of CUDA. They load whichever driver the system gives them, and only cases tagged [double] need
 // more than a real one has.
 //
-//   FERRY_TEST_GPUS=N             the ranks take so many GPUs in turn
-//   FERRY_TEST_DEVICE_PATH=staged IPC is expected to be impossible
+//   FERRY_TEST_GPUS=N            the ranks take so many GPUs in turn
+//   FERRY_TEST_DEVICE_PATH=PATH  data between devices is expected to be staged, or to go by gpudirect
 #pragma once
 
-#include <cuda.h>
-
 #include "conformance/job.hpp"
-#include "doubles/cuda/control.h"
-
-// In two steps, since <cuda.h> renames many functions to their current versions.
-#define FERRY_QUOTE(name) #name
-#define DRIVER(function) reinterpret_cast<decltype(&(function))>(ferry::test::driver_symbol(FERRY_QUOTE(function)))
+#include "gpu/driver_calls.hpp"
 
 namespace ferry::test {
 
-/// Loads the driver.
-void* driver_symbol(const char* name);
-bool driver_is_loaded();
-void must(CUresult result);
 /// Makes this rank's primary context current.
 CUcontext start_cuda();
 CUdevice own_gpu();
+/// Polls, with no call of ferry's, for at most 20 seconds.
+bool soon(const std::function<bool()>& condition);
 
-inline long long double_count(const char* what) { return DRIVER(cudaDoubleCount)(what); }
-
-enum class Place { host, heap, device, managed, pooled };
+enum class Place {
+    host,
+    heap,
+    device,
+    managed,
+    pooled,       // the default pool, which cannot be exported
+    shared_pool,  // a pool that can
+    mapped,       // cuMemCreate, which can be exported
+    mapped_private,
+    mapped_in_pieces  // exportable, but a mapping for each granule
+};
 
 /// Memory in any place, reached only in the ways that a device's allows.
 class Space {
@@ -43,7 +43,11 @@ public:
     [[nodiscard]] std::vector<std::byte> read(std::size_t offset = 0, std::size_t size = std::dynamic_extent) const;
 
 private:
+    CUdeviceptr map(Place place, std::size_t size);
+
     std::optional<Storage> on_host_;
+    CUmemoryPool pool_ = nullptr;
+    std::vector<std::size_t> mappings_;  // their sizes
     std::span<std::byte> bytes_;
 };
 
@@ -61,10 +65,10 @@ struct Exposed : Space {
 struct GpuJob : Job {
     explicit GpuJob(Parameters parameters = {}) : Job{std::move(parameters)} { start_cuda(); }
 
-    /// Whether a put or get between devices should go by IPC, worked out from the parameters.
-    [[nodiscard]] bool shares(const std::string& operation) const;
-    /// The same for a tagged message.
-    [[nodiscard]] bool shares_messages() const;
+    /// How a put or get between devices should travel, worked out from the parameters.
+    [[nodiscard]] std::string device_path() const;
+    /// The same for a long tagged message.
+    [[nodiscard]] std::string message_path() const;
     /// Sends to the next rank and receives from the one before.
     void pass_on(const Gather& source, const Scatter& destination);
 };

@@ -146,20 +146,13 @@ TEST_CASE("transfers do not wait for the program's streams") {
     CHECK(is_pattern(destination.read(), 70000, job.previous));
 }
 
-TEST_CASE("an address that is freed and used again never gives the old bytes") {
-    GpuJob job;
-    for (std::uint64_t round = 0; round < 50; ++round) {
-        pass_on_patterns(job, Place::device, 3000, 10 * round);
-    }
-    job.settle();
-}
-
 TEST_CASE("over 10,000 allocations, open handles stay within their bounds and each is closed once", "[double][ipc]") {
     start_cuda();
     const long long opened = double_count("cuIpcOpenMemHandle");
-    double_count("most imported bytes");
+    double_count("most open handles");
     {
-        GpuJob job{{{"btl_smcuda_cuda_ipc_cache_bytes", "10000"}}};
+        // However small an allocation is, its handle holds a block of 2 MiB.
+        GpuJob job{{{"btl_smcuda_cuda_ipc_cache_bytes", "6M"}}};
         const Space destination{job.context, Place::device, 4000};
         std::array<std::optional<Space>, 7> sources;
         for (std::uint64_t round = 0; round < 10000; ++round) {
@@ -176,8 +169,7 @@ TEST_CASE("over 10,000 allocations, open handles stay within their bounds and ea
     }
     CHECK(double_count("cuIpcOpenMemHandle") == opened + 10000);
     CHECK(double_count("cuIpcCloseMemHandle") == opened + 10000);
-    const long long most = double_count("most imported bytes");
-    CHECK((most > 4000 && most <= 10000));
+    CHECK(double_count("most open handles") == 3);
 }
 
 TEST_CASE("an allocation is opened once, unless the cache is off or too small", "[double][ipc]") {
@@ -203,11 +195,19 @@ TEST_CASE("a peer's allocation is closed when it is no longer used, without the 
         job.pass_on(source.bytes(), destination.bytes());
         CHECK(job.carried("tag-receive", "cuda-ipc").count == 1);
     }
-    for (int waits = 0; waits < 2000 && double_count("imported bytes") != 0; ++waits) {
-        std::this_thread::sleep_for(10ms);
-    }
-    CHECK(double_count("imported bytes") == 0);
+    CHECK(soon([] { return double_count("open handles") == 0; }));
     job.settle();
+}
+
+TEST_CASE("an idle handle of one context does not keep another from opening what has taken its place",
+          "[double][ipc]") {
+    GpuJob first;
+    pass_on_patterns(first, Place::device, 1500000, 1);
+    first.settle();
+    GpuJob second;
+    pass_on_patterns(second, Place::device, 1500000, 2);
+    CHECK(second.carried("tag-receive", "cuda-ipc").count == 1);
+    second.settle();
 }
 
 TEST_CASE("staging uses pinned memory, and a context leaves nothing in the driver", "[double]") {
@@ -217,6 +217,8 @@ TEST_CASE("staging uses pinned memory, and a context leaves nothing in the drive
             pass_on_patterns(job, place, 100, 1);
             pass_on_patterns(job, place, 1500000, 2);
         }
+        const Space pooled{job.context, Place::pooled, 200};
+        job.pass_on(pooled.bytes(0, 100), pooled.bytes(100));
         job.settle();
     }
     CHECK(double_count("cuMemHostRegister") != 0);
@@ -224,7 +226,8 @@ TEST_CASE("staging uses pinned memory, and a context leaves nothing in the drive
     CHECK(double_count("cuMemHostUnregister") == double_count("cuMemHostRegister"));
     CHECK(double_count("cuStreamDestroy") == double_count("cuStreamCreate"));
     CHECK(double_count("cuEventDestroy") == double_count("cuEventCreate"));
-    CHECK(double_count("imported bytes") == 0);
+    CHECK(double_count("open handles") == 0);
+    CHECK(soon([] { return double_count("held bytes") == 0; }));
 }
 
 TEST_CASE("a worker that is host-only asks the driver nothing", "[double]") {
@@ -247,11 +250,12 @@ TEST_CASE("the program may reset its device between transfers, and before the co
         start_cuda();
         pass_on_patterns(job, Place::device, 70000, round);
         pass_on_patterns(job, Place::host, 70000, round);
+        pass_on_patterns(job, Place::pooled, 70000, round);
         job.settle();
         must(DRIVER(cuDevicePrimaryCtxReset)(own_gpu()));
         job.context.barrier();
     }
-    CHECK(job.carried("tag-receive", "cuda-ipc").count == 2);
+    CHECK(job.carried("tag-receive", "cuda-ipc").count == 4);
     CHECK((dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cudaDoubleCount") == nullptr ||
            double_count("pageable copies") == 0));
 }

@@ -1,4 +1,5 @@
 // What device memory cannot do, and what happens when the driver fails.
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <ferry/btl.h>
@@ -95,8 +96,66 @@ TEST_CASE("the processor faults on the double's device memory", "[double][ipc]")
     close(ends[1]);
 }
 
-TEST_CASE("a handle that cannot be exported or opened is staged, with the driver's reason", "[double][ipc]") {
-    const std::string function = GENERATE("cuIpcGetMemHandle", "cuIpcOpenMemHandle");
+TEST_CASE("a child of fork() finds the double unusable", "[double][ipc]") {
+    start_cuda();
+    const auto initialise = DRIVER(cuInit);
+    const pid_t child = fork();
+    if (child == 0) {
+        _exit(initialise(0));
+    }
+    int status = 0;
+    waitpid(child, &status, 0);
+    CHECK(WEXITSTATUS(status) == CUDA_ERROR_NOT_INITIALIZED);
+}
+
+TEST_CASE("a freed allocation fails its own operation, and nothing else") {
+    GpuJob job;
+    const Exposed window{job, Place::device, 100};
+    const std::span<std::byte> freed = Space{job.context, Place::device, 7 << 20}.bytes(0, 100);
+    Worker& worker = job.worker;
+    check_fails([&] { worker.wait(worker.tag_send(job.next, 1, freed)); }, FERRY_ERR_ARGUMENT, {"freed"});
+    check_fails([&] { worker.wait(worker.tag_receive({job.previous, 1}, freed)); }, FERRY_ERR_ARGUMENT, {"freed"});
+    check_fails([&] { worker.wait(worker.put(window.next, freed)); }, FERRY_ERR_ARGUMENT, {"freed"});
+    check_fails([&] { worker.wait(worker.get(window.next, freed)); }, FERRY_ERR_ARGUMENT, {"freed"});
+    check_fails([&] { return Region{job.context, freed}; }, FERRY_ERR_ARGUMENT, {"freed"});
+    job.pass_on(pattern(100, job.rank), window.bytes());
+    CHECK(is_pattern(window.read(), 100, job.previous));
+    job.settle();
+}
+
+TEST_CASE("after a sticky error the device's memory fails with the driver's reason, and the host's goes on",
+          "[.sticky]") {
+    GpuJob job;
+    const Space on_device{job.context, Place::device, 200};
+    job.pass_on(on_device.bytes(0, 100), on_device.bytes(100));
+    job.settle();
+    DRIVER(cudaDoubleBreak)(CUDA_ERROR_ILLEGAL_ADDRESS);
+    check_fails([&] { job.worker.wait(job.worker.tag_send(job.next, 1, on_device.bytes())); }, FERRY_ERR_SYSTEM,
+                {"CUDA_ERROR_ILLEGAL_ADDRESS"});
+    const Window window{job, Memory::host, 100000};
+    job.pass_on(pattern(100000, job.rank), window.storage.bytes());
+    CHECK(is_pattern(window.storage.bytes(), 100000, job.previous));
+    job.settle();
+}
+
+TEST_CASE("if a handle cannot be exported, or a descriptor opened, the owner copies", "[double][ipc]") {
+    const auto [function, place] =
+        GENERATE(std::pair{"cuIpcGetMemHandle", Place::device}, std::pair{"cuMemMap", Place::mapped},
+                 std::pair{"cuMemPoolImportPointer", Place::shared_pool});
+    GpuJob job;
+    const Space source{job.context, place, 70000};
+    const Space destination{job.context, Place::device, 70000};
+    source.write(pattern(70000, job.rank));
+    DRIVER(cudaDoubleFail)(function, 0, CUDA_ERROR_INVALID_VALUE);
+    job.pass_on(source.bytes(), destination.bytes());
+    CHECK(is_pattern(destination.read(), 70000, job.previous));
+    CHECK(job.carried("tag-receive", "cuda-ipc").count == 1);
+    job.settle();
+    CHECK(double_count("open handles") == 1);
+}
+
+TEST_CASE("a handle that cannot be opened is staged, with the driver's reason", "[double][ipc]") {
+    const std::string function = "cuIpcOpenMemHandle";
     GpuJob job;
     const Space source{job.context, Place::device, 70000};
     const Space destination{job.context, Place::device, 70000};
@@ -121,7 +180,7 @@ TEST_CASE("when the driver has no room for a handle, the idle ones make way", "[
     DRIVER(cudaDoubleFail)("cuIpcOpenMemHandle", 0, CUDA_ERROR_OUT_OF_MEMORY);
     job.pass_on(other.bytes(0, 100), one.bytes());
     CHECK(job.carried("tag-receive", "cuda-ipc").count == 2);
-    CHECK(double_count("imported bytes") == 200);
+    CHECK(double_count("open handles") == 1);
     job.settle();
 }
 
@@ -156,10 +215,10 @@ TEST_CASE("a worker ends only when its copies have, and an ended peer's memory i
     {
         const Worker ending = std::move(job->worker);
     }
-    CHECK(double_count("imported bytes") == 70000);
+    CHECK(double_count("open handles") == 1);
     Worker worker{context};
     for (Rank rank = 1; rank < context.size(); ++rank) {
         worker.wait(worker.tag_send(rank, 1, {}));
     }
-    await(worker, [] { return double_count("imported bytes") == 0; });
+    await(worker, [] { return double_count("open handles") == 0; });
 }

@@ -10,6 +10,13 @@ gpu() {
     job gpu "$3" "$1" "$2" "${@:4}"
 }
 
+# run_gpudirect_on NIC CASES: on the libfabric double too.
+run_gpudirect_on() {
+    [[ -f $FERRY_BUILD/lib/ferry/mca_btl_ofi.la ]] || return 0
+    local -x FERRY_MCA_btl_ofi_library=$FERRY_BUILD/tests/doubles/.libs/libfabric_double.so FERRY_MCA_btl_ofi_if_include=
+    FERRY_TEST_NIC=$1 FERRY_TEST_DEVICE_PATH=gpudirect gpu ofi 2 "$2" "provider_include=$1" gpudirect=always
+}
+
 run_gpu() {
     # The cases tagged [ipc] are for smcuda as it comes, between processes.
     local any='~[ipc]~[.]' protocol subset
@@ -17,6 +24,7 @@ run_gpu() {
     [[ -x $FERRY_BUILD/tests/bin/gpu ]] || return 0
     label='late start' gpu smcuda 2 '[first]'
     label=reset gpu smcuda 2 '[reset]'
+    label='a sticky error' gpu smcuda 2 '[sticky]'
     label=memops gpu smcuda 2 '[memops]'
     label=memops gpu ugni 2 '[memops]' seed=1
     CUDA_DOUBLE_12_0=1 label='CUDA 12.0' gpu smcuda 2 '[memops]~[flags]'
@@ -29,6 +37,9 @@ run_gpu() {
     gpu self 1 "$any"
     gpu ugni 2 "$any" seed=1
     [[ ! -f $FERRY_BUILD/lib/ferry/mca_btl_ofi.la ]] || gpu ofi 2 "$any" provider_include=tcp
+    run_gpudirect_on efa "$any"
+    label=registration run_gpudirect_on efa '[nic]'
+    label=registration run_gpudirect_on cxi '[nic]'
     [[ $1 == full ]] || return 0
     gpu smcuda 1 "$any"
     for protocol in eager rendezvous-read rendezvous-write runting-read; do

@@ -22,8 +22,6 @@ Ends any_ends() {
                     Ends{Place::heap, Place::device}, Ends{Place::host, Place::device});
 }
 
-const char* path(bool by_ipc) { return by_ipc ? "cuda-ipc" : "staged"; }
-
 constexpr std::size_t sum_of_sizes = [] {
     std::size_t sum = 0;
     for (const std::size_t size : sizes) {
@@ -32,13 +30,15 @@ constexpr std::size_t sum_of_sizes = [] {
     return sum;
 }();
 
-void check_all_went(const Job& job, const char* operation, bool by_ipc) {
-    CAPTURE(operation, by_ipc);
-    const Counter counter = job.carried(operation, path(by_ipc));
-    CHECK(counter.count == sizes.size());
-    CHECK(counter.bytes == sum_of_sizes);
-    CHECK(counter.staged_bytes == (by_ipc ? 0 : sum_of_sizes));
+void check_all_went(const Job& job, const std::string& operation, const std::string& path) {
+    CAPTURE(operation, path);
+    const Counter counter = job.carried(operation, path);
+    CHECK(counter.staged_bytes == (path == "staged" ? sum_of_sizes : 0));
     CHECK(job.carried(operation).count == sizes.size());
+    // Over a network, a short tagged message is eager, and so staged.
+    const bool has_eager = path == "gpudirect" && operation.starts_with("tag-");
+    CHECK(counter.count == (has_eager ? 3 : sizes.size()));
+    CHECK(counter.bytes == sum_of_sizes - (has_eager ? 1 + 8 + 63 + 4096 : 0));
 }
 
 /// Around a transfer's bytes, which begin at `offset`, a few must stay as they are.
@@ -75,7 +75,7 @@ TEST_CASE("a put reaches or leaves a device at any size and offset, by IPC from 
         job.context.barrier();
         CHECK(landing.holds(job.previous + size));
     }
-    check_all_went(job, "put", ends.on_devices() && job.shares("put"));
+    check_all_went(job, "put", ends.on_devices() ? job.device_path() : "staged");
 }
 
 TEST_CASE("so does a get") {
@@ -92,7 +92,7 @@ TEST_CASE("so does a get") {
         CHECK(landing.holds(job.next + size));
         job.context.barrier();
     }
-    check_all_went(job, "get", ends.on_devices() && job.shares("get"));
+    check_all_went(job, "get", ends.on_devices() ? job.device_path() : "staged");
 }
 
 TEST_CASE("so does a tagged message, whether or not its receive is there first") {
@@ -125,10 +125,10 @@ TEST_CASE("so does a tagged message, whether or not its receive is there first")
     }
     job.settle();
     if (ends.from == Place::device) {
-        check_all_went(job, "tag-send", ends.on_devices() && job.shares_messages());
+        check_all_went(job, "tag-send", ends.on_devices() ? job.message_path() : "staged");
     }
     if (ends.to == Place::device) {
-        check_all_went(job, "tag-receive", ends.on_devices() && job.shares_messages());
+        check_all_went(job, "tag-receive", ends.on_devices() ? job.message_path() : "staged");
     }
 }
 
@@ -162,7 +162,7 @@ TEST_CASE("so does a Long, whose handler finds its payload in place") {
         job.context.barrier();
         CHECK(landed);
     }
-    check_all_went(job, "long-send", ends.on_devices() && job.shares("put"));
+    check_all_went(job, "long-send", ends.on_devices() ? job.device_path() : "staged");
 }
 
 TEST_CASE("a Long from a device that nobody follows is copied before the call returns") {
@@ -268,19 +268,24 @@ TEST_CASE("messages from the host and from a device keep their order") {
     job.settle();
 }
 
-TEST_CASE("managed and pooled memory is staged, with one warning each", "[ipc]") {
-    const Place place = GENERATE(Place::managed, Place::pooled);
+TEST_CASE("a send may copy its data from a device, and ferry_copy moves data between any memory") {
     GpuJob job;
-    for (const std::size_t size : {1, 700000}) {
-        const Space source{job.context, place, size};
-        const Space destination{job.context, Place::device, size};
-        source.write(pattern(size, job.rank));
-        job.pass_on(source.bytes(), destination.bytes());
-        CHECK(is_pattern(destination.read(), size, job.previous));
-    }
-    CHECK(job.carried("tag-receive", "staged").count == 2);
-    REQUIRE(job.warnings.size() == 1);
-    check_contains(job.warnings[0], place == Place::managed ? "managed memory" : "pooled");
+    constexpr std::size_t size = 1200000;
+    const Space source{job.context, Place::device, size};
+    const Space other{job.context, Place::pooled, size};
+    std::vector<std::byte> on_host = pattern(size, job.rank);
+    CHECK(ferry_copy(job.worker.native(), other.bytes().data(), on_host.data(), size) == FERRY_DONE);
+    CHECK(ferry_copy(job.worker.native(), source.bytes().data(), other.bytes().data(), size) == FERRY_DONE);
+    ferry_completion sent{};
+    await(job.worker, [&] {
+        return ferry_tag_send(job.worker.native(), {job.next, 0}, 1, source.bytes().data(), size, FERRY_SEND_COPY,
+                              &sent) != FERRY_RETRY;
+    });
+    source.write(pattern(size, 99));
+    job.worker.wait(job.worker.tag_receive({job.previous, 1}, other.bytes()));
+    CHECK(ferry_wait(job.worker.native(), &sent, FERRY_FOREVER) == FERRY_DONE);
+    CHECK(ferry_copy(job.worker.native(), on_host.data(), other.bytes().data(), size) == FERRY_DONE);
+    CHECK(is_pattern(on_host, size, job.previous));
     job.settle();
 }
 

@@ -79,6 +79,7 @@ struct Options {
     bool enabled = true;
     std::uint32_t version = api;
     fi_progress progress = FI_PROGRESS_UNSPEC;
+    int mr_mode = 0;
 };
 
 /// A completion of either kind.
@@ -93,6 +94,7 @@ struct Node {
         hints->caps = options.caps;
         hints->domain_attr->threading = options.threading;
         hints->domain_attr->data_progress = options.progress;
+        hints->domain_attr->mr_mode = options.mr_mode;
         info = granted(hints.get(), options.version);
         REQUIRE(info);
         fabric = opened<fid_fabric>([&](auto** made) { return fi_fabric(info->fabric_attr, made, nullptr); });

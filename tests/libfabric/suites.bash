@@ -16,6 +16,11 @@ run_provider() {
     provider_suite "libfabric's programs" bash "$FERRY_SOURCE/tests/libfabric/programs.bash"
     provider_suite smcuda provider
     [[ ! -f $FERRY_BUILD/lib/ferry/mca_btl_ofi.la ]] || provider_suite ofi FERRY_MCA_btl=self,ofi provider
+    if [[ -x $FERRY_BUILD/tests/with-cuda-double ]]; then
+        provider_suite "smcuda, device memory" "$FERRY_BUILD/tests/with-cuda-double" provider '[hmem]'
+        [[ ! -f $FERRY_BUILD/lib/ferry/mca_btl_ofi.la ]] ||
+            provider_suite "ofi, device memory" FERRY_MCA_btl=self,ofi "$FERRY_BUILD/tests/with-cuda-double" provider '[hmem]'
+    fi
     [[ $1 == full ]] || return 0
     provider_suite ugni FERRY_MCA_btl=self,ugni FERRY_MCA_btl_ugni_seed=1 provider
     provider_suite "smcuda that only sends" FERRY_MCA_btl_smcuda_flags=send provider

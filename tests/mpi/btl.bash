@@ -10,6 +10,22 @@ test_ompi_info_lists_it_and_its_parameters() {
     contains out btl_ferry_eager_limit
 }
 
+test_it_refuses_an_open_mpi_with_cuda_if_it_was_built_against_one_without() {
+    needs_mpi
+    cat >cuda.c <<'SOURCE'
+#define _GNU_SOURCE
+#include <dlfcn.h>
+int opal_register_params(void) {
+    const int status = ((int (*)(void))dlsym(RTLD_NEXT, "opal_register_params"))();
+    *(_Bool*)dlsym(RTLD_DEFAULT, "opal_built_with_cuda_support") = 1;
+    return status;
+}
+SOURCE
+    cc -shared -fPIC cuda.c -o cuda.so
+    passes --mca btl ferry,vader,self -x LD_PRELOAD="$PWD/cuda.so" mpi_datatypes
+    contains err 'btl ferry cannot start: this Open MPI was built with CUDA'
+}
+
 test_it_takes_the_traffic_from_vader() {
     passes --mca btl ferry,vader,self mpi_datatypes
     carried send 4000

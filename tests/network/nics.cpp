@@ -25,6 +25,11 @@ void exchange_with(Child& peer, Worker& worker, std::span<std::byte> buffer) {
 
 }  // namespace
 
+TEST_CASE("a job of the host keeps libfabric from starting CUDA", "[efa][cxi]") {
+    const Context context = make_context();
+    CHECK_FALSE(seen().has_started_cuda);
+}
+
 TEST_CASE("no buffer is pinned again for each operation", "[efa][cxi]") {
     Child peer;
     Context context = make_context();

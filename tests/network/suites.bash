@@ -57,6 +57,12 @@ run_ofi() {
     conformance ofi 2 provider_include=tcp btl_base_progress_thread=on force_modes=local,single-receives
 }
 
+# gpudirect_in_guest WAYS CASES, within run_fetched.
+gpudirect_in_guest() {
+    local through=("${through[@]}" "${connectx[@]}" FERRY_TEST_GPUDIRECT="$1" FERRY_TEST_DEVICE_PATH=gpudirect)
+    label="as ConnectX with $1" gpu verbs 2 "$2" btl_base_rails=1
+}
+
 # What needs more than Debian's packages. contrib/quickstart check --fetched fetches it.
 run_fetched() {
     local guest=("$FERRY_SOURCE/contrib/softroce/run" --timeout 450) through=()
@@ -82,12 +88,16 @@ run_fetched() {
     suite "network: verbs, Soft-RoCE, as ConnectX" "${through[@]}" "${connectx[@]}" network '[connectx]'
     suite "network: verbs, Soft-RoCE, as root" "${guest[@]}" env -u FERRY_MCA_btl_ofi_if_include \
         bash "$FERRY_SOURCE/tests/network/guest.bash"
+    gpudirect_in_guest dmabuf '[nic],a put reaches*'
     suite "network: Yama, in the guest" "${guest[@]}" bash "$FERRY_SOURCE/tests/network/yama.bash"
     [[ $1 == full ]] || return 0
     suite "conformance: verbs, Soft-RoCE, as ConnectX with one queue pair each way" "${through[@]}" "${connectx[@]}" \
         ferry_run -n 3 --timeout 440 --mca btl_base_rails 1 --mca btl_verbs_queue_pairs 4 conformance --abort
     conformance ofi 2 provider_include='verbs;ofi_rxm' btl_base_rails=1
     gpu verbs 2 '~[ipc]~[double]~[.]'
+    gpudirect_in_guest dmabuf '~[ipc]~[copies]~[.]'
+    gpudirect_in_guest peermem '[nic],a put reaches*'
+    CUDA_DOUBLE_FAIL=cuMemGetHandleForAddressRange gpudirect_in_guest dmabuf,peermem '[nic]'
     conformance verbs 3 btl_base_rails=1
     conformance verbs 2 flags=put,get
     conformance verbs 2 flags=send,put btl_base_progress_thread=on

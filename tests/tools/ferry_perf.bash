@@ -9,7 +9,7 @@ perf() { expect 0 ferry_run -n "$1" ferry_perf "${@:2}" --verify --json --iterat
 test_every_test_runs_verified_on_one_two_and_three_ranks() {
     local ranks name memory
     for ranks in 1 2 3; do
-        for name in am_lat am_rate request_lat alltoall ring_lat idle_lat tag_lat tag_rate tag_bw long_lat npam_lat put_lat put_bw get_lat get_bw copy_bw; do
+        for name in am_lat am_rate request_lat alltoall ring_lat idle_lat tag_lat tag_rate tag_bw long_lat npam_lat put_lat put_bw get_lat get_bw copy_lat copy_bw; do
             memory=heap
             ((ranks == 2)) && memory=ferry
             perf $ranks $name --size 0,13,70k --memory $memory

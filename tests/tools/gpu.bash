@@ -29,11 +29,25 @@ test_every_kind_of_transfer_goes_by_ipc_in_silence() {
     done
 }
 
-test_a_hidden_gpu_is_staged_and_said_once() {
+test_ranks_that_see_one_gpu_each_use_ipc() {
     apart 0 1 put_bw
+    equal "$(protocols)" "cuda-ipc cuda-ipc"
+    is_empty err
+}
+
+test_a_gpu_that_cannot_be_opened_is_staged_and_said_once() {
+    CUDA_DOUBLE_FAIL=cuIpcOpenMemHandle apart 0 1 put_bw
     equal "$(protocols)" "staged staged"
     equal "$(grep -c "device memory of rank 1 is staged through the host" err)" 1
-    contains err CUDA_VISIBLE_DEVICES
+}
+
+test_routes_and_doctor_say_how_device_memory_travels_and_why() {
+    expect 0 ferry_run -n 2 ferry_info --routes
+    contains out 'device memory: CUDA IPC'
+    expect 0 ferry_run -n 2 --mca btl_smcuda_use_cuda_ipc 0 ferry_info --routes
+    contains out 'device memory: staged through the host, because btl_smcuda_use_cuda_ipc is off'
+    FERRY_MCA_btl_smcuda_use_cuda_ipc=0 expect 0 ferry_info --doctor
+    contains out 'smcuda: staged through the host, because btl_smcuda_use_cuda_ipc is off'
 }
 
 test_gpus_are_known_by_uuid_however_they_are_numbered() {

@@ -18,6 +18,11 @@ mca_pml_base_module_t the_module{};
 // Open MPI tries a PML that it does not know only when its pml parameter names that.
 mca_pml_base_module_t* initialize(int* priority, bool /*progress_threads*/, bool /*mpi_threads*/) noexcept {
     try {
+        if (opal_cuda_support) {
+            throw std::runtime_error{
+                "this Open MPI would hand it buffers on a GPU; use pml ob1 with btl ferry, or set opal_cuda_support to "
+                "0"};
+        }
         transport = new Transport{mca_pml_ferry_component.pmlm_version};
     } catch (const std::exception& problem) {
         opal_output(0, "pml ferry cannot start: %s", problem.what());

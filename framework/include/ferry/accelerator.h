@@ -16,18 +16,37 @@ typedef struct ferry_device_uuid {
     uint8_t bytes[16];
 } ferry_device_uuid;
 
+enum ferry_allocation_flag {
+    FERRY_ALLOCATION_PRIVATE = 1, /* it has no IPC handle */
+    FERRY_ALLOCATION_MIGRATES = 2 /* the driver moves its pages, so no NIC may register them */
+};
+
 typedef struct ferry_device_allocation {
     size_t struct_size;
     ferry_device* device; /* NULL for host memory; the other fields are then unset */
     ferry_device_uuid uuid;
-    void* base;
+    void* base; /* of what one id and one handle cover */
     size_t size;
-    uint64_t id; /* differs when an address is freed and used again */
+    uint64_t id;     /* differs when an address is freed and used again */
+    uint32_t flags;  /* ferry_allocation_flag bits */
+    int32_t ordinal; /* the device's number in this process */
+    /* If several allocations are mapped side by side, the addresses that a buffer may span; otherwise NULL and 0. */
+    void* range_base;
+    size_t range_size;
 } ferry_device_allocation;
 
 typedef struct ferry_ipc_handle {
     uint8_t bytes[64];
+    uint32_t kind;      /* the plugin's own */
+    int32_t descriptor; /* -1, or a file that belongs to the handle; the caller closes it, and passes it to the peer */
 } ferry_ipc_handle;
+
+/* `count` blocks of a copy, and the distance from the start of one to that of the next. A stride may wrap around. */
+typedef struct ferry_copy_rows {
+    size_t count;
+    size_t destination_stride;
+    size_t source_stride;
+} ferry_copy_rows;
 
 enum ferry_copy_direction { FERRY_COPY_TO_DEVICE = 0, FERRY_COPY_FROM_DEVICE = 1, FERRY_COPY_BETWEEN_DEVICES = 2 };
 
@@ -59,6 +78,28 @@ typedef struct ferry_accelerator_operations {
     /* Optional. Waits for all copies started on the device so far, even if it returns an error. It releases no
      * event. */
     ferry_status (*finish_copies)(ferry_device* device);
+
+    /* All that follows is optional. */
+
+    /* Like query_pointer, for a buffer that has been queried and is still in use. It need not ask the driver. */
+    ferry_status (*recall_pointer)(void* instance, const void* pointer, ferry_device_allocation* allocation);
+    /* 0 once the program has freed it. Without this, no registration with a NIC is cached. */
+    int (*is_allocated)(void* instance, const ferry_device_allocation* allocation);
+    /* Like start_copy, for blocks of `size` bytes. */
+    ferry_status (*start_copy_rows)(ferry_device* device, uint32_t direction, void* destination, const void* source,
+                                    size_t size, const ferry_copy_rows* rows, void** event);
+    /* Gives an event for test_event, which ends after the work that is queued on one of the program's streams. */
+    ferry_status (*record_event)(void* instance, void* stream, ferry_device** device, void** event);
+    /* Both or neither. The memory has an IPC handle. */
+    ferry_status (*allocate)(ferry_device* device, size_t size, void** memory);
+    void (*deallocate)(ferry_device* device, void* memory);
+    /* Gives a dma-buf for whole pages of the host's size. The caller closes it. */
+    ferry_status (*export_dmabuf)(ferry_device* device, void* memory, size_t size, int* descriptor);
+    /* Makes what a NIC has written to the device visible to its kernels. */
+    void (*flush_writes)(ferry_device* device);
+    /* FERRY_RETRY unless the program has started the driver. Writes the PCI address of the device that the calling
+     * thread uses, or an empty text if that is not known yet. */
+    ferry_status (*locate)(void* instance, char* pci, size_t size);
 } ferry_accelerator_operations;
 
 #ifdef __cplusplus

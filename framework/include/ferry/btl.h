@@ -86,7 +86,8 @@ typedef struct ferry_btl_capabilities {
     uint32_t atomic_flags;
     uint16_t atomic_gaps[14]; /* per ferry_atomic_type: 1 << op for each op that it lacks despite the flags */
     uint32_t orderings;
-    /* 1 << ferry_memory_kind for each supported kind of target. Both sides are device memory, or neither is. */
+    /* 1 << ferry_memory_kind for each supported kind of target. Both sides are device memory, or neither is. A module
+     * that has a key_size gets a local key for device memory of any size. */
     uint32_t put_memory;
     uint32_t get_memory;
     uint32_t atomic_memory;
@@ -148,6 +149,13 @@ typedef struct ferry_btl_access {
     const ferry_btl_key* local_key; /* of a region that holds `local`, where the capabilities ask for one */
     const void* local_key_data;
 } ferry_btl_access;
+
+/* The blocks of an access, whose size is that of one. The strides go upwards. */
+typedef struct ferry_btl_rows {
+    uint64_t count;
+    uint64_t local_stride;
+    uint64_t stride; /* in the region */
+} ferry_btl_rows;
 
 /* Receives one message. `data` is 8-byte aligned. A handler may call connect, and any function of any endpoint. */
 typedef void (*ferry_btl_handler)(void* link, uint32_t tag, const void* data, size_t size);
@@ -277,7 +285,8 @@ typedef struct ferry_btl_operations {
     /* Returns when no access through the module touches the memory any more, even one that had begun. */
     void (*deregister_memory)(void* module, const ferry_btl_key* key, const void* key_data);
     /* These return FERRY_DONE, FERRY_POSTED, FERRY_RETRY, or an error. After FERRY_ERR_UNSUPPORTED, ferry emulates
-     * the operation. FERRY_ERR_BAD_KEY, _OUT_OF_BOUNDS and _ACCESS need no error text. */
+     * the operation. Between devices it first asks the target to move the data, unless the result is
+     * FERRY_ERR_UNREACHABLE. FERRY_ERR_BAD_KEY, _OUT_OF_BOUNDS and _ACCESS need no error text. */
     ferry_status (*put)(void* endpoint, const ferry_btl_access* access);
     ferry_status (*get)(void* endpoint, const ferry_btl_access* access);
     ferry_status (*atomic)(void* endpoint, const ferry_btl_access* access, const ferry_atomic_args* atomic);
@@ -308,6 +317,10 @@ typedef struct ferry_btl_operations {
     uint32_t copies_at_once;
     /* Not 0 if register_memory is cheaper for a region that has a parent, whose pages are pinned already. */
     uint32_t binds_windows;
+    /* Like put, or get if `is_put` is 0, for blocks between two devices. */
+    ferry_status (*copy_rows)(void* endpoint, const ferry_btl_access* access, const ferry_btl_rows* rows, int is_put);
+    /* Why this module does not reach device memory, for diagnosis; NULL if it does. */
+    const char* (*why_staged)(void* module);
 } ferry_btl_operations;
 
 #ifdef __cplusplus

@@ -136,7 +136,7 @@ typedef struct ferry_region_options {
  * atomic domain, or is refused. */
 FERRY_EXPORT ferry_status ferry_register(ferry_context* context, void* memory, size_t size,
                                          const ferry_region_options* options, ferry_region** region);
-/* Registers host memory under a number of the caller's choice, from which peers make its key with ferry_named_key().
+/* Registers memory under a number of the caller's choice, from which peers make its key with ferry_named_key().
  * The region's worker serves every access, so nothing is pinned. The memory need not be mapped: where it was not at
  * this call, an access fails unless it is by then. A name that is in use gives FERRY_ERR_MISUSE. */
 FERRY_EXPORT ferry_status ferry_register_named(ferry_context* context, void* memory, size_t size, uint64_t name,
@@ -195,6 +195,8 @@ FERRY_EXPORT ferry_status ferry_worker_destroy(ferry_worker* worker);
 /* The same with `timeout_ns`, or FERRY_FOREVER, in place of btl_base_peer_timeout. */
 FERRY_EXPORT ferry_status ferry_worker_destroy_within(ferry_worker* worker, int64_t timeout_ns);
 FERRY_EXPORT uint32_t ferry_worker_index(const ferry_worker* worker);
+/* Lifts FERRY_WORKER_HOST_ONLY, for a caller who learns late that there will be device memory. */
+FERRY_EXPORT ferry_status ferry_worker_allow_devices(ferry_worker* worker);
 
 /* Progresses once, and returns the number of events. Handlers and callbacks run only inside progress. Called from one
  * of them, it returns 0. */
@@ -406,7 +408,7 @@ typedef struct ferry_segment {
 
 enum ferry_send_flag {
     FERRY_SEND_SYNCHRONOUS = 1, /* it completes only once a receive has matched it */
-    FERRY_SEND_COPY = 2,        /* host memory is not borrowed: what cannot leave within the call is copied */
+    FERRY_SEND_COPY = 2,        /* the data is not borrowed: what cannot leave within the call is copied */
     FERRY_SEND_UNTAGGED = 4,    /* only an untagged receive takes it */
     FERRY_SEND_AT_ONCE = 8 /* FERRY_RETRY unless it is done within the call, in one packet; try again without this */
 };
@@ -557,6 +559,29 @@ FERRY_EXPORT ferry_status ferry_flush_all(ferry_worker* worker, ferry_completion
 /* Sets `pointer` to the region's address in this process, or to NULL if it cannot be mapped here. Loads and stores
  * through it are unchecked, and valid while the region is registered. */
 FERRY_EXPORT ferry_status ferry_direct_pointer(ferry_worker* worker, const ferry_key* key, void** pointer);
+
+/* ---- Device memory. ferry_gpu(7) is its manual. ---- */
+
+/* These four return FERRY_POSTED, and make the call that they are named after once the work that is now queued on
+ * `stream` has ended. That is a CUstream or cudaStream_t. The operations on one stream start in order. Until one has
+ * started, it takes no part in matching or in a flush. */
+FERRY_EXPORT ferry_status ferry_tag_send_after(ferry_worker* worker, void* stream, ferry_peer peer, uint64_t tag,
+                                               const void* data, size_t size, uint32_t flags,
+                                               ferry_completion* completion);
+FERRY_EXPORT ferry_status ferry_tag_receive_after(ferry_worker* worker, void* stream, const ferry_filter* filter,
+                                                  void* buffer, size_t size, ferry_envelope* envelope,
+                                                  ferry_completion* completion);
+FERRY_EXPORT ferry_status ferry_put_after(ferry_worker* worker, void* stream, const ferry_key* key, uint64_t offset,
+                                          const void* source, size_t size, uint32_t flags,
+                                          ferry_completion* completion);
+FERRY_EXPORT ferry_status ferry_get_after(ferry_worker* worker, void* stream, const ferry_key* key, uint64_t offset,
+                                          void* destination, size_t size, uint32_t flags, ferry_completion* completion);
+/* Completes at that same point, so that its callback can start any other operation. ferry_forget() cancels it. */
+FERRY_EXPORT ferry_status ferry_watch_stream(ferry_worker* worker, void* stream, ferry_completion* completion);
+
+/* Copies within this process, between any two kinds of memory that do not overlap, and returns when that is done. It
+ * does not progress. */
+FERRY_EXPORT ferry_status ferry_copy(ferry_worker* worker, void* destination, const void* source, size_t size);
 
 /* ---- Non-blocking collectives. ferry_collectives(7) is their manual. ---- */
 

@@ -28,6 +28,7 @@ CapabilityRow row_of(const base::Component& component, const base::Module& modul
         base::flag_names(), (always_remote ? effective | FERRY_BTL_RDMA_REMOTE_COMPLETION : effective).bits());
     row.atomic_flags = mca::format_flags(base::atomic_flag_names(), own.atomic_flags);
     row.limits = own;
+    row.device_memory = wireup::describe_device_path(module, config);
     return row;
 }
 

@@ -135,15 +135,23 @@ std::vector<Finding> examine_host(const base::Plugins& plugins) {
         }
     }
     std::vector<std::string> usable;
+    std::vector<std::string> device_paths;
     for (const CapabilityRow& row : survey_capabilities(plugins)) {
         if (row.unavailable.empty()) {
             usable.push_back(row.component);
+            if (row.component != "self" && row.note.empty()) {
+                device_paths.push_back(fmt::format("{}{}{}: {}", row.component, row.device.empty() ? "" : " on ",
+                                                   row.device, row.device_memory));
+            }
         }
     }
     findings.push_back(
         usable.empty() ? Finding{"components", problem, "none is usable",
                                  "ferry_info --capabilities gives the reasons; check btl and mca_base_component_path"}
                        : Finding{"components", ok, fmt::to_string(fmt::join(usable, ", "))});
+    for (const std::string& path : device_paths) {
+        findings.push_back({"device memory", ok, path});
+    }
     findings.push_back(examine_shared_memory());
     findings.push_back(examine_cma());
     findings.push_back(examine_system_call(

@@ -85,7 +85,10 @@ Json json_of(const CapabilityRow& row) {
 Json json_of(const RouteRow& row) {
     Json json{{"from", row.from}, {"to", row.to}, {"component", nullptr}, {"candidates", row.candidates}};
     if (!row.component.empty()) {
-        json.update({{"component", row.component}, {"locality", row.locality}, {"tagged", row.tagged}});
+        json.update({{"component", row.component},
+                     {"locality", row.locality},
+                     {"tagged", row.tagged},
+                     {"device_memory", row.device_memory}});
         json.update(json_of(row.paths, row.remote_completion));
     }
     return json;

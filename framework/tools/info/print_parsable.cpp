@@ -82,6 +82,7 @@ void print_route(const RouteRow& row) {
     if (!row.component.empty()) {
         plain(key + "locality", row.locality);
         plain(key + "tagged", row.tagged);
+        plain(key + "device_memory", row.device_memory);
         print_paths(key, row.paths, row.remote_completion);
     }
     for (const std::string& candidate : row.candidates) {

@@ -129,7 +129,8 @@ void print_routes(const std::vector<RouteRow>& all) {
                 fmt::print("{}{} {}", operation == 0 ? "    " : ", ", operation_names.at(operation),
                            row.paths.at(operation));
             }
-            fmt::print("; remote completion {}\n    tagged: {}\n", row.remote_completion, row.tagged);
+            fmt::print("; remote completion {}\n    tagged: {}\n    device memory: {}\n", row.remote_completion,
+                       row.tagged, row.device_memory);
         }
         for (const std::string& candidate : row.candidates) {
             fmt::print("    {}\n", candidate);

@@ -39,6 +39,7 @@ struct CapabilityRow {
     std::string effective_flags{};
     std::string atomic_flags{};
     base::Capabilities limits{};
+    std::string device_memory{};
 };
 
 struct RouteRow {
@@ -49,6 +50,7 @@ struct RouteRow {
     Paths paths{};
     std::string remote_completion{};
     std::string tagged{};  // the protocols by size
+    std::string device_memory{};
     std::vector<std::string> candidates{};
 };
 

@@ -20,10 +20,12 @@ void pack_route(support::Packer& packer, ferry_context& context, std::uint32_t t
             candidates = route.explanation;
         }
         row.tagged = context.describe_tagged_protocols(to);
+        row.device_memory = context.describe_device_path(to);
     } catch (const Error& problem) {
         candidates = problem.what();
     }
-    for (const std::string& text : {row.component, row.locality, row.remote_completion, row.tagged, candidates}) {
+    for (const std::string& text :
+         {row.component, row.locality, row.remote_completion, row.tagged, row.device_memory, candidates}) {
         packer.text(text);
     }
     for (const std::string& path : row.paths) {
@@ -37,6 +39,7 @@ RouteRow unpack_route(support::Unpacker& unpacker, std::uint32_t from, std::uint
     row.locality = unpacker.text();
     row.remote_completion = unpacker.text();
     row.tagged = unpacker.text();
+    row.device_memory = unpacker.text();
     row.candidates = support::split(unpacker.text(), "\n");
     for (std::string& path : row.paths) {
         path = unpacker.text();

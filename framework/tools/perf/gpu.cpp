@@ -1,5 +1,7 @@
 #include "tools/perf/gpu.hpp"
 
+#include <bit>
+
 #include <ferry/kit/foreign.hpp>
 #include <fmt/core.h>
 
@@ -27,6 +29,14 @@ void call(const char* name, Arguments... arguments) {
         const char* words = nullptr;
         driver->find<decltype(cuGetErrorName)>("cuGetErrorName")(result, &words);
         throw Error{FERRY_ERR_SYSTEM, fmt::format("{}: {}", name, words != nullptr ? words : std::to_string(result))};
+    }
+}
+
+template <class Call>
+void clean_up(Call call) noexcept {
+    try {
+        call();
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): whatever broke the device has been reported
     }
 }
 
@@ -64,19 +74,30 @@ void* allocate(std::size_t size) {
 }
 
 void free(void* memory) {
-    try {
-        FERRY_CUDA_CALL(cuMemFree, address_of(memory));
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): whatever broke the device has been reported
-    }
+    clean_up([&] { FERRY_CUDA_CALL(cuMemFree, address_of(memory)); });
 }
 
-void copy(void* destination, const void* source, std::size_t size, std::uint64_t times) {
+void copy(void* destination, const void* source, std::size_t size, std::uint64_t times, std::uint64_t window) {
     for (std::uint64_t done = 1; done <= times && size != 0; ++done) {
         FERRY_CUDA_CALL(cuMemcpyAsync, address_of(destination), address_of(source), size, CUstream{});
-        if (done % 256 == 0 || done == times) {
+        if (done % window == 0 || done == times) {
             FERRY_CUDA_CALL(cuStreamSynchronize, CUstream{});
         }
     }
+}
+
+IpcHandle export_handle(void* memory) {
+    CUipcMemHandle handle{};
+    FERRY_CUDA_CALL(cuIpcGetMemHandle, &handle, address_of(memory));
+    return std::bit_cast<IpcHandle>(handle);
+}
+
+std::shared_ptr<std::byte> open_handle(const IpcHandle& handle) {
+    CUdeviceptr address = 0;
+    FERRY_CUDA_CALL(cuIpcOpenMemHandle, &address, std::bit_cast<CUipcMemHandle>(handle),
+                    CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+    return {reinterpret_cast<std::byte*>(address),
+            [address](std::byte*) { clean_up([&] { FERRY_CUDA_CALL(cuIpcCloseMemHandle, address); }); }};
 }
 
 }  // namespace ferry::perf::gpu
@@ -91,7 +112,9 @@ void start(Rank) {
 bool has(const void*) { return false; }
 void* allocate(std::size_t) { return nullptr; }
 void free(void*) {}
-void copy(void*, const void*, std::size_t, std::uint64_t) {}
+void copy(void*, const void*, std::size_t, std::uint64_t, std::uint64_t) {}
+IpcHandle export_handle(void*) { return {}; }
+std::shared_ptr<std::byte> open_handle(const IpcHandle&) { return nullptr; }
 
 }  // namespace ferry::perf::gpu
 

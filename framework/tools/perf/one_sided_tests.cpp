@@ -136,27 +136,46 @@ Result fadd_lat(Bench& bench, std::size_t size) {
     return size == 4 ? fetch_and_add<std::uint32_t>(bench) : fetch_and_add<std::uint64_t>(bench);
 }
 
-Result copy_bw(Bench& bench, std::size_t size) {
+namespace {
+
+// On a GPU it waits after each `window` copies.
+Result copy_plainly(Bench& bench, std::size_t size, std::uint64_t window) {
     const Payload source{bench.context, bench.options.memory, size};
-    const Payload destination{bench.context, bench.options.memory, size};
+    const Payload own{bench.context, bench.options.memory, size};
+    const bool on_gpu = bench.options.memory == "cuda";
+    std::shared_ptr<std::byte> mapping;
+    if (on_gpu && bench.peer != 0) {
+        const gpu::IpcHandle handle = bench.context.exchange(gpu::export_handle(own.bytes().data())).at(bench.peer);
+        mapping = bench.context.rank() == 0 ? gpu::open_handle(handle) : nullptr;
+    }
+    std::byte* const destination = mapping ? mapping.get() : own.bytes().data();
     fill(source.bytes(), 0);
     const auto round = [&](std::uint64_t count) {
         const Clock::duration taken = timed([&] {
-            if (bench.options.memory == "cuda") {
-                gpu::copy(destination.bytes().data(), source.bytes().data(), size, count);
+            if (on_gpu) {
+                gpu::copy(destination, source.bytes().data(), size, count, window);
                 return;
             }
             for (; count != 0; --count) {
-                std::memcpy(destination.bytes().data(), source.bytes().data(), size);
+                std::memcpy(destination, source.bytes().data(), size);
                 asm volatile("" ::: "memory");
             }
         });
         if (bench.options.verify) {
-            verify(destination.bytes(), size, 0);
+            verify({destination, size}, size, 0);
         }
         return taken;
     };
-    return bench.measure(size, {"", round});
+    Result result = bench.measure(size, {"", round});
+    mapping.reset();
+    bench.context.barrier();  // before the owner frees it
+    return result;
 }
+
+}  // namespace
+
+Result copy_lat(Bench& bench, std::size_t size) { return copy_plainly(bench, size, 1); }
+
+Result copy_bw(Bench& bench, std::size_t size) { return copy_plainly(bench, size, 256); }
 
 }  // namespace ferry::perf

@@ -32,6 +32,7 @@ Result put_bw(Bench& bench, std::size_t size);
 Result get_lat(Bench& bench, std::size_t size);
 Result get_bw(Bench& bench, std::size_t size);
 Result fadd_lat(Bench& bench, std::size_t size);
+Result copy_lat(Bench& bench, std::size_t size);
 Result copy_bw(Bench& bench, std::size_t size);
 
 std::vector<Work> traffic(Bench& bench);
@@ -58,7 +59,8 @@ inline constexpr auto tests = std::to_array<Test>({
     {"get_lat", Sizes::any, get_lat, "a get"},
     {"get_bw", Sizes::any, get_bw, "a stream of gets"},
     {"fadd_lat", Sizes::word, fadd_lat, "a fetch-and-add"},
-    {"copy_bw", Sizes::any, copy_bw, "a plain copy within rank 0, for comparison"},
+    {"copy_lat", Sizes::any, copy_lat, "a plain copy by rank 0, for comparison; on a GPU, into rank 1's IPC mapping"},
+    {"copy_bw", Sizes::any, copy_bw, "a stream of such copies"},
 });
 
 }  // namespace ferry::perf

@@ -1,4 +1,6 @@
 // What all calls have in common: errors, counts and injected failures.
+#include <unistd.h>
+
 #include <cstdio>
 #include <cstdlib>
 #include <utility>
@@ -27,12 +29,20 @@ void fail_if_asked(const std::string& function) {
     }
 }
 
+void count_open_handles(int change) {
+    auto& counts = state().counts;
+    counts["open handles"] += change;
+    counts["most open handles"] = std::max(counts["most open handles"], counts["open handles"]);
+}
+
 CUresult call(const char* function, const std::function<void()>& body) {
     const std::string_view versioned = function;
     const std::string name{versioned.substr(0, versioned.find('_'))};
     const std::scoped_lock lock{state().mutex};
     try {
-        require(state().initialised || name == "cuInit", CUDA_ERROR_NOT_INITIALIZED);
+        require(state().initialised_by == (name == "cuInit" && state().gpus.empty() ? 0 : getpid()),
+                CUDA_ERROR_NOT_INITIALIZED);
+        require(state().sticky_error == CUDA_SUCCESS, state().sticky_error);
         refuse_during_capture(name);
         if (name != "cuEventQuery") {
             fail_if_asked(name);
@@ -54,11 +64,17 @@ void cudaDoubleFail(const char* function, int after, CUresult result) {
     state().failures[function] = {after, result};
 }
 
+void cudaDoubleBreak(CUresult result) {
+    const std::scoped_lock lock{state().mutex};
+    state().sticky_error = result;
+}
+
 long long cudaDoubleCount(const char* what) {
     const std::scoped_lock lock{state().mutex};
     auto& counts = state().counts;
-    return std::string_view{what} == "most imported bytes" ? std::exchange(counts[what], counts["imported bytes"])
-                                                           : counts[what];
+    counts["held bytes"] = held_bytes();
+    return std::string_view{what} == "most open handles" ? std::exchange(counts[what], counts["open handles"])
+                                                         : counts[what];
 }
 
 CUresult cuGetErrorName(CUresult error, const char** pStr) {
@@ -75,6 +91,7 @@ CUresult cuGetErrorName(CUresult error, const char** pStr) {
         {CUDA_ERROR_INVALID_HANDLE, "CUDA_ERROR_INVALID_HANDLE"},
         {CUDA_ERROR_ILLEGAL_ADDRESS, "CUDA_ERROR_ILLEGAL_ADDRESS"},
         {CUDA_ERROR_CONTEXT_IS_DESTROYED, "CUDA_ERROR_CONTEXT_IS_DESTROYED"},
+        {CUDA_ERROR_NOT_SUPPORTED, "CUDA_ERROR_NOT_SUPPORTED"},
         {CUDA_ERROR_UNKNOWN, "CUDA_ERROR_UNKNOWN"}};
     *pStr = names.contains(error) ? names.at(error) : nullptr;
     return *pStr != nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;

@@ -1,4 +1,6 @@
 // Devices and contexts.
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -62,8 +64,10 @@ void check_device(CUdevice device) {
     require(device >= 0 && std::cmp_less(device, state().gpus.size()), CUDA_ERROR_INVALID_DEVICE);
 }
 
-bool has_peer_access(int gpu, int other) {
-    return gpu != other && std::getenv("CUDA_DOUBLE_NO_PEER_ACCESS") == nullptr;
+void check_peer_access(CUdevice device, int gpu) {
+    check_device(device);
+    require(gpu < 0 || gpu == state().gpus[device] || std::getenv("CUDA_DOUBLE_NO_PEER_ACCESS") == nullptr,
+            CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
 }
 
 }  // namespace cuda_double
@@ -73,14 +77,14 @@ using namespace cuda_double;
 CUresult cuInit(unsigned Flags) {
     return call(__func__, [&] {
         require(Flags == 0);
-        if (!state().initialised) {
+        if (state().initialised_by == 0) {
             state().gpus = visible_gpus();
             require(!state().gpus.empty(), CUDA_ERROR_NO_DEVICE);
             for (CUdevice device = 0; std::cmp_less(device, state().gpus.size()); ++device) {
                 CUctx_st& context = state().contexts.emplace_back(CUctx_st{device});
                 context.default_stream.context = &context;
             }
-            state().initialised = true;
+            state().initialised_by = getpid();
         }
     });
 }
@@ -108,11 +112,20 @@ CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice dev) {
     });
 }
 
-CUresult cuDeviceCanAccessPeer(int* canAccessPeer, CUdevice dev, CUdevice peerDev) {
+CUresult cuDeviceGetPCIBusId(char* pciBusId, int len, CUdevice dev) {
     return call(__func__, [&] {
         check_device(dev);
-        check_device(peerDev);
-        *canAccessPeer = has_peer_access(dev, peerDev) ? 1 : 0;
+        std::snprintf(pciBusId, len, "0000:%02X:00.0", 0xa0 + state().gpus[dev]);
+    });
+}
+
+// A NIC's writes are in no order with kernels, unless the host flushes them.
+CUresult cuDeviceGetAttribute(int* pi, CUdevice_attribute attrib, CUdevice dev) {
+    return call(__func__, [&] {
+        check_device(dev);
+        *pi = attrib == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS
+                  ? CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST
+                  : 0;
     });
 }
 

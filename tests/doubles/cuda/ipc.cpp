@@ -1,10 +1,8 @@
-// Handles between processes. An importer maps the exporter's file, and so keeps seeing an allocation that was freed.
+// The handles of cuMemAlloc. An importer maps the exporter's file, and so keeps seeing an allocation that was freed.
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstring>
 
 #include "state.hpp"
@@ -39,20 +37,13 @@ Allocation* already_open(const Handle& handle, CUcontext context) {
 Allocation& import(const Handle& handle, CUcontext context) {
     const std::string path = "/proc/" + std::to_string(handle.process) + "/fd/" + std::to_string(handle.file);
     const int file = open(path.c_str(), O_RDWR | O_CLOEXEC);
-    void* const contents = inode_of(file) == handle.inode
-                               ? mmap(nullptr, handle.size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
-                               : MAP_FAILED;
+    const std::shared_ptr<Block> block = inode_of(file) == handle.inode ? Block::import(file) : nullptr;
     close(file);
-    require(contents != MAP_FAILED, CUDA_ERROR_INVALID_HANDLE);
-    auto& counts = state().counts;
-    counts["imported bytes"] += static_cast<long long>(handle.size);
-    counts["most imported bytes"] = std::max(counts["most imported bytes"], counts["imported bytes"]);
-    return add_allocation({.kind = Kind::imported,
-                           .context = context,
-                           .address = reserve_addresses(handle.size),
-                           .size = handle.size,
-                           .contents = static_cast<std::byte*>(contents),
-                           .origin = handle});
+    require(block != nullptr, CUDA_ERROR_INVALID_HANDLE);
+    check_peer_access(context->device, block->gpu);
+    Allocation& allocation = add_allocation(Kind::imported, context, block, 0, block->size);
+    allocation.origin = handle;
+    return allocation;
 }
 
 }  // namespace
@@ -62,14 +53,9 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle* pHandle, CUdeviceptr dptr) {
         current_context();
         const auto allocation = allocation_at(dptr);
         require(allocation && allocation->kind == Kind::plain && allocation->address == dptr);
-        const Handle handle{magic,
-                            ++state().last_id,
-                            getpid(),
-                            allocation->file,
-                            inode_of(allocation->file),
-                            dptr,
-                            allocation->size,
-                            state().gpus[allocation->context->device]};
+        const Block& block = *allocation->block;
+        const Handle handle{magic,      ++state().last_id,   getpid(), block.file, inode_of(block.file), block.address,
+                            block.size, dptr - block.address};
         *pHandle = {};
         std::memcpy(pHandle, &handle, sizeof handle);
     });
@@ -83,24 +69,22 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr* pdptr, CUipcMemHandle handle, unsigned 
         require(Flags == CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
         require(meaning.magic == magic, CUDA_ERROR_INVALID_HANDLE);
         require(meaning.process != getpid(), CUDA_ERROR_INVALID_CONTEXT);
-        require(std::ranges::count(state().gpus, meaning.gpu) != 0);
-        const int own_gpu = state().gpus[context->device];
-        require(meaning.gpu == own_gpu || has_peer_access(own_gpu, static_cast<int>(meaning.gpu)),
-                CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
         Allocation* const open = already_open(meaning, context);
         Allocation& allocation = open != nullptr ? *open : import(meaning, context);
         ++allocation.opened;
-        *pdptr = allocation.address;
+        count_open_handles(1);
+        *pdptr = allocation.address + meaning.offset;
     });
 }
 
 CUresult cuIpcCloseMemHandle(CUdeviceptr dptr) {
     return call(__func__, [&] {
         const auto allocation = allocation_at(dptr);
-        if (!allocation || allocation->kind != Kind::imported || allocation->address != dptr) {
+        if (!allocation || allocation->kind != Kind::imported) {
             misuse("closing a handle that is not open");
         }
         require(allocation->context == current_context(), CUDA_ERROR_INVALID_CONTEXT);
+        count_open_handles(-1);
         if (--allocation->opened == 0) {
             remove_allocation(*allocation);
         }

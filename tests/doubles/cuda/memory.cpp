@@ -1,5 +1,4 @@
 // Allocations, and what the driver says of a pointer.
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -11,21 +10,24 @@ namespace {
 
 using Kind = Allocation::Kind;
 
-constexpr std::size_t granule = std::size_t{2} << 20U;
-
-std::size_t reserved_size(std::size_t size) { return (size + granule - 1) / granule * granule; }
+std::shared_ptr<Block> block_with_room(CUcontext context, std::size_t size, CUdevice device) {
+    for (const auto& [address, other] : state().allocations) {
+        if (size <= granule / 2 && other->kind == Kind::plain && other->context == context &&
+            other->size <= granule / 2 && other->block->find_room(size) != granule) {
+            return other->block;
+        }
+    }
+    return Block::create(size, state().gpus[device]);
+}
 
 CUdeviceptr allocate(Kind kind, std::size_t size) {
     CUcontext context = current_context();
     require(size != 0);
-    const int file = memfd_create("cuda-double", MFD_CLOEXEC);
-    require(file >= 0 && ftruncate(file, static_cast<off_t>(size)) == 0, CUDA_ERROR_OUT_OF_MEMORY);
-    void* const contents = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    require(contents != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
-    std::memset(contents, 0xcd, size);
-    const CUdeviceptr address =
-        kind == Kind::managed ? reinterpret_cast<CUdeviceptr>(contents) : reserve_addresses(size);
-    return add_allocation({kind, context, address, size, static_cast<std::byte*>(contents), file}).address;
+    const std::shared_ptr<Block> block =
+        block_with_room(kind == Kind::plain ? context : nullptr, size, context->device);
+    const Allocation& allocation = add_allocation(kind, context, block, block->find_room(size), size);
+    std::memset(allocation.contents, 0xcd, size);
+    return allocation.address;
 }
 
 template <class T>
@@ -37,8 +39,15 @@ void answer(void* place, T value) {
 void describe(const Allocation* of, CUpointer_attribute attribute, void* place) {
     const Allocation none{};
     const Allocation& it = of != nullptr ? *of : none;
+    const auto reservation =
+        it.kind == Kind::mapped ? std::prev(state().reservations.upper_bound(it.address)) : state().reservations.end();
     switch (attribute) {
-        case CU_POINTER_ATTRIBUTE_CONTEXT: answer(place, it.kind != Kind::pooled ? it.context : nullptr); break;
+        case CU_POINTER_ATTRIBUTE_CONTEXT: answer(place, it.context); break;
+        case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE: answer(place, it.pool); break;
+        case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
+            answer<std::uint64_t>(place,
+                                  it.block && it.block->has_descriptor ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0);
+            break;
         case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
             answer<unsigned>(place, of == nullptr             ? 0
                                     : it.kind == Kind::pinned ? CU_MEMORYTYPE_HOST
@@ -48,13 +57,17 @@ void describe(const Allocation* of, CUpointer_attribute attribute, void* place) 
         case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS: answer(place, it.sync_memops); break;
         case CU_POINTER_ATTRIBUTE_IS_MANAGED: answer(place, it.kind == Kind::managed); break;
         case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-            answer<int>(place, of != nullptr ? it.context->device : CU_DEVICE_INVALID);
+            answer<int>(place, of != nullptr ? it.device : CU_DEVICE_INVALID);
             break;
         case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
             answer(place, of != nullptr && it.kind == Kind::plain);
             break;
-        case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: answer(place, it.address); break;
-        case CU_POINTER_ATTRIBUTE_RANGE_SIZE: answer(place, it.size); break;
+        case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+            answer(place, it.kind == Kind::mapped ? reservation->first : it.address);
+            break;
+        case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+            answer(place, it.kind == Kind::mapped ? reservation->second.size : it.size);
+            break;
         default: require(false);
     }
 }
@@ -67,39 +80,37 @@ std::shared_ptr<Allocation> allocation_at(CUdeviceptr address, std::size_t size)
     if (!found || address - found->address >= found->size) {
         return nullptr;
     }
-    require(size <= found->size - (address - found->address));
-    return found;
-}
-
-// The address that was freed last is the first to be used again.
-CUdeviceptr reserve_addresses(std::size_t size) {
-    if (const auto [first, end] = state().freed_addresses.equal_range(reserved_size(size)); first != end) {
-        return state().freed_addresses.extract(std::prev(end)).mapped();
+    // Only mappings may lie side by side.
+    if (const std::size_t room = found->size - (address - found->address); size > room) {
+        const auto after = found->kind == Kind::mapped ? allocation_at(address + room, size - room) : nullptr;
+        require(after && after->contents == found->contents + found->size);
     }
-    void* const fresh =
-        mmap(nullptr, reserved_size(size), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    require(fresh != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
-    return reinterpret_cast<CUdeviceptr>(fresh);
+    return found;
 }
 
 Allocation& add_allocation(const Allocation& allocation) {
     Allocation& added = *(state().allocations[allocation.address] = std::make_shared<Allocation>(allocation));
     added.id = ++state().last_id;
+    added.device = added.context != nullptr ? added.context->device : 0;
     return added;
+}
+
+Allocation& add_allocation(Kind kind, CUcontext context, const std::shared_ptr<Block>& block, std::size_t offset,
+                           std::size_t size) {
+    block->used.emplace(offset, size);
+    std::byte* const contents = block->contents + offset;
+    const CUdeviceptr address =
+        kind == Kind::managed ? reinterpret_cast<CUdeviceptr>(contents) : block->address + offset;
+    return add_allocation({kind, context, address, size, contents, block});
 }
 
 void remove_allocation(Allocation& allocation) {
     allocation.gone = true;
-    if (allocation.kind != Kind::pinned) {
-        munmap(allocation.contents, allocation.size);
-        close(allocation.file);
+    if (allocation.block && allocation.kind != Kind::mapped) {
+        allocation.block->used.erase(static_cast<std::size_t>(allocation.contents - allocation.block->contents));
     }
-    if (allocation.kind != Kind::pinned && allocation.kind != Kind::managed) {
-        state().freed_addresses.emplace(reserved_size(allocation.size), allocation.address);
-    }
-    if (allocation.kind == Kind::imported) {
-        state().counts["imported bytes"] -= static_cast<long long>(allocation.size);
-    }
+    allocation.block.reset();
+    count_open_handles(-allocation.opened);
     const CUdeviceptr address = allocation.address;  // a copy, since this may destroy the allocation
     state().allocations.erase(address);
 }
@@ -117,10 +128,6 @@ CUresult cuMemAllocManaged(CUdeviceptr* dptr, std::size_t bytesize, unsigned fla
         require(flags == CU_MEM_ATTACH_GLOBAL || flags == CU_MEM_ATTACH_HOST);
         *dptr = allocate(Kind::managed, bytesize);
     });
-}
-
-CUresult cuMemAllocAsync(CUdeviceptr* dptr, std::size_t bytesize, CUstream) {
-    return call(__func__, [&] { *dptr = allocate(Kind::pooled, bytesize); });
 }
 
 // It only "may" synchronise, so this one does not.
@@ -162,12 +169,62 @@ CUresult cuPointerGetAttributes(unsigned numAttributes, CUpointer_attribute* att
     });
 }
 
+CUresult cuPointerGetAttribute(void* data, CUpointer_attribute attribute, CUdeviceptr ptr) {
+    return call(__func__, [&] {
+        require(allocation_at(ptr) != nullptr);
+        describe(allocation_at(ptr).get(), attribute, data);
+    });
+}
+
+CUresult cuMemGetAddressRange(CUdeviceptr* pbase, std::size_t* psize, CUdeviceptr dptr) {
+    return call(__func__, [&] {
+        current_context();
+        const auto allocation = allocation_at(dptr);
+        require(allocation != nullptr, CUDA_ERROR_NOT_FOUND);
+        if (pbase != nullptr) {
+            *pbase = allocation->address;
+        }
+        *psize = allocation->size;
+    });
+}
+
+// The file's position stands for the start of the dma-buf. The double cannot join several mappings in one.
+CUresult cuMemGetHandleForAddressRange(void* handle, CUdeviceptr dptr, std::size_t size, CUmemRangeHandleType,
+                                       unsigned long long) {
+    return call(__func__, [&] {
+        current_context();
+        const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+        const auto next = state().allocations.lower_bound(dptr + size);
+        require(dptr % page == 0 && size % page == 0 && next != state().allocations.begin());
+        const Allocation& last = *std::prev(next)->second;
+        require(last.kind == Kind::plain || last.kind == Kind::mapped, CUDA_ERROR_NOT_SUPPORTED);
+        const CUdeviceptr start = last.kind == Kind::plain ? last.block->address : last.address;
+        require(start <= dptr && dptr + size <= start + last.block->size, CUDA_ERROR_NOT_SUPPORTED);
+        *static_cast<int*>(handle) = last.block->share(dptr - start);
+    });
+}
+
+CUresult cuFlushGPUDirectRDMAWrites(CUflushGPUDirectRDMAWritesTarget, CUflushGPUDirectRDMAWritesScope) {
+    return call(__func__, [] { current_context(); });
+}
+
+void* cudaDoubleBusAddress(const void* memory) {
+    const std::scoped_lock lock{state().mutex};
+    const auto address = reinterpret_cast<CUdeviceptr>(memory);
+    const auto allocation = allocation_at(address);
+    if (allocation && allocation->kind == Kind::managed) {
+        misuse("registering managed memory with a NIC");
+    }
+    return allocation && allocation->kind != Kind::pinned ? allocation->contents + (address - allocation->address)
+                                                          : nullptr;
+}
+
 CUresult cuPointerSetAttribute(const void* value, CUpointer_attribute attribute, CUdeviceptr ptr) {
     return call(__func__, [&] {
         current_context();
         const auto allocation = allocation_at(ptr);
         require(allocation && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
-        require(allocation->kind != Kind::pooled, CUDA_ERROR_NOT_SUPPORTED);
+        require(allocation->context != nullptr, CUDA_ERROR_NOT_SUPPORTED);
         allocation->sync_memops = *static_cast<const unsigned*>(value) != 0;
         await(allocation->last_memop);
     });

@@ -1,7 +1,8 @@
 // A double of the CUDA driver, after the driver API's documentation. It takes the least convenient behaviour that the
 // documentation allows, and aborts where that says "undefined". But like the real one, it lets memory be freed while
-// another process has it open. It has only primary contexts, no sticky errors and no cuMemMap. Pooled memory stands in
-// for mapped: it belongs to no context, and refuses CU_POINTER_ATTRIBUTE_SYNC_MEMOPS.
+// another process has it open. It has only primary contexts. Small allocations share blocks of 2 MiB, and a handle
+// opens the whole block. Pooled and mapped memory belongs to no context, and refuses CU_POINTER_ATTRIBUTE_SYNC_MEMOPS.
+// A child of fork() finds the driver unusable.
 //
 //   CUDA_DOUBLE_DEVICES=N          how many GPUs the node has; CUDA_VISIBLE_DEVICES hides and renumbers them
 //   CUDA_DOUBLE_NO_PEER_ACCESS=1   they cannot reach each other
@@ -37,7 +38,16 @@ struct Work {
     bool done = false;
 };
 
+struct Block;
+
 }  // namespace cuda_double
+
+struct CUmemPoolHandle_st {
+    CUdevice device = 0;
+    std::shared_ptr<cuda_double::Block> block{};  // null if it cannot be exported
+    bool is_imported = false;
+    bool is_accessible = true;
+};
 
 struct CUstream_st {
     CUcontext context = nullptr;
@@ -62,6 +72,35 @@ struct CUctx_st {
 
 namespace cuda_double {
 
+inline constexpr std::size_t granule = std::size_t{2} << 20U;
+
+/// Physical memory: a file, and addresses at which the processor faults. Whoever else has the file holds a lock on it.
+struct Block {
+    /// `gpu` is the node's number for it, or -1 for the host.
+    static std::shared_ptr<Block> create(std::size_t size, int gpu);
+    /// Throws unless the file is a block's.
+    static std::shared_ptr<Block> import(int file);
+
+    Block(int its_file, std::size_t its_size, int its_gpu, bool is_own);
+    Block(const Block&) = delete;
+    Block& operator=(const Block&) = delete;
+    ~Block();
+
+    /// A descriptor for another holder, positioned at that offset.
+    [[nodiscard]] int share(std::size_t offset = 0) const;
+    /// The first free place; `size` if there is none.
+    [[nodiscard]] std::size_t find_room(std::size_t bytes) const;
+
+    int file;
+    std::size_t size;
+    int gpu;
+    bool own;
+    std::byte* contents = nullptr;
+    CUdeviceptr address = 0;
+    bool has_descriptor = false;              // it was made to be exported
+    std::map<std::size_t, std::size_t> used;  // the size at each offset
+};
+
 /// What the bytes of an IPC handle mean.
 struct Handle {
     std::uint64_t magic;
@@ -69,26 +108,36 @@ struct Handle {
     std::int32_t process;
     std::int32_t file;
     std::uint64_t inode;
-    std::uint64_t address;
+    std::uint64_t address;  // this and the size are the block's
     std::uint64_t size;
-    std::int64_t gpu;
+    std::uint64_t offset;
 };
 
 struct Allocation {
-    enum class Kind { plain, pooled, managed, imported, pinned };
+    enum class Kind { plain, pooled, managed, imported, pinned, mapped };
 
     Kind kind;
-    CUcontext context;
+    CUcontext context;    // null if it is pooled or mapped
     CUdeviceptr address;  // where the processor faults, unless it is managed or pinned
     std::size_t size;
     std::byte* contents;
-    int file = -1;
+    std::shared_ptr<Block> block{};
+    CUdevice device = 0;
+    CUmemoryPool pool = nullptr;
+    bool is_accessible = true;
+    bool is_open_to_host = false;
     unsigned long long id = 0;
     Handle origin{};
     int opened = 0;
     bool gone = false;
     bool sync_memops = false;
     std::shared_ptr<Work> last_memop{};  // the latest synchronous copy or memset that uses it
+};
+
+/// Addresses of the virtual-memory API. The contents of their mappings lie side by side too.
+struct Reservation {
+    std::size_t size;
+    std::byte* contents;
 };
 
 struct Failure {
@@ -98,7 +147,12 @@ struct Failure {
 
 struct State {
     std::recursive_mutex mutex;
-    bool initialised = false;
+    int initialised_by = 0;  // a process
+    CUresult sticky_error = CUDA_SUCCESS;
+    long long memory_limit = -1;
+    long long own_bytes = 0;                  // of the live blocks
+    std::map<int, std::size_t> freed_blocks;  // the size of each file that others may hold
+    std::map<CUdeviceptr, Reservation> reservations;
     std::vector<int> gpus;  // of the node, by ordinal
     unsigned long long last_id = 0;
     std::deque<CUctx_st> contexts;  // first the primary ones
@@ -136,12 +190,19 @@ CUresult call(const char* function, const std::function<void()>& body);
 
 CUcontext current_context();
 void check_device(CUdevice device);
-bool has_peer_access(int gpu, int other);
+/// Throws unless a device of this process can reach that GPU of the node, be it visible or not.
+void check_peer_access(CUdevice device, int gpu);
 
 /// Null for ordinary memory. Throws if the range runs out of its allocation.
 std::shared_ptr<Allocation> allocation_at(CUdeviceptr address, std::size_t size = 1);
 CUdeviceptr reserve_addresses(std::size_t size);
+/// What this process keeps the GPUs from using for anything else.
+long long held_bytes();
 Allocation& add_allocation(const Allocation& allocation);
+/// Places an allocation in a block.
+Allocation& add_allocation(Allocation::Kind kind, CUcontext context, const std::shared_ptr<Block>& block,
+                           std::size_t offset, std::size_t size);
+void count_open_handles(int change);
 void remove_allocation(Allocation& allocation);
 
 void await(const std::shared_ptr<Work>& work);

@@ -65,7 +65,9 @@ void enqueue(CUstream_st& stream, std::function<bool()> run) {
 /// One end of a copy.
 struct End {
     End(CUdeviceptr its_address, std::size_t size)
-        : allocation{allocation_at(its_address, size)}, address{its_address} {}
+        : allocation{allocation_at(its_address, size)}, address{its_address} {
+        require(!allocation || allocation->is_accessible);
+    }
 
     [[nodiscard]] bool is_pageable() const { return !allocation; }
     [[nodiscard]] std::byte* bytes() const {
@@ -95,6 +97,13 @@ void copy(CUstream_st& stream, CUdeviceptr destination, CUdeviceptr source, std:
     if (to.is_pageable()) {
         await(stream.last);
     }
+}
+
+void count_copy(CUdeviceptr destination, CUdeviceptr source) {
+    const auto to = allocation_at(destination);
+    const auto from = allocation_at(source);
+    state().counts["pageable copies"] += !to || !from ? 1 : 0;
+    state().counts["host copies"] += !to || !from || to->kind == Kind::pinned || from->kind == Kind::pinned ? 1 : 0;
 }
 
 // Ends a synchronous copy or memset, which waits only if it is asked to or if pinned memory takes part.
@@ -141,6 +150,13 @@ CUresult cuStreamCreate(CUstream* phStream, unsigned Flags) {
 
 CUresult cuStreamDestroy(CUstream hStream) {
     return call(__func__, [&] { checked(hStream).destroyed = true; });
+}
+
+CUresult cuStreamGetCtx(CUstream hStream, CUcontext* pctx) {
+    return call(__func__, [&] {
+        const bool is_special = hStream == nullptr || hStream == CU_STREAM_LEGACY || hStream == CU_STREAM_PER_THREAD;
+        *pctx = is_special ? current_context() : checked(hStream).context;
+    });
 }
 
 CUresult cuStreamQuery(CUstream hStream) {
@@ -195,7 +211,27 @@ CUresult cuEventQuery(CUevent hEvent) {
 CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, std::size_t ByteCount, CUstream hStream) {
     return call(__func__, [&] {
         copy(stream_of(hStream), dst, src, ByteCount);
-        state().counts["pageable copies"] += !allocation_at(dst) || !allocation_at(src) ? 1 : 0;
+        count_copy(dst, src);
+    });
+}
+
+CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* pCopy, CUstream hStream) {
+    return call(__func__, [&] {
+        const CUDA_MEMCPY2D shape = *pCopy;
+        const auto end_of = [&](CUmemorytype type, CUdeviceptr first, std::size_t pitch) {
+            require(type == CU_MEMORYTYPE_UNIFIED && pitch >= shape.WidthInBytes && pitch <= INT32_MAX);
+            const End end{first, (shape.Height - 1) * pitch + shape.WidthInBytes};
+            require(!end.is_pageable(), CUDA_ERROR_NOT_SUPPORTED);  // the driver takes it, but the double has no need
+            return end;
+        };
+        enqueue(stream_of(hStream), [shape, to = end_of(shape.dstMemoryType, shape.dstDevice, shape.dstPitch),
+                                     from = end_of(shape.srcMemoryType, shape.srcDevice, shape.srcPitch)] {
+            for (std::size_t row = 0; row < shape.Height; ++row) {
+                std::memcpy(to.bytes() + row * shape.dstPitch, from.bytes() + row * shape.srcPitch, shape.WidthInBytes);
+            }
+            return true;
+        });
+        count_copy(shape.dstDevice, shape.srcDevice);
     });
 }
 

@@ -12,6 +12,7 @@ struct Counters {
     std::atomic<std::uint64_t> async_errors{0};   // written to an event queue
     std::atomic<std::uint64_t> unread_errors{0};  // of those
     std::atomic<std::uint64_t> shm_endpoints{0};  // that efa has opened beside its own
+    std::atomic<bool> has_started_cuda{false};
 };
 
 }  // namespace ferry::fabric_double

@@ -7,18 +7,20 @@ namespace {
 
 using Kind = Command::Kind;
 
-// cxi ignores a descriptor unless it has been told otherwise, and for a message always.
-void use_buffer(Endpoint& endpoint, const void* buffer, std::size_t size, void* descriptor, bool is_message) {
+// cxi ignores a descriptor unless it has been told otherwise, and for a message always. Returns where the NIC finds
+// the buffer.
+void* use_buffer(Endpoint& endpoint, const void* buffer, std::size_t size, void* descriptor, bool is_message) {
     Domain& domain = endpoint.domain;
     const std::scoped_lock lock{domain.mutex};
     if (descriptor != nullptr && domain.takes_descriptors && (is_efa() || !is_message)) {
         const Memory& memory = domain.memory.at(as<Registration>(descriptor).handle.key);
         require(!memory.is_closed && memory.holds(reinterpret_cast<std::uintptr_t>(buffer), size),
                 "a descriptor is not its buffer's");
-    } else {
-        require(!is_efa(), "a buffer has no descriptor, despite FI_MR_LOCAL");
-        fabric_double_counters.pins += !has_cache() || domain.cached.insert(buffer).second ? 1 : 0;
+        return memory.on_bus(reinterpret_cast<std::uintptr_t>(buffer));
     }
+    require(!is_efa(), "a buffer has no descriptor, despite FI_MR_LOCAL");
+    fabric_double_counters.pins += !has_cache() || domain.cached.insert(buffer).second ? 1 : 0;
+    return const_cast<void*>(buffer);
 }
 
 // Without a context, it is an inject. Now and then the queue is full, as it is while a NIC handshakes.
@@ -73,10 +75,10 @@ ssize_t receive(fid_ep* handle, const fi_msg* message, std::uint64_t flags) {
 template <Kind Which>
 ssize_t access(fid_ep* handle, const fi_msg_rma* message, std::uint64_t) {
     const iovec local = *message->msg_iov;
-    use_buffer(as<Endpoint>(handle), local.iov_base, local.iov_len, *message->desc, false);
+    void* const on_bus = use_buffer(as<Endpoint>(handle), local.iov_base, local.iov_len, *message->desc, false);
     return post(as<Endpoint>(handle), message->addr,
                 {Which, local.iov_len, message->rma_iov->key, message->rma_iov->addr},
-                Which == Kind::write ? local.iov_base : nullptr, local.iov_base, message->context);
+                Which == Kind::write ? on_bus : nullptr, on_bus, message->context);
 }
 
 ssize_t compare(fid_ep* handle, const fi_msg_atomic* message, const fi_ioc* expected, void**, std::size_t,

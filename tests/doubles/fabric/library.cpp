@@ -1,6 +1,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "../cuda/bus.hpp"
 #include "objects.hpp"
 
 ferry::fabric_double::Counters fabric_double_counters;
@@ -11,6 +12,12 @@ namespace {
 std::string variable(const char* name) {
     const char* const value = std::getenv(name);
     return value != nullptr ? value : "";
+}
+
+// libfabric starts the driver of each interface that FI_HMEM does not leave out, and reads that once.
+bool has_cuda() {
+    static const bool cuda = variable("FI_HMEM").empty() || variable("FI_HMEM").find("cuda") != std::string::npos;
+    return cuda;
 }
 
 struct Info {
@@ -60,8 +67,8 @@ int close_registration(fid* handle) {
     return close<Registration>(handle);
 }
 
-int register_memory(fid* handle, const void* start, std::size_t size, std::uint64_t access, std::uint64_t,
-                    std::uint64_t, std::uint64_t, fid_mr** made, void*) {
+int add_registration(fid* handle, const void* start, std::size_t size, std::uint64_t access, void* on_bus,
+                     fid_mr** made) {
     static fi_ops base{.close = close_registration,
                        .bind =
                            [](fid* registration, fid* endpoint, std::uint64_t) {
@@ -81,10 +88,24 @@ int register_memory(fid* handle, const void* start, std::size_t size, std::uint6
     while (domain.memory.contains(key)) {
         ++key;
     }
-    domain.memory.emplace(key, Memory{reinterpret_cast<std::uintptr_t>(start), size, access});
+    domain.memory.emplace(
+        key, Memory{reinterpret_cast<std::uintptr_t>(start), size, access, static_cast<std::byte*>(on_bus)});
     auto* const registration = new Registration{{{FI_CLASS_MR, nullptr, &base}, nullptr, key}, &domain};
     registration->handle.mem_desc = *made = &registration->handle;
     return 0;
+}
+
+int register_memory(fid* handle, const void* start, std::size_t size, std::uint64_t access, std::uint64_t,
+                    std::uint64_t, std::uint64_t, fid_mr** made, void*) {
+    return add_registration(handle, start, size, access, const_cast<void*>(start), made);
+}
+
+int register_on_device(fid* handle, const fi_mr_attr* attributes, std::uint64_t, fid_mr** made) {
+    const iovec whole = *attributes->mr_iov;
+    void* const on_bus = cuda_double::bus_address_of(whole.iov_base);
+    require(as<Domain>(handle).has_hmem && attributes->iface == FI_HMEM_CUDA && on_bus != nullptr,
+            "device memory needs FI_HMEM, and its own interface");
+    return add_registration(handle, whole.iov_base, whole.iov_len, attributes->access, on_bus, made);
 }
 
 // ---- cxi's extensions ----
@@ -145,7 +166,7 @@ int open_eq(fid_fabric*, fi_eq_attr*, fid_eq** made, void*) {
     return 0;
 }
 
-int open_domain(fid_fabric* fabric, fi_info*, fid_domain** made, void*) {
+int open_domain(fid_fabric* fabric, fi_info* info, fid_domain** made, void*) {
     static fi_ops base{.close = close<Domain>, .control = control_domain, .ops_open = open_extension};
     static fi_ops_domain objects{
         .size = sizeof objects,
@@ -153,9 +174,10 @@ int open_domain(fid_fabric* fabric, fi_info*, fid_domain** made, void*) {
         .cq_open = open_cq,
         .endpoint = open_endpoint,
         .query_atomic = [](fid_domain*, fi_datatype, fi_op, fi_atomic_attr*, std::uint64_t) { return 0; }};
-    static fi_ops_mr registration{.reg = register_memory};
+    static fi_ops_mr registration{.size = sizeof registration, .reg = register_memory, .regattr = register_on_device};
     auto* const domain = new Domain;
     domain->api_version = fabric->api_version;
+    domain->has_hmem = (info->caps & FI_HMEM) != 0;
     domain->handle = {{FI_CLASS_DOMAIN, nullptr, &base}, &objects, &registration};
     *made = &domain->handle;
     return 0;
@@ -220,10 +242,12 @@ FERRY_EXPORT void fi_freeinfo(fi_info* info) {
 FERRY_EXPORT int fi_getinfo(std::uint32_t version, const char*, const char*, std::uint64_t, const fi_info* hints,
                             fi_info** found) {
     static_cast<void>(has_cache());
+    fabric_double_counters.has_started_cuda = has_cuda();
     const char* const name = is_efa() ? "efa" : "cxi";
     const int needed = FI_MR_ALLOCATED | FI_MR_PROV_KEY | (is_efa() ? FI_MR_VIRT_ADDR : FI_MR_ENDPOINT);
     if (const char* const wanted = hints->fabric_attr->prov_name;
-        (wanted != nullptr && wanted != std::string_view{name}) || (hints->domain_attr->mr_mode & needed) != needed) {
+        (wanted != nullptr && wanted != std::string_view{name}) || (hints->domain_attr->mr_mode & needed) != needed ||
+        ((hints->caps & FI_HMEM) != 0 && !has_cuda())) {
         return -FI_ENODATA;
     }
     *found = describe(version, *hints, name);

@@ -29,9 +29,8 @@ std::byte* find_target(const Endpoint& endpoint, const Command& command) {
     const std::uintptr_t address = command.address + (is_efa() ? 0 : memory.start);
     const std::uint64_t needed = command.kind == Kind::read ? FI_REMOTE_READ : FI_REMOTE_WRITE;
     const bool is_reachable = is_efa() || (memory.is_enabled && memory.bound_to == &endpoint);
-    return is_reachable && (memory.access & needed) != 0 && memory.holds(address, command.size)
-               ? reinterpret_cast<std::byte*>(address)
-               : nullptr;
+    return is_reachable && (memory.access & needed) != 0 && memory.holds(address, command.size) ? memory.on_bus(address)
+                                                                                                : nullptr;
 }
 
 }  // namespace

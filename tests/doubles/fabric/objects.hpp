@@ -51,9 +51,12 @@ struct Memory {
         return address >= start && address - start <= size && length <= size - (address - start);
     }
 
+    [[nodiscard]] std::byte* on_bus(std::uintptr_t address) const { return bus_start + (address - start); }
+
     std::uintptr_t start;
     std::size_t size;
     std::uint64_t access;
+    std::byte* bus_start;  // differs for device memory
     const Endpoint* bound_to = nullptr;
     bool is_enabled = false;
     bool is_closed = false;
@@ -62,6 +65,7 @@ struct Memory {
 struct Domain {
     fid_domain handle{};
     std::uint32_t api_version = 0;
+    bool has_hmem = false;
     bool takes_descriptors = is_efa();
     bool match_events = is_efa();
     bool reuses_keys = true;

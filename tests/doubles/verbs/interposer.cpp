@@ -6,16 +6,19 @@
 //   - A message that finds no receive is an error, not a wait.
 //   - A process is aborted once its queue pairs, if all failed, would overrun their completion queue. That is short.
 //   - With $FERRY_TEST_QUEUE_PAIRS, an ibv_context gets only so many reliable queue pairs, whatever the device says.
+//   - It reaches the memory of the CUDA double in the ways that $FERRY_TEST_GPUDIRECT names: dmabuf, peermem or both.
 #include <dlfcn.h>
 #include <endian.h>
 #include <infiniband/verbs.h>
 
 #include <algorithm>
 #include <cstdio>
+#include <cstring>
 #include <deque>
 #include <map>
 #include <mutex>
 
+#include "../cuda/bus.hpp"
 #include "adapter.hpp"
 
 #undef ibv_query_port
@@ -40,6 +43,7 @@ struct Process {
     std::map<std::pair<ibv_context*, std::uint32_t>, QueuePair> queue_pairs;
     std::map<ibv_cq*, std::size_t> unreaped;
     std::map<ibv_mw*, std::uint32_t> real_window_keys;
+    std::map<ibv_mr*, ferry::kit::Mapping> dmabufs;
     std::size_t reliable = 0;
     ibv_context_ops ops{};
     bool is_fork_safe = false;
@@ -58,6 +62,11 @@ template <class Function>
 Function* real(Function*, const char* name) {
     static void* const library = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_NOLOAD);
     return reinterpret_cast<Function*>(dlsym(library, name));
+}
+
+bool has_gpudirect(const char* way) {
+    const char* const ways = std::getenv("FERRY_TEST_GPUDIRECT");
+    return ways != nullptr && std::strstr(ways, way) != nullptr;
 }
 
 // ---- Keys ----
@@ -192,7 +201,9 @@ FERRY_EXPORT int ibv_fork_init() {
 FERRY_EXPORT ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* start, std::size_t size, std::uint64_t iova,
                                       unsigned access) {
     require(process->is_fork_safe, "memory is pinned that a fork() could take away");
-    ibv_mr* const region = real(ibv_reg_mr_iova2, "ibv_reg_mr_iova2")(domain, start, size, iova, access);
+    void* const on_bus = has_gpudirect("peermem") ? cuda_double::bus_address_of(start) : nullptr;
+    ibv_mr* const region =
+        real(ibv_reg_mr_iova2, "ibv_reg_mr_iova2")(domain, on_bus != nullptr ? on_bus : start, size, iova, access);
     if (region != nullptr) {
         region->rkey = take_key(region->rkey);
         Adapter::shared().relaxed_bytes += (access & IBV_ACCESS_RELAXED_ORDERING) != 0 ? size : 0;
@@ -200,9 +211,33 @@ FERRY_EXPORT ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* start, std::size_t s
     return region;
 }
 
+FERRY_EXPORT ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* domain, std::uint64_t offset, std::size_t size, std::uint64_t iova,
+                                       int file, int access) {
+    if (!has_gpudirect("dmabuf") || file < 0) {
+        errno = has_gpudirect("dmabuf") ? EBADF : EOPNOTSUPP;
+        return nullptr;
+    }
+    require((access & IBV_ACCESS_MW_BIND) == 0 && (iova - offset) % ferry::kit::page_size() == 0,
+            "a dma-buf takes no windows, and an iova with its own offset in a page");
+    ferry::kit::Mapping pages{file, static_cast<std::uint64_t>(lseek(file, 0, SEEK_CUR)), offset + size};
+    ibv_mr* const region = ibv_reg_mr_iova2(domain, pages.data() + offset, size, iova, access);
+    const std::scoped_lock lock{process->mutex};
+    process->dmabufs[region] = std::move(pages);
+    return region;
+}
+
 FERRY_EXPORT int ibv_dereg_mr(ibv_mr* region) {
     free_key(region->rkey);
+    std::unique_lock lock{process->mutex};
+    const auto dmabuf = process->dmabufs.extract(region);
+    lock.unlock();
     return real(ibv_dereg_mr, "ibv_dereg_mr")(region);
+}
+
+FERRY_EXPORT int access(const char* name, int type) noexcept {
+    return std::strstr(name, "nvidia_peermem") != nullptr && has_gpudirect("peermem")
+               ? 0
+               : faccessat(AT_FDCWD, name, type, 0);
 }
 
 FERRY_EXPORT ibv_qp* ibv_create_qp(ibv_pd* domain, ibv_qp_init_attr* wanted) {

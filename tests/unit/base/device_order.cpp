@@ -21,6 +21,7 @@ std::string object(const char* type, unsigned index, unsigned cpus, const std::s
 }
 
 // Two packages of four cores, each with two NICs: nic0 and nic1 at 0000:00:00.0 and 0000:01:00.0, and so on.
+// A GPU at 0000:a0:00.0 shares a PCI switch with nic3.
 support::Topology two_packages() {
     std::string packages = object("NUMANode", 0, 0xff);
     for (unsigned package = 0; package < 2; ++package) {
@@ -29,10 +30,15 @@ support::Topology two_packages() {
             inside += object("Core", core, 1U << core, object("PU", core, 1U << core));
         }
         for (unsigned nic = 2 * package; nic < 2 * package + 2; ++nic) {
-            inside += fmt::format(
+            const std::string card = fmt::format(
                 R"(<object type="PCIDev" pci_busid="0000:0{0}:00.0" pci_type="0207 [15b3:101b] [15b3:0007] 00">)"
                 R"(<object type="OSDev" name="nic{0}" osdev_type="3"/></object>)",
                 nic);
+            inside +=
+                nic != 3
+                    ? card
+                    : R"(<object type="Bridge" bridge_type="0-1" depth="0" bridge_pci="0000:[03-a0]">)" + card +
+                          R"(<object type="PCIDev" pci_busid="0000:a0:00.0" pci_type="0302 [10de:2330] [10de:16c1] a1"/></object>)";
         }
         packages += object("Package", package, 0xfU << 4 * package, inside);
     }
@@ -54,6 +60,11 @@ using Counts = std::map<std::size_t, int>;
 kit::Ip subnet(const char* text) { return kit::Ip::parse_subnet(text).value(); }
 
 }  // namespace
+
+TEST_CASE("the NIC nearest to the GPU comes first, wherever the process runs") {
+    const Order order = base::order_devices(two_packages(), four_nics, {0}, 0, "0000:A0:00.0");
+    CHECK(Order{order[0], order[1]} == Order{3, 2});
+}
 
 TEST_CASE("unbound ranks share equal devices evenly") {
     const support::Topology machine = two_packages();

@@ -46,8 +46,8 @@ TEST_CASE("any range of a buffer of many segments is read, written and visited a
         const std::span places = std::span{layout.places}.subspan(from, dice.below(buffer.size() - from + 1));
 
         std::vector<std::byte*> visited;
-        buffer.for_each(from, from + places.size(), [&](std::span<std::byte> part, ferry_device*) {
-            std::ranges::transform(part, std::back_inserter(visited), [](std::byte& byte) { return &byte; });
+        buffer.for_each(from, from + places.size(), [&](const device::Buffer::Part& part) {
+            std::ranges::transform(part.first, std::back_inserter(visited), [](std::byte& byte) { return &byte; });
             return true;
         });
         REQUIRE(std::ranges::equal(visited, places));

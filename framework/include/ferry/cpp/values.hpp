@@ -43,6 +43,11 @@ enum class Access : std::uint32_t {
 };
 enum class Memory : std::uint32_t { host = FERRY_MEMORY_HOST, heap = FERRY_MEMORY_HEAP, device = FERRY_MEMORY_DEVICE };
 enum class Threads : std::uint32_t { one_at_a_time = 0, any = FERRY_WORKER_LOCKED };
+/// A CUstream or cudaStream_t. An operation that names one starts after the work that is queued there.
+struct After {
+    void* stream;
+};
+
 /// With host_only, the caller promises that no buffer is device memory, so the driver is never queried.
 enum class Buffers : std::uint32_t { anywhere = 0, host_only = FERRY_WORKER_HOST_ONLY };
 enum class Removal : std::uint32_t { in_order = FERRY_REMOVE_IN_ORDER, at_once = FERRY_REMOVE_AT_ONCE };

@@ -271,6 +271,23 @@ public:
                                buffer.owner());
     }
 
+    template <detail::BorrowedBuffer<const std::byte> Data>
+    Pending<> tag_send(After work, Peer to, Tag tag, Data&& data, SendMode mode = SendMode::standard) {
+        const ferry_segment whole = detail::segment_of(data);
+        return start<void>([&](ferry_completion* completion, void*) {
+            return ferry_tag_send_after(handle_, work.stream, to.native(), tag, whole.data, whole.size,
+                                        detail::number(mode), completion);
+        });
+    }
+    template <detail::BorrowedBuffer<std::byte> Data>
+    Pending<Envelope> tag_receive(After work, const Filter& filter, Data&& buffer) {
+        const ferry_filter native = filter.native();
+        const ferry_segment whole = detail::segment_of(buffer);
+        return start<Envelope>([&](ferry_completion* completion, Envelope* envelope) {
+            return ferry_tag_receive_after(handle_, work.stream, &native, whole.data, whole.size, envelope, completion);
+        });
+    }
+
     /// Returns how many receives had not matched, and so will end with FERRY_ERR_CANCELLED.
     std::size_t cancel(Completion& completion) { return cancel(completion.native(handle_)); }
     bool cancel(Pending<Envelope>& receive) { return cancel(&receive.completion_) != 0; }
@@ -327,6 +344,21 @@ public:
                                  completion);
             },
             source.owner());
+    }
+
+    template <Plain T>
+    Pending<> put(After work, const Remote<T>& to, Source<T> source, Complete level = Complete::remote) {
+        return start<void>([&](ferry_completion* completion, void*) {
+            return ferry_put_after(handle_, work.stream, &to.key, to.offset, source.data(), source.size_bytes(),
+                                   detail::number(level), completion);
+        });
+    }
+    template <Plain T>
+    Pending<> get(After work, const Remote<T>& from, std::span<Operand<T>> destination) {
+        return start<void>([&](ferry_completion* completion, void*) {
+            return ferry_get_after(handle_, work.stream, &from.key, from.offset, destination.data(),
+                                   destination.size_bytes(), 0, completion);
+        });
     }
 
     template <Plain T>

@@ -2,9 +2,20 @@
 
 #include <sched.h>
 
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+
 #include <ferry/accelerator.h>
 
 namespace ferry::kit {
+
+/// Whether one id and one handle cover the memory.
+inline bool covers(const ferry_device_allocation& allocation, const void* memory, size_t size) {
+    const size_t offset = reinterpret_cast<uintptr_t>(memory) - reinterpret_cast<uintptr_t>(allocation.base);
+    return allocation.device != nullptr && offset < allocation.size && size <= allocation.size - offset;
+}
 
 /// An open accelerator plugin.
 struct Accelerator {
@@ -14,21 +25,51 @@ struct Accelerator {
         return operations->query_pointer(instance, pointer, &allocation);
     }
 
+    /// For a buffer that ferry has been given, and so has queried.
+    ferry_status recall(const void* pointer, ferry_device_allocation& allocation) const noexcept {
+        allocation = {};
+        allocation.struct_size = sizeof allocation;
+        const auto ask = operations->recall_pointer != nullptr ? operations->recall_pointer : operations->query_pointer;
+        return ask(instance, pointer, &allocation);
+    }
+
+    /// The PCI address of the program's device, which may be empty. Nothing unless the program has started the driver.
+    [[nodiscard]] std::optional<std::string> locate() const {
+        std::array<char, 32> pci{};
+        return operations->locate != nullptr && operations->locate(instance, pci.data(), pci.size()) == FERRY_DONE
+                   ? std::optional<std::string>{pci.data()}
+                   : std::nullopt;
+    }
+
     const ferry_accelerator_operations* operations = nullptr;
     void* instance = nullptr;
 };
 
-/// One asynchronous copy.
+/// One asynchronous copy, or the work on one of the program's streams.
 class DeviceCopy {
 public:
     ferry_status start(const Accelerator& accelerator, ferry_device* device, ferry_copy_direction direction,
-                       void* destination, const void* source, size_t size) noexcept {
-        test_event_ = accelerator.operations->test_event;
+                       void* destination, const void* source, size_t size, ferry_copy_rows rows = {1, 0, 0}) noexcept {
+        const ferry_accelerator_operations& operations = *accelerator.operations;
         device_ = device;
-        const ferry_status status =
-            accelerator.operations->start_copy(device, direction, destination, source, size, &event_);
-        status_ = status < 0 ? status : FERRY_POSTED;
+        if (rows.count > 1 && operations.start_copy_rows != nullptr) {
+            return started(accelerator,
+                           operations.start_copy_rows(device, direction, destination, source, size, &rows, &event_));
+        }
+        status_ = FERRY_DONE;
+        for (size_t row = 0; row < rows.count && wait() == FERRY_DONE; ++row) {
+            char* const to = static_cast<char*>(destination) + static_cast<ptrdiff_t>(row * rows.destination_stride);
+            const char* const from =
+                static_cast<const char*>(source) + static_cast<ptrdiff_t>(row * rows.source_stride);
+            started(accelerator, operations.start_copy(device, direction, to, from, size, &event_));
+        }
         return status_;
+    }
+
+    /// The plugin must have record_event.
+    ferry_status follow(const Accelerator& accelerator, void* stream) noexcept {
+        return started(accelerator,
+                       accelerator.operations->record_event(accelerator.instance, stream, &device_, &event_));
     }
 
     /// Returns FERRY_POSTED while the copy runs. Only the first call that returns an error sets the error text.
@@ -48,6 +89,11 @@ public:
     }
 
 private:
+    ferry_status started(const Accelerator& accelerator, ferry_status status) noexcept {
+        test_event_ = accelerator.operations->test_event;
+        return status_ = status < 0 ? status : FERRY_POSTED;
+    }
+
     decltype(ferry_accelerator_operations::test_event) test_event_ = nullptr;
     ferry_device* device_ = nullptr;
     void* event_ = nullptr;

@@ -26,6 +26,12 @@ constexpr AtomicFlags atomic_flags_of(const ferry_btl_capabilities& capabilities
 
 constexpr std::uint32_t memory_bit(std::uint32_t kind) { return 1U << kind; }
 inline constexpr std::uint32_t host_and_heap = memory_bit(FERRY_MEMORY_HOST) | memory_bit(FERRY_MEMORY_HEAP);
+inline constexpr std::uint32_t any_memory = host_and_heap | memory_bit(FERRY_MEMORY_DEVICE);
+
+constexpr void remove_memory_kind(ferry_btl_capabilities& capabilities, ferry_memory_kind kind) {
+    capabilities.put_memory &= ~memory_bit(kind);
+    capabilities.get_memory &= ~memory_bit(kind);
+}
 
 /// Capabilities, to be written with designated initializers.
 struct Capabilities {
@@ -198,6 +204,9 @@ constexpr void fill_module(ferry_btl_operations& table) {
     table.open_port = [](void* module, std::uint32_t worker, const ferry_btl_upcalls* upcalls, void** port) {
         return guard([&] { *port = as<M>(module).open_port(worker, *upcalls).release(); });
     };
+    if constexpr (requires { &M::why_staged; }) {
+        table.why_staged = [](void* module) { return as<M>(module).why_staged(); };
+    }
     if constexpr (requires { &M::register_memory; }) {
         table.register_memory = [](void* module, const ferry_btl_region* region, void* key_data) {
             return guard([&] { as<M>(module).register_memory(*region, key_data); });
@@ -311,6 +320,11 @@ constexpr void fill_endpoint(ferry_btl_operations& table) {
         table.get_blocks = [](void* endpoint, const ferry_btl_access* access, std::uint64_t block_size,
                               std::uint64_t stride) {
             return call<&E::get_blocks, E>(endpoint, *access, Blocks{block_size, stride});
+        };
+    }
+    if constexpr (requires { &E::copy_rows; }) {
+        table.copy_rows = [](void* endpoint, const ferry_btl_access* access, const ferry_btl_rows* rows, int is_put) {
+            return call<&E::copy_rows, E>(endpoint, *access, *rows, is_put != 0);
         };
     }
     if constexpr (requires { &E::drain; }) {

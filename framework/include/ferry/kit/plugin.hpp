@@ -109,6 +109,18 @@ private:
     ferry_scope* scope_;
 };
 
+/// The allocation of a device's region that a NIC is to register. Throws if no NIC may.
+inline ferry_device_allocation pinnable_allocation(const Accelerator& accelerator, const void* memory) {
+    ferry_device_allocation allocation;
+    if (const ferry_status status = accelerator.recall(memory, allocation); status < 0) {
+        throw Error{status, host().last_error()};
+    }
+    if (allocation.device == nullptr || (allocation.flags & FERRY_ALLOCATION_MIGRATES) != 0) {
+        throw Error{FERRY_ERR_UNSUPPORTED, "it is managed memory, whose pages move"};
+    }
+    return allocation;
+}
+
 /// A row of a parameter table, to be written with designated initializers.
 struct Parameter {
     const char* name;
