@@ -25,6 +25,12 @@ tests_bin_mpi_threads_LDADD = $(MPI_LIBS)
 tests_bin_mpi_windows_SOURCES = %D%/windows.cpp
 tests_bin_mpi_windows_CPPFLAGS = $(mpi_cppflags)
 tests_bin_mpi_windows_LDADD = $(MPI_LIBS)
+if BUILD_CUDA
+check_PROGRAMS += tests/bin/mpi_gpu
+tests_bin_mpi_gpu_SOURCES = %D%/gpu.cpp
+tests_bin_mpi_gpu_CPPFLAGS = $(mpi_cppflags) $(CUDA_CPPFLAGS)
+tests_bin_mpi_gpu_LDADD = $(MPI_LIBS)
+endif
 endif
 
 # The same for the MPICH that contrib/quickstart fetches. Open MPI 5 runs those of 4.1.

@@ -23,6 +23,12 @@ test_our_late_rank_gets_a_freed_send_and_is_named_in_a_stall_report() {
     if [[ $mpi == @(btl|openmpi5) ]]; then contains err 'stall: rank 0'; else grep -q 'stall: rank 0 -> rank 1: .*waits for a message' err; fi
 }
 
+test_gpu_buffers_go_by_cuda_ipc() {
+    [[ -x $FERRY_BUILD/tests/with-cuda-double ]] || skip "ferry was built without the CUDA Toolkit's headers"
+    OMPI_MCA_opal_cuda_support=1 passes "$FERRY_BUILD/tests/with-cuda-double" mpi_gpu
+    (($(grep -oP 'smcuda \S+ cuda-ipc: count \d+, bytes \K\d+' err | sort -n | tail -n 1) > 3000000)) || fail "$(cat err)"
+}
+
 test_our_datatypes() {
     passes mpi_datatypes
     carried send 4000

@@ -44,6 +44,8 @@ run_mpi() {
 run_fetched_mpi() {
     local mpi
     mpi_programs cm windows smcuda 2
+    mpi_programs cm gpu smcuda 2
+    mpi_programs openmpi5 gpu smcuda 2
     [[ $1 != full ]] || everywhere cm threads
     [[ $1 != full ]] || everywhere cm to_openmpi
     for mpi in openmpi5 mpich; do

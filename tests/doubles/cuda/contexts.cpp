@@ -129,6 +129,21 @@ CUresult cuDeviceGetAttribute(int* pi, CUdevice_attribute attrib, CUdevice dev) 
     });
 }
 
+CUresult cuDeviceCanAccessPeer(int* canAccessPeer, CUdevice dev, CUdevice peerDev) {
+    return call(__func__, [&] {
+        check_device(dev);
+        check_device(peerDev);
+        *canAccessPeer = dev != peerDev && std::getenv("CUDA_DOUBLE_NO_PEER_ACCESS") == nullptr ? 1 : 0;
+    });
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice dev, unsigned* flags, int* active) {
+    return call(__func__, [&] {
+        *flags = primary_context(dev).flags;
+        *active = primary_context(dev).id != 0 ? 1 : 0;
+    });
+}
+
 CUresult cuDevicePrimaryCtxRetain(CUcontext* pctx, CUdevice dev) {
     return call(__func__, [&] {
         CUctx_st& context = primary_context(dev);

@@ -90,6 +90,13 @@ CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc* map, std::
     });
 }
 
+CUresult cuMemPoolGetAccess(CUmemAccess_flags* flags, CUmemoryPool memPool, CUmemLocation* location) {
+    return call(__func__, [&] {
+        const bool has = location->type == CU_MEM_LOCATION_TYPE_DEVICE && memPool->is_accessible;
+        *flags = has ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_NONE;
+    });
+}
+
 CUresult cuMemPoolExportPointer(CUmemPoolPtrExportData* shareData_out, CUdeviceptr ptr) {
     return call(__func__, [&] {
         const auto allocation = allocation_at(ptr);
