@@ -35,6 +35,10 @@ DeviceEntry IpcExports::add(const ferry_btl_key& key) {
     }
     by_stamp_.emplace(key.stamp, &known);
     ++known.regions;
+    if (is_new && known.descriptor.get() >= 0 && ++descriptors_made_ % most_idle_descriptors == 0) {
+        std::erase_if(by_id_,
+                      [](const auto& each) { return each.second.regions == 0 && each.second.descriptor.get() >= 0; });
+    }
     entry.has_handle = known.handle ? 1 : 0;
     entry.handle = known.handle.value_or(ferry_ipc_handle{});
     return entry;

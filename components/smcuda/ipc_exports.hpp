@@ -14,7 +14,7 @@ namespace ferry::smcuda {
 /// The IPC handles of the device allocations in which this context has regions. Thread-safe.
 ///
 /// A handle may own a descriptor, which keeps the GPU's memory allocated. So it is dropped a second after its last
-/// region.
+/// region, and sooner if there are many, since they count against the program's limit.
 class IpcExports {
 public:
     IpcExports(kit::Scope scope, kit::ServiceThread& service_thread) : scope_{scope}, service_thread_{service_thread} {}
@@ -34,6 +34,8 @@ private:
         std::chrono::steady_clock::time_point last_used{};
     };
 
+    static constexpr std::size_t most_idle_descriptors = 64;
+
     void drop_unused() noexcept;
 
     kit::Scope scope_;
@@ -42,6 +44,7 @@ private:
     std::mutex mutex_;
     std::map<std::uint64_t, Export> by_id_;
     std::map<std::uint64_t, Export*> by_stamp_;
+    std::size_t descriptors_made_ = 0;
 };
 
 }  // namespace ferry::smcuda

@@ -27,7 +27,10 @@ std::size_t length_of_run(Segments segments) {
 ferry_device* locate_run(Segments segments, std::size_t& count, memory::DeviceFinder& finder,
                          ferry_device_allocation& known) {
     const auto bytes = [&](std::size_t index) { return kit::bytes_at(segments[index].data, segments[index].size); };
-    if (!memory::may_hold(known, bytes(0))) {
+    const auto is_known = [&](std::size_t index) {
+        return known.device != nullptr && kit::covers(known, segments[index].data, segments[index].size);
+    };
+    if (!is_known(0)) {
         known = finder.allocation_of(bytes(0));
     }
     if (known.device == nullptr) {
@@ -35,7 +38,7 @@ ferry_device* locate_run(Segments segments, std::size_t& count, memory::DeviceFi
         return nullptr;
     }
     std::size_t within = 1;
-    while (within < count && memory::may_hold(known, bytes(within))) {
+    while (within < count && is_known(within)) {
         ++within;
     }
     count = within;

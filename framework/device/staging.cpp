@@ -95,13 +95,19 @@ ferry_status Staging::upload_packet(const Buffer& destination, std::uint64_t off
 }
 
 void Staging::copy_now(const Buffer& destination, const Buffer& source) {
-    const Chunk chunk = take_chunk(source.device() != nullptr ? source.device() : destination.device(),
-                                   std::min(source.size(), ChunkPool::largest));
     const auto finish = [this, before = copies_.size()] {
         if (const std::optional<Error> problem = wait_and_drop(before)) {
             throw Error{*problem};
         }
     };
+    if (source.device() != nullptr && destination.device() != nullptr && source.contiguous() &&
+        destination.contiguous()) {
+        copy_on(destination.device(), destination.whole().data(), source.whole().data(), source.size(), core::no_op);
+        finish();
+        return;
+    }
+    const Chunk chunk = take_chunk(source.device() != nullptr ? source.device() : destination.device(),
+                                   std::min(source.size(), ChunkPool::largest));
     for (std::uint64_t done = 0; done < source.size(); done += ChunkPool::largest) {
         const std::span staged{chunk.get(), std::min(source.size() - done, ChunkPool::largest)};
         download(source, done, staged, core::no_op);

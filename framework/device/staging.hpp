@@ -32,7 +32,7 @@ public:
     /// The same for a packet that is only lent; it is copied into chunks first.
     ferry_status upload_packet(const Buffer& destination, std::uint64_t offset, core::Bytes data,
                                core::Continuation& next);
-    /// Between a shared chunk and other memory of its device.
+    /// From device memory to device memory.
     ferry_status copy_on(ferry_device* device, std::byte* destination, const std::byte* source, std::size_t size,
                          core::Continuation& next);
     /// Blocks, for a caller who has no way to wait. The buffers have the same size, and may lie anywhere.

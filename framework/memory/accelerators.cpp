@@ -9,6 +9,17 @@
 #include "support/text.hpp"
 
 namespace ferry::memory {
+namespace {
+
+// Whether the memory lies in the allocation, or in the reserved range of which that is one mapping.
+bool may_hold(const ferry_device_allocation& allocation, std::span<const std::byte> memory) {
+    const bool has_range = allocation.range_size != 0;
+    return support::AddressRange::of(has_range ? allocation.range_base : allocation.base,
+                                     has_range ? allocation.range_size : allocation.size)
+        .contains(support::AddressRange::of(memory.data(), std::min<std::size_t>(memory.size(), PTRDIFF_MAX)));
+}
+
+}  // namespace
 
 Accelerators::~Accelerators() {
     if (is_open_) {
@@ -60,14 +71,6 @@ const kit::Accelerator& Accelerators::require() {
         reasons.empty() ? "no plugin of that kind is loaded" : fmt::to_string(fmt::join(reasons, "; ")));
 }
 
-bool may_hold(const ferry_device_allocation& allocation, std::span<const std::byte> memory) {
-    const bool has_range = allocation.range_size != 0;
-    return allocation.device != nullptr &&
-           support::AddressRange::of(has_range ? allocation.range_base : allocation.base,
-                                     has_range ? allocation.range_size : allocation.size)
-               .contains(support::AddressRange::of(memory.data(), std::min<std::size_t>(memory.size(), PTRDIFF_MAX)));
-}
-
 ferry_device_allocation Accelerators::query(std::span<const std::byte> memory) {
     ferry_device_allocation allocation;
     if (const ferry_status status = open_.query(memory.data(), allocation); status < 0) {
@@ -106,6 +109,18 @@ ferry_device_allocation Accelerators::allocation_of(std::span<const std::byte> m
     const ferry_device_allocation allocation = query(memory);
     if (allocation.device == nullptr) {
         check_is_mapped(memory.data());
+    }
+    // The program may have replaced any mapping of a reserved range, and recall() must not give an old one.
+    const std::byte* const end = memory.data() + memory.size();
+    for (ferry_device_allocation mapping = allocation; allocation.device != nullptr;) {
+        const std::byte* const next = static_cast<const std::byte*>(mapping.base) + mapping.size;
+        if (next >= end) {
+            break;
+        }
+        if (mapping = query({next, 1}); mapping.size == 0) {
+            throw support::error(FERRY_ERR_ARGUMENT, "a device buffer of {} bytes is not mapped at offset {}",
+                                 memory.size(), next - memory.data());
+        }
     }
     return allocation;
 }

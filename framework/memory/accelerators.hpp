@@ -75,9 +75,6 @@ private:
     std::optional<support::TaskThread> loader_thread_;
 };
 
-/// Whether a buffer may lie there: in the allocation, or in the range of addresses that it shares with others.
-bool may_hold(const ferry_device_allocation& allocation, std::span<const std::byte> memory);
-
 /// One worker's test for device memory. It costs one load while no driver is loaded. It never calls the dynamic loader,
 /// whose lock another thread may hold for long: the loader thread re-arms the watch.
 class DeviceFinder {

@@ -96,10 +96,10 @@ Registration RegistrationCache::acquire(Accelerators& accelerators, std::span<st
     ++misses_;
     if (cacheable) {
         // A registration keeps the GPU from using freed memory again, and the driver reports no free.
-        evict_freed(accelerator);
+        evict_replaced(shard_of(worker), allocation);
         std::call_once(sweeper_started_, [&] {
             sweeper_.add(this, [this, &accelerator] {
-                evict_freed(accelerator);
+                support::guard([&] { evict_freed(accelerator); });
                 return std::chrono::milliseconds{100};
             });
         });
@@ -121,13 +121,18 @@ Registration RegistrationCache::acquire(Accelerators& accelerators, std::span<st
     }
 }
 
-void RegistrationCache::evict_freed(const kit::Accelerator& accelerator) noexcept {
+void RegistrationCache::evict_freed(const kit::Accelerator& accelerator) {
+    std::map<std::uint64_t, bool> is_freed_by_id;
     for (Shard& shard : shards_) {
         const std::scoped_lock lock{shard.mutex};
         for (auto entry = shard.entries.begin(); entry != shard.entries.end();) {
-            const bool is_freed = entry->allocation.device != nullptr &&
-                                  accelerator.operations->is_allocated(accelerator.instance, &entry->allocation) == 0;
-            entry = is_freed ? evict(shard, entry) : std::next(entry);
+            const ferry_device_allocation& allocation = entry->allocation;
+            if (allocation.device != nullptr && !is_freed_by_id.contains(allocation.id)) {
+                is_freed_by_id[allocation.id] =
+                    accelerator.operations->is_allocated(accelerator.instance, &allocation) == 0;
+            }
+            entry =
+                allocation.device != nullptr && is_freed_by_id[allocation.id] ? evict(shard, entry) : std::next(entry);
         }
     }
 }
@@ -185,6 +190,17 @@ void RegistrationCache::visit_near(Shard& shard, Range range, Visit visit) {
             }
         }
     }
+}
+
+void RegistrationCache::evict_replaced(Shard& shard, const ferry_device_allocation& allocation) {
+    const std::scoped_lock lock{shard.mutex};
+    const Range range = Range::of(allocation.base, allocation.size);
+    visit_near(shard, range, [&](Entries::iterator entry) {
+        if (entry->allocation.id != allocation.id && range_of(entry->registration).end > range.start) {
+            evict(shard, entry);
+        }
+        return true;
+    });
 }
 
 Registration RegistrationCache::find(Range range, std::uint32_t access, std::uint32_t worker, const void* borrower,

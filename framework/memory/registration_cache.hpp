@@ -72,7 +72,9 @@ private:
     void start_monitor();
     bool watch(Range range);
     void insert(const Registration& registration, const ferry_device_allocation& allocation = {});
-    void evict_freed(const kit::Accelerator& accelerator) noexcept;
+    void evict_freed(const kit::Accelerator& accelerator);
+    /// Evicts what was registered at the allocation's addresses before it.
+    void evict_replaced(Shard& shard, const ferry_device_allocation& allocation);
     void evict_oldest();
     bool evict_idle(std::size_t bytes);
 

@@ -57,6 +57,13 @@ void EmulationTarget::answer_after(Endpoint& endpoint, Header request, Start sta
     DeferredAnswer& answer = answers_.take();
     answer.resume = [](core::Continuation& self, ferry_status status) noexcept {
         auto& due = static_cast<DeferredAnswer&>(self);
+        // An answer carries no text, so only this end can tell the driver's reason.
+        if (status == FERRY_ERR_SYSTEM) {
+            support::guard([&] {
+                due.endpoint->worker.resources.log.warn(fmt::format("a transfer that rank {} asked for has failed: {}",
+                                                                    due.endpoint->peer.rank, support::last_error()));
+            });
+        }
         due.endpoint->answer(due.request, status, status == FERRY_DONE ? due.data : Bytes{});
         --due.endpoint->holds;
         due.downloaded.reset();

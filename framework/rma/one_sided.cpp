@@ -174,7 +174,9 @@ ferry_status OneSided::move_strided(Kind kind, const ferry_btl_key& key, std::ui
         if (finder_.may_find()) {
             const ferry_device_allocation allocation = finder_.allocation_of({first.local, 1});
             transfer.state.device = allocation.device;
-            if (allocation.device != nullptr && !memory::may_hold(allocation, transfer.local_memory())) {
+            if (const std::span all = transfer.local_memory();
+                allocation.device != nullptr && !kit::covers(allocation, all.data(), all.size()) &&
+                (allocation.range_size == 0 || finder_.device_of(all) == nullptr)) {
                 throw error(FERRY_ERR_ARGUMENT, "the local blocks reach beyond their device allocation");
             }
         }

@@ -82,6 +82,12 @@ ferry_status Transfers::issue_by_ipc(Transfer& transfer, std::uint64_t& length) 
             return status;
         }
     }
+    if (state.unassisted && transfer.key.memory_kind == FERRY_MEMORY_DEVICE) {
+        worker_.resources.log.warn(
+            fmt::format("device memory is staged through the host, which is slower than CUDA IPC, since neither this "
+                        "process nor rank {} can open the other's; btl_base_verbose = 1 gives the reason",
+                        state.endpoint->peer.rank));
+    }
     if (!may_ask_target(transfer)) {
         return FERRY_ERR_UNSUPPORTED;
     }

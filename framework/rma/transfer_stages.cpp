@@ -42,6 +42,10 @@ std::optional<std::size_t> choose_stripe(const Transfer::State& state, std::uint
     if (state.kind == Kind::put && config.remote == FERRY_REMOTE_BY_ACKNOWLEDGEMENT) {
         return std::nullopt;
     }
+    const auto has_gpudirect = [](const Lane* lane) { return lane->config().has_gpudirect(); };
+    if (state.device != nullptr && !std::ranges::all_of(endpoint.stripes, has_gpudirect)) {
+        return std::nullopt;
+    }
     const auto weight = [](const Lane& lane) { return std::max<double>(lane.capabilities().bandwidth, 1); };
     double total = weight(endpoint.lane);
     for (const Lane* lane : endpoint.stripes) {

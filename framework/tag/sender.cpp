@@ -209,7 +209,10 @@ std::optional<Protocol> Sender::choose_protocol(Send& send) const {
     if (is_short || (!by_ipc && send.buffer.mean_segment() < peer.smallest_direct())) {
         return Protocol::streamed;
     }
-    const bool prefers_write = lane.capabilities().needs_target != 0 && size >= software_writes_from && can_write(send);
+    // A read uses cached registrations at both ends, and a GPU's memory is slow to register.
+    const bool by_gpudirect = send.buffer.device() != nullptr && lane.config().has_gpudirect();
+    const bool prefers_write =
+        lane.capabilities().needs_target != 0 && size >= software_writes_from && can_write(send) && !by_gpudirect;
     if (!forced_read && !prefers_write && expose_for_reading(send)) {
         return Protocol::runting_read;
     }

@@ -1,4 +1,6 @@
 // Every way in which a program gets memory on a device.
+#include <filesystem>
+
 #include "gpu/cuda.hpp"
 
 using namespace ferry;
@@ -103,6 +105,39 @@ TEST_CASE("an address that is freed and used again never gives the old bytes") {
     job.settle();
 }
 
+TEST_CASE("a mapping that is replaced within its reserved range never gives or takes the old bytes") {
+    GpuJob job;
+    const Space pieces{job.context, Place::mapped_in_pieces, large};
+    const std::size_t last = pieces.last_mapping();
+    const Space other{job.context, Place::pooled, 150000};
+    for (std::uint64_t round = 0; round < 3; ++round) {
+        pieces.write(pattern(80000, 10 * round + job.rank), last);
+        job.pass_on({pieces.bytes(0, 70000), pieces.bytes(last, 80000)}, other.bytes());
+        CHECK(is_pattern(other.read(70000), 80000, 10 * round + job.previous));
+        job.settle();
+        pieces.unmap_last();
+        check_contains(outcome_of([&] { const Region<> region{job.context, pieces.bytes()}; }).text, "is not mapped");
+        pieces.map_last();
+        other.write(pattern(80000, 20 * round + job.rank), 70000);
+        job.pass_on(other.bytes(), {pieces.bytes(0, 70000), pieces.bytes(last, 80000)});
+        CHECK(is_pattern(pieces.read(last, 80000), 80000, 20 * round + job.previous));
+        job.settle();
+    }
+}
+
+TEST_CASE("allocations that come and go leave the program its descriptors", "[ipc][double]") {
+    GpuJob job;
+    const auto descriptors = [] { return std::ranges::distance(std::filesystem::directory_iterator{"/proc/self/fd"}); };
+    const Space destination{job.context, Place::pooled, 70000};
+    const auto before = descriptors();
+    for (int round = 0; round < 400; ++round) {
+        const Space source{job.context, Place::shared_pool, 70000};
+        job.pass_on(source.bytes(), destination.bytes());
+    }
+    CHECK(descriptors() <= before + 80 + double_count("open handles"));
+    job.settle();
+}
+
 TEST_CASE("the GPU gets freed memory back without the program's help, whoever had it open", "[double]") {
     const Place place = GENERATE(Place::device, Place::mapped, Place::shared_pool);
     GpuJob job;
@@ -178,6 +213,18 @@ TEST_CASE("a NIC registers an allocation once, and what it has written is flushe
     CHECK(double_count("cuFlushGPUDirectRDMAWrites") == flushes + 2);
     CHECK(double_count("cuMemcpyAsync") == copies);
     CHECK(job.warnings.empty());
+}
+
+TEST_CASE("a new registration asks the driver nothing about the cached ones", "[.nic]") {
+    GpuJob job;
+    const Space source{job.context, Place::device, large};
+    const Space destination{job.context, Place::device, large};
+    const long long before = double_count("cuPointerGetAttributes");
+    for (std::size_t slice = 0; slice < 100; ++slice) {
+        job.pass_on(source.bytes(slice * 1000, 200000), destination.bytes(slice * 1000, 200000));
+    }
+    CHECK(double_count("cuPointerGetAttributes") - before < 1500);  // the sweep adds 20 a second
+    job.settle();
 }
 
 TEST_CASE("memory that no NIC may register is staged, with the reason", "[.nic]") {

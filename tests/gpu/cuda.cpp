@@ -30,27 +30,49 @@ bool soon(const std::function<bool()>& condition) {
     return condition();
 }
 
-CUdeviceptr Space::map(Place place, std::size_t size) {
+namespace {
+
+CUmemAllocationProp properties_for(Place place) {
     CUmemAllocationProp properties{};
     properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
     properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, own_gpu()};
     properties.requestedHandleTypes =
         place != Place::mapped_private ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : CU_MEM_HANDLE_TYPE_NONE;
+    return properties;
+}
+
+void map_new_memory(CUdeviceptr address, std::size_t size, const CUmemAllocationProp& properties) {
+    CUmemGenericAllocationHandle handle{};
+    must(DRIVER(cuMemCreate)(&handle, size, &properties, 0));
+    must(DRIVER(cuMemMap)(address, size, 0, handle, 0));
+    must(DRIVER(cuMemRelease)(handle));
+    const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    must(DRIVER(cuMemSetAccess)(address, size, &access, 1));
+}
+
+}  // namespace
+
+CUdeviceptr Space::map(Place place, std::size_t size) {
+    const CUmemAllocationProp properties = properties_for(place);
     std::size_t granule = 0;
     must(DRIVER(cuMemGetAllocationGranularity)(&granule, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM));
     size = (size + granule - 1) / granule * granule;
     CUdeviceptr address = 0;
     must(DRIVER(cuMemAddressReserve)(&address, size, 0, 0, 0));
     for (std::size_t offset = 0; offset < size; offset += mappings_.back()) {
-        const std::size_t piece = mappings_.emplace_back(place == Place::mapped_in_pieces ? granule : size);
-        CUmemGenericAllocationHandle handle{};
-        must(DRIVER(cuMemCreate)(&handle, piece, &properties, 0));
-        must(DRIVER(cuMemMap)(address + offset, piece, 0, handle, 0));
-        must(DRIVER(cuMemRelease)(handle));
+        map_new_memory(address + offset, mappings_.emplace_back(place == Place::mapped_in_pieces ? granule : size),
+                       properties);
     }
-    const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    must(DRIVER(cuMemSetAccess)(address, size, &access, 1));
     return address;
+}
+
+void Space::unmap_last() const {
+    must(DRIVER(cuMemUnmap)(reinterpret_cast<CUdeviceptr>(&bytes_[last_mapping()]), mappings_.back()));
+}
+
+void Space::map_last() const {
+    map_new_memory(reinterpret_cast<CUdeviceptr>(&bytes_[last_mapping()]), mappings_.back(),
+                   properties_for(Place::mapped_in_pieces));
 }
 
 Space::Space(const Context& context, Place place, std::size_t size) {

@@ -42,6 +42,11 @@ public:
     void write(Bytes data, std::size_t offset = 0) const;
     [[nodiscard]] std::vector<std::byte> read(std::size_t offset = 0, std::size_t size = std::dynamic_extent) const;
 
+    /// For mapped_in_pieces: the offset of the last mapping, its end, and new memory in its place.
+    [[nodiscard]] std::size_t last_mapping() const { return (mappings_.size() - 1) * mappings_.back(); }
+    void unmap_last() const;
+    void map_last() const;
+
 private:
     CUdeviceptr map(Place place, std::size_t size);
 
