@@ -22,4 +22,16 @@ adapter_cxxflags = -fno-tree-vectorize -fno-plt
 include %D%/libfabric/Makefile.am
 include %D%/openmpi/Makefile.am
 
-EXTRA_DIST += %D%/aarch64 %D%/gpu-bundle %D%/quickstart %D%/install-packages %D%/bench %D%/examples %D%/package %D%/softroce
+EXTRA_DIST += %D%/aarch64 %D%/gpu-bundle %D%/quickstart %D%/install-packages %D%/bench %D%/package %D%/softroce
+
+examplesdir = $(docdir)/examples
+dist_examples_DATA = \
+	%D%/examples/CMakeLists.txt \
+	%D%/examples/greeting.c \
+	%D%/examples/hash_table.cpp \
+	%D%/examples/key_value.cpp \
+	%D%/examples/mca_btl_mirror.cpp \
+	%D%/examples/mca_btl_socket.cpp \
+	%D%/examples/own_bootstrap.cpp \
+	%D%/examples/remote_call.cpp \
+	%D%/examples/tickets.cpp

@@ -22,7 +22,7 @@ Remote Remote::decode(kit::Bytes address) {
     }
     const std::size_t size = remote.identity.name_size;
     if (remote.identity.version != wire_version || size == 0) {
-        throw Error{FERRY_ERR_UNREACHABLE, "the peer has another version of it"};
+        throw Error{FERRY_ERR_UNREACHABLE, "the peer has another version of this component"};
     }
     for (kit::Bytes rest = address.subspan(sizeof(Identity)); rest.size() >= size; rest = rest.subspan(size)) {
         remote.names.emplace_back(reinterpret_cast<const char*>(rest.data()), size);

@@ -83,7 +83,7 @@ constexpr ferry_parameter cuda_ipc_cache_bytes = kit::Parameter{
     .type = FERRY_PARAMETER_SIZE,
     .level = 5,
     .default_value = "4G",
-    .help = "How large they may be together, unless there is only one. Each is closed after a second without use"};
+    .help = "The total size of the open allocations, unless there is only one. Each closes after a second without use"};
 
 constexpr std::array parameters{single_copy_mechanism, allow_ptrace,           ring_size,
                                 shared_copy_from,      expect_answers,         use_cuda_ipc,

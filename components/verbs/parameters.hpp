@@ -41,16 +41,16 @@ inline constexpr ferry_parameter pkey =
                    .default_value = "0",
                    .maximum = 0xffff,
                    .help = "The partition key to use; 0 means the first of which the port is a full member"};
-inline constexpr ferry_parameter ack_timeout =
-    kit::Parameter{.name = "ack_timeout",
-                   .type = FERRY_PARAMETER_INT,
-                   .level = 6,
-                   .default_value = "18",
-                   .minimum = 1,
-                   .maximum = 31,
-                   .help =
-                       "A packet goes again after 4.096 microseconds times 2 to this power; after 7 times, the peer "
-                       "has failed"};
+inline constexpr ferry_parameter ack_timeout = kit::Parameter{
+    .name = "ack_timeout",
+    .type = FERRY_PARAMETER_INT,
+    .level = 6,
+    .default_value = "18",
+    .minimum = 1,
+    .maximum = 31,
+    .help =
+        "A packet is retransmitted after 4.096 microseconds times 2 to this power; after 7 times, the peer "
+        "has failed"};
 inline constexpr ferry_parameter service_level = kit::Parameter{.name = "service_level",
                                                                 .type = FERRY_PARAMETER_INT,
                                                                 .level = 4,

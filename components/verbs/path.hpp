@@ -39,7 +39,7 @@ struct Address {
         Address peer{};
         std::ranges::copy(bytes.first(std::min(bytes.size(), sizeof peer)), reinterpret_cast<std::byte*>(&peer));
         if (peer.version != wire_version || bytes.size() != peer.encoded().size()) {
-            throw Error{FERRY_ERR_UNREACHABLE, "the peer has another version of it"};
+            throw Error{FERRY_ERR_UNREACHABLE, "the peer has another version of this component"};
         }
         return peer;
     }

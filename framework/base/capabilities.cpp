@@ -135,7 +135,7 @@ Capabilities declare_capabilities(mca::Registry& registry, const mca::Plugin& pl
              .type = FERRY_PARAMETER_FLAGS,
              .level = 5,
              .enumerators = flags,
-             .help = "What the component does natively. Setting it can only take away; what is missing is emulated"});
+             .help = "What the component does natively. A setting can only remove flags, and ferry emulates those"});
     declare(
         capabilities.atomic_flags,
         {.name = "atomic_flags",
@@ -143,12 +143,13 @@ Capabilities declare_capabilities(mca::Registry& registry, const mca::Plugin& pl
          .level = 5,
          .enumerators = atomic_flags,
          .help =
-             "Its native atomics; global means that they are coherent with the CPU's. Setting it can only take away"});
-    declare(capabilities.orderings, {.name = "orderings",
-                                     .type = FERRY_PARAMETER_FLAGS,
-                                     .level = 8,
-                                     .enumerators = orderings,
-                                     .help = "What it keeps behind earlier puts. Setting it can only take away"});
+             "The component's native atomics; global means coherent with the CPU's. A setting can only remove some"});
+    declare(capabilities.orderings,
+            {.name = "orderings",
+             .type = FERRY_PARAMETER_FLAGS,
+             .level = 8,
+             .enumerators = orderings,
+             .help = "The operations that the component orders behind earlier puts. A setting can only remove some"});
     declare(capabilities.exclusivity, {.name = "exclusivity",
                                        .type = FERRY_PARAMETER_INT,
                                        .level = 7,

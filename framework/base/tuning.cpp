@@ -71,13 +71,15 @@ Tuning declare_tuning(mca::Registry& registry, const mca::Plugin& plugin, const 
                      "packing off"},
             "GASNET_PACKEDLONG_LIMIT");
     tuning.packed_supplied_long = tuning.packed_long;
-    declare(tuning.packed_supplied_long,
-            {.name = "packedlong_alloc_limit",
-             .type = FERRY_PARAMETER_SIZE,
-             .level = 4,
-             .help = "The same for a negotiated Long in a buffer that ferry supplies. Its default is the value of "
-                     "packedlong_limit"},
-            "GASNET_PACKEDLONG_ALLOC_LIMIT");
+    declare(
+        tuning.packed_supplied_long,
+        {.name = "packedlong_alloc_limit",
+         .type = FERRY_PARAMETER_SIZE,
+         .level = 4,
+         .help =
+             "The largest negotiated Long that is packed in a buffer that ferry supplies. Its default is the value of "
+             "packedlong_limit"},
+        "GASNET_PACKEDLONG_ALLOC_LIMIT");
     if (((capabilities.put_memory | capabilities.get_memory) & kit::memory_bit(FERRY_MEMORY_DEVICE)) != 0) {
         declare(
             tuning.device_eager_limit,

@@ -99,9 +99,7 @@ test_a_cmake_project_finds_it() {
     contains out "rank 0 is followed by rank 0"
 }
 
-test_a_third_partys_component_that_only_sends_gets_puts() {
-    mkdir -p .ferry/components
-    expect 0 c++ -std=c++20 "${strict[@]}" -shared -fPIC -I"$prefix/include" "$examples/mca_btl_mirror.cpp" -o .ferry/components/mca_btl_mirror.so
+" -shared -fPIC -I"$prefix/include" "$examples/mca_btl_mirror.cpp" -o .ferry/components/mca_btl_mirror.so
     expect 0 ferry_perf put_bw --mca btl mirror --size 1M --iterations 3 --verify
     contains out "mirror emulated, verified"
 }
@@ -126,10 +124,11 @@ test_the_library_exports_its_c_api_and_nothing_else() {
 
 test_the_manual_has_every_function_and_parameter() {
     local name
-    cat "$prefix"/share/man/man?/ferry* >manual
-    for name in $(nm -D --defined-only "$prefix/lib/libferry.so" | grep -oP ' T \K\w+'); do
-        grep -qw "$name" manual || fail "the manual lacks $name"
+    expect 0 python3 -B "$FERRY_SOURCE/man/generator/generate.py" --check
+    for name in $(nm -D --defined-only "$prefix/lib/libferry.so" | grep -oP ' T \K\w+') ferry::Worker; do
+        grep -qE "[ *]$name\(|^class ${name#*::}" "$(MANPATH='' man -w "$name")" || fail "no page declares $name"
     done
+    cat "$prefix"/share/man/man[17]/f* >manual
     # Those that every component has are described once.
     for name in $(ferry_info --all --parsable | grep -oP ':param:\K\w+(?=:value)'); do
         grep -qwE "$name|btl_<c>_${name#btl_*_}" manual || fail "the manual lacks $name"
@@ -160,6 +159,26 @@ test_the_examples_in_the_manual_compile() {
         echo '}'
     } >manual.cpp
     expect 0 c++ -std=c++20 -fsyntax-only -I"$prefix/include" manual.cpp
+}
+
+test_the_tutorial_runs_as_it_is_printed() {
+    local line
+    export FERRY_MCA_btl=self,smcuda,ugni # the server stays off the network
+    sed 's/\\-/-/g; s/^\\&\.\.\. //; s/\\e/\\/g' "$prefix/share/man/man7/ferry_tutorial.7" | awk '
+        /^\.\\" (file|commands)/ { into = $2 == "file" ? $3 : "commands" }
+        /^\.EE/ { into = "" }
+        /^\./ || !into { next }
+        into != "commands" { print >into; next }
+        { print >(sub(/^\$ /, "") || /^ / ? "steps" : "expected") }'
+    # The planted hang ends by its time-out.
+    sed -i '/--timeout/s/^/! /' steps
+    CASE_TIMEOUT=200 expect 0 bash -e -o pipefail steps
+    equal "$(wc -l <expected)" 8
+    while read -r line; do
+        equal "$(grep -cF -- "$line" out) of $line" "$(grep -cF -- "$line" expected) of $line"
+    done <expected
+    grep -q 'receive.*tag 0x6\|receive.*tag 6' err || fail "$(cat err)"
+    grep -q 'tag 0x5\|tag 5' err || fail "$(cat err)"
 }
 
 test_the_program_in_the_readme_runs() {

@@ -1,4 +1,4 @@
-/* The types that the C API and the plugin ABI share. */
+/* The limits and types that the C API and the plugin ABI share. */
 #ifndef FERRY_TYPES_H
 #define FERRY_TYPES_H
 
@@ -10,6 +10,19 @@ extern "C" {
 #endif
 
 #define FERRY_EXPORT __attribute__((visibility("default")))
+
+enum {
+    FERRY_HANDLERS = 256,            /* handler ids run from 0 to 255 */
+    FERRY_MAX_MESSAGE = 1024 * 1024, /* bytes in an active message, on every component */
+    FERRY_MAX_ARGUMENTS = 16,        /* of a Short, Medium or Long */
+    FERRY_MAX_WORKERS = 256,
+    FERRY_MAX_DIMENSIONS = 16,
+    FERRY_MAX_ACCUMULATE = 4096, /* bytes that one ferry_accumulate() changes */
+    FERRY_SHORT_ADDRESS = 64     /* bytes in a short address */
+};
+
+/* An infinite time-out. A time-out of 0 or less polls once. */
+#define FERRY_FOREVER INT64_MAX
 
 /* Every error is negative, and ferry_last_error() then explains it. */
 typedef enum ferry_status {

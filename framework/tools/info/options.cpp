@@ -27,24 +27,25 @@ void declare(CLI::App& app, Options& options) {
     app.add_option("--path", options.paths, "Where ferry is installed")
         ->check(CLI::IsMember({"prefix", "bindir", "libdir", "incdir", "mandir", "pkglibdir", "sysconfdir", "all"}));
     app.add_flag("-c,--config", options.config, "How ferry was built");
-    app.add_flag("--arch", options.arch, "The architecture that it was built for");
+    app.add_flag("--arch", options.arch, "The architecture for which ferry was built");
     app.add_flag("--hostname", options.hostname, "The name of this host");
     app.add_flag("--capabilities", options.capabilities, "What each component does natively, and what is emulated");
-    app.add_flag("--routes", options.routes, "Under a launcher: the way to each peer, and why the others lost");
-    app.add_flag("--doctor", options.doctor, "Check this host, and name remedies");
+    app.add_flag("--routes", options.routes,
+                 "Under a launcher: the route to each peer, and why other components were not chosen");
+    app.add_flag("--doctor", options.doctor, "Check this host, and suggest remedies");
     app.add_flag_callback("--parsable,--parseable", choose(Format::parsable), "Colon-separated records");
     app.add_flag_callback("--json", choose(Format::json), "One JSON object")->excludes("--parsable");
     app.add_flag_callback("--pretty-print", choose(Format::pretty), "Text for people; the default");
     app.add_option("--mca", "Set an MCA parameter")->type_name("NAME VALUE")->type_size(2)->take_all();
     app.add_option("--tune", options.inputs.tune_files, "Read MCA parameters from a file")->type_name("FILE");
-    CLI::Option* const environment =
-        app.add_option("--env", options.environment, "Print the shell lines that put this software on ferry")
-            ->check(CLI::IsMember({"libfabric", "mpich", "openmpi4", "openmpi5"}));
-    for (CLI::Option* other : app.get_options()) {
-        if (other != environment && other != app.get_help_ptr() && other != app.get_version_ptr()) {
-            environment->excludes(other);
+    app.add_option("--env", options.environment,
+                   "Print the shell lines that put this software on ferry; it takes no other option")
+        ->check(CLI::IsMember({"libfabric", "mpich", "openmpi4", "openmpi5"}));
+    app.final_callback([&app] {
+        if (app.count("--env") != 0 && app.count_all() != app.count("--env")) {
+            throw CLI::ExcludesError{"--env", "any other option"};
         }
-    }
+    });
 }
 
 void collect(const CLI::App& app, Options& options) {

@@ -94,7 +94,7 @@ Address read_address(Bytes bytes, decltype(Address::version) version) {
         std::memcpy(&peer, bytes.data(), sizeof peer);
     }
     if (bytes.size() != sizeof peer || peer.version != version) {
-        throw Error{FERRY_ERR_UNREACHABLE, "the peer has another version of it"};
+        throw Error{FERRY_ERR_UNREACHABLE, "the peer has another version of this component"};
     }
     return peer;
 }

@@ -40,6 +40,7 @@ public:
 
     /// Has no context and cannot allocate, unless it is constructed while an archive is being loaded.
     allocator() noexcept : pool_{detail::pool_of_archive != nullptr ? *detail::pool_of_archive : nullptr} {}
+
     allocator(const Context& context) : pool_{Pool::of(context)} {}
     explicit allocator(std::shared_ptr<Pool> pool) noexcept : pool_{std::move(pool)} {}
     template <class U>

@@ -1,0 +1,79 @@
+"""Writes comments and declarations as man(7) source."""
+import re
+import textwrap
+
+from declarations import Declaration, without_template
+
+ITEM = re.compile(r"(\S.*?)  +(\S.*)")
+
+
+def escape(line: str) -> str:
+    return re.sub(r"^[.']", r"\\&\g<0>", re.sub(r"(?<![a-z])-|-(?![a-z])", r"\\-", line.replace("\\", r"\e")))
+
+
+def sentences(text: str) -> list[str]:
+    text = escape(" ".join(text.split()))
+    text = re.sub(r"`([^`]+)`", r"\\fI\1\\fP", text)
+    text = re.sub(r"\b(ferry\w*|fi_ferry)(\(\d?\))", r"\\fB\1\\fP\2", text)
+    return [part for part in re.split(r"(?<=\.) ", text) if part]
+
+
+def prose(text: str) -> list[str]:
+    """Paragraphs, and lists whose tags stand two or more spaces before their texts."""
+    entries: list[list[str]] = [["", ""]]
+    for line in textwrap.dedent(text).split("\n"):
+        if item := ITEM.fullmatch(line.strip()):
+            entries.append([item[1], item[2]])
+        elif not line.strip() or (entries[-1][0] and not line.startswith(" ")):
+            entries.append(["", line])
+        else:
+            entries[-1][1] += " " + line
+    lines: list[str] = []
+    for tag, words in entries:
+        if tag:
+            lines += [".TP", ".B " + escape(tag), *sentences(words)]
+        elif words.strip():
+            lines += [".PP", *sentences(words)]
+    return lines
+
+
+def code(texts: list[str]) -> list[str]:
+    """A template's head has a line of its own. Otherwise a line breaks after a comma."""
+    lines: list[str] = []
+    for text in texts:
+        rest = without_template(text)
+        lines += [text.removesuffix(rest).strip()] if rest != text else []
+        first, *parts = re.split(r"(?<=,) ", rest)
+        lines.append(first)
+        for part in parts:
+            if len(lines[-1]) + len(part) < 70:
+                lines[-1] += " " + part
+            else:
+                lines.append("        " + part)
+    return [".PP", ".nf", *map(escape, lines), ".fi"]
+
+
+def indented(lines: list[str]) -> list[str]:
+    return [".RS 4", *(lines[1:] if lines[0] == ".PP" else lines), ".RE"] if lines else []
+
+
+def function_name(declaration: Declaration) -> str:
+    """Without a leading try_. It is empty for anything but a function."""
+    name = re.search(r"(?:try_)?(~?\w+|operator\S+?)\(", without_template(declaration.text))
+    return name[1] if name else ""
+
+
+def groups(declarations: list[Declaration], only_overloads: bool = False) -> list[list[Declaration]]:
+    """A comment covers what follows it, up to a blank line or the next comment. A trailing one covers its own line."""
+    found: list[list[Declaration]] = []
+    for each in declarations:
+        first = found[-1][0] if found else None
+        if (first is None or first.type_name or first.has_trailing_comment or each.comment or each.follows_blank or
+                each.type_name or (only_overloads and function_name(each) != function_name(first))):
+            found.append([])
+        found[-1].append(each)
+    return found
+
+
+def heading(title: str, lines: list[str], macro: str = ".SH") -> list[str]:
+    return [f"{macro} {title}", *(lines[1:] if lines[0] == ".PP" else lines)] if lines else []
