@@ -4,7 +4,7 @@ test_optimisation = -O0
 %D%/%.o %D%/%.lo: override CXXFLAGS += $(test_optimisation) -g1
 %D%/%.o %D%/%.lo: WARNINGS = -Wall -Wextra -Wno-missing-field-initializers
 
-EXTRA_DIST += %D%/run %D%/instructions %D%/minimal-root %D%/harness/cases.bash %D%/abi %D%/models %D%/tools
+EXTRA_DIST += %D%/run %D%/instructions %D%/minimal-root %D%/harness/cases.bash %D%/doubles/whole_mappings.c %D%/abi  %D%/models %D%/tools
 
 include %D%/doubles/cuda/Makefile.am
 

@@ -47,6 +47,9 @@ struct Job {
     Rank previous;
 };
 
+/// Adds buffered_limit for each component that has it, and is built.
+Parameters with_buffered_limit(Parameters parameters, const std::string& limit);
+
 /// One credit, and the smallest queues that the components allow.
 Parameters smallest_queues();
 

@@ -150,8 +150,8 @@ TEST_CASE("if a handle cannot be exported, or a descriptor opened, the owner cop
     job.pass_on(source.bytes(), destination.bytes());
     CHECK(is_pattern(destination.read(), 70000, job.previous));
     CHECK(job.carried("tag-receive", "cuda-ipc").count == 1);
-    job.settle();
     CHECK(double_count("open handles") == 1);
+    job.settle();
 }
 
 TEST_CASE("a handle that cannot be opened is staged, with the driver's reason", "[double][ipc]") {

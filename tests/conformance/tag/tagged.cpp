@@ -17,11 +17,8 @@ struct ForcedJob : Job {
 
     // The choices that depend on the moment are off, as a forced protocol has them. api/large_messages.cpp tests those.
     static Parameters with(Parameters parameters, const std::string& protocol) {
-        parameters.insert(parameters.end(), {{"btl_base_protocol", protocol},
-                                             {"btl_smcuda_stream_wait_ns", "0"},
-                                             {"btl_smcuda_buffered_limit", "0"},
-                                             {"btl_ofi_buffered_limit", "0"}});
-        return parameters;
+        parameters.insert(parameters.end(), {{"btl_base_protocol", protocol}, {"btl_smcuda_stream_wait_ns", "0"}});
+        return with_buffered_limit(std::move(parameters), "0");
     }
 
     /// What should carry a contiguous message while no other is under way.

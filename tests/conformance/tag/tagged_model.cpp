@@ -200,10 +200,8 @@ private:
 TEST_CASE("a random mix of sizes, tags and wildcards matches as the reference model does") {
     const bool cramped = GENERATE(false, true);
     const std::string prefix = "btl_" + component_under_test() + "_";
-    const Parameters roomy{{"btl_base_stripe_from", "16k"},
-                           {prefix + "eager_limit", "8k"},
-                           {"btl_smcuda_buffered_limit", "32k"},
-                           {"btl_ofi_buffered_limit", "32k"}};
+    const Parameters roomy =
+        with_buffered_limit({{"btl_base_stripe_from", "16k"}, {prefix + "eager_limit", "8k"}}, "32k");
     Parameters parameters = cramped ? smallest_queues() : roomy;
     parameters.insert(parameters.end(), {{prefix + "rdma_from", cramped ? "300" : "40k"},
                                          {prefix + "runt_size", cramped ? "500" : "10k"},
