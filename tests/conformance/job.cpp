@@ -81,10 +81,10 @@ bool Job::is_native(Operation operation, Memory kind) const {
 }
 
 Parameters with_buffered_limit(Parameters parameters, const std::string& limit) {
-    static const bool has_ofi = outcome_of([] {
-                                    const Context trial{{.settings = {{"btl", "self"}, {"btl_ofi_buffered_limit", "0"}},
-                                                         .bootstrap = Bootstrap{}}};
-                                }).status == FERRY_DONE;
+    static const bool has_ofi =
+        outcome_of([] {
+            return Context{{.bootstrap = Bootstrap{}}}.parameter("btl_ofi_buffered_limit").value.size();
+        }).status == FERRY_DONE;
     parameters.emplace_back("btl_smcuda_buffered_limit", limit);
     if (has_ofi) {
         parameters.emplace_back("btl_ofi_buffered_limit", limit);

@@ -99,11 +99,6 @@ test_a_cmake_project_finds_it() {
     contains out "rank 0 is followed by rank 0"
 }
 
-" -shared -fPIC -I"$prefix/include" "$examples/mca_btl_mirror.cpp" -o .ferry/components/mca_btl_mirror.so
-    expect 0 ferry_perf put_bw --mca btl mirror --size 1M --iterations 3 --verify
-    contains out "mirror emulated, verified"
-}
-
 test_testing_a_flag_against_the_wrong_set_does_not_compile() {
     compile() {
         printf '#include <ferry/kit/btl.hpp>\nbool f(ferry_btl_capabilities c) { return ferry::kit::flags_of(c).has(%s); }\n' "$2" >flag.cpp
