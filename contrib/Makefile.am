@@ -7,6 +7,7 @@ CLEANFILES += $(pkgconfig_DATA) $(cmake_DATA)
 # Paths are relative to the file itself, so that an installed tree can be moved.
 package/%: %D%/package/%.in Makefile
 	$(AM_V_GEN)$(MKDIR_P) package && sed -e 's|@VERSION[@]|$(VERSION)|' \
+	    -e "s|@PREFIX_FROM_LIBDIR[@]|$$(realpath -ms --relative-to='$(libdir)' '$(prefix)')|" \
 	    -e "s|@INCLUDEDIR_FROM_LIBDIR[@]|$$(realpath -ms --relative-to='$(libdir)' '$(includedir)')|" $< >$@
 
 # bash loads a command's completion from the file of its name.

@@ -304,6 +304,17 @@ void Receiver::list_awaited(const Endpoint* endpoint, std::vector<std::string>& 
                         found.size());
         }
     }
+    // A wrong tag shows here, since an eager send has completed and its sender reports nothing.
+    std::vector<std::uint64_t> tags;
+    for (const UnexpectedMessage* each = tagged_.unexpected.oldest(); each != nullptr; each = each->hook.next) {
+        if (&each->peer->endpoint == endpoint) {
+            tags.push_back(each->envelope.tag);
+        }
+    }
+    if (!tags.empty()) {
+        add_awaited(awaited, fmt::format("its own receive of an unexpected message with tag {:#x}", tags[0]),
+                    tags.size());
+    }
 }
 
 void Receiver::for_each_completion(const core::CompletionVisitor& visit) {

@@ -75,6 +75,9 @@ TEST_CASE("a report gives each peer's counts, credits and oldest operations") {
     }
     check_contains(first.report(), "waits for room for messages; the get");
 
+    run_both(first, second, [&] { return second.try_probe({any_source, 6}).has_value(); });
+    check_contains(second.report(), "waits for its own receive of an unexpected message with tag 0x5, and 1 more");
+
     Completion received;
     for (const std::uint64_t tag : {5, 6}) {
         CHECK(second.try_tag_receive({any_source, tag}, word, received) == Post::posted);

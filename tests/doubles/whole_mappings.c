@@ -1,6 +1,7 @@
 /* Preloaded under qemu-user with large pages, which cuts a mapping off at the end of its file, though the file may grow
  * later. This extends the file first. */
 #define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier,readability-identifier-naming) */
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -10,7 +11,8 @@
 void* mmap(void* address, size_t size, int protection, int flags, int file, off_t offset) {
     struct stat status;
     const off_t end = offset + (off_t)size;
-    if ((flags & MAP_SHARED) != 0 && fstat(file, &status) == 0 && status.st_size < end && ftruncate(file, end) != 0) {
+    if ((flags & MAP_SHARED) != 0 && fstat(file, &status) == 0 && status.st_size < end &&
+        fallocate(file, 0, end - 1, 1) != 0) {
         return MAP_FAILED;
     }
     return (void*)syscall(SYS_mmap, address, size, protection, flags, file, offset);

@@ -172,8 +172,8 @@ test_the_tutorial_runs_as_it_is_printed() {
     while read -r line; do
         equal "$(grep -cF -- "$line" out) of $line" "$(grep -cF -- "$line" expected) of $line"
     done <expected
-    grep -q 'receive.*tag 0x6\|receive.*tag 6' err || fail "$(cat err)"
-    grep -q 'tag 0x5\|tag 5' err || fail "$(cat err)"
+    contains err 'rank 1 -> anyone: waits for a message with tag 0x6'
+    contains err 'its own receive of an unexpected message with tag 0x5'
 }
 
 test_the_program_in_the_readme_runs() {

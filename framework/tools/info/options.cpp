@@ -42,7 +42,7 @@ void declare(CLI::App& app, Options& options) {
                    "Print the shell lines that put this software on ferry; it takes no other option")
         ->check(CLI::IsMember({"libfabric", "mpich", "openmpi4", "openmpi5"}));
     app.final_callback([&app] {
-        if (app.count("--env") != 0 && app.count_all() != app.count("--env")) {
+        if (app.count("--env") != 0 && app.parse_order().size() != app.count("--env")) {
             throw CLI::ExcludesError{"--env", "any other option"};
         }
     });
