@@ -80,7 +80,7 @@ TEST_CASE("a report gives each peer's counts, credits and oldest operations") {
 
     Completion received;
     for (const std::uint64_t tag : {5, 6}) {
-        CHECK(second.try_tag_receive({any_source, tag}, word, received) == Post::posted);
+        CHECK(second.try_tag_receive({any_source, tag}, word, received) == Post::done);
     }
     run_both(first, second, [&] { return all.outstanding() == 0; });
     CHECK((first.cancel(from_second) && first.cancel(from_anyone)));

@@ -157,7 +157,6 @@ test_the_examples_in_the_manual_compile() {
 }
 
 test_the_tutorial_runs_as_it_is_printed() {
-    local line
     export FERRY_MCA_btl=self,smcuda,ugni # the server stays off the network
     sed 's/\\-/-/g; s/^\\&\.\.\. //; s/\\e/\\/g' "$prefix/share/man/man7/ferry_tutorial.7" | awk '
         /^\.\\" (file|commands)/ { into = $2 == "file" ? $3 : "commands" }
@@ -169,9 +168,7 @@ test_the_tutorial_runs_as_it_is_printed() {
     sed -i '/--timeout/s/^/! /' steps
     CASE_TIMEOUT=200 expect 0 bash -e -o pipefail steps
     equal "$(wc -l <expected)" 8
-    while read -r line; do
-        equal "$(grep -cF -- "$line" out) of $line" "$(grep -cF -- "$line" expected) of $line"
-    done <expected
+    equal "$(grep -oFf expected out | sort)" "$(sort expected)"
     contains err 'rank 1 -> anyone: waits for a message with tag 0x6'
     contains err 'its own receive of an unexpected message with tag 0x5'
 }
