@@ -18,10 +18,11 @@ class Declaration:
     type_name: str = ""
     members: list["Declaration"] = field(default_factory=list)
     has_trailing_comment: bool = False
+    namespace: str = ""
 
 
 def comment_text(token: str) -> str:
-    return re.sub(r"^(/{2,3}<?|/\*| \*(?!/)) ?|\s*\*/$", "", token, flags=re.M)
+    return re.sub(r"^(/{2,3}<?|/\*| +\*(?!/)) ?|\s*\*/$", "", token, flags=re.M)
 
 
 def without_template(text: str) -> str:
@@ -36,7 +37,7 @@ def without_template(text: str) -> str:
 
 def tidy(text: str) -> str:
     text = re.sub(r"\[\[.*?\]\] ?|\bFERRY_EXPORT |\binline |__attribute__\(\(.*?\)\) ", "", " ".join(text.split()))
-    text = re.sub(r" = \[\] \{.*", "", text)  # a value that a lambda computes
+    text = re.sub(r" = (\[\] \{|requires).*", "", text)  # a lambda's value, or a long concept
     return re.sub(r"(\)(?: noexcept)?) : [\w:]+[{(<].*", r"\1", text.replace("( ", "("))  # a constructor's initialisers
 
 
@@ -114,7 +115,9 @@ class Scope:
             self.finish(body="".join(inside))
         elif scope[1] in ("namespace", "extern"):
             self.text = ""
-            self.declarations += Scope(inside).declarations if "detail" not in scope[2] else []
+            for each in Scope(inside).declarations if "detail" not in scope[2] else []:
+                each.namespace = "::".join(filter(None, (scope[2], each.namespace)))
+                self.declarations.append(each)
         else:
             members = Scope(inside, scope[1] != "class", "," if scope[1].startswith("enum") else ";").declarations
             self.finish(type_name=scope[2] or "enum", members=members)

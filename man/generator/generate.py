@@ -47,6 +47,13 @@ def page(name: str, aliases: list[str], subject: str, body: list[str]) -> str:
                       f".TH {name.upper()} 3 2027-01-01 ferry", ".SH NAME", f"{names} \\- {subject}", *body, ""])
 
 
+def names_in(declarations: list[Declaration]) -> list[str]:
+    """The types and C++ functions that man should find, unless an overview page has the name."""
+    names = ("::".join(filter(None, (each.namespace, name))) for each in declarations
+             if (name := each.type_name or (roff.function_name(each) if each.namespace and each.body else "")))
+    return [name for name in names if re.fullmatch(r"ferry[_:][\w:]+", name) and not any(MANUAL.glob(name + ".?"))]
+
+
 def see_also(pages: str) -> list[str]:
     unique = dict.fromkeys(re.findall(r"(\w+)(\(\d\))", pages))
     ordered = sorted(unique, key=lambda each: (each[1], each[0]))
@@ -112,7 +119,8 @@ def calling_rules(functions: list[Declaration], fields: dict[str, str]) -> str:
     text += f"Any thread may call {listed(others)}. " if others else ""
     text += fields.get("Threads", "") + "\n\n"
     if waits:
-        text += f"A handler or callback must not call {listed(waits)} on its own worker, and gets FERRY_ERR_MISUSE. "
+        text += f"A handler or callback must not call {listed(waits)}{' on its own worker' if on_worker else ''}. "
+        text += "That gives FERRY_ERR_MISUSE. "
     if len(waits) < len(functions):
         text += "It may make the other calls." if waits else "A handler or callback may make any call on this page."
     return text
@@ -139,8 +147,8 @@ def c_page(title: str, declarations: list[Declaration], common: str) -> tuple[st
             *roff.heading("ERRORS", errors),
             *roff.heading("OWNERSHIP", roff.prose(fields["Ownership"])),
             *roff.heading("THREADS AND HANDLERS", roff.prose(calling_rules(functions, fields))),
-            *see_also("ferry(3) " + fields["See"])]
-    return name, subject, page(name, [name_of(each) for each in functions], subject, body)
+            *see_also("ferry(3) ferry_types(3) " + fields["See"])]
+    return name, subject, page(name, [name_of(each) for each in functions] + names_in(declarations), subject, body)
 
 
 def c_pages() -> list[tuple[str, str, str]]:
@@ -172,9 +180,7 @@ def header_page(name: str, subject: str, rules: str, patterns: str, exported: se
         if any(each.text for each in declarations):
             body += roff.heading(f"<ferry/{path.relative_to(HEADERS)}>",
                                  describe(declarations, calls_in(declarations, source, exported)))
-        if namespace := re.search(r"^namespace (ferry(?!::detail)[\w:]*) \{", source, flags=re.M):
-            aliases += [f"{namespace[1]}::{each.type_name}" for each in declarations
-                        if each.type_name[:1].isupper() and ":" not in each.type_name]
+        aliases += names_in(declarations) if "_abi" not in name else []
     overview = "ferry_cxx(3)" if "cxx" in name else "ferry(3)" if name == "ferry_types" else "ferry_component(7)"
     return name, subject, page(name, aliases, subject, body + see_also(overview))
 
@@ -182,7 +188,10 @@ def header_page(name: str, subject: str, rules: str, patterns: str, exported: se
 def all_files() -> dict[str, str]:
     exported = set(re.findall(r"FERRY_EXPORT [^(]*?(\w+)\(", (HEADERS / "ferry.h").read_text()))
     pages = c_pages() + [header_page(*each, exported) for each in HEADER_PAGES]
-    index = [line for name, subject, _ in pages for line in (".TP", f".BR {name} (3)", subject)]
+    index: list[str] = []
+    for name, subject, text in pages:
+        functions = [each for each in re.findall(r"\w+", text.split("\n")[3]) if each in exported]
+        index += [".TP", f".BR {name} (3)", subject + (": " + ", ".join(functions) if len(functions) > 1 else "")]
     pages.append(("ferry_index", "", page("ferry_index", [], "the reference pages", [".SH DESCRIPTION", *index])))
     files = {name + ".3": text for name, _, text in pages}
     rules = " \\\n\t".join(["reference_pages =", *("%D%/" + name for name in sorted(files))])

@@ -59,8 +59,13 @@ def indented(lines: list[str]) -> list[str]:
 
 def function_name(declaration: Declaration) -> str:
     """Without a leading try_. It is empty for anything but a function."""
-    name = re.search(r"(?:try_)?(~?\w+|operator\S+?)\(", without_template(declaration.text))
+    name = re.search(r"(?<!\w)(?!requires\()(?:try_)?(~?\w+|operator\S+?)\(", without_template(declaration.text))
     return name[1] if name else ""
+
+
+def is_overload(declaration: Declaration, of: Declaration) -> bool:
+    """Variables with no comment count as overloads of each other."""
+    return function_name(declaration) == function_name(of) and (function_name(of) != "" or not of.comment)
 
 
 def groups(declarations: list[Declaration], only_overloads: bool = False) -> list[list[Declaration]]:
@@ -69,7 +74,7 @@ def groups(declarations: list[Declaration], only_overloads: bool = False) -> lis
     for each in declarations:
         first = found[-1][0] if found else None
         if (first is None or first.type_name or first.has_trailing_comment or each.comment or each.follows_blank or
-                each.type_name or (only_overloads and function_name(each) != function_name(first))):
+                each.type_name or (only_overloads and not is_overload(each, first))):
             found.append([])
         found[-1].append(each)
     return found

@@ -58,7 +58,7 @@ FERRY_EXPORT const char* ferry_last_error(void);
  *   ferry copies the options. The callbacks and their arguments must last as long as the context.
  * Threads
  *   No other thread may be using a context that is being destroyed. Any thread may call `log`, which must not call
- *   ferry.
+ *   ferry. While the component ofi opens, no other thread may use the environment; see ferry_networks(7).
  * See ferry_embedding(7), ferry_parameters(7)
  */
 
@@ -111,7 +111,7 @@ FERRY_EXPORT uint32_t ferry_size(const ferry_context* context);
 /* ==== ferry_address: make processes known to each other without a launcher ====
  * Arguments
  *   address, text  Receive this context's address, or give a peer's.
- *   size           The length of the address.
+ *   size           The length of the address; for the text form, its strlen().
  *   rank           Receives the rank by which this context knows the peer.
  * Returns
  *   FERRY_DONE or an error.
@@ -120,6 +120,8 @@ FERRY_EXPORT uint32_t ferry_size(const ferry_context* context);
  * Ownership
  *   ferry_address() and ferry_address_text() give memory of the context's, which lasts as long as the context.
  *   ferry_add_peer() copies the address.
+ * Threads
+ *   The first request for the address may open the component ofi, and no other thread may use the environment then.
  * See ferry_peers(7), ferry_networks(7)
  */
 
@@ -290,7 +292,8 @@ FERRY_EXPORT ferry_status ferry_lease_end(ferry_context* context, const ferry_le
  *   FERRY_ERR_TIMEOUT   A peer did not take all that the worker had sent. That connection has then failed, also for the
  *                       next worker of this index.
  * Ownership
- *   When a worker has been destroyed, none of its operations uses a buffer or a completion any more.
+ *   When a worker has been destroyed, none of its operations uses a buffer or a completion any more. ferry_networks(7)
+ *   has one exception, for some ofi providers after a peer time-out.
  * Threads
  *   No other thread may be using a worker that is being destroyed.
  * Waits ferry_worker_destroy, ferry_worker_destroy_within
@@ -535,7 +538,7 @@ typedef struct ferry_message {
 
 typedef void (*ferry_handler)(void* arg, const ferry_message* message);
 /* Sets or removes a handler. A message whose handler is not set waits for it, and its sender's later ones wait behind
- * it. */
+ * it. So does the report of that sender's death, so a server should refuse the ids that it does not serve. */
 FERRY_EXPORT ferry_status ferry_set_handler(ferry_worker* worker, uint32_t id, ferry_handler handler, void* arg);
 /* Removes the handler too. But until the next ferry_set_handler() for the id, its messages do not wait: they fail at
  * their senders with FERRY_ERR_NO_HANDLER. */
@@ -733,7 +736,8 @@ FERRY_EXPORT ferry_status ferry_tag_send_immediate(ferry_worker* worker, ferry_p
 /* As the source of a filter, it accepts every peer. */
 #define FERRY_ANY_RANK UINT32_MAX
 
-/* Accepts a message whose tag equals `tag` in the bits of `mask`. */
+/* Accepts a message whose tag equals `tag` in the bits of `mask`. A mask of UINT64_MAX asks for an exact match,
+ * and 0 accepts every tag. */
 typedef struct ferry_filter {
     ferry_peer source; /* with FERRY_ANY_RANK, any worker of any rank */
     uint64_t tag;

@@ -4,7 +4,8 @@
 
 namespace ferry {
 
-/// Workers that run collectives together; see ferry_collectives(7). Its worker must outlive it, and it its collectives.
+/// Workers that run collectives together; see ferry_collectives(7). The worker must outlive the group, and the group
+/// its collectives.
 ///
 /// The calls borrow their buffers until they complete. Those named try_ are for handlers, and never give Post::retry.
 class Group {

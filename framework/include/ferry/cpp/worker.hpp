@@ -56,6 +56,7 @@ public:
 
     // ---- Handlers ----
 
+    /// Sets the handler for the active messages with that id.
     template <std::invocable<const Message&> Function>
     void on(HandlerId id, Function function) {
         state_->set_handler(id, std::move(function));
@@ -455,11 +456,13 @@ public:
         });
     }
 
+    /// Adds to the word; the result is its old value.
     template <AtomicWord T>
     Pending<T> fetch_add(const Remote<T>& word, Operand<T> operand) {
         return fetch(word, AtomicOp::add, operand);
     }
 
+    /// Stores `desired` if the word equals `expected`; the result is its old value.
     template <AtomicWord T>
     Pending<T> compare_swap(const Remote<T>& word, Operand<T> expected, Operand<T> desired) {
         return fetch(word, AtomicOp::compare_swap, desired, expected);
