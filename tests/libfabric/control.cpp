@@ -86,7 +86,7 @@ TEST_CASE("fi_getinfo grants what is asked for and no other primary capability, 
 
 TEST_CASE("hints that the provider cannot meet give FI_ENODATA") {
     const std::initializer_list<void (*)(fi_info&)> demands{
-        [](fi_info& hints) { hints.caps = FI_MSG | FI_HMEM; },
+        [](fi_info& hints) { hints.caps = FI_MSG | FI_TRIGGER; },
         [](fi_info& hints) { hints.caps = FI_RMA | FI_RMA_EVENT; },
         [](fi_info& hints) { hints.tx_attr->caps = FI_FENCE; },
         [](fi_info& hints) { hints.addr_format = FI_SOCKADDR_IN; },

@@ -7,7 +7,7 @@ namespace ferry::perf {
 
 // With --verify, each rank adds to a word of rank 0's before the barrier, and reads it afterwards.
 Result barrier(Bench& bench, std::size_t) {
-    const auto counter = make_rma_object<std::uint64_t>(bench.context, 0);
+    const auto counter = make_rma_object<std::uint64_t>(bench.context, 0U);
     const Remote<std::uint64_t> arrivals = bench.context.exchange(counter.remote()).front();
     std::uint64_t expected = 0;
     const auto checked_step = [&] {
