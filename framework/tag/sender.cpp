@@ -133,7 +133,7 @@ ferry_status Sender::send_slowly(ferry_peer to, const Label& label, device::Segm
         return start(send, (flags & FERRY_SEND_SYNCHRONOUS) != 0);
     });
     if (status != FERRY_POSTED) {
-        discard(send);
+        recycle(send);
         return status;
     }
     ++peer.rendezvous;

@@ -116,7 +116,7 @@ private:
     ferry_status step(Send& send) noexcept;
     void resume(Send& send) noexcept;
     ferry_status conclude(Send& send) noexcept;
-    void discard(Send& send) noexcept;
+    void recycle(Send& send) noexcept;
 
     // sender_data.cpp
     void send_head(Send& send) noexcept;

@@ -116,11 +116,11 @@ ferry_status Sender::conclude(Send& send) noexcept {
         });
     }
     --send.peer->rendezvous;
-    discard(send);
+    recycle(send);
     return status;
 }
 
-void Sender::discard(Send& send) noexcept {
+void Sender::recycle(Send& send) noexcept {
     send.stage = Stage::free;
     send.completion = nullptr;
     send.exposed.close();

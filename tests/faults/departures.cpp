@@ -172,6 +172,32 @@ TEST_CASE("a peer that is frozen in the middle of a transfer does not keep the b
     CHECK(std::ranges::count(buffer, std::byte{}) == std::ssize(buffer));
 }
 
+TEST_CASE("a reply to a client that has died meanwhile is dropped, and does not throw") {
+    Parent parent{[](Worker& worker, Rank server) {
+        Completion answered;
+        while (worker.try_request(server, echo, {}, answered) == Post::retry) {
+            worker.progress();
+        }
+        worker.wait(answered);
+    }};
+    bool has_replied = false;
+    parent.worker.on_error([](Peer, const Error&) {});
+    await(parent.worker,
+          [&] { return parent.worker.wake(), parent.worker.report().find("own handler") != std::string::npos; });
+    parent.child.end(SIGKILL);
+    await(parent.worker, [&] {
+        return parent.worker.wake(), outcome_of([&] {
+                                         return parent.worker.try_send(parent.child.rank, note);
+                                     }).status == FERRY_ERR_PEER_FAILED;
+    });
+    parent.worker.on(echo, [&](const Message& message) {
+        message.reply(answer);
+        has_replied = true;
+    });
+    await(parent.worker, [&] { return has_replied; });
+    CHECK(has_replied);
+}
+
 TEST_CASE_METHOD(Parent, "a peer is removed and added many times, in any state, and nothing accumulates") {
     std::mt19937 random{1};
     std::ptrdiff_t at_start = 0;

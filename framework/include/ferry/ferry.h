@@ -559,7 +559,7 @@ FERRY_EXPORT ferry_status ferry_refuse_messages(ferry_worker* worker, uint32_t i
  *   FERRY_ERR_MISUSE       No request is being handled, or it has had its reply.
  *   FERRY_ERR_NO_HANDLER   The peer refuses messages with that id.
  *   FERRY_ERR_UNREACHABLE  No component reaches the peer.
- *   FERRY_ERR_PEER_FAILED  The peer has died or finished.
+ *   FERRY_ERR_PEER_FAILED  The peer has died or finished. A server may ignore this for a reply.
  * Ownership
  *   The data is copied within the call. The exception is a reply that is given a completion and returns FERRY_POSTED:
  *   it borrows the data until it completes.
