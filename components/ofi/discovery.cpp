@@ -209,15 +209,7 @@ void report_lacking(const kit::Scope& scope, const std::string& provider, unsign
     }
 }
 
-}  // namespace
-
-std::vector<Device> discover(const Library& library, const ferry_btl_setup& setup, bool with_hmem) {
-    const kit::Scope scope{setup.scope};
-    const Search search{library, scope};
-    const std::string provider = search.choose_provider();
-
-    const kit::BtlFlags wanted = kit::flags_of(*setup.capabilities);
-    const Quirks quirks = quirks_of(provider, library.major_version());
+void report_quirks(const Library& library, kit::Scope scope, const std::string& provider, const Quirks& quirks) {
     for (const auto& [feature, fault] : {std::pair{"RMA", quirks.broken_rma},
                                          {"atomics", quirks.broken_atomics},
                                          {"FI_MULTI_RECV", quirks.broken_multi_receive},
@@ -232,6 +224,18 @@ std::vector<Device> discover(const Library& library, const ferry_btl_setup& setu
                    ", efa emulates RDMA on its first two generations of device; "
                    "use libfabric 1.18 or later or, if the instance has RDMA, set FI_EFA_USE_DEVICE_RDMA=1");
     }
+}
+
+}  // namespace
+
+std::vector<Device> discover(const Library& library, const ferry_btl_setup& setup, bool with_hmem) {
+    const kit::Scope scope{setup.scope};
+    const Search search{library, scope};
+    const std::string provider = search.choose_provider();
+
+    const kit::BtlFlags wanted = kit::flags_of(*setup.capabilities);
+    const Quirks quirks = quirks_of(provider, library.major_version());
+    report_quirks(library, scope, provider, quirks);
     const bool single = quirks.broken_multi_receive != nullptr ||
                         (scope.get<int>(parameters::force_modes) & parameters::single_receives) != 0;
     const bool rma = quirks.broken_rma == nullptr && (wanted.has(FERRY_BTL_PUT) || wanted.has(FERRY_BTL_GET));

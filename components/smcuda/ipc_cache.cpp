@@ -1,5 +1,6 @@
 #include "ipc_cache.hpp"
 
+#include <array>
 #include <cstring>
 
 namespace ferry::smcuda {
@@ -11,7 +12,9 @@ std::uint64_t bytes_held(std::uint64_t size) { return kit::round_up(size, std::u
 /// The caches that have been used.
 struct Caches {
     static Caches& of_process() {
-        static auto* const caches = new Caches;  // a context may end after the static objects
+        // Never destroyed, since a context may end after the static objects; not on the heap, since plugins unload.
+        alignas(Caches) static std::array<std::byte, sizeof(Caches)> storage;
+        static auto* const caches = new (storage.data()) Caches;
         return *caches;
     }
 

@@ -25,6 +25,7 @@ Collectives::Collectives(const WorkerParts& parts, memory::DeviceFinder& finder)
 
 // ---- Groups ----
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): it is moved, through try_emplace
 Group& Collectives::add(std::uint32_t id, Members members) {
     Group& added = groups_.try_emplace(id, parts_, id, std::move(members)).first->second;
     for (const Failure& failure : failures_) {

@@ -13,6 +13,7 @@ namespace {
 using support::error;
 
 // Blocks share no cache line.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): std::max of two numbers cannot throw
 const auto granule = static_cast<std::size_t>(std::max(sysconf(_SC_LEVEL1_DCACHE_LINESIZE), 64L));
 constexpr std::size_t first_arena = std::size_t{16} << 20U;
 constexpr std::size_t largest_block = std::size_t{1} << 46U;

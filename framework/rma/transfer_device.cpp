@@ -99,6 +99,7 @@ ferry_status Transfers::issue_by_ipc(Transfer& transfer, std::uint64_t& length) 
 }
 
 // Issues the rest of the current row, and moves on to its last block.
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static): it is one of the family of issue functions
 ferry_status Transfers::issue_rows(Transfer& transfer, ferry_stride row) {
     Transfer::State& state = transfer.state;
     const core::Lane& lane = state.endpoint->lane;

@@ -213,6 +213,7 @@ TEST_CASE("a column of a matrix takes a few 2-D copies, in any direction and by 
     job.settle();
 
     std::vector<Bytes> list;
+    list.reserve(rows);
     for (std::size_t row = 0; row < rows; ++row) {
         list.emplace_back(local.bytes(3 * row * width, width));
     }

@@ -40,7 +40,7 @@ run_ofi() {
     suite "network: ofi, a cut link" "$FERRY_SOURCE/tests/network/three_rails" network '[cut]'
     suite "network: ofi, three rails" env -u FERRY_MCA_btl_ofi_if_include FERRY_MCA_btl_base_rails=3 "$FERRY_SOURCE/tests/network/three_rails" \
         network '[rails]'
-    suite "network: ofi, a large node" bash "$FERRY_SOURCE/tests/network/large_node.bash"
+    suite "footprint: ofi, a large node" bash "$FERRY_SOURCE/tests/network/large_node.bash"
     run_nics "$1"
     suite "network: a server" env -u FERRY_MCA_btl_ofi_if_include "$FERRY_SOURCE/tests/network/two_nodes" --run \
         bash "$FERRY_SOURCE/tests/network/servers.bash"

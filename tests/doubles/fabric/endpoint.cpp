@@ -39,7 +39,7 @@ ssize_t post(Endpoint& endpoint, fi_addr_t peer, const Command& command, const v
         endpoint.raise(FI_EHOSTUNREACH);
     }
     // efa tells only the owner of a bad key.
-    if (context != nullptr && !(is_efa() && verdict == Verdict::bad_key)) {
+    if (context != nullptr && (!is_efa() || verdict != Verdict::bad_key)) {
         lock.lock();
         fi_cq_err_entry& entry = endpoint.completions.emplace_back();
         entry.op_context = context;
@@ -64,7 +64,7 @@ ssize_t inject(fid_ep* handle, const void* data, std::size_t size, fi_addr_t pee
 }
 
 ssize_t receive(fid_ep* handle, const fi_msg* message, std::uint64_t flags) {
-    Endpoint& endpoint = as<Endpoint>(handle);
+    auto& endpoint = as<Endpoint>(handle);
     const iovec room = *message->msg_iov;
     use_buffer(endpoint, room.iov_base, room.iov_len, *message->desc, true);
     const std::scoped_lock lock{endpoint.mutex};
@@ -140,7 +140,7 @@ ssize_t read_cq_error(fid_cq* handle, fi_cq_err_entry* entry, std::uint64_t) {
 }
 
 int bind(fid* handle, fid* other, std::uint64_t) {
-    Endpoint& endpoint = as<Endpoint>(handle);
+    auto& endpoint = as<Endpoint>(handle);
     if (other->fclass == FI_CLASS_CQ) {
         endpoint.cq = &as<CompletionQueue>(other);
         endpoint.cq->endpoint = &endpoint;
@@ -153,7 +153,7 @@ int bind(fid* handle, fid* other, std::uint64_t) {
 }
 
 int enable(fid* handle, int, void*) {
-    Endpoint& endpoint = as<Endpoint>(handle);
+    auto& endpoint = as<Endpoint>(handle);
     endpoint.nic = kit::start_thread("nic", [&] { endpoint.run_nic(); });
     return 0;
 }

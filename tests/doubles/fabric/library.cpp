@@ -82,7 +82,7 @@ int add_registration(fid* handle, const void* start, std::size_t size, std::uint
                                memory_of(registration).is_enabled = true;
                                return 0;
                            }};
-    Domain& domain = as<Domain>(handle);
+    auto& domain = as<Domain>(handle);
     const std::scoped_lock lock{domain.mutex};
     std::uint64_t key = domain.reuses_keys ? 1 : ++domain.last_key;
     while (domain.memory.contains(key)) {
@@ -112,7 +112,7 @@ int register_on_device(fid* handle, const fi_mr_attr* attributes, std::uint64_t,
 
 int control_domain(fid* handle, int command, void* value) {
     constexpr int first = -(0xccc << 16);
-    Domain& domain = as<Domain>(handle);
+    auto& domain = as<Domain>(handle);
     if (is_efa() || !variable("FERRY_TEST_OLD_CXI").empty() || (command != first + 3 && command != first + 5)) {
         return -FI_EINVAL;
     }
@@ -154,7 +154,7 @@ int open_eq(fid_fabric*, fi_eq_attr*, fid_eq** made, void*) {
                                return as<EventQueue>(handle).errors.empty() ? -FI_EAGAIN : -FI_EAVAIL;
                            },
                            .readerr = [](fid_eq* handle, fi_eq_err_entry* entry, std::uint64_t) -> ssize_t {
-                               EventQueue& queue = as<EventQueue>(handle);
+                               auto& queue = as<EventQueue>(handle);
                                const std::scoped_lock lock{queue.mutex};
                                entry->err = queue.errors.front();
                                queue.errors.pop_front();

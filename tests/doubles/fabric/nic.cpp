@@ -129,6 +129,7 @@ Verdict Endpoint::transfer(fi_addr_t peer, const Command& command, const void* d
     if (!socket) {
         const kit::SocketName place = socket_name(av->names.at(peer));
         socket = {::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "socket"};
+        // NOLINTNEXTLINE(bugprone-unused-return-value): the first write shows a failure
         static_cast<void>(connect(socket.get(), place.get(), place.length));
     }
     Verdict verdict = Verdict::gone;

@@ -36,28 +36,30 @@ public:
     /// Answers a request, at most once. The data is copied. Any reply to a peer that has failed is dropped, so that a
     /// client's death does not throw in a server's handler.
     void reply(HandlerId id, Bytes payload = {}) const {
-        check_reply(ferry_reply(worker_, static_cast<std::uint32_t>(id), payload.data(), payload.size(), nullptr));
+        detail::check(
+            unless_gone(ferry_reply(worker_, static_cast<std::uint32_t>(id), payload.data(), payload.size(), nullptr)));
     }
 
     /// Like the above, but a large payload may be posted, and is then borrowed until it completes.
     Post reply(HandlerId id, detail::BorrowedSpan<std::byte> payload, Completion& completion) const {
-        return check_reply(ferry_reply(worker_, static_cast<std::uint32_t>(id), payload.data(), payload.size(),
-                                       completion.native(worker_)));
+        return detail::post(unless_gone(ferry_reply(worker_, static_cast<std::uint32_t>(id), payload.data(),
+                                                    payload.size(), completion.native(worker_))));
     }
 
     void reply(const ShortOrMedium auto& message) const {
         const ferry_am am = message.native(MessageKind::reply, source());
-        check_reply(ferry_am_send(worker_, &am, nullptr));
+        detail::check(unless_gone(ferry_am_send(worker_, &am, nullptr)));
     }
 
     /// If it is posted, the payload is borrowed until it completes.
     Post reply(const Long& message, Completion& completion) const {
-        return check_reply(detail::send_long(worker_, message, MessageKind::reply, completion.native(worker_)));
+        return detail::post(
+            unless_gone(detail::send_long(worker_, message, MessageKind::reply, completion.native(worker_))));
     }
 
 private:
-    static Post check_reply(ferry_status status) {
-        return status == FERRY_ERR_PEER_FAILED ? Post::done : detail::post(status);
+    static ferry_status unless_gone(ferry_status status) {
+        return status == FERRY_ERR_PEER_FAILED ? FERRY_DONE : status;
     }
 
     [[noreturn, gnu::cold, gnu::noinline]] void throw_wrong_size(std::size_t wanted) const {
