@@ -209,6 +209,20 @@ void report_lacking(const kit::Scope& scope, const std::string& provider, unsign
     }
 }
 
+// A software provider would only stage, and without a pipeline.
+bool may_reach_devices(const Quirks& quirks, const Features& features) {
+    return (features.caps & FI_RMA) != 0 && !quirks.is_software && !quirks.is_node_local;
+}
+
+// Asks again with FI_HMEM, and keeps the answer unless it has fewer devices.
+void add_hmem(const Search& search, const std::string& provider, Features& features, std::vector<Device>& devices) {
+    const Features more{features.caps | FI_HMEM, features.delivery_complete};
+    if (std::vector<Device> better = search.devices(provider, more); better.size() == devices.size()) {
+        devices = std::move(better);
+        features = more;
+    }
+}
+
 void report_quirks(const Library& library, kit::Scope scope, const std::string& provider, const Quirks& quirks) {
     for (const auto& [feature, fault] : {std::pair{"RMA", quirks.broken_rma},
                                          {"atomics", quirks.broken_atomics},
@@ -249,13 +263,8 @@ std::vector<Device> discover(const Library& library, const ferry_btl_setup& setu
         if ((kept & ~all) == 0) {
             Features features{keeps(8, FI_RMA) | keeps(2, FI_ATOMIC) | keeps(1, FI_MULTI_RECV), (kept & 4U) != 0};
             if (std::vector<Device> devices = search.devices(provider, features); !devices.empty()) {
-                // A software provider would only stage, and without a pipeline.
-                if (with_hmem && (features.caps & FI_RMA) != 0 && !quirks.is_software && !quirks.is_node_local) {
-                    const Features more{features.caps | FI_HMEM, features.delivery_complete};
-                    if (std::vector<Device> better = search.devices(provider, more); better.size() == devices.size()) {
-                        devices = std::move(better);
-                        features = more;
-                    }
+                if (with_hmem && may_reach_devices(quirks, features)) {
+                    add_hmem(search, provider, features, devices);
                 }
                 for (const Device& device : devices) {
                     device.info->caps &= features.caps | ~(FI_RMA | FI_ATOMIC | FI_MULTI_RECV | FI_HMEM);
