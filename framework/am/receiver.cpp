@@ -241,17 +241,15 @@ void Receiver::check(support::Duration now) {
     }
 }
 
-void Receiver::list_awaited(const Endpoint* endpoint, std::vector<std::string>& awaited) {
+void Receiver::report(const Endpoint* endpoint, core::PendingReport& pending) {
     if (endpoint == nullptr) {
         return;
     }
     if (const std::list<EarlyMessage>& early = state_of(*endpoint).early; !early.empty()) {
-        awaited.push_back(
-            fmt::format("its own handler {} to be set, for {} messages", early.front().header.handler(), early.size()));
+        pending.add(fmt::format("holds a message for handler {}, which is not set", early.front().header.handler()),
+                    early.size());
     }
-    if (const std::uint32_t requests = endpoint->credits.spent(false); requests != 0) {
-        awaited.push_back(fmt::format("answers to {} of its requests", requests));
-    }
+    pending.add("waits for the answer to a request", endpoint->credits.spent(false));
 }
 
 void Receiver::close() {

@@ -55,7 +55,7 @@ public:
     void discard(Endpoint& endpoint) override;
     void check(support::Duration now) override;
     [[nodiscard]] bool needs_check() const override { return early_since_.has_value(); }
-    void list_awaited(const Endpoint* endpoint, std::vector<std::string>& awaited) override;
+    void report(const Endpoint* endpoint, core::PendingReport& pending) override;
     void close() override;
     void reset() override;
 

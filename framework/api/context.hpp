@@ -96,8 +96,9 @@ private:
     void open_networks();
 
     // context_collectives.cpp
+    [[nodiscard]] ferry::bootstrap::Idle idle_without_worker();
     template <class Collective>
-    void run_collective(Collective collective);
+    void run_collective(const char* call, Collective collective);
     void wait_on_own_worker(ferry_status posted, ferry_completion& done, const ferry::bootstrap::Idle& idle);
 
     ferry::support::Log log_;
@@ -120,5 +121,6 @@ private:
     std::optional<ferry::wireup::AddressServer> address_server_;
     std::optional<ferry::support::Topology> topology_;
     std::atomic<bool> in_collective_{false};
+    const char* collective_call_ = "ferry_context_create()";  // the latest, for a stall report
     std::optional<ferry::api::ForkWatch> fork_watch_;
 };

@@ -1,26 +1,56 @@
 // ferry_barrier() and ferry_allgather(). In a launched job they run on a worker of the context's own, since the
 // program's may be in use by other threads. Worker 0 is progressed meanwhile, if it serves the calling thread.
+#include <poll.h>
+
 #include "api/context.hpp"
 #include "support/scope_exit.hpp"
 
 using namespace ferry;
 using support::error;
 
+// Blocks. A wait for the launcher polls no worker, so it reports a stall by itself.
+bootstrap::Idle ferry_context::idle_without_worker() {
+    const auto wait_for = [](void* arg, int descriptor) {
+        const auto& self = *static_cast<const ferry_context*>(arg);
+        if (self.own_worker_ == nullptr && self.plugins_ && self.plugins_->settings().stall_time.count() != 0) {
+            const support::Duration stall_time = self.plugins_->settings().stall_time;
+            pollfd watched{descriptor, POLLIN, 0};
+            if (const timespec limit = support::to_timespec(stall_time); ppoll(&watched, 1, &limit, nullptr) != 0) {
+                return;
+            }
+            self.log_.report(
+                core::stall_heading(core::describe({self.job().rank, 0}), stall_time, self.collective_call_));
+        }
+        progress::sleep_on(descriptor, -1, support::Duration{-1});
+    };
+    return {[](void*) {}, wait_for, this};
+}
+
 template <class Collective>
-void ferry_context::run_collective(Collective collective) {
+void ferry_context::run_collective(const char* call, Collective collective) {
     if (in_collective_.exchange(true)) {
         throw error(FERRY_ERR_MISUSE, "another collective of this context is under way");
     }
     const support::ScopeExit ends{[&] { in_collective_.store(false, std::memory_order_release); }};
+    collective_call_ = call;
     ferry_worker& first = *workers_.front();
-    if (!first.serves_this_thread()) {
-        collective(bootstrap::blocking_idle());
+    const bool polls_first = first.serves_this_thread();
+    if (own_worker_ != nullptr) {
+        own_worker_->core.set_blocking_call(polls_first ? nullptr : call);
+    }
+    if (!polls_first) {
+        collective(idle_without_worker());
         return;
     }
-    if (!first.enter([&] { return first.core.in_collective = first.core.may_poll(); })) {
+    const auto enters = [&] {
+        const bool may_poll = first.core.may_poll();
+        first.core.set_blocking_call(may_poll ? call : nullptr);
+        return may_poll;
+    };
+    if (!first.enter(enters)) {
         throw error(FERRY_ERR_MISUSE, "a handler, a callback or the holder of a reservation cannot run a collective");
     }
-    const support::ScopeExit leaves{[&] { first.enter([&] { first.core.in_collective = false; }); }};
+    const support::ScopeExit leaves{[&] { first.enter([&] { first.core.set_blocking_call(nullptr); }); }};
     const auto poll = [](void* worker) { ferry_progress(static_cast<ferry_worker*>(worker)); };
     const auto wait_for = [](void* arg, int descriptor) {
         auto& worker = *static_cast<ferry_worker*>(arg);
@@ -70,7 +100,7 @@ void ferry_context::wait_on_own_worker(ferry_status posted, ferry_completion& do
 }
 
 void ferry_context::barrier() {
-    run_collective([&](const bootstrap::Idle& idle) {
+    run_collective("ferry_barrier()", [&](const bootstrap::Idle& idle) {
         if (ferry_completion done{}; own_worker_ != nullptr) {
             wait_on_own_worker(own_worker_->collectives.barrier(FERRY_ALL_RANKS, &done), done, idle);
         } else {
@@ -82,7 +112,7 @@ void ferry_context::barrier() {
 }
 
 void ferry_context::allgather(std::span<const std::byte> mine, std::byte* all) {
-    run_collective([&](const bootstrap::Idle& idle) {
+    run_collective("ferry_allgather()", [&](const bootstrap::Idle& idle) {
         if (ferry_completion done{}; own_worker_ != nullptr) {
             wait_on_own_worker(
                 own_worker_->collectives.allgather(FERRY_ALL_RANKS, mine.data(), all, mine.size(), &done), done, idle);

@@ -113,7 +113,8 @@ bool ferry_context::open(const ferry_context_options& options, const mca::Inputs
 bool ferry_context::exchange_addresses(const std::string& announcement) {
     const Announcement own = Announcement::decode(announcement);
     std::vector<Announcement> all;
-    std::ranges::transform(allgather_strings(announcement), std::back_inserter(all), Announcement::decode);
+    std::ranges::transform(bootstrap::allgather_strings(*bootstrap_, announcement, idle_without_worker()),
+                           std::back_inserter(all), Announcement::decode);
     log_.release_warnings(std::ranges::find(all, own.warnings, &Announcement::warnings) - all.begin() == job().rank);
     for (std::uint32_t rank = 0; rank < all.size() && !own.failed; ++rank) {
         if (directory_->add(all[rank].address_of(rank)) != rank) {
@@ -126,7 +127,7 @@ bool ferry_context::exchange_addresses(const std::string& announcement) {
 
 // A rank says its warnings unless the rank before it has the same.
 void ferry_context::publish_address(const std::string& announcement) {
-    bootstrap_->publish(announcement);
+    bootstrap_->publish(announcement, idle_without_worker());
     if (job().rank != 0 && !log_.held_warnings().empty() && plugins_) {
         const std::string before = bootstrap_->look_up(job().rank - 1, plugins_->settings().peer_timeout);
         log_.release_warnings(Announcement::decode(before).warnings != Announcement::decode(announcement).warnings);

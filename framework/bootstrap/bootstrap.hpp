@@ -53,7 +53,7 @@ public:
 
     [[nodiscard]] virtual bool has_lookup() const { return false; }
     /// Collective. Afterwards any rank can look the text up. An embedder does this by itself.
-    virtual void publish(const std::string&) {}
+    virtual void publish(const std::string&, const Idle&) {}
     /// Throws if the text cannot be had. Thread-safe.
     [[nodiscard]] virtual std::string look_up(std::uint32_t, support::Duration) const { return {}; }
 

@@ -194,10 +194,10 @@ public:
 
     [[nodiscard]] bool has_lookup() const override { return true; }
 
-    void publish(const std::string& text) override {
+    void publish(const std::string& text, const Idle& idle) override {
         published_as_ = new_key();
         client_->publish(published_as_.c_str(), std::as_bytes(std::span{text}));
-        client_->fence(false, blocking_idle());
+        client_->fence(false, idle);
     }
 
     [[nodiscard]] std::string look_up(std::uint32_t rank, support::Duration timeout) const override {

@@ -180,6 +180,12 @@ bool Collectives::needs_check() const {
     return std::ranges::any_of(groups_, [](const auto& entry) { return entry.second.is_busy(); });
 }
 
+void Collectives::report(const core::Endpoint* endpoint, core::PendingReport& pending) {
+    for (auto& [id, each] : groups_) {
+        each.report(endpoint, pending);
+    }
+}
+
 void Collectives::for_each_completion(const core::CompletionVisitor& visit) {
     for (auto& [id, each] : groups_) {
         each.for_each_completion(visit);

@@ -24,6 +24,7 @@ public:
 
     void check(support::Duration now) override;
     [[nodiscard]] bool needs_check() const override;
+    void report(const core::Endpoint* endpoint, core::PendingReport& pending) override;
     void for_each_completion(const core::CompletionVisitor& visit) override;
     void close() override;
     void reset() override;

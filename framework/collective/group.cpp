@@ -272,6 +272,15 @@ void Group::check(support::Duration now) {
     }
 }
 
+void Group::report(const core::Endpoint* endpoint, core::PendingReport& pending) {
+    if (running_ && !has_failed() && endpoint != nullptr && tag::same_peer(endpoint->peer, neighbour())) {
+        pending.add(
+            fmt::format("waits for the peer's part in {} of {}", call_.terms.describe(),
+                        position_.group == FERRY_ALL_RANKS ? "all ranks" : fmt::format("group {}", position_.group)),
+            1 + waiting_.size());
+    }
+}
+
 std::optional<Error> Group::disagreement_with(ferry_peer prober, const Probe& probe) const {
     const std::uint32_t own_rank = parts_.worker.resources.job.rank;
     if (probe.members != members_.digest) {

@@ -1,12 +1,11 @@
 #pragma once
 
 #include <functional>
-#include <string>
-#include <vector>
 
 #include <ferry/ferry.h>
 
 #include "core/continuation.hpp"
+#include "core/stall_report.hpp"
 #include "support/clock.hpp"
 
 namespace ferry::core {
@@ -45,8 +44,8 @@ public:
 
     /// Whether an operation with that peer still needs this worker's progress.
     [[nodiscard]] virtual bool is_busy_with(const Endpoint&) const { return false; }
-    /// For a stall report: what the layer awaits from that peer, or with null from any.
-    virtual void list_awaited(const Endpoint*, std::vector<std::string>&) {}
+    /// Adds what the layer has pending with that peer, or for null with no peer in particular.
+    virtual void report(const Endpoint*, PendingReport&) {}
     /// Visits each pointer to a completion of the user's that the layer holds.
     virtual void for_each_completion(const CompletionVisitor&) {}
 

@@ -1,49 +1,91 @@
 // What a worker waits for, and from whom.
+#include <unistd.h>
+
 #include <fmt/ranges.h>
 
 #include "core/worker.hpp"
+#include "support/host.hpp"
+#include "support/text.hpp"
 
 namespace ferry::core {
 
-// With null, what it awaits from any peer.
-std::vector<std::string> Worker::awaited_from(Endpoint* endpoint) {
+void PendingReport::add(const std::string& oldest, std::size_t count) {
+    if (count != 0) {
+        clauses.push_back(count == 1 ? oldest : fmt::format("{}, and {} more", oldest, count - 1));
+    }
+}
+
+std::string stall_heading(const std::string& who, support::Duration stall_time, const char* call) {
+    return fmt::format("stall: {} (process {} on {}) has made no progress for {:g} s{}", who, getpid(),
+                       support::host_name(), std::chrono::duration<double>{stall_time}.count(),
+                       call != nullptr ? fmt::format(" in {}", call) : "");
+}
+
+// With null, what is pending with no peer in particular.
+PendingReport Worker::pending_with(Endpoint* endpoint) {
     const auto has_room = [&] {
         void* buffer = nullptr;
         return endpoint->has_failed() || endpoint->packets_sent == 0 || endpoint->reserved_ ||
                (endpoint->can_send() && endpoint->reserve_packet(endpoint->send_below_ - 1, buffer) != FERRY_RETRY);
     };
-    std::vector<std::string> awaited;
-    if (endpoint == nullptr) {
-        awaited.resize(in_collective ? 1 : 0, "a collective");
-    } else if (endpoint->is_connecting()) {
-        awaited.emplace_back("an answer to first contact");
-    } else if (endpoint->said_goodbye_) {
-        awaited.emplace_back("the end of a removal in order");
-    } else if (!has_room()) {
-        awaited.emplace_back("room for messages");
+    PendingReport pending;
+    if (endpoint != nullptr) {
+        if (endpoint->has_failed() && !endpoint->has_undelivered_) {
+            return {{endpoint->failure_->what()}};
+        }
+        if (endpoint->is_connecting()) {
+            pending.add("waits for the peer to accept the connection");
+        } else if (endpoint->said_goodbye_) {
+            pending.add("waits for the peer to confirm its removal");
+        } else if (!has_room()) {
+            pending.add("waits for room to send");
+        }
     }
     for (Layer* layer : layers_) {
-        layer->list_awaited(endpoint, awaited);
+        layer->report(endpoint, pending);
     }
-    return awaited;
+    return pending;
 }
 
+// The program does not know of the context's own worker, so that goes by its rank alone.
+std::string Worker::name_in_report(ferry_peer peer) const {
+    return describe({peer.rank, is_internal() ? 0 : peer.worker});
+}
+
+// Peers with something pending come first.
 std::string Worker::report() {
-    const auto waits = [&](Endpoint* endpoint) {
-        const std::vector<std::string> awaited = awaited_from(endpoint);
-        return awaited.empty() ? "nothing is pending" : fmt::format("waits for {}", fmt::join(awaited, "; "));
-    };
-    const std::string self = describe({resources.job.rank, index});
-    std::string text = fmt::format("{} -> anyone: {}", self, waits(nullptr));
-    for (Endpoint& to : endpoints_.all()) {
-        const std::uint32_t credits = to.credits.limit();
-        text +=
-            fmt::format("\n{} -> {}: {}, packets sent {}, received {}, credits free {} and {} of {}: {}", self,
-                        describe(to.peer), to.route != nullptr ? to.lane.module().name() : "no route", to.packets_sent,
-                        to.packets_received, credits - to.credits.spent(false), credits - to.credits.spent(true),
-                        credits, to.has_failed() && !to.has_undelivered_ ? to.failure_->what() : waits(&to));
+    const std::string self = name_in_report({resources.job.rank, index});
+    std::vector<std::string> lines;
+    std::vector<std::string> idle_lines;
+    if (const PendingReport pending = pending_with(nullptr); !pending.clauses.empty()) {
+        lines.push_back(fmt::format("{} -> anyone: {}", self, fmt::join(pending.clauses, "; ")));
     }
-    return text;
+    for (Endpoint& to : endpoints_.all()) {
+        const std::vector<std::string> clauses = pending_with(&to).clauses;
+        const std::uint32_t credits = to.credits.limit();
+        (clauses.empty() ? idle_lines : lines)
+            .push_back(fmt::format("{} -> {}: {} ({}; packets sent {}, received {}; free credits {} and {} of {})",
+                                   self, name_in_report(to.peer),
+                                   clauses.empty() ? "nothing is pending" : fmt::to_string(fmt::join(clauses, "; ")),
+                                   to.route != nullptr ? to.lane.module().name() : "no route", to.packets_sent,
+                                   to.packets_received, credits - to.credits.spent(false),
+                                   credits - to.credits.spent(true), credits));
+    }
+    if (!is_internal()) {
+        lines.insert(lines.end(), idle_lines.begin(), idle_lines.end());
+    }
+    return lines.empty() ? self + " -> anyone: nothing is pending" : fmt::to_string(fmt::join(lines, "\n"));
+}
+
+// The heading for a blocking call comes from the one worker that has been told of it.
+void Worker::report_stall() {
+    if (!is_internal() || blocking_call_ != nullptr) {
+        resources.log.report(
+            stall_heading(name_in_report({resources.job.rank, index}), resources.settings.stall_time, blocking_call_));
+    }
+    for (const std::string& line : support::split(report(), "\n")) {
+        resources.log.report("stall: " + line);
+    }
 }
 
 bool StallClock::has_run_out(support::Duration now, std::uint64_t events) {

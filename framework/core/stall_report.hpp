@@ -1,10 +1,23 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <vector>
 
 #include "support/clock.hpp"
 
 namespace ferry::core {
+
+/// What a worker has pending with one peer, as clauses that begin with a verb.
+struct PendingReport {
+    /// `oldest` describes the first of `count` operations or messages.
+    void add(const std::string& oldest, std::size_t count = 1);
+
+    std::vector<std::string> clauses;
+};
+
+/// The first line of a stall report. `call` is the blocking call that the process is in, or null.
+std::string stall_heading(const std::string& who, support::Duration stall_time, const char* call);
 
 /// Notices when a worker has been polled for a time, and nothing has happened.
 class StallClock {
@@ -15,6 +28,12 @@ public:
     /// How long a wait may sleep before the next call of has_run_out(); negative for ever.
     [[nodiscard]] support::Duration longest_sleep() const {
         return limit_.count() != 0 ? limit_ / 4 : support::Duration{-1};
+    }
+
+    /// Forgets the time that has passed.
+    void restart() {
+        last_asked_ = {};
+        reported_ = false;
     }
 
     /// True once for each stall.

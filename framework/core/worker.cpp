@@ -23,7 +23,7 @@ Worker::Worker(const ContextResources& its_resources, std::uint32_t its_index)
     : resources{its_resources},
       index{its_index},
       completions_{resources.log},
-      stall_clock_{is_internal() ? support::Duration{} : resources.settings.stall_time},
+      stall_clock_{resources.settings.stall_time},
       interfaces_{resources.modules, *this, its_index, upcalls()} {
     set_handler<hello_service, &Departures::serve_hello, Header::control>(departures_, "a hello");
     set_handler<goodbye_service, &Departures::serve_goodbye, Header::control>(departures_, "a goodbye");
@@ -134,9 +134,7 @@ int Worker::check_slowly(support::Duration now) noexcept {
         }
         // The progress thread polls for a program that is not waiting.
         if (!is_deferring() && stall_clock_.has_run_out(now, events_)) {
-            for (const std::string& line : support::split(report(), "\n")) {
-                resources.log.report("stall: " + line);
-            }
+            report_stall();
         }
     });
     const int checked = interfaces_.check();

@@ -219,7 +219,12 @@ public:
     support::BlockCache blocks;
     /// A layer raises it when it sends what a peer waits for. If it changes during the last flush, that is repeated.
     std::uint64_t send_epoch = 0;
-    bool in_collective = false;  // for report()
+
+    /// Names the context's call that polls this worker, for a stall report; null when that returns.
+    void set_blocking_call(const char* call) {
+        blocking_call_ = call;
+        stall_clock_.restart();
+    }
 
 private:
     friend class Departures;
@@ -303,7 +308,9 @@ private:
     [[nodiscard]] bool is_busy_with(const Endpoint& endpoint) const;
 
     // stall_report.cpp
-    std::vector<std::string> awaited_from(Endpoint* endpoint);
+    PendingReport pending_with(Endpoint* endpoint);
+    [[nodiscard]] std::string name_in_report(ferry_peer peer) const;
+    void report_stall();
 
     bool polling_ = false;
     std::uint32_t polls_until_check_ = 1;
@@ -325,6 +332,7 @@ private:
     support::Duration next_unused_poll_{};
     support::Duration next_check_{};
     StallClock stall_clock_;
+    const char* blocking_call_ = nullptr;
     Error out_of_memory_{FERRY_ERR_RESOURCE, "the connection is broken: out of memory"};  // failing must not need any
     std::array<Handler, 1 + most_services> handlers_{};
     std::array<ferry_btl_handler, FERRY_BTL_HANDLERS> btl_handlers_{};

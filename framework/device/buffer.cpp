@@ -1,6 +1,7 @@
 #include "device/buffer.hpp"
 
 #include <ferry/kit/plugin.hpp>
+#include <ferry/kit/posix.hpp>
 
 #include "support/error.hpp"
 
@@ -34,7 +35,13 @@ ferry_device* locate_run(Segments segments, std::size_t& count, memory::DeviceFi
         known = finder.allocation_of(bytes(0));
     }
     if (known.device == nullptr) {
-        count = count > 1 && finder.device_of(bytes(count - 1)) != nullptr ? 1 : count;
+        // A page belongs to the host or to one device.
+        const auto page = [&](std::size_t index) { return distance(nullptr, segments[index].data) / kit::page_size(); };
+        std::size_t within = 1;
+        while (within < count && (page(within) == page(within - 1) || finder.device_of(bytes(within)) == nullptr)) {
+            ++within;
+        }
+        count = within;
         return nullptr;
     }
     std::size_t within = 1;

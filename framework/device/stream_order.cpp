@@ -83,10 +83,10 @@ int StreamOrder::poll() noexcept {
     return events;
 }
 
-void StreamOrder::list_awaited(const core::Endpoint* endpoint, std::vector<std::string>& awaited) {
+void StreamOrder::report(const core::Endpoint* endpoint, core::PendingReport& pending) {
     for (const auto& [stream, queue] : by_stream_) {
         if (endpoint == nullptr && std::ranges::any_of(queue, [](const Waiting& each) { return bool{each.start}; })) {
-            awaited.push_back(fmt::format("the work on the device's stream {}", stream));
+            pending.add(fmt::format("waits for the work on device stream {}", stream));
         }
     }
 }

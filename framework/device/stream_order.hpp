@@ -26,7 +26,7 @@ public:
     void withdraw(ferry_completion& completion);
 
     int poll() noexcept override;
-    void list_awaited(const core::Endpoint* endpoint, std::vector<std::string>& awaited) override;
+    void report(const core::Endpoint* endpoint, core::PendingReport& pending) override;
     void for_each_completion(const core::CompletionVisitor& visit) override;
     void reset() override;
 

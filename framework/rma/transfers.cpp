@@ -357,14 +357,14 @@ int Transfers::poll() noexcept {
     return events;
 }
 
-void Transfers::list_awaited(const Endpoint* endpoint, std::vector<std::string>& awaited) {
+void Transfers::report(const Endpoint* endpoint, core::PendingReport& pending) {
     if (const Transfer* const oldest = endpoint != nullptr ? state_of(*endpoint).transfers.first() : nullptr) {
         const Transfer::State& state = oldest->state;
-        awaited.push_back(state.kind == Kind::flush
-                              ? "a flush"
-                              : fmt::format("the {} of {} bytes at offset {}",
-                                            Transfer::access_names.at(static_cast<std::size_t>(state.kind)),
-                                            state.first.size, state.first.offset));
+        pending.add(state.kind == Kind::flush
+                        ? "waits for a flush"
+                        : fmt::format("waits for the {} of {} bytes at offset {}",
+                                      Transfer::access_names.at(static_cast<std::size_t>(state.kind)), state.first.size,
+                                      state.first.offset));
     }
 }
 

@@ -99,7 +99,7 @@ public:
     [[nodiscard]] bool is_busy_with(const Endpoint& endpoint) const override {
         return !state_of(endpoint).transfers.empty();
     }
-    void list_awaited(const Endpoint* endpoint, std::vector<std::string>& awaited) override;
+    void report(const Endpoint* endpoint, core::PendingReport& pending) override;
     void for_each_completion(const core::CompletionVisitor& visit) override;
     void abandon(Endpoint& endpoint) override;
 

@@ -34,8 +34,4 @@ void Operation::move_by_rma(rma::Transfers& transfers, rma::Transfer::Kind kind,
     }
 }
 
-void add_awaited(std::vector<std::string>& awaited, const std::string& oldest, std::size_t count) {
-    awaited.push_back(count == 1 ? oldest : fmt::format("{}, and {} more", oldest, count - 1));
-}
-
 }  // namespace ferry::tag

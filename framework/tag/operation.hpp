@@ -94,7 +94,4 @@ Record* find_record(support::Pool<Record>& pool, const Endpoint& endpoint, std::
     return &pool.all()[id];
 }
 
-/// For a stall report: describes the oldest of `count` things.
-void add_awaited(std::vector<std::string>& awaited, const std::string& oldest, std::size_t count);
-
 }  // namespace ferry::tag

@@ -275,7 +275,7 @@ void Receiver::reset() {
 
 // ---- For the worker ----
 
-void Receiver::list_awaited(const Endpoint* endpoint, std::vector<std::string>& awaited) {
+void Receiver::report(const Endpoint* endpoint, core::PendingReport& pending) {
     std::vector<const Receive*> found;
     for (const Receive& receive : matched_.records()) {
         if (receive.stage >= Receive::Stage::matched && &receive.peer->endpoint == endpoint) {
@@ -283,11 +283,11 @@ void Receiver::list_awaited(const Endpoint* endpoint, std::vector<std::string>& 
         }
     }
     if (!found.empty()) {
-        add_awaited(awaited,
-                    fmt::format("the rest of {} bytes with tag {:#x}", found[0]->message.size, found[0]->message.tag),
-                    found.size());
+        pending.add(
+            fmt::format("waits for the rest of {} bytes with tag {:#x}", found[0]->message.size, found[0]->message.tag),
+            found.size());
     }
-    for (const Queues* queues : all_queues()) {
+    for (const Queues* queues : {&tagged_, &untagged_}) {
         found.clear();
         for (const Receive* receive = queues->posted.all().first(); receive != nullptr; receive = receive->hook.next) {
             const ferry_peer source = receive->filter.source;
@@ -296,11 +296,8 @@ void Receiver::list_awaited(const Endpoint* endpoint, std::vector<std::string>& 
             }
         }
         if (!found.empty()) {
-            add_awaited(awaited,
-                        queues == &tagged_ ? fmt::format("a message with tag {:#x}", found[0]->filter.tag)
-                        : queues == &untagged_
-                            ? "an untagged message"
-                            : fmt::format("its part in a collective of group {}", found[0]->filter.tag >> 32U),
+            pending.add(queues == &tagged_ ? fmt::format("waits for a message with tag {:#x}", found[0]->filter.tag)
+                                           : "waits for an untagged message",
                         found.size());
         }
     }
@@ -312,8 +309,7 @@ void Receiver::list_awaited(const Endpoint* endpoint, std::vector<std::string>& 
         }
     }
     if (!tags.empty()) {
-        add_awaited(awaited, fmt::format("its own receive of an unexpected message with tag {:#x}", tags[0]),
-                    tags.size());
+        pending.add(fmt::format("holds an unexpected message with tag {:#x}", tags[0]), tags.size());
     }
 }
 

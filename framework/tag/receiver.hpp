@@ -81,7 +81,7 @@ public:
     void purge(Endpoint& endpoint) override;
     void retire(Endpoint& endpoint) noexcept override { fail_posted(endpoint); }
     void discard(Endpoint& endpoint) override;
-    void list_awaited(const Endpoint* endpoint, std::vector<std::string>& awaited) override;
+    void report(const Endpoint* endpoint, core::PendingReport& pending) override;
     void for_each_completion(const core::CompletionVisitor& visit) override;
     /// Cancels the posted receives, and discards all messages.
     void close() override;

@@ -85,7 +85,7 @@ public:
     }
 
     void purge(Endpoint& endpoint) override;
-    void list_awaited(const Endpoint* endpoint, std::vector<std::string>& awaited) override;
+    void report(const Endpoint* endpoint, core::PendingReport& pending) override;
     void for_each_completion(const core::CompletionVisitor& visit) override;
 
 private:

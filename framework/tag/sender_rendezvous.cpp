@@ -140,7 +140,7 @@ void Sender::purge(Endpoint& endpoint) {
     }
 }
 
-void Sender::list_awaited(const Endpoint* endpoint, std::vector<std::string>& awaited) {
+void Sender::report(const Endpoint* endpoint, core::PendingReport& pending) {
     std::vector<const Send*> sends;
     for (const Send& send : sends_.all()) {
         if (send.stage != Stage::free && &send.peer->endpoint == endpoint) {
@@ -149,7 +149,7 @@ void Sender::list_awaited(const Endpoint* endpoint, std::vector<std::string>& aw
     }
     if (!sends.empty()) {
         const Rts& oldest = std::ranges::min(sends, {}, &Send::order)->message;
-        add_awaited(awaited, fmt::format("it to receive {} bytes with tag {:#x}", oldest.size, oldest.tag),
+        pending.add(fmt::format("waits for the peer to receive {} bytes with tag {:#x}", oldest.size, oldest.tag),
                     sends.size());
     }
 }

@@ -68,15 +68,15 @@ TEST_CASE("a report gives each peer's counts, credits and oldest operations") {
     CHECK(
         first.report() ==
         "rank 0 -> anyone: waits for a message with tag 0xcd\n"
-        "rank 0 -> rank 1: smcuda, packets sent 6, received 0, credits free 7 and 7 of 8: waits for the get of 8 bytes "
-        "at offset 16; answers to 1 of its requests; it to receive 8 bytes with tag 0x5, and 1 more; a message with "
-        "tag 0xab");
+        "rank 0 -> rank 1: waits for the get of 8 bytes at offset 16; waits for the answer to a request; waits for the "
+        "peer to receive 8 bytes with tag 0x5, and 1 more; waits for a message with tag 0xab (smcuda; packets sent 6, "
+        "received 0; free credits 7 and 7 of 8)");
     while (first.try_send(1, note, memory) == Post::done) {
     }
-    check_contains(first.report(), "waits for room for messages; the get");
+    check_contains(first.report(), "waits for room to send; waits for the get");
 
     run_both(first, second, [&] { return second.try_probe({any_source, 6}).has_value(); });
-    check_contains(second.report(), "waits for its own receive of an unexpected message with tag 0x5, and 1 more");
+    check_contains(second.report(), "holds an unexpected message with tag 0x5, and 1 more");
 
     Completion received;
     for (const std::uint64_t tag : {5, 6}) {
@@ -84,7 +84,23 @@ TEST_CASE("a report gives each peer's counts, credits and oldest operations") {
     }
     run_both(first, second, [&] { return all.outstanding() == 0; });
     CHECK((first.cancel(from_second) && first.cancel(from_anyone)));
-    run_both(first, second, [&] { return first.report().ends_with("8 and 8 of 8: nothing is pending"); });
+    run_both(first, second, [&] { return first.report().starts_with("rank 0 -> rank 1: nothing is pending"); });
+    check_contains(first.report(), "free credits 8 and 8 of 8");
+}
+
+TEST_CASE("a report names the collective, and the member that it waits for") {
+    const Pair pair;
+    Worker first{pair.first};
+    Worker second{pair.second};
+    const std::array<Peer, 2> members{0, 1};
+    Group ours{first, 5, members};
+    auto waiting = ours.barrier();
+    check_contains(first.report(), "rank 0 -> rank 1: waits for the peer's part in a barrier of group 5");
+
+    Group theirs{second, 5, members};
+    auto late = theirs.barrier();
+    run_both(first, second, [&] { return waiting.ready() && late.ready(); });
+    check_contains(first.report(), "rank 0 -> rank 1: nothing is pending");
 }
 
 TEST_CASE("a stall is reported once, also from sleep, and time spent computing is none") {
@@ -102,7 +118,10 @@ TEST_CASE("a stall is reported once, also from sleep, and time spent computing i
         worker.wait_any(300ms);
     }
     worker.wait_any(150ms);
-    CHECK(lines == std::vector<std::string>{"stall: rank 0 -> anyone: waits for a message with tag 0x1"});
+    REQUIRE(lines.size() == 2);
+    CHECK(lines[0].starts_with("stall: rank 0 (process " + std::to_string(getpid()) + " on "));
+    CHECK(lines[0].ends_with(") has made no progress for 0.05 s"));
+    CHECK(lines[1] == "stall: rank 0 -> anyone: waits for a message with tag 0x1");
 }
 
 TEST_CASE("an event loop reports a stall too") {

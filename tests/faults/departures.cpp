@@ -183,7 +183,7 @@ TEST_CASE("a reply to a client that has died meanwhile is dropped, and does not 
     bool has_replied = false;
     parent.worker.on_error([](Peer, const Error&) {});
     await(parent.worker,
-          [&] { return parent.worker.wake(), parent.worker.report().find("own handler") != std::string::npos; });
+          [&] { return parent.worker.wake(), parent.worker.report().find("which is not set") != std::string::npos; });
     parent.child.end(SIGKILL);
     await(parent.worker, [&] {
         return parent.worker.wake(), outcome_of([&] {

@@ -38,7 +38,7 @@ TEST_CASE("messages wait for their handler in order, and their sender is held ba
     }
     CHECK(*sent < total / 2);
     CHECK(arrived.empty());
-    check_contains(worker.report(), "its own handler 10 to be set");
+    check_contains(worker.report(), "a message for handler 10, which is not set");
 
     worker.on(late, note);
     await(worker, [&] { return arrived.size() == total; });
@@ -71,7 +71,7 @@ TEST_CASE("a sender that was held back for another's early messages goes on when
     modest.adopt(context);
     waits_for("handler 11");
     flooder.adopt(context);
-    waits_for("for 168 messages");
+    waits_for("and 167 more");
     worker.wait(worker.tag_send(modest.rank, 1, {}));
     static_cast<void>(worker.wait_until([] { return false; }, 100ms));
 

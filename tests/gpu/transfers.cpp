@@ -1,4 +1,8 @@
 // Every kind of transfer, with a device at either end or both.
+#include <sys/mman.h>
+
+#include <ferry/kit/posix.hpp>
+
 #include "gpu/cuda.hpp"
 
 using namespace ferry;
@@ -244,6 +248,41 @@ TEST_CASE("a list of buffers may mix the host's memory and the device's, and a m
     check_fails([&] { job.pass_on(source.bytes(), destination.bytes(70, 100)); }, FERRY_ERR_TRUNCATED);
     CHECK(landing.holds(0));
     CHECK(same(destination.read(70, 100), Bytes{sent}.subspan(8, 100)));
+    job.settle();
+}
+
+TEST_CASE("a device's buffer is found midway between two of the host's") {
+    constexpr std::size_t size = 64;
+    GpuJob job;
+    const Space middle{job.context, Place::device, size};
+    const Space destination{job.context, Place::device, 3 * size};
+    const std::vector<std::byte> whole = pattern(3 * size, job.rank);
+    middle.write(Bytes{whole}.subspan(size, size));
+
+    // The nearest distance at which both neighbours' pages are free.
+    const auto unmap = [](std::byte* page) { munmap(page, 1); };
+    using Page = std::unique_ptr<std::byte, decltype(unmap)>;
+    const auto address = reinterpret_cast<std::uintptr_t>(middle.bytes().data());
+    const std::uintptr_t offset = address % kit::page_size();
+    const auto map = [&](std::uintptr_t at) {
+        void* const page = mmap(reinterpret_cast<void*>(at - offset), 1, PROT_READ | PROT_WRITE,
+                                MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+        return Page{page != MAP_FAILED ? static_cast<std::byte*>(page) : nullptr};
+    };
+    Page before;
+    Page after;
+    for (std::uintptr_t distance = 1 << 20; !(before && after) && distance < 1ULL << 36; distance += 1 << 20) {
+        before = map(address - distance);
+        after = map(address + distance);
+    }
+    REQUIRE((before && after));
+    const std::span first{before.get() + offset, size};
+    const std::span last{after.get() + offset, size};
+    std::ranges::copy(Bytes{whole}.first(size), first.begin());
+    std::ranges::copy(Bytes{whole}.last(size), last.begin());
+
+    job.pass_on({first, middle.bytes(), last}, destination.bytes());
+    CHECK(is_pattern(destination.read(), 3 * size, job.previous));
     job.settle();
 }
 

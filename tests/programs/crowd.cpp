@@ -1,4 +1,4 @@
-// Usage: crowd all-to-all | listeners | fresh | ring | races | stop RANK | kill RANK
+// Usage: crowd all-to-all | listeners | fresh | ring | races | stop RANK | kill RANK | skip[-without-worker] RANK
 // Jobs for tests/tools/hosts.bash. Rank 0 prints what it finds.
 #include <malloc.h>
 #include <poll.h>
@@ -164,8 +164,16 @@ int main(int count, char** words) try {
     const std::vector<std::string> arguments{words + 1, words + count};
     const long private_before = kibibytes_in_use("Anon");
     Context context;
+    if (arguments.at(0).starts_with("skip")) {
+        const auto polled = arguments[0] == "skip" ? std::make_unique<Worker>(context) : nullptr;
+        if (context.rank() == std::stoul(arguments.at(1))) {
+            pause();
+        }
+        context.barrier();
+        return 0;
+    }
     Worker worker{context};
-    if (arguments.at(0) == "all-to-all") {
+    if (arguments[0] == "all-to-all") {
         all_to_all(context, worker, private_before);
     } else if (arguments[0] == "listeners") {
         all_to_all(context, worker, private_before);

@@ -170,7 +170,7 @@ test_the_tutorial_runs_as_it_is_printed() {
     equal "$(wc -l <expected)" 8
     equal "$(grep -oFf expected out | sort)" "$(sort expected)"
     contains err 'rank 1 -> anyone: waits for a message with tag 0x6'
-    contains err 'its own receive of an unexpected message with tag 0x5'
+    contains err 'holds an unexpected message with tag 0x5'
 }
 
 test_the_program_in_the_readme_runs() {
