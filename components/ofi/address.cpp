@@ -42,7 +42,7 @@ void check_reach(const Device& device, const Identity& own, const std::vector<Ip
     const auto refuse = [](const std::string& reason) { throw Error{FERRY_ERR_UNREACHABLE, reason}; };
     if (peer.provider != own.provider) {
         refuse("the peer uses provider " + provider_of(peer) + ", and this process " + provider_of(own) +
-               "; set btl_ofi_provider_include alike on both");
+               "; set btl_ofi_provider_include to the same value on both");
     }
     if (peer.protocol != own.protocol) {
         refuse("the peer's libfabric has another protocol for " + provider_of(own) + "; use one version on both");
@@ -56,8 +56,8 @@ void check_reach(const Device& device, const Identity& own, const std::vector<Ip
     const bool is_ours = std::ranges::any_of(own_ips, [&](const Ip& ip) { return ip.same_address(peer.ip); });
     if (is_ours && !own.shares_network_with(peer)) {
         refuse("the peer's address " + peer.place() +
-               " is this host's own too, as those of loopback and of bridges "
-               "for containers are; choose an interface with btl_ofi_if_include");
+               " is also an address of this host, as happens with loopback and container bridges; choose an interface "
+               "with btl_ofi_if_include");
     }
     if (peer.ip.is_loopback() != own.ip.is_loopback()) {
         refuse("only one of " + own.place() + " and the peer's " + peer.place() + " is on loopback");

@@ -129,8 +129,7 @@ public:
                 if (++failures == devices.size()) {
                     throw Error{problem.status(), name + ": " + problem.what()};
                 }
-                scope.warn("ofi goes on without " + name +
-                           ", which btl_ofi_if_exclude can leave out: " + problem.what());
+                scope.warn("ofi cannot use " + name + " (btl_ofi_if_exclude silences this warning): " + problem.what());
             }
         }
     }
@@ -157,13 +156,13 @@ public:
             return nullptr;
         }
         if (device.quirks.is_software || device.quirks.is_node_local) {
-            return "its provider copies with the processor";
+            return "its provider copies data with the CPU";
         }
         if (wants_hmem(scope_)) {
             return "its provider offers no FI_HMEM";
         }
         return parameters::is_on(scope_, parameters::gpudirect, true)
-                   ? "it asks for FI_HMEM only if CUDA is started before the context is made, or with "
+                   ? "ofi requests FI_HMEM only if CUDA is initialized before the context is created, or with "
                      "btl_ofi_gpudirect = always"
                    : "btl_ofi_gpudirect is never";
     }

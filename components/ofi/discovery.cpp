@@ -274,7 +274,7 @@ std::vector<Device> discover(const Library& library, const ferry_btl_setup& setu
             }
         }
     }
-    throw Error{FERRY_ERR_UNSUPPORTED, "provider " + provider + " has lost its devices"};
+    throw Error{FERRY_ERR_UNSUPPORTED, "provider " + provider + " no longer lists any device"};
 }
 
 }  // namespace ferry::ofi

@@ -12,7 +12,7 @@ namespace {
 using namespace std::chrono_literals;
 using Type = Request::Type;
 
-constexpr std::string_view broken_off = "it has broken off the connection";
+constexpr std::string_view broken_off = "it has aborted the connection";
 // The provider refuses a connect request until it has connected, and each attempt at a dead address may open a socket.
 constexpr kit::Handshake::Backoff connect_backoff{
     .shortest = {}, .longest = Clock::duration::max(), .divisor = 8, .starts_after = 100ms};
@@ -92,7 +92,7 @@ std::strong_ordering Endpoint::compare_request(std::uint32_t peer_number) const 
 }
 
 void Endpoint::supersede() {
-    set_failed("it has given up the connection, and opened a new one");
+    set_failed("it has closed the connection, and opened a new one");
     reset_connection();
 }
 
@@ -142,8 +142,9 @@ bool Endpoint::accept_peer() {
         link_ = link;
         return true;
     }
-    abort(status == FERRY_ERR_CANCELLED || link != nullptr ? "its connection has ended"
-                                                           : "it has turned this process away, and printed why");
+    abort(status == FERRY_ERR_CANCELLED || link != nullptr
+              ? "its connection has ended"
+              : "it has refused the connection; its own log gives the reason");
     reorder_queue_.clear();
     delivered_ = received_;
     return false;
@@ -400,7 +401,7 @@ void Endpoint::on_message(const Header& header, kit::Bytes body) {
         return;
     }
     if (place >= port_.shared.own.identity.window || (place < reorder_queue_.size() && reorder_queue_[place])) {
-        throw Error{FERRY_ERR_PROTOCOL, "a message came twice, or beyond the window"};
+        throw Error{FERRY_ERR_PROTOCOL, "a message is a duplicate, or lies beyond the receive window"};
     }
     reorder_queue_.resize(std::max(reorder_queue_.size(), place + 1));
     reorder_queue_[place] = BufferedMessage{header.tag, {body.begin(), body.end()}};
@@ -518,7 +519,7 @@ void Endpoint::tick(Clock::duration now) {
     const bool is_watched = process_ && port_.shared.own.identity.shares_network_with(peer_) &&
                             (connection_.is_known() || !port_.shared.domain.device().quirks.runs_on_tcp);
     if (keep_alive_.expired(now, is_watched)) {
-        abort(("there was no sign of life at " + peer_.place() + " for " + kit::describe_timeout(timeout)).c_str());
+        abort(("there was no response from " + peer_.place() + " for " + kit::describe_timeout(timeout)).c_str());
     } else if (pending_.empty() && keep_alive_.ping_due(now)) {
         ping();
     }
@@ -576,7 +577,7 @@ void Endpoint::disconnect() {
     if (finished_ && accesses_ == 0) {
         return;  // the peer may be waiting for our shutdown packet
     }
-    abort("it has given up the connection");
+    abort("it has closed the connection");
     reset_connection();
     // If no socket could be reset, the provider may still be using the buffers of posted accesses, so wait for them.
     const Clock::time_point deadline = Clock::now() + port_.shared.peer_timeout;
@@ -588,7 +589,7 @@ void Endpoint::disconnect() {
 }
 
 void Endpoint::release() {
-    abort("it has given up the connection");
+    abort("it has closed the connection");
     link_ = nullptr;
     released_ = reported_failure_ = true;
     reorder_queue_.clear();

@@ -73,7 +73,7 @@ void Endpoint::on_batch(Header header, kit::Bytes body) {
     for (BatchEntry entry{}; !body.empty(); ++header.sent) {
         std::memcpy(&entry, body.data(), std::min(sizeof entry, body.size()));
         if (size_of_entry(entry.size) > body.size()) {
-            throw Error{FERRY_ERR_PROTOCOL, "a message reaches beyond its batch"};
+            throw Error{FERRY_ERR_PROTOCOL, "a message extends beyond the end of its batch"};
         }
         header.tag = entry.tag;
         on_message(header, body.subspan(sizeof entry, entry.size));

@@ -16,7 +16,7 @@ inline constexpr ferry_parameter provider_exclude =
     kit::Parameter{.name = "provider_exclude",
                    .level = 2,
                    .default_value = "shm,sm2,lnx,sockets,udp,ofi_rxd,verbs",
-                   .help = "Providers to pass over, unless provider_include is set"};
+                   .help = "Providers to exclude, unless provider_include is set"};
 inline constexpr ferry_parameter if_include =
     kit::Parameter{.name = "if_include",
                    .level = 1,
@@ -25,18 +25,17 @@ inline constexpr ferry_parameter if_exclude =
     kit::Parameter{.name = "if_exclude",
                    .level = 1,
                    .default_value = "docker*,br-*,virbr*,veth*,cni*,podman*,lxcbr*,lxdbr*",
-                   .help = "Interfaces, devices or subnets to pass over, unless if_include is set"};
-inline constexpr ferry_parameter library =
-    kit::Parameter{.name = "library", .level = 3, .help = "The file of the libfabric to load, in place of the usual"};
-inline constexpr ferry_parameter window = kit::Parameter{.name = "window",
-                                                         .type = FERRY_PARAMETER_INT,
-                                                         .level = 5,
-                                                         .default_value = "64",
-                                                         .minimum = 1,
-                                                         .maximum = 16384,
-                                                         .help =
-                                                             "Messages, and likewise one-sided operations, that "
-                                                             "may be under way between two workers"};
+                   .help = "Interfaces, devices or subnets to exclude, unless if_include is set"};
+inline constexpr ferry_parameter library = kit::Parameter{
+    .name = "library", .level = 3, .help = "The path of the libfabric library to load instead of the default one"};
+inline constexpr ferry_parameter window =
+    kit::Parameter{.name = "window",
+                   .type = FERRY_PARAMETER_INT,
+                   .level = 5,
+                   .default_value = "64",
+                   .minimum = 1,
+                   .maximum = 16384,
+                   .help = "The most messages in flight between two workers, and also the most one-sided operations"};
 
 inline constexpr auto choices = std::to_array<ferry_enumerator>({{"never", 0}, {"always", 1}, {"auto", 2}});
 
@@ -53,8 +52,8 @@ inline constexpr ferry_parameter use_descriptor =
                    .default_value = "auto",
                    .enumerators = choices,
                    .help =
-                       "Whether a worker sleeps on the provider's descriptor, and not on a timer; auto does so unless "
-                       "that slows every message"};
+                       "Whether a worker sleeps on the provider's descriptor instead of a timer. With auto it does, "
+                       "unless the descriptor slows every message"};
 inline constexpr ferry_parameter gpudirect =
     kit::Parameter{.name = "gpudirect",
                    .type = FERRY_PARAMETER_ENUM,
@@ -62,8 +61,8 @@ inline constexpr ferry_parameter gpudirect =
                    .default_value = "auto",
                    .enumerators = choices,
                    .help =
-                       "Whether the NIC reaches device memory itself (FI_HMEM), for which libfabric starts CUDA; "
-                       "auto does so if the program has started CUDA before it makes its context"};
+                       "Whether the NIC accesses device memory directly (FI_HMEM), which makes libfabric initialize "
+                       "CUDA. With auto it does if the program initializes CUDA before it creates its context"};
 inline constexpr ferry_parameter check_keys =
     kit::Parameter{.name = "check_keys",
                    .type = FERRY_PARAMETER_ENUM,
@@ -71,7 +70,7 @@ inline constexpr ferry_parameter check_keys =
                    .default_value = "auto",
                    .enumerators = choices,
                    .help =
-                       "Whether a region's owner is asked before its key is used; auto does so unless the provider is "
+                       "Whether the target validates a key before its use. With auto it does, unless the provider is "
                        "known to refuse a stale key"};
 
 enum Mode {

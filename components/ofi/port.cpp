@@ -189,8 +189,7 @@ void Port::on_connect_request(const Header& header, kit::Bytes body) {
         }
     });
     if (status < 0 && status != FERRY_ERR_PEER_FAILED) {
-        shared.scope.warn(std::string{"cannot answer a peer that made contact through ofi: "} +
-                          kit::host().last_error());
+        shared.scope.warn(std::string{"cannot accept a peer's connection through ofi: "} + kit::host().last_error());
     }
 }
 

@@ -43,7 +43,7 @@ public:
                 do {
                     inbound.reader.pause(false);
                 } while (read(inbound) != 0);
-                upcalls_.failed(inbound.link, 0, "it has given up the connection; its own errors say why");
+                upcalls_.failed(inbound.link, 0, "it has closed the connection; its own errors give the reason");
                 ++events;
             }
         }

@@ -24,7 +24,7 @@ constexpr ferry_parameter single_copy_mechanism = kit::Parameter{
     .default_value = "cma",
     .enumerators = mechanisms,
     .help =
-        "How puts and gets reach memory outside ferry's heap: by the kernel's cross-memory attach, or else emulated"};
+        "How puts and gets access memory outside ferry's heap: by the kernel's cross-memory attach, or by emulation"};
 constexpr ferry_parameter allow_ptrace = kit::Parameter{
     .name = "allow_ptrace",
     .type = FERRY_PARAMETER_BOOL,
@@ -49,15 +49,16 @@ constexpr ferry_parameter shared_copy_from =
                    .level = 5,
                    .default_value = "32k",
                    .help =
-                       "The size from which a target that is polling takes pieces of a copy by CMA; between two heaps, "
-                       "twice that. 0 means never"};
+                       "The size from which a polling target does part of a CMA copy. Between two heaps, the size is "
+                       "twice this; 0 means never"};
 
 constexpr ferry_parameter expect_answers = kit::Parameter{
     .name = "expect_answers",
     .type = FERRY_PARAMETER_BOOL,
     .level = 6,
     .default_value = "true",
-    .help = "After a message, take the cache line for an answer early. It pays if answers follow within about 50 ns"};
+    .help =
+        "Prefetch the cache line for a reply when a message arrives. This helps if replies follow within about 50 ns"};
 
 constexpr ferry_parameter use_cuda_ipc = kit::Parameter{
     .name = "use_cuda_ipc",
@@ -152,7 +153,7 @@ public:
         const auto peer = kit::read_address<Address>(bytes, layout_version);
         if (!std::has_single_bit(peer.ring_size) ||
             peer.ring_size < std::max(kit::ring::min_size, 4 * shared.max_send_size)) {
-            throw Error{FERRY_ERR_UNREACHABLE, "the peer's rings have an impossible size"};
+            throw Error{FERRY_ERR_UNREACHABLE, "the peer's rings have an invalid size"};
         }
         auto remote = std::make_unique<Remote>(segment_, peer);
         if (segment_.address().header_address == 0 || peer.header_address == 0 ||

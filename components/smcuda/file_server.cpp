@@ -51,8 +51,7 @@ kit::SocketName name_of(std::uint64_t id) { return kit::SocketName{numbered("fer
 int make_socket(int flags = 0) { return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | flags, 0); }
 
 [[noreturn]] void throw_unreachable(const std::string& reason) {
-    throw Error{FERRY_ERR_UNREACHABLE,
-                "its shared memory can be had neither through /proc nor over a socket: " + reason};
+    throw Error{FERRY_ERR_UNREACHABLE, "cannot open its shared memory through /proc or over a socket: " + reason};
 }
 
 // Returns nothing if the caller should retry.

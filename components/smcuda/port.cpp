@@ -126,7 +126,7 @@ int Port::set_failed(Endpoint& endpoint) {
     port_.upcalls.failed(endpoint.link(), finished ? 1 : 0,
                          rejection == Rejection::disconnected ? given_up_text
                          : has_ended                          ? "its process has ended"
-                                     : "it takes no messages from this process; its own log says why");
+                                     : "it refuses messages from this process; its own log gives the reason");
     return events + 1;
 }
 

@@ -116,7 +116,7 @@ int Receiver::accept_new_rings() {
         }
     } catch (const std::exception& problem) {
         // check() tries again.
-        kit::guard([&] { segment_.scope().warn(std::string{"a peer's messages have to wait: "} + problem.what()); });
+        kit::guard([&] { segment_.scope().warn(std::string{"a peer's messages are delayed: "} + problem.what()); });
     }
     return events;
 }
@@ -164,7 +164,7 @@ int Receiver::reject(RingHeader& ring, std::uint64_t number) {
     });
     const bool fails = own != endpoints_.end() && ring.sender_disconnected == 0;
     if (fails) {
-        upcalls_.failed(own->first, 0, "this process had to turn its messages away, and has printed why");
+        upcalls_.failed(own->first, 0, "this process refused its messages; an earlier warning gives the reason");
     }
     segment_.retire_ring(number);
     return fails ? 1 : 0;

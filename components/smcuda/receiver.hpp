@@ -10,7 +10,7 @@
 namespace ferry::smcuda {
 
 inline constexpr const char* given_up_text =
-    "it has given up the connection: it removed this process, or had an error of its own";
+    "it has closed the connection: it removed this process, or had an error of its own";
 
 class Receiver {
 public:

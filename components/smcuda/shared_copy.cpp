@@ -164,7 +164,7 @@ ferry_status SharedCopy::finish() {
     }
     offer_ = nullptr;
     if (std::exchange(given_up_, false) && !complete) {
-        return kit::fail(FERRY_ERR_PEER_FAILED, "the peer, or the connection to it, ended in mid-copy");
+        return kit::fail(FERRY_ERR_PEER_FAILED, "the peer, or the connection to it, ended during a copy");
     }
     return complete ? FERRY_DONE : copy(copied_, size_);
 }

@@ -19,8 +19,8 @@ constexpr ferry_parameter seed = kit::Parameter{.name = "seed",
                                                 .level = 2,
                                                 .default_value = "0",
                                                 .help =
-                                                    "Unless it is 0, the emulated NIC delays, reorders and refuses all "
-                                                    "that it legally may, by a schedule with this seed"};
+                                                    "The seed of a schedule by which the emulated NIC delays, reorders "
+                                                    "and refuses operations wherever uGNI allows it; 0 turns that off"};
 constexpr ferry_parameter smsg_max_credits = kit::Parameter{.name = "smsg_max_credits",
                                                             .type = FERRY_PARAMETER_INT,
                                                             .level = 5,
@@ -127,7 +127,7 @@ public:
     [[nodiscard]] std::unique_ptr<Remote> attach(kit::Bytes bytes, ferry_btl_capabilities&) const {
         const auto peer = kit::read_address<Address>(bytes, address_.version);
         if (peer.user != address_.user || peer.network_namespace != address_.network_namespace) {
-            throw Error{FERRY_ERR_UNREACHABLE, "the peer is of another user, or in another network namespace"};
+            throw Error{FERRY_ERR_UNREACHABLE, "the peer runs as another user, or in another network namespace"};
         }
         return std::make_unique<Remote>(Remote{peer.nic});
     }

@@ -151,7 +151,8 @@ void Endpoint::fail(const char* reason) {
         return;
     }
     for (void* token : std::exchange(drains_, {})) {
-        device_.upcalls.completed(token, kit::fail(FERRY_ERR_PEER_FAILED, "it ended before it had taken all messages"));
+        device_.upcalls.completed(token,
+                                  kit::fail(FERRY_ERR_PEER_FAILED, "it ended before it had received all messages"));
     }
     device_.upcalls.failed(link, wire_.closed_in_order() ? 1 : 0, reason);
 }

@@ -82,10 +82,9 @@ void Port::on_datagram(kit::Bytes datagram) {
         auto endpoint = endpoints_.begin();
         for (std::size_t left = endpoints_.size(); left != 0; --left, ++endpoint) {
             if (endpoint->is_aborted_by(request, theirs)) {
-                endpoint->fail(
-                    theirs.own != 0
-                        ? "it has given up the connection: it removed this process, or had an error of its own"
-                        : "it takes no messages from this process; its own log says why");
+                endpoint->fail(theirs.own != 0
+                                   ? "it has closed the connection: it removed this process, or had an error of its own"
+                                   : "it refuses messages from this process; its own log gives the reason");
                 device_.retry_event_due = true;
             }
         }

@@ -77,7 +77,7 @@ public:
         // Warn about a device that exists but is unusable, since the job would silently fall back to TCP.
         for (const std::string& problem : problems) {
             if (setup.survey == 0) {
-                kit::Scope{setup.scope}.warn("verbs leaves a device unused: " + problem);
+                kit::Scope{setup.scope}.warn("verbs cannot use a device: " + problem);
             }
         }
         if (problems.size() == devices.size()) {
@@ -91,7 +91,7 @@ public:
         const Address peer = Address::decode(bytes);
         if (((peer.pkey ^ address_.pkey) & ~full_member) != 0 || ((peer.pkey | address_.pkey) & full_member) == 0) {
             throw Error{FERRY_ERR_UNREACHABLE, "this port's partition key " + describe_pkey(address_.pkey) +
-                                                   " does not reach the peer's " + describe_pkey(peer.pkey) +
+                                                   " does not match the peer's " + describe_pkey(peer.pkey) +
                                                    "; set btl_verbs_pkey"};
         }
         const Path path = choose_path(address_.gids, peer.gids);

@@ -263,7 +263,9 @@ std::chrono::milliseconds ConnectionManager::service() noexcept {
         forget_old_peers();
     });
     if (status < 0) {
-        kit::guard([&] { scope_.warn(std::string{"verbs cannot answer a peer: "} + kit::host().last_error()); });
+        kit::guard([&] {
+            scope_.warn(std::string{"cannot accept a peer's connection through verbs: "} + kit::host().last_error());
+        });
     }
     const std::scoped_lock lock{mutex_};
     return !pending_.empty()                         ? retransmit_pause
@@ -313,7 +315,7 @@ ConnectionManager::Peer* ConnectionManager::peer_for(const CmMessage& message) {
         return nullptr;
     }
     if (newest != nullptr) {
-        set_failed(*newest, Peer::State::failed, "it has given up the connection, and opened a new one");
+        set_failed(*newest, Peer::State::failed, "it has closed the connection, and opened a new one");
     }
     Peer& added = add_peer(message.from, path);
     added.peer_session = message.from_session;
@@ -329,7 +331,7 @@ void ConnectionManager::on_message(const CmMessage& message) {
         peer = peer_for(message);
     } catch (const Error& problem) {
         if (problem.status() != FERRY_ERR_PEER_FAILED) {
-            scope_.warn(std::string{"verbs cannot answer a peer: "} + problem.what());
+            scope_.warn(std::string{"cannot accept a peer's connection through verbs: "} + problem.what());
         }
     }
     if (peer == nullptr) {
@@ -342,7 +344,7 @@ void ConnectionManager::on_message(const CmMessage& message) {
         return;
     }
     if (message.kind == Kind::abort) {
-        set_failed(*peer, Peer::State::failed, "it has given up the connection");
+        set_failed(*peer, Peer::State::failed, "it has closed the connection");
         return;
     }
     if (peer->state == Peer::State::failed) {
@@ -377,7 +379,7 @@ void ConnectionManager::pass_to_worker(const Peer& peer, const CmMessage& messag
                                    message.next_psn,
                                    message.connection,
                                    {peer.identity, {message.path.to, message.path.from}},
-                                   message.kind == Kind::disconnect ? "it has broken off the connection" : ""});
+                                   message.kind == Kind::disconnect ? "it has aborted the connection" : ""});
 }
 
 void ConnectionManager::on_reply(Peer& peer, const CmMessage& reply) {
@@ -435,7 +437,7 @@ void ConnectionManager::check_peers(Duration now) {
         }
         if (peer.keep_alive.expired(now, is_watched)) {
             set_failed(peer, Peer::State::failed,
-                       "there was no sign of life at " + describe(peer.path.to) + " for " +
+                       "there was no response from " + describe(peer.path.to) + " for " +
                            kit::describe_timeout(peer_timeout_) + peer.reason);
             // Tell the peer, in case it resumes. If this is lost, its next message gets the same abort.
             if (peer.route) {

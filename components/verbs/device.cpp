@@ -76,8 +76,8 @@ std::vector<Device> Device::discover(const ferry_btl_setup& setup) {
                     throw Error{FERRY_ERR_UNSUPPORTED, "btl_verbs_" + filter.setting() + " leaves out " + opened.name_};
                 }
                 if (opened.link_.state != IBV_PORT_ACTIVE) {
-                    throw Error{FERRY_ERR_UNSUPPORTED,
-                                opened.name_ + " is not active, but " + ibv_port_state_str(opened.link_.state)};
+                    throw Error{FERRY_ERR_UNSUPPORTED, opened.name_ + " is not active; its state is " +
+                                                           ibv_port_state_str(opened.link_.state)};
                 }
                 opened.choose_partition();
                 found.push_back(std::move(opened));

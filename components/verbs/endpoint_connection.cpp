@@ -52,7 +52,7 @@ void Endpoint::on_answer(const CmEvent& event) {
             port_.report_reached(*this, FERRY_RETRY);
         }
     } else if (event.kind == Kind::rejected && is_awaited) {
-        set_failed("it has given up the connection, or cannot make a queue pair and has printed why", false);
+        set_failed("it has closed the connection, or cannot create a queue pair; its own log gives the reason", false);
     } else if (event.kind == Kind::credited) {
         take_credits(event.credits);
     } else if (event.kind == Kind::broken && !is_awaited) {
@@ -193,7 +193,7 @@ void Endpoint::disconnect() {
 
 void Endpoint::abort() {
     wanted_ = false;
-    set_failed("this process has given up the connection", true);
+    set_failed("this process has closed the connection", true);
     if (std::exchange(tells_peer_, false)) {
         port_.disconnect(peer_, connection());
     }

@@ -9,14 +9,14 @@ namespace ferry::verbs::parameters {
 inline constexpr ferry_parameter if_include =
     kit::Parameter{.name = "if_include", .level = 1, .help = "The devices or ports to use, such as 'mlx5_0,mlx5_2:1'"};
 inline constexpr ferry_parameter if_exclude =
-    kit::Parameter{.name = "if_exclude", .level = 1, .help = "Devices or ports to pass over, unless if_include is set"};
+    kit::Parameter{.name = "if_exclude", .level = 1, .help = "Devices or ports to exclude, unless if_include is set"};
 inline constexpr ferry_parameter send_queue = kit::Parameter{.name = "send_queue",
                                                              .type = FERRY_PARAMETER_INT,
                                                              .level = 5,
                                                              .default_value = "64",
                                                              .minimum = 1,
                                                              .maximum = 1024,
-                                                             .help = "Operations that may be under way to one peer"};
+                                                             .help = "The most operations in flight to one peer"};
 inline constexpr ferry_parameter receive_queue =
     kit::Parameter{.name = "receive_queue",
                    .type = FERRY_PARAMETER_INT,
@@ -24,16 +24,16 @@ inline constexpr ferry_parameter receive_queue =
                    .default_value = "128",
                    .minimum = 1,
                    .maximum = 16384,
-                   .help = "Messages, from all peers together, that a worker holds beyond four from each"};
-inline constexpr ferry_parameter queue_pairs = kit::Parameter{
-    .name = "queue_pairs",
-    .type = FERRY_PARAMETER_INT,
-    .level = 4,
-    .default_value = "0",
-    .maximum = 1 << 24,
-    .help =
-        "The most reliable queue pairs that a context keeps open on one device, and at least two for each worker; "
-        "0 means its share of what the device has"};
+                   .help = "Receive buffers that a worker shares among its peers, in addition to four for each peer"};
+inline constexpr ferry_parameter queue_pairs =
+    kit::Parameter{.name = "queue_pairs",
+                   .type = FERRY_PARAMETER_INT,
+                   .level = 4,
+                   .default_value = "0",
+                   .maximum = 1 << 24,
+                   .help =
+                       "The limit on a context's open RC queue pairs per device, at least two per worker; 0 means the "
+                       "context's share of the device's limit"};
 inline constexpr ferry_parameter pkey =
     kit::Parameter{.name = "pkey",
                    .type = FERRY_PARAMETER_INT,
@@ -70,7 +70,9 @@ inline constexpr ferry_parameter gpudirect =
                    .type = FERRY_PARAMETER_BOOL,
                    .level = 4,
                    .default_value = "true",
-                   .help = "Let the NIC reach device memory itself, where the kernel allows; otherwise that is staged"};
+                   .help =
+                       "Let the NIC access device memory directly, where the kernel allows it. Otherwise device memory "
+                       "is staged through the host"};
 
 inline constexpr std::array all{if_include, if_exclude,  send_queue,    receive_queue, queue_pairs,
                                 pkey,       ack_timeout, service_level, traffic_class, gpudirect};

@@ -92,7 +92,7 @@ void Receiver::open_waiting(Clock::time_point now) {
         try {
             accept(sender, now);
         } catch (const Error& problem) {
-            scope_.warn(std::string{"turning away a peer that made contact through verbs: "} + problem.what());
+            scope_.warn(std::string{"refusing a peer's connection through verbs: "} + problem.what());
             cm_.answer(sender.peer, sender.inbound.request, 0, 0);
             close(sender);
         }

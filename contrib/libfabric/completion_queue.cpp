@@ -44,7 +44,7 @@ CompletionQueue::CompletionQueue(Domain& domain, fi_cq_attr& attributes, void* c
       format_{attributes.format != FI_CQ_FORMAT_UNSPEC ? attributes.format : FI_CQ_FORMAT_CONTEXT},
       domain_{use(domain)} {
     allow_flags(attributes.flags, FI_AFFINITY);
-    require(format_ <= FI_CQ_FORMAT_TAGGED, FI_ENOSYS, "ferry does not have that format of completions");
+    require(format_ <= FI_CQ_FORMAT_TAGGED, FI_ENOSYS, "ferry does not support this completion queue format");
     attributes.format = format_;
     ops = &table;
 }

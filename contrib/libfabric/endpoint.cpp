@@ -196,7 +196,7 @@ void Endpoint::enable() {
         require(peers_.has_value(), FI_ENOAV, "the endpoint has no address vector");
         require((transmit_.queue || (capabilities_ & (FI_SEND | FI_READ | FI_WRITE)) == 0) &&
                     (receive_.queue || (capabilities_ & FI_RECV) == 0),
-                FI_ENOCQ, "a side of the endpoint has no completion queue");
+                FI_ENOCQ, "the endpoint's transmit or receive side has no completion queue");
         permitted_ = capabilities_;
         is_new = true;
     }

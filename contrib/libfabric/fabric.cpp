@@ -14,7 +14,7 @@ class EventQueue final : public Object<fid_eq> {
 public:
     EventQueue(Fabric& fabric, const fi_eq_attr& attributes, void* context)
         : Object{FI_CLASS_EQ, context, operations_of<EventQueue>}, fabric_{use(fabric)} {
-        require((attributes.flags & FI_WRITE) == 0, FI_ENOSYS, "ferry's event queues take no events of the program's");
+        require((attributes.flags & FI_WRITE) == 0, FI_ENOSYS, "ferry's event queues do not support fi_eq_write()");
         if (can_wait_on(attributes.wait_obj) && attributes.wait_obj == FI_WAIT_FD) {
             never_ready_.emplace();
         }

@@ -181,7 +181,7 @@ std::string why_not(const fi_info& hints) {
     objections.unless(hints.src_addr == nullptr, "src_addr is set, and ferry names each endpoint itself");
     objections.unless(hints.dest_addr == nullptr || (hints.dest_addrlen == FERRY_SHORT_ADDRESS &&
                                                      ferry_check_address(hints.dest_addr, hints.dest_addrlen) >= 0),
-                      "dest_addr is no name of ferry's");
+                      "dest_addr is not a ferry endpoint name");
     object_to_queue(objections, hinted(&hints, &fi_info::tx_attr), transmit_flags);
     object_to_queue(objections, hinted(&hints, &fi_info::rx_attr), receive_flags);
     objections.beyond(hinted(&hints, &fi_info::tx_attr), transmit_limits);

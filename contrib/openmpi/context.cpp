@@ -66,7 +66,7 @@ Context::Context(mca_base_component_t& component, std::uint32_t worker_flags) : 
     int status = OPAL_SUCCESS;
     OPAL_MODEX_SEND(status, OPAL_PMIX_GLOBAL, &component_, address, static_cast<std::int32_t>(size));
     if (status != OPAL_SUCCESS) {
-        throw std::runtime_error{"the launcher does not take this rank's address"};
+        throw std::runtime_error{"cannot publish this rank's address through the launcher"};
     }
 }
 

@@ -49,7 +49,7 @@ ferry_status unframe(const core::Endpoint& endpoint, core::Header header, ferry_
                                             : regions.resolve_on_device(slot, destination.stamp, destination.offset,
                                                                         size, FERRY_ACCESS_WRITE, place);
         if (device == nullptr) {
-            return support::fail(status, "{} sent a Long of {} bytes that no live region here can take: {}",
+            return support::fail(status, "{} sent a Long of {} bytes that fits no registered region here: {}",
                                  core::describe(endpoint.peer), size, support::status_name(status));
         }
         if (endpoint.lane.config().has_gpudirect()) {

@@ -29,7 +29,7 @@ void check_shape(const ferry_am& am) {
                     am.argument_count);
     }
     if (am.category == FERRY_LONG && am.key == nullptr) {
-        throw error(FERRY_ERR_ARGUMENT, "a Long needs the key of the region in which it lands");
+        throw error(FERRY_ERR_ARGUMENT, "a Long needs the key of its destination region");
     }
 }
 
@@ -134,10 +134,10 @@ ferry_status FramedSender::prepare(const ferry_am& am, std::size_t least, std::s
     sender_.check_nothing_reserved();
     Endpoint& endpoint = endpoint_for(am);
     if (am.category == FERRY_SHORT) {
-        throw error(FERRY_ERR_ARGUMENT, "a Short has no payload to negotiate; send it as it is");
+        throw error(FERRY_ERR_ARGUMENT, "a Short has no payload to negotiate; send it with ferry_am_send()");
     }
     if (least > most) {
-        throw error(FERRY_ERR_ARGUMENT, "the least payload, {} bytes, exceeds the most, {}", least, most);
+        throw error(FERRY_ERR_ARGUMENT, "the minimum payload, {} bytes, exceeds the maximum, {}", least, most);
     }
     check_size(am, least);
     const bool is_long = am.category == FERRY_LONG;

@@ -239,7 +239,7 @@ int Mailbox::progress() {
         }
     }
     if (std::atomic_ref{block_[disconnect_in]}.load(std::memory_order_acquire) != std::byte{}) [[unlikely]] {
-        fail(0, "it takes no messages from this process; its own log or errors say why");
+        fail(0, "it refuses messages from this process; its own log or errors give the reason");
         return 1;
     }
     const int events = receive() + take_credits();
@@ -304,8 +304,8 @@ void Mailbox::fail(int finished, const char* reason) {
     for (const auto& [token, position] : std::exchange(drains_, {})) {
         const bool all_left = issued_ - records_.size >= position;
         upcalls_.completed(
-            token,
-            all_left ? FERRY_DONE : support::fail(FERRY_ERR_PEER_FAILED, "it ended before it had taken all messages"));
+            token, all_left ? FERRY_DONE
+                            : support::fail(FERRY_ERR_PEER_FAILED, "it ended before it had received all messages"));
     }
     upcalls_.failed(link_, finished, reason);
 }

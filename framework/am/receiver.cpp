@@ -79,8 +79,8 @@ bool runs_handler(Endpoint& endpoint, Header header) {
     if (handler.run == nullptr) [[unlikely]] {
         if (closed_) {
             worker_.resources.log.warn(
-                fmt::format("a worker ends with a message for handler {}, which is not set; set it, and progress, "
-                            "before destroying the worker",
+                fmt::format("a worker is being destroyed with a message for handler {}, which is not set; set it, and "
+                            "progress, before destroying the worker",
                             header.handler()));
         }
         return FERRY_ERR_NO_HANDLER;
@@ -236,7 +236,7 @@ void Receiver::check(support::Duration now) {
         early_since_.reset();
         const Endpoint& endpoint = *with_early_.front();
         worker_.resources.log.warn(fmt::format(
-            "a message from {} waits for handler {}, and that peer's later ones wait behind it; set the handler",
+            "a message from {} waits for handler {}, and blocks that peer's later messages; set the handler",
             core::describe(endpoint.peer), state_of(endpoint).early.front().header.handler()));
     }
 }

@@ -18,7 +18,7 @@ void throw_bad_message(std::uint32_t handler, std::size_t size) {
 
 ferry_status refuse_device_memory() noexcept {
     return support::fail(FERRY_ERR_UNSUPPORTED,
-                         "the data of this message lies on a device, or the driver cannot say where; send it as a Long "
+                         "the data of this message is device memory, or the driver cannot locate it; send it as a Long "
                          "or a tagged message");
 }
 
@@ -68,7 +68,7 @@ Receiver::OpenRequest& Sender::request_to_answer() {
     Receiver::OpenRequest& request = receiver_.open_request();
     if (request.endpoint == nullptr) [[unlikely]] {
         throw Error{FERRY_ERR_MISUSE,
-                    request.replied ? "this request has had its reply" : "only the handler of a request may reply"};
+                    request.replied ? "this request already has a reply" : "only the handler of a request may reply"};
     }
     return request;
 }

@@ -51,7 +51,7 @@ template <class Call>
             return support::fail(FERRY_ERR_MISUSE, "{}",
                                  worker->core.reserved() != nullptr
                                      ? "a message is reserved; commit or abandon it before waiting"
-                                     : "a handler or callback cannot wait; use a call that may answer 'retry'");
+                                     : "a handler or callback cannot wait; use a non-blocking call");
         }
         return body();
     });

@@ -153,7 +153,7 @@ ferry_worker& ferry_context::acquire_worker(std::uint32_t flags) {
 
 void ferry_context::check_worker(std::uint32_t index) const {
     if (index >= user_workers().size()) {
-        throw error(FERRY_ERR_ARGUMENT, "there is no worker {}: this context was made for {}", index,
+        throw error(FERRY_ERR_ARGUMENT, "there is no worker {}: this context's number of workers is {}", index,
                     user_workers().size());
     }
 }
@@ -224,6 +224,7 @@ void ferry_context::free(void* memory) {
 
 void ferry_context::check_on_host(const void* buffer, std::size_t size) {
     if (plugins_->accelerators().device_of({static_cast<const std::byte*>(buffer), size}) != nullptr) {
-        throw error(FERRY_ERR_UNSUPPORTED, "a buffer of this collective lies on a device; it takes host memory");
+        throw error(FERRY_ERR_UNSUPPORTED,
+                    "a buffer of this collective is device memory; collectives need host memory");
     }
 }

@@ -29,7 +29,7 @@ bootstrap::Idle ferry_context::idle_without_worker() {
 template <class Collective>
 void ferry_context::run_collective(const char* call, Collective collective) {
     if (in_collective_.exchange(true)) {
-        throw error(FERRY_ERR_MISUSE, "another collective of this context is under way");
+        throw error(FERRY_ERR_MISUSE, "another collective of this context is in progress");
     }
     const support::ScopeExit ends{[&] { in_collective_.store(false, std::memory_order_release); }};
     collective_call_ = call;

@@ -49,7 +49,7 @@ struct Announcement {
 void ferry_context::start(const ferry_context_options& options, const mca::Inputs& inputs) {
     bootstrap::Job layout = job();
     if (!open(options, inputs, layout)) {
-        log_.note("some ranks cannot reach each other so, and all networks are opened");
+        log_.note("the open components do not connect all ranks, so all networks are opened");
         tear_down();
         layout.needs_network = true;
         open(options, inputs, layout);
@@ -119,7 +119,7 @@ bool ferry_context::exchange_addresses(const std::string& announcement) {
     for (std::uint32_t rank = 0; rank < all.size() && !own.failed; ++rank) {
         if (directory_->add(all[rank].address_of(rank)) != rank) {
             throw error(FERRY_ERR_ARGUMENT,
-                        "the process in place {} of the bootstrap's allgather gives another rank or job id", rank);
+                        "the process at index {} of the bootstrap's allgather has another rank or job id", rank);
         }
     }
     return std::ranges::any_of(all, &Announcement::left_network_closed);

@@ -28,7 +28,7 @@ ferry_status ferry_tag_send_after(ferry_worker* worker, void* stream, ferry_peer
         if ((flags & (FERRY_SEND_COPY | FERRY_SEND_AT_ONCE)) != 0) {
             throw Error{
                 FERRY_ERR_ARGUMENT,
-                "a send after a stream borrows its data, so it takes neither FERRY_SEND_COPY nor FERRY_SEND_AT_ONCE"};
+                "a stream-ordered send borrows its data, so it accepts neither FERRY_SEND_COPY nor FERRY_SEND_AT_ONCE"};
         }
         return worker->stream_order.after(stream, Kind::transfer, completion, [=](ferry_completion* its) {
             const ferry_segment whole{const_cast<void*>(data), size};

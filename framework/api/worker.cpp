@@ -78,8 +78,8 @@ ferry_status ferry_worker::release(support::Duration timeout) {
         if (result == FERRY_ERR_TIMEOUT && !core.is_internal()) {
             result = support::fail(
                 result,
-                "a worker ends though a peer has not taken all that it sent, because that peer did "
-                "not progress, post a receive or set a handler {}",
+                "a worker is being destroyed with undelivered messages, because their receiver did not progress, post "
+                "a receive or set a handler {}",
                 timeout != core.resources.settings.peer_timeout ? "in time" : "within btl_base_peer_timeout");
             core.resources.log.warn(support::last_error());
         }

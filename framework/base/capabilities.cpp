@@ -150,11 +150,12 @@ Capabilities declare_capabilities(mca::Registry& registry, const mca::Plugin& pl
              .level = 8,
              .enumerators = orderings,
              .help = "The operations that the component orders behind earlier puts. A setting can only remove some"});
-    declare(capabilities.exclusivity, {.name = "exclusivity",
-                                       .type = FERRY_PARAMETER_INT,
-                                       .level = 7,
-                                       .maximum = UINT32_MAX,
-                                       .help = "Of the components that reach a peer, the highest wins"});
+    declare(capabilities.exclusivity,
+            {.name = "exclusivity",
+             .type = FERRY_PARAMETER_INT,
+             .level = 7,
+             .maximum = UINT32_MAX,
+             .help = "The component's priority. Of those that reach a peer, the highest is chosen"});
     declare(capabilities.eager_limit,
             {.name = "eager_limit",
              .type = FERRY_PARAMETER_SIZE,
@@ -175,16 +176,18 @@ Capabilities declare_capabilities(mca::Registry& registry, const mca::Plugin& pl
                                      .type = FERRY_PARAMETER_SIZE,
                                      .level = 4,
                                      .help = "A longer get is split; 0 leaves that to the component"});
-    declare(capabilities.latency, {.name = "latency",
-                                   .type = FERRY_PARAMETER_INT,
-                                   .level = 5,
-                                   .maximum = UINT32_MAX,
-                                   .help = "In microseconds. Between equal exclusivities, the lower wins"});
-    declare(capabilities.bandwidth, {.name = "bandwidth",
-                                     .type = FERRY_PARAMETER_INT,
-                                     .level = 5,
-                                     .maximum = UINT32_MAX,
-                                     .help = "In Mbit/s. Between equal exclusivities and latencies, the higher wins"});
+    declare(capabilities.latency,
+            {.name = "latency",
+             .type = FERRY_PARAMETER_INT,
+             .level = 5,
+             .maximum = UINT32_MAX,
+             .help = "Latency in microseconds. Between equal exclusivities, the lower is chosen"});
+    declare(capabilities.bandwidth,
+            {.name = "bandwidth",
+             .type = FERRY_PARAMETER_INT,
+             .level = 5,
+             .maximum = UINT32_MAX,
+             .help = "Bandwidth in Mbit/s. Between equal exclusivities and latencies, the higher is chosen"});
     capabilities.put_limit = tighter(capabilities.put_limit, declared.put_limit);
     capabilities.get_limit = tighter(capabilities.get_limit, declared.get_limit);
     return capabilities;

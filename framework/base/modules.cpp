@@ -134,16 +134,17 @@ void Modules::assign_key_space(support::Log& log) {
             module->key_offset = std::exchange(key_bytes_, key_bytes_ + size);
         } else {
             refused.push_back(module->name());
-            add_unused({module->component, fmt::format("keys have no room for {}: it needs {} bytes, and other modules "
-                                                       "have taken {} of {}",
-                                                       module->name(), size, key_bytes_, int{FERRY_BTL_KEY_DATA})});
+            add_unused({module->component,
+                        fmt::format(
+                            "a memory key has no room for {}: it needs {} bytes, and other modules have taken {} of {}",
+                            module->name(), size, key_bytes_, int{FERRY_BTL_KEY_DATA})});
             module.reset();
         }
     }
     std::erase(modules_, nullptr);
     renumber();
     if (!refused.empty()) {
-        log.warn(fmt::format("a key has room for ten network devices, so ferry goes without {}; lower btl_base_rails",
+        log.warn(fmt::format("a key has room for ten network devices, so ferry does not use {}; lower btl_base_rails",
                              fmt::join(refused, ", ")));
     }
 }

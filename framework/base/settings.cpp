@@ -25,12 +25,13 @@ Settings declare_settings(mca::Registry& registry) {
         return all;
     }();
     const auto table = std::to_array<ferry_parameter>({
-        Parameter{.name = "verbose",
-                  .type = FERRY_PARAMETER_BOOL,
-                  .level = 2,
-                  .default_value = "false",
-                  .enumerators = levels,
-                  .help = "Log which components are loaded, and each route with the reason why the others lost"},
+        Parameter{
+            .name = "verbose",
+            .type = FERRY_PARAMETER_BOOL,
+            .level = 2,
+            .default_value = "false",
+            .enumerators = levels,
+            .help = "Log which components are loaded, and each route with the reason why the others were not chosen"},
         Parameter{.name = "stats",
                   .type = FERRY_PARAMETER_BOOL,
                   .level = 2,
@@ -67,7 +68,8 @@ Settings declare_settings(mca::Registry& registry) {
                   .default_value = "32",
                   .minimum = 1,
                   .maximum = most_credits,
-                  .help = "Requests in flight per peer; as many pieces of emulated operations and Longs may join them"},
+                  .help = "The most requests in flight per peer. Fragments of emulated operations and Longs have a "
+                          "separate limit of the same size"},
         Parameter{.name = "unexpected_limit",
                   .type = FERRY_PARAMETER_SIZE,
                   .level = 4,
@@ -86,15 +88,15 @@ Settings declare_settings(mca::Registry& registry) {
                   .level = 3,
                   .default_value = "30",
                   .maximum = 1000000,
-                  .help = "Seconds without a sign of life after which a peer across a network has failed, and for "
-                          "which a worker that is ending waits for its peers to take what it has sent"},
+                  .help = "Seconds of silence after which a network peer counts as failed. Also the longest that "
+                          "destroying a worker waits for its peers"},
         Parameter{.name = "exchange_limit",
                   .type = FERRY_PARAMETER_INT,
                   .level = 5,
                   .default_value = "1024",
                   .maximum = INT32_MAX,
-                  .help = "In a job of more ranks, on several nodes, an address is fetched from the launcher at first "
-                          "contact, not exchanged at the start; set it alike on all ranks"},
+                  .help = "In a multi-node job with more ranks than this, each address is fetched from the launcher at "
+                          "first contact, not exchanged at the start; set it to the same value on all ranks"},
         Parameter{
             .name = "rails",
             .type = FERRY_PARAMETER_INT,

@@ -57,12 +57,12 @@ Tuning declare_tuning(mca::Registry& registry, const mca::Plugin& plugin, const 
     declare(tuning.runt_size, {.name = "runt_size",
                                .type = FERRY_PARAMETER_SIZE,
                                .level = 4,
-                               .help = "Bytes per peer that may go ahead while the rest of their messages is read; 0 "
-                                       "turns runting off"});
+                               .help = "Bytes per peer that may be sent eagerly while the receiver reads the rest of "
+                                       "their messages; 0 turns runting off"});
     declare(tuning.in_order_128, {.name = "in_order_128",
                                   .type = FERRY_PARAMETER_BOOL,
                                   .level = 5,
-                                  .help = "Cut tagged messages only at multiples of 128 bytes, as LL128 needs"});
+                                  .help = "Split tagged messages only at multiples of 128 bytes, as LL128 needs"});
     declare(tuning.packed_long,
             {.name = "packedlong_limit",
              .type = FERRY_PARAMETER_SIZE,

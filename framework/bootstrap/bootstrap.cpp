@@ -100,11 +100,11 @@ void refuse_launch_without_launcher() {
     for (const auto& [variable, least] : launch_variables) {
         const char* const value = secure_getenv(variable);
         if (value != nullptr && support::parse_whole<std::uint64_t>(value).value_or(0) >= least) {
-            throw error(FERRY_ERR_CONFIGURATION,
-                        "{}={} shows a launch of several tasks, but no PMIx launcher is there to join them. Use srun "
-                        "--mpi=pmix, another launcher with PMIx, or ferry_run; to run each task as a job of one, "
-                        "start it through ferry_run -n 1",
-                        variable, value);
+            throw error(
+                FERRY_ERR_CONFIGURATION,
+                "{}={} shows a launch of several tasks, but no PMIx launcher was found. Use srun --mpi=pmix, another "
+                "launcher with PMIx, or ferry_run; to run each task as a job of one, start it through ferry_run -n 1",
+                variable, value);
         }
     }
 }

@@ -22,7 +22,7 @@ Number number_from_environment(const char* variable) {
     const std::string_view text = value != nullptr ? value : "";
     const std::optional<Number> number = support::parse_whole<Number>(text);
     if (!number) {
-        throw error(FERRY_ERR_CONFIGURATION, "{} is '{}' and not the number that ferry_run gave it", variable, text);
+        throw error(FERRY_ERR_CONFIGURATION, "{} is '{}', not the number that ferry_run set", variable, text);
     }
     return *number;
 }
@@ -67,7 +67,7 @@ public:
             return;
         }
         if (result.status >= 0 || result.status < FERRY_ERR_PROTOCOL || result.size > 4096) {
-            throw error(FERRY_ERR_PROTOCOL, "ferry_run's answer makes no sense; is it of another version?");
+            throw error(FERRY_ERR_PROTOCOL, "ferry_run's answer is invalid; it may be from another release");
         }
         std::string reason(result.size, '\0');
         receive_all(reason.data(), reason.size(), idle);
@@ -76,7 +76,7 @@ public:
 
 private:
     [[noreturn]] static void throw_launcher_gone() {
-        throw error(FERRY_ERR_PEER_FAILED, "ferry_run has ended, or has turned this process away");
+        throw error(FERRY_ERR_PEER_FAILED, "ferry_run has ended, or has refused this process");
     }
 
     void send_all(const void* data, std::size_t size) const {

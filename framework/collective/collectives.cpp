@@ -10,7 +10,7 @@ constexpr std::size_t most_remembered = 1024;
 
 std::size_t product(std::size_t count, std::size_t size) {
     if (size != 0 && count > PTRDIFF_MAX / size) {
-        throw error(FERRY_ERR_ARGUMENT, "{} times {} bytes are more than any buffer holds", count, size);
+        throw error(FERRY_ERR_ARGUMENT, "{} times {} bytes exceed the address space", count, size);
     }
     return count * size;
 }
@@ -56,7 +56,7 @@ void Collectives::destroy(std::uint32_t id) {
     }
     const Group& ending = group(id);
     if (ending.is_busy()) {
-        throw error(FERRY_ERR_MISUSE, "a collective of group {} is under way, or is in its callback", id);
+        throw error(FERRY_ERR_MISUSE, "a collective of group {} is in progress, or is in its callback", id);
     }
     if (ending.failure()) {
         remember(*ending.failure());
@@ -81,7 +81,8 @@ void Collectives::check_buffer(const void* buffer, std::size_t size, const char*
         throw error(FERRY_ERR_ARGUMENT, "the argument '{}' is NULL", name);
     }
     if (finder_.finds(buffer, size)) {
-        throw error(FERRY_ERR_UNSUPPORTED, "a buffer of this collective lies on a device; it takes host memory");
+        throw error(FERRY_ERR_UNSUPPORTED,
+                    "a buffer of this collective is device memory; collectives need host memory");
     }
 }
 
@@ -93,8 +94,8 @@ ferry_status Collectives::broadcast(std::uint32_t id, std::uint32_t root, void* 
                                     ferry_completion* completion) {
     Group& members = group(id);
     if (root >= members.size()) {
-        throw error(FERRY_ERR_ARGUMENT, "there is no root {}: the places of group {} run from 0 to {}", root, id,
-                    members.size() - 1);
+        throw error(FERRY_ERR_ARGUMENT, "there is no root {}: the members of group {} are numbered from 0 to {}", root,
+                    id, members.size() - 1);
     }
     check_buffer(data, product(1, size), "data");
     return members.post({{size, root, Kind::broadcast}, nullptr, static_cast<std::byte*>(data), completion});

@@ -272,9 +272,9 @@ void Group::check(support::Duration now) {
     }
 }
 
-void Group::report(const core::Endpoint* endpoint, core::PendingReport& pending) {
+void Group::report(const core::Endpoint* endpoint, core::PendingReport& into) {
     if (running_ && !has_failed() && endpoint != nullptr && tag::same_peer(endpoint->peer, neighbour())) {
-        pending.add(
+        into.add(
             fmt::format("waits for the peer's part in {} of {}", call_.terms.describe(),
                         position_.group == FERRY_ALL_RANKS ? "all ranks" : fmt::format("group {}", position_.group)),
             1 + waiting_.size());

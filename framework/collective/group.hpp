@@ -35,7 +35,7 @@ public:
     /// Why the prober cannot be in the same collective; nothing if it may be.
     [[nodiscard]] std::optional<Error> disagreement_with(ferry_peer prober, const Probe& probe) const;
     void check(support::Duration now);
-    void report(const core::Endpoint* endpoint, core::PendingReport& pending);
+    void report(const core::Endpoint* endpoint, core::PendingReport& into);
     /// Fails the collectives that have been posted.
     void cancel() noexcept;
     void for_each_completion(const core::CompletionVisitor& visit);

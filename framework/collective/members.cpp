@@ -61,8 +61,8 @@ Members::Members(const core::Worker& worker, std::vector<ferry_peer> list)
             throw error(FERRY_ERR_ARGUMENT, "{} is in the list of members twice", core::describe(peer));
         }
         if (peer.worker >= address.workers && !worker.is_internal()) {
-            throw error(FERRY_ERR_ARGUMENT, "rank {} has no worker {}: its context was made for {}", peer.rank,
-                        peer.worker, address.workers);
+            throw error(FERRY_ERR_ARGUMENT, "rank {} has no worker {}: its context's number of workers is {}",
+                        peer.rank, peer.worker, address.workers);
         }
         if (peer.rank == worker.resources.job.rank && peer.worker == worker.index) {
             own_place = static_cast<std::uint32_t>(node_of.size());

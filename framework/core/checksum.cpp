@@ -52,11 +52,11 @@ Bytes Checksums::verify(const Endpoint& endpoint, Header header, Bytes packet, c
             return data;
         }
     }
-    throw support::error(FERRY_ERR_PROTOCOL,
-                         "{}{} failed its checksum on its way through {}, and was dropped; suspect that device, its "
-                         "driver or the memory",
-                         operation, header.is_service() ? "" : fmt::format(" for handler {}", header.handler()),
-                         endpoint.route != nullptr ? endpoint.lane.module().name() : "a module");
+    throw support::error(
+        FERRY_ERR_PROTOCOL,
+        "{}{} failed its checksum on {}, and was dropped; suspect that device, its driver or the memory", operation,
+        header.is_service() ? "" : fmt::format(" for handler {}", header.handler()),
+        endpoint.route != nullptr ? endpoint.lane.module().name() : "a module");
 }
 
 }  // namespace ferry::core

@@ -91,7 +91,7 @@ void CompletionDispatcher::reset() {
     });
     if (unseen != unhandled_.end()) {
         log_.warn(fmt::format(
-            "a worker ends with an error that the program never saw: {}. Set an error handler to hear of these",
+            "a worker is being destroyed with an unreported error: {}. Set an error handler to receive such errors",
             unseen->what()));
     }
     unhandled_.clear();

@@ -27,8 +27,9 @@ void Departures::for_each_retired(Visit visit) {
 void Departures::Removal::fail(ferry_status status) noexcept {
     // A drain fails if both sides remove each other, and the peer is the first to disconnect.
     if (status < 0 && !failure && stage != Stage::draining) {
-        support::guard(
-            [&] { failure = error(status, "rank {} could not be removed in order: {}", rank, support::last_error()); });
+        support::guard([&] {
+            failure = error(status, "rank {} could not be removed in an orderly way: {}", rank, support::last_error());
+        });
     }
 }
 
@@ -208,7 +209,7 @@ void Departures::retire(Endpoint& endpoint) noexcept {
 
 // The old connection's end is reported before the new one's start.
 void Departures::supersede(Endpoint& endpoint) {
-    endpoint.peer_ended(false, "it has given up the connection, and opened a new one");
+    endpoint.peer_ended(false, "it has closed the connection, and opened a new one");
     if (!endpoint.peer_finished_) {
         discard(endpoint);
     }

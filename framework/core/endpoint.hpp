@@ -174,7 +174,7 @@ public:
     RequestSlot* slot_for(Header answer) {
         RequestSlot* const slot = credits.find(answer);
         if (slot == nullptr && !failure_) [[unlikely]] {
-            throw_malformed("an answer to no request");
+            throw_malformed("an answer that matches no request");
         }
         return slot;
     }

@@ -73,8 +73,8 @@ void EndpointTable::unlink(Endpoint& endpoint) noexcept {
 Endpoint& EndpointTable::connect(const SharedProcess& process, std::uint32_t worker, std::uint64_t peer_connection) {
     const wireup::Route& route = worker_.resources.directory.route(*process);
     if (worker >= route.address.workers + (worker_.is_internal() ? 1 : 0)) {
-        throw support::error(FERRY_ERR_ARGUMENT, "rank {} has no worker {}: its context was made for {}", process->rank,
-                             worker, route.address.workers);
+        throw support::error(FERRY_ERR_ARGUMENT, "rank {} has no worker {}: its context's number of workers is {}",
+                             process->rank, worker, route.address.workers);
     }
     Endpoint& endpoint = add(process, worker, peer_connection, &route);
     const ferry_status status = support::guard([&] {

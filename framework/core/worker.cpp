@@ -257,10 +257,10 @@ void Worker::reset() {
     departures_.cancel_removals();
     for (Endpoint& endpoint : endpoints_.all()) {
         if (is_busy_with(endpoint)) {
-            endpoint.set_failed(
-                support::error(FERRY_ERR_CANCELLED, "a worker was destroyed before {} had taken all that was under way",
-                               describe(endpoint.peer)),
-                false);
+            endpoint.set_failed(support::error(FERRY_ERR_CANCELLED,
+                                               "a worker was destroyed before its operations with {} had completed",
+                                               describe(endpoint.peer)),
+                                false);
             endpoint.failure_raised_ = true;  // the module's later `failed` upcall is only the echo of this
             endpoint.disconnect();
             purge_failed();

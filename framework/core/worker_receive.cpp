@@ -32,7 +32,7 @@ ferry_btl_upcalls Worker::upcalls() {
         });
         if (status < 0 && status != FERRY_ERR_PEER_FAILED && status != FERRY_ERR_CANCELLED) {
             support::guard([&] {
-                worker.resources.log.warn(fmt::format("turning away a peer that made contact through {}: {}",
+                worker.resources.log.warn(fmt::format("refusing a peer's connection through {}: {}",
                                                       interface.module->name(), support::last_error()));
             });
         }
@@ -96,13 +96,13 @@ void Worker::reassemble(Endpoint& endpoint, Header header, Bytes fragment, const
     std::span<std::byte>& rest = endpoint.reassembly_rest_;
     if (!endpoint.reassembly_.bytes) {
         if (size - 1 >= largest_message) {
-            throw_malformed("the start of a message of an impossible size");
+            throw_malformed("a first fragment with an invalid message size");
         }
         endpoint.reassembly_ = blocks.take(size);
         rest = {endpoint.reassembly_.bytes.get(), size};
     }
     if (fragment.size() > rest.size()) {
-        throw_malformed("more of a message than it had announced");
+        throw_malformed("a fragment beyond the announced size of its message");
     }
     support::copy(rest.data(), fragment.data(), fragment.size());
     rest = rest.subspan(fragment.size());
@@ -116,7 +116,7 @@ void Worker::reassemble(Endpoint& endpoint, Header header, Bytes fragment, const
 // Ends our request to a service.
 void Worker::take_answer(Endpoint& endpoint, Header header, Bytes data) {
     if (header.kind() != Header::answer) [[unlikely]] {
-        throw_malformed("a message of a kind that its service does not take");
+        throw_malformed("a message of a kind that is invalid for its service");
     }
     const RequestSlot* const slot = endpoint.slot_for(header);
     if (slot == nullptr) [[unlikely]] {

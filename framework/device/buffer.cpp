@@ -67,7 +67,7 @@ void Buffer::set_slowly(Segments segments, memory::DeviceFinder& finder) {
         }
         if (data == nullptr || size > (PTRDIFF_MAX - size_) / count) {
             throw support::error(FERRY_ERR_ARGUMENT, "a buffer of {} bytes is {}", size,
-                                 data == nullptr ? "NULL" : "larger than any memory");
+                                 data == nullptr ? "NULL" : "larger than the address space");
         }
         auto* const memory = static_cast<std::byte*>(data);
         ferry_device* const device = finder.may_find() ? locate_run(segments, count, finder, known) : nullptr;

@@ -37,8 +37,8 @@ void ChunkPool::add_slab(ferry_device* device, std::size_t block_size, std::vect
         pinned_slabs_.push_back({device, slab});
     } else {
         resources_.log.warn(
-            fmt::format("device memory is staged slowly, through memory that could not be pinned ({}); see that "
-                        "the host has memory to spare",
+            fmt::format("device memory is staged slowly, through memory that could not be pinned ({}); check that the "
+                        "host has free memory",
                         support::last_error()));
     }
 }

@@ -113,7 +113,7 @@ void Registry::resolve(Parameter& parameter) {
         parameter.overridden.push_back(setting);
         // Only a warning, so that a user can override a mistake in a file that they cannot edit.
         if (!value) {
-            log_.warn(describe_invalid(parameter, setting) + ". A stronger setting is used");
+            log_.warn(describe_invalid(parameter, setting) + ". A setting of higher priority is used");
         } else if (parameter.origin.source == Source::override_file && setting.origin.source != Source::override_file &&
                    value->text != parameter.value.text) {
             log_.warn(fmt::format("parameter {} (source: {}) is ignored: this site fixes it at '{}' in {}",
@@ -127,7 +127,7 @@ void Registry::restrict_to_default(const std::string& name) {
     Parameter& parameter = *std::ranges::find(parameters_, name, &Parameter::name);
     const auto names = enumerators_of(parameter.declaration);
     if (const std::int64_t extra = parameter.value.integer & ~parameter.default_value.integer; extra != 0) {
-        log_.warn(fmt::format("parameter {} (source: {}) can only take away: {} has no {}, so leave that out", name,
+        log_.warn(fmt::format("parameter {} (source: {}) can only remove flags: {} has no {}, so leave that out", name,
                               parameter.source, parameter.owner.component, format_flags(names, extra)));
         parameter.value.integer &= ~extra;
         parameter.value.text = format_flags(names, parameter.value.integer);

@@ -47,7 +47,8 @@ void read_table(Plugin& plugin, const ferry_plugin* table) {
         throw error(FERRY_ERR_CONFIGURATION, "its table is incomplete");
     }
     if (plugin.owner != Owner{own.kind, own.name}) {
-        throw error(FERRY_ERR_CONFIGURATION, "it calls itself {} {}, unlike its file", own.kind, own.name);
+        throw error(FERRY_ERR_CONFIGURATION, "it identifies itself as {} {}, which does not match its file name",
+                    own.kind, own.name);
     }
     plugin.parameters.assign(own.parameters, own.parameters + own.parameter_count);
     Registry::validate(plugin.parameters);

@@ -22,14 +22,14 @@ Registry make_registry(std::vector<Setting> settings, const std::string& default
         kit::Parameter{.name = "param_files",
                        .level = 2,
                        .default_value = default_files.c_str(),
-                       .help = "Comma-separated parameter files to read in place of the user's and the system's, the "
-                               "strongest first; or none"},
+                       .help = "Comma-separated parameter files to read in place of the user's and the system's, "
+                               "highest priority first; or none"},
         kit::Parameter{.name = "/mca_param_files", .synonym_of = "param_files", .deprecated = true},
         kit::Parameter{.name = "component_path",
                        .level = 2,
                        .default_value = "SYSTEM_DEFAULT:USER_DEFAULT",
-                       .help = "Colon-separated folders in which plugins are sought. SYSTEM_DEFAULT is ferry's own, "
-                               "and USER_DEFAULT is ~/.ferry/components"},
+                       .help = "Colon-separated folders to search for plugins. SYSTEM_DEFAULT is ferry's own, and "
+                               "USER_DEFAULT is ~/.ferry/components"},
         kit::Parameter{.name = "/mca_component_path", .synonym_of = "component_path", .deprecated = true},
         kit::Parameter{.name = "strict",
                        .type = FERRY_PARAMETER_BOOL,
@@ -116,9 +116,10 @@ Registry read_sources(const Inputs& inputs, const std::string& sysconfdir, suppo
         const bool too_late = setting.origin.source == Source::file &&
                               (setting.name == choice.name || setting.name == choice.synonyms.front().name);
         if (too_late) {
-            log.warn(fmt::format(
-                "parameter {} (source: {}) is ignored, because the files are chosen by then; set it in the environment",
-                setting.name, setting.origin.describe()));
+            log.warn(
+                fmt::format("parameter {} (source: {}) is ignored, because it selects the parameter files; set it in "
+                            "the environment",
+                            setting.name, setting.origin.describe()));
         }
         return too_late;
     });

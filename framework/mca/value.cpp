@@ -184,7 +184,7 @@ std::string valid_values(const ferry_parameter& parameter) {
         case FERRY_PARAMETER_ENUM: return fmt::format("one of {}", fmt::join(names, ", "));
         case FERRY_PARAMETER_FLAGS:
             return fmt::format("none, or a comma-separated list of {}", fmt::join(names, ", ")) +
-                   " (a leading ^ takes these from the default)";
+                   " (a leading ^ removes these from the default)";
         default: return "any text";
     }
 }

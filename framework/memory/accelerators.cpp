@@ -50,7 +50,7 @@ const kit::Accelerator* Accelerators::find() {
         }
         candidate.reason = candidate.name + ": " + support::last_error();
         if (status < 0) {
-            log_.warn(candidate.reason + "; until that is mended, pass ferry no device memory");
+            log_.warn(candidate.reason + "; do not pass device memory to ferry until that is fixed");
         }
     }
     return nullptr;

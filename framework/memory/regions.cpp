@@ -36,8 +36,8 @@ bool applies_to(const ferry_btl_key& key, const Registrar& registrar) {
 // Checked at registration, because otherwise the first user of the key would fault.
 void check_mapped(void* memory, std::size_t size) {
     if (!support::is_mapped(memory, size)) {
-        throw error(FERRY_ERR_ARGUMENT, "cannot register {} bytes at {}: this process does not have that memory", size,
-                    memory);
+        throw error(FERRY_ERR_ARGUMENT, "cannot register {} bytes at {}: that memory is not mapped in this process",
+                    size, memory);
     }
 }
 

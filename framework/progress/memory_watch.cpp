@@ -22,7 +22,7 @@ MemoryWatch::MemoryWatch(const core::Worker& worker, const ferry_btl_key& key, s
         throw error(FERRY_ERR_BAD_KEY, "only this context's own memory can be waited for, while it is registered");
     }
     if (key.memory_kind == FERRY_MEMORY_DEVICE) {
-        throw error(FERRY_ERR_UNSUPPORTED, "this region lies on a device; only host memory can be waited for");
+        throw error(FERRY_ERR_UNSUPPORTED, "this region is device memory; only host memory can be waited for");
     }
     if (reinterpret_cast<std::uintptr_t>(word_) % width != 0) {
         throw error(FERRY_ERR_ARGUMENT, "the word at offset {} is not aligned to its {} bytes", offset, width);

@@ -175,7 +175,7 @@ std::uint64_t& Waiter::events_seen() {
 ferry_status Waiter::wait(ferry_completion& completion, std::int64_t timeout_ns) {
     const ferry_status status = wait_until([&] { return completion.pending == 0; }, timeout_ns);
     if (status == FERRY_ERR_TIMEOUT) {
-        return timed_out(timeout_ns, "the operation goes on, but did not complete");
+        return timed_out(timeout_ns, "the operation is still pending; it did not complete");
     }
     return status == FERRY_DONE ? worker_.take_status(completion) : status;
 }
@@ -185,7 +185,7 @@ ferry_status Waiter::wait_room(std::int64_t timeout_ns) {
     const std::uint64_t seen = events_seen();
     const ferry_status status = wait_until([&] { return worker_.events_so_far() != seen; }, timeout_ns);
     events_seen() = worker_.events_so_far();
-    return status == FERRY_ERR_TIMEOUT ? timed_out(timeout_ns, "no room came") : status;
+    return status == FERRY_ERR_TIMEOUT ? timed_out(timeout_ns, "no room became free") : status;
 }
 
 ferry_status Waiter::wait_any(std::int64_t timeout_ns) {
@@ -204,7 +204,7 @@ ferry_status Waiter::wait_any(std::int64_t timeout_ns) {
         events_seen() = worker_.events_so_far();
     }
     // An unhandled error from these polls is returned by the next call, since the caller may have all that it needs.
-    return status == FERRY_ERR_TIMEOUT ? timed_out(timeout_ns, "nothing happened") : status;
+    return status == FERRY_ERR_TIMEOUT ? timed_out(timeout_ns, "no event occurred") : status;
 }
 
 // The word is read once for each poll, since it may stop meeting the condition.

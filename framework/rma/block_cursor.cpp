@@ -18,7 +18,7 @@ void widen(BlockCursor::Extent& extent, std::uint64_t count, std::int64_t stride
             return;
         }
     }
-    throw support::error(FERRY_ERR_OUT_OF_BOUNDS, "{} blocks with a stride of {} reach beyond any memory", count,
+    throw support::error(FERRY_ERR_OUT_OF_BOUNDS, "{} blocks with a stride of {} exceed the address space", count,
                          stride);
 }
 

@@ -91,7 +91,8 @@ ferry_status OneSided::atomic_slowly(const ferry_btl_key& key, std::uint64_t off
             throw_bad_atomic(key, offset, atomic);
         }
         if (fetches_to_device(atomic)) {
-            throw error(FERRY_ERR_UNSUPPORTED, "the result of an atomic lies on a device; fetch it into host memory");
+            throw error(FERRY_ERR_UNSUPPORTED,
+                        "the result buffer of an atomic is device memory; fetch it into host memory");
         }
         Transfer& transfer = create(Kind::atomic, endpoint, key, word, nullptr, flags, completion);
         transfer.atomic = atomic;
@@ -128,12 +129,13 @@ ferry_status OneSided::accumulate(const ferry_btl_key& key, std::uint64_t offset
     const std::size_t size = accumulate.count * width;
     if (size != 0 && ((has_operands(accumulate.op) && accumulate.operands == nullptr) ||
                       (has_compares(accumulate.op) && accumulate.compares == nullptr))) {
-        throw error(FERRY_ERR_ARGUMENT, "the operands or the compares of an accumulate with op {} are NULL",
+        throw error(FERRY_ERR_ARGUMENT, "the operands or the compare values of an accumulate with op {} are NULL",
                     accumulate.op);
     }
     for (const void* array : {accumulate.operands, accumulate.compares, static_cast<const void*>(accumulate.results)}) {
         if (finder_.may_find() && array != nullptr && finder_.finds(array, 1)) {
-            throw Error{FERRY_ERR_UNSUPPORTED, "an array of an accumulate lies on a device; it takes host memory"};
+            throw Error{FERRY_ERR_UNSUPPORTED,
+                        "an array of an accumulate is device memory; an accumulate needs host memory"};
         }
     }
     if (key.atomic_domain != 0) {

@@ -20,7 +20,7 @@ ferry_status explain(ferry_status status, Transfer::Kind kind, const Endpoint& e
         } else if (status == FERRY_ERR_OUT_OF_BOUNDS) {
             reason = fmt::format("it lies outside the region, whose key says {} bytes", key.size);
         } else if (kind == Transfer::Kind::atomic && key.memory_kind == FERRY_MEMORY_DEVICE) {
-            reason = "the region is a device's memory, which takes no atomics";
+            reason = "the region is device memory, which does not support atomics";
         } else if (status == FERRY_ERR_ACCESS) {
             reason = fmt::format("the region does not grant {} access", rights.at(index));
         }

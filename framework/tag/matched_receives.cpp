@@ -40,8 +40,8 @@ ferry_status MatchedReceives::truncated(const Peer& peer, std::uint64_t tag, std
                                         std::uint64_t room) noexcept {
     support::guard([&] {
         support::fail(FERRY_ERR_TRUNCATED,
-                      "a message of {} bytes with tag {:#x} from {} was cut to the {} bytes of its buffer", size, tag,
-                      core::describe(peer.endpoint.peer), room);
+                      "a message of {} bytes with tag {:#x} from {} was truncated to the {} bytes of its buffer", size,
+                      tag, core::describe(peer.endpoint.peer), room);
     });
     return FERRY_ERR_TRUNCATED;
 }

@@ -78,9 +78,9 @@ ferry_status Receiver::probe(const ferry_filter& filter, ferry_envelope* envelop
 ferry_status Receiver::redeem(std::uint64_t ticket, device::Segments segments, ferry_completion* completion) {
     const auto id = static_cast<std::uint32_t>(ticket);
     if (id == ticket || id >= messages_.all().size() || messages_.all()[id].ticket != ticket >> 32U) {
-        throw support::error(FERRY_ERR_MISUSE,
-                             "the ticket {:#x} is not from a probe of this worker, or has been redeemed already",
-                             ticket);
+        throw support::error(
+            FERRY_ERR_MISUSE,
+            "the ticket {:#x} is not from a probe of this worker, or its message has been received already", ticket);
     }
     return take_unexpected(matched_.create(segments, nullptr), messages_.all()[id], completion);
 }
@@ -268,8 +268,8 @@ void Receiver::close() {
 void Receiver::reset() {
     closed_ = false;
     if (const std::uint64_t count = std::exchange(dropped_, 0); count != 0) {
-        worker_.resources.log.warn(fmt::format(
-            "a worker ends with {} tagged messages that it never received; receive all before destroying it", count));
+        worker_.resources.log.warn(
+            fmt::format("a worker is being destroyed with unreceived tagged messages ({}); receive them first", count));
     }
 }
 

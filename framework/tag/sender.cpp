@@ -108,7 +108,7 @@ ferry_status Sender::send_slowly(ferry_peer to, const Label& label, device::Segm
         throw support::error(FERRY_ERR_ARGUMENT, "{:#x} is not a set of send flags", flags);
     }
     if (to.rank == FERRY_ANY_RANK) {
-        throw support::error(FERRY_ERR_ARGUMENT, "a send needs a rank; only a receive may take any");
+        throw support::error(FERRY_ERR_ARGUMENT, "a send needs a rank; FERRY_ANY_RANK is only for receives");
     }
     Peer& peer = peer_of(parts_.worker.endpoint(to).usable());
     if ((flags & FERRY_SEND_AT_ONCE) != 0) {

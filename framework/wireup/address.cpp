@@ -35,8 +35,8 @@ T from_bytes(std::string_view bytes) {
 void check_wire_version(std::uint32_t version) {
     if (version != wire_version) {
         throw error(FERRY_ERR_PROTOCOL,
-                    "the peer speaks version {} of ferry's wire, and this process version {}; use one release of ferry "
-                    "for both",
+                    "the peer uses version {} of ferry's wire protocol, and this process version {}; use one release "
+                    "of ferry for both",
                     version, wire_version);
     }
 }
@@ -96,7 +96,7 @@ Address Address::decode(std::string_view bytes) {
     const auto length = whole.value<std::uint32_t>();
     const std::string_view rest = bytes.substr(header_size, length);
     if (rest.size() != length || support::digest(rest) != checksum) {
-        throw error(FERRY_ERR_ARGUMENT, "the address was damaged or cut short on its way here");
+        throw error(FERRY_ERR_ARGUMENT, "the address is damaged or truncated");
     }
 
     support::Unpacker body{rest};
@@ -122,7 +122,7 @@ Address Address::decode(std::string_view bytes) {
         sound = sound && std::uint64_t{entry.key_offset} + entry.capabilities.key_size <= FERRY_BTL_KEY_DATA;
     }
     if (!sound) {
-        throw error(FERRY_ERR_PROTOCOL, "the address holds values that ferry would not give it");
+        throw error(FERRY_ERR_PROTOCOL, "the address holds invalid values");
     }
     return address;
 }
@@ -140,7 +140,7 @@ std::string address_from_any(std::string_view given) {
     std::erase_if(text, [](unsigned char letter) { return std::isspace(letter) != 0; });
     text = cereal::base64::decode(text);
     if (Address::size_in(text) != text.size() || !text.starts_with(bytes_of(magic))) {
-        throw error(FERRY_ERR_ARGUMENT, "the address was damaged or cut short on its way here");
+        throw error(FERRY_ERR_ARGUMENT, "the address is damaged or truncated");
     }
     return text;
 }

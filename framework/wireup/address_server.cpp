@@ -171,8 +171,9 @@ std::string ShortAddress::resolve(std::chrono::nanoseconds timeout) const {
         return *address;
     }
     if (requests.empty() || std::ranges::count(requests, ECONNREFUSED, &Request::failure) != 0) {
-        throw support::error(FERRY_ERR_PEER_FAILED, "it has destroyed its context, or its process has ended{}",
-                             requests.empty() ? ", or it is on another node and has no network that leads here" : "");
+        throw support::error(
+            FERRY_ERR_PEER_FAILED, "it has destroyed its context, or its process has ended{}",
+            requests.empty() ? ", or it is on another node and has no network that reaches this one" : "");
     }
     for (std::size_t index = 0; index < places.size(); ++index) {
         const int code = requests[index].failure();

@@ -56,7 +56,7 @@ void Directory::enter(std::string_view address, std::shared_ptr<Process>& proces
     const bool is_member =
         peer.job == Identity::digest_of(job_.id) && peer.rank < job_.size && !entries_.contains(peer.rank);
     if (next_rank_ == FERRY_ANY_RANK) {
-        throw error(FERRY_ERR_RESOURCE, "this context has met {} processes, and has no rank left", next_rank_);
+        throw error(FERRY_ERR_RESOURCE, "this context has added {} processes, and has no rank number left", next_rank_);
     }
     const std::uint32_t rank = known != ranks_by_id_.end()     ? known->second
                                : returning != forgotten_.end() ? returning->rank
@@ -214,7 +214,7 @@ std::shared_ptr<Process> Directory::process(std::uint32_t rank, bool even_if_dep
     }
     if (!process) {
         check_rank(rank);
-        throw error(FERRY_ERR_PEER_FAILED, "rank {} has left, has failed or was removed, some time ago", rank);
+        throw error(FERRY_ERR_PEER_FAILED, "rank {} left, failed or was removed earlier", rank);
     }
     return process;
 }

@@ -239,11 +239,11 @@ Directory::Candidate Directory::attach(const Address& peer, const Module& module
                                        kit::BtlFlags required) {
     const Address::Entry& entry = peer.modules[peer_module];
     if (((module.capabilities.flags ^ entry.capabilities.flags) & FERRY_BTL_SEND) != 0) {
-        throw error(FERRY_ERR_UNREACHABLE, "only one side has send in btl_{}_flags; set it alike on both",
+        throw error(FERRY_ERR_UNREACHABLE, "only one side has send in btl_{}_flags; set it to the same value on both",
                     module.component);
     }
     if (peer.checksums != settings_.checksum) {
-        throw error(FERRY_ERR_UNREACHABLE, "only one side has btl_base_checksum; set it alike on both");
+        throw error(FERRY_ERR_UNREACHABLE, "only one side has btl_base_checksum; set it to the same value on both");
     }
     Capabilities capabilities = base::shared_by(module.capabilities, entry.capabilities);
     void* remote = nullptr;

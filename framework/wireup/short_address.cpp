@@ -64,7 +64,7 @@ ShortAddress ShortAddress::decode(std::string_view bytes) {
     support::Unpacker fields{bytes.substr(sizeof magic)};
     check_wire_version(fields.value<std::uint16_t>());
     if (fields.value<std::uint32_t>() != checksum_of(bytes.substr(checked_from))) {
-        throw Error{FERRY_ERR_ARGUMENT, "the address was damaged on its way here"};
+        throw Error{FERRY_ERR_ARGUMENT, "the address is damaged"};
     }
     ShortAddress address{fields.value<Identity>(), fields.value<std::uint64_t>()};
     while (const std::uint32_t version = fields.value<std::uint8_t>()) {

@@ -273,7 +273,7 @@ TEST_CASE("bad arguments to the protocols are errors that name them, and lose no
     refused(ferry_tag_send(native, {0, 0}, 1, &value, 4, 1U << 20U, nullptr), "flags");
     refused(ferry_tag_send(native, {FERRY_ANY_RANK, 0}, 1, &value, 4, 0, nullptr), "needs a rank");
     refused(ferry_tag_sendv(native, {0, 0}, 1, nullptr, 1, 0, nullptr), "'segments'");
-    refused(ferry_tag_sendv(native, {0, 0}, 1, vast.data(), vast.size(), 0, nullptr), "larger than any memory");
+    refused(ferry_tag_sendv(native, {0, 0}, 1, vast.data(), vast.size(), 0, nullptr), "larger than the address space");
     refused(ferry_tag_receive(native, nullptr, &value, 4, nullptr, nullptr), "'filter'");
     refused(ferry_tag_receive(native, &filter, nullptr, 4, nullptr, nullptr), "NULL");
     refused(ferry_tag_receive(native, &stranger, &value, 4, nullptr, nullptr), "rank 5");

@@ -191,7 +191,7 @@ void deliver(void* /*arg*/, const ferry_message* message) noexcept {
     const auto tag = static_cast<mca_btl_base_tag_t>(message->handler);
     const mca_btl_active_message_callback_t& receiver = mca_btl_base_active_message_trigger[tag];
     if (receiver.cbfunc == nullptr) [[unlikely]] {
-        transport->fail(nullptr, "no part of Open MPI here takes messages with the tag " + std::to_string(tag));
+        transport->fail(nullptr, "Open MPI has registered no callback for the tag " + std::to_string(tag));
     }
     mca_btl_base_segment_t segment{};
     segment.seg_addr.pval = const_cast<void*>(message->data);

@@ -20,8 +20,8 @@ mca_pml_base_module_t* initialize(int* priority, bool /*progress_threads*/, bool
     try {
         if (opal_cuda_support) {
             throw std::runtime_error{
-                "this Open MPI would hand it buffers on a GPU; use pml ob1 with btl ferry, or set opal_cuda_support to "
-                "0"};
+                "this Open MPI may pass GPU buffers, which pml ferry does not support; use pml ob1 with btl ferry, or "
+                "set opal_cuda_support to 0"};
         }
         transport = new Transport{mca_pml_ferry_component.pmlm_version};
     } catch (const std::exception& problem) {

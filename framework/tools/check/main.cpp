@@ -54,7 +54,7 @@ int parse_and_check(int argc, char** argv) {
     app.set_version_flag("--version", fmt::format("ferry v{}", support::version()), "Print the version and exit");
     // Slurm ends a job whose ranks enter a fence 300 s apart.
     int timeout = 240;
-    app.add_option("--timeout", timeout, "Fail a pair that makes no progress for so long; the default is 240")
+    app.add_option("--timeout", timeout, "Fail a pair that makes no progress for this time; the default is 240")
         ->type_name("SECONDS")
         ->check(CLI::Range(1, 86400).description(""));
     try {

@@ -20,7 +20,7 @@ void declare(CLI::App& app, Options& options) {
         ->take_all();
     app.add_option("-l,--level", options.level, "Show parameters up to this level; the default is 1, or 9 with --all")
         ->check(CLI::Range(1, 9));
-    app.add_option("-t,--type", options.types, "The parameters of a type")
+    app.add_option("-t,--type", options.types, "The parameters of one type, such as int or string")
         ->check(CLI::IsMember({"bool", "int", "unsigned_int", "size_t", "double", "string", "long", "unsigned_long",
                                "unsigned_long_long", "int32_t", "uint32_t", "int64_t", "uint64_t", "version_string"})
                     .description(""));
@@ -39,7 +39,7 @@ void declare(CLI::App& app, Options& options) {
     app.add_option("--mca", "Set an MCA parameter")->type_name("NAME VALUE")->type_size(2)->take_all();
     app.add_option("--tune", options.inputs.tune_files, "Read MCA parameters from a file")->type_name("FILE");
     app.add_option("--env", options.environment,
-                   "Print the shell lines that put this software on ferry; it takes no other option")
+                   "Print the shell commands that make this software use ferry; it excludes all other options")
         ->check(CLI::IsMember({"libfabric", "mpich", "openmpi4", "openmpi5"}));
     app.final_callback([&app] {
         if (app.count("--env") != 0 && app.parse_order().size() != app.count("--env")) {

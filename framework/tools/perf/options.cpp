@@ -63,7 +63,7 @@ std::variant<Options, int> parse_options(int argc, char** argv) {
     CLI::App app{"Measures ferry between ranks 0 and 1, or within one rank. Start it with any launcher.", "ferry_perf"};
     app.footer(listing);
     app.set_version_flag("--version", fmt::format("ferry v{}", ferry_version()), "Print the version and exit");
-    app.add_option("TEST", name, "One of those below")->required()->check(CLI::IsMember(names).description(""));
+    app.add_option("TEST", name, "One of the tests below")->required()->check(CLI::IsMember(names).description(""));
     app.add_option("--size", "Bytes per transfer; the default is a sweep")
         ->type_name("BYTES[,BYTES]...")
         ->delimiter(',')
@@ -76,15 +76,15 @@ std::variant<Options, int> parse_options(int argc, char** argv) {
                 throw CLI::ValidationError{"there must be at least one"};
             }
         });
-    app.add_option("--queued", "For the tag tests: receives and messages that wait in each queue meanwhile")
+    app.add_option("--queued", "For the tag tests: the number of unmatched receives and messages kept in each queue")
         ->type_name("N")
         ->each([&](const std::string& text) { options.queued = parse_count("--queued", text); });
     app.add_option("--memory", options.memory,
-                   "heap is malloc's, and the default; ferry is the registered heap; cuda is a GPU's")
+                   "The buffers' memory: heap (malloc, the default), ferry (the registered heap) or cuda (a GPU)")
         ->check(CLI::IsMember({"heap", "ferry", "cuda"}));
     app.add_flag("--verify", options.verify, "Check every byte of every transfer");
     CLI::Option* const rewrite =
-        app.add_flag("--rewrite")->description("For the tag tests: write each source, but read no arrival");
+        app.add_flag("--rewrite")->description("For the tag tests: write each source, but do not read what arrives");
     const CLI::Option* const untouched = app.add_flag("--untouched")
                                              ->description("For the tag tests: neither write the buffers nor read them")
                                              ->excludes(rewrite);

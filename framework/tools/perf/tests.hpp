@@ -38,7 +38,8 @@ Result copy_bw(Bench& bench, std::size_t size);
 std::vector<Work> traffic(Bench& bench);
 
 inline constexpr auto tests = std::to_array<Test>({
-    {"traffic", Sizes::any, nullptr, "trips, swaps, bursts and columns in turn, as in an application"},
+    {"traffic", Sizes::any, nullptr,
+     "round trips, exchanges, bursts and strided columns in turn, as in an application"},
     {"am_lat", Sizes::message, am_lat, "half the round trip of an active message"},
     {"am_rate", Sizes::message, am_rate, "a stream of active messages"},
     {"request_lat", Sizes::message, request_lat, "half the time of a request and its reply"},

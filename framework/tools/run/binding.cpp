@@ -38,8 +38,8 @@ Binding::Binding(BindTo bind_to, std::uint32_t ranks) : required_{bind_to == Bin
     }
     if (required_) {
         throw support::error(FERRY_ERR_RESOURCE,
-                             "--bind-to core needs {} cores, but the usable processors ({}) make {}; start fewer "
-                             "ranks, or use --bind-to none",
+                             "--bind-to core needs {} cores, but the usable processors ({}) are on {} cores; start "
+                             "fewer ranks, or use --bind-to none",
                              ranks, support::format_processors(allowed), cores_.size());
     }
     topology_.reset();

@@ -32,7 +32,7 @@ void declare(CLI::App& app, Options& options) {
     });
     app.add_option("--mca", "Set an MCA parameter in every rank")->type_name("NAME VALUE")->type_size(2)->take_all();
     app.add_option("--tune", "Read MCA parameters from a file")->type_name("FILE")->take_all();
-    app.add_option("--bind-to", "Give each rank a core, or do not; the default is core if there are enough")
+    app.add_option("--bind-to", "Bind each rank to a core, or to none; the default is core if there are enough cores")
         ->type_name("core|none")
         ->each([&](const std::string& text) {
             if (text != "core" && text != "none") {
@@ -40,10 +40,10 @@ void declare(CLI::App& app, Options& options) {
             }
             options.bind_to = text == "core" ? BindTo::core : BindTo::none;
         });
-    app.add_option("--timeout", "End the job, with status 1, after so long")
+    app.add_option("--timeout", "End the job, with status 1, after this time")
         ->type_name("SECONDS")
         ->each([&](const std::string& text) { options.timeout = positive_number(text, longest_timeout); });
-    app.add_flag("--keep-going", options.keep_going, "Let the other ranks run on when one fails");
+    app.add_flag("--keep-going", options.keep_going, "Let the other ranks continue when one fails");
     app.prefix_command();
 }
 

@@ -52,8 +52,8 @@ TEST_CASE("a malformed message fails its endpoint, and says what was wrong") {
         victim.receive(tag, data);
         test::check_outcome(victim.failure(), FERRY_ERR_PROTOCOL, {"rank 0", words});
     };
-    check({1, Header::reply, 7}, {}, "an answer to no request");
-    check(request(Service::put).answered(FERRY_DONE), {}, "an answer to no request");
+    check({1, Header::reply, 7}, {}, "an answer that matches no request");
+    check(request(Service::put).answered(FERRY_DONE), {}, "an answer that matches no request");
     check(request(core::hello_service - 1), {}, "a service that does not exist");
     check(request(FERRY_BTL_HANDLERS - 1), {}, "a service that does not exist");
     check({Service::put, Header::control}, {}, "a kind that its service does not take");
@@ -65,7 +65,7 @@ TEST_CASE("a malformed message fails its endpoint, and says what was wrong") {
     }
     check(Header{1}.as_fragment(), bytes_of(std::uint64_t{core::largest_message + 1}), "an impossible size");
     check(Header{1}.as_fragment(), bytes_of(std::array<std::uint64_t, 2>{4, 0}),
-          "more of a message than it had announced");
+          "a fragment beyond the announced size of its message");
 }
 
 TEST_CASE("no request, however wrong, writes outside the region that it names") {
