@@ -72,13 +72,12 @@ typedef struct ferry_bootstrap {
      * waits it should call idle(idle_arg). If NULL, peers come from `lookup` or ferry_add_peer(). */
     int (*allgather)(void* arg, const void* mine, void* all, size_t size, void (*idle)(void*), void* idle_arg);
     void* arg;
-    uint32_t local_size; /* ranks on this node; 0 if unknown. If it is `size`, networks are opened on demand. */
+    uint32_t local_size; /* ranks on this node; 0 if unknown. If it is `size`, unneeded networks stay closed. */
     uint32_t local_rank; /* spreads the ranks of a node over its devices */
     uint32_t may_grow;   /* not 0 if processes of other jobs may be added, so that networks are opened at once */
     /* If not NULL, no addresses are exchanged at the start. Each rank passes what ferry_address() gives to the
      * embedder's own store, and this fetches another's from there at first contact. It copies the address, in any form,
-     * and returns its size, or 0 if it cannot be had. It may wait, must not call ferry, and is called by any thread
-     * that does. */
+     * and returns its size, or 0 on failure. It may wait, and must not call ferry. Any thread may call it. */
     size_t (*lookup)(void* arg, uint32_t rank, void* address, size_t capacity);
 } ferry_bootstrap;
 
@@ -116,9 +115,10 @@ FERRY_EXPORT uint32_t ferry_size(const ferry_context* context);
  * Returns
  *   FERRY_DONE or an error.
  * Errors
- *   FERRY_ERR_ARGUMENT  The bytes are no address of this release, or are damaged.
+ *   FERRY_ERR_ARGUMENT  The bytes are not an address, or are damaged.
+ *   FERRY_ERR_PROTOCOL  The address has another version of the wire.
  * Ownership
- *   ferry_address() and ferry_address_text() give memory of the context's, which lasts as long as the context.
+ *   ferry_address() and ferry_address_text() return memory that lasts as long as the context.
  *   ferry_add_peer() copies the address.
  * Threads
  *   The first request for the address may open the component ofi, and no other thread may use the environment then.
@@ -137,7 +137,7 @@ FERRY_EXPORT ferry_status ferry_short_address(ferry_context* context, void* addr
  * process gets a new one, from ferry_size() on. Adding a context twice gives the same rank. If its connection has
  * failed or was removed, the next operation makes a new one. */
 FERRY_EXPORT ferry_status ferry_add_peer(ferry_context* context, const void* address, size_t size, uint32_t* rank);
-/* Fails as ferry_add_peer() would for bytes that are no address of this release. */
+/* Validates an address as ferry_add_peer() does, but adds no peer. */
 FERRY_EXPORT ferry_status ferry_check_address(const void* address, size_t size);
 
 /* ==== ferry_barrier: blocking collectives over all ranks ====
@@ -214,10 +214,11 @@ FERRY_EXPORT ferry_status ferry_free(ferry_context* context, void* memory);
  * Returns
  *   FERRY_DONE or an error.
  * Errors
- *   FERRY_ERR_ARGUMENT  The process does not have that memory, or an option is out of range.
- *   FERRY_ERR_ACCESS    The memory is read-only, and the options grant more than reading.
- *   FERRY_ERR_MISUSE    The name is in use.
- *   FERRY_ERR_RESOURCE  The context has too many regions.
+ *   FERRY_ERR_ARGUMENT       The memory is not mapped, an option is out of range, or atomic domains conflict.
+ *   FERRY_ERR_ACCESS         The memory is read-only, and the options grant more than reading.
+ *   FERRY_ERR_OUT_OF_BOUNDS  The memory is on the registered heap, but not within one block.
+ *   FERRY_ERR_MISUSE         The name is in use.
+ *   FERRY_ERR_RESOURCE       The context has too many regions.
  * Ownership
  *   The memory stays the caller's, and must stay mapped until ferry_deregister() has returned.
  * See ferry_put(3), ferry_lease_begin(3), ferry_completion(7), ferry_gpu(7)
@@ -236,8 +237,8 @@ typedef struct ferry_region_options {
 FERRY_EXPORT ferry_status ferry_register(ferry_context* context, void* memory, size_t size,
                                          const ferry_region_options* options, ferry_region** region);
 /* Registers memory under a number of the caller's choice, from which peers make its key with ferry_named_key(). The
- * region's worker serves every access, so nothing is pinned. The memory need not be mapped: where it was not at this
- * call, an access fails unless it is by then. */
+ * region's worker serves every access, so nothing is pinned. The memory need not be mapped yet. An access to a part
+ * that is still unmapped fails. */
 FERRY_EXPORT ferry_status ferry_register_named(ferry_context* context, void* memory, size_t size, uint64_t name,
                                                const ferry_region_options* options, ferry_region** region);
 /* Ends a region. It returns when nothing touches the memory through this region any more; its key is refused from then
@@ -281,8 +282,8 @@ FERRY_EXPORT ferry_status ferry_lease_begin(ferry_context* context, uint32_t ran
 FERRY_EXPORT ferry_status ferry_lease_end(ferry_context* context, const ferry_lease* lease);
 
 /* ==== ferry_worker_create: create and destroy workers ====
- * A worker sends, receives and waits. For threads that scale, give each its own, and ask for that many in the options
- * of the context.
+ * A worker sends, receives and waits. For scalability, give each thread its own, and set the count in the context's
+ * options.
  * Arguments
  *   flags  Bits of ferry_worker_flag.
  * Returns
@@ -303,7 +304,7 @@ FERRY_EXPORT ferry_status ferry_lease_end(ferry_context* context, const ferry_le
 enum ferry_worker_flag {
     FERRY_WORKER_LOCKED = 1,        /* any thread may call it at any time; handlers run in whichever progresses */
     FERRY_WORKER_HOST_ONLY = 2,     /* no buffer is device memory, so the driver is never queried */
-    FERRY_WORKER_KEEPS_RECEIVES = 4 /* a receive fails with its source only if that was connected and has died */
+    FERRY_WORKER_KEEPS_RECEIVES = 4 /* a receive fails only if its source dies while connected, or is removed */
 };
 
 /* Creates a worker with the lowest free worker index. Messages sent to an index wait until a worker holds it. */
@@ -317,7 +318,7 @@ FERRY_EXPORT ferry_status ferry_worker_destroy(ferry_worker* worker);
 FERRY_EXPORT ferry_status ferry_worker_destroy_within(ferry_worker* worker, int64_t timeout_ns);
 /* Returns the worker's index, by which peers address it. */
 FERRY_EXPORT uint32_t ferry_worker_index(const ferry_worker* worker);
-/* Lifts FERRY_WORKER_HOST_ONLY, for a caller who learns late that there will be device memory. */
+/* Lifts FERRY_WORKER_HOST_ONLY, so that later calls may use device memory. */
 FERRY_EXPORT ferry_status ferry_worker_allow_devices(ferry_worker* worker);
 
 /* ==== ferry_progress: make progress, and wait for operations ====
@@ -329,7 +330,7 @@ FERRY_EXPORT ferry_status ferry_worker_allow_devices(ferry_worker* worker);
  *   ferry_progress() returns the number of events. The others return FERRY_DONE or an error.
  * Errors
  *   FERRY_ERR_TIMEOUT  The time has passed. The operations go on, and still use their buffers.
- *   FERRY_ERR_MISUSE   A message is reserved.
+ *   FERRY_ERR_MISUSE   A wait was called while a message is reserved.
  *   any other          ferry_wait() returns the first error of the completion's operations.
  * Ownership
  *   The caller owns a completion. It must stay in place until `pending` is 0 and, if it has a callback, until that has
@@ -346,14 +347,14 @@ typedef struct ferry_completion {
     ferry_status status; /* the first error since ferry_wait() last reported one */
 } ferry_completion;
 
-/* Progresses once. Called from a handler or a callback, it does nothing and returns 0. */
+/* Progresses once. In a handler or callback, or while a message is reserved, it does nothing and returns 0. */
 FERRY_EXPORT int ferry_progress(ferry_worker* worker);
 /* Progresses until nothing is pending on `completion`, and returns its status. */
 FERRY_EXPORT ferry_status ferry_wait(ferry_worker* worker, ferry_completion* completion, int64_t timeout_ns);
 /* Call this before destroying a completion that may be pending. It cancels the watches and unmatched receives, with no
  * callback, and progresses until the other operations have completed, abandoning a reservation if need be. In a handler
  * it may instead return FERRY_POSTED: the operations go on without the completion, but still use their buffers. Errors
- * go to the error handler, with the rank UINT32_MAX if they occurred before the call returned. */
+ * that no callback reports go to the error handler, with the rank UINT32_MAX if they precede the return. */
 FERRY_EXPORT ferry_status ferry_forget(ferry_worker* worker, ferry_completion* completion);
 /* After FERRY_RETRY: progresses until another attempt may succeed. */
 FERRY_EXPORT ferry_status ferry_wait_room(ferry_worker* worker, int64_t timeout_ns);
@@ -389,7 +390,7 @@ enum ferry_comparison {
     FERRY_LESS_EQUAL = 5
 };
 
-/* Holds if the word stands in that relation to `value`. */
+/* Holds if `word <comparison> value` is true. */
 typedef struct ferry_condition {
     uint32_t comparison; /* ferry_comparison */
     uint32_t type;       /* ferry_atomic_type */
@@ -403,7 +404,7 @@ FERRY_EXPORT ferry_status ferry_wait_until(ferry_worker* worker, const ferry_key
 /* ==== ferry_watch_room: waits that do not block, for handlers ====
  * A watch is an operation that completes when something happens. ferry_forget() cancels it.
  * Arguments
- *   completion  Its callback hears of the event. It must not be NULL.
+ *   completion  Completes at the event. It must not be NULL.
  *   delay_ns    Nanoseconds from now.
  *   function    What to run.
  * Returns
@@ -445,9 +446,9 @@ FERRY_EXPORT ferry_status ferry_worker_arm(ferry_worker* worker);
 /* Ends the current or next ferry_wait_any(). */
 FERRY_EXPORT void ferry_worker_wake(ferry_worker* worker);
 
-/* ==== ferry_set_error_handler: hear of errors that belong to no completion ====
+/* ==== ferry_set_error_handler: handle errors that belong to no completion ====
  * Such errors are a peer's death, a refused message, and the failure of an operation that had no completion. Without a
- * handler, ferry_wait_any() returns each of them once.
+ * handler, the worker keeps up to 256 of them, and ferry_wait_any() returns each once.
  * Arguments
  *   handler  The function to call, or NULL for none.
  * Returns
@@ -500,7 +501,7 @@ enum ferry_peer_event {
 };
 
 typedef void (*ferry_peer_handler)(void* arg, ferry_peer peer, uint32_t event, const char* text);
-/* Sets a handler that hears of each connection that a peer opens, and of the end of each that this worker has not
+/* Sets a handler that runs when a peer opens a connection, and when a connection ends that this worker has not
  * removed. A peer's failure then does not go to the error handler. */
 FERRY_EXPORT ferry_status ferry_set_peer_handler(ferry_worker* worker, ferry_peer_handler handler, void* arg);
 
@@ -515,8 +516,8 @@ FERRY_EXPORT ferry_status ferry_set_peer_handler(ferry_worker* worker, ferry_pee
  * Errors
  *   FERRY_ERR_ARGUMENT  The id is out of range.
  * Ownership
- *   `arg` must stay valid until the handler is removed or the worker destroyed. A message and its data are valid until
- *   the handler returns.
+ *   `arg` must stay valid until the handler is removed or the worker destroyed. A message, its data and its arguments
+ *   are valid until the handler returns.
  * See ferry_send(3), ferry_completion(7)
  */
 
@@ -526,14 +527,14 @@ enum ferry_message_kind { FERRY_ONE_WAY = 0, FERRY_REQUEST = 1, FERRY_REPLY = 2 
 enum ferry_message_category { FERRY_MEDIUM = 0, FERRY_SHORT = 1, FERRY_LONG = 2 };
 
 typedef struct ferry_message {
-    const void* data; /* 8-byte aligned, valid until the handler returns; for a Long, in the region */
+    const void* data; /* 8-byte aligned, except that a Long's is its place in the region */
     size_t size;
     ferry_peer source;
     uint32_t handler;
     uint32_t kind;     /* ferry_message_kind */
     uint32_t category; /* ferry_message_category */
     uint32_t argument_count;
-    const uint32_t* arguments; /* valid until the handler returns */
+    const uint32_t* arguments;
 } ferry_message;
 
 typedef void (*ferry_handler)(void* arg, const ferry_message* message);
@@ -638,7 +639,7 @@ typedef struct ferry_am {
     ferry_peer peer;   /* not read for a Long, which goes to its key's worker, nor for a reply */
     uint32_t handler;
     uint32_t argument_count;
-    const uint32_t* arguments; /* copied */
+    const uint32_t* arguments;
     const void* data;
     size_t size;
     const ferry_key* key; /* where a Long's payload is written */
@@ -758,8 +759,8 @@ FERRY_EXPORT ferry_status ferry_tag_receive(ferry_worker* worker, const ferry_fi
 FERRY_EXPORT ferry_status ferry_tag_receivev(ferry_worker* worker, const ferry_filter* filter,
                                              const ferry_segment* segments, size_t count, ferry_envelope* envelope,
                                              ferry_completion* completion);
-/* Cancels the receives of `completion` that have not matched. They complete with FERRY_ERR_CANCELLED, and their buffers
- * are not touched again. The others go on. */
+/* Cancels the unmatched receives of `completion`, which must not be NULL. They complete with FERRY_ERR_CANCELLED, and
+ * their buffers are not touched again. Matched receives continue. */
 FERRY_EXPORT ferry_status ferry_tag_cancel(ferry_worker* worker, ferry_completion* completion, size_t* cancelled);
 
 /* ==== ferry_tag_probe: look at a tagged message before receiving it ====
@@ -772,7 +773,8 @@ FERRY_EXPORT ferry_status ferry_tag_cancel(ferry_worker* worker, ferry_completio
  *   ferry_tag_probe() returns FERRY_DONE, or FERRY_RETRY if there is no such message. ferry_tag_redeem() returns what a
  *   receive does.
  * Errors
- *   any  As for ferry_tag_receive(3).
+ *   FERRY_ERR_MISUSE  The ticket is not this worker's, or has been redeemed.
+ *   any other         As for ferry_tag_receive(3).
  * Ownership
  *   After FERRY_POSTED the segments' memory is borrowed until the receive completes.
  * See ferry_tag_receive(3)
@@ -815,9 +817,9 @@ typedef struct ferry_arrival {
     size_t size; /* less than the envelope's if the message was cut */
 } ferry_arrival;
 
-/* Posts a buffer that takes untagged messages side by side, until fewer than `least` bytes are left. It returns
- * FERRY_POSTED. The callback runs for each message, and finds it described in `arrival` if the status is FERRY_DONE or
- * FERRY_ERR_TRUNCATED. ferry_tag_cancel() ends the buffer early. */
+/* Posts a buffer that takes untagged messages back to back, and returns FERRY_POSTED. The completion must not be NULL.
+ * Its callback runs for each message, which `arrival` describes if the status is FERRY_DONE or FERRY_ERR_TRUNCATED.
+ * ferry_tag_cancel() ends the buffer early. */
 FERRY_EXPORT ferry_status ferry_untagged_receive_many(ferry_worker* worker, ferry_peer source, void* buffer,
                                                       size_t size, size_t least, ferry_arrival* arrival,
                                                       ferry_completion* completion);
@@ -857,7 +859,7 @@ FERRY_EXPORT ferry_status ferry_named_key(ferry_worker* worker, ferry_peer peer,
  * Arguments
  *   atomic      The operation, its type and its operands; see ferry_types(3).
  *   accumulate  The same for an array.
- *   flags       FERRY_COMPLETE_LOCAL or FERRY_COMPLETE_REMOTE. It counts only if nothing is fetched.
+ *   flags       FERRY_COMPLETE_LOCAL or FERRY_COMPLETE_REMOTE. A fetching atomic ignores it.
  * Returns
  *   FERRY_DONE, FERRY_POSTED, FERRY_RETRY or an error.
  * Errors
@@ -875,12 +877,12 @@ FERRY_EXPORT ferry_status ferry_named_key(ferry_worker* worker, ferry_peer peer,
 FERRY_EXPORT ferry_status ferry_atomic(ferry_worker* worker, const ferry_key* key, uint64_t offset,
                                        const ferry_atomic_args* atomic, uint32_t flags, ferry_completion* completion);
 
-/* What ferry_accumulate() has beside the values of ferry_atomic_op and ferry_atomic_type. Float and double take all
- * operations but the bitwise ones. */
+/* These extend ferry_atomic_op and ferry_atomic_type for ferry_accumulate(). Float and double take all operations but
+ * the bitwise ones. */
 enum ferry_accumulate_op {
     FERRY_ACCUMULATE_MULTIPLY = FERRY_ATOMIC_OPS,
     FERRY_ACCUMULATE_READ,     /* changes nothing, and has no operands */
-    FERRY_ACCUMULATE_CSWAP_NE, /* these five swap if `compare` stands in that relation to the old value */
+    FERRY_ACCUMULATE_CSWAP_NE, /* these five swap if `compare <relation> old value` is true */
     FERRY_ACCUMULATE_CSWAP_LE,
     FERRY_ACCUMULATE_CSWAP_LT,
     FERRY_ACCUMULATE_CSWAP_GE,
@@ -908,7 +910,8 @@ typedef struct ferry_accumulate_args {
 
 /* Applies an operation to each element of an array of at most FERRY_MAX_ACCUMULATE bytes. The region's worker does
  * that, in the order of the calls. Completion is remote. The region must be in the CPU's atomic domain, and grant
- * atomic access to change elements and read access to fetch them. Misaligned elements exclude only each other. */
+ * atomic access to change elements and read access to fetch them. A misaligned element is atomic only against other
+ * misaligned accumulates. */
 FERRY_EXPORT ferry_status ferry_accumulate(ferry_worker* worker, const ferry_key* key, uint64_t offset,
                                            const ferry_accumulate_args* accumulate, ferry_completion* completion);
 
@@ -938,7 +941,7 @@ typedef struct ferry_stride {
 
 typedef struct ferry_shape {
     size_t block_size;           /* contiguous bytes */
-    const ferry_stride* strides; /* the innermost first; copied */
+    const ferry_stride* strides; /* the innermost first */
     size_t dimensions;           /* at most FERRY_MAX_DIMENSIONS */
 } ferry_shape;
 
@@ -965,7 +968,7 @@ FERRY_EXPORT ferry_status ferry_get_strided(ferry_worker* worker, const ferry_ke
 
 typedef struct ferry_notice {
     uint32_t handler;
-    const void* data; /* copied */
+    const void* data;
     size_t size;
 } ferry_notice;
 
@@ -981,7 +984,7 @@ FERRY_EXPORT ferry_status ferry_put_notify(ferry_worker* worker, const ferry_key
  * Returns
  *   FERRY_DONE, FERRY_POSTED or an error.
  * Errors
- *   any  The first error of an earlier operation that had no completion of its own.
+ *   any  The first error of an earlier one-sided operation that had no completion.
  * Ownership
  *   When a flush has completed, the earlier puts, gets and atomics no longer use their buffers.
  * See ferry_put(3), ferry_completion(7)
@@ -1042,7 +1045,8 @@ FERRY_EXPORT ferry_status ferry_put_after(ferry_worker* worker, void* stream, co
                                           ferry_completion* completion);
 FERRY_EXPORT ferry_status ferry_get_after(ferry_worker* worker, void* stream, const ferry_key* key, uint64_t offset,
                                           void* destination, size_t size, uint32_t flags, ferry_completion* completion);
-/* Completes after the work, so that its callback can start any other operation. ferry_forget() cancels it. */
+/* Completes after the work, so that its callback can start any other operation. The completion must not be NULL.
+ * ferry_forget() cancels it. */
 FERRY_EXPORT ferry_status ferry_watch_stream(ferry_worker* worker, void* stream, ferry_completion* completion);
 
 /* ==== ferry_copy: copy between host and device memory ====
@@ -1063,7 +1067,7 @@ FERRY_EXPORT ferry_status ferry_copy(ferry_worker* worker, void* destination, co
 
 /* ==== ferry_group_create: define the members of collectives ====
  * Arguments
- *   group           A number of the caller's choice.
+ *   group           A number of the caller's choice, the same on each member.
  *   members, count  The workers of the group, in the same order on each member.
  * Returns
  *   FERRY_DONE or an error.
@@ -1078,8 +1082,7 @@ FERRY_EXPORT ferry_status ferry_copy(ferry_worker* worker, void* destination, co
 /* The group that always exists: the workers with this one's index, of all ranks of the job, in rank order. */
 #define FERRY_ALL_RANKS 0U
 
-/* Defines a group under a number of the caller's choice, and sends nothing. Each member gives the same number, and the
- * same workers in the same order. This worker must be among them. */
+/* Defines a group, and sends nothing. */
 FERRY_EXPORT ferry_status ferry_group_create(ferry_worker* worker, uint32_t group, const ferry_peer* members,
                                              size_t count);
 /* Frees a group. Its number may be used again once all members have finished with it, unless it has failed. */
@@ -1111,7 +1114,7 @@ FERRY_EXPORT ferry_status ferry_group_broadcast(ferry_worker* worker, uint32_t g
 /* Gives all members the `size` bytes of each, in the order of the list. `mine` may lie within `all`. */
 FERRY_EXPORT ferry_status ferry_group_allgather(ferry_worker* worker, uint32_t group, const void* mine, void* all,
                                                 size_t size, ferry_completion* completion);
-/* Combines the members' arrays, element by element. The operation is not FERRY_ATOMIC_CSWAP, and a swap gives the last
+/* Combines the members' arrays, element by element. FERRY_ATOMIC_CSWAP is not allowed, and a swap gives the last
  * member's elements. `result` may be `mine`. Every member gets the same bits, and so does every run with the same
  * list. */
 FERRY_EXPORT ferry_status ferry_group_allreduce(ferry_worker* worker, uint32_t group, uint32_t op, uint32_t type,
@@ -1167,7 +1170,7 @@ typedef struct ferry_route {
     size_t struct_size;
     uint32_t path;              /* ferry_path */
     uint32_t locality;          /* ferry_locality */
-    const char* component;      /* both strings live as long as the context */
+    const char* component;      /* its name */
     const char* explanation;    /* a line per component: why it won or lost */
     uint32_t remote_completion; /* ferry_remote_completion */
     uint32_t needs_target;      /* not 0 if the operation may stall until the target progresses */
