@@ -1,4 +1,7 @@
-"""Reads the public declarations of a header, and their comments. It relies on the project's clang-format style."""
+"""Reads the public declarations of a header, and their comments. It relies on the project's clang-format style.
+
+A comment that begins with "Internal:" keeps its declarations out of the manual.
+"""
 import re
 from dataclasses import dataclass, field
 from typing import Iterator
@@ -6,6 +9,8 @@ from typing import Iterator
 TOKEN = re.compile(r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])'|^#(?:\\\n|[^\n])*|.""", re.S | re.M)
 SCOPE = re.compile(r"(?:typedef )?(namespace|extern|class|struct|union|enum class|enum)\b ?"
                    r"(?:alignas\(\w+\) )?([\w:]*)")
+# What is shown only if it has a comment: defaulted members, destructors, moves, deduction guides and macro calls.
+ROUTINE = re.compile(r"= default$|^~|^(\w+)(& operator=)?\(\1&& other\)|^(\w+)\(.*\) -> \3<|^[A-Z_]+\(")
 
 
 @dataclass
@@ -59,6 +64,7 @@ class Scope:
     def __init__(self, tokens: list[str], is_public: bool = True, separator: str = ";"):
         self.declarations: list[Declaration] = []
         self.is_public = is_public
+        self.is_internal = False
         self.text = ""
         self.comment: list[str] = []
         self.newlines = 2  # since the last declaration or comment
@@ -77,6 +83,8 @@ class Scope:
             if re.match(r"#define FERRY_(?!EXPORT)\w+ ", token):
                 self.text = token
                 self.finish()
+            elif self.newlines == 1:
+                self.newlines = 0  # a directive's line is no blank line
         elif token.isspace() and not self.text:
             self.take_space(token)
         elif token == "{":
@@ -130,9 +138,13 @@ class Scope:
         head = without_template(made.text)
         is_hidden = re.match(r"static_assert|friend (class|struct)|(typedef )?(class|struct) \w+( \w+)?$", head)
         is_definition = body and re.search(r"\w>?::~?\w+\(", head.split("(")[0] + "(")  # of a member, outside its class
+        is_routine = not made.comment and ROUTINE.search(head)
+        # The mark covers what follows it, up to a blank line or the next comment.
+        if made.comment or made.follows_blank:
+            self.is_internal = made.comment.startswith("Internal:")
         self.last = None
         if self.is_public and not (is_typedef_name or is_definition or (is_hidden and not type_name) or
-                                   made.text.endswith(("= delete", "= default"))):
+                                   is_routine or self.is_internal or made.text.endswith("= delete")):
             self.declarations.append(made)
             self.last = made
         self.text, self.comment, self.newlines, self.follows_blank = "", [], 0, False

@@ -11,10 +11,17 @@ from declarations import Declaration, read
 MANUAL = Path(__file__).resolve().parent.parent
 HEADERS = MANUAL.parent / "framework/include/ferry"
 FIELDS = ("Arguments", "Returns", "Errors", "Ownership", "Threads", "Waits", "See")
-CXX_RULES = ("ferry_cxx(3) has the rules for errors, buffers, handlers and threads. The C call beneath a function has "
-             "its arguments and its errors.")
+CXX_RULES = ("ferry_cxx(3) has the rules for errors, buffers, handlers and threads. The page of the C call beneath a "
+             "function has its arguments and its errors. To throw a status means to throw a ferry::Error that has it. "
+             "A handler may call any function that does not wait. native() gives the C form of an object.")
+CONTAINER_RULES = ("ferry_rma(7) explains these. The containers follow the standard library's rules for threads, and a "
+                   "handler may use them. Whatever allocates throws rma::OutOfMemory if the registered heap has no "
+                   "room. Other failures are thrown as ferry::Error.")
+CALL_RULES = ("ferry_rma(7) explains these. Include <ferry/serialization.hpp>, which needs cereal. A failure is thrown "
+              "as ferry::Error. A handler may call any function that does not wait.")
 KIT_RULES = ("These are in namespace ferry::kit. A failure is thrown as ferry::Error, unless the function returns a "
-             "ferry_status. An object is for one thread at a time, unless it says otherwise. See ferry_component(7).")
+             "ferry_status. Unless its description says otherwise, an object is for one thread at a time, any thread "
+             "may call a free function, and a call does not keep its arguments. See ferry_component(7).")
 
 # The page, what it is about, what it opens with, and its headers.
 HEADER_PAGES = (
@@ -22,13 +29,13 @@ HEADER_PAGES = (
     ("ferry_cxx_context", "contexts, errors and plain values", CXX_RULES,
      "cpp/context.hpp cpp/values.hpp error.hpp flags.hpp"),
     ("ferry_cxx_worker", "workers, completions and groups", CXX_RULES,
-     "cpp/worker.hpp cpp/completion.hpp cpp/group.hpp"),
+     "cpp/worker.hpp cpp/call.hpp cpp/completion.hpp cpp/group.hpp"),
     ("ferry_cxx_messages", "active and tagged messages", CXX_RULES,
      "cpp/message.hpp cpp/active_message.hpp cpp/tagged.hpp"),
     ("ferry_cxx_memory", "buffers, regions and one-sided operands", CXX_RULES,
-     "cpp/memory.hpp cpp/one_sided.hpp cpp/shape.hpp cpp/borrowed.hpp"),
-    ("ferry_cxx_containers", "containers in registered memory", "ferry_rma(7) explains these.", "rma/*.hpp"),
-    ("ferry_cxx_calls", "archives, remote calls and futures", "ferry_rma(7) explains these.", "serialization/*.hpp"),
+     "cpp/memory.hpp cpp/one_sided.hpp cpp/shape.hpp"),
+    ("ferry_cxx_containers", "containers in registered memory", CONTAINER_RULES, "rma/*.hpp"),
+    ("ferry_cxx_calls", "archives, remote calls and futures", CALL_RULES, "serialization/*.hpp"),
     ("ferry_btl_abi", "the C interface of a transport plugin", "", "btl.h plugin.h"),
     ("ferry_accelerator_abi", "the C interface of a device-memory plugin", "", "accelerator.h"),
     ("ferry_kit", "the component kit", KIT_RULES,
@@ -61,7 +68,7 @@ def see_also(pages: str) -> list[str]:
 
 
 def describe(declarations: list[Declaration], calls: dict[str, list[str]], is_outermost: bool = True) -> list[str]:
-    """`calls` has the C functions that each function's body calls."""
+    """`calls` has the C functions that each function's body calls. A comment's own "See" replaces the links to them."""
     lines: list[str] = []
     for group in roff.groups(declarations, only_overloads=True):
         first = group[0]
@@ -71,11 +78,13 @@ def describe(declarations: list[Declaration], calls: dict[str, list[str]], is_ou
             lines += roff.prose(first.comment)
         else:
             beneath = sorted({name + "(3)" for each in group for name in calls.get(each.body, [])})
-            text = first.comment + (f"\nSee {', '.join(beneath)}." if beneath else "")
+            has_link = re.search(r"\bSee\s+ferry_", first.comment)
+            text = first.comment + (f"\nSee {', '.join(beneath)}." if beneath and not has_link else "")
             details = roff.prose(text) + describe(first.members, calls, False)
             shown = roff.code([each.text for each in group]) + roff.indented(details)
             is_class = is_outermost and first.type_name not in ("", "enum")
-            lines += roff.heading(first.type_name, shown, ".SS") if is_class else shown
+            name = re.sub(r"^(ferry(::kit)?)?::", "", f"{first.namespace}::{first.type_name}")
+            lines += roff.heading(name, shown, ".SS") if is_class else shown
     return lines
 
 
@@ -162,10 +171,12 @@ def c_pages() -> list[tuple[str, str, str]]:
 
 def calls_in(declarations: list[Declaration], source: str, exported: set[str]) -> dict[str, list[str]]:
     """For each body, the exported functions that it calls itself, or through a private function of its header."""
-    helpers = dict(re.findall(r" ((?:post|start|try)_\w+|probe_once)\([^;{]*\) \{(.*?)\n    \}", source, flags=re.S))
+    exported = exported - {"ferry_last_error"}
+    helpers = dict(re.findall(r" ((?:post|start|try)_\w+|probe_once)\([^;{]*\) (?:const )?\{(.*?)\n    \}", source,
+                              flags=re.S))
     calls: dict[str, list[str]] = {}
     for each in declarations:
-        through = " ".join(helpers.get(name, "") for name in re.findall(r"(\w+)\(", each.body))
+        through = " ".join(helpers.get(name, "") for name in re.findall(r"(\w+)(?:<\w+>)?\(", each.body))
         calls |= {each.body: [name for name in re.findall(r"\bferry_\w+", each.body + through) if name in exported]}
         calls |= calls_in(each.members, source, exported)
     return calls

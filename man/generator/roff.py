@@ -37,13 +37,48 @@ def prose(text: str) -> list[str]:
     return lines
 
 
+def words_of(text: str) -> list[str]:
+    """Splits at the spaces that lie outside angle brackets."""
+    words: list[str] = []
+    for word in text.split(" "):
+        if words and len(re.findall(r"(?<=\w)<", words[-1])) > words[-1].count(">"):
+            words[-1] += " " + word
+        else:
+            words.append(word)
+    return words
+
+
+def parts_of(text: str) -> list[str]:
+    """Splits after the commas that lie outside angle brackets."""
+    parts: list[str] = []
+    for word in words_of(text):
+        if parts and not parts[-1].endswith(","):
+            parts[-1] += " " + word
+        else:
+            parts.append(word)
+    return parts
+
+
+def split_requires(text: str) -> tuple[str, str]:
+    """A leading requires clause, and the rest."""
+    words = words_of(text)
+    for count in range(1, len(words)) if text.startswith("requires") else ():
+        clause = " ".join(words[:count])
+        is_open = words[count - 1] in ("requires", "&&", "||") or words[count] in ("&&", "||")
+        if not is_open and clause.count("(") == clause.count(")"):
+            return clause, " ".join(words[count:])
+    return "", text
+
+
 def code(texts: list[str]) -> list[str]:
-    """A template's head has a line of its own. Otherwise a line breaks after a comma."""
+    """A template's head and its requires clause have their own lines. Otherwise a line breaks after a parameter."""
     lines: list[str] = []
     for text in texts:
         rest = without_template(text)
         lines += [text.removesuffix(rest).strip()] if rest != text else []
-        first, *parts = re.split(r"(?<=,) ", rest)
+        clause, rest = split_requires(rest)
+        lines += ["    " + clause] if clause else []
+        first, *parts = parts_of(rest)
         lines.append(first)
         for part in parts:
             if len(lines[-1]) + len(part) < 70:
@@ -58,14 +93,15 @@ def indented(lines: list[str]) -> list[str]:
 
 
 def function_name(declaration: Declaration) -> str:
-    """Without a leading try_. It is empty for anything but a function."""
-    name = re.search(r"(?<!\w)(?!requires\()(?:try_)?(~?\w+|operator\S+?)\(", without_template(declaration.text))
+    """It is empty for anything but a function."""
+    name = re.search(r"(?<!\w)(?!requires\(|sizeof\()(~?\w+|operator\S+?)\(", without_template(declaration.text))
     return name[1] if name else ""
 
 
 def is_overload(declaration: Declaration, of: Declaration) -> bool:
-    """Variables with no comment count as overloads of each other."""
-    return function_name(declaration) == function_name(of) and (function_name(of) != "" or not of.comment)
+    """A function and its try_ form count as overloads of each other, and so do variables with no comment."""
+    own, other = (function_name(each).removeprefix("try_") for each in (declaration, of))
+    return own == other and (other != "" or not of.comment)
 
 
 def groups(declarations: list[Declaration], only_overloads: bool = False) -> list[list[Declaration]]:
