@@ -10,16 +10,20 @@
 
 namespace ferry {
 
+/// The most arguments of one message.
 inline constexpr std::size_t max_arguments = FERRY_MAX_ARGUMENTS;
 
+/// What Message::category() returns. A plain active message counts as a Medium with no arguments.
 enum class Category : std::uint32_t { medium = FERRY_MEDIUM, short_message = FERRY_SHORT, long_message = FERRY_LONG };
 
+/// What Worker::limits() returns; see ferry_am_query(3).
 using MessageLimits = ferry_am_limits;
 
-/// Up to max_arguments words, held by value.
+/// The 32-bit arguments of a message, held by value.
 class Arguments {
 public:
     Arguments() = default;
+    /// Copies the words. Throws FERRY_ERR_ARGUMENT if there are more than max_arguments.
     Arguments(std::initializer_list<std::uint32_t> words) : Arguments(std::span{words}) {}
     Arguments(std::span<const std::uint32_t> words) : count_{static_cast<std::uint32_t>(words.size())} {
         if (words.size() > max_arguments) {
@@ -57,6 +61,7 @@ inline ferry_am describe(Category category, MessageKind kind, Peer to, HandlerId
 
 }  // namespace detail
 
+/// A message with arguments and no payload.
 struct Short {
     HandlerId handler;
     Arguments arguments{};
@@ -66,6 +71,7 @@ struct Short {
     }
 };
 
+/// A message with arguments and a payload in host memory, which the send copies.
 struct Medium {
     HandlerId handler;
     Arguments arguments{};
@@ -78,11 +84,11 @@ struct Medium {
 
 /// A message whose payload is written into a remote region. That region's worker runs the handler.
 struct Long {
-    Remote<> to;
+    Remote<> to;  ///< where the payload is written
     HandlerId handler;
     Arguments arguments{};
-    detail::MaybeOwnedSpan<std::byte> data{};  ///< Bytes; or a temporary, which is kept alive
-    Completion* loan = nullptr;                ///< if given, pending for as long as `data` is borrowed
+    detail::MaybeOwnedSpan<std::byte> data{};  ///< Bytes, or a temporary container of bytes, which is kept
+    Completion* loan = nullptr;                ///< if given, pending while the caller's `data` is borrowed
 
     [[nodiscard]] ferry_am native(MessageKind kind, ferry_worker* worker) const {
         ferry_am am = detail::describe(Category::long_message, kind, 0, handler, arguments, data);
@@ -128,32 +134,39 @@ inline ferry_status send_long(ferry_worker* worker, const Long& message, Message
 
 }  // namespace detail
 
+/// The messages that name no region, and so are sent to a Peer.
 template <class T>
 concept ShortOrMedium = std::same_as<T, Short> || std::same_as<T, Medium>;
 
 /// The size range and buffer of a negotiated payload; see Worker::prepare().
 struct Terms {
-    std::size_t least;
-    std::size_t most;
+    std::size_t least;  ///< the fewest bytes that the caller accepts
+    std::size_t most;   ///< the most bytes that the caller can use
     MessageKind kind = MessageKind::one_way;
-    std::byte* buffer = nullptr;  ///< the caller's; without one, ferry supplies it
+    std::byte* buffer = nullptr;  ///< the caller's room for `most` bytes; if null, ferry supplies the room
 };
 
-/// A message whose payload is being filled in; abandoned unless committed. False if there was no room.
+/// A Medium or a Long whose payload is being filled in, from Worker::prepare(). It restricts the worker as a
+/// Reservation does. It can be neither copied nor moved.
 class [[nodiscard]] Prepared {
 public:
     Prepared(const Prepared&) = delete;
     Prepared& operator=(const Prepared&) = delete;
+    /// Discards the message, unless it has been committed.
     ~Prepared() {
         if (worker_ != nullptr) {
             ferry_abandon(worker_);
         }
     }
 
+    /// False if there was no room, and after commit().
     explicit operator bool() const { return worker_ != nullptr; }
+    /// The granted room, of Terms::least to Terms::most bytes. Room that ferry supplied is valid until the message is
+    /// committed or discarded.
     [[nodiscard]] std::span<std::byte> data() const { return room_; }
 
-    /// Sends the first `size` bytes. `completion` is for a request, or a Long that is posted.
+    /// Sends the first `size` bytes, and never waits. `completion` counts a request, or a Long that is posted. Such a
+    /// Long borrows Terms::buffer until `completion` or its loan ends. Throws FERRY_ERR_MISUSE if this object is false.
     void commit(std::size_t size, Completion* completion = nullptr) {
         am_.handler = static_cast<std::uint32_t>(handler);
         am_.arguments = arguments.data();
@@ -167,9 +180,11 @@ public:
         worker_ = nullptr;
     }
 
-    // These may change until the commit, though not the number of arguments.
+    /// It may be changed until the commit.
     HandlerId handler;
+    /// Their values may be changed until the commit, but not their number.
     Arguments arguments;
+    /// Where a Long lands in its region, in bytes. It may be changed until the commit.
     std::uint64_t offset;
 
 private:

@@ -1,4 +1,4 @@
-// How statuses and exceptions cross the C boundary.
+// The result of a try_ call, and how statuses and exceptions cross the C boundary.
 #pragma once
 
 #include <exception>
@@ -9,8 +9,12 @@
 
 namespace ferry {
 
-/// The result of a non-blocking call. Errors are thrown.
-enum class [[nodiscard]] Post { done = FERRY_DONE, posted = FERRY_POSTED, retry = FERRY_RETRY };
+/// The result of a try_ call. Errors are thrown instead.
+enum class [[nodiscard]] Post {
+    done = FERRY_DONE,      ///< the operation has finished, and its Completion is not touched
+    posted = FERRY_POSTED,  ///< the operation is under way, and its Completion counts it
+    retry = FERRY_RETRY     ///< there is no room, and nothing has happened; progress the worker, and call again
+};
 
 namespace detail {
 

@@ -11,16 +11,19 @@
 
 namespace ferry {
 
-/// Tracks one posted operation, or counts many of one worker. The destructor waits for them; in a handler, it detaches
-/// them instead. An error that neither Worker::wait() nor the callback has reported then goes to the error handler.
+/// Counts the posted operations of one worker, for Worker::wait(). It may be used again, and cannot be moved.
 class Completion : private ferry_completion {
 public:
     Completion() : ferry_completion{} {}
-    /// `on_each` runs inside progress, once for every posted operation.
+    /// `on_each` runs as a handler, with the status of each posted operation that ends. It does not run for a call that
+    /// returned Post::done.
     explicit Completion(std::function<void(ferry_status)> on_each)
         : ferry_completion{notify, 0, FERRY_DONE}, on_each_{std::move(on_each)} {}
     Completion(const Completion&) = delete;
     Completion& operator=(const Completion&) = delete;
+    /// Cancels the receives that have not matched, and waits for the other operations. In a handler it cannot wait, so
+    /// they go on and still use their buffers. An error that neither Worker::wait() nor `on_each` has reported goes to
+    /// the worker's error handler.
     ~Completion() {
         if (outstanding() != 0) {
             ferry_forget(worker_, this);
@@ -34,9 +37,10 @@ public:
         }
     }
 
+    /// The number of posted operations that have not ended. It does not progress, and any thread may call it.
     [[nodiscard]] std::uint32_t outstanding() const { return __atomic_load_n(&pending, __ATOMIC_ACQUIRE); }
 
-    /// The C record, for an operation that `worker` is about to post.
+    /// The C record, for an operation that `worker` is about to post through the C API.
     [[nodiscard]] ferry_completion* native(ferry_worker* worker) {
         __atomic_store_n(&worker_, worker, __ATOMIC_RELAXED);  // threads may share it, on a locked worker
         return this;
@@ -120,22 +124,26 @@ public:
 
 }  // namespace detail
 
-/// A request handle for one operation, for Worker::wait(). It cannot be moved. Its destructor waits, and passes an
-/// unreported error to the error handler.
+/// The handle of one operation, for Worker::wait(). It can be neither copied nor moved.
 template <class Result = void>
 class [[nodiscard]] Pending {
 public:
     Pending(const Pending&) = delete;
     Pending& operator=(const Pending&) = delete;
+    /// Cancels a receive that has not matched, and waits for any other operation. In a handler it cannot wait, so the
+    /// operation goes on and still uses its buffers. An error that no wait has thrown goes to the worker's error
+    /// handler. See ferry_forget(3).
     ~Pending() {
         if (!ready() || completion_.status < 0) [[unlikely]] {
             forget();
         }
     }
 
+    /// Whether the operation has ended, with or without an error. It does not progress.
     [[nodiscard]] bool ready() const { return __atomic_load_n(&completion_.pending, __ATOMIC_ACQUIRE) == 0; }
-    /// Throws unless the operation has completed with a result. A receive has its envelope even after an error, such as
-    /// truncation.
+    /// The result, without waiting. Throws FERRY_ERR_MISUSE unless ready(). If the operation has failed, a get, an
+    /// atomic or a reduction that has a result throws its status. A Pending<> throws nothing then, and a receive still
+    /// gives its envelope, as after truncation. Worker::wait() throws the error of any operation.
     [[nodiscard]] Result result() const {
         if (!ready()) [[unlikely]] {
             throw Error{FERRY_ERR_MISUSE, "this operation has no result yet; wait for it first"};

@@ -29,43 +29,55 @@ inline void warn(const Context& context, std::initializer_list<std::string_view>
 
 /// How an embedder describes its job. The default is a job of one that ignores any launcher.
 struct Bootstrap {
-    Rank rank = 0;
-    std::uint32_t size = 1;
-    std::uint64_t job = 0;
-    /// Fills `all` in rank order, calling `idle` while it waits. Without it, peers come from add_peer().
+    Rank rank = 0;           ///< this process's rank
+    std::uint32_t size = 1;  ///< the number of ranks
+    std::uint64_t job = 0;   ///< equal on all ranks; it tells two jobs apart in Context::add_peer()
+    /// Fills `all` with every rank's `mine`, in rank order, and calls `idle` while it waits. It throws to fail. Without
+    /// it, peers come from `lookup` or Context::add_peer().
     std::function<void(Bytes mine, std::span<std::byte> all, const std::function<void()>& idle)> allgather{};
-    std::uint32_t local_size = 0;  ///< 0 if unknown; if it is `size`, networks are opened on demand
-    std::uint32_t local_rank = 0;
-    bool may_grow = false;  ///< processes of other jobs may be added, so networks are opened at once
-    /// Gives a rank's address at first contact, in place of an exchange at the start; empty if it cannot be had. Any
-    /// thread may call it, and it must not call ferry.
+    std::uint32_t local_size = 0;  ///< ranks on this node, or 0 if unknown; if `size`, networks open on demand
+    std::uint32_t local_rank = 0;  ///< this rank's place on its node; it spreads ranks over devices
+    bool may_grow = false;         ///< processes of other jobs may be added, so networks open at once
+    /// Returns a rank's Context::address() at first contact, in place of an exchange at the start. The result is empty
+    /// if the address is not available. Any thread may call it, and it must not call ferry.
     std::function<std::vector<std::byte>(Rank)> lookup{};
 };
 
+/// The arguments of a Context.
 struct Options {
-    std::vector<std::pair<std::string, std::string>> settings{};  ///< parameters' names and values
+    std::vector<std::pair<std::string, std::string>> settings{};  ///< MCA parameters, as names and values
+    /// Files of parameters; see ferry_parameters(7).
     std::vector<std::string> tune_files{};
+    /// How many workers may exist at once.
     std::uint32_t workers = 1;
+    /// Without one, the context joins the job of ferry_run or PMIx. A process that was not launched is a job of one.
     std::optional<Bootstrap> bootstrap{};
-    std::function<void(LogLevel, std::string_view)> log{};  ///< called by any thread; it must not call ferry
+    /// Receives warnings and notes in place of standard error. Any thread may call it, and it must not call ferry.
+    std::function<void(LogLevel, std::string_view)> log{};
 };
 
+/// An MCA parameter's effective value as text, and where it was set.
 struct ParameterValue {
     std::string_view value;
     std::string_view source;
 };
 
-/// A shared handle: the context is destroyed with its last copy, worker, region and buffer. Thread-safe. The views that
-/// it returns are valid as long as the context.
+/// A shared handle of a context. The context is destroyed with its last handle, worker, region, lease, buffer and RMA
+/// container. Any thread may call any member. The views that members return are valid as long as the context.
 class Context {
 public:
+    /// Joins the job. This is collective, unless the bootstrap has a lookup or no allgather. Destruction is not
+    /// collective, so end with barrier() if peers may still need this process. See ferry_context_create(3).
     Context() : Context{Options{}} {}
     explicit Context(Options options) : state_{std::make_shared<State>(std::move(options))} {}
 
     [[nodiscard]] ferry_context* native() const { return state_->handle; }
+    /// This process's rank.
     [[nodiscard]] Rank rank() const { return ferry_rank(native()); }
+    /// The number of ranks in the job.
     [[nodiscard]] std::uint32_t size() const { return ferry_size(native()); }
 
+    /// The address that other processes pass to add_peer().
     [[nodiscard]] Bytes address() const {
         const void* data = nullptr;
         std::size_t length = 0;
@@ -80,8 +92,9 @@ public:
         return text;
     }
 
+    /// Adds a process by its address() or address_text(), and returns the rank by which this context knows it. The
+    /// address is copied, and nothing is sent.
     Rank add_peer(std::string_view text) { return add_peer(Bytes{std::as_bytes(std::span{text})}); }
-
     Rank add_peer(Bytes address) {
         Rank added = 0;
         detail::check(ferry_add_peer(native(), address.data(), address.size(), &added));
@@ -95,10 +108,12 @@ public:
         return peer;
     }
 
-    /// Like exchange(), it progresses worker 0 if this thread was the last to create or progress it.
+    /// Returns when all ranks have called it. Meanwhile it progresses worker 0, if that has Threads::any or this thread
+    /// was the last to create or progress it. Only one barrier() or exchange() may run on a context at a time. A
+    /// handler must call neither.
     void barrier() { detail::check_progress(ferry_barrier(native())); }
 
-    /// Every rank's value, in rank order.
+    /// An allgather: returns every rank's value, in rank order. It waits as barrier() does. T cannot be bool.
     template <Plain T>
     [[nodiscard]] std::vector<T> exchange(const T& mine) {
         static_assert(!std::is_same_v<T, bool>, "std::vector<bool> is not contiguous: exchange an int");
@@ -107,6 +122,7 @@ public:
         return all;
     }
 
+    /// Looks up an MCA parameter by its full name. Throws FERRY_ERR_ARGUMENT if there is none.
     [[nodiscard]] ParameterValue parameter(const std::string& name) const {
         const char* value = nullptr;
         const char* source = nullptr;
@@ -114,6 +130,7 @@ public:
         return {value, source};
     }
 
+    /// How an operation would travel to a rank's memory of the given kind.
     [[nodiscard]] Route route(Rank to, Operation operation = Operation::send, Memory memory = Memory::host) const {
         return query([&](ferry_route* found) {
             return ferry_route_query(native(), to, static_cast<std::uint32_t>(operation),
@@ -121,7 +138,7 @@ public:
         });
     }
 
-    /// The route to one region, such as `remote.key`.
+    /// How an operation would travel to the region of a key, such as `remote.key`.
     [[nodiscard]] Route route(const ferry_key& key, Operation operation) const {
         return query([&](ferry_route* found) {
             return ferry_key_route_query(native(), &key, static_cast<std::uint32_t>(operation), found);

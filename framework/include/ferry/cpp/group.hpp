@@ -5,15 +5,17 @@
 namespace ferry {
 
 /// Workers that run collectives together; see ferry_collectives(7). The worker must outlive the group, and the group
-/// its collectives.
+/// must outlive its collectives. The worker's rules for threads and handlers apply.
 ///
-/// The calls borrow their buffers until they complete. Those named try_ are for handlers, and never give Post::retry.
+/// All members make the same calls in the same order. A collective borrows its buffers until it completes. They must be
+/// host memory, and cannot be temporary containers. The calls named try_ never return Post::retry.
 class Group {
 public:
-    /// The workers with this one's index, of all ranks of the job.
+    /// The group of all ranks of the job, in rank order. From each rank it has the worker with this one's index.
     explicit Group(Worker& worker) : worker_{worker}, size_{worker.context().size()} {}
 
-    /// Each member gives the same `id`, which is not 0, and the same workers in the same order.
+    /// Defines a group, and sends nothing. Each member gives the same `id`, which is not 0, and the same workers in the
+    /// same order. `worker` must be among them. The list is copied.
     Group(Worker& worker, std::uint32_t id, std::span<const Peer> members)
         : worker_{worker}, id_{id}, size_{members.size()} {
         std::vector<ferry_peer> list(members.size());
@@ -24,6 +26,7 @@ public:
         : Group(worker, id, std::span{members}) {}
     Group(const Group&) = delete;
     Group& operator=(const Group&) = delete;
+    /// Frees the id. If a collective is still under way, it logs a warning instead, and the id stays in use.
     ~Group() {
         if (id_ != FERRY_ALL_RANKS && ferry_group_destroy(worker_.native(), id_) < 0) {
             detail::warn(worker_.context(), {"a Group cannot end here, and is left behind: ", ferry_last_error()});
@@ -32,6 +35,7 @@ public:
 
     [[nodiscard]] std::size_t size() const { return size_; }
 
+    /// Completes once all members have entered the barrier.
     Post try_barrier(Completion& completion) {
         return detail::post(ferry_group_barrier(worker_.native(), id_, record_of(completion)));
     }
@@ -41,7 +45,7 @@ public:
         });
     }
 
-    /// `root` is a place in the list of members.
+    /// Copies the root's `data` into that of every other member. `root` is an index into the list of members.
     template <detail::BorrowedBuffer<std::byte> Data>
     Post try_broadcast(std::uint32_t root, Data&& data, Completion& completion) {
         return detail::post(post_broadcast(root, detail::segment_of(data), record_of(completion)));
@@ -53,7 +57,8 @@ public:
         });
     }
 
-    /// `all` has room for as many elements from each member as `mine` has.
+    /// Fills `all` with every member's `mine`, in the order of the members. Throws FERRY_ERR_ARGUMENT unless `all` has
+    /// exactly size() times as many elements as `mine`.
     template <detail::BorrowedBuffer<std::byte> All, class T = std::ranges::range_value_t<All>>
     Post try_allgather(Source<T> mine, All&& all, Completion& completion) {
         return detail::post(post_allgather<T>(mine, all, record_of(completion)));
@@ -64,7 +69,8 @@ public:
             [&](ferry_completion* completion, void*) { return post_allgather<T>(mine, all, completion); });
     }
 
-    /// `result` is as long as `mine`, and may be the same.
+    /// Combines the members' `mine` element by element, into `result` on every member. The two may be the same buffer.
+    /// Throws FERRY_ERR_ARGUMENT if their lengths differ.
     template <detail::BorrowedBuffer<std::byte> Result, AtomicWord T = std::ranges::range_value_t<Result>>
     Post try_allreduce(AtomicOp op, Source<T> mine, Result&& result, Completion& completion) {
         return detail::post(post_allreduce<T>(op, mine, result, record_of(completion)));
@@ -74,6 +80,7 @@ public:
         return worker_.start<void>(
             [&](ferry_completion* completion, void*) { return post_allreduce<T>(op, mine, result, completion); });
     }
+    /// Combines one value from each member. The result is the combined value.
     template <AtomicWord T>
     Pending<T> allreduce(AtomicOp op, T mine) {
         return worker_.start<T>([&](ferry_completion* completion, T* result) {

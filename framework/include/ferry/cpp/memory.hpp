@@ -20,6 +20,7 @@ struct Remote {
         return offset < length ? (length - offset) / sizeof(T) : 0;
     }
 
+    /// The same address, as that of a U.
     template <Plain U>
     [[nodiscard]] Remote<U> as() const {
         return {key, offset};
@@ -36,6 +37,7 @@ struct Remote {
         return (as<std::byte>() + distance).template as<Member>();
     }
 
+    /// The address that many elements further on. Bounds are checked only when an operation uses it.
     friend Remote operator+(Remote remote, std::uint64_t elements) {
         // Saturates, so that a huge index is out of bounds rather than wrapping around.
         std::uint64_t bytes = 0;
@@ -47,10 +49,13 @@ struct Remote {
     }
 };
 
-/// Zeroed elements on the registered heap, which processes on the same node reach with plain loads and stores.
+/// Owns an array on the registered heap, which processes on the same node reach with plain loads and stores. Peers can
+/// access it only through a Region or a Lease, which must be destroyed first. A Buffer can be moved, but not copied. It
+/// keeps its context alive.
 template <Plain T = std::byte>
 class Buffer {
 public:
+    /// Allocates `count` elements, and value-initialises them. `alignment` is a power of two.
     Buffer(const Context& context, std::size_t count, std::size_t alignment = alignof(T))
         : data_{nullptr, Free{context}}, count_{count} {
         if (count > SIZE_MAX / sizeof(T)) {
@@ -83,17 +88,22 @@ private:
     std::size_t count_;
 };
 
+/// What a Region allows, and which worker serves it.
 struct RegionOptions {
+    /// The rights of peers. It must not be empty.
     Flags<Access> access{Access::read, Access::write, Access::atomic};
-    std::uint32_t worker = 0;                       ///< receives the region's notices
-    std::vector<AtomicOp> atomic_ops{};             ///< those that will be used; empty means all
-    std::vector<ferry_atomic_type> atomic_types{};  ///< likewise; see atomic_type_of
+    std::uint32_t worker = 0;                       ///< receives the region's notices and Longs
+    std::vector<AtomicOp> atomic_ops{};             ///< the operations that will be used; empty means all
+    std::vector<ferry_atomic_type> atomic_types{};  ///< the types that will be used; empty means all
 };
 
-/// Registers memory for remote access, for the lifetime of this object. The memory must outlive it.
+/// Registers memory for access by peers, for the lifetime of this object. The memory must outlive it. The destructor
+/// returns when no access touches the memory any more. A Region can be moved, but not copied. It keeps its context
+/// alive.
 template <Plain T = std::byte>
 class Region {
 public:
+    /// Registers host or device memory. T is deduced from any contiguous range, as in `Region{context, vector}`.
     Region(const Context& context, std::span<T> memory, const RegionOptions& options = {})
         : handle_{nullptr, Deregister{context}} {
         if (options.access.empty()) {
@@ -106,6 +116,7 @@ public:
         handle_.reset(region);
     }
 
+    /// The address of the first element, to send to peers. Operations on it fail once the Region is destroyed.
     [[nodiscard]] Remote<T> remote() const {
         return handle_ ? Remote<T>{*ferry_region_key(handle_.get()), 0} : Remote<T>{};
     }
@@ -130,10 +141,13 @@ private:
 template <std::ranges::contiguous_range Range>
 Region(const Context&, Range&&, const RegionOptions& = {}) -> Region<std::ranges::range_value_t<Range>>;
 
-/// Registers a buffer for one rank's transfer, more cheaply than a Region. The destructor invalidates its key.
+/// Registers a buffer for one transfer, more cheaply than a Region. The memory must outlive it. A Lease can be moved,
+/// but not copied. It keeps its context alive.
 template <Plain T = std::byte>
 class Lease {
 public:
+    /// `rank` is the peer that will use the lease. `access` is Access::read or Access::write. `worker` serves the
+    /// accesses that are emulated. T is deduced from any contiguous range.
     Lease(const Context& context, Rank rank, std::span<T> memory, Access access, std::uint32_t worker = 0)
         : context_{context} {
         const ferry_region_options native{sizeof native, static_cast<std::uint32_t>(access), worker, 0, 0};
@@ -145,12 +159,14 @@ public:
         std::swap(lease_, other.lease_);
         return *this;
     }
+    /// Ends the lease, and returns when no access touches the memory through it any more.
     ~Lease() {
         if (lease_.id != 0) {
             ferry_lease_end(context_.native(), &lease_);
         }
     }
 
+    /// The address of the first element, to send to the peer. Its offset need not be 0.
     [[nodiscard]] Remote<T> remote() const { return {lease_.key, lease_.offset}; }
 
 private:

@@ -10,19 +10,21 @@ namespace ferry {
 /// What a handler receives. The object and its data are valid until the handler returns.
 class Message {
 public:
+    /// Wraps the argument of a handler that was set through the C API. It does not copy `message`.
     Message(ferry_worker* worker, const ferry_message& message) : worker_{worker}, message_{&message} {}
 
     [[nodiscard]] Peer source() const { return message_->source; }
     [[nodiscard]] HandlerId handler() const { return HandlerId{message_->handler}; }
     [[nodiscard]] MessageKind kind() const { return MessageKind{message_->kind}; }
     [[nodiscard]] Category category() const { return Category{message_->category}; }
+    /// The arguments of a Short, Medium or Long. A plain message has none.
     [[nodiscard]] std::span<const std::uint32_t> arguments() const {
         return {message_->arguments, message_->argument_count};
     }
     /// The payload; for a Long, where it was written in the region.
     [[nodiscard]] Bytes data() const { return {static_cast<const std::byte*>(message_->data), message_->size}; }
 
-    /// The payload, which must be exactly one T.
+    /// A copy of the payload as a T. Throws FERRY_ERR_ARGUMENT unless the payload has exactly that size.
     template <Plain T>
     [[nodiscard]] T as() const {
         if (message_->size != sizeof(T)) [[unlikely]] {
@@ -33,25 +35,30 @@ public:
         return value;
     }
 
-    /// Answers a request, at most once. The data is copied. Any reply to a peer that has failed is dropped, so that a
-    /// client's death does not throw in a server's handler.
+    /// Answers a request with a message to the requester's handler `id`. The payload is copied. No form of reply()
+    /// waits or returns Post::retry. Each throws FERRY_ERR_MISUSE if the message is not a request, or has had its
+    /// reply. A reply to a peer that has failed is dropped, so that a client's death does not throw in a server's
+    /// handler.
     void reply(HandlerId id, Bytes payload = {}) const {
         detail::check(
             unless_gone(ferry_reply(worker_, static_cast<std::uint32_t>(id), payload.data(), payload.size(), nullptr)));
     }
 
-    /// Like the above, but a large payload may be posted, and is then borrowed until it completes.
+    /// Does the same, but may return Post::posted for a large payload. The payload is then borrowed until the reply
+    /// completes. It cannot be a temporary container.
     Post reply(HandlerId id, detail::BorrowedSpan<std::byte> payload, Completion& completion) const {
         return detail::post(unless_gone(ferry_reply(worker_, static_cast<std::uint32_t>(id), payload.data(),
                                                     payload.size(), completion.native(worker_))));
     }
 
+    /// Answers with a Short or a Medium, which is copied.
     void reply(const ShortOrMedium auto& message) const {
         const ferry_am am = message.native(MessageKind::reply, source());
         detail::check(unless_gone(ferry_am_send(worker_, &am, nullptr)));
     }
 
-    /// If it is posted, the payload is borrowed until it completes.
+    /// Answers with a Long, whose region must be the requester's. After Post::posted, the payload is borrowed until the
+    /// reply completes. A temporary payload is kept. See ferry_am_send(3).
     Post reply(const Long& message, Completion& completion) const {
         return detail::post(
             unless_gone(detail::send_long(worker_, message, MessageKind::reply, completion.native(worker_))));
@@ -71,7 +78,8 @@ private:
     const ferry_message* message_;
 };
 
-/// A buffer in which a message is built in place; abandoned unless committed. False if there was no room.
+/// Room in which a message is built in place, from Worker::reserve(). Until it is committed or destroyed, the worker
+/// cannot progress, reserve again or send to that peer. The thread that reserved must end the reservation.
 class [[nodiscard]] Reservation {
 public:
     Reservation() = default;
@@ -81,16 +89,20 @@ public:
         std::swap(room_, other.room_);
         return *this;
     }
+    /// Discards the message, unless it has been committed.
     ~Reservation() {
         if (worker_ != nullptr) {
             ferry_abandon(worker_);
         }
     }
 
+    /// False if there was no room, and after commit().
     explicit operator bool() const { return worker_ != nullptr; }
+    /// The room to fill. It is valid until the message is committed or discarded.
     [[nodiscard]] std::span<std::byte> data() const { return room_; }
 
-    /// Sends the first `size` bytes. `completion` is for a request.
+    /// Sends the first `size` bytes, or all of them, to the handler `id`. It never waits. `completion` is for a
+    /// request.
     void commit(HandlerId id, std::size_t size, Completion* completion = nullptr) {
         detail::check(ferry_commit(worker_, static_cast<std::uint32_t>(id), size,
                                    completion != nullptr ? completion->native(worker_) : nullptr));
@@ -107,7 +119,7 @@ private:
     std::span<std::byte> room_;
 };
 
-/// The notification that follows a put.
+/// The one-way message that Worker::put_notify() sends after its put. The data is copied.
 struct Notice {
     HandlerId handler;
     Bytes data{};

@@ -8,14 +8,15 @@
 
 namespace ferry {
 
-/// One dimension of a strided transfer. Strides count elements.
+/// One dimension of a strided transfer. Its distances are in elements, and may be negative.
 struct Stride {
-    std::uint64_t count;
-    std::int64_t local;
-    std::int64_t remote;
+    std::uint64_t count;  ///< the number of repetitions
+    std::int64_t local;   ///< from one repetition to the next, in the local buffer
+    std::int64_t remote;  ///< the same in the region
 };
 
-/// Blocks of `block` contiguous elements, repeated along each stride, the innermost first.
+/// Blocks of `block` contiguous elements, repeated along each stride, the innermost first. It has at most
+/// FERRY_MAX_DIMENSIONS strides.
 struct Shape {
     std::size_t block;
     std::vector<Stride> strides;

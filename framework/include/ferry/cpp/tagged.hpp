@@ -9,18 +9,21 @@
 
 namespace ferry {
 
+/// The value by which a receive selects messages.
 using Tag = std::uint64_t;
+/// A message's `source`, `tag` and `size` in bytes as it was sent; see ferry_tag_receive(3).
 using Envelope = ferry_envelope;
 
+/// As Filter::source, it accepts every worker of every rank.
 inline constexpr Peer any_source{FERRY_ANY_RANK};
 
-/// Accepts a message whose tag equals `tag` in the bits of `mask`.
+/// Accepts a message from `source` whose tag equals `tag` in the bits of `mask`.
 struct Filter {
     Peer source = any_source;
     Tag tag = 0;
     Tag mask = ~Tag{0};
 
-    /// Any tag.
+    /// Accepts every tag from that peer.
     static constexpr Filter all_from(Peer peer) { return {peer, 0, 0}; }
 
     [[nodiscard]] constexpr ferry_filter native() const { return {source.native(), tag, mask}; }
@@ -29,7 +32,7 @@ struct Filter {
 /// A synchronous send completes only once a receive has matched it.
 enum class SendMode : std::uint32_t { standard = 0, synchronous = FERRY_SEND_SYNCHRONOUS };
 
-/// The result of a matched probe, like an MPI_Message.
+/// A message that Worker::claim() has matched, like an MPI_Message. Pass it once to the same worker's redeem().
 struct Claimed {
     Envelope envelope;
     std::uint64_t ticket;
@@ -112,7 +115,11 @@ private:
 
 }  // namespace detail
 
+/// The data of a send: one contiguous range of Plain elements, or a list of ranges of bytes, as in `{bytes_of(header),
+/// body}`. The list itself is copied.
 using Gather = detail::Segments<const std::byte>;
+/// The room of a receive: one writable contiguous range of Plain elements, or a list of std::span<std::byte>. The list
+/// itself is copied. The range cannot be a temporary container.
 using Scatter = detail::Segments<std::byte>;
 
 }  // namespace ferry

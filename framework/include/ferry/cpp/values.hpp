@@ -15,11 +15,16 @@
 
 namespace ferry {
 
+/// The number of a process.
 using Rank = std::uint32_t;
+/// A view of bytes, which does not own them.
 using Bytes = std::span<const std::byte>;
+/// The longest time that a call waits. With zero or less, the call polls once.
 using Timeout = std::chrono::nanoseconds;
 
+/// No time limit.
 inline constexpr Timeout forever{FERRY_FOREVER};
+/// The most bytes in an active message, other than a Long.
 inline constexpr std::size_t max_message = FERRY_MAX_MESSAGE;
 
 /// One worker of one process; a bare rank means its first worker.
@@ -27,21 +32,29 @@ struct Peer {
     Rank rank;
     std::uint32_t worker;
 
+    /// A Rank and a ferry_peer both convert to a Peer.
     constexpr Peer(Rank of_rank, std::uint32_t its_worker = 0) : rank{of_rank}, worker{its_worker} {}
     constexpr Peer(ferry_peer peer) : rank{peer.rank}, worker{peer.worker} {}
     [[nodiscard]] constexpr ferry_peer native() const { return {rank, worker}; }
     friend constexpr bool operator==(Peer, Peer) = default;
 };
 
+/// The number of an active-message handler, from 0 to 255, as in `HandlerId{7}`.
 enum class HandlerId : std::uint32_t {};
+/// A request may be answered by one reply. A one-way message cannot be answered.
 enum class MessageKind : std::uint32_t { one_way = FERRY_ONE_WAY, request = FERRY_REQUEST, reply = FERRY_REPLY };
+/// When a put or a non-fetching atomic completes. With local, the source may be reused. With remote, the effect is
+/// visible at the target.
 enum class Complete : std::uint32_t { local = FERRY_COMPLETE_LOCAL, remote = FERRY_COMPLETE_REMOTE };
+/// The rights that a region grants to peers.
 enum class Access : std::uint32_t {
     read = FERRY_ACCESS_READ,
     write = FERRY_ACCESS_WRITE,
     atomic = FERRY_ACCESS_ATOMIC
 };
+/// The kinds of memory: any of the process, that of the registered heap, and an accelerator's.
 enum class Memory : std::uint32_t { host = FERRY_MEMORY_HOST, heap = FERRY_MEMORY_HEAP, device = FERRY_MEMORY_DEVICE };
+/// Which threads may use a Worker. With any, the worker has a lock, and handlers run in whichever thread progresses.
 enum class Threads : std::uint32_t { one_at_a_time = 0, any = FERRY_WORKER_LOCKED };
 /// A CUstream or cudaStream_t. An operation that names one starts after the work that is queued there.
 struct After {
@@ -50,19 +63,25 @@ struct After {
 
 /// With host_only, the caller promises that no buffer is device memory, so the driver is never queried.
 enum class Buffers : std::uint32_t { anywhere = 0, host_only = FERRY_WORKER_HOST_ONLY };
+/// How Worker::remove_peer() treats the operations with the peer. in_order finishes them, which needs the peer's
+/// progress. at_once fails them.
 enum class Removal : std::uint32_t { in_order = FERRY_REMOVE_IN_ORDER, at_once = FERRY_REMOVE_AT_ONCE };
+/// What Worker::on_peer() reports: the peer has opened a connection, has ended it in order, or has been lost.
 enum class PeerEvent : std::uint32_t {
     connected = FERRY_PEER_CONNECTED,
     left = FERRY_PEER_LEFT,
     failed = FERRY_PEER_FAILED
 };
+/// The level of a text that Options::log receives.
 enum class LogLevel : std::uint32_t { warning = FERRY_LOG_WARNING, info = FERRY_LOG_INFO };
+/// Whether a component does an operation itself, or ferry emulates it.
 enum class Path : std::uint32_t {
     unavailable = FERRY_PATH_UNAVAILABLE,
     native = FERRY_PATH_NATIVE,
     emulated = FERRY_PATH_EMULATED
 };
 
+/// The operations that Context::route() can be asked about.
 enum class Operation : std::uint32_t {
     send = FERRY_OP_SEND,
     put = FERRY_OP_PUT,
@@ -71,6 +90,7 @@ enum class Operation : std::uint32_t {
     fetching_atomic = FERRY_OP_FETCHING_ATOMIC,
 };
 
+/// The smallest part of a machine that holds all the processors on which two processes may run.
 enum class Locality : std::uint32_t {
     other_node = FERRY_OTHER_NODE,
     same_node = FERRY_SAME_NODE,
@@ -79,6 +99,7 @@ enum class Locality : std::uint32_t {
     same_core = FERRY_SAME_CORE,
 };
 
+/// The relation of a word to a value, for Worker::wait_until().
 enum class Comparison : std::uint32_t {
     equal = FERRY_EQUAL,
     not_equal = FERRY_NOT_EQUAL,
@@ -88,6 +109,8 @@ enum class Comparison : std::uint32_t {
     less_equal = FERRY_LESS_EQUAL,
 };
 
+/// The operations of atomics and reductions. The logical ones store 0 or 1. Atomics on float and double take only add,
+/// min, max and swap.
 enum class AtomicOp : std::uint32_t {
     add = FERRY_ATOMIC_ADD,
     bit_and = FERRY_ATOMIC_AND,
@@ -119,9 +142,11 @@ inline constexpr bool is_address<std::initializer_list<T>> = true;
 template <class T>
 concept Plain = std::is_trivially_copyable_v<T> && !detail::is_address<std::remove_cv_t<T>>;
 
+/// A type that atomics take: an integer or a floating-point number of 4 or 8 bytes.
 template <class T>
 concept AtomicWord = (std::integral<T> || std::floating_point<T>) && (sizeof(T) == 4 || sizeof(T) == 8);
 
+/// The C API's name for T, as RegionOptions::atomic_types needs it.
 template <AtomicWord T>
 inline constexpr ferry_atomic_type atomic_type_of = [] {
     constexpr bool wide = sizeof(T) == 8;
@@ -134,6 +159,7 @@ inline constexpr ferry_atomic_type atomic_type_of = [] {
     }
 }();
 
+/// A view of the bytes of `value`. It copies nothing.
 template <Plain T>
 Bytes bytes_of(const T& value) {
     return std::as_bytes(std::span<const T, 1>{&value, 1});
@@ -144,11 +170,13 @@ namespace detail {
 struct TemporaryBytes : Bytes, std::ranges::view_base {};
 }  // namespace detail
 
+/// The same for a temporary. A call that borrows treats the result as a temporary container.
 template <Plain T>
 detail::TemporaryBytes bytes_of(const T&& value) {
     return {bytes_of(value), {}};
 }
 
+/// How a put becomes remotely complete; see ferry_completion(7).
 enum class RemoteCompletion : std::uint32_t {
     native = FERRY_REMOTE_NATIVE,
     by_construction = FERRY_REMOTE_BY_CONSTRUCTION,
@@ -158,23 +186,25 @@ enum class RemoteCompletion : std::uint32_t {
     by_messages = FERRY_REMOTE_BY_MESSAGES,
 };
 
-/// Its strings, like a Counter's, are valid as long as the context.
+/// How an operation travels, from Context::route(). Its strings are valid as long as the context.
 struct Route {
     Path path;
     Locality locality;
     std::string_view component;
-    std::string_view explanation;
+    std::string_view explanation;  ///< a line per component: why it won or lost
     RemoteCompletion remote_completion;
-    bool needs_target;  ///< it may stall until the target progresses
+    bool needs_target;  ///< the operation may stall until the target progresses
 };
 
+/// A worker's traffic for one component, operation and protocol. Its strings are valid as long as the context. See
+/// ferry_worker_counters(3).
 struct Counter {
     std::string_view component;
     std::string_view operation;
     std::string_view protocol;
     std::uint64_t count;
     std::uint64_t bytes;
-    std::uint64_t staged_bytes;
+    std::uint64_t staged_bytes;  ///< bytes that were copied through a bounce buffer
     std::string_view device{};
 };
 

@@ -29,10 +29,12 @@ inline std::size_t bytes_for(std::size_t count, std::size_t element) {
 
 namespace rma {
 
-/// Allocates from a context's pool, and keeps the context alive. It propagates when containers are assigned or swapped.
+/// A standard allocator on a context's Pool. It keeps the context alive. It propagates when containers are assigned or
+/// swapped.
 template <class T>
 class allocator {
 public:
+    // Internal: the traits of a standard allocator.
     using value_type = T;
     using propagate_on_container_copy_assignment = std::true_type;
     using propagate_on_container_move_assignment = std::true_type;
@@ -41,15 +43,18 @@ public:
     /// Has no context and cannot allocate, unless it is constructed while an archive is being loaded.
     allocator() noexcept : pool_{detail::pool_of_archive != nullptr ? *detail::pool_of_archive : nullptr} {}
 
+    /// Allocates from the context's pool, from the given pool, or from that of `other`. A Context converts to an
+    /// allocator, so a container can be constructed from one.
     allocator(const Context& context) : pool_{Pool::of(context)} {}
     explicit allocator(std::shared_ptr<Pool> pool) noexcept : pool_{std::move(pool)} {}
     template <class U>
     allocator(const allocator<U>& other) noexcept : pool_{other.pool()} {}
-    // No moves, so that a container that was moved from can be filled again.
+    // Internal: no moves, so that a container that was moved from can be filled again.
     allocator(const allocator&) noexcept = default;
     allocator& operator=(const allocator&) noexcept = default;
     ~allocator() = default;
 
+    /// Returns room for `count` elements. Throws FERRY_ERR_MISUSE if the allocator has no context.
     [[nodiscard]] T* allocate(std::size_t count) {
         if (preallocated_ != nullptr) {
             return static_cast<T*>(std::exchange(preallocated_, nullptr));
@@ -62,14 +67,16 @@ public:
         return static_cast<T*>(pool_->allocate(detail::bytes_for(count, sizeof(T)), alignof(T)));
     }
 
-    /// A block that an archive has lent to a peer is freed only once the peer has read it.
+    /// Frees the room. If an archive has lent it to a peer, it is freed only once the archive has released it.
     void deallocate(T* memory, std::size_t) noexcept { pool_->release(memory); }
 
+    // Internal: lets a vector adopt bytes that are in place.
     void construct(T*, detail::InPlace) noexcept {}
 
     /// Null if it has no context.
     [[nodiscard]] const std::shared_ptr<Pool>& pool() const noexcept { return pool_; }
 
+    /// Allocators are equal if they use the same pool.
     template <class U>
     friend bool operator==(const allocator& a, const allocator<U>& b) noexcept {
         return a.pool() == b.pool();
@@ -82,7 +89,7 @@ private:
     void* preallocated_ = nullptr;  // what the next allocation gets
 };
 
-/// The RMA pool as a std::pmr resource. It must outlive its containers.
+/// A context's Pool as a std::pmr resource. It keeps the context alive, and must outlive its containers.
 class resource final : public std::pmr::memory_resource {
 public:
     explicit resource(const Context& context) : pool_{Pool::of(context)} {}

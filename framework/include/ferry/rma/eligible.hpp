@@ -16,16 +16,19 @@ class allocator;
 template <class T>
 class rma_vector;
 
-/// True for a type whose bytes are its value in any process, and for arrays and RMA vectors of such.
+/// True for a type whose bytes are its value in any process, and for arrays and RMA vectors of such types. A vector of
+/// bool is not eligible, because it is not contiguous.
 ///
-/// Specialise it as std::true_type to opt in one that is not trivially copyable. Specialise it as std::false_type
-/// for a struct that holds a pointer, which no trait can see.
+/// Specialise it as std::true_type to opt in a type that is not trivially copyable. Specialise it as std::false_type
+/// for a struct that holds a pointer, which no trait can detect.
 template <class T>
 struct is_rma_eligible : std::bool_constant<Plain<T>> {};
 
+/// The value of is_rma_eligible, ignoring const and volatile.
 template <class T>
 inline constexpr bool is_rma_eligible_v = is_rma_eligible<std::remove_cv_t<T>>::value;
 
+/// A type that the RMA containers accept.
 template <class T>
 concept RmaEligible = is_rma_eligible_v<T>;
 
@@ -54,14 +57,16 @@ consteval bool require_eligible() {
 }  // namespace detail
 
 // NOLINTBEGIN(modernize-avoid-c-arrays)
+// Internal: the specialisations for arrays.
 template <class T>
 struct is_rma_eligible<T[]> : std::bool_constant<detail::Bitwise<T>> {};
 template <class T, std::size_t Size>
 struct is_rma_eligible<T[Size]> : std::bool_constant<detail::Bitwise<T>> {};
 // NOLINTEND(modernize-avoid-c-arrays)
+// Internal: the specialisation for std::array.
 template <class T, std::size_t Size>
 struct is_rma_eligible<std::array<T, Size>> : std::bool_constant<detail::Bitwise<T>> {};
-// A vector of bool is not contiguous.
+// Internal: the specialisations for vectors. A vector of bool is not contiguous.
 template <class T>
 struct is_rma_eligible<std::vector<T, rma::allocator<T>>>
     : std::bool_constant<RmaEligible<T> && !std::same_as<T, bool>> {};

@@ -32,8 +32,9 @@ struct RmaAccess {
 
 }  // namespace detail
 
-/// Shared ownership of a T in registered memory, as std::shared_ptr gives of ordinary memory. T may be an array, with
-/// or without a bound. The last handle runs the destructor, and until then the context stays alive.
+/// Shared ownership of a T in registered memory, like a std::shared_ptr. make_rma_object() creates one, and a
+/// default-constructed one is empty. T may be an array, with or without a bound. The last handle runs the destructor,
+/// and until then the context stays alive.
 template <class T>
 class rma_object {
     static_assert(detail::require_eligible<T>());
@@ -81,9 +82,10 @@ public:
         return get() + size();
     }
 
-    /// The remote handle with which peers put, get and apply atomics; for an array or a vector, that of the first
-    /// element. It reaches only this object, does not keep it alive, and is refused once it is destroyed. `worker`
-    /// serves emulated operations. The first call registers the memory.
+    /// The address with which peers put, get and apply atomics. For an array or a vector, it is that of the first
+    /// element. It reaches only this object, and does not keep it alive. Operations on it fail once the memory is
+    /// freed. `worker` serves emulated operations. The first call registers the memory. Throws FERRY_ERR_MISUSE if the
+    /// handle is empty.
     [[nodiscard]] auto remote(std::uint32_t worker = 0) const {
         if (!state_) {
             throw Error{FERRY_ERR_MISUSE, "an empty rma_object has no remote handle"};
@@ -104,7 +106,7 @@ private:
     std::shared_ptr<detail::RmaState<Element>> state_;
 };
 
-/// Constructs a T from `arguments`. A vector gets the context's allocator as well.
+/// Constructs a T from `arguments` in the context's pool. A vector gets the context's allocator as well.
 template <class T, class... Arguments>
     requires(!std::is_array_v<T>)
 rma_object<T> make_rma_object(const Context& context, Arguments&&... arguments) {
@@ -144,13 +146,14 @@ rma_object<T> make_rma_array(const Context& context, std::size_t count, const Va
 
 }  // namespace detail
 
-/// An array whose elements are zeroed, or copies of `value`.
+/// Creates an array T[] of `count` elements. They are value-initialised, or copies of `value` if that is given.
 template <class T, std::convertible_to<std::remove_extent_t<T>>... Value>
     requires(std::is_unbounded_array_v<T> && sizeof...(Value) <= 1)
 rma_object<T> make_rma_object(const Context& context, std::size_t count, const Value&... value) {
     return detail::make_rma_array<T>(context, count, value...);
 }
 
+/// The same for an array with a bound.
 template <class T, std::convertible_to<std::remove_extent_t<T>>... Value>
     requires(std::is_bounded_array_v<T> && sizeof...(Value) <= 1)
 rma_object<T> make_rma_object(const Context& context, const Value&... value) {

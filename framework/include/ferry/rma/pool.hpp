@@ -14,7 +14,7 @@ class Writer;
 
 namespace ferry::rma {
 
-/// What allocators throw, with the reason.
+/// What an allocation throws when the registered heap has no room. what() gives the reason.
 class OutOfMemory : public std::bad_alloc {
 public:
     explicit OutOfMemory(const std::string& reason) : reason_{reason} {}
@@ -24,11 +24,12 @@ private:
     std::runtime_error reason_;  // not a string, whose copy can throw
 };
 
+/// What Pool::usage() returns.
 struct Usage {
     std::size_t blocks = 0;          ///< allocated, or still lent to a peer
     std::size_t bytes = 0;           ///< in those blocks
     std::size_t reserved_bytes = 0;  ///< taken from the registered heap
-    std::size_t idle_bytes = 0;      ///< the part of that which trim() would return
+    std::size_t idle_bytes = 0;      ///< the part of reserved_bytes that trim() would return
     std::size_t regions = 0;         ///< registered now
 };
 
@@ -37,9 +38,10 @@ struct Usage {
 /// Blocks of one size class share slabs. The metadata is kept outside the heap, where no peer can corrupt it.
 class Pool {
 public:
+    /// The limit until set_idle_limit() is called: 128 MiB.
     static constexpr std::size_t default_idle_limit = std::size_t{128} << 20U;
 
-    /// A context has one pool. The handle keeps both alive.
+    /// Returns the context's only pool. The handle keeps the pool and the context alive.
     static std::shared_ptr<Pool> of(const Context& context) {
         Context::State& state = *context.state_;
         std::call_once(state.pool_made, [&] { state.pool.reset(new Pool{state.handle}); });
@@ -50,7 +52,8 @@ public:
     Pool& operator=(const Pool&) = delete;
     ~Pool() = default;
 
-    /// Returns a block with one reference. `alignment` is any power of two.
+    /// Returns an uninitialised block with one reference, which release() drops. Throws FERRY_ERR_ARGUMENT unless
+    /// `alignment` is a power of two.
     [[nodiscard]] void* allocate(std::size_t size, std::size_t alignment) {
         if (!std::has_single_bit(alignment)) {
             throw Error{FERRY_ERR_ARGUMENT, "an alignment of " + std::to_string(alignment) + " is not a power of two"};
@@ -78,14 +81,15 @@ public:
         return slab.start.get() + index * slab.block_size();
     }
 
-    /// Adds a reference to the block that contains `memory`; false if it is not in this pool.
+    /// Adds a reference to the block that contains `memory`. Returns false if no block of this pool does.
     bool retain(const void* memory) {
         const std::unique_lock lock = require_lock();
         const auto [slab, index] = find(memory);
         return slab != nullptr && ++slab->holders[index] != 0;
     }
 
-    /// Drops a reference, and frees the block with the last.
+    /// Drops a reference to the block that contains `memory`. The last one frees the block, after waiting for peers'
+    /// accesses through its keys. Memory outside the pool is ignored.
     void release(const void* memory) noexcept {
         std::unique_lock lock = lock_unless_forked();
         if (!lock) {
@@ -122,8 +126,9 @@ public:
         return slab != nullptr ? slab->holders[index] : 0;
     }
 
-    /// The remote handle of memory in this pool, served by `worker`. Its key reaches only the containing block, and is
-    /// refused once that is freed. The first call for a block registers it.
+    /// The address of `memory` for peers. `worker` serves emulated operations. The key reaches only the containing
+    /// block, and is refused once that is freed. The first call for a block and a worker registers the block. Throws
+    /// FERRY_ERR_ARGUMENT if the memory is not from this pool.
     template <Plain T>
     [[nodiscard]] Remote<T> remote(const T* memory, std::uint32_t worker = 0) {
         const std::unique_lock lock = require_lock();
@@ -132,7 +137,8 @@ public:
         return {own_key(*slab, index, start, slab->block_size(), worker), slab->offset_of(memory) - start};
     }
 
-    /// Like remote(), but the key reaches only these bytes.
+    /// Like remote(), but the key reaches only these bytes. Throws FERRY_ERR_OUT_OF_BOUNDS unless they lie in one
+    /// block.
     [[nodiscard]] Remote<> expose(Bytes memory, std::uint32_t worker = 0) {
         const std::unique_lock lock = require_lock();
         const auto [slab, index] = require(memory.data());
@@ -143,7 +149,7 @@ public:
         return {own_key(*slab, index, offset, memory.size(), worker), 0};
     }
 
-    /// Unused slabs go back to the heap, the longest idle first, once their total size exceeds this.
+    /// Sets how many bytes of unused slabs the pool keeps. The excess goes back to the heap, the longest idle first.
     void set_idle_limit(std::size_t bytes) {
         const std::unique_lock lock = require_lock();
         trim_to(idle_limit_ = bytes);
@@ -155,6 +161,7 @@ public:
         trim_to(0);
     }
 
+    /// A snapshot of the pool's memory use.
     [[nodiscard]] Usage usage() {
         const std::unique_lock lock = require_lock();
         return usage_;

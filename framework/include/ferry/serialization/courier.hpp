@@ -13,7 +13,7 @@ struct Procedure;
 /// `constexpr ferry::Procedure<double(Grid, int)> relax{1};`
 template <class Result, class... Parameters>
 struct Procedure<Result(Parameters...)> {
-    std::uint32_t id;
+    std::uint32_t id;  ///< unique among the procedures of one Courier
 };
 
 namespace detail {
@@ -33,12 +33,14 @@ decltype(auto) as_parameter(Argument&& argument) {
 }  // namespace detail
 
 /// Remote procedure calls and messages that carry objects between workers. Each end has one Courier, with the same
-/// handler id. Its worker must outlive it, and determines which threads may use it.
+/// handler id. The worker must outlive the Courier, and determines which threads may use it.
 ///
-/// Sending never waits, so handlers and procedures may send. Calls from one worker run in order, as handlers. See
-/// OutgoingArchive for which arguments are copied.
+/// Only flush() and the destructor wait, so handlers and procedures may make the other calls. The calls from one worker
+/// run in order, as handlers. See OutgoingArchive for which arguments are copied.
 class Courier {
 public:
+    /// Sets the worker's handler `id`, which the program must not use otherwise. `options` applies to the arguments and
+    /// results that this Courier sends.
     Courier(Worker& worker, HandlerId id, const ArchiveOptions& options = {})
         : dispatcher_{std::make_shared<detail::Dispatcher>(worker, id, options)},
           peer_timeout_{peer_timeout(worker.context())} {
@@ -51,8 +53,9 @@ public:
     Courier(const Courier&) = delete;
     Courier& operator=(const Courier&) = delete;
 
-    /// Refuses new calls, and waits until peers have read all that it sent, for at most btl_base_peer_timeout. It runs
-    /// no procedure, continuation or error handler; an unreported failure becomes a warning.
+    /// Refuses new calls. It then waits for its own calls to end, and for peers to read its results. Each of these two
+    /// waits lasts at most btl_base_peer_timeout. What remains fails with FERRY_ERR_CANCELLED. It runs no procedure,
+    /// continuation or error handler, so an unreported failure becomes a warning.
     ~Courier() {
         detail::call_from_c([&] {
             run_as_handler([](detail::Dispatcher& it) { it.begin_to_close(); });
@@ -65,8 +68,11 @@ public:
         });
     }
 
-    /// `function` takes the arguments, or the calling Peer and then the arguments. What it throws fails the call. If it
-    /// returns a Future, that answers the call later, and the arguments live until then.
+    /// Sets or replaces the function that runs a procedure. Call it before the worker progresses, because a call of a
+    /// procedure that is not served fails with FERRY_ERR_NO_HANDLER.
+    ///
+    /// `function` takes the arguments, or the calling Peer and then the arguments. An exception from it fails the call
+    /// with FERRY_ERR_REMOTE. If it returns a Future, that answers the call later, and the arguments live until then.
     template <class Result, class... Parameters, class Function>
     void serve(Procedure<Result(Parameters...)> procedure, Function function) {
         using Value = std::remove_cvref_t<Result>;
@@ -85,11 +91,15 @@ public:
         run_as_handler([&](detail::Dispatcher& it) { it.services[procedure.id] = std::move(service); });
     }
 
+    /// Returns a new Promise. A procedure can return its future, and set the result later.
     template <class Result = void>
     [[nodiscard]] Promise<Result> promise() const {
         return Promise<Result>{dispatcher_->executor};
     }
 
+    /// Serializes the arguments, starts the call, and returns the future of its result. If there is no room, the call
+    /// is queued. It throws if serialization fails, or if the call is already known to fail, as with a dead peer. Later
+    /// failures go to the future.
     template <class Result, class... Parameters, class... Arguments>
         requires(sizeof...(Parameters) == sizeof...(Arguments))
     [[nodiscard]] Future<std::remove_cvref_t<Result>> call(Peer to, Procedure<Result(Parameters...)> procedure,
@@ -102,15 +112,16 @@ public:
         return Future{std::move(outcome)};
     }
 
-    /// A message: a call that nobody waits for.
+    /// Like call(), but returns no future. A later failure goes to on_error(), or else to flush().
     template <class... Parameters, class... Arguments>
         requires(sizeof...(Parameters) == sizeof...(Arguments))
     void send(Peer to, Procedure<void(Parameters...)> procedure, Arguments&&... arguments) {
         static_cast<void>(call(to, procedure, std::forward<Arguments>(arguments)...));
     }
 
-    /// Progresses until all its calls and messages have completed. Then throws the first failure that neither a Future
-    /// nor on_error() has reported.
+    /// Progresses until all calls and messages of this Courier have completed. It then throws the first failure that
+    /// neither a Future nor on_error() has reported. If the time-out passes first, it throws FERRY_ERR_TIMEOUT, and the
+    /// calls go on.
     void flush(Timeout timeout = forever) {
         detail::check_progress(ferry_wait(dispatcher_->worker, &dispatcher_->calls, timeout.count()));
         if (const std::optional<Error> error = dispatcher_->executor->failures.take()) {

@@ -13,19 +13,22 @@
 
 namespace ferry {
 
+/// The most bytes in an archive's message: 64 KiB.
 inline constexpr std::size_t max_archive_message = std::size_t{64} << 10U;
 /// The deepest nesting of objects; deeper recursion could exhaust a stack.
 inline constexpr std::size_t max_archive_depth = 1024;
 
+/// How values are serialized.
 struct ArchiveOptions {
-    /// In bytes. Smaller arrays in ordinary memory travel inline.
+    /// The size in bytes from which an array in ordinary memory becomes a chunk. Smaller arrays travel inline.
     std::size_t zero_copy_threshold = 8192;
 };
 
+/// How much an archive transfers.
 struct ArchiveSize {
-    std::size_t message = 0;      ///< bytes that are sent
-    std::size_t chunks = 0;       ///< how many the receiver then reads
-    std::size_t chunk_bytes = 0;  ///< total size of the chunks
+    std::size_t message = 0;      ///< bytes in the message
+    std::size_t chunks = 0;       ///< how many chunks the receiver then reads
+    std::size_t chunk_bytes = 0;  ///< bytes in all chunks
     friend bool operator==(const ArchiveSize&, const ArchiveSize&) = default;
 };
 

@@ -40,20 +40,25 @@ concept IsFuture = !std::same_as<T, typename Unwrapped<T>::Type>;
 template <class Result>
 class Future {
 public:
+    // Internal: lets a coroutine return a Future.
     using promise_type = detail::CoroutinePromise<Result>;
 
     Future() = default;
+    // Internal: futures come from a Courier, a Promise or a coroutine.
     explicit Future(std::shared_ptr<detail::OutcomeOf<Result>> outcome) : outcome_{std::move(outcome)} {}
     Future(Future&&) noexcept = default;
     Future& operator=(Future&&) noexcept = default;
     ~Future() = default;
 
-    /// False once it has been consumed.
+    /// False if the future was default-constructed, moved from or consumed. The other members then throw
+    /// FERRY_ERR_MISUSE.
     [[nodiscard]] bool valid() const { return outcome_ != nullptr; }
+    /// Whether the result or the error is there. It does not progress.
     [[nodiscard]] bool ready() const { return outcome().ready(); }
 
-    /// Progresses the worker until the result is there, and throws the call's error. After `timeout` or a handler's
-    /// exception, the call goes on, and the future stays valid.
+    /// Progresses the worker until the future is ready, and consumes it: returns the result, or throws the error. If
+    /// the time-out passes first, it throws FERRY_ERR_TIMEOUT. After that, or after a handler's exception, the call
+    /// goes on and the future stays valid. A handler may call it only on a future that is ready.
     Result get(Timeout timeout = forever) {
         if (!ready()) {
             detail::check_progress(ferry_wait(outcome_->executor->worker, &outcome_->done, timeout.count()));
@@ -68,15 +73,16 @@ public:
         }
     }
 
-    /// Passes this future to `function` once it is ready: now, or later as a handler. Returns the future of what
-    /// `function` returns or throws; if that is a Future, of its result.
+    /// Consumes this future, and passes it to `function` once it is ready: now, or later as a handler. Returns the
+    /// future of what `function` returns or throws. If `function` returns a Future, the result is that future's.
     template <std::invocable<Future> Function>
     auto then(Function function) && {
         static_cast<void>(outcome());
         return chain(std::move(*this), std::move(function));
     }
 
-    /// The same result, or FERRY_ERR_TIMEOUT at the deadline. The call then goes on, and its outcome is dropped.
+    /// Consumes this future, and returns one with the same result, or with FERRY_ERR_TIMEOUT at the deadline. The call
+    /// then goes on, and its result or error is dropped.
     [[nodiscard]] Future with_deadline(std::chrono::steady_clock::time_point deadline) && {
         if (ready()) {
             return std::move(*this);
@@ -146,11 +152,12 @@ private:
     std::shared_ptr<detail::OutcomeOf<Result>> outcome_;
 };
 
-/// The giving end of a Future, from Courier::promise(). Any thread that may use the Courier's worker may keep it.
-/// Destroyed without a result, it fails the future.
+/// The source of a Future's result, from Courier::promise(). Any thread that may use the Courier's worker may use it,
+/// and so may a handler. It can be moved, but not copied.
 template <class Result>
 class Promise {
 public:
+    // Internal: promises come from Courier::promise().
     explicit Promise(std::shared_ptr<detail::Executor> executor, Peer callee = 0)
         : outcome_{std::make_shared<detail::OutcomeOf<Result>>(std::move(executor), callee)}, future_{outcome_} {
         detail::Executor& owner = *outcome_->executor;
@@ -168,6 +175,7 @@ public:
         std::swap(future_, replaced.future_);
         return *this;
     }
+    /// If no result has been set, the future fails with FERRY_ERR_CANCELLED. It does so too if the Courier ends first.
     ~Promise() {
         if (outcome_) {
             detail::call_from_c([&] {
@@ -180,15 +188,19 @@ public:
         }
     }
 
-    /// Only the first call gives a valid one.
+    /// Returns the future. Only the first call gives a valid one.
     [[nodiscard]] Future<Result> future() { return std::move(future_); }
 
+    /// Whether a value or an exception has been set, or the promise has been moved from.
     [[nodiscard]] bool is_set() const { return outcome_ == nullptr; }
 
+    /// Makes the future ready with a value; a Promise<void> takes none. The future's continuation runs as a handler,
+    /// usually within this call. Throws FERRY_ERR_MISUSE if is_set().
     void set_value(detail::ValueOf<Result> value = {}) {
         settle([&](detail::OutcomeOf<Result>& outcome) { outcome.value.emplace(std::move(value)); });
     }
 
+    /// Like set_value(), but Future::get() throws `failure`.
     void set_exception(std::exception_ptr failure) {
         settle([&](detail::Outcome& outcome) { outcome.failure = std::move(failure); });
     }

@@ -9,10 +9,11 @@ namespace detail {
 class Dispatcher;
 }
 
-/// A received archive: validated on construction, then fetched, then loaded once. For one thread at a time.
+/// The receiving end of an OutgoingArchive. Construct it from the message, fetch it, and then load it once. An archive
+/// without chunks need not be fetched. One thread at a time may use it.
 class IncomingArchive {
 public:
-    /// Copies the message.
+    /// Copies and validates the message. Throws FERRY_ERR_PROTOCOL if it is damaged.
     IncomingArchive(const Context& context, Bytes message)
         : pool_{rma::Pool::of(context)}, copy_{message.begin(), message.end()} {
         parse(copy_, true);
@@ -21,7 +22,8 @@ public:
     IncomingArchive& operator=(const IncomingArchive&) = delete;
     ~IncomingArchive() = default;
 
-    /// Reads each chunk into a block of the RMA pool. After that, the sender may drop its archive.
+    /// Reads each chunk into a block of the RMA pool, and waits until all have arrived. After that, the sender may
+    /// destroy its archive. It throws the error of a read that fails, and may then be called again. See ferry_get(3).
     void fetch(Worker& worker) {
         // An earlier attempt may have left any chunk unread.
         fetched_ = complete_ ? fetched_ : 0;
@@ -40,14 +42,14 @@ public:
         }
     }
 
-    /// A non-blocking fetch(), for handlers. Until it returns Post::done, call it again: after Post::retry when there
-    /// is room, and after Post::posted when `reads` has completed with no error. Keep the archive while reads are
-    /// pending.
+    /// A non-blocking fetch(), for handlers. Call it again until it returns Post::done: after Post::retry when there is
+    /// room, and after Post::posted when `reads` has completed with no error. Keep the archive while reads are pending.
+    /// See ferry_get(3).
     Post try_fetch(Worker& worker, Completion& reads) {
         return fetch_some(worker.native(), *reads.native(worker.native()));
     }
 
-    /// The fetched chunks; valid between fetching and loading.
+    /// Views of the fetched chunks. They are valid between fetching and loading.
     [[nodiscard]] std::vector<Bytes> chunks() const {
         std::vector<Bytes> all;
         all.reserve(chunks_.size());
@@ -57,7 +59,9 @@ public:
         return all;
     }
 
-    /// RMA containers adopt their chunks, and others copy them. Several values are loaded as a std::tuple.
+    /// Returns the saved value. Load several values as one std::tuple. RMA containers adopt their chunks, and other
+    /// containers copy them. Throws FERRY_ERR_PROTOCOL if T does not match what was saved. Throws FERRY_ERR_MISUSE
+    /// before the chunks have been fetched, and at a second load.
     template <class T>
     [[nodiscard]] T load() {
         if (std::exchange(loaded_, true) || (!complete_ && !chunks_.empty())) {

@@ -1,4 +1,4 @@
-// The cereal archive that loads. cereal's containers allocate whatever a size claims, so sizes are checked here.
+// The cereal archive that loads. It checks each size before a container allocates for it.
 #pragma once
 
 #include <typeindex>
@@ -13,9 +13,11 @@ class InputArchive : public cereal::InputArchive<InputArchive, cereal::AllowEmpt
     using Base = cereal::InputArchive<InputArchive, cereal::AllowEmptyClassElision>;
 
 public:
+    // Internal: IncomingArchive calls it.
     explicit InputArchive(detail::Reader& reader) : Base{this}, reader_{reader} {}
 
-    // These hide cereal's versions, which do not check that an id belongs to an object of the pointer's type.
+    // Internal: these hide cereal's versions, which do not check that an id belongs to an object of the pointer's
+    // type.
     template <class T>
     void registerSharedPointer(std::uint32_t id, std::shared_ptr<T> object) {
         shared_.insert_or_assign(id & ~cereal::detail::msb_32bit, Shared{std::move(object), typeid(T)});
@@ -143,7 +145,7 @@ private:
     std::type_index pointer_wanted_ = typeid(void);
 };
 
-/// Has the same template form as cereal's overload, so that a user's overload is still preferred.
+// Internal: it has the same template form as cereal's overload, so that a user's overload is still preferred.
 template <class Archive, class T, class Allocator>
     requires std::same_as<Archive, InputArchive> && detail::is_packed<T>
 void CEREAL_LOAD_FUNCTION_NAME(Archive& archive, std::vector<T, Allocator>& vector) {
@@ -153,7 +155,7 @@ void CEREAL_LOAD_FUNCTION_NAME(Archive& archive, std::vector<T, Allocator>& vect
     archive(cereal::binary_data(vector.data(), count * sizeof(T)));
 }
 
-// CEREAL_REGISTER_TYPE compiles a type's functions for every archive whose header is included, used or not.
+// Internal: CEREAL_REGISTER_TYPE compiles a type's functions for every archive whose header is included, used or not.
 template <class Archive, class T>
     requires(!std::same_as<Archive, InputArchive> && !std::same_as<Archive, OutputArchive> &&
              detail::InstanceOf<T, rma_object, Remote>)

@@ -42,21 +42,23 @@ Serialized write(const Context& context, std::uint32_t worker, const ArchiveOpti
 
 }  // namespace detail
 
-/// Serialized values. Send message() by any means, and keep the archive until the receiver has fetched the chunks; a
-/// Courier does both. A later fetch fails with FERRY_ERR_BAD_KEY.
+/// Serialized values. Send message() by any means, and keep the archive until the receiver has fetched the chunks. A
+/// Courier does both. A fetch after the archive's destruction fails with FERRY_ERR_BAD_KEY.
 ///
-/// RMA containers and large arrays are sent zero-copy if their value is moved in, or lent with std::cref(), and are
-/// otherwise copied.
+/// RMA containers and large arrays are sent zero-copy if their value is moved in, or lent with std::cref(). Otherwise
+/// they are copied. A lent value must not change until the receiver has fetched it.
 class OutgoingArchive {
 public:
-    /// `worker` serves the reads that must be emulated.
+    /// Serializes the values, and registers the chunks. It sends nothing. `worker` serves the reads that must be
+    /// emulated, so it must progress while the receiver fetches.
     template <class... Values>
     OutgoingArchive(const Worker& worker, const ArchiveOptions& options, Values&&... values)
         : serialized_{detail::write(worker.context(), worker.index(), options, detail::PoolKeys::own,
                                     std::forward<Values>(values)...)} {}
 
-    /// At most max_archive_message bytes.
+    /// The bytes to send, at most max_archive_message. They are valid as long as the archive.
     [[nodiscard]] Bytes message() const { return serialized_.message; }
+    /// The memory that the receiver will read. It shows which values were copied.
     [[nodiscard]] std::span<const Chunk> chunks() const { return serialized_.chunks; }
     [[nodiscard]] ArchiveSize size() const { return serialized_.size; }
 

@@ -18,6 +18,7 @@ class OutputArchive : public cereal::OutputArchive<OutputArchive, cereal::AllowE
     using Base = cereal::OutputArchive<OutputArchive, cereal::AllowEmptyClassElision>;
 
 public:
+    // Internal: OutgoingArchive calls it.
     explicit OutputArchive(detail::Writer& writer) : Base{this}, writer_{writer} {}
 
 private:
@@ -117,7 +118,7 @@ private:
     std::size_t element_size_ = 0;  // of the container whose size comes next
 };
 
-/// Has the same template form as cereal's overload, so that a user's overload is still preferred.
+// Internal: it has the same template form as cereal's overload, so that a user's overload is still preferred.
 template <class Archive, class T, class Allocator>
     requires std::same_as<Archive, OutputArchive> && detail::is_packed<T>
 void CEREAL_SAVE_FUNCTION_NAME(Archive& archive, const std::vector<T, Allocator>& vector) {

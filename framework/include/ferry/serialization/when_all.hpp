@@ -1,5 +1,5 @@
-// Futures that are waited for together. The result is ready once all have ended. It then has all their values, or the
-// failure of the first in the list; other failures are reported as those of dropped futures.
+// when_all() consumes futures of one worker, and returns a future that is ready once all have ended. That has all their
+// values, or the error of the first in the list that failed. Other errors are reported as those of dropped futures.
 #pragma once
 
 #include <vector>
@@ -39,12 +39,13 @@ Future<std::tuple<ValueOf<Results>...>> all_of(std::tuple<Future<Results>...> fu
 
 }  // namespace detail
 
-/// A future of void gives an empty tuple.
+/// The result is a tuple of the values. A Future<void> contributes an empty tuple.
 template <class... Results>
 [[nodiscard]] Future<std::tuple<detail::ValueOf<Results>...>> when_all(Future<Results>... futures) {
     return detail::all_of(std::tuple<Future<Results>...>{std::move(futures)...});
 }
 
+/// The result is a vector of the values in the same order, or void for futures of void.
 template <class Result>
 [[nodiscard]] Future<std::conditional_t<std::is_void_v<Result>, void, std::vector<detail::ValueOf<Result>>>> when_all(
     std::vector<Future<Result>> futures) {

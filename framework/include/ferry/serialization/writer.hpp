@@ -5,12 +5,14 @@
 
 namespace ferry {
 
+/// Where the receiver reads a chunk from.
 enum class ChunkKind {
     rma,      ///< in the RMA pool
     pointer,  ///< in ordinary memory, which is registered for as long as the archive lives
-    copied    ///< copied into the pool, because the original is not stable
+    copied    ///< a copy in the pool, because the original might change or end too soon
 };
 
+/// One piece of the sender's memory that the receiver reads.
 struct Chunk {
     ChunkKind kind;
     Bytes data;
