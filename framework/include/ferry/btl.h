@@ -23,7 +23,7 @@
 extern "C" {
 #endif
 
-/* Both flag sets have Open MPI's values. */
+/* The operations that a module offers. The values are Open MPI's. */
 enum ferry_btl_flag {
     FERRY_BTL_SEND = 0x1,
     FERRY_BTL_PUT = 0x2,
@@ -33,6 +33,7 @@ enum ferry_btl_flag {
     FERRY_BTL_RDMA_REMOTE_COMPLETION = 0x800000
 };
 
+/* The atomics that a module offers. The values are Open MPI's. */
 enum ferry_btl_atomic_flag {
     FERRY_BTL_ATOMIC_ADD = 0x1,
     FERRY_BTL_ATOMIC_AND = 0x200,
@@ -59,6 +60,7 @@ enum ferry_btl_ordering {
     FERRY_BTL_FLUSH_AFTER_PUT = 8 /* the component provides flush */
 };
 
+/* Which peers a component can reach: those in this process, those on this node, or any. */
 enum ferry_btl_reach { FERRY_BTL_PROCESS = 0, FERRY_BTL_NODE = 1, FERRY_BTL_NETWORK = 2 };
 
 /* Further bits of a key's `access`, beside those of ferry_access. */
@@ -80,12 +82,13 @@ typedef struct ferry_btl_connection {
 
 enum { FERRY_BTL_MIN_SEND_SIZE = 64, FERRY_BTL_KEY_DATA = 80 };
 
+/* What a component or a module can do, and its limits. Sizes are in bytes. */
 typedef struct ferry_btl_capabilities {
     size_t struct_size;
-    uint32_t flags;
-    uint32_t atomic_flags;
+    uint32_t flags;           /* ferry_btl_flag bits */
+    uint32_t atomic_flags;    /* ferry_btl_atomic_flag bits */
     uint16_t atomic_gaps[14]; /* per ferry_atomic_type: 1 << op for each op that it lacks despite the flags */
-    uint32_t orderings;
+    uint32_t orderings;       /* ferry_btl_ordering bits */
     /* 1 << ferry_memory_kind for each supported kind of target. Both sides are device memory, or neither is. A module
      * that has a key_size gets a local key for device memory of any size. */
     uint32_t put_memory;
@@ -123,9 +126,10 @@ typedef struct __attribute__((may_alias)) ferry_btl_key {
     uint8_t module_data[FERRY_BTL_KEY_DATA];
 } ferry_btl_key;
 
-/* About so many regions have one parent, before ferry registers that anew. */
+/* After about this many regions with the same parent, ferry registers a new parent. */
 enum { FERRY_BTL_WINDOWS_PER_PARENT = 4096 };
 
+/* The memory that register_memory is to register. The key has its address and size. */
 typedef struct ferry_btl_region {
     const ferry_btl_key* key;
     /* Heap memory lies in a shared file, in one of a few arenas that last as long as the context. */
@@ -138,6 +142,7 @@ typedef struct ferry_btl_region {
     const ferry_btl_key* parent;
 } ferry_btl_region;
 
+/* A put, get or atomic: `size` bytes at `offset` in the key's region, and the buffer `local` in this process. */
 typedef struct ferry_btl_access {
     const ferry_btl_key* key;
     const void* key_data; /* what the owner's register_memory wrote */
@@ -150,7 +155,7 @@ typedef struct ferry_btl_access {
     const void* local_key_data;
 } ferry_btl_access;
 
-/* The blocks of an access, whose size is that of one. The strides go upwards. */
+/* The blocks of a copy_rows. The access's `size` is that of one block. The strides are in bytes, and not negative. */
 typedef struct ferry_btl_rows {
     uint64_t count;
     uint64_t local_stride;
@@ -161,15 +166,15 @@ typedef struct ferry_btl_rows {
 typedef void (*ferry_btl_handler)(void* link, uint32_t tag, const void* data, size_t size);
 enum { FERRY_BTL_HANDLERS = 512 };
 
-/* A port calls these from its progress or check, and but for `introduce` from nowhere else. */
+/* ferry's functions for one port. The port calls them only from its progress or check, except for `introduce`. */
 typedef struct ferry_btl_upcalls {
     size_t struct_size;
     void* port; /* ferry's own handle for the port; pass it to accept */
     /* Reports first contact from a peer's worker, given its introduction or the full address of its context. ferry
-     * connects back and sets `link`. FERRY_ERR_PEER_FAILED sets `link` too: the sender is gone, but its messages must
-     * still be delivered. After any other error, reject the sender so that it does not wait forever.
-     * FERRY_ERR_CANCELLED means that this connection has ended here, and a later one with the sender must not suffer.
-     * It may make the same calls as a handler. */
+     * connects back and sets `link`. FERRY_ERR_PEER_FAILED sets `link` too: the sender is gone, but its messages
+     * must still be delivered. After any other error, reject the sender so that it does not wait forever.
+     * FERRY_ERR_CANCELLED means that this connection has ended here; the rejection must not affect a later
+     * connection with the sender. It may make the same calls as a handler. */
     ferry_status (*accept)(void* port, const void* address, size_t size, uint32_t worker, void** link);
     /* A port passes a message to handlers[tag % FERRY_BTL_HANDLERS], or to deliver, which does that look-up. */
     const ferry_btl_handler* handlers;
@@ -182,11 +187,12 @@ typedef struct ferry_btl_upcalls {
     /* Reports the final result of a connect that returned FERRY_POSTED: FERRY_DONE or an error. If the peer has not
      * replied within about a second, report FERRY_RETRY first, so that ferry can try another rail. */
     void (*reached)(void* link, void* endpoint, ferry_status status);
-    /* Writes the introduction for the peer's accept, and returns its size. It is this context's address, and then the
-     * link's ferry_btl_connection. */
+    /* Writes the introduction for the peer's accept, and returns its size. `introduction` has room for
+     * FERRY_BTL_MAX_ADDRESS bytes. It receives this context's address, and then the link's ferry_btl_connection. */
     size_t (*introduce)(void* link, void* introduction);
 } ferry_btl_upcalls;
 
+/* A device that a component could open, for choose_devices. */
 typedef struct ferry_btl_device {
     const char* name;   /* as the operating system knows it */
     const char* pci;    /* such as "0000:3b:00.0"; empty if unknown */
@@ -194,6 +200,7 @@ typedef struct ferry_btl_device {
     uint32_t essential; /* not 0: if there are too many devices, drop another rather than this one */
 } ferry_btl_device;
 
+/* What a component's open is given. */
 typedef struct ferry_btl_setup {
     size_t struct_size;
     ferry_scope* scope;
@@ -223,6 +230,7 @@ typedef struct ferry_btl_idle_word {
 /* The longest fragment that a module with `room` and `copies_at_once` is given. */
 enum { FERRY_BTL_FRAGMENT_SIZE = 16384 };
 
+/* A transport's table, to which ferry_plugin's `operations` points. */
 typedef struct ferry_btl_operations {
     size_t struct_size;
     uint32_t reach;                             /* ferry_btl_reach */
@@ -231,21 +239,27 @@ typedef struct ferry_btl_operations {
 
     /* Adds a module per device. With none, it returns an error whose text ferry_info shows. */
     ferry_status (*open)(const ferry_btl_setup* setup);
+    /* Frees a module. */
     void (*close)(void* module);
     /* Called after all ports are open. The bytes must live as long as the module. */
     void (*address)(void* module, const void** address, size_t* size);
-    /* Checks that a peer's module is reachable, and may reduce `capabilities` for that peer. If both sides have
-     * several modules, ferry pairs those with the lowest resulting latency. */
+    /* Checks that a peer's module is reachable, given its address, and stores a new remote. It may reduce
+     * `capabilities` for that peer. If both sides have several modules, ferry pairs those with the lowest resulting
+     * latency. */
     ferry_status (*attach)(void* module, const void* address, size_t size, ferry_btl_capabilities* capabilities,
                            void** remote);
+    /* Frees a remote. */
     void (*detach)(void* remote);
 
+    /* Stores a new port for the worker with that index. */
     ferry_status (*open_port)(void* module, uint32_t worker, const ferry_btl_upcalls* upcalls, void** port);
-    void (*close_port)(void* port); /* and its endpoints */
-    /* After FERRY_POSTED, every operation on the endpoint returns FERRY_RETRY until the upcall `reached`. */
+    /* Frees a port and its endpoints. */
+    void (*close_port)(void* port);
+    /* Stores a new endpoint to the remote's worker with that index. After FERRY_POSTED, every operation on the
+     * endpoint returns FERRY_RETRY until the upcall `reached`. */
     ferry_status (*connect)(void* port, void* remote, uint32_t worker, void* link, void** endpoint);
-    /* Returns the number of events. After any FERRY_RETRY, progress or check must count an event once the operation
-     * is worth retrying: ferry does not retry before that. */
+    /* Polls the port without blocking, makes its upcalls, and returns the number of events. After any FERRY_RETRY,
+     * progress or check must count an event once the operation is worth retrying, because ferry waits for one. */
     int (*progress)(void* port);
 
     /* All that follows is optional, unless a flag promises it. */
@@ -254,41 +268,50 @@ typedef struct ferry_btl_operations {
      * no live endpoint, or is costly to poll and not in use. ferry then calls progress only every 20 microseconds, or
      * every 500 until its first connect, and after a sleep. */
     const uint64_t* (*activity)(void* port);
-    /* Stores at most `most` words, and returns their number. Until one changes, progress would find nothing, so ferry
-     * may test them in its place. They need last only until the next progress, check or arm. Negative if it cannot say.
-     */
+    /* Stores at most `most` words, and returns their number, or a negative number if it has none to offer. Until a
+     * word changes, progress would find nothing, so ferry may test the words in its place. They must stay valid
+     * until the next progress, check or arm. */
     int (*idle_words)(void* port, ferry_btl_idle_word* words, int most);
-    /* Slow work, such as looking for dead peers: called after a sleep and every few milliseconds. */
+    /* Does slow work, such as looking for dead peers, and returns the number of events. ferry calls it after a
+     * sleep, and about every 10 milliseconds. */
     int (*check)(void* port);
-    /* After arm has returned FERRY_DONE, the descriptor becomes readable when there is work. A port without these
-     * two is polled at intervals. */
+    /* Returns the descriptor on which ferry sleeps. A port without this and arm is polled at intervals. */
     int (*descriptor)(void* port);
+    /* Prepares for a sleep. After FERRY_DONE, the descriptor becomes readable when there is work. FERRY_RETRY means
+     * that there is work already. */
     ferry_status (*arm)(void* port);
 
     /* Aborts the connection; the peer should get `failed`. ferry will not use the endpoint again, and may never
      * progress the port again. Posted operations must stop touching local memory, and must still complete. */
     void (*disconnect)(void* endpoint);
 
-    /* Messages are reliable, and ordered per endpoint. A reservation is 8-byte aligned. If it is not committed, the
-     * endpoint's next reserve or send cancels it. */
+    /* Copies and sends a message of at most max_send_size bytes, for the peer's handler of `tag`. Returns
+     * FERRY_DONE, FERRY_RETRY or an error. Messages are reliable, and ordered per endpoint. */
     ferry_status (*send)(void* endpoint, uint32_t tag, const void* data, size_t size);
     /* A gathering send: the header and then the data, as one message. */
     ferry_status (*sendv)(void* endpoint, uint32_t tag, const void* header, size_t header_size, const void* data,
                           size_t size);
+    /* Gives 8-byte aligned room for a message, and returns what send does. If the reservation is not committed, the
+     * endpoint's next reserve or send cancels it. */
     ferry_status (*reserve)(void* endpoint, size_t size, void** buffer);
+    /* Sends the first `size` reserved bytes. */
     void (*commit)(void* endpoint, uint32_t tag, size_t size);
     /* Completes once all earlier messages and puts will arrive even if this port is never progressed again. */
     ferry_status (*drain)(void* endpoint, void* token);
 
-    /* After FERRY_ERR_RESOURCE, ferry evicts idle registrations and retries; if that fails too, it copies. */
+    /* Registers a region, and writes key_size bytes to `key_data`, which peers get with the key. After
+     * FERRY_ERR_RESOURCE, ferry evicts idle registrations and retries; if that fails too, it copies. */
     ferry_status (*register_memory)(void* module, const ferry_btl_region* region, void* key_data);
     /* Returns when no access through the module touches the memory any more, even one that had begun. */
     void (*deregister_memory)(void* module, const ferry_btl_key* key, const void* key_data);
-    /* These return FERRY_DONE, FERRY_POSTED, FERRY_RETRY, or an error. After FERRY_ERR_UNSUPPORTED, ferry emulates
-     * the operation. Between devices it first asks the target to move the data, unless the result is
-     * FERRY_ERR_UNREACHABLE. FERRY_ERR_BAD_KEY, _OUT_OF_BOUNDS and _ACCESS need no error text. */
+    /* Writes the local buffer to the region. put, get and atomic return FERRY_DONE, FERRY_POSTED, FERRY_RETRY or an
+     * error. After FERRY_ERR_UNSUPPORTED, ferry emulates the operation. Between devices it first asks the target to
+     * move the data, unless the result is FERRY_ERR_UNREACHABLE. FERRY_ERR_BAD_KEY, _OUT_OF_BOUNDS and _ACCESS need
+     * no error text. */
     ferry_status (*put)(void* endpoint, const ferry_btl_access* access);
+    /* Reads the region into the local buffer. */
     ferry_status (*get)(void* endpoint, const ferry_btl_access* access);
+    /* Applies an atomic to the word that the access names, and stores the old value at `result` unless that is NULL. */
     ferry_status (*atomic)(void* endpoint, const ferry_btl_access* access, const ferry_atomic_args* atomic);
     /* Makes the endpoint's completed puts and atomics remotely complete. */
     ferry_status (*flush)(void* endpoint, void* token);
@@ -302,9 +325,10 @@ typedef struct ferry_btl_operations {
      * message that fits without a rendezvous. A module that copies at once gets them in fragments of
      * FERRY_BTL_FRAGMENT_SIZE at most, so that the sender's copy and the receiver's overlap. */
     size_t (*room)(void* endpoint);
-    /* Like put and get, for blocks of `block_size` bytes that lie `stride` apart in the region and side by side in
-     * local memory. `size` is their sum. The local memory is not registered. */
+    /* Like put, for blocks of `block_size` bytes that lie `stride` apart in the region and side by side in local
+     * memory. The access's `size` is their sum. The local memory is not registered. */
     ferry_status (*put_blocks)(void* endpoint, const ferry_btl_access* access, uint64_t block_size, uint64_t stride);
+    /* The same for a get. */
     ferry_status (*get_blocks)(void* endpoint, const ferry_btl_access* access, uint64_t block_size, uint64_t stride);
     /* Frees all that the port has for a link, and makes no more upcalls with it. It follows disconnect and the last
      * completion, never within an upcall, and is repeated after FERRY_RETRY. A new connection to the same worker may

@@ -13,6 +13,7 @@ extern "C" {
 /* A plugin that was built for another version is refused, and must be rebuilt. */
 enum { FERRY_PLUGIN_ABI_MAJOR = 2, FERRY_PLUGIN_ABI_MINOR = 0 };
 
+/* The type of an MCA parameter's value. */
 enum ferry_parameter_type {
     FERRY_PARAMETER_BOOL = 0,
     FERRY_PARAMETER_INT = 1,
@@ -23,11 +24,13 @@ enum ferry_parameter_type {
     FERRY_PARAMETER_FLAGS = 6
 };
 
+/* One named value of an enum, or one named bit of a flag set. */
 typedef struct ferry_enumerator {
     const char* name;
     int64_t value;
 } ferry_enumerator;
 
+/* One row of a plugin's table of MCA parameters. */
 typedef struct ferry_parameter {
     const char* name; /* without "<kind>_<plugin>_" */
     uint32_t type;    /* ferry_parameter_type */
@@ -42,6 +45,7 @@ typedef struct ferry_parameter {
     uint32_t deprecated;
 } ferry_parameter;
 
+/* A parameter's effective value. */
 typedef struct ferry_value {
     int64_t integer; /* bool, int, enum and flags; a size is cast */
     double real;
@@ -56,14 +60,17 @@ typedef struct ferry_host {
     size_t struct_size;
     /* Sets the text of the error that this thread is about to return. */
     void (*set_error)(const char* text);
-    /* A warning is printed once per process, and should name its remedy. */
+    /* Logs a text at a ferry_log_level. A warning is printed once per process, and should name its remedy. Other
+     * texts are printed only with btl_base_verbose. */
     void (*log)(ferry_scope* scope, uint32_t level, const char* text);
+    /* Gives the value of one of the plugin's parameters, by the name in its row. It fails for any other name. */
     ferry_status (*parameter)(ferry_scope* scope, const char* name, ferry_value* value);
     /* Like memmove, tuned for this processor. */
     void (*copy)(void* destination, const void* source, size_t size);
     /* The context's full address, to send with a connect request. It is empty until all ports are open. */
     void (*address)(ferry_scope* scope, const void** address, size_t* size);
-    /* Validates an access to a region of this context, and gives its address. To touch the memory, use acquire. */
+    /* Validates an access to a region of this context, and gives its address. `btl_key` points to a ferry_btl_key,
+     * and `access` has the ferry_access bits that are needed. To touch the memory, use acquire. */
     ferry_status (*resolve)(ferry_scope* scope, const void* btl_key, uint64_t offset, uint64_t size, uint32_t access,
                             void** memory);
     /* The ferry_accelerator_operations in use and their instance; an error while the process has no driver. */
@@ -75,9 +82,11 @@ typedef struct ferry_host {
      * one region at a time, and not across an upcall. */
     ferry_status (*acquire)(ferry_scope* scope, uint32_t worker, const void* btl_key, uint64_t offset, uint64_t size,
                             uint32_t access, void** memory);
+    /* Ends the worker's acquire. */
     void (*release)(ferry_scope* scope, uint32_t worker);
 } ferry_host;
 
+/* A plugin's description. It and all that it points to must stay valid while the plugin is loaded. */
 typedef struct ferry_plugin {
     uint32_t abi_major; /* these two stay first in every version */
     uint32_t abi_minor;
@@ -92,7 +101,8 @@ typedef struct ferry_plugin {
     const void* operations; /* the kind's own table */
 } ferry_plugin;
 
-/* Must be cheap and silent, and must not use `host` if the version is not its own. */
+/* Returns the plugin's description, given the host's ABI version and services. It must be cheap and print nothing.
+ * It must not use `host` if the version is not its own. */
 typedef const ferry_plugin* (*ferry_plugin_entry)(uint32_t abi_major, uint32_t abi_minor, const ferry_host* host);
 
 #ifdef __cplusplus

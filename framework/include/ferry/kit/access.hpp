@@ -10,6 +10,8 @@
 
 namespace ferry::kit {
 
+/// Checks an access of `size` bytes at `offset`. `granted` and `needed` are ferry_access bits. Returns FERRY_DONE,
+/// FERRY_ERR_OUT_OF_BOUNDS or FERRY_ERR_ACCESS, and sets no error text.
 constexpr ferry_status check_access(std::uint64_t region_size, std::uint32_t granted, std::uint64_t offset,
                                     std::uint64_t size, std::uint32_t needed) {
     if (offset > region_size || size > region_size - offset) [[unlikely]] {
@@ -18,6 +20,7 @@ constexpr ferry_status check_access(std::uint64_t region_size, std::uint32_t gra
     return (granted & needed) == needed ? FERRY_DONE : FERRY_ERR_ACCESS;
 }
 
+/// The most bytes that copy_short() takes.
 inline constexpr std::size_t short_copy_limit = 64;
 
 namespace detail {
@@ -99,12 +102,14 @@ template <class T>
     }
 }
 
+/// The size in bytes of a ferry_atomic_type: 4 or 8.
 constexpr std::size_t atomic_width(std::uint32_t type) {
     constexpr unsigned wide = 1U << FERRY_INT64 | 1U << FERRY_UINT64 | 1U << FERRY_DOUBLE;
     return std::size_t{4} << (wide >> type % 32 & 1U);
 }
 
-/// Runs a valid atomic with the CPU, unless the word is misaligned.
+/// Applies an atomic to `word` with the CPU, and stores the old value at atomic.result unless that is null. The
+/// operation and the type are not checked. Returns FERRY_DONE, or FERRY_ERR_BAD_KEY if the word is misaligned.
 inline ferry_status apply_atomic(void* word, const ferry_atomic_args& atomic) {
     switch (atomic.type) {
         case FERRY_INT32: return detail::apply_atomic<std::int32_t>(word, atomic);
@@ -116,8 +121,9 @@ inline ferry_status apply_atomic(void* word, const ferry_atomic_args& atomic) {
     }
 }
 
-/// Ends a put by the CPU. Stores are visible to all once they leave the store buffer, so remote completion takes a full
-/// fence. Otherwise they need only stay ahead of the next put's, which costs nothing on x86.
+/// The fence after a put that the CPU has copied. `flags` is that of the ferry_btl_access. Remote completion takes a
+/// full fence, which makes the stores visible to all. Local completion only orders them before later stores, which
+/// costs nothing on x86.
 inline void complete_stores(std::uint32_t flags) {
     if ((flags & FERRY_COMPLETE_REMOTE) != 0) {
         std::atomic_thread_fence(std::memory_order_seq_cst);
@@ -126,7 +132,7 @@ inline void complete_stores(std::uint32_t flags) {
     }
 }
 
-/// Ends a get by the CPU, so that a later one sees nothing older.
+/// The fence after a get that the CPU has copied, so that a later get sees nothing older.
 inline void complete_loads() { std::atomic_thread_fence(std::memory_order_acquire); }
 
 }  // namespace ferry::kit

@@ -5,9 +5,10 @@
 
 namespace ferry::kit {
 
+/// The layout of a strided transfer with one dimension.
 struct Blocks {
-    /// From the start of the first block to the end of the last, for so many bytes in all; UINT64_MAX if that is
-    /// malformed or overflows.
+    /// The distance from the start of the first block to the end of the last, if the blocks hold `bytes` in all. It is
+    /// UINT64_MAX if `bytes` is not a positive multiple of `size`, or if the distance overflows.
     [[nodiscard]] constexpr std::uint64_t extent(std::uint64_t bytes) const {
         std::uint64_t result = 0;
         const bool valid = size != 0 && bytes >= size && bytes % size == 0 &&
@@ -16,8 +17,9 @@ struct Blocks {
         return valid ? result : UINT64_MAX;
     }
 
-    std::uint64_t size;
-    std::uint64_t stride;  // from the start of one to that of the next; in local memory it may wrap around to go down
+    std::uint64_t size;  ///< bytes in one block
+    /// Bytes from the start of one block to that of the next. In local memory it may be a negative number, cast.
+    std::uint64_t stride;
 };
 
 namespace detail {
@@ -46,11 +48,13 @@ inline void copy_blocks(void* destination, std::uint64_t to_stride, const void* 
 
 }  // namespace detail
 
-/// Gathers blocks, of which the first is at `first`, into `bytes` contiguous bytes.
+/// Gathers blocks, of which the first is at `first`, into `bytes` contiguous bytes at `packed`. `bytes` is a multiple
+/// of the block size, which is not 0.
 inline void pack(void* packed, const void* first, Blocks blocks, std::size_t bytes) {
     detail::copy_blocks(packed, blocks.size, first, blocks.stride, blocks.size, bytes / blocks.size);
 }
 
+/// The reverse of pack(): scatters `bytes` contiguous bytes into the blocks.
 inline void unpack(void* first, Blocks blocks, const void* packed, std::size_t bytes) {
     detail::copy_blocks(first, blocks.stride, packed, blocks.size, blocks.size, bytes / blocks.size);
 }

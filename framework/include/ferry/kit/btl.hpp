@@ -14,26 +14,35 @@
 
 namespace ferry::kit {
 
+/// A set of the operations that a module offers.
 using BtlFlags = Flags<ferry_btl_flag>;
+/// A set of the atomics that a module offers.
 using AtomicFlags = Flags<ferry_btl_atomic_flag>;
 
+/// The field `flags`, as a typed set.
 constexpr BtlFlags flags_of(const ferry_btl_capabilities& capabilities) {
     return BtlFlags::from_bits(capabilities.flags);
 }
+/// The field `atomic_flags`, as a typed set.
 constexpr AtomicFlags atomic_flags_of(const ferry_btl_capabilities& capabilities) {
     return AtomicFlags::from_bits(capabilities.atomic_flags);
 }
 
+/// The bit of a ferry_memory_kind in put_memory, get_memory and atomic_memory.
 constexpr std::uint32_t memory_bit(std::uint32_t kind) { return 1U << kind; }
+/// The bits of all kinds but device memory.
 inline constexpr std::uint32_t host_and_heap = memory_bit(FERRY_MEMORY_HOST) | memory_bit(FERRY_MEMORY_HEAP);
+/// The bits of all kinds.
 inline constexpr std::uint32_t any_memory = host_and_heap | memory_bit(FERRY_MEMORY_DEVICE);
 
+/// Removes a kind from put_memory and get_memory. It leaves atomic_memory unchanged.
 constexpr void remove_memory_kind(ferry_btl_capabilities& capabilities, ferry_memory_kind kind) {
     capabilities.put_memory &= ~memory_bit(kind);
     capabilities.get_memory &= ~memory_bit(kind);
 }
 
-/// Capabilities, to be written with designated initializers.
+/// A ferry_btl_capabilities with defaults, to be written with designated initializers. ferry_btl_abi(3) describes the
+/// fields.
 struct Capabilities {
     BtlFlags flags;
     AtomicFlags atomic_flags{};
@@ -55,6 +64,7 @@ struct Capabilities {
     std::uint32_t bandwidth = 0;
     bool needs_target = false;
 
+    /// Converts to the C struct, with no atomic_gaps.
     constexpr operator ferry_btl_capabilities() const {
         return {sizeof(ferry_btl_capabilities),
                 flags.bits(),
@@ -80,13 +90,16 @@ struct Capabilities {
     }
 };
 
+/// Hands a module to ferry, from within the component's open(). ferry then owns the module, and may destroy it at once.
+/// `device` is the name of its device, or "". The name and the capabilities are copied.
 template <class Module>
 void add_module(const ferry_btl_setup& setup, std::unique_ptr<Module> module, const char* device,
                 const ferry_btl_capabilities& capabilities) {
     setup.add_module(&setup, module.release(), device, &capabilities);
 }
 
-/// Decodes a peer's address, a struct with a member `version`. Throws if its size or version differs from ours.
+/// Decodes a peer's address, which is a struct with a member `version`. Throws FERRY_ERR_UNREACHABLE if its size or its
+/// version differs from ours.
 template <class Address>
 Address read_address(Bytes bytes, decltype(Address::version) version) {
     Address peer{};
@@ -99,20 +112,22 @@ Address read_address(Bytes bytes, decltype(Address::version) version) {
     return peer;
 }
 
-/// Passes a message straight to its handler.
+/// Passes a received message to ferry's handler for its tag. Call it only from the port's progress() or check(). `data`
+/// must be 8-byte aligned, and is free again on return. The handler may call the port's connect() and its endpoints.
 [[gnu::always_inline]] inline void deliver(const ferry_btl_upcalls& upcalls, void* link, std::uint32_t tag,
                                            const void* data, std::size_t size) {
     upcalls.handlers[tag % FERRY_BTL_HANDLERS](link, tag, data, size);
 }
 
-/// What a connect request carries for the peer's accept.
+/// Returns the introduction of a link. A connect request carries it, and the peer's port passes it to the upcall
+/// accept.
 inline std::vector<std::byte> introduce(const ferry_btl_upcalls& upcalls, void* link) {
     std::vector<std::byte> introduction(FERRY_BTL_MAX_ADDRESS);
     introduction.resize(upcalls.introduce(link, introduction.data()));
     return introduction;
 }
 
-/// The connection that an introduction is for, as its sender sees it.
+/// The connection that an introduction is for, as its sender numbers it. It is zero if the bytes are too few.
 inline ferry_btl_connection connection_in(Bytes introduction) {
     ferry_btl_connection connection{};
     if (introduction.size() >= sizeof connection) {
@@ -121,20 +136,23 @@ inline ferry_btl_connection connection_in(Bytes introduction) {
     return connection;
 }
 
+/// A link's connection, as this end numbers it.
 inline ferry_btl_connection connection_of(const ferry_btl_upcalls& upcalls, void* link) {
     std::array<std::byte, FERRY_BTL_MAX_ADDRESS> introduction;  // NOLINT(*-member-init)
     return connection_in(std::span{introduction}.first(upcalls.introduce(link, introduction.data())));
 }
 
-/// Whether a peer that names `theirs`, in a disconnect say, means our connection `ours` and not an earlier one.
+/// Whether a message that names `theirs`, such as a disconnect, is about the connection `ours` and not an earlier one.
+/// `theirs` is what connection_of() gave at the peer.
 constexpr bool is_same_connection(ferry_btl_connection ours, ferry_btl_connection theirs) {
     return theirs.peer != 0 ? theirs.peer == ours.own : ours.peer == 0 || ours.peer == theirs.own;
 }
 
-/// The type that a port's activity() returns a reference to. Most polls skip the port while it is 0.
+/// The type to which a port's activity() returns a reference. Most polls skip the port while the word is 0.
 using ActivityWord = std::atomic<std::uint64_t>;
 
-/// A gathering send through an endpoint's reserve and commit: the default for an endpoint that has no sendv.
+/// Sends `header` and `data` as one message, through the endpoint's reserve() and commit(). It returns the status of
+/// reserve(). The kit uses it for an endpoint that has no sendv().
 template <class Endpoint>
 [[gnu::always_inline]] inline ferry_status send_by_reserving(Endpoint& endpoint, std::uint32_t tag, Bytes header,
                                                              Bytes data) {
@@ -148,6 +166,49 @@ template <class Endpoint>
     return status;
 }
 
+/// What export_btl() needs of a module class M. ferry_btl_abi(3) describes the table entry of the same name as each
+/// member. ferry destroys a module, a remote and a port where the table closes or detaches them. The port owns its
+/// endpoints.
+///
+/// A member whose table entry returns a status may throw, except arm. An exception from disconnect, pause or watch is
+/// dropped. The other members must not throw.
+///
+/// M has the types Remote, Port and Endpoint, and these members. Those from register_memory on are optional.
+///   about, reach, capabilities  static constexpr: an About, a ferry_btl_reach and a ferry_btl_capabilities
+///   open        static void (const ferry_btl_setup&); it calls add_module()
+///   address     Bytes ()
+///   attach      std::unique_ptr<Remote> (Bytes address, ferry_btl_capabilities&)
+///   open_port   std::unique_ptr<Port> (std::uint32_t worker, const ferry_btl_upcalls&)
+///   register_memory    void (const ferry_btl_region&, void* key_data)
+///   deregister_memory  void (const ferry_btl_key&, const void* key_data)
+///   why_staged  const char* ()
+///   named_only, copies_at_once, binds_windows  static constexpr bool
+///
+/// M::Port has these members. Those from activity on are optional.
+///   connect     Endpoint& (Remote&, std::uint32_t worker, void* link)
+///   progress    int () noexcept
+///   activity    const ActivityWord& ()
+///   idle_words  int (std::span<ferry_btl_idle_word>)
+///   check, descriptor  int ()
+///   arm         bool (); false means FERRY_RETRY
+///   release     bool (void* link); false means FERRY_RETRY
+///   watch       void (const ferry_btl_key&, bool watches)
+///
+/// M::Endpoint has reserve and commit, or put, and any of the others. send and sendv count only beside reserve.
+///   reserve     ferry_status (std::size_t size, void*& buffer)
+///   commit      void (std::uint32_t tag, std::size_t size)
+///   send        ferry_status (std::uint32_t tag, const void* data, std::size_t size)
+///   sendv       ferry_status (std::uint32_t tag, Bytes header, Bytes data)
+///   put, get    ferry_status (const ferry_btl_access&)
+///   atomic      ferry_status (const ferry_btl_access&, const ferry_atomic_args&)
+///   put_blocks, get_blocks  ferry_status (const ferry_btl_access&, Blocks); both or neither
+///   copy_rows   ferry_status (const ferry_btl_access&, const ferry_btl_rows&, bool is_put)
+///   drain, flush  ferry_status (void* token)
+///   map         ferry_status (const ferry_btl_key&, void*& pointer)
+///   connecting  bool (); true makes the connect return FERRY_POSTED
+///   disconnect  void ()
+///   pause       void (bool paused)
+///   room        std::size_t ()
 template <class M>
 concept BtlModule = requires(M module, typename M::Port port, typename M::Remote remote, const ferry_btl_setup setup,
                              const ferry_btl_upcalls upcalls, ferry_btl_capabilities capabilities, Bytes address,
@@ -342,6 +403,7 @@ constexpr void fill_endpoint(ferry_btl_operations& table) {
 
 }  // namespace detail
 
+/// Builds the table from the members that a module class has. export_btl() calls it.
 template <BtlModule M>
 constexpr ferry_btl_operations btl_operations() {
     ferry_btl_operations table{};
@@ -363,7 +425,8 @@ constexpr ferry_btl_operations btl_operations() {
     return table;
 }
 
-/// The body of a component's entry function.
+/// The body of a component's entry function. It calls use_host() and close_descriptors_in_children(), and returns the
+/// plugin's description, which is static.
 template <BtlModule M>
 const ferry_plugin* export_btl(const ferry_host* services) {
     static constexpr ferry_btl_operations operations = btl_operations<M>();

@@ -16,7 +16,8 @@
 
 namespace ferry::kit {
 
-/// Moves a new descriptor off 0, 1 and 2, which it gets when the program has closed a standard stream.
+/// Moves a new descriptor off 0, 1 and 2, which it gets when the program has closed a standard stream. It then closes
+/// `fd`, and returns a close-on-exec duplicate, or -1 with errno set. Any other `fd` is returned unchanged.
 inline int above_standard_streams(int fd) {
     if (fd < 0 || fd > STDERR_FILENO) {
         return fd;
@@ -28,8 +29,8 @@ inline int above_standard_streams(int fd) {
     return moved;
 }
 
-/// For a library that opens descriptors by itself. Each closed standard stream gets /dev/null, open in the wrong
-/// direction, so that using the stream fails with EBADF as before.
+/// Keeps a library that opens its own descriptors off 0, 1 and 2. Each closed standard stream gets /dev/null, open in
+/// the wrong direction, so that using the stream still fails with EBADF.
 inline void occupy_standard_streams() {
     std::array<pollfd, 3> streams{{{STDIN_FILENO, 0, 0}, {STDOUT_FILENO, 0, 0}, {STDERR_FILENO, 0, 0}}};
     poll(streams.data(), streams.size(), 0);

@@ -16,9 +16,11 @@ namespace ferry::kit {
 /// How long a closing module waits for its peers to acknowledge the shutdown.
 inline constexpr std::chrono::seconds shutdown_timeout{1};
 
-/// A pair of parameters such as if_include and if_exclude. Where the first is set, it alone decides.
+/// A pair of parameters such as if_include and if_exclude, each a list of names with commas between them. If the first
+/// is not empty, the second is ignored.
 class NameFilter {
 public:
+    /// Reads both from the plugin's parameters.
     NameFilter(const Scope& scope, const ferry_parameter& include, const ferry_parameter& exclude)
         : includes_{*scope.value(include).text != 0} {
         const ferry_parameter& deciding = includes_ ? include : exclude;
@@ -29,11 +31,14 @@ public:
         }
     }
 
+    /// Whether the include list is the one in use.
     [[nodiscard]] bool includes() const { return includes_; }
+    /// The names in the list that is in use.
     [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
-    /// Such as "if_include=eth0", for messages.
+    /// The parameter in use and its value, such as "if_include=eth0", for messages.
     [[nodiscard]] const std::string& setting() const { return setting_; }
-    /// `matches` says whether a name from the list refers to the candidate.
+    /// Whether a device passes the filter. `matches` takes a name from the list, and returns whether it refers to that
+    /// device.
     template <class Predicate>
     [[nodiscard]] bool admits(Predicate matches) const {
         return std::ranges::any_of(names_, matches) == includes_;
@@ -45,7 +50,8 @@ private:
     std::vector<std::string> names_;
 };
 
-/// Returns the candidates that should get a module, the best first. `describe` gives each one's ferry_btl_device.
+/// Returns the candidates that should get a module, the best first. Call it from the component's open(). `describe`
+/// returns a candidate's ferry_btl_device, whose texts must stay valid until this call returns.
 template <class Candidate, class Describe>
 std::vector<Candidate> choose_devices(const ferry_btl_setup& setup, std::vector<Candidate> candidates,
                                       Describe describe) {
@@ -61,13 +67,16 @@ std::vector<Candidate> choose_devices(const ferry_btl_setup& setup, std::vector<
     return chosen;
 }
 
+/// A text such as "30 s (btl_base_peer_timeout)", for messages.
 inline std::string describe_timeout(std::chrono::duration<double> timeout) {
     std::ostringstream text;
     text << timeout.count() << " s (btl_base_peer_timeout)";
     return text.str();
 }
 
-/// Throws for a failure to pin about `size` bytes (0 if unknown), naming RLIMIT_MEMLOCK if errno `code` points to it.
+/// Throws for a failure to pin about `size` bytes, or 0 if the size is unknown. `what` begins the text, and `code` is
+/// the errno. If RLIMIT_MEMLOCK may be the cause, the status is FERRY_ERR_RESOURCE and the text names that limit.
+/// Otherwise it throws as throw_errno() does.
 [[noreturn]] inline void throw_unpinnable(const std::string& what, std::size_t size, int code) {
     rlimit limit{};
     // A limit of 0 gives EPERM.

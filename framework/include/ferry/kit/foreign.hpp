@@ -19,11 +19,14 @@
 
 namespace ferry::kit {
 
-/// A scope guard that restores signal handlers, the environment and this thread's CPU affinity. It covers only the
-/// signals and variables that network libraries are known to change, since other threads may be setting the rest.
+/// A scope guard for calls into a vendor's library. Its destructor restores signal handlers, the environment and this
+/// thread's CPU affinity. It covers only the signals and variables that network libraries are known to change, since
+/// other threads may be setting the rest. The guards of one plugin exclude each other across threads, and may nest.
 class ForeignCall {
 public:
-    /// `defaults` are environment variables to set within the scope, unless the user has set them.
+    /// Sets the environment variables in `defaults`, unless the user has set them. The destructor removes those that
+    /// begin with FI_, HFI_, IBV_, IPATH_, MLX, PMIX_, PSM, RDMAV_ or UCX_, and leaves any other set. It also calls
+    /// occupy_standard_streams().
     explicit ForeignCall(std::initializer_list<std::pair<const char*, const char*>> defaults = {}) {
         occupy_standard_streams();
         for (const int signal : signals) {
@@ -89,7 +92,8 @@ private:
 /// A library that is loaded on demand and never unloaded, since it may leave threads and exit handlers behind.
 class ForeignLibrary {
 public:
-    /// Takes the first of the files that loads.
+    /// Loads the first of the files that dlopen(3) accepts, within a ForeignCall. If none loads, it throws
+    /// FERRY_ERR_UNSUPPORTED with each reason.
     ForeignLibrary(std::initializer_list<const char*> files) {
         const ForeignCall unchanged;
         std::string reasons;
@@ -102,6 +106,8 @@ public:
         throw Error{FERRY_ERR_UNSUPPORTED, "cannot load " + reasons};
     }
 
+    /// Returns the address of a symbol, as in `find<decltype(fi_getinfo)>("fi_getinfo")`. Throws FERRY_ERR_UNSUPPORTED
+    /// if the library lacks it.
     template <class Function>
     [[nodiscard]] Function* find(const char* name) const {
         void* const symbol = dlsym(handle_, name);

@@ -18,25 +18,32 @@ namespace ferry::kit {
 
 /// An IP address, with the subnet around it.
 struct Ip {
-    /// Empty unless it is a sockaddr of IPv4 or IPv6.
+    /// The address in a sockaddr, with a prefix of its full length. The result is false if `address` is null, or
+    /// neither IPv4 nor IPv6.
     static Ip from_socket_address(const void* address);
-    /// Such as "10.1.0.0/16".
+    /// Parses a text such as "10.1.0.0/16". Without a slash, the prefix is the whole address. The result is empty if
+    /// the text is malformed.
     static std::optional<Ip> parse_subnet(const std::string& text);
-    /// The addresses of this host's interfaces, or of the one with that name.
+    /// The addresses and prefixes of this host's interfaces, or of the one with that name. It is empty on failure.
     static std::vector<Ip> of_this_host(const std::string& interface = {});
 
+    /// Whether it holds an address.
     explicit operator bool() const { return version != 0; }
+    /// Compares the addresses, and ignores the prefixes.
     [[nodiscard]] bool same_address(const Ip& other) const { return version == other.version && bytes == other.bytes; }
     /// This address with the prefix length that it has in `known`; unchanged if it is not there.
     [[nodiscard]] Ip as_in(const std::vector<Ip>& known) const;
+    /// Whether `other` lies in this address's subnet.
     [[nodiscard]] bool subnet_holds(const Ip& other) const;
     [[nodiscard]] bool is_loopback() const;
+    /// Whether it lies in fe80::/10. It is false for every IPv4 address.
     [[nodiscard]] bool is_link_local() const { return version == 6 && bytes[0] == 0xfe && (bytes[1] & 0xc0U) == 0x80; }
+    /// The address in its usual notation, without the prefix.
     [[nodiscard]] std::string text() const;
 
-    std::uint32_t version = 0;  // 4 or 6
-    std::uint32_t prefix = 0;   // bits
-    std::array<std::uint8_t, 16> bytes{};
+    std::uint32_t version = 0;             ///< 4 or 6; 0 for no address
+    std::uint32_t prefix = 0;              ///< the length of the subnet's prefix, in bits
+    std::array<std::uint8_t, 16> bytes{};  ///< in network order; IPv4 uses the first four
 };
 
 inline Ip Ip::from_socket_address(const void* address) {

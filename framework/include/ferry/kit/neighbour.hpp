@@ -11,8 +11,10 @@
 
 namespace ferry::kit {
 
-/// Identifies an open file of some process. The inode detects reuse of the descriptor's number.
+/// Identifies an open file of some process, for Neighbour::open_file(). Send it as bytes. The inode detects reuse of
+/// the descriptor's number.
 struct FileName {
+    /// The name of one of this process's descriptors. It is valid while the descriptor stays open.
     static FileName of(int descriptor) {
         struct stat status{};
         if (fstat(descriptor, &status) != 0) {
@@ -32,7 +34,9 @@ inline std::uint64_t namespace_of(const char* path) {
     return stat(path, &status) == 0 ? std::uint64_t{status.st_ino} : 0;
 }
 
+/// Identifies a process on this node. Send it as bytes.
 struct ProcessName {
+    /// The name of the calling process.
     static ProcessName own() {
         return {namespace_of("/proc/self/ns/pid"), namespace_of("/proc/self/ns/net"), getpid(), geteuid()};
     }
@@ -43,8 +47,9 @@ struct ProcessName {
     std::uint32_t user;
 };
 
-/// Opens a pidfd, which becomes readable when the process exits. The result is empty for this process, for one in
-/// another PID namespace, and on a kernel without pidfd.
+/// Opens a pidfd, which becomes readable when the process `other` exits. The result is empty for this process, for one
+/// in another PID namespace, and on a kernel without pidfd. Throws FERRY_ERR_PEER_FAILED if the process has ended, and
+/// FERRY_ERR_RESOURCE if descriptors have run out.
 inline Descriptor watch_process(const ProcessName& own, const ProcessName& other) {
     if (other.pid_namespace != own.pid_namespace || other.pid == own.pid) {
         return {};
@@ -60,9 +65,12 @@ inline Descriptor watch_process(const ProcessName& own, const ProcessName& other
     return handle;
 }
 
+/// A handle of a process on this node, which may be this process itself.
 class Neighbour {
 public:
-    /// `anchor` is a file that the process keeps open while it is a peer; without a pidfd, its loss counts as the exit.
+    /// `own` is ProcessName::own(), and `name` is the neighbour's. `anchor` is a file that the neighbour keeps open
+    /// while it is a peer. Without a pidfd, the closing of that file counts as the exit. Throws FERRY_ERR_UNREACHABLE
+    /// for another user, PID namespace or network namespace, and otherwise as watch_process() does.
     Neighbour(const ProcessName& own, const ProcessName& name, const FileName& anchor)
         : pid_{name.pid}, is_self_{name.pid == own.pid}, anchor_{anchor} {
         if (name.user != own.user) {
@@ -79,12 +87,14 @@ public:
 
     [[nodiscard]] pid_t pid() const { return pid_; }
     [[nodiscard]] bool is_self() const { return is_self_; }
-    /// Readable once the process has ended. It is -1 for this process, and where the kernel has no pidfd.
+    /// A descriptor that is readable once the process has ended. It is -1 for this process, where the kernel has no
+    /// pidfd, and after stop_watching().
     [[nodiscard]] int descriptor() const { return handle_.get(); }
 
     /// Closes the descriptor; ended() goes on working without it.
     void stop_watching() { handle_ = {}; }
 
+    /// Whether the process has ended. If there is a descriptor(), it waits up to `timeout_ms` for that.
     [[nodiscard]] bool ended(int timeout_ms = 0) const {
         pollfd watched{handle_.get(), POLLIN, 0};
         struct stat status{};
@@ -92,6 +102,8 @@ public:
                        : !is_self_ && (stat(path_of(anchor_).c_str(), &status) != 0 || status.st_ino != anchor_.inode);
     }
 
+    /// Opens one of the neighbour's files for reading and writing. Throws FERRY_ERR_PEER_FAILED if the neighbour has
+    /// closed it or has ended, and FERRY_ERR_UNREACHABLE if the kernel denies access.
     [[nodiscard]] Descriptor open_file(const FileName& name) const {
         // O_PATH first: the number may have been reused for a device or a pipe, whose open has side effects.
         const Descriptor place{open(path_of(name).c_str(), O_PATH | O_CLOEXEC)};

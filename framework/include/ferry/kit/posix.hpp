@@ -24,6 +24,7 @@
 
 namespace ferry::kit {
 
+/// The text of an errno, like strerror(3) but thread-safe.
 inline std::string errno_text(int code) { return std::generic_category().message(code); }
 
 /// The text of an errno, with the resource limit that caused it and how to raise that.
@@ -37,17 +38,22 @@ inline std::string explain_errno(int code) {
     return text;
 }
 
+/// Throws an Error whose text is `what`, a colon and explain_errno(). The status is FERRY_ERR_RESOURCE for EMFILE,
+/// ENFILE, ENOMEM and ENOSPC, and otherwise FERRY_ERR_SYSTEM.
 [[noreturn]] inline void throw_errno(const std::string& what, int code = errno) {
     const bool exhausted = code == EMFILE || code == ENFILE || code == ENOMEM || code == ENOSPC;
     throw Error{exhausted ? FERRY_ERR_RESOURCE : FERRY_ERR_SYSTEM, what + ": " + explain_errno(code)};
 }
 
-/// Owns a file descriptor, which is never 0, 1 or 2.
+/// Owns and closes a file descriptor, which is never 0, 1 or 2. It marks the descriptor with set_own_descriptor(). It
+/// can be moved, but not copied.
 class Descriptor {
 public:
     Descriptor() = default;
+    /// Takes ownership of `fd`, whose number may change, so use get() from then on. A negative one gives an empty
+    /// object.
     explicit Descriptor(int fd) : fd_{above_standard_streams(fd)} { set_own_descriptor(fd_, true); }
-    /// Takes the result of a system call, and throws if that failed.
+    /// Does the same with the result of a system call. If that is negative, it calls throw_errno() with `what`.
     Descriptor(int fd, const char* what) : Descriptor{fd} {
         if (fd_ < 0) {
             const int code = errno;
@@ -66,6 +72,7 @@ public:
         }
     }
 
+    /// The descriptor, or -1 if the object is empty.
     [[nodiscard]] int get() const { return fd_; }
     explicit operator bool() const { return fd_ >= 0; }
 
@@ -73,10 +80,13 @@ private:
     int fd_ = -1;
 };
 
+/// Owns a readable and writable memory mapping. It can be moved, but not copied.
 class Mapping {
 public:
     Mapping() = default;
-    /// Shares `size` bytes of a file, but not with children of fork(); with file -1, gives private zeroed pages.
+    /// Maps `size` bytes of a file as shared memory, which children of fork() do not inherit. `offset` is a multiple of
+    /// the page size. The file may be closed afterwards. With `file` -1, it maps private zeroed pages. `extra_flags`
+    /// are further flags of mmap(2).
     Mapping(int file, std::uint64_t offset, std::size_t size, int extra_flags = 0) : size_{size} {
         const int sharing = file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
         void* data =
@@ -114,6 +124,7 @@ public:
     [[nodiscard]] std::size_t size() const { return size_; }
     explicit operator bool() const { return data_ != nullptr; }
 
+    /// The address `offset` bytes into the mapping, as a T*. Nothing is checked.
     template <class T>
     [[nodiscard]] T* at(std::size_t offset = 0) const {
         return reinterpret_cast<T*>(data_ + offset);
@@ -124,11 +135,13 @@ private:
     std::size_t size_ = 0;
 };
 
-/// An eventfd: one thread makes it readable to wake another.
+/// An eventfd, with which one thread wakes another. Any thread may use it.
 class Bell {
 public:
     [[nodiscard]] int descriptor() const { return fd_.get(); }
+    /// Makes descriptor() readable until silence() is called.
     void ring() const { eventfd_write(fd_.get(), 1); }
+    /// Clears all earlier rings. It does not block.
     void silence() const {
         eventfd_t count = 0;
         eventfd_read(fd_.get(), &count);
@@ -138,7 +151,7 @@ private:
     Descriptor fd_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd"};
 };
 
-/// A one-shot timerfd.
+/// A one-shot timerfd. Its descriptor is readable once the timer has expired.
 class Timer {
 public:
     [[nodiscard]] int descriptor() const { return fd_.get(); }
@@ -156,6 +169,8 @@ private:
 class Poller {
 public:
     [[nodiscard]] int descriptor() const { return fd_.get(); }
+    /// Adds a descriptor, which stays the caller's. Its events carry `cookie` in data.ptr. If the descriptor is in the
+    /// set already, nothing changes.
     void watch(int fd, void* cookie = nullptr) const {
         epoll_event event{EPOLLIN, {cookie}};
         if (epoll_ctl(fd_.get(), EPOLL_CTL_ADD, fd, &event) != 0 && errno != EEXIST) {
@@ -163,8 +178,10 @@ public:
             throw_errno("cannot watch a descriptor", code);
         }
     }
+    /// Removes a descriptor, if it is in the set.
     void forget(int fd) const { epoll_ctl(fd_.get(), EPOLL_CTL_DEL, fd, nullptr); }
-    /// Returns the part of `room` that it has filled with events. A timeout of -1 waits forever.
+    /// Waits up to `timeout_ms` for input, and returns the part of `room` that it has filled with events. A time-out of
+    /// -1 waits forever. The result is empty after a time-out, a signal or an error.
     [[nodiscard]] std::span<const epoll_event> ready(std::span<epoll_event> room, int timeout_ms = 0) const {
         const int count = epoll_wait(fd_.get(), room.data(), static_cast<int>(room.size()), timeout_ms);
         return room.first(static_cast<std::size_t>(std::max(count, 0)));
@@ -176,10 +193,12 @@ private:
 
 /// A Unix socket's name in the abstract namespace, which vanishes with its socket.
 struct SocketName {
+    /// Copies the name, of which at most 107 bytes count.
     explicit SocketName(std::string_view name)
         : length{static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 +
                                         name.copy(address.sun_path + 1, sizeof address.sun_path - 1))} {}
 
+    /// The address for bind(2) or connect(2), which goes with `length`.
     [[nodiscard]] const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address); }
 
     sockaddr_un address{AF_UNIX, {}};
@@ -193,9 +212,10 @@ inline bool is_own_user(int socket) {
     return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 && peer.uid == geteuid();
 }
 
+/// The size of a page of memory, in bytes.
 inline std::size_t page_size() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
 
-/// `alignment` is a power of two.
+/// Rounds `value` up to a multiple of `alignment`, which is a power of two.
 constexpr std::uint64_t round_up(std::uint64_t value, std::uint64_t alignment) {
     return (value + alignment - 1) & ~(alignment - 1);
 }

@@ -26,29 +26,35 @@ struct alignas(128) RingControl {
 
 namespace ring {
 
+/// Bytes in a cache line. The names from here to size_for() are in namespace ferry::kit::ring.
 inline constexpr std::size_t line = 64;
+/// Bytes in a record before its payload.
 inline constexpr std::size_t header_size = 8;
+/// The largest payload of a record that takes one line.
 inline constexpr std::size_t one_line_payload = line - header_size;
+// Internal: how far the reader and the writer work ahead.
 inline constexpr int burst = 8;
 inline constexpr std::size_t most_lines_cleared = 64;
 inline constexpr std::size_t lines_polled_ahead = 8;
 inline constexpr std::size_t read_prefetch_ahead = 16 * line;
 inline constexpr std::size_t write_prefetch_ahead = 32 * line;
+/// The size of the smallest ring, in bytes.
 inline constexpr std::size_t min_size = 1024;
 
-// Header: lap (2 bits; 1 and 2 in turn, 0 for a cleared line), size (30), tag (32).
+// Internal: a header has the lap (2 bits; 1 and 2 in turn, 0 for a cleared line), the size (30) and the tag (32).
 inline constexpr unsigned size_shift = 32;
 inline constexpr unsigned lap_shift = 62;
 inline constexpr std::uint64_t first_lap = std::uint64_t{1} << lap_shift;
 inline constexpr std::uint64_t lap_mask = std::uint64_t{3} << lap_shift;
 inline constexpr std::uint64_t skip_to_start = (1U << 30U) - 1;  // in place of a size
 
-// The reader's prefetcher runs past the end of a long record, and takes the lines that the writer needs next. A gap
-// keeps it from them, where the ring can spare one.
+// Internal: the reader's prefetcher runs past the end of a long record, and takes the lines that the writer needs
+// next. A gap keeps it from them, where the ring can spare one.
 inline constexpr std::size_t gap = 2048;
 inline constexpr std::size_t gap_from_payload = 256;
 inline constexpr std::size_t gap_from_ring = std::size_t{512} << 10U;
 
+/// The bytes that a record with that payload takes in a ring of `ring_size` bytes.
 constexpr std::size_t record_size(std::size_t payload, std::size_t ring_size) {
     return round_up(header_size + payload, line) +
            (payload >= gap_from_payload && ring_size >= gap_from_ring ? gap : 0);
@@ -69,23 +75,25 @@ inline bool write_prefetch_helps() {
 #endif
 }
 
-/// The largest useful ring. Without write prefetch, a ring larger than two cores' private caches is faster, because
-/// neither core then has to take lines from the other.
+/// The largest useful ring on this processor, in bytes. Without write prefetch, a ring larger than two cores' private
+/// caches is faster, because neither core then has to take lines from the other.
 inline std::size_t largest_between_cores() { return std::size_t{write_prefetch_helps() ? 128U : 2048U} << 10U; }
 
-/// The size of each ring into a reader with that many possible writers (0 if unknown). It shrinks as they grow in
-/// number, since total memory is quadratic. `wanted` overrides it, unless it is 0.
+/// The size in bytes for each ring into one reader. `writers` is the number of possible writers, or 0 if unknown. The
+/// result is a power of two from 4096 to `largest`. It shrinks as the writers grow in number, since total memory is
+/// quadratic. If `wanted` is not 0, the result is `wanted` rounded down to a power of two, and at least min_size.
 constexpr std::size_t size_for(std::size_t writers, std::size_t wanted, std::size_t largest = 131072) {
     const std::size_t budget = std::size_t{writers > 128 ? 1U : (writers != 0 && writers <= 32 ? 4U : 2U)} << 20U;
     return std::bit_floor(wanted != 0 ? std::max(wanted, min_size)
                                       : std::clamp<std::size_t>(budget / (writers != 0 ? writers : 32), 4096, largest));
 }
 
+// Internal: the first word of a record.
 inline std::atomic_ref<std::uint64_t> header_at(std::byte* record) {
     return std::atomic_ref{*reinterpret_cast<std::uint64_t*>(record)};
 }
 
-/// Prefetches a line in the exclusive state. The address need not be mapped.
+// Internal: prefetches a line in the exclusive state. The address need not be mapped.
 inline void prefetch_for_write(const std::byte* base, std::size_t offset) {
     const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(base) + offset;
 #if defined(__x86_64__)
@@ -97,10 +105,13 @@ inline void prefetch_for_write(const std::byte* base, std::size_t offset) {
 
 }  // namespace ring
 
+/// The writing end of a ring. It never blocks, and never wakes the reader. A default-constructed one has no ring, and
+/// is false.
 class RingWriter {
 public:
     RingWriter() = default;
-    /// The size of `records` is a power of two, and at least ring::min_size.
+    /// Borrows `control` and `records`, which must start zeroed. `records` begins on a cache line. Its size is a power
+    /// of two, and at least ring::min_size.
     RingWriter(RingControl& control, std::span<std::byte> records)
         : cursor_{records.data()},
           clear_until_{cursor_},
@@ -112,8 +123,8 @@ public:
 
     explicit operator bool() const { return control_ != nullptr; }
 
-    /// The fast path: writes `prefix` and `data` as a one-line record, if the line is known to be free. Otherwise
-    /// false.
+    /// The fast path: copies `prefix` and `data` into a one-line record, and publishes it. Returns false if they exceed
+    /// ring::one_line_payload, or if the line is not known to be free. Use reserve() then.
     [[gnu::always_inline]] bool try_write_line(std::uint32_t tag, std::span<const std::byte> prefix,
                                                std::span<const std::byte> data) {
         const std::size_t size = prefix.size() + data.size();
@@ -129,16 +140,18 @@ public:
         ring::header_at(record).store(word, std::memory_order_release);
         return true;
     }
-
     [[gnu::always_inline]] bool try_write_line(std::uint32_t tag, const void* data, std::size_t size) {
         return try_write_line(tag, {}, {static_cast<const std::byte*>(data), size});
     }
 
-    /// Returns room for a payload, or null. Even then it may have written a wrap-around record, so notify the reader.
+    /// Returns 8-byte aligned room for a payload, or null if the ring is full. `size` is at most ring::max_payload().
+    /// The next reserve() or write cancels a reservation. Even a call that returns null may have written a wrap-around
+    /// record, so notify the reader.
     std::byte* reserve(std::size_t size) {
         return is_clear_for(size) ? cursor_ + ring::header_size : reserve_with_checks(size);
     }
 
+    /// Publishes the first `size` bytes of the reservation as a record.
     void commit(std::uint32_t tag, std::size_t size) {
         if (is_clear_for(size)) [[likely]] {
             const std::uint64_t word = header(tag, size);
@@ -161,7 +174,7 @@ public:
         }
     }
 
-    /// How much payload fits now, in records of `longest` bytes at most and half of that at least.
+    /// How many bytes of payload fit now, if each record has from `longest` / 2 to `longest` bytes.
     std::size_t room_for_records(std::size_t longest) {
         consumed_ = control_->consumed.load(std::memory_order_acquire);
         const std::size_t record = ring::record_size(longest, records_.size());
@@ -171,7 +184,7 @@ public:
         return usable / (longest / 2 + overhead) * (longest / 2);
     }
 
-    /// It changes with each record.
+    /// Where the next record will begin. Compare two results to learn whether anything was written between them.
     [[nodiscard]] const std::byte* position() const { return cursor_; }
 
     /// Whether the reader has advanced since reserve() last failed.
@@ -179,7 +192,8 @@ public:
         return control_->consumed.load(std::memory_order_acquire) != refused_at_;
     }
 
-    /// Asks to be woken when the reader moves; false if it already has.
+    /// After reserve() has failed, asks the reader for a wake-up when it advances. Returns false if it has advanced
+    /// already, and the writer must not sleep.
     [[nodiscard]] bool prepare_to_sleep() const {
         control_->writer_sleeps.store(1);
         return control_->consumed.load() == refused_at_;
@@ -294,22 +308,26 @@ private:
     std::vector<std::uint8_t> stale_;  // per line: its first word could pass for a header
 };
 
+/// The reading end of a ring. It never blocks.
 class RingReader {
 public:
+    /// Borrows the same `control` and `records` as the writer.
     RingReader(RingControl& control, std::span<std::byte> records)
         : cursor_{records.data()}, publish_at_{cursor_ + records.size() / 4}, control_{&control}, records_{records} {}
 
+    /// Whether a record is waiting. It is false while the reader is paused or corrupt.
     [[nodiscard]] bool ready() const {
         return (ring::header_at(cursor_).load(std::memory_order_acquire) & ring::lap_mask) == lap_;
     }
 
-    /// The next header. Read it before ready(), which must then be false.
+    /// The next header and its present value, for a port's idle_words(). Call ready() afterwards, and use the word only
+    /// if that is false.
     [[nodiscard]] ferry_btl_idle_word idle_word() const {
         return {reinterpret_cast<const std::uint64_t*>(cursor_),
                 ring::header_at(cursor_).load(std::memory_order_acquire)};
     }
 
-    /// Polls the lines behind the next header too, so that those of a short record arrive together with it. This slows
+    /// Prefetches the lines behind the next header, so that those of a short record arrive together with it. This slows
     /// a writer that sends a burst.
     [[gnu::always_inline]] void expect_read() const {  // as a call, g++ would drop it
 #pragma GCC unroll 8
@@ -321,10 +339,12 @@ public:
     /// Whether the reader has met an invalid header. It then reads nothing more.
     [[nodiscard]] bool corrupt() const { return lap_ == no_lap; }
 
-    /// A paused reader finds no record, so the ring fills and its writer is refused.
+    /// Pauses or resumes the reader. A paused reader finds no record, so the ring fills and its writer is refused.
     void pause(bool paused) { lap_ = paused && !corrupt() ? lap_ | pause_bit : lap_ & ~pause_bit; }
 
-    /// Hands at most `limit` records to deliver(tag, data, size), and returns how many it consumed.
+    /// Passes at most `limit` records to deliver(tag, data, size). `data` is valid until `deliver` returns. It calls
+    /// wake_writer() if it has made room for a writer that sleeps. Returns the number of records consumed, including
+    /// wrap-around records, which are not delivered.
     template <class Deliver, class WakeWriter>
     [[gnu::always_inline]] int drain(int limit, Deliver deliver, WakeWriter wake_writer) {
         int count = 0;
@@ -397,16 +417,19 @@ private:
     std::uint64_t lap_start_ = 0;
 };
 
-/// The writers of one port that found their ring full. poll() counts the event that ferry needs after FERRY_RETRY.
+/// The writers of one port that found their ring full. A port adds the result of poll() to its events, as ferry needs
+/// after FERRY_RETRY.
 class RefusedWriters {
 public:
     [[nodiscard]] bool empty() const { return writers_.empty(); }
 
+    /// Lists a writer whose reserve() has failed, unless it is listed already. The list keeps its address.
     void add(const RingWriter& writer) {
         if (std::ranges::find(writers_, &writer) == writers_.end()) {
             writers_.push_back(&writer);
         }
     }
+    /// Removes a writer, if it is listed. Call it before the writer is destroyed or moved.
     void remove(const RingWriter& writer) { std::erase(writers_, &writer); }
 
     /// Removes the writers whose reader has advanced, and returns their number.
@@ -415,6 +438,8 @@ public:
             std::erase_if(writers_, [](const RingWriter* writer) { return writer->reader_moved(); }));
     }
 
+    /// Calls RingWriter::prepare_to_sleep() on each writer. Returns false if a reader has advanced, and the port must
+    /// not sleep.
     [[nodiscard]] bool prepare_to_sleep() const { return std::ranges::all_of(writers_, &RingWriter::prepare_to_sleep); }
 
 private:

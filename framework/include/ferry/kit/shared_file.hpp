@@ -1,4 +1,4 @@
-// Anonymous shared memory: nothing is left after SIGKILL, and nothing ends in SIGBUS.
+// Shared memory in files that have no name, so that none is left behind after SIGKILL.
 #pragma once
 
 #include <fcntl.h>
@@ -8,13 +8,16 @@
 
 namespace ferry::kit {
 
+/// Creates an empty file in memory. It cannot shrink, so no process can make a mapping of it raise SIGBUS by
+/// truncation. `name` is only a label in /proc.
 inline Descriptor create_shared_file(const char* name) {
     Descriptor file{memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING), "cannot create shared memory"};
     fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK);
     return file;
 }
 
-/// Allocates the range's pages now, so that a shortage is an error here and not SIGBUS later.
+/// Allocates the range's pages now, and grows the file if need be. A shortage throws FERRY_ERR_RESOURCE here, and does
+/// not raise SIGBUS later.
 inline void reserve_shared(int file, std::uint64_t offset, std::uint64_t size) {
     const auto what = [&] { return "cannot reserve " + std::to_string(size) + " bytes of shared memory"; };
     // Past these two limits the kernel answers with SIGXFSZ and with the out-of-memory killer.
@@ -40,7 +43,7 @@ inline void reserve_shared(int file, std::uint64_t offset, std::uint64_t size) {
     }
 }
 
-/// Frees whole pages; they read as zeros afterwards.
+/// Frees the whole pages in the range. The range reads as zeros afterwards, and the file keeps its size.
 inline void release_shared(int file, std::uint64_t offset, std::uint64_t size) {
     fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset), static_cast<off_t>(size));
 }

@@ -6,7 +6,7 @@
 
 namespace ferry::kit {
 
-/// For each turn of a loop that waits for another core's store. It leaves that core the line for a moment.
+/// Pauses the processor briefly. Call it in each turn of a loop that waits for another core's store.
 inline void spin_hint() {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
@@ -15,8 +15,9 @@ inline void spin_hint() {
 #endif
 }
 
-/// A port's lock, where a service thread acts for a worker that is computing or in an upcall. It is seldom contended,
-/// and its holder may be on the same core.
+/// A lock for any thread, such as one that a port shares with its service thread. It works with std::scoped_lock, and
+/// is not recursive. A waiter yields the processor, because the holder may be on the same core. Use it where contention
+/// is rare.
 class SpinLock {
 public:
     void lock() {

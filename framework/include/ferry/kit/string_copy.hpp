@@ -22,7 +22,7 @@ inline bool has_fast_string_copy() noexcept {
 #endif
 }
 
-// The sanitizers do not see what inline assembly touches.
+// Internal: the sanitizers do not see what inline assembly touches.
 #if defined(__has_feature)
 inline constexpr bool is_sanitized = __has_feature(address_sanitizer) || __has_feature(thread_sanitizer);
 #elif defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
@@ -31,8 +31,10 @@ inline constexpr bool is_sanitized = true;
 inline constexpr bool is_sanitized = false;
 #endif
 
+/// Whether this process uses the instruction: the CPU has FSRM, and the build has no address or thread sanitizer.
 inline const bool uses_string_copy = !is_sanitized && has_fast_string_copy();
 
+/// Whether the instruction is in use, and is fast for these two addresses.
 inline bool suits_string_copy(const void* destination, const void* source) {
     // A Zen 4 is twenty times slower when the destination lies just past the source modulo 4096.
     const std::uintptr_t distance =
@@ -40,7 +42,8 @@ inline bool suits_string_copy(const void* destination, const void* source) {
     return uses_string_copy && (distance - 1) % 4096 >= 63;
 }
 
-/// Copies ranges that do not overlap, or returns false if another routine is faster.
+/// Copies with the instruction if suits_string_copy(). Otherwise it copies nothing, and returns false. The ranges must
+/// not overlap.
 inline bool try_string_copy([[maybe_unused]] void* destination, [[maybe_unused]] const void* source,
                             [[maybe_unused]] std::size_t size) {
 #if defined(__x86_64__)

@@ -10,7 +10,9 @@
 
 namespace ferry::kit {
 
-/// Starts a thread with all signals blocked. `name` has at most 15 characters.
+/// Runs a copy of `function` in a new thread, with all signals blocked. The caller must join the thread. `name` has at
+/// most 15 characters. It is not copied, so it should be a literal. Throws FERRY_ERR_RESOURCE if the thread cannot
+/// start.
 template <class Function>
 std::thread start_thread(const char* name, Function function) {
     // Block before the start: the thread inherits the mask, so no signal can reach it in between.
