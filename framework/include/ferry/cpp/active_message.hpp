@@ -193,8 +193,7 @@ private:
     Prepared(ferry_worker* worker, const ferry_am& am, const Terms& terms, bool waits)
         : handler{am.handler}, arguments{std::span{am.arguments, am.argument_count}}, offset{am.offset}, am_{am} {
         if (am.size != 0) {
-            throw Error{FERRY_ERR_ARGUMENT,
-                        "a negotiated message has no data yet; name a buffer of your own in the terms"};
+            throw Error{FERRY_ERR_ARGUMENT, "a negotiated message has no data yet; give your own buffer in its Terms"};
         }
         am_.data = terms.buffer;
         void* room = nullptr;

@@ -56,10 +56,10 @@ private:
             ferry_forget(worker_, this);
         } else if (status != FERRY_ERR_CANCELLED && status != FERRY_ERR_PEER_FAILED) {
             // The two excluded statuses only say that the worker or a peer has shut down.
-            std::fprintf(stderr,
-                         "ferry: warning: a Completion outlives its worker with an error that the program never saw: "
-                         "%s. Wait for it first\n",
-                         ferry_status_name(status));
+            std::fprintf(
+                stderr,
+                "ferry: warning: a Completion outlives its worker with an unreported error: %s. Wait for it first\n",
+                ferry_status_name(status));
         }
     }
 

@@ -29,7 +29,7 @@ public:
     /// Frees the id. If a collective is still under way, it logs a warning instead, and the id stays in use.
     ~Group() {
         if (id_ != FERRY_ALL_RANKS && ferry_group_destroy(worker_.native(), id_) < 0) {
-            detail::warn(worker_.context(), {"a Group cannot end here, and is left behind: ", ferry_last_error()});
+            detail::warn(worker_.context(), {"a Group cannot be destroyed here, and is leaked: ", ferry_last_error()});
         }
     }
 

@@ -78,8 +78,8 @@ private:
         Context context;
         void operator()(T* memory) const {
             if (ferry_free(context.native(), memory) < 0) {
-                detail::warn(context, {"a Buffer ends before a Region or Lease in it, so its memory stays allocated "
-                                       "until the context ends. Destroy those first"});
+                detail::warn(context, {"a Buffer is being destroyed before a Region or Lease in it, so its memory "
+                                       "stays allocated until the context ends. Destroy those first"});
             }
         }
     };

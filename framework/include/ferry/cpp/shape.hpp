@@ -44,7 +44,7 @@ private:
     template <class Number>
     static Number scale(Number elements, std::size_t element) {
         if (__builtin_mul_overflow(elements, element, &elements)) {
-            throw Error{FERRY_ERR_OUT_OF_BOUNDS, "the shape is larger than any memory"};
+            throw Error{FERRY_ERR_OUT_OF_BOUNDS, "the shape is larger than the address space"};
         }
         return elements;
     }

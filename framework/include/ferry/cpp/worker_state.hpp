@@ -27,7 +27,7 @@ public:
         ferry_set_peer_handler(handle_, nullptr, nullptr);
         // The library itself warns of a time-out, and of unreported errors.
         if (ferry_worker_destroy(handle_) == FERRY_ERR_MISUSE) {
-            warn(context_, {"a Worker cannot end here, and is left behind: ", ferry_last_error()});
+            warn(context_, {"a Worker cannot be destroyed here, and is leaked: ", ferry_last_error()});
         }
         warn_of_deferred_exception();
     }
@@ -107,7 +107,7 @@ private:
 
     void warn_of_deferred_exception() const {
         const auto report = [&](const char* what) {
-            warn(context_, {"a worker ends with an exception from a handler or callback that the program never saw: ",
+            warn(context_, {"a worker is being destroyed with an unreported exception from a handler or callback: ",
                             what, ". Flush it first to catch these"});
         };
         try {
@@ -115,7 +115,7 @@ private:
         } catch (const std::exception& problem) {
             report(problem.what());
         } catch (...) {
-            report("it is no std::exception");
+            report("it is not a std::exception");
         }
     }
 

@@ -94,7 +94,7 @@ inline std::string describe_timeout(std::chrono::duration<double> timeout) {
     throw Error{FERRY_ERR_RESOURCE,
                 what + ": it needs " +
                     (size != 0 ? std::to_string(round_up(size, page_size()) / 1024) + " KiB of" : "more") +
-                    " locked memory beside the " + std::to_string(pinned) + " KiB in use, and the limit on " +
+                    " locked memory in addition to the " + std::to_string(pinned) + " KiB in use, and the limit on " +
                     host.data() + " is " + std::to_string(limit.rlim_cur / 1024) +
                     " KiB; raise it with ulimit -l, or with LimitMEMLOCK=infinity for the service that starts the job"};
 }

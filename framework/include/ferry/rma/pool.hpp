@@ -59,7 +59,7 @@ public:
             throw Error{FERRY_ERR_ARGUMENT, "an alignment of " + std::to_string(alignment) + " is not a power of two"};
         }
         if (size > SIZE_MAX / 4 || alignment > SIZE_MAX / 4) {
-            throw OutOfMemory{"cannot allocate " + std::to_string(size) + " bytes: no memory is that large"};
+            throw OutOfMemory{"cannot allocate " + std::to_string(size) + " bytes: the size exceeds the address space"};
         }
         const std::unique_lock lock = require_lock();
         const Class wanted = class_of(size, alignment);

@@ -166,7 +166,7 @@ private:
         } catch (const std::exception& problem) {
             throw Error{FERRY_ERR_REMOTE, problem.what()};
         } catch (...) {
-            throw Error{FERRY_ERR_REMOTE, "it threw something that is no std::exception"};
+            throw Error{FERRY_ERR_REMOTE, "it threw something that is not a std::exception"};
         }
     }
 

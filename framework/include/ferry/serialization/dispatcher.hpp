@@ -113,7 +113,7 @@ public:
 
     /// Cancels all that is outstanding.
     void close() {
-        const Error reason{FERRY_ERR_CANCELLED, "its Courier was destroyed before it had ended"};
+        const Error reason{FERRY_ERR_CANCELLED, "its Courier was destroyed before the call completed"};
         ferry_refuse_messages(worker, number(handler_));
         while (!peers_.empty()) {
             const SharedState connection = peers_.begin()->second;
@@ -357,7 +357,7 @@ private:
         } catch (const std::exception& problem) {
             return Error{FERRY_ERR_PROTOCOL, problem.what()};
         } catch (...) {
-            return Error{FERRY_ERR_PROTOCOL, "an exception that is no std::exception"};
+            return Error{FERRY_ERR_PROTOCOL, "an exception that is not a std::exception"};
         }
     }
 
@@ -398,11 +398,11 @@ private:
         const auto found = services.find(call.detail);
         if (found == services.end()) {
             throw executor->is_closed()
-                ? Error{FERRY_ERR_CANCELLED, "the Courier there is being destroyed"}
-                : Error{FERRY_ERR_NO_HANDLER, "it is not served there; call serve() before progressing"};
+                ? Error{FERRY_ERR_CANCELLED, "the target's Courier is being destroyed"}
+                : Error{FERRY_ERR_NO_HANDLER, "the target does not serve it; call serve() there before progressing"};
         }
         if (!ResultType::may_agree(call.result_type, found->second->result_type)) {
-            throw Error{FERRY_ERR_PROTOCOL, "it is served there with another result type"};
+            throw Error{FERRY_ERR_PROTOCOL, "the target serves it with another result type"};
         }
         return found->second;
     }

@@ -18,8 +18,8 @@ public:
     ~Failures() {
         call_from_c([&] {
             if (const std::optional<Error> error = take()) {
-                warn(context_, {"a Courier ends with an error that the program never saw: ", error->what(),
-                                ". Use its flush() or on_error() to hear of these"});
+                warn(context_, {"a Courier is being destroyed with an unreported error: ", error->what(),
+                                ". Use its flush() or on_error() to receive such errors"});
             }
         });
     }

@@ -163,7 +163,7 @@ public:
         detail::Executor& owner = *outcome_->executor;
         owner.as_handler([&] {
             const auto fail = [outcome = outcome_] {
-                outcome->abandon("its Courier was destroyed before it had ended");
+                outcome->abandon("its Courier was destroyed before the call completed");
             };
             owner.is_closed() ? fail() : static_cast<void>(owner.at_close.emplace(outcome_.get(), fail));
         });
@@ -240,7 +240,7 @@ public:
         if (has_ended_) {
             call_from_c([&] { outcome_->finish(); });
         } else {
-            outcome_->abandon("its Courier was destroyed before it had ended");
+            outcome_->abandon("its Courier was destroyed before the call completed");
         }
     }
 

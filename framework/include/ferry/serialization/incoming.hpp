@@ -138,7 +138,7 @@ private:
             if (record.position < std::exchange(position, record.position) || position > header.inline_size ||
                 record.size == 0 || record.size > record.source.size() || !std::has_single_bit(record.alignment) ||
                 record.alignment > ChunkRecord::largest_alignment) {
-                detail::throw_bad_archive("the record of a chunk is impossible");
+                detail::throw_bad_archive("a chunk's record is invalid");
             }
         }
         inline_ = body.first(header.inline_size);
