@@ -235,7 +235,7 @@ lib_LTLIBRARIES = lib/libferry.la
 lib_libferry_la_SOURCES =
 nodist_EXTRA_lib_libferry_la_SOURCES = link-as-cxx.cpp
 lib_libferry_la_LIBADD = lib/libframework.la
-lib_libferry_la_LDFLAGS = -version-info 1:0:0 -Wl,--version-script=$(srcdir)/%D%/api/exports.map
+lib_libferry_la_LDFLAGS = -version-info 2:0:0 -Wl,--version-script=$(srcdir)/%D%/api/exports.map
 EXTRA_DIST += %D%/api/exports.map
 
 pkglib_LTLIBRARIES += lib/ferry/marker.la

@@ -76,7 +76,7 @@ Receiver::OpenRequest& Sender::request_to_answer() {
 ferry_status Sender::reply(std::uint32_t handler, const void* data, std::size_t size, ferry_completion* completion) {
     check_message(handler, data, size);
     const Receiver::OpenRequest& request = request_to_answer();
-    Endpoint& endpoint = *request.endpoint;
+    Endpoint& endpoint = request.endpoint->usable();
     const Header header{handler, Header::reply, request.header.slot()};
     const ferry_status status = endpoint.send_or_queue(header, kit::bytes_at(data, size), completion);
     if (status >= 0) {

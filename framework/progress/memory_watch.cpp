@@ -1,6 +1,7 @@
 #include "progress/memory_watch.hpp"
 
 #include "progress/waiter.hpp"
+#include "support/mappings.hpp"
 
 namespace ferry::progress {
 
@@ -23,6 +24,11 @@ MemoryWatch::MemoryWatch(const core::Worker& worker, const ferry_btl_key& key, s
     }
     if (key.memory_kind == FERRY_MEMORY_DEVICE) {
         throw error(FERRY_ERR_UNSUPPORTED, "this region is device memory; only host memory can be waited for");
+    }
+    // A named region need not be mapped.
+    if (key.memory_kind == memory::named_kind && !support::is_accessible(word_, width, false)) {
+        throw error(FERRY_ERR_OUT_OF_BOUNDS, "the word at offset {} of this named region is not mapped host memory",
+                    offset);
     }
     if (reinterpret_cast<std::uintptr_t>(word_) % width != 0) {
         throw error(FERRY_ERR_ARGUMENT, "the word at offset {} is not aligned to its {} bytes", offset, width);
@@ -60,7 +66,8 @@ void MemoryWatch::before_sleep() {
 
 support::Duration MemoryWatch::longest_sleep(support::Duration idle) const {
     const bool is_silent = worker_.resources.workers > 1 || worker_.interfaces().has_silent_puts();
-    return std::min<support::Duration>(polling_interval(idle), std::chrono::milliseconds{is_silent ? 1 : 1000});
+    const support::Duration interval = polling_interval(idle);
+    return is_silent ? std::min<support::Duration>(interval, std::chrono::milliseconds{1}) : interval;
 }
 
 }  // namespace ferry::progress

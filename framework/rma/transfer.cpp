@@ -6,7 +6,8 @@ ferry_status explain(ferry_status status, Transfer::Kind kind, const Endpoint& e
                      std::uint64_t offset, std::uint64_t size) noexcept {
     support::guard([&] {
         constexpr auto names = Transfer::access_names;
-        constexpr std::array rights{"write", "read", "atomic"};
+        constexpr std::array rights{"write access", "read access",
+                                    "atomic access, or the read access that a fetching accumulate needs"};
         const auto index = static_cast<std::size_t>(kind);
         std::string reason = support::last_error();
         if (index >= names.size()) {
@@ -22,7 +23,7 @@ ferry_status explain(ferry_status status, Transfer::Kind kind, const Endpoint& e
         } else if (kind == Transfer::Kind::atomic && key.memory_kind == FERRY_MEMORY_DEVICE) {
             reason = "the region is device memory, which does not support atomics";
         } else if (status == FERRY_ERR_ACCESS) {
-            reason = fmt::format("the region does not grant {} access", rights.at(index));
+            reason = fmt::format("the region does not grant {}", rights.at(index));
         }
         support::fail(status, "the {} of {} bytes at offset {} of a region of rank {} failed: {}", names.at(index),
                       size, offset, endpoint.peer.rank, reason);

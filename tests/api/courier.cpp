@@ -48,7 +48,7 @@ struct Ends : Pair {
 
 TEST_CASE_METHOD(Ends, "a call that fails says where and why, and the next one works") {
     check_fails([&] { return get(caller->call(1, repeat, "a", 1)); }, FERRY_ERR_NO_HANDLER,
-                {"procedure 1 on rank 1", "not served"});
+                {"procedure 1 on rank 1", "does not serve it"});
     serve_repeat(*callee);
     check_fails([&] { return get(caller->call(1, repeat, "a", -1)); }, FERRY_ERR_REMOTE, {"no such number"});
     check_fails([&] { return get(caller->call(1, Procedure<std::string(int)>{1}, 3)); }, FERRY_ERR_PROTOCOL,

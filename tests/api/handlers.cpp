@@ -18,7 +18,7 @@ TEST_CASE("a request waits for a handler that was removed, until it is set or re
     const auto ends_after = [&](const std::function<void()>& change) {
         far->remove_handler(id);
         auto request = near.request(1, id);
-        run_both(near, *far, [&] { return far->report().find("handler 1 to be set") != std::string::npos; });
+        run_both(near, *far, [&] { return far->report().find("handler 1, which is not set") != std::string::npos; });
         CHECK(!request.ready());
         change();
         run_both(near, far ? *far : near, [&] { return request.ready(); });

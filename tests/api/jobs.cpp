@@ -159,7 +159,7 @@ TEST_CASE("a sender whom the receiver turns away gets an error") {
     Worker receiver{strict};
     auto request = sender.request(lax.add_peer(strict.address()), hello);
     run_both(sender, receiver, [&] { return request.ready(); });
-    check_fails([&] { sender.wait(request, patience); }, FERRY_ERR_PEER_FAILED, {"takes no messages"});
+    check_fails([&] { sender.wait(request, patience); }, FERRY_ERR_PEER_FAILED, {"refuses messages"});
 }
 
 TEST_CASE("remote completion follows the table in the manual") {

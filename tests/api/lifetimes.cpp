@@ -180,6 +180,72 @@ TEST_CASE_METHOD(Lone, "a Pending gives no result before it is ready, or after i
     check_fails([&] { return worker->wait(get); }, FERRY_ERR_BAD_KEY);
 }
 
+TEST_CASE_METHOD(Lone, "each wait for a failed operation throws, though it has no result") {
+    auto put = worker->put(ended, word);
+    check_fails([&] { worker->wait(put); }, FERRY_ERR_BAD_KEY);
+    check_fails([&] { worker->wait(put); }, FERRY_ERR_BAD_KEY);
+}
+
+TEST_CASE("a collective that its members disagree on has no result") {
+    const Pair pair;
+    Worker first{pair.first};
+    Worker second{pair.second};
+    Group adding{first, 1, {0, 1}};
+    Group comparing{second, 1, {0, 1}};
+    auto sum = adding.allreduce(AtomicOp::add, 5);
+    auto most = comparing.allreduce(AtomicOp::max, 5);
+    run_both(first, second, [&] { return sum.ready() && most.ready(); });
+    check_fails([&] { return second.wait(most); }, FERRY_ERR_MISUSE, {"same collective"});
+    check_fails([&] { return first.wait(sum); }, FERRY_ERR_MISUSE, {"same collective"});
+    check_fails([&] { return sum.result(); }, FERRY_ERR_MISUSE, {"has failed"});
+}
+
+TEST_CASE_METHOD(Lone, "a wait that a handler may not make does not fail the operation") {
+    const Region region{context, word};
+    word[0] = 7;
+    worker->send(0, hello);
+    auto get = worker->get(region.remote());
+    worker->on(hello, [&](const Message&) { check_fails([&] { return worker->wait(get); }, FERRY_ERR_MISUSE); });
+    CHECK(worker->wait(get) == 7);
+}
+
+TEST_CASE_METHOD(Lone, "a reservation whose commit has failed for good leaves the next one alone") {
+    int arrived = 0;
+    std::optional<Reservation> late;
+    worker->on(hello, [&](const Message& message) {
+        if (message.data().empty()) {
+            late.emplace(worker->try_reserve(0, 8, MessageKind::reply));
+        } else {
+            ++arrived;
+        }
+    });
+    auto request = worker->request(0, hello);
+    while (!late) {
+        worker->progress();
+    }
+    check_fails([&] { late->commit(hello); }, FERRY_ERR_MISUSE);
+    CHECK(!*late);
+
+    Reservation next = worker->reserve(0, 8);
+    late.reset();
+    check_fails([&] { next.commit(hello, 9); }, FERRY_ERR_ARGUMENT);
+    next.commit(hello);
+    await(*worker, [&] { return arrived == 1; });
+}
+
+TEST_CASE_METHOD(Lone, "a reply is refused while one is reserved, which can still be committed") {
+    constexpr HandlerId answer{4};
+    std::size_t size = 0;
+    worker->on(answer, [&](const Message& message) { size = message.data().size(); });
+    worker->on(hello, [&](const Message& message) {
+        Reservation reply = worker->try_reserve(0, 8, MessageKind::reply);
+        check_fails([&] { message.reply(answer); }, FERRY_ERR_MISUSE, {"commit or abandon"});
+        reply.commit(answer);
+    });
+    worker->wait(worker->request(0, hello));
+    CHECK(size == 8);
+}
+
 TEST_CASE_METHOD(Lone, "an exception from a handler does not swallow the error of the operation that is waited for") {
     worker->on(hello, [](const Message&) { throw std::domain_error{"from a handler"}; });
     worker->send(0, hello);
@@ -199,5 +265,5 @@ TEST_CASE_METHOD(Lone, "a Buffer that ends before its Region warns") {
     std::optional<Buffer<int>> buffer{std::in_place, context, 1};
     const Region region{context, *buffer};
     buffer.reset();
-    check_contains(warnings, "a Buffer ends before a Region");
+    check_contains(warnings, "a Buffer is being destroyed before a Region");
 }

@@ -95,6 +95,17 @@ TEST_CASE("a named key serves atomics, strides and accumulates, which a flush wa
     ferry_deregister(region);
 }
 
+TEST_CASE("a wait for a word of a named region that is not mapped is an error") {
+    const Context context;
+    const Worker worker{context};
+    ferry_region* region = nullptr;
+    REQUIRE(ferry_register_named(context.native(), nullptr, 4096, 7, nullptr, &region) == FERRY_DONE);
+    const ferry_condition condition{FERRY_EQUAL, FERRY_UINT64, {5}};
+    check_refused(ferry_wait_until(worker.native(), ferry_region_key(region), 64, &condition, 0),
+                  FERRY_ERR_OUT_OF_BOUNDS, "not mapped");
+    ferry_deregister(region);
+}
+
 TEST_CASE("a buffer for many messages is left alone once its completion is forgotten") {
     Talk talk;
     struct Counted : ferry_completion {

@@ -141,7 +141,7 @@ TEST_CASE("a worker that ends cancels its receives, turns down what was announce
         CHECK(receiver.try_tag_receive({any_source, 4}, {}, posted) == Post::posted);
     }
     CHECK(ends == std::vector{FERRY_ERR_CANCELLED});
-    check_contains(log, "1 tagged messages that it never received");
+    check_contains(log, "unreceived tagged messages (1)");
     check_fails([&] { sender.wait(announced, patience); }, FERRY_ERR_CANCELLED,
                 {"tag 0x2 to rank 1", "never received it"});
     check_fails([&] { sender.wait(claimed, patience); }, FERRY_ERR_CANCELLED);

@@ -16,12 +16,12 @@ TEST_CASE("what a device's memory cannot do is refused with the reason") {
     const Bytes word = window.bytes(0, 8);
     Worker& worker = job.worker;
 
-    check_fails([&] { worker.send(job.next, first_id, word); }, FERRY_ERR_UNSUPPORTED, {"on a device", "Long"});
+    check_fails([&] { worker.send(job.next, first_id, word); }, FERRY_ERR_UNSUPPORTED, {"is device memory", "Long"});
     check_fails([&] { worker.wait(worker.request(job.next, first_id, word)); }, FERRY_ERR_UNSUPPORTED);
     check_fails([&] { worker.send(job.next, Medium{first_id, {1}, word}); }, FERRY_ERR_UNSUPPORTED);
     check_fails([&] { worker.wait(worker.put_notify(window.next, word, {first_id, word})); }, FERRY_ERR_UNSUPPORTED);
     check_fails([&] { return worker.wait(worker.fetch_add(window.next.as<int>(), 1)); }, FERRY_ERR_ACCESS,
-                {"takes no atomics"});
+                {"does not support atomics"});
     CHECK(job.context.route(window.next.key, Operation::atomic).path == Path::unavailable);
     CHECK(worker.direct_pointer(window.next) == nullptr);
 

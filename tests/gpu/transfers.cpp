@@ -260,7 +260,7 @@ TEST_CASE("a device's buffer is found midway between two of the host's") {
     middle.write(Bytes{whole}.subspan(size, size));
 
     // The nearest distance at which both neighbours' pages are free.
-    const auto unmap = [](std::byte* page) { munmap(page, 1); };
+    auto unmap = [](std::byte* page) { munmap(page, 1); };
     using Page = std::unique_ptr<std::byte, decltype(unmap)>;
     const auto address = reinterpret_cast<std::uintptr_t>(middle.bytes().data());
     const std::uintptr_t offset = address % kit::page_size();

@@ -85,9 +85,9 @@ test_a_client_that_goes_before_its_first_byte_leaves_no_socket() {
 test_a_damaged_address_or_that_of_a_dead_server_is_named_as_the_cause() {
     start_server
     expect 1 key_value get "${address:0:200}" key
-    contains err 'damaged or cut short'
+    contains err 'damaged or truncated'
     expect 1 key_value get "${address:0:100}$(tr A-Za-z B-ZAb-za <<<"${address:100:8}")${address:108}" key
-    contains err 'damaged or cut short'
+    contains err 'damaged or truncated'
     expect 1 key_value get localhost:80 key
     contains err 'not an address'
     expect 0 key_value get "$(fold -w 60 <<<"$address" | sed 's/$/\r/')" key

@@ -94,10 +94,11 @@ test_capabilities_show_native_and_effective() {
     has_line out "capability:smcuda:put:emulated"
     has_line out "capability:smcuda:remote-completion:by construction"
     has_line out "capability:smcuda:native-flags:send"
+    has_line out "capability:smcuda:atomic-flags:none"
     has_line out "capability:smcuda:effective-flags:send,put,get,atomics,fetching-atomics,rdma-remote-completion"
     contains out "capability:self:unavailable:it needs send or put"
     expect 0 ferry_info --capabilities --json --mca btl smcuda --mca btl_smcuda_flags put,get,inplace
-    contains err "can only take away: smcuda has no inplace"
+    contains err "can only remove flags: smcuda has no inplace"
     equal "$(json "j['capabilities'][0]['operations']['send'], j['capabilities'][0]['remote_completion']")" "emulated on request, by a flush"
     equal "$(json "'rdma-remote-completion' in j['capabilities'][0]['effective_flags']")" False
 }

@@ -113,7 +113,8 @@ test_verification_fails_on_a_mismatch() {
 
 test_wrong_usage_and_failures() {
     local wrong
-    for wrong in "" nonsense "am_lat --size abc" "am_lat --size -1" "am_lat --size 2M" "fadd_lat --size 3" "am_lat --iterations 0" "am_lat --memory disk" "traffic --queued 1"; do
+    for wrong in "" nonsense "am_lat --size abc" "am_lat --size -1" "am_lat --size 2M" "fadd_lat --size 3" "am_lat --iterations 0" "am_lat --memory disk" "traffic --queued 1" \
+        {allreduce,broadcast}" --memory cuda"; do
         # shellcheck disable=SC2086
         expect 2 ferry_perf $wrong
         is_empty out

@@ -178,7 +178,7 @@ test_binding() {
     expect 1 ferry_run -n 65536 --bind-to core echo started
     contains err '--bind-to core needs 65536 cores'
     is_empty out
-    cores=$(sed 's/.* make \([0-9]*\);.*/\1/' err)
+    cores=$(sed 's/.* are on \([0-9]*\) cores;.*/\1/' err)
 
     expect 0 ferry_run -n "$cores" "${look[@]}"
     equal "$(sort -u out | wc -l)" "$cores"
@@ -439,7 +439,7 @@ test_malformed_greetings_are_turned_away_and_disturb_nobody() {
 
 test_a_rank_with_the_wrong_token_is_told() {
     expect 1 ferry_run -n 1 env FERRY_RUN_TOKEN=1 launched_rank open 1 gather 8
-    contains err 'turned this process away'
+    contains err 'refused this process'
 }
 
 test_another_user_is_turned_away() {
@@ -447,7 +447,7 @@ test_another_user_is_turned_away() {
     expect 0 ferry_run -n 1 launched_rank user "$UID" open 1 gather 8
     if setpriv --reuid=65534 true 2>/dev/null && ((UID == 0)); then
         expect 1 ferry_run -n 1 launched_rank user 65534 open 1 gather 8
-        contains err 'turned this process away'
+        contains err 'refused this process'
     fi
 }
 

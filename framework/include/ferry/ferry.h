@@ -372,7 +372,7 @@ FERRY_EXPORT ferry_status ferry_wait_any(ferry_worker* worker, int64_t timeout_n
  *   FERRY_ERR_TIMEOUT        The time has passed.
  *   FERRY_ERR_ARGUMENT       The word is misaligned.
  *   FERRY_ERR_BAD_KEY        The region has been deregistered.
- *   FERRY_ERR_OUT_OF_BOUNDS  The word lies outside the region.
+ *   FERRY_ERR_OUT_OF_BOUNDS  The word lies outside the region, or in a part of a named one that is not mapped.
  *   FERRY_ERR_UNSUPPORTED    The region lies on a device.
  *   any other                An error that belongs to no completion, as ferry_wait_any() returns it.
  * Ownership

@@ -26,8 +26,11 @@ CapabilityRow row_of(const base::Component& component, const base::Module& modul
     row.native_flags = mca::format_flags(base::flag_names(), own.flags);
     row.effective_flags = mca::format_flags(
         base::flag_names(), (always_remote ? effective | FERRY_BTL_RDMA_REMOTE_COMPLETION : effective).bits());
-    row.atomic_flags = mca::format_flags(base::atomic_flag_names(), own.atomic_flags);
     row.limits = own;
+    if ((own.flags & (FERRY_BTL_ATOMICS | FERRY_BTL_FETCHING_ATOMICS)) == 0) {
+        row.limits.atomic_flags = 0;
+    }
+    row.atomic_flags = mca::format_flags(base::atomic_flag_names(), row.limits.atomic_flags);
     row.device_memory = wireup::describe_device_path(module, config);
     return row;
 }

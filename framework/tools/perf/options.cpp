@@ -94,8 +94,9 @@ std::variant<Options, int> parse_options(int argc, char** argv) {
     try {
         app.parse(argc, argv);
         options.test = &*std::ranges::find(tests, name, &Test::name);
+        constexpr std::array<decltype(Test::run), 4> host_only{nullptr, broadcast, allreduce, serialize_bw};
         if (options.memory == "cuda" &&
-            (options.test->sizes != Sizes::any || options.test->run == serialize_bw || options.test->run == nullptr)) {
+            (options.test->sizes != Sizes::any || std::ranges::count(host_only, options.test->run) != 0)) {
             throw CLI::ValidationError{"--memory", "only puts, gets, tagged messages and Longs take device memory"};
         }
         if ((*rewrite && options.memory == "cuda") || ((*rewrite || *untouched) && !name.starts_with("tag_"))) {

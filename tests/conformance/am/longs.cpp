@@ -207,7 +207,7 @@ TEST_CASE("a negotiated payload is granted within its terms, and misuse is an er
         check_fails([&] { return job.worker.try_prepare(Long{Remote<>{}, second_id}, {0, 0, MessageKind::reply}); },
                     FERRY_ERR_BAD_KEY, {"requester"});
         job.worker.try_prepare(message.source(), Medium{second_id}, {0, 8, MessageKind::reply}).commit(0);
-        check_fails([&] { message.reply(Short{second_id}); }, FERRY_ERR_MISUSE, {"has had its reply"});
+        check_fails([&] { message.reply(Short{second_id}); }, FERRY_ERR_MISUSE, {"already has a reply"});
     });
     job.worker.on(second_id, [&](const Message& message) {
         check_fails([&] { message.reply(Short{second_id}); }, FERRY_ERR_MISUSE, {"only the handler of a request"});
@@ -246,7 +246,7 @@ TEST_CASE("a negotiated payload is granted within its terms, and misuse is an er
     check_fails([&] { return job.worker.prepare(Long{window.next + 1000, first_id}, {49001, SIZE_MAX}); },
                 FERRY_ERR_OUT_OF_BOUNDS);
     check_fails([&] { return job.worker.prepare(job.next, Medium{first_id}, {9, 8}); }, FERRY_ERR_ARGUMENT,
-                {"exceeds the most"});
+                {"exceeds the maximum"});
     check_fails([&] { return job.worker.prepare(job.next, Medium{first_id}, {max_message + 1, SIZE_MAX}); },
                 FERRY_ERR_ARGUMENT, {"use a Long"});
     job.worker.wait(job.worker.request(job.next, Short{last_id}));

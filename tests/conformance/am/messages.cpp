@@ -118,7 +118,7 @@ TEST_CASE("a request completes after its reply, or after a handler that gave non
             std::ranges::copy(pattern(size, 7), room.data().begin());
             room.commit(second_id);
         }
-        check_fails([&] { message.reply(second_id); }, FERRY_ERR_MISUSE, {"has had its reply"});
+        check_fails([&] { message.reply(second_id); }, FERRY_ERR_MISUSE, {"already has a reply"});
     });
     std::vector<std::vector<std::byte>> replies;
     job.worker.on(second_id, [&](const Message& message) {

@@ -276,7 +276,7 @@ TEST_CASE("a probe looks, a matched probe sets aside, and a cancelled receive en
     CHECK(value == 20);
     job.worker.wait(job.worker.redeem(first, std::span{&value, 1}));
     CHECK(value == 10);
-    check_fails([&] { job.worker.wait(job.worker.redeem(first, {})); }, FERRY_ERR_MISUSE, {"redeemed already"});
+    check_fails([&] { job.worker.wait(job.worker.redeem(first, {})); }, FERRY_ERR_MISUSE, {"received already"});
 
     job.worker.probe({any_source, 1});
     auto matched = job.worker.tag_receive({any_source, 1}, std::span{&value, 1});

@@ -56,14 +56,14 @@ TEST_CASE("a malformed message fails its endpoint, and says what was wrong") {
     check(request(Service::put).answered(FERRY_DONE), {}, "an answer that matches no request");
     check(request(core::hello_service - 1), {}, "a service that does not exist");
     check(request(FERRY_BTL_HANDLERS - 1), {}, "a service that does not exist");
-    check({Service::put, Header::control}, {}, "a kind that its service does not take");
+    check({Service::put, Header::control}, {}, "a kind that is invalid for its service");
     check(request(Service::get), bytes_of(1), "a malformed message");
     check(request(Service::atomic), bytes_of(rma::AtomicRequest{.op = FERRY_ATOMIC_XOR, .type = FERRY_DOUBLE}),
           "a malformed message");
     for (const kit::Blocks blocks : {kit::Blocks{0, 8}, kit::Blocks{5, 8}, kit::Blocks{8, UINT64_MAX - 7}}) {
         check(request(Service::get_blocks), bytes_of(rma::RemoteBlocks{{.size = 16}, blocks}), "a malformed message");
     }
-    check(Header{1}.as_fragment(), bytes_of(std::uint64_t{core::largest_message + 1}), "an impossible size");
+    check(Header{1}.as_fragment(), bytes_of(std::uint64_t{core::largest_message + 1}), "an invalid message size");
     check(Header{1}.as_fragment(), bytes_of(std::array<std::uint64_t, 2>{4, 0}),
           "a fragment beyond the announced size of its message");
 }

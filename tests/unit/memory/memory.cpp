@@ -217,7 +217,7 @@ TEST_CASE_METHOD(Table, "an access is checked against the region's bounds and ri
 
 TEST_CASE_METHOD(Table, "memory that is not there cannot be registered") {
     void* const unmapped = kit::Mapping{-1, 0, kit::page_size()}.data();
-    check_fails([&] { add(regions, unmapped, 1, {}); }, FERRY_ERR_ARGUMENT, {"does not have that memory"});
+    check_fails([&] { add(regions, unmapped, 1, {}); }, FERRY_ERR_ARGUMENT, {"is not mapped in this process"});
     check_fails([&] { add(regions, nullptr, 1, {}); }, FERRY_ERR_ARGUMENT);
     check_fails([&] { add(regions, buffer.data(), SIZE_MAX, {}); }, FERRY_ERR_ARGUMENT);
     check_fails([&] { add(regions, heap.allocate(64, 0), 65, {}); }, FERRY_ERR_OUT_OF_BOUNDS);

@@ -132,6 +132,16 @@ inline ferry_status send_long(ferry_worker* worker, const Long& message, Message
     return ferry_am_send(worker, &am, completion);
 }
 
+/// Throws a commit's error. It nulls `worker`, unless the commit may be repeated with other arguments.
+inline void end_commit(ferry_worker*& worker, ferry_status status) {
+    if (status != FERRY_ERR_ARGUMENT && status != FERRY_ERR_OUT_OF_BOUNDS) {
+        if (ferry_worker* const ended = std::exchange(worker, nullptr); status < 0) [[unlikely]] {
+            ferry_abandon(ended);
+        }
+    }
+    check(status);
+}
+
 }  // namespace detail
 
 /// The messages that name no region, and so are sent to a Peer.
@@ -167,17 +177,22 @@ public:
 
     /// Sends the first `size` bytes, and never waits. `completion` counts a request, or a Long that is posted. Such a
     /// Long borrows Terms::buffer until `completion` or its loan ends. Throws FERRY_ERR_MISUSE if this object is false.
+    /// After a wrong size, offset, handler or number of arguments it may be called again; any other error discards the
+    /// message.
     void commit(std::size_t size, Completion* completion = nullptr) {
         am_.handler = static_cast<std::uint32_t>(handler);
         am_.arguments = arguments.data();
-        am_.argument_count = arguments.size();
         am_.offset = offset;
         am_.size = size;
         if (worker_ == nullptr) {
             throw Error{FERRY_ERR_MISUSE, "there is no prepared message to commit"};
         }
-        detail::check(ferry_am_commit(worker_, &am_, completion != nullptr ? completion->native(worker_) : nullptr));
-        worker_ = nullptr;
+        if (arguments.size() != am_.argument_count) {
+            throw Error{FERRY_ERR_MISUSE,
+                        "a message must be committed with the number of arguments that it was prepared with"};
+        }
+        detail::end_commit(
+            worker_, ferry_am_commit(worker_, &am_, completion != nullptr ? completion->native(worker_) : nullptr));
     }
 
     /// It may be changed until the commit.

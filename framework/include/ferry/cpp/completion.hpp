@@ -69,16 +69,20 @@ private:
 
 namespace detail {
 
-/// False for an error of the wait itself.
-inline bool is_operation_error(ferry_status status) {
-    return status < 0 && status != FERRY_ERR_TIMEOUT && status != FERRY_ERR_MISUSE;
+/// False for an error of the wait itself. FERRY_ERR_MISUSE can be either: a wait that was refused has not taken the
+/// completion's status.
+inline bool is_operation_error(ferry_status status, const ferry_completion& completion) {
+    if (status == FERRY_ERR_MISUSE) {
+        return __atomic_load_n(&completion.pending, __ATOMIC_ACQUIRE) == 0 && completion.status == FERRY_DONE;
+    }
+    return status < 0 && status != FERRY_ERR_TIMEOUT;
 }
 
 /// ferry_wait(), which rethrows a handler's exception. The operation's error is then left for the next wait.
 inline ferry_status wait_for(ferry_worker* worker, ferry_completion& completion, Timeout timeout) {
     const ferry_status status = ferry_wait(worker, &completion, timeout.count());
     if (deferred_exception != nullptr) [[unlikely]] {
-        if (is_operation_error(status)) {
+        if (is_operation_error(status, completion)) {
             run_as_handler(worker, [&] { completion.status = status; });
         }
         rethrow_deferred();
@@ -168,8 +172,11 @@ private:
 
     // wait() and forget() are not inlined, so that the path of an operation that completes at once can be.
     [[gnu::noinline]] Result wait(ferry_worker* worker, Timeout timeout) {
+        if (thrown_ < 0) [[unlikely]] {
+            throw Error{thrown_, "this operation has failed; an earlier wait gave the reason"};
+        }
         if (const ferry_status status = detail::wait_for(worker, completion_, timeout); status < 0) [[unlikely]] {
-            thrown_ = detail::is_operation_error(status) ? status : thrown_;
+            thrown_ = detail::is_operation_error(status, completion_) ? status : thrown_;
             detail::throw_last_error(status);
         }
         return result();

@@ -35,7 +35,7 @@ struct Bootstrap {
     /// Fills `all` with every rank's `mine`, in rank order, and calls `idle` while it waits. It throws to fail. Without
     /// it, peers come from `lookup` or Context::add_peer().
     std::function<void(Bytes mine, std::span<std::byte> all, const std::function<void()>& idle)> allgather{};
-    std::uint32_t local_size = 0;  ///< ranks on this node, or 0 if unknown; if `size`, networks open on demand
+    std::uint32_t local_size = 0;  ///< ranks on this node, or 0 if unknown; if `size`, unneeded networks stay closed
     std::uint32_t local_rank = 0;  ///< this rank's place on its node; it spreads ranks over devices
     bool may_grow = false;         ///< processes of other jobs may be added, so networks open at once
     /// Returns a rank's Context::address() at first contact, in place of an exchange at the start. The result is empty

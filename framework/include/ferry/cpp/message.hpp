@@ -102,11 +102,10 @@ public:
     [[nodiscard]] std::span<std::byte> data() const { return room_; }
 
     /// Sends the first `size` bytes, or all of them, to the handler `id`. It never waits. `completion` is for a
-    /// request.
+    /// request. After FERRY_ERR_ARGUMENT it may be called again; any other error discards the message.
     void commit(HandlerId id, std::size_t size, Completion* completion = nullptr) {
-        detail::check(ferry_commit(worker_, static_cast<std::uint32_t>(id), size,
-                                   completion != nullptr ? completion->native(worker_) : nullptr));
-        worker_ = nullptr;
+        detail::end_commit(worker_, ferry_commit(worker_, static_cast<std::uint32_t>(id), size,
+                                                 completion != nullptr ? completion->native(worker_) : nullptr));
     }
     void commit(HandlerId id) { commit(id, room_.size()); }
 

@@ -319,7 +319,7 @@ constexpr void fill_port(ferry_btl_operations& table) {
     }
     if constexpr (requires { &Port::arm; }) {
         table.descriptor = [](void* port) { return as<Port>(port).descriptor(); };
-        table.arm = [](void* port) { return as<Port>(port).arm() ? FERRY_DONE : FERRY_RETRY; };
+        table.arm = [](void* port) { return guard([&] { return as<Port>(port).arm() ? FERRY_DONE : FERRY_RETRY; }); };
     }
 }
 

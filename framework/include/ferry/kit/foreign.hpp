@@ -13,6 +13,7 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <vector>
 
 #include <ferry/error.hpp>
 #include <ferry/kit/descriptors.hpp>
@@ -24,9 +25,8 @@ namespace ferry::kit {
 /// other threads may be setting the rest. The guards of one plugin exclude each other across threads, and may nest.
 class ForeignCall {
 public:
-    /// Sets the environment variables in `defaults`, unless the user has set them. The destructor removes those that
-    /// begin with FI_, HFI_, IBV_, IPATH_, MLX, PMIX_, PSM, RDMAV_ or UCX_, and leaves any other set. It also calls
-    /// occupy_standard_streams().
+    /// Sets the environment variables in `defaults`, unless the user has set them. The destructor removes those that it
+    /// has set. It also calls occupy_standard_streams().
     explicit ForeignCall(std::initializer_list<std::pair<const char*, const char*>> defaults = {}) {
         occupy_standard_streams();
         for (const int signal : signals) {
@@ -34,7 +34,9 @@ public:
         }
         sched_getaffinity(0, sizeof affinity_, affinity_.data());
         for (const auto& [name, value] : defaults) {
-            setenv(name, value, 0);
+            if (getenv(name) == nullptr) {
+                setenv(defaults_.emplace_back(name).c_str(), value, 0);
+            }
         }
     }
     ForeignCall(const ForeignCall&) = delete;
@@ -48,6 +50,9 @@ public:
             }
         }
         sched_setaffinity(0, sizeof affinity_, affinity_.data());
+        for (const std::string& name : defaults_) {
+            unsetenv(name.c_str());
+        }
         Variables now = read_environment();
         for (const auto& [name, value] : variables_) {
             if (const auto found = now.extract(name); !found || found.mapped() != value) {
@@ -85,6 +90,7 @@ private:
 
     std::scoped_lock<std::recursive_mutex> lock_{mutex};
     Variables variables_ = read_environment();
+    std::vector<std::string> defaults_;
     std::array<struct sigaction, NSIG> handlers_{};
     std::array<cpu_set_t, 8> affinity_{};
 };

@@ -130,7 +130,8 @@ inline ferry_device_allocation pinnable_allocation(const Accelerator& accelerato
         throw Error{status, host().last_error()};
     }
     if (allocation.device == nullptr || (allocation.flags & FERRY_ALLOCATION_MIGRATES) != 0) {
-        throw Error{FERRY_ERR_UNSUPPORTED, "it is managed memory, whose pages move"};
+        throw Error{FERRY_ERR_UNSUPPORTED, allocation.device == nullptr ? "it is not device memory"
+                                                                        : "it is managed memory, whose pages move"};
     }
     return allocation;
 }

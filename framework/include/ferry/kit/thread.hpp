@@ -11,8 +11,7 @@
 namespace ferry::kit {
 
 /// Runs a copy of `function` in a new thread, with all signals blocked. The caller must join the thread. `name` has at
-/// most 15 characters. It is not copied, so it should be a literal. Throws FERRY_ERR_RESOURCE if the thread cannot
-/// start.
+/// most 15 characters. Throws FERRY_ERR_RESOURCE if the thread cannot start.
 template <class Function>
 std::thread start_thread(const char* name, Function function) {
     // Block before the start: the thread inherits the mask, so no signal can reach it in between.
@@ -27,8 +26,8 @@ std::thread start_thread(const char* name, Function function) {
         sigset_t before{};
     } const blocked;
     try {
-        return std::thread{[name, function] {
-            pthread_setname_np(pthread_self(), name);
+        return std::thread{[copy = std::string{name}, function] {
+            pthread_setname_np(pthread_self(), copy.c_str());
             function();
         }};
     } catch (const std::system_error& problem) {
