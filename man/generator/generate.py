@@ -51,7 +51,8 @@ HEADER_PAGES = (
 def page(name: str, aliases: list[str], subject: str, body: list[str]) -> str:
     names = ", ".join(dict.fromkeys([name, *aliases]))
     return "\n".join([r'.\" Made by man/generator/generate.py from the headers. Edit those.',
-                      f".TH {name.upper()} 3 2027-01-01 ferry", ".SH NAME", f"{names} \\- {subject}", *body, ""])
+                      f".TH {name.upper()} 3 2027-01-01 ferry", ".nh", ".nr HY 0", ".ad l", ".SH NAME",
+                      f"{names} \\- {subject}", *body, ""])
 
 
 def names_in(declarations: list[Declaration]) -> list[str]:
@@ -201,7 +202,7 @@ def all_files() -> dict[str, str]:
     pages = c_pages() + [header_page(*each, exported) for each in HEADER_PAGES]
     index: list[str] = []
     for name, subject, text in pages:
-        functions = [each for each in re.findall(r"\w+", text.split("\n")[3]) if each in exported]
+        functions = [each for each in re.findall(r"\w+", text.split("\n")[6]) if each in exported]
         index += [".TP", f".BR {name} (3)", subject + (": " + ", ".join(functions) if len(functions) > 1 else "")]
     pages.append(("ferry_index", "", page("ferry_index", [], "the reference pages", [".SH DESCRIPTION", *index])))
     files = {name + ".3": text for name, _, text in pages}
