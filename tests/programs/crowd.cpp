@@ -50,10 +50,14 @@ void all_to_all(Context& context, Worker& worker, long private_before) {
         ++answers;
     });
     Completion all;
-    std::vector<std::vector<std::uint32_t>> sent;
+    // Allocated together: between ferry's own blocks, they would leave holes that stay resident and count as ferry's.
+    std::vector<std::vector<std::uint32_t>> sent(context.size());
+    for (Rank to = 0; to < context.size(); ++to) {
+        sent[to] = words_for(rank, to);
+    }
     for (Rank step = 0; step < context.size(); ++step) {
         const Rank to = (rank + step) % context.size();
-        const Bytes data = std::as_bytes(std::span{sent.emplace_back(words_for(rank, to))});
+        const Bytes data = std::as_bytes(std::span{sent[to]});
         while (worker.try_request(to, question, data, all) == Post::retry) {
             worker.wait_any();
         }
