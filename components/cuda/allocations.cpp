@@ -1,5 +1,7 @@
 #include "allocations.hpp"
 
+#include <utility>
+
 #include "memops.hpp"
 
 namespace ferry::cuda {

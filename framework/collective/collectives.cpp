@@ -133,6 +133,7 @@ ferry_status Collectives::allreduce(std::uint32_t id, std::uint32_t op, std::uin
 
 void Collectives::serve_probe(core::Endpoint& endpoint, core::Header, core::Bytes data) {
     const auto probe = core::take<Probe>(data);
+    parts_.worker.note_keep_alive();
     if (const auto known = groups_.find(probe.position.group); known != groups_.end()) {
         if (const std::optional<Error> reason = known->second.disagreement_with(endpoint.peer, probe)) {
             send_abort(parts_.worker, endpoint.peer, {probe.position, *reason});

@@ -268,6 +268,7 @@ void Group::check(support::Duration now) {
             awaited != nullptr && awaited->can_send()) {
             const Probe probe{position_, members_.digest, call_.terms};
             awaited->send_packet({Service::probe, core::Header::control}, kit::bytes_of(probe));
+            parts_.worker.note_keep_alive();
         }
     }
 }

@@ -5,7 +5,6 @@
 
 #include "core/worker.hpp"
 #include "support/host.hpp"
-#include "support/text.hpp"
 
 namespace ferry::core {
 
@@ -53,7 +52,7 @@ std::string Worker::name_in_report(ferry_peer peer) const {
 }
 
 // Peers with something pending come first.
-std::string Worker::report() {
+std::vector<std::string> Worker::report_lines() {
     const std::string self = name_in_report({resources.job.rank, index});
     std::vector<std::string> lines;
     std::vector<std::string> idle_lines;
@@ -74,8 +73,13 @@ std::string Worker::report() {
     if (!is_internal()) {
         lines.insert(lines.end(), idle_lines.begin(), idle_lines.end());
     }
-    return lines.empty() ? self + " -> anyone: nothing is pending" : fmt::to_string(fmt::join(lines, "\n"));
+    if (lines.empty() && blocking_call_ == nullptr && !is_internal()) {
+        lines.push_back(self + " -> anyone: nothing is pending");
+    }
+    return lines;
 }
+
+std::string Worker::report() { return fmt::to_string(fmt::join(report_lines(), "\n")); }
 
 // The heading for a blocking call comes from the one worker that has been told of it.
 void Worker::report_stall() {
@@ -83,7 +87,7 @@ void Worker::report_stall() {
         resources.log.report(
             stall_heading(name_in_report({resources.job.rank, index}), resources.settings.stall_time, blocking_call_));
     }
-    for (const std::string& line : support::split(report(), "\n")) {
+    for (const std::string& line : report_lines()) {
         resources.log.report("stall: " + line);
     }
 }
@@ -91,7 +95,11 @@ void Worker::report_stall() {
 bool StallClock::has_run_out(support::Duration now, std::uint64_t events) {
     // Time that the program spent computing does not count as waiting.
     const bool was_away = now - std::exchange(last_asked_, now) > limit_;
-    if (const bool moved = std::exchange(events_, events) != events; moved || was_away) {
+    const std::uint64_t new_events = events - std::exchange(events_, events);
+    const bool moved = new_events > discounted_;
+    // A keep-alive that was sent gives an event late, or on some components never.
+    discounted_ = !moved && new_events < discounted_ ? 1 : 0;
+    if (moved || was_away) {
         quiet_since_ = now;
         reported_ = reported_ && !moved;
     }

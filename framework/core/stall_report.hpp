@@ -36,6 +36,9 @@ public:
         reported_ = false;
     }
 
+    /// One of the coming events is a keep-alive, and no progress.
+    void discount_event() { ++discounted_; }
+
     /// True once for each stall.
     bool has_run_out(support::Duration now, std::uint64_t events);
 
@@ -44,6 +47,7 @@ private:
     support::Duration last_asked_{};
     support::Duration quiet_since_{};
     std::uint64_t events_ = 0;
+    std::uint64_t discounted_ = 0;
     bool reported_ = false;
 };
 

@@ -220,6 +220,8 @@ public:
     /// A layer raises it when it sends what a peer waits for. If it changes during the last flush, that is repeated.
     std::uint64_t send_epoch = 0;
 
+    /// For a packet that a stalled worker sends or receives at intervals. It must not hide the stall.
+    void note_keep_alive() { stall_clock_.discount_event(); }
     /// Names the context's call that polls this worker, for a stall report; null when that returns.
     void set_blocking_call(const char* call) {
         blocking_call_ = call;
@@ -310,6 +312,7 @@ private:
     // stall_report.cpp
     PendingReport pending_with(Endpoint* endpoint);
     [[nodiscard]] std::string name_in_report(ferry_peer peer) const;
+    std::vector<std::string> report_lines();
     void report_stall();
 
     bool polling_ = false;

@@ -275,6 +275,16 @@ void Receiver::reset() {
 
 // ---- For the worker ----
 
+namespace {
+
+std::string describe_tag(const ferry_filter& filter) {
+    return filter.mask == UINT64_MAX ? fmt::format("tag {:#x}", filter.tag)
+           : filter.mask == 0        ? "any tag"
+                                     : fmt::format("tag {:#x} under mask {:#x}", filter.tag & filter.mask, filter.mask);
+}
+
+}  // namespace
+
 void Receiver::report(const Endpoint* endpoint, core::PendingReport& pending) {
     std::vector<const Receive*> found;
     for (const Receive& receive : matched_.records()) {
@@ -296,7 +306,7 @@ void Receiver::report(const Endpoint* endpoint, core::PendingReport& pending) {
             }
         }
         if (!found.empty()) {
-            pending.add(queues == &tagged_ ? fmt::format("waits for a message with tag {:#x}", found[0]->filter.tag)
+            pending.add(queues == &tagged_ ? "waits for a message with " + describe_tag(found[0]->filter)
                                            : "waits for an untagged message",
                         found.size());
         }

@@ -88,6 +88,17 @@ TEST_CASE("a report gives each peer's counts, credits and oldest operations") {
     check_contains(first.report(), "free credits 8 and 8 of 8");
 }
 
+TEST_CASE("a report leaves out the bits of a tag that a receive ignores") {
+    const Context context;
+    Worker worker{context};
+    {
+        const auto some = worker.tag_receive({any_source, 0x1234, 0xff00}, {});
+        check_contains(worker.report(), "a message with tag 0x1200 under mask 0xff00");
+    }
+    const auto any = worker.tag_receive({any_source, 0x1234, 0}, {});
+    check_contains(worker.report(), "a message with any tag");
+}
+
 TEST_CASE("a report names the collective, and the member that it waits for") {
     const Pair pair;
     Worker first{pair.first};

@@ -15,11 +15,12 @@ test_the_stall_reports_lead_to_the_rank_that_was_stopped() {
     equal "$(grep -oP "$waits" err | cut -c13,23 | sort | xargs)" '03 10 32'
 }
 
+# The time is longer than the interval at which a waiting member probes its neighbour.
 test_the_stall_reports_lead_to_the_rank_that_skipped_a_barrier() {
     local case
     for case in skip skip-without-worker; do
         : >err
-        ferry_run -n 4 --mca btl_base_stall_time 0.2 crowd $case 2 2>>err &
+        ferry_run -n 4 --mca btl_base_stall_time 1.5 crowd $case 2 2>>err &
         local job=$! waits='stall: rank \d -> rank \d: waits for the peer.s part in a barrier of all ranks'
         # shellcheck disable=SC2317
         all_have_reported() { [[ $(grep -oP "$waits" err | cut -c13,23 | sort | xargs) == '02 13 32' ]] &&

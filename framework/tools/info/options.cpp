@@ -19,13 +19,18 @@ void declare(CLI::App& app, Options& options) {
         ->type_size(2)
         ->take_all();
     app.add_option("-l,--level", options.level, "Show parameters up to this level; the default is 1, or 9 with --all")
-        ->check(CLI::Range(1, 9));
+        ->type_name("1-9")
+        ->check(CLI::Range(1, 9).description(""));
     app.add_option("-t,--type", options.types, "The parameters of one type, such as int or string")
+        ->type_name("TYPE")
         ->check(CLI::IsMember({"bool", "int", "unsigned_int", "size_t", "double", "string", "long", "unsigned_long",
                                "unsigned_long_long", "int32_t", "uint32_t", "int64_t", "uint64_t", "version_string"})
                     .description(""));
-    app.add_option("--path", options.paths, "Where ferry is installed")
-        ->check(CLI::IsMember({"prefix", "bindir", "libdir", "incdir", "mandir", "pkglibdir", "sysconfdir", "all"}));
+    app.add_option("--path", options.paths,
+                   "Where ferry is installed: prefix, bindir, libdir, incdir, mandir, pkglibdir, sysconfdir or all")
+        ->type_name("NAME")
+        ->check(CLI::IsMember({"prefix", "bindir", "libdir", "incdir", "mandir", "pkglibdir", "sysconfdir", "all"})
+                    .description(""));
     app.add_flag("-c,--config", options.config, "How ferry was built");
     app.add_flag("--arch", options.arch, "The architecture for which ferry was built");
     app.add_flag("--hostname", options.hostname, "The name of this host");
@@ -40,7 +45,8 @@ void declare(CLI::App& app, Options& options) {
     app.add_option("--tune", options.inputs.tune_files, "Read MCA parameters from a file")->type_name("FILE");
     app.add_option("--env", options.environment,
                    "Print the shell commands that make this software use ferry; it excludes all other options")
-        ->check(CLI::IsMember({"libfabric", "mpich", "openmpi4", "openmpi5"}));
+        ->type_name("libfabric|mpich|openmpi4|openmpi5")
+        ->check(CLI::IsMember({"libfabric", "mpich", "openmpi4", "openmpi5"}).description(""));
     app.final_callback([&app] {
         if (app.count("--env") != 0 && app.parse_order().size() != app.count("--env")) {
             throw CLI::ExcludesError{"--env", "any other option"};

@@ -63,7 +63,10 @@ std::variant<Options, int> parse_options(int argc, char** argv) {
     CLI::App app{"Measures ferry between ranks 0 and 1, or within one rank. Start it with any launcher.", "ferry_perf"};
     app.footer(listing);
     app.set_version_flag("--version", fmt::format("ferry v{}", ferry_version()), "Print the version and exit");
-    app.add_option("TEST", name, "One of the tests below")->required()->check(CLI::IsMember(names).description(""));
+    app.add_option("TEST", name, "One of the tests below")
+        ->type_name("")
+        ->required()
+        ->check(CLI::IsMember(names).description(""));
     app.add_option("--size", "Bytes per transfer; the default is a sweep")
         ->type_name("BYTES[,BYTES]...")
         ->delimiter(',')
@@ -81,7 +84,8 @@ std::variant<Options, int> parse_options(int argc, char** argv) {
         ->each([&](const std::string& text) { options.queued = parse_count("--queued", text); });
     app.add_option("--memory", options.memory,
                    "The buffers' memory: heap (malloc, the default), ferry (the registered heap) or cuda (a GPU)")
-        ->check(CLI::IsMember({"heap", "ferry", "cuda"}));
+        ->type_name("heap|ferry|cuda")
+        ->check(CLI::IsMember({"heap", "ferry", "cuda"}).description(""));
     app.add_flag("--verify", options.verify, "Check every byte of every transfer");
     CLI::Option* const rewrite =
         app.add_flag("--rewrite")->description("For the tag tests: write each source, but do not read what arrives");

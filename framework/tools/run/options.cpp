@@ -84,6 +84,9 @@ std::variant<Options, int> parse_options(int argc, char** argv) {
     app.formatter(std::make_shared<Help>());
     declare(app, options);
     try {
+        if (argc > 1 && argv[1] == std::string_view{"-np"}) {
+            throw CLI::ValidationError{"write -n, not -np"};
+        }
         app.parse(argc, argv);
         collect(app, options);
     } catch (const CLI::Success& request) {

@@ -275,7 +275,7 @@ TEST_CASE("a Long to a region that is gone fails, and runs no handler") {
     check_fails([&] { request(live.next + 1, second_id, 1000); }, FERRY_ERR_OUT_OF_BOUNDS,
                 {"offset 1 of a region of 1000"});
     check_fails([&] { request(gone[job.next], second_id, 8); }, FERRY_ERR_BAD_KEY, {"did not land"});
-    check_fails([&] { request(live.next, first_id, 8); }, FERRY_ERR_BAD_KEY, {"no live region"});
+    check_fails([&] { request(live.next, first_id, 8); }, FERRY_ERR_BAD_KEY, {"fits no registered region"});
     job.worker.wait(job.worker.send(Long{gone[job.next], second_id, {}, Bytes{payload}.first(8)}));
     await(job.worker, [&] { return !errors.empty(); });
     CHECK(errors == std::vector{FERRY_ERR_BAD_KEY});
