@@ -95,10 +95,8 @@ void Worker::report_stall() {
 bool StallClock::has_run_out(support::Duration now, std::uint64_t events) {
     // Time that the program spent computing does not count as waiting.
     const bool was_away = now - std::exchange(last_asked_, now) > limit_;
-    const std::uint64_t new_events = events - std::exchange(events_, events);
-    const bool moved = new_events > discounted_;
-    // A keep-alive that was sent gives an event late, or on some components never.
-    discounted_ = !moved && new_events < discounted_ ? 1 : 0;
+    const bool moved = std::exchange(events_, events) != events && checks_to_ignore_ == 0;
+    checks_to_ignore_ -= checks_to_ignore_ != 0 ? 1 : 0;
     if (moved || was_away) {
         quiet_since_ = now;
         reported_ = reported_ && !moved;

@@ -36,8 +36,8 @@ public:
         reported_ = false;
     }
 
-    /// One of the coming events is a keep-alive, and no progress.
-    void discount_event() { ++discounted_; }
+    /// The events around a keep-alive are no progress. Its completion may come after the next check.
+    void note_keep_alive() { checks_to_ignore_ = 2; }
 
     /// True once for each stall.
     bool has_run_out(support::Duration now, std::uint64_t events);
@@ -47,7 +47,7 @@ private:
     support::Duration last_asked_{};
     support::Duration quiet_since_{};
     std::uint64_t events_ = 0;
-    std::uint64_t discounted_ = 0;
+    unsigned checks_to_ignore_ = 0;
     bool reported_ = false;
 };
 

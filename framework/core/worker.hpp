@@ -221,7 +221,7 @@ public:
     std::uint64_t send_epoch = 0;
 
     /// For a packet that a stalled worker sends or receives at intervals. It must not hide the stall.
-    void note_keep_alive() { stall_clock_.discount_event(); }
+    void note_keep_alive() { stall_clock_.note_keep_alive(); }
     /// Names the context's call that polls this worker, for a stall report; null when that returns.
     void set_blocking_call(const char* call) {
         blocking_call_ = call;

@@ -35,7 +35,7 @@ TEST_CASE("with checksums, a flipped bit is an error that names peer, component 
 
     run_both(sender, receiver, [&] { return !errors[0].empty() && !errors[1].empty(); });
     CHECK(arrived == 1);
-    for (const char* part : {"rank 0", "through smcuda", "an active message for handler 7", "checksum"}) {
+    for (const char* part : {"rank 0", "on smcuda", "an active message for handler 7", "checksum"}) {
         check_contains(errors[0], part);
     }
     check_contains(errors[1], "rank 1");
@@ -100,7 +100,8 @@ TEST_CASE("a report leaves out the bits of a tag that a receive ignores") {
 }
 
 TEST_CASE("a report names the collective, and the member that it waits for") {
-    const Pair pair;
+    Pair pair;
+    REQUIRE(pair.second.add_peer(pair.first.address()) == 0);
     Worker first{pair.first};
     Worker second{pair.second};
     const std::array<Peer, 2> members{0, 1};

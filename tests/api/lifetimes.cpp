@@ -187,7 +187,8 @@ TEST_CASE_METHOD(Lone, "each wait for a failed operation throws, though it has n
 }
 
 TEST_CASE("a collective that its members disagree on has no result") {
-    const Pair pair;
+    Pair pair;
+    REQUIRE(pair.second.add_peer(pair.first.address()) == 0);
     Worker first{pair.first};
     Worker second{pair.second};
     Group adding{first, 1, {0, 1}};
