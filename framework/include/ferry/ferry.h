@@ -59,6 +59,7 @@ FERRY_EXPORT const char* ferry_last_error(void);
  * Threads
  *   No other thread may be using a context that is being destroyed. Any thread may call `log`, which must not call
  *   ferry. While the component ofi opens, no other thread may use the environment; see ferry_networks(7).
+ * Waits ferry_context_destroy
  * See ferry_embedding(7), ferry_parameters(7)
  */
 
