@@ -1,4 +1,5 @@
 // These need the verbs double, over Soft-RoCE.
+#include <deque>
 #include <thread>
 
 #include "doubles/verbs/adapter.hpp"

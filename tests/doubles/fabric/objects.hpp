@@ -17,6 +17,7 @@
 #include <mutex>
 #include <set>
 #include <thread>
+#include <vector>
 
 #include <ferry/kit/access.hpp>
 #include <ferry/kit/posix.hpp>
