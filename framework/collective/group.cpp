@@ -204,8 +204,7 @@ void Group::note_error(ferry_status result) noexcept {
     if (has_failed()) {
         return;
     }
-    const std::string self =
-        core::describe({parts_.worker.resources.job.rank, parts_.worker.is_internal() ? 0 : parts_.worker.index});
+    const std::string self = parts_.worker.name_in_report({parts_.worker.resources.job.rank, parts_.worker.index});
     const bool disagrees = envelope_.has_immediate != 0 && envelope_.immediate != signature_;
     fail(disagrees ? error(FERRY_ERR_MISUSE,
                            "{} is in {}, and rank {} is in another collective or has another list of members; all "

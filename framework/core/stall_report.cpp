@@ -46,7 +46,6 @@ PendingReport Worker::pending_with(Endpoint* endpoint) {
     return pending;
 }
 
-// The program does not know of the context's own worker, so that goes by its rank alone.
 std::string Worker::name_in_report(ferry_peer peer) const {
     return describe({peer.rank, is_internal() ? 0 : peer.worker});
 }

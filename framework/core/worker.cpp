@@ -1,7 +1,5 @@
 #include "core/worker.hpp"
 
-#include "support/text.hpp"
-
 namespace ferry::core {
 namespace {
 

@@ -220,6 +220,8 @@ public:
     /// A layer raises it when it sends what a peer waits for. If it changes during the last flush, that is repeated.
     std::uint64_t send_epoch = 0;
 
+    /// The program does not know of the context's own workers, so those go by their rank alone.
+    [[nodiscard]] std::string name_in_report(ferry_peer peer) const;
     /// For a packet that a stalled worker sends or receives at intervals. It must not hide the stall.
     void note_keep_alive() { stall_clock_.note_keep_alive(); }
     /// Names the context's call that polls this worker, for a stall report; null when that returns.
@@ -311,7 +313,6 @@ private:
 
     // stall_report.cpp
     PendingReport pending_with(Endpoint* endpoint);
-    [[nodiscard]] std::string name_in_report(ferry_peer peer) const;
     std::vector<std::string> report_lines();
     void report_stall();
 
